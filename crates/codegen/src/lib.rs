@@ -1,0 +1,1 @@
+//! Internal to kilnc: schedules IR, plans its memory and prints C.

@@ -1,0 +1,101 @@
+//! Dense tensor data: weights, and what the interpreter reads and writes.
+
+use crate::{Elem, Scalar};
+use bytes::Bytes;
+use std::fmt;
+
+/// Row-major, little-endian elements of [`Elem::bytes`] each. Clones share the bytes, which may be a mapped
+/// file's and so have no alignment.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Tensor {
+    elem: Elem,
+    shape: Vec<usize>,
+    bytes: Bytes,
+}
+
+impl Tensor {
+    /// `None` unless `bytes` has exactly the size that the type and shape call for.
+    pub fn from_bytes(elem: Elem, shape: Vec<usize>, bytes: impl Into<Bytes>) -> Option<Tensor> {
+        let bytes = bytes.into();
+        let size = match shape.contains(&0) {
+            true => 0,
+            false => shape.iter().try_fold(elem.bytes(), |size, &extent| size.checked_mul(extent))?,
+        };
+        (size == bytes.len()).then_some(Tensor { elem, shape, bytes })
+    }
+
+    /// Casts each value to `elem`. The caller guarantees that they fill the shape.
+    pub fn new<T: Into<Scalar>>(elem: Elem, shape: &[usize], values: impl IntoIterator<Item = T>) -> Tensor {
+        let mut bytes = Vec::new();
+        for value in values {
+            bytes.extend_from_slice(&value.into().cast(elem).bits().to_le_bytes()[..elem.bytes()]);
+        }
+        Tensor::from_bytes(elem, shape.to_vec(), bytes).expect("the values fill the shape")
+    }
+
+    pub fn vector<T: Into<Scalar>>(elem: Elem, values: impl IntoIterator<Item = T>) -> Tensor {
+        let values: Vec<Scalar> = values.into_iter().map(Into::into).collect();
+        Tensor::new(elem, &[values.len()], values)
+    }
+
+    pub fn scalar(value: impl Into<Scalar>) -> Tensor {
+        let value = value.into();
+        Tensor::new(value.elem(), &[], [value])
+    }
+
+    pub fn elem(&self) -> Elem {
+        self.elem
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes.len() / self.elem.bytes()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// The element at a row-major position.
+    pub fn get(&self, position: usize) -> Scalar {
+        read_element(self.elem, &self.bytes, position)
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Scalar> + '_ {
+        (0..self.len()).map(|position| self.get(position))
+    }
+
+    /// The same bytes under another shape; `None` if the element count differs.
+    pub fn reshaped(&self, shape: Vec<usize>) -> Option<Tensor> {
+        Tensor::from_bytes(self.elem, shape, self.bytes.clone())
+    }
+}
+
+pub(crate) fn read_element(elem: Elem, bytes: &[u8], position: usize) -> Scalar {
+    fn chunk<const N: usize>(bytes: &[u8], position: usize) -> [u8; N] {
+        bytes.as_chunks().0[position]
+    }
+    let bits = match elem.bytes() {
+        1 => bytes[position].into(),
+        2 => u16::from_le_bytes(chunk(bytes, position)).into(),
+        4 => u32::from_le_bytes(chunk(bytes, position)).into(),
+        _ => u64::from_le_bytes(chunk(bytes, position)),
+    };
+    Scalar::from_bits(elem, bits)
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 8;
+        let shown: Vec<String> = self.iter().take(SHOWN).map(|value| value.to_string()).collect();
+        let more = if self.len() > SHOWN { ", ..." } else { "" };
+        write!(f, "{}{:?} {{{}{more}}}", self.elem, self.shape, shown.join(", "))
+    }
+}

@@ -1,0 +1,1 @@
+//! Compiles ONNX models to plain C with no runtime and no heap.

@@ -1,0 +1,1 @@
+//! Internal to kilnc: op definitions in index notation, and MLIR export.

@@ -1,0 +1,1 @@
+//! Internal to kilnc: reads ONNX models and lowers them to IR.

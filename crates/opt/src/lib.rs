@@ -1,0 +1,1 @@
+//! Internal to kilnc: target-independent IR optimisations.
