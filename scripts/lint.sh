@@ -1,0 +1,10 @@
+#!/bin/sh
+# Checks formatting, lints and Python types.
+set -e
+cd "$(dirname "$0")/.."
+. scripts/venv.sh
+cargo fmt --all --check
+cargo clippy --workspace --all-targets --locked -- -D warnings
+ruff check .
+ruff format --check .
+mypy $(git ls-files '*.py' | grep -Ev '(^|/)tests/')
