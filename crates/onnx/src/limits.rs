@@ -1,0 +1,19 @@
+//! The stated limits. Each is well above real use, and a refusal names the one that was passed.
+
+/// Axes of one tensor.
+pub const RANK: usize = 32;
+
+/// Subgraphs inside one another. The protobuf decoder stops at 100 messages, and a subgraph takes three.
+pub const GRAPH_NESTING: usize = 30;
+
+/// Subgraphs and function calls inside one another.
+pub const CALL_NESTING: usize = 64;
+
+/// Nodes after every function call is expanded.
+pub const EXPANDED_NODES: u64 = 2_000_000;
+
+/// Bytes of one tensor.
+pub const TENSOR_BYTES: u64 = 1 << 36;
+
+/// Bytes of all sparse tensors together, once they are dense.
+pub const DENSIFIED_BYTES: u64 = 1 << 30;

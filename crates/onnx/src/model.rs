@@ -1,0 +1,168 @@
+//! A model as read: every name is defined once, nodes stand in an order in which they can run, no function
+//! calls itself, and every tensor's bytes match its shape. It knows nothing of the IR's graph.
+
+use crate::Result;
+use crate::data::Data;
+use crate::types::Type;
+use bytes::Bytes;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+#[derive(Debug)]
+pub struct Model {
+    pub path: Option<PathBuf>,
+    /// The exporter's name and version.
+    pub producer: String,
+    /// The version of each imported domain; the default domain is `""`.
+    pub opsets: BTreeMap<String, i64>,
+    pub graph: Graph,
+    pub functions: BTreeMap<FunctionName, Function>,
+}
+
+impl Model {
+    /// Maps the file and any external data; weights are not copied.
+    pub fn load(path: &Path) -> Result<Model> {
+        crate::read::load(path).map_err(|error| error.in_file(path))
+    }
+
+    /// Reads a model that has no external data.
+    pub fn from_bytes(bytes: impl Into<Bytes>) -> Result<Model> {
+        crate::read::decode(bytes.into(), &mut Default::default())
+    }
+
+    /// What a caller passes: the graph's inputs without its initializers. Each has a type.
+    pub fn inputs(&self) -> &[ValueInfo] {
+        &self.graph.inputs
+    }
+
+    pub fn outputs(&self) -> &[ValueInfo] {
+        &self.graph.outputs
+    }
+
+    /// The model-local function that a node calls.
+    pub fn function(&self, node: &Node) -> Option<&Function> {
+        if self.functions.is_empty() { None } else { self.functions.get(&node.callee()) }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ValueInfo {
+    pub name: String,
+    pub declared: Option<Type>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    pub name: String,
+    pub inputs: Vec<ValueInfo>,
+    pub outputs: Vec<ValueInfo>,
+    pub initializers: Vec<(String, Data)>,
+    pub nodes: Vec<Node>,
+    /// The declared types of inner values, which are often stale.
+    pub hints: BTreeMap<String, Type>,
+    /// The names that it takes from the graphs around it.
+    pub captures: Vec<String>,
+}
+
+/// Domain, name and overload.
+pub type FunctionName = (String, String, String);
+
+#[derive(Debug)]
+pub struct Function {
+    pub body: Graph,
+    pub defaults: BTreeMap<String, Attribute>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Node {
+    pub name: String,
+    pub domain: String,
+    pub op_type: String,
+    pub overload: String,
+    /// The version of `domain` that the model or function imports.
+    pub opset: i64,
+    /// An empty name is an optional operand left out.
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    pub attributes: BTreeMap<String, Attribute>,
+}
+
+impl Node {
+    /// The operator, with its domain unless that is the default one.
+    pub fn operator(&self) -> String {
+        if self.domain.is_empty() {
+            self.op_type.clone()
+        } else {
+            format!("{}.{}", self.domain, self.op_type)
+        }
+    }
+
+    /// Its name, else that of its first output.
+    pub fn label(&self) -> &str {
+        std::iter::once(&self.name).chain(&self.outputs).find(|name| !name.is_empty()).map_or("", |name| name)
+    }
+
+    pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
+        self.attributes.values().filter_map(|attribute| match attribute {
+            Attribute::Graph(graph) => Some(&**graph),
+            _ => None,
+        })
+    }
+
+    /// Every name that it reads, through its subgraphs too.
+    pub fn reads(&self) -> impl Iterator<Item = &String> {
+        let captures = self.subgraphs().flat_map(|graph| &graph.captures);
+        self.inputs.iter().filter(|name| !name.is_empty()).chain(captures)
+    }
+
+    pub fn callee(&self) -> FunctionName {
+        (self.domain.clone(), self.op_type.clone(), self.overload.clone())
+    }
+}
+
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.name.is_empty() {
+            true => write!(f, "the {} node that gives '{}'", self.operator(), self.label()),
+            false => write!(f, "node '{}' ({})", self.name, self.operator()),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Attribute {
+    Float(f32),
+    Int(i64),
+    String(Bytes),
+    /// A tensor of numbers or strings; a sparse one is dense by now.
+    Tensor(Data),
+    Graph(Arc<Graph>),
+    Type(Type),
+    Floats(Vec<f32>),
+    Ints(Vec<i64>),
+    Strings(Vec<Bytes>),
+    Tensors(Vec<Data>),
+    /// Inside a function: the caller's attribute of this name.
+    Reference(String),
+}
+
+impl Attribute {
+    /// The word for its kind, in schemas and messages.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Attribute::Float(_) => "float",
+            Attribute::Int(_) => "int",
+            Attribute::String(_) => "string",
+            Attribute::Tensor(_) => "tensor",
+            Attribute::Graph(_) => "graph",
+            Attribute::Type(_) => "type",
+            Attribute::Floats(_) => "floats",
+            Attribute::Ints(_) => "ints",
+            Attribute::Strings(_) => "strings",
+            Attribute::Tensors(_) => "tensors",
+            Attribute::Reference(_) => "reference",
+        }
+    }
+}

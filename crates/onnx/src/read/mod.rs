@@ -1,0 +1,51 @@
+//! Bytes to [`Model`]. Any input gives a model that keeps its guarantees, or an error.
+
+mod calls;
+mod external;
+mod file;
+mod graph;
+mod order;
+mod tensor;
+
+pub(crate) use external::Storage;
+pub(crate) use file::map_file;
+
+use crate::proto::{Message, ModelProto};
+use crate::{Error, Model, Result};
+use bytes::Bytes;
+use std::path::Path;
+
+pub(crate) fn load(path: &Path) -> Result<Model> {
+    let model = decode(map_file(path)?, &mut Storage::beside(path))?;
+    Ok(Model { path: Some(path.to_owned()), ..model })
+}
+
+pub(crate) fn decode(bytes: Bytes, storage: &mut Storage) -> Result<Model> {
+    let mut proto = match ModelProto::decode(bytes.clone()) {
+        Ok(proto) => proto,
+        Err(cause) => return Err(file::diagnose(&bytes, Some(&cause))),
+    };
+    let Some(main) = proto.graph.take() else { return Err(file::diagnose(&bytes, None)) };
+    let opsets = graph::opsets(&proto.opset_import, proto.ir_version)?;
+    let graph = graph::Reader { storage, opsets: &opsets, in_function: false }.main(main)?;
+    let mut model = Model {
+        path: None,
+        producer: format!("{} {}", proto.producer_name, proto.producer_version).trim().to_owned(),
+        opsets,
+        graph,
+        functions: Default::default(),
+    };
+    for function in proto.functions {
+        let name = (graph::domain(&function.domain), function.name.clone(), function.overload.clone());
+        let place = format!("function '{}'", function.name);
+        let mut opsets = model.opsets.clone();
+        opsets.extend(function.opset_import.iter().map(|id| (graph::domain(&id.domain), id.version)));
+        let mut reader = graph::Reader { storage, opsets: &opsets, in_function: true };
+        let function = reader.function(function).map_err(|error| error.within(&place))?;
+        if model.functions.insert(name, function).is_some() {
+            return Err(Error::new(format!("{place} is defined twice")));
+        }
+    }
+    calls::check(&model)?;
+    Ok(model)
+}
