@@ -6,6 +6,7 @@ pub mod limits;
 pub mod model;
 pub mod proto;
 mod read;
+pub mod schema;
 pub mod types;
 
 pub use error::{Error, Result, escape};
