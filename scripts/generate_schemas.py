@@ -22,6 +22,11 @@ ELEMENT_NAMES = {"float": "f32", "double": "f64", "bfloat16": "bf16"}
 KIND_NAMES = {"sparse_tensor": "tensor", "type_proto": "type"}
 
 
+def member(constant: object) -> str:
+    """The name of a constant of one of onnx's enumerations."""
+    return str(constant).rpartition(".")[2]
+
+
 def type_name(onnx_name: str) -> str:
     """`optional(seq(tensor(float)))` becomes `optional:seq:f32`."""
     words = [ELEMENT_NAMES.get(word, word) for word in re.findall(r"\w+", onnx_name) if word != "tensor"]
@@ -37,7 +42,9 @@ def type_set(onnx_names: Iterable[str]) -> str:
 
 
 def parameter(formal: OpSchema.FormalParameter) -> str:
-    mark = {"Single": "", "Optional": "?", "Variadic": "+" if formal.min_arity else "*"}[formal.option.name]
+    mark = {"Single": "", "Optional": "?", "Variadic": "+" if formal.min_arity else "*"}[
+        member(formal.option)
+    ]
     mixed = "~" if mark in ("+", "*") and not formal.is_homogeneous else ""
     variable = type_name(formal.type_str) if "(" in formal.type_str else formal.type_str
     return f"{formal.name.replace(' ', '_')}:{variable}{mixed}{mark}"
@@ -52,7 +59,7 @@ def literal(value: object) -> str:
 
 
 def attribute(formal: OpSchema.Attribute) -> str:
-    kind = formal.type.name.lower()
+    kind = member(formal.type).lower()
     text = f"{formal.name}:{KIND_NAMES.get(kind, kind)}"
     if formal.required:
         return f"{text}!"
