@@ -1,0 +1,76 @@
+//! Tracks temporary files and child processes, so that none outlives an error or an interrupt.
+
+use crate::error::{Error, Result};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub struct Litter {
+    pub paths: Vec<PathBuf>,
+    /// Children that lead their own process group.
+    pub process_groups: Vec<u32>,
+}
+
+static LITTER: Mutex<Litter> = Mutex::new(Litter { paths: Vec::new(), process_groups: Vec::new() });
+
+/// An interrupt waits while the guard is held.
+pub fn lock() -> MutexGuard<'static, Litter> {
+    LITTER.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Ends every child, removes every temporary and exits.
+pub fn sweep_and_exit(status: i32) -> ! {
+    let litter = lock();
+    litter.process_groups.iter().copied().for_each(kill_group);
+    litter.paths.iter().for_each(|path| remove(path));
+    std::process::exit(status)
+}
+
+#[cfg(unix)]
+pub fn kill_group(leader: u32) {
+    // SAFETY: `kill` touches no memory.
+    unsafe { libc::kill(-(leader as libc::pid_t), libc::SIGKILL) };
+}
+
+/// Elsewhere the console delivers an interrupt to the children too.
+#[cfg(not(unix))]
+pub fn kill_group(_leader: u32) {}
+
+fn remove(path: &Path) {
+    // A child that is being killed may add a file while the folder is emptied.
+    for _ in 0..3 {
+        if fs::remove_file(path).is_ok() || fs::remove_dir_all(path).is_ok() || !path.exists() {
+            return;
+        }
+    }
+}
+
+/// A file or folder that is removed when this is dropped, or on an interrupt.
+pub struct Temporary(PathBuf);
+
+impl Temporary {
+    /// A new private folder among the system's temporary files.
+    pub fn folder() -> Result<Temporary> {
+        let create = || std::path::absolute(tempfile::Builder::new().prefix("kilnc-").tempdir()?.keep());
+        Temporary::track(create).map_err(|e| Error::io("create a folder in", &std::env::temp_dir(), e))
+    }
+
+    /// Takes charge of the path that `create` makes.
+    pub fn track(create: impl FnOnce() -> std::io::Result<PathBuf>) -> std::io::Result<Temporary> {
+        let mut litter = lock();
+        let path = create()?;
+        litter.paths.push(path.clone());
+        Ok(Temporary(path))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        remove(&self.0);
+        lock().paths.retain(|path| *path != self.0);
+    }
+}
