@@ -31,7 +31,8 @@ impl Outputs {
         let folder = place.parent().ok_or(io::ErrorKind::InvalidInput)?;
         fs::create_dir_all(folder)?;
         let temporary = Temporary::track(|| {
-            let file = tempfile::Builder::new().prefix(".kilnc-").make_in(folder, |p| fs::File::create_new(p))?;
+            let file =
+                tempfile::Builder::new().prefix(".kilnc-").make_in(folder, |p| fs::File::create_new(p))?;
             Ok(file.keep()?.1)
         })?;
         fs::File::options().write(true).open(temporary.path())?.write_all(contents)?;

@@ -78,7 +78,9 @@ fn by_key(map: &Data) -> (Vec<String>, Data) {
         _ => None,
     };
     match values.iter().map(number).collect::<Option<Vec<_>>>() {
-        Some(numbers) if !numbers.is_empty() => (keys, Data::Tensor(Tensor::vector(numbers[0].elem(), numbers))),
+        Some(numbers) if !numbers.is_empty() => {
+            (keys, Data::Tensor(Tensor::vector(numbers[0].elem(), numbers)))
+        }
         _ => (keys, Data::Sequence(values)),
     }
 }

@@ -30,7 +30,8 @@ pub fn read_value(path: &Path, declared: Option<&Type>) -> Result<Data> {
 /// The `test_data_set_N` folders in `folder`, in order.
 pub fn data_sets(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(if folder.as_os_str().is_empty() { Path::new(".") } else { folder });
-    let names = entries.into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok());
+    let names =
+        entries.into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok());
     let mut names: Vec<String> = names.filter(|name| name.starts_with("test_data_set_")).collect();
     names.sort_by_key(|name| (name.len(), name.clone()));
     names.iter().map(|name| folder.join(name)).filter(|path| path.is_dir()).collect()

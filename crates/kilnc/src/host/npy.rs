@@ -23,7 +23,8 @@ pub fn decode(bytes: Bytes) -> Result<Data> {
     let Header { descr, ref shape, .. } = header;
     let code = descr.trim_start_matches(['<', '>', '|', '=']);
     let elem = TYPES.iter().find(|entry| entry.0 == code).map(|entry| entry.1);
-    let length = |prefix| code.strip_prefix(prefix)?.parse::<u32>().ok().filter(|&n| n > 0).map(|n| n as usize);
+    let length =
+        |prefix| code.strip_prefix(prefix)?.parse::<u32>().ok().filter(|&n| n > 0).map(|n| n as usize);
     let (item_bytes, word_bytes) = match (elem, length('U'), length('S')) {
         (Some(elem), ..) => (elem.bytes(), elem.bytes()),
         (_, Some(characters), _) => (characters.saturating_mul(4), 4),
@@ -38,7 +39,9 @@ pub fn decode(bytes: Bytes) -> Result<Data> {
     let needed = shape.iter().fold(item_bytes, |size, &extent| size.saturating_mul(extent));
     if needed != items.len() {
         let found = items.len();
-        return Err(Error::refused(format!("{descr}{shape:?} takes {needed} bytes, but the file holds {found}")));
+        return Err(Error::refused(format!(
+            "{descr}{shape:?} takes {needed} bytes, but the file holds {found}"
+        )));
     }
     if header.fortran_order && !items.is_empty() {
         items = to_row_major(&items, shape, item_bytes).into();
@@ -59,7 +62,10 @@ pub fn decode(bytes: Bytes) -> Result<Data> {
         text.truncate(text.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1));
         Bytes::from(text)
     };
-    Ok(Data::Strings(Strings { shape: shape.clone(), values: items.chunks(item_bytes).map(string).collect() }))
+    Ok(Data::Strings(Strings {
+        shape: shape.clone(),
+        values: items.chunks(item_bytes).map(string).collect(),
+    }))
 }
 
 /// `None` for what NumPy has no type for.
@@ -69,9 +75,11 @@ pub fn encode(data: &Data) -> Option<Vec<u8>> {
             (TYPES.iter().find(|entry| entry.1 == tensor.elem())?.0.to_owned(), tensor.bytes().clone())
         }
         Data::Strings(strings) => {
-            let texts: Vec<&str> = strings.values.iter().map(|v| str::from_utf8(v).ok()).collect::<Option<_>>()?;
+            let texts: Vec<&str> =
+                strings.values.iter().map(|v| str::from_utf8(v).ok()).collect::<Option<_>>()?;
             let width = texts.iter().map(|text| text.chars().count()).fold(1, usize::max);
-            let padded = texts.iter().flat_map(|text| text.chars().chain(std::iter::repeat('\0')).take(width));
+            let padded =
+                texts.iter().flat_map(|text| text.chars().chain(std::iter::repeat('\0')).take(width));
             (format!("U{width}"), padded.flat_map(|c| u32::from(c).to_le_bytes()).collect())
         }
         _ => return None,
@@ -101,7 +109,8 @@ impl Header<'_> {
         let text = str::from_utf8(rest.get(..length)?).ok()?;
         let field = |key| Some(text.split_once(key)?.1.split_once(':')?.1.trim_start());
         let extents = field("shape")?.strip_prefix('(')?.split_once(')')?.0.split(',').map(str::trim);
-        let shape = extents.filter(|text| !text.is_empty()).map(|text| text.trim_end_matches('L').parse().ok());
+        let shape =
+            extents.filter(|text| !text.is_empty()).map(|text| text.trim_end_matches('L').parse().ok());
         Some(Header {
             descr: match field("descr")?.strip_prefix(['\'', '"']) {
                 Some(quoted) => quoted.split_once(['\'', '"'])?.0,
@@ -145,7 +154,9 @@ mod tests {
     fn round_trips_and_survives_damage() {
         let words = Data::Strings(Strings { shape: vec![2], values: vec!["né".into(), "".into()] });
         let mut random = fastrand::Rng::with_seed(1);
-        for data in [words, Data::Tensor(Tensor::scalar(2.5f32)), Data::Tensor(Tensor::vector(Elem::U8, [0; 0]))] {
+        for data in
+            [words, Data::Tensor(Tensor::scalar(2.5f32)), Data::Tensor(Tensor::vector(Elem::U8, [0; 0]))]
+        {
             let bytes = encode(&data).unwrap();
             assert_eq!(decode(bytes.clone().into()).unwrap(), data);
             assert!((0..bytes.len()).all(|cut| decode(bytes[..cut].to_vec().into()).is_err()));

@@ -13,7 +13,8 @@ use ort::memory::Allocator;
 use ort::session::Session;
 use ort::session::builder::GraphOptimizationLevel;
 use ort::value::{
-    DynTensor, DynTensorValueType, DynValue, DynValueTypeMarker, Sequence, Tensor, TensorElementType, ValueType,
+    DynTensor, DynTensorValueType, DynValue, DynValueTypeMarker, Sequence, Tensor, TensorElementType,
+    ValueType,
 };
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -63,7 +64,8 @@ impl Runtime {
     fn open<'a>(&self, model: &'a Model, level: GraphOptimizationLevel) -> ort::Result<Loaded<'a>> {
         let path = model.path.as_ref().ok_or_else(|| ort::Error::new("the model is not in a file"))?;
         let builder = Session::builder(&self.environment)?.with_optimization_level(level)?;
-        let session = builder.with_intra_threads(1)?.with_log_level(LogLevel::Fatal)?.commit_from_file(path)?;
+        let session =
+            builder.with_intra_threads(1)?.with_log_level(LogLevel::Fatal)?.commit_from_file(path)?;
         Ok(Loaded { session, model })
     }
 }
@@ -95,7 +97,8 @@ impl Loaded<'_> {
     pub fn run(&mut self, inputs: &[Data]) -> Result<Vec<Data>> {
         let feeds = self.feeds(inputs).map_err(failure)?;
         let results = self.session.run(feeds).map_err(failure)?;
-        let read = |name: &str| from_ort(results.get(name).ok_or_else(|| ort::Error::new("an output is missing"))?);
+        let read =
+            |name: &str| from_ort(results.get(name).ok_or_else(|| ort::Error::new("an output is missing"))?);
         self.model.outputs().iter().map(|output| read(&output.name).map_err(failure)).collect()
     }
 
@@ -149,7 +152,8 @@ fn to_ort(data: &Data) -> ort::Result<DynValue> {
             value.into_dyn()
         }
         Data::Strings(strings) => {
-            let texts: Vec<String> = strings.values.iter().map(|v| String::from_utf8_lossy(v).into()).collect();
+            let texts: Vec<String> =
+                strings.values.iter().map(|v| String::from_utf8_lossy(v).into()).collect();
             Tensor::from_string_array((strings.shape.clone(), &texts[..]))?.into_dyn()
         }
         Data::Sequence(items) if !items.is_empty() => {
@@ -177,10 +181,11 @@ fn from_ort(value: &DynValue) -> ort::Result<Data> {
                 return Ok(strings(shape, value.try_extract_strings()?.1));
             }
             let elem = TYPES.iter().find(|entry| entry.1 == *ty).ok_or_else(|| unsupported(ty))?.0;
+            let tensor = value.view().downcast::<DynTensorValueType>()?;
             let bytes = match (shape.iter().product::<usize>() * elem.bits() as usize).div_ceil(8) {
                 0 => Vec::new(),
                 // SAFETY: a tensor on the CPU holds its elements densely, and `value` outlives the copy.
-                size => unsafe { std::slice::from_raw_parts(value.data_ptr().cast::<u8>(), size) }.to_vec(),
+                size => unsafe { std::slice::from_raw_parts(tensor.data_ptr().cast::<u8>(), size) }.to_vec(),
             };
             Data::Tensor(data::unpack(elem, shape, bytes.into()).ok_or_else(|| unsupported(ty))?)
         }

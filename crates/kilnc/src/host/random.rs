@@ -41,7 +41,8 @@ pub fn inputs(
             return Err(cannot("it has more than 2^30 elements"));
         }
         let given = ranges.iter().rfind(|(name, _)| *name == input.name).map(|entry| entry.1);
-        let is_mask = input.name.to_lowercase().contains("mask") && !matches!(elem, DataType::Elem(e) if e.is_float());
+        let is_mask =
+            input.name.to_lowercase().contains("mask") && !matches!(elem, DataType::Elem(e) if e.is_float());
         let range = given.or(from_use).or(is_mask.then_some((1.0, 1.0)));
         values.push(value(declared, &shape, range, &mut random).ok_or_else(|| cannot("it is a map"))?);
     }
@@ -80,12 +81,27 @@ fn number(elem: Elem, range: Option<Range>, random: &mut fastrand::Rng) -> Scala
 
 /// Follows each input through the operators that only move values, to those that restrict them.
 fn ranges_from_use(model: &Model) -> Vec<Option<Range>> {
-    const MOVERS: [&str; 11] =
-        ["Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Expand", "Tile", "Gather"];
+    const MOVERS: [&str; 11] = [
+        "Cast",
+        "Identity",
+        "Reshape",
+        "Flatten",
+        "Squeeze",
+        "Unsqueeze",
+        "Transpose",
+        "Slice",
+        "Expand",
+        "Tile",
+        "Gather",
+    ];
     let graph = &model.graph;
-    let mut origins: BTreeMap<&str, usize> = graph.inputs.iter().zip(0..).map(|(i, n)| (&*i.name, n)).collect();
-    let mut shapes: BTreeMap<&str, Vec<usize>> =
-        graph.initializers.iter().filter_map(|(name, data)| Some((&**name, data.shape()?.to_vec()))).collect();
+    let mut origins: BTreeMap<&str, usize> =
+        graph.inputs.iter().zip(0..).map(|(i, n)| (&*i.name, n)).collect();
+    let mut shapes: BTreeMap<&str, Vec<usize>> = graph
+        .initializers
+        .iter()
+        .filter_map(|(name, data)| Some((&**name, data.shape()?.to_vec())))
+        .collect();
     for input in &graph.inputs {
         if let Some(Type::Tensor { shape: Some(dims), .. }) = &input.declared {
             let size = |dim: &Dim| if let Dim::Fixed(size) = dim { *size as usize } else { 1 };
@@ -96,7 +112,9 @@ fn ranges_from_use(model: &Model) -> Vec<Option<Range>> {
     let mut ranges: Vec<Option<Range>> = vec![None; graph.inputs.len()];
     for node in &graph.nodes {
         for (position, name) in node.inputs.iter().enumerate() {
-            if let (Some(&origin), Some((low, high))) = (origins.get(&**name), restriction(node, position, &shapes)) {
+            if let (Some(&origin), Some((low, high))) =
+                (origins.get(&**name), restriction(node, position, &shapes))
+            {
                 let (old_low, old_high) = ranges[origin].unwrap_or((low, high));
                 ranges[origin] = Some((low.max(old_low), high.min(old_high)));
             }
@@ -105,7 +123,9 @@ fn ranges_from_use(model: &Model) -> Vec<Option<Range>> {
         if let Some(&origin) = origins.get(&**first).filter(|_| MOVERS.contains(&&*node.op_type)) {
             origins.insert(result, origin);
         }
-        if let Some(shape) = shapes.get(&**first).filter(|_| matches!(&*node.op_type, "DequantizeLinear" | "Cast")) {
+        if let Some(shape) =
+            shapes.get(&**first).filter(|_| matches!(&*node.op_type, "DequantizeLinear" | "Cast"))
+        {
             shapes.insert(result, shape.clone());
         }
     }
@@ -115,7 +135,8 @@ fn ranges_from_use(model: &Model) -> Vec<Option<Range>> {
 fn restriction(node: &Node, position: usize, shapes: &BTreeMap<&str, Vec<usize>>) -> Option<Range> {
     let index_into = |table: usize, axis: i64| {
         let shape = shapes.get(&**node.inputs.get(table)?)?;
-        let extent = shape.get(usize::try_from(if axis < 0 { axis + shape.len() as i64 } else { axis }).ok()?)?;
+        let extent =
+            shape.get(usize::try_from(if axis < 0 { axis + shape.len() as i64 } else { axis }).ok()?)?;
         Some((0.0, *extent as f64 - 1.0))
     };
     match (&*node.op_type, position) {
@@ -127,9 +148,9 @@ fn restriction(node: &Node, position: usize, shapes: &BTreeMap<&str, Vec<usize>>
         ("EmbedLayerNormalization", 1) => index_into(4, 0),
         ("RotaryEmbedding", 3) if node.domain.is_empty() => index_into(1, 0),
         ("RNN" | "GRU" | "LSTM", 4) => Some((1.0, 1.0)),
-        ("Sqrt" | "Log" | "Reciprocal" | "Pow" | "Acosh", 0) | ("Div" | "Mod", 1) | ("BatchNormalization", 4) => {
-            Some((1.0, 4.0))
-        }
+        ("Sqrt" | "Log" | "Reciprocal" | "Pow" | "Acosh", 0)
+        | ("Div" | "Mod", 1)
+        | ("BatchNormalization", 4) => Some((1.0, 4.0)),
         _ => None,
     }
 }

@@ -46,7 +46,8 @@ impl Tolerance {
             return Ok(self);
         }
         let text = std::fs::read(&path).map_err(|cause| Error::io("read", &path, cause))?;
-        let file: Tolerance = serde_json::from_slice(&text).map_err(|e| Error::refused(e).at(path.display()))?;
+        let file: Tolerance =
+            serde_json::from_slice(&text).map_err(|e| Error::refused(e).at(path.display()))?;
         if self.max_ulp.is_some() {
             return Ok(self);
         }
