@@ -1,11 +1,37 @@
 //! Internal to kilnc: the tensor IR, its verifier and its interpreter.
+//!
+//! It knows nothing of ONNX, C or targets. Start at [`Builder`].
 
+mod builder;
 mod elem;
+mod expr;
+mod identity;
+mod index;
+mod interface;
+mod interp;
 mod minifloat;
+mod node;
+mod rewrite;
 mod scalar;
 mod tensor;
+#[cfg(test)]
+mod tests;
+mod text;
+mod value;
+mod verify;
 
+pub use builder::{AlwaysFails, Builder, KernelBuilder, LoopStart, RegionError};
 pub use elem::Elem;
+pub use expr::{
+    Accumulator, BinaryOp, Expr, ExprKind, IntoExpr, Local, Reduction, UnaryOp, fold, reduce, sum,
+};
+pub use index::{Atom, Index, Interval, MAX_EXTENT, Symbol, Term, Var};
+pub use interface::{Buffer, Labels, Port, PortElem, Program, Quantization, Role};
+pub use interp::{Machine, RunError, interpret};
 pub use minifloat::{Minifloat, Specials};
+pub use node::{Compute, If, Kernel, Loop, Node, NodeKind, Origin, Region, Status, Stmt, Update, Write};
+pub use rewrite::Rewriter;
 pub use scalar::Scalar;
 pub use tensor::Tensor;
+pub use value::Value;
+pub use verify::{VerifyError, verify};

@@ -1,0 +1,66 @@
+//! Targets: what the scheduler needs to know about a processor.
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Target {
+    /// ISO C99.
+    #[default]
+    Portable,
+    /// AVX2 and FMA.
+    X86_64V3,
+    /// AVX-512.
+    X86_64V4,
+    /// NEON.
+    Aarch64,
+}
+
+impl Target {
+    pub const ALL: [Target; 4] = [Target::Portable, Target::X86_64V3, Target::X86_64V4, Target::Aarch64];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Target::Portable => "portable",
+            Target::X86_64V3 => "x86-64-v3",
+            Target::X86_64V4 => "x86-64-v4",
+            Target::Aarch64 => "aarch64",
+        }
+    }
+
+    /// The target of this name; `native` is the best one that this host runs.
+    pub fn from_name(name: &str) -> Option<Target> {
+        if name == "native" {
+            Some(Target::native())
+        } else {
+            Target::ALL.into_iter().find(|t| t.name() == name)
+        }
+    }
+
+    pub fn native() -> Target {
+        Target::ALL.into_iter().rev().find(|target| target.runs_here()).unwrap_or_default()
+    }
+
+    pub fn runs_here(self) -> bool {
+        match self {
+            Target::Portable => true,
+            #[cfg(target_arch = "x86_64")]
+            Target::X86_64V3 => is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"),
+            #[cfg(target_arch = "x86_64")]
+            Target::X86_64V4 => {
+                is_x86_feature_detected!("avx512f")
+                    && is_x86_feature_detected!("avx512bw")
+                    && is_x86_feature_detected!("avx512dq")
+                    && is_x86_feature_detected!("avx512vl")
+            }
+            _ => self == Target::Aarch64 && cfg!(target_arch = "aarch64"),
+        }
+    }
+
+    /// 32-bit elements in a vector register.
+    pub fn lanes(self) -> usize {
+        match self {
+            Target::Portable => 1,
+            Target::X86_64V3 => 8,
+            Target::X86_64V4 => 16,
+            Target::Aarch64 => 4,
+        }
+    }
+}

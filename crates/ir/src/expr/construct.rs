@@ -1,0 +1,252 @@
+//! Constructors that fold as they build. Every fold keeps the value, NaN and signed zero included.
+
+use super::{BinaryOp, Expr, ExprKind, UnaryOp};
+use crate::{Atom, Elem, Index, Interval, MAX_EXTENT, Scalar};
+
+impl From<Scalar> for Expr {
+    fn from(value: Scalar) -> Expr {
+        Expr::new(ExprKind::Const(value), value.elem())
+    }
+}
+
+impl From<bool> for Expr {
+    fn from(value: bool) -> Expr {
+        Scalar::from(value).into()
+    }
+}
+
+impl From<Index> for Expr {
+    fn from(index: Index) -> Expr {
+        match (index.as_const(), index.as_atom()) {
+            (Some(value), _) => Scalar::from(value).into(),
+            _ => Expr::new(ExprKind::Index(index), Elem::I64),
+        }
+    }
+}
+
+impl From<&Index> for Expr {
+    fn from(index: &Index) -> Expr {
+        index.clone().into()
+    }
+}
+
+impl Expr {
+    pub fn float(elem: Elem, value: f64) -> Expr {
+        Scalar::from_float(elem, value).into()
+    }
+
+    pub fn int(elem: Elem, value: i64) -> Expr {
+        Scalar::from_int(elem, value.into()).into()
+    }
+
+    pub fn zero(elem: Elem) -> Expr {
+        Expr::int(elem, 0)
+    }
+
+    pub fn nonnegative(index: Index) -> Expr {
+        if index.is_nonnegative() {
+            true.into()
+        } else if (-index.clone() - 1).is_nonnegative() {
+            false.into()
+        } else {
+            Expr::new(ExprKind::NonNegative(index), Elem::Bool)
+        }
+    }
+
+    /// Converts a storage type to the type that its arithmetic is done in.
+    pub fn widened(&self) -> Expr {
+        self.cast(self.elem().arithmetic())
+    }
+
+    pub fn unary(&self, op: UnaryOp) -> Expr {
+        let operand = self.widened();
+        let elem = operand.elem();
+        match (op, operand.kind()) {
+            (_, ExprKind::Const(value)) if op.accepts(elem) => op.apply(*value).into(),
+            (UnaryOp::Not, ExprKind::NonNegative(index)) => Expr::nonnegative(-index.clone() - 1),
+            (UnaryOp::Not, ExprKind::Unary(UnaryOp::Not, inner)) => inner.clone(),
+            (UnaryOp::Neg, ExprKind::Index(index)) => (-index.clone()).into(),
+            (UnaryOp::Abs, ExprKind::Index(index)) => index.greatest(-index.clone()).into(),
+            _ => Expr::new(ExprKind::Unary(op, operand), elem),
+        }
+    }
+
+    /// Storage types are widened first. The operands must then have one type; the verifier checks it.
+    pub fn binary(&self, op: BinaryOp, other: &Expr) -> Expr {
+        let (left, right) = (self.widened(), other.widened());
+        let elem = left.elem();
+        let folded = match (left.as_const(), right.as_const()) {
+            _ if elem != right.elem() || !op.accepts(elem) => None,
+            (Some(a), Some(b)) => Some(op.apply(a, b).into()),
+            _ => fold_identities(op, &left, &right).or_else(|| fold_indices(op, &left, &right)),
+        };
+        let result = if op.is_comparison() { Elem::Bool } else { elem };
+        folded.unwrap_or_else(|| Expr::new(ExprKind::Binary(op, left, right), result))
+    }
+
+    pub(super) fn choose(&self, then: Expr, otherwise: Expr) -> Expr {
+        match self.as_const() {
+            Some(condition) if condition.is_true() => then,
+            Some(_) => otherwise,
+            None if then == otherwise => then,
+            None => {
+                let elem = then.elem();
+                Expr::new(ExprKind::Select(self.clone(), then, otherwise), elem)
+            }
+        }
+    }
+
+    pub fn cast(&self, to: Elem) -> Expr {
+        let from = self.elem();
+        match self.kind() {
+            _ if from == to => self.clone(),
+            ExprKind::Const(value) => value.cast(to).into(),
+            ExprKind::Cast(inner) if inner.survives_cast_to(from) => inner.cast(to),
+            // Storage types convert only to and from their arithmetic type, which keeps back ends small.
+            _ if from.is_storage() && to != from.arithmetic() => self.widened().cast(to),
+            _ if to.is_storage() && from != to.arithmetic() => self.cast_via_arithmetic(to),
+            _ => Expr::new(ExprKind::Cast(self.clone()), to),
+        }
+    }
+
+    fn cast_via_arithmetic(&self, to: Elem) -> Expr {
+        let mut wide = self.cast(to.arithmetic());
+        if let (true, Some((low, high))) = (self.elem().is_float(), to.int_range()) {
+            wide = wide.clamped(low as i64, high as i64);
+        }
+        match wide.kind() {
+            ExprKind::Const(value) => value.cast(to).into(),
+            _ => Expr::new(ExprKind::Cast(wide), to),
+        }
+    }
+
+    fn survives_cast_to(&self, to: Elem) -> bool {
+        let from = self.elem();
+        match (self.int_range(), to.int_range()) {
+            (Some((min, max)), Some((low, high))) => low <= min && max <= high,
+            (None, None) => to == Elem::F64 || (to == Elem::F32 && from != Elem::F64),
+            _ => false,
+        }
+    }
+
+    pub fn bitcast(&self, to: Elem) -> Expr {
+        match self.kind() {
+            _ if self.elem() == to => self.clone(),
+            ExprKind::Const(value) => Scalar::from_bits(to, value.bits()).into(),
+            _ => Expr::new(ExprKind::Bitcast(self.clone()), to),
+        }
+    }
+
+    /// The value as a subscript or size. One that is read at run time saturates at ±[`MAX_EXTENT`], so that
+    /// the product of two cannot overflow; clamp or check it before it reaches a load.
+    pub fn to_index(&self) -> Index {
+        if let Some(index) = self.as_index() {
+            return index;
+        }
+        let value = match self.elem() {
+            Elem::U64 => self.least(MAX_EXTENT).cast(Elem::I64),
+            _ => self.cast(Elem::I64),
+        };
+        let (min, max) = value.int_range().unwrap_or_default();
+        let value = if max > MAX_EXTENT.into() { value.least(MAX_EXTENT) } else { value };
+        let value = if min < (-MAX_EXTENT - 1).into() { value.greatest(-MAX_EXTENT - 1) } else { value };
+        let saturated = |bound: i128| bound.clamp((-MAX_EXTENT - 1).into(), MAX_EXTENT.into()) as i64;
+        value.as_index().unwrap_or_else(|| {
+            Index::from_atom(Atom::Read(value, Interval::new(saturated(min), saturated(max))))
+        })
+    }
+
+    /// The exact value, if this is an integer that index arithmetic already describes.
+    pub fn as_index(&self) -> Option<Index> {
+        match self.kind() {
+            ExprKind::Const(value) if !value.elem().is_float() => {
+                i64::try_from(value.to_int()).ok().map(Index::from)
+            }
+            ExprKind::Index(index) => Some(index.clone()),
+            ExprKind::Cast(inner) if self.elem().is_int() && inner.survives_cast_to(self.elem()) => {
+                inner.as_index()
+            }
+            _ => None,
+        }
+    }
+
+    /// Bounds on the value of an integer or bool.
+    pub fn int_range(&self) -> Option<(i128, i128)> {
+        self.int_range_to_depth(4)
+    }
+
+    fn int_range_to_depth(&self, depth: u32) -> Option<(i128, i128)> {
+        let whole = self.elem().int_range()?;
+        let range = |expr: &Expr| expr.int_range_to_depth(depth - 1);
+        let narrower = || match self.kind() {
+            ExprKind::Const(value) => Some((value.to_int(), value.to_int())),
+            ExprKind::Index(index) => Some((index.range().min.into(), index.range().max.into())),
+            _ if depth == 0 => None,
+            ExprKind::Cast(inner) => range(inner),
+            ExprKind::Select(_, a, b) => range(a).zip(range(b)).map(|(a, b)| (a.0.min(b.0), a.1.max(b.1))),
+            ExprKind::Binary(op, a, b) => match (op, range(a)?, range(b)?) {
+                (BinaryOp::Min, a, b) => Some((a.0.min(b.0), a.1.min(b.1))),
+                (BinaryOp::Max, a, b) => Some((a.0.max(b.0), a.1.max(b.1))),
+                (BinaryOp::Add, a, b) => Some((a.0 + b.0, a.1 + b.1)),
+                (BinaryOp::Sub, a, b) => Some((a.0 - b.1, a.1 - b.0)),
+                _ => None,
+            },
+            _ => None,
+        };
+        Some(narrower().filter(|range| whole.0 <= range.0 && range.1 <= whole.1).unwrap_or(whole))
+    }
+}
+
+fn fold_identities(op: BinaryOp, left: &Expr, right: &Expr) -> Option<Expr> {
+    use BinaryOp::*;
+    let elem = left.elem();
+    let is_identity = |operand: &Expr| {
+        // Adding +0.0 turns -0.0 into +0.0.
+        operand.as_const().is_some()
+            && operand.as_const() == op.identity(elem)
+            && !(op == Add && elem.is_float())
+    };
+    match op {
+        _ if is_identity(right) => Some(left.clone()),
+        _ if is_identity(left) => Some(right.clone()),
+        Sub | Shl | Shr if right.as_const() == Some(Scalar::zero(elem)) => Some(left.clone()),
+        Div | Pow if right.is(1.0) => Some(left.clone()),
+        Pow if right.is(2.0) => Some(left * left),
+        And | Mul if !elem.is_float() && (left.is(0.0) || right.is(0.0)) => Some(Expr::zero(elem)),
+        Or if elem == Elem::Bool && (left.is(1.0) || right.is(1.0)) => Some(true.into()),
+        And | Or | Min | Max if left == right => Some(left.clone()),
+        _ => None,
+    }
+}
+
+/// Keeps arithmetic on shapes in index form, which is how computed shapes fold.
+fn fold_indices(op: BinaryOp, left: &Expr, right: &Expr) -> Option<Expr> {
+    use BinaryOp::*;
+    let (a, b) = (left.as_index()?, right.as_index()?);
+    let is_moderate = |index: &Index| {
+        let small = |value: i64| value.unsigned_abs() <= 1 << 32;
+        small(index.constant_term())
+            && index.terms().len() <= 16
+            && index.terms().iter().all(|t| small(t.coefficient))
+    };
+    if !is_moderate(&a) || !is_moderate(&b) {
+        return None;
+    }
+    let result = match op {
+        Equal => return Some(a.equals(b)),
+        Less => return Some(a.below(b)),
+        LessEqual => return Some(a.at_most(b)),
+        Add => a + b,
+        Sub => a - b,
+        Mul => a * b,
+        Div if a.is_nonnegative() && b.is_nonnegative() => a / b,
+        Rem if a.is_nonnegative() && b.is_nonnegative() => a % b,
+        Min => a.least(b),
+        Max => a.greatest(b),
+        _ => return None,
+    };
+    // Index arithmetic does not wrap, so data that could make it overflow stays in wrapping form.
+    let may_overflow =
+        result.reads_data() && !result.range().within(Interval::new(i64::MIN + 1, i64::MAX - 1));
+    (is_moderate(&result) && !may_overflow).then(|| Expr::from(result).cast(left.elem()))
+}

@@ -1,0 +1,4 @@
+//! Tests that span the modules of the IR.
+
+mod index_arithmetic;
+mod programs;
