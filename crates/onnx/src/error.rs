@@ -1,6 +1,7 @@
 //! The diagnostic: what is wrong, where, and what to do. Printing one never sends a model's control
 //! characters to the terminal.
 
+use kilnc_ir::{AlwaysFails, RegionError, Status};
 use std::fmt::{self, Write};
 use std::path::{Path, PathBuf};
 
@@ -17,6 +18,7 @@ struct Details {
     places: Vec<String>,
     notes: Vec<String>,
     remedy: Option<String>,
+    fault: Option<Status>,
 }
 
 impl Error {
@@ -47,8 +49,22 @@ impl Error {
         self
     }
 
+    /// Marks a well-formed node that would end with this status whenever it ran.
+    pub fn always(mut self, status: Status) -> Error {
+        self.0.fault = Some(status);
+        self
+    }
+
+    pub fn fault(&self) -> Option<Status> {
+        self.0.fault
+    }
+
     pub fn cause(&self) -> &str {
         &self.0.cause
+    }
+
+    pub fn help(&self) -> Option<&str> {
+        self.0.remedy.as_deref()
     }
 
     pub fn has_place(&self) -> bool {
@@ -87,6 +103,18 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+impl From<AlwaysFails> for Error {
+    fn from(AlwaysFails(status): AlwaysFails) -> Error {
+        Error::new(format!("{status}, whatever the inputs are")).always(status)
+    }
+}
+
+impl From<RegionError> for Error {
+    fn from(error: RegionError) -> Error {
+        Error::new(error.to_string())
+    }
+}
 
 /// One line of text that is safe on a terminal: control and direction characters are spelt out, and the
 /// middle of a very long line is left out.

@@ -3,11 +3,14 @@
 pub mod data;
 mod error;
 pub mod limits;
+pub mod lower;
 pub mod model;
+pub mod ops;
 pub mod proto;
 mod read;
 pub mod schema;
 pub mod types;
 
 pub use error::{Error, Result, escape};
+pub use lower::{Context, ElementExtent, Extension, Lowered, Options, lower, lower_with};
 pub use model::Model;

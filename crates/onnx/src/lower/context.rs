@@ -1,0 +1,254 @@
+//! What a lowering works with: the node's operands and attributes, and (by `Deref`) the IR's builder.
+
+use super::formulas::Formulas;
+use super::sizes::Sizes;
+use super::{Extension, Operand, Options, StringTensor};
+use crate::data::Data;
+use crate::model::{Attribute, Graph, Model, Node};
+use crate::schema::Schema;
+use crate::types::{DataType, list};
+use crate::{Error, Result, bail, ensure};
+use bytes::Bytes;
+use kilnc_ir::{Builder, Expr, Status, Tensor, Value};
+use std::collections::{BTreeMap, HashMap};
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+pub(super) type Scope = HashMap<String, Operand>;
+
+pub struct Context<'a> {
+    pub model: &'a Model,
+    pub options: &'a Options,
+    pub(super) extension: Option<&'a dyn Extension>,
+    pub(super) builder: Builder,
+    pub(super) warnings: Vec<Error>,
+    pub(super) current: Current,
+    /// The graphs around the node, outermost first, up to the nearest function.
+    pub(super) scopes: Vec<Scope>,
+    /// The attributes of the innermost function call.
+    pub(super) bindings: BTreeMap<String, Attribute>,
+    /// Subgraphs and function calls around the node, and the main graph.
+    pub(super) depth: usize,
+    pub(super) nodes_lowered: u64,
+    pub(super) formulas: Formulas,
+    pub(super) sizes: Sizes,
+}
+
+/// The node that is being lowered, with references to a function's attributes resolved.
+#[derive(Default)]
+pub(super) struct Current {
+    pub node: Node,
+    pub schema: Option<&'static Schema>,
+    pub inputs: Vec<Option<Operand>>,
+}
+
+impl Deref for Context<'_> {
+    type Target = Builder;
+    fn deref(&self) -> &Builder {
+        &self.builder
+    }
+}
+
+impl DerefMut for Context<'_> {
+    fn deref_mut(&mut self) -> &mut Builder {
+        &mut self.builder
+    }
+}
+
+impl<'a> Context<'a> {
+    pub(super) fn new(model: &'a Model, options: &'a Options, extension: Option<&'a dyn Extension>) -> Self {
+        Context {
+            model,
+            options,
+            extension,
+            builder: Builder::default(),
+            warnings: Vec::new(),
+            current: Current::default(),
+            scopes: Vec::new(),
+            bindings: BTreeMap::new(),
+            depth: 0,
+            nodes_lowered: 0,
+            formulas: Formulas::default(),
+            sizes: Sizes::default(),
+        }
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.current.node
+    }
+
+    /// The version of the node's domain that the model imports.
+    pub fn opset(&self) -> i64 {
+        self.node().opset
+    }
+
+    /// Whether the node names this output.
+    pub fn wants(&self, output: usize) -> bool {
+        self.node().outputs.get(output).is_some_and(|name| !name.is_empty())
+    }
+
+    /// Tells the user of an assumption about this node.
+    pub fn warn(&mut self, warning: Error) {
+        let warning = warning.within(self.node());
+        // A loop's body is lowered more than once, and a long list would not be read.
+        if self.warnings.len() < 20 && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+}
+
+/// Inputs, by position.
+impl Context<'_> {
+    pub fn input_count(&self) -> usize {
+        self.current.inputs.len()
+    }
+
+    pub fn has_input(&self, n: usize) -> bool {
+        matches!(self.current.inputs.get(n), Some(Some(_)))
+    }
+
+    /// The specification's name for an input, for messages.
+    pub fn input_name(&self, n: usize) -> String {
+        self.current.schema.map_or(format!("input {n}"), |schema| format!("input {}", schema.input_name(n)))
+    }
+
+    /// An input of any kind.
+    pub fn operand(&self, n: usize) -> Result<Operand> {
+        match self.current.inputs.get(n) {
+            Some(Some(operand)) => Ok(operand.clone()),
+            _ => bail!("{} is missing", self.input_name(n)),
+        }
+    }
+
+    /// The inputs from `first` on, of any kind.
+    pub fn operands(&self, first: usize) -> Result<Vec<Operand>> {
+        (first..self.input_count()).map(|n| self.operand(n)).collect()
+    }
+
+    /// A tensor of numbers.
+    pub fn input(&self, n: usize) -> Result<Value> {
+        self.operand(n)?.tensor().cloned()
+    }
+
+    pub fn optional(&self, n: usize) -> Result<Option<Value>> {
+        self.has_input(n).then(|| self.input(n)).transpose()
+    }
+
+    /// The inputs from `first` on, all tensors of numbers.
+    pub fn inputs(&self, first: usize) -> Result<Vec<Value>> {
+        (first..self.input_count()).map(|n| self.input(n)).collect()
+    }
+
+    /// A tensor of numbers whose rank is in a range, such as `2..=2` or `3..`.
+    pub fn ranked(&self, n: usize, ranks: impl std::ops::RangeBounds<usize>) -> Result<Value> {
+        let value = self.input(n)?;
+        if ranks.contains(&value.rank()) {
+            return Ok(value);
+        }
+        let allowed: Vec<usize> = (0..=crate::limits::RANK).filter(|rank| ranks.contains(rank)).collect();
+        let needed = match allowed[..] {
+            [only] => format!("{only}"),
+            [least, .., crate::limits::RANK] => format!("at least {least}"),
+            _ => format!("one of {}", list(&allowed)),
+        };
+        let cause = format!("{} has rank {}, and must have rank {needed}", self.input_name(n), value.rank());
+        Err(Error::new(cause).always(Status::ShapeMismatch))
+    }
+
+    pub fn string_input(&self, n: usize) -> Result<StringTensor> {
+        match self.operand(n)? {
+            Operand::Strings(strings) => Ok(strings),
+            other => bail!("a tensor of strings is needed, not {other}"),
+        }
+    }
+
+    /// The contents of an input that must be known when the model is compiled.
+    pub fn constant(&self, n: usize) -> Result<Tensor> {
+        self.evaluate(&self.input(n)?).ok_or_else(|| {
+            Error::new(format!("{} must be a constant", self.input_name(n))).remedy(
+                "make it an initializer; if it follows from open dimensions, pin them with --input-dim",
+            )
+        })
+    }
+
+    /// The one element of an input, whatever its rank.
+    pub fn scalar(&mut self, n: usize) -> Result<Expr> {
+        let (value, name) = (self.input(n)?, self.input_name(n));
+        self.only_element(&value, &name)
+    }
+
+    pub fn optional_scalar(&mut self, n: usize) -> Result<Option<Expr>> {
+        self.has_input(n).then(|| self.scalar(n)).transpose()
+    }
+
+    pub fn only_element(&mut self, value: &Value, what: &str) -> Result<Expr> {
+        self.check(value.count().equals(1), Status::ShapeMismatch, || {
+            format!("{what} must have one element, and has shape {}", list(value.shape()))
+        })?;
+        Ok(value.at(&vec![0.into(); value.rank()]))
+    }
+}
+
+macro_rules! attribute_getters {
+    ($($required:ident $optional:ident: $variant:ident => $type:ty;)*) => {$(
+        /// The attribute, or else the schema's default.
+        pub fn $optional(&self, name: &str) -> Option<$type> {
+            if let Attribute::$variant(value) = self.attribute(name)? { Some(value.clone()) } else { None }
+        }
+
+        /// The attribute, or else the schema's default, or else an error.
+        pub fn $required(&self, name: &str) -> Result<$type> {
+            self.$optional(name).ok_or_else(|| Error::new(format!("attribute '{name}' is missing")))
+        }
+    )*};
+}
+
+/// Attributes, by name.
+impl Context<'_> {
+    attribute_getters! {
+        int opt_int: Int => i64;
+        float opt_float: Float => f32;
+        ints opt_ints: Ints => Vec<i64>;
+        floats opt_floats: Floats => Vec<f32>;
+        bytes opt_bytes: String => Bytes;
+        strings opt_strings: Strings => Vec<Bytes>;
+        data opt_data: Tensor => Data;
+        graph opt_graph: Graph => Arc<Graph>;
+    }
+
+    /// The attribute, or else the schema's default.
+    pub fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.node().attributes.get(name).or_else(|| self.current.schema?.default(name))
+    }
+
+    /// Whether the node itself gives the attribute.
+    pub fn has(&self, name: &str) -> bool {
+        self.node().attributes.contains_key(name)
+    }
+
+    /// Whether an integer attribute is there and not 0.
+    pub fn flag(&self, name: &str) -> bool {
+        self.opt_int(name).is_some_and(|value| value != 0)
+    }
+
+    /// An integer attribute from 1 to [`kilnc_ir::MAX_EXTENT`].
+    pub fn positive(&self, name: &str) -> Result<i64> {
+        let value = self.int(name)?;
+        ensure!((1..=kilnc_ir::MAX_EXTENT).contains(&value), "attribute '{name}' is out of range: {value}");
+        Ok(value)
+    }
+
+    /// A string attribute that must be one of the choices; the first, where it has no value and no default.
+    pub fn choice(&self, name: &str, choices: &[&'static str]) -> Result<&'static str> {
+        let Some(given) = self.opt_bytes(name) else { return Ok(choices[0]) };
+        choices.iter().copied().find(|choice| choice.as_bytes() == given).ok_or_else(|| {
+            let given = String::from_utf8_lossy(&given);
+            Error::new(format!("attribute '{name}' is '{given}', and must be one of: {}", choices.join(", ")))
+        })
+    }
+
+    /// An attribute that holds a `TensorProto.DataType`.
+    pub fn data_type(&self, name: &str) -> Result<Option<DataType>> {
+        self.opt_int(name).map(DataType::from_code).transpose()
+    }
+}

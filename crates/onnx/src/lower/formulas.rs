@@ -1,0 +1,68 @@
+//! Follows the elements of small integer tensors back to the data that they are computed from.
+//!
+//! The builder follows what depends on shapes alone. Going further lets two sizes that are read from one
+//! element be one symbol, and lets a `Min` or `Clip` on the way give a size its capacity.
+
+use kilnc_ir::{Expr, ExprKind, Index, Node, NodeKind, Rewriter, Update, Value, Var};
+use std::collections::HashMap;
+
+const MOST_ELEMENTS: usize = 64;
+const MOST_PARTS: usize = 32;
+
+#[derive(Default)]
+pub(super) struct Formulas(HashMap<Value, Vec<Expr>>);
+
+impl Formulas {
+    pub(super) fn follow(&mut self, node: &Node) {
+        let [output] = &node.outputs[..] else { return };
+        let count = output.count().as_usize().filter(|&count| count <= MOST_ELEMENTS);
+        let Some(count) = count.filter(|_| output.elem().is_int() && output.static_shape().is_some()) else {
+            return;
+        };
+        let elements = match &node.kind {
+            NodeKind::Compute(compute) => {
+                Some(points(output.shape(), count).map(|at| compute.result_at(0, &at)).collect())
+            }
+            NodeKind::Update(update) => assembled(update, output, count),
+            _ => None,
+        };
+        let Some(elements): Option<Vec<Expr>> = elements else { return };
+        let short = |(position, element): (usize, &Expr)| {
+            let formula = self.resolved(element);
+            let parts = formula.all();
+            let is_short =
+                parts.len() <= MOST_PARTS && !parts.iter().any(|p| matches!(p.kind(), ExprKind::Reduce(..)));
+            if is_short { formula } else { output.at_flat(position) }
+        };
+        let formulas = elements.iter().enumerate().map(short).collect();
+        self.0.insert(output.clone(), formulas);
+    }
+
+    /// The expression with the followed elements written out.
+    pub(super) fn resolved(&self, expr: &Expr) -> Expr {
+        let formula = |value: &Value, at: &[Index]| {
+            self.0.get(value)?.get(Index::flatten(at, value.shape()).as_usize()?).cloned()
+        };
+        Rewriter::default().on_load(formula).expr(expr)
+    }
+}
+
+fn points(shape: &[Index], count: usize) -> impl Iterator<Item = Vec<Index>> {
+    (0..count).map(move |position| Index::from(position).unflatten(shape))
+}
+
+/// The elements of a concatenation.
+fn assembled(update: &Update, output: &Value, count: usize) -> Option<Vec<Expr>> {
+    let mut elements = vec![None; count];
+    for write in &update.writes {
+        let extents = Var::extents(&write.axes);
+        let is_plain = update.base.is_none() && write.guard.is(1.0) && !write.is_combining();
+        let written = Index::product(&extents).as_usize().filter(|&written| is_plain && written <= count)?;
+        for point in points(&extents, written) {
+            let mut at_point = Rewriter::binding(&write.axes, &point);
+            let position = Index::flatten(&at_point.indices(&write.subscripts), output.shape()).as_usize()?;
+            *elements.get_mut(position)? = Some(at_point.expr(&write.value));
+        }
+    }
+    elements.into_iter().collect()
+}

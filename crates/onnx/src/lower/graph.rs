@@ -1,0 +1,157 @@
+//! Walks graphs: checks each node against its schema, and hands it to its lowering or expands its function.
+
+use super::context::{Current, Scope};
+use super::{Context, Operand, Outputs, StringPool};
+use crate::model::{Attribute, Function, Graph, Node};
+use crate::{Error, Result, bail, ensure, limits, ops, schema};
+use std::mem::replace;
+
+impl Context<'_> {
+    /// Lowers a subgraph of the current node on the given arguments, and gives its outputs.
+    pub fn lower_graph(&mut self, graph: &Graph, arguments: Vec<Operand>) -> Result<Vec<Operand>> {
+        ensure!(
+            arguments.len() == graph.inputs.len(),
+            "graph '{}' has {} inputs, and is given {}",
+            graph.name,
+            graph.inputs.len(),
+            arguments.len()
+        );
+        let scope = self.lower_in_scope(graph, arguments)?;
+        let output = |name: &String| scope.get(name).cloned().map_or_else(|| self.named(name), Ok);
+        graph.outputs.iter().map(|info| output(&info.name)).collect()
+    }
+
+    /// Gives every value that the graph defines. Inputs past the arguments stay undefined.
+    pub(super) fn lower_in_scope(&mut self, graph: &Graph, arguments: Vec<Operand>) -> Result<Scope> {
+        let mut scope: Scope = graph.inputs.iter().map(|input| input.name.clone()).zip(arguments).collect();
+        for (name, data) in &graph.initializers {
+            let constant =
+                Operand::constant(data).map_err(|error| error.within(format!("tensor '{name}'")))?;
+            scope.insert(name.clone(), constant);
+        }
+        self.scopes.push(scope);
+        self.depth += 1;
+        let lowered = graph.nodes.iter().try_for_each(|node| self.lower_node(node));
+        self.depth -= 1;
+        let scope = self.scopes.pop().expect("it was pushed above");
+        lowered.map(|()| scope)
+    }
+
+    fn lookup(&self, name: &str) -> Option<&Operand> {
+        self.scopes.iter().rev().find_map(|scope| scope.get(name))
+    }
+
+    fn named(&self, name: &str) -> Result<Operand> {
+        self.lookup(name)
+            .cloned()
+            .ok_or_else(|| Error::new(format!("'{name}' is an operand that was left out")))
+    }
+
+    fn lower_node(&mut self, node: &Node) -> Result<()> {
+        // A name without a value is an optional input that a function's caller left out.
+        let mut inputs: Vec<Option<Operand>> =
+            node.inputs.iter().map(|name| self.lookup(name).cloned()).collect();
+        inputs.truncate(inputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1));
+        let current = Current { node: self.resolved(node), schema: None, inputs };
+        let outer = replace(&mut self.current, current);
+        let origin = self.set_origin(&node.operator(), node.label());
+        let first_new = self.nodes().len();
+        let outputs = self.dispatch().and_then(|outputs| self.checked(outputs));
+        self.restore_origin(origin);
+        self.current = outer;
+        let outputs = outputs.map_err(|error| self.located(error, node))?;
+        self.builder.nodes()[first_new..].iter().for_each(|node| self.formulas.follow(node));
+        let named = node.outputs.iter().zip(outputs).filter(|(name, _)| !name.is_empty());
+        let scope = self.scopes.last_mut().expect("a node is in a graph");
+        scope.extend(named.map(|(name, operand)| (name.clone(), operand)));
+        Ok(())
+    }
+
+    /// The node with the caller's attributes in place of references to them.
+    fn resolved(&self, node: &Node) -> Node {
+        let mut node = node.clone();
+        node.attributes.retain(|_, attribute| match attribute {
+            Attribute::Reference(name) => {
+                self.bindings.get(name).map(|bound| *attribute = bound.clone()).is_some()
+            }
+            _ => true,
+        });
+        node
+    }
+
+    fn dispatch(&mut self) -> Result<Outputs> {
+        self.nodes_lowered += 1;
+        ensure!(
+            self.nodes_lowered <= limits::EXPANDED_NODES,
+            "settling the shapes of nested loops exceeds the limit of {} nodes",
+            limits::EXPANDED_NODES
+        );
+        if let Some(function) = self.model.function(self.node()) {
+            return self.call(function);
+        }
+        let (schema, operator) = match (schema::find(self.node()), ops::find(self.node()), self.extension) {
+            (Ok(schema), Some(operator), _) => (schema, operator),
+            (_, _, Some(extension)) => return extension.lower(self),
+            _ => unreachable!("every node was found to be supported"),
+        };
+        schema.check_node(self.node())?;
+        let types: Vec<_> =
+            self.current.inputs.iter().map(|input| Some(input.as_ref()?.schema_type())).collect();
+        schema.check_types(&types)?;
+        self.current.schema = Some(schema);
+        if !operator.moves_strings {
+            return (operator.lower)(self);
+        }
+        let pool = StringPool::gather(&mut self.builder, self.current.inputs.iter_mut().flatten());
+        let Outputs(moved) = (operator.lower)(self)?;
+        let restored = moved.iter().map(|rows| Ok(pool.restore(&mut self.builder, rows.tensor()?.clone())));
+        restored.collect::<Result<_>>().map(Outputs)
+    }
+
+    fn call(&mut self, function: &Function) -> Result<Outputs> {
+        let (node, body) = (self.node(), &function.body);
+        let (given, taken) = (self.input_count(), body.inputs.len());
+        ensure!(given <= taken, "too many inputs: function '{}' takes {taken}, and has {given}", body.name);
+        if node.subgraphs().next().is_some() {
+            bail!("a graph cannot be passed to a function as an attribute");
+        }
+        let mut bindings = function.defaults.clone();
+        bindings.extend(node.attributes.clone());
+        let arguments = body.inputs.iter().zip(&self.current.inputs);
+        let arguments =
+            arguments.filter_map(|(input, operand)| Some((input.name.clone(), operand.clone()?))).collect();
+
+        let outer = (replace(&mut self.scopes, vec![arguments]), replace(&mut self.bindings, bindings));
+        let results = self.lower_in_scope(body, Vec::new()).and_then(|scope| {
+            self.scopes.push(scope);
+            body.outputs.iter().map(|output| self.named(&output.name)).collect()
+        });
+        (self.scopes, self.bindings) = outer;
+        results.map(Outputs)
+    }
+
+    fn checked(&self, Outputs(outputs): Outputs) -> Result<Vec<Operand>> {
+        if let Some(missing) = (outputs.len()..self.node().outputs.len()).find(|&n| self.wants(n)) {
+            bail!("the node names output {missing}, and with these attributes it has only {}", outputs.len());
+        }
+        for output in &outputs {
+            let rank = output.shape().map_or(0, <[_]>::len);
+            ensure!(rank <= limits::RANK, "rank {rank} exceeds the limit of {}", limits::RANK);
+            output.storage().iter().try_for_each(|value| self.check_limits(value.elem(), value.shape()))?;
+        }
+        Ok(outputs)
+    }
+
+    /// Names the node, and for the innermost one its operands.
+    fn located(&self, mut error: Error, node: &Node) -> Error {
+        const OPERANDS_SHOWN: usize = 10;
+        if !error.has_place() {
+            for (n, name) in node.inputs.iter().enumerate().take(OPERANDS_SHOWN) {
+                if let Some(operand) = self.lookup(name) {
+                    error = error.note(format!("input {n}, '{name}': {operand}"));
+                }
+            }
+        }
+        error.within(node).remedy("check the model with onnx.checker, and any sizes given with --input-dim")
+    }
+}

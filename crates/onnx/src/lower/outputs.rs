@@ -1,0 +1,106 @@
+//! The model's outputs as ports. A declared extent binds only one that depends on data, and is then checked
+//! at run time; any other follows from the inputs.
+
+use super::{Context, Operand, StringTensor, packing};
+use crate::types::{Dim, Type, list};
+use crate::{Error, Result};
+use kilnc_ir::{Buffer, Elem, Expr, Index, Port, PortElem, Role, Value};
+
+pub(super) fn declare<'a>(cx: &mut Context, results: impl Iterator<Item = &'a Operand>) -> Result<Vec<Port>> {
+    let (mut ports, mut restricted) = (Vec::new(), false);
+    for (output, result) in cx.model.outputs().iter().zip(results) {
+        cx.set_origin("output", &output.name);
+        let mut declaration = Declaration { cx, name: &output.name, restricted: &mut restricted };
+        let port = declaration.port(result, output.declared.as_ref());
+        ports.push(port.map_err(|error| error.within(format!("output '{}'", output.name)))?);
+    }
+    match cx.sizes.assumed.take() {
+        Some((unbounded, _)) if !restricted => return Err(unbounded),
+        Some((unbounded, extent)) => cx.warnings.push(unbounded.note(format!(
+            "such sizes get the capacity {extent}, the largest extent that the inputs and outputs declare"
+        ))),
+        None => {}
+    }
+    Ok(ports)
+}
+
+struct Declaration<'a, 'm> {
+    cx: &'a mut Context<'m>,
+    name: &'a str,
+    /// Set once a declared extent binds one that depends on data.
+    restricted: &'a mut bool,
+}
+
+impl Declaration<'_, '_> {
+    fn port(&mut self, result: &Operand, declared: Option<&Type>) -> Result<Port> {
+        match (result, declared) {
+            (Operand::Maps { values, labels }, None | Some(Type::Sequence(_))) => {
+                Ok(Port { labels: Some(labels.clone()), ..self.tensor(&values.clone().into(), None)? })
+            }
+            (Operand::Tensor(_) | Operand::Strings(_), None) => self.tensor(result, None),
+            (Operand::Tensor(_) | Operand::Strings(_), Some(Type::Tensor { elem, shape }))
+                if *elem == result.data_type() =>
+            {
+                self.tensor(result, shape.as_deref())
+            }
+            (_, Some(declared)) => Err(Error::new(format!(
+                "type mismatch: it is declared as {declared}, and computed as {result}"
+            ))
+            .remedy("correct the declared type, or insert a Cast")),
+        }
+    }
+
+    fn tensor(&mut self, result: &Operand, declared: Option<&[Dim]>) -> Result<Port> {
+        let shape = self.bound_shape(result.shape()?, declared)?;
+        let mut port = dense(self.cx, self.name, result, &shape);
+        if !shape.iter().all(Index::is_known_at_entry) {
+            let value = self.cx.vector(Elem::I64, &shape.iter().map(Expr::from).collect::<Vec<_>>());
+            port.buffers.push(Buffer { role: Role::Shape, value });
+        }
+        Ok(port)
+    }
+
+    fn bound_shape(&mut self, computed: &[Index], declared: Option<&[Dim]>) -> Result<Vec<Index>> {
+        let Some(declared) = declared else { return Ok(computed.to_vec()) };
+        let contradicts =
+            |(extent, dim): (&Index, &Dim)| matches!(dim, Dim::Fixed(fixed) if extent.equals(*fixed).is(0.0));
+        if declared.len() != computed.len() || computed.iter().zip(declared).any(contradicts) {
+            let (name, declared, computed_text) = (self.name, list(declared), list(computed));
+            let stale =
+                format!("output '{name}' is declared with shape {declared}, and has shape {computed_text}");
+            self.cx.warnings.push(Error::new(stale).remedy("size its buffer by the generated header"));
+            return Ok(computed.to_vec());
+        }
+        let bound = |(extent, dim): (&Index, &Dim)| match dim {
+            Dim::Fixed(fixed) if !extent.is_known_at_entry() => {
+                *self.restricted = true;
+                self.cx.same_extent(extent, &(*fixed).into(), "the computed and declared extents")
+            }
+            _ => Ok(extent.clone()),
+        };
+        computed.iter().zip(declared).map(bound).collect()
+    }
+}
+
+/// The port of a tensor of numbers or strings, under a shape that equals its own at run time.
+pub(super) fn dense(cx: &mut Context, name: &str, result: &Operand, shape: &[Index]) -> Port {
+    let mut shaped = |value: &Value| {
+        let shape = [shape, &value.shape()[shape.len()..]].concat();
+        if value.shape() == shape {
+            value.clone()
+        } else {
+            cx.compute(value.elem(), &shape, |at| value.at(at))
+        }
+    };
+    let (elem, buffers) = match result {
+        Operand::Strings(StringTensor { bytes, lengths }) => {
+            (PortElem::String, vec![(Role::Data, shaped(bytes)), (Role::Lengths, shaped(lengths))])
+        }
+        _ => {
+            let value = shaped(result.storage()[0]);
+            (PortElem::Number(value.elem()), vec![(Role::Data, packing::packed(cx, &value))])
+        }
+    };
+    let buffers = buffers.into_iter().map(|(role, value)| Buffer { role, value }).collect();
+    Port { name: name.to_owned(), elem, shape: shape.to_vec(), buffers, quantization: None, labels: None }
+}

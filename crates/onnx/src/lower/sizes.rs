@@ -1,0 +1,230 @@
+//! Sizes that are read from tensors, and the capacity that each gets.
+//!
+//! A capacity comes from the first of: `--max-dim`, the declared shape of a model's output, the arithmetic
+//! that gives the size, `--max-extent`, and the largest extent that the model's interface declares. The last
+//! is kept only if an output's declared shape turns out to restrict such sizes.
+
+use super::{Context, Operand};
+use crate::model::ValueInfo;
+use crate::types::{Dim, Type, list};
+use crate::{Error, Result, bail, ensure, limits};
+use kilnc_ir::{Elem, Expr, Index, MAX_EXTENT, Region, Status, Value};
+use std::collections::HashMap;
+
+/// A derived capacity above this comes from the range of a type, not from the model.
+const PLAUSIBLE_EXTENT: i64 = 1 << 20;
+
+/// Constants saturate here. It is past every extent, and leaves room for sums.
+const SATURATION: i64 = 1 << 40;
+
+/// Elements of an operand that holds a shape, axes or the sizes of parts.
+const MOST_INDICES: usize = 1 << 16;
+
+#[derive(Default)]
+pub(super) struct Sizes {
+    /// The symbol of each size that is defined in the open regions.
+    symbols: HashMap<Index, Index>,
+    /// The keys of `symbols` in order, so that a region can take its own back.
+    defined: Vec<Index>,
+    /// Why the interface's largest extent was first taken for a capacity, and that extent.
+    pub assumed: Option<(Error, i64)>,
+}
+
+/// The value of a size's capacity when each open dimension that has no maximum is 1.
+fn least_capacity(size: &Index) -> i64 {
+    let value = size.capacity().evaluate(&|dim| Some(if dim.is_unbounded() { 1 } else { dim.range().max }));
+    value.unwrap_or(i64::MAX)
+}
+
+/// The value of a flag, as an extent.
+pub(super) fn flag_extent(value: u64) -> Index {
+    Index::from(value.min(MAX_EXTENT as u64) as i64)
+}
+
+/// Reading sizes.
+impl Context<'_> {
+    /// An integer as a size or position: a constant where that is known, and saturated far from overflow.
+    pub fn index_of(&self, element: &Expr) -> Index {
+        let index = self.formulas.resolved(element).to_index();
+        match index.as_const() {
+            Some(value) => value.clamp(-SATURATION, SATURATION).into(),
+            None => index,
+        }
+    }
+
+    /// The one element of an integer input.
+    pub fn index(&mut self, n: usize) -> Result<Index> {
+        let (value, name) = (self.folded(self.input(n)?), self.input_name(n));
+        let element = self.only_element(&value, &name)?;
+        Ok(self.index_of(&element))
+    }
+
+    /// The elements of an input that holds a shape, axes or the like. Their number must be known.
+    pub fn indices(&self, n: usize) -> Result<Vec<Index>> {
+        let value = self.folded(self.ranked(n, 0..=1)?);
+        let Some(count) = value.count().as_usize() else {
+            return Err(Error::new(format!(
+                "the length of {} must be known when compiling",
+                self.input_name(n)
+            ))
+            .remedy("pin the dimensions that it depends on with --input-dim"));
+        };
+        ensure!(count <= MOST_INDICES, "{} exceeds the limit of {MOST_INDICES} elements", self.input_name(n));
+        Ok((0..count).map(|position| self.index_of(&value.at_flat(position))).collect())
+    }
+
+    /// A list that older opsets give as an attribute and newer ones as an input; `None` if it is neither.
+    pub fn index_list(&self, attribute: &str, input: usize) -> Result<Option<Vec<Index>>> {
+        let saturated = |value: i64| Index::from(value.clamp(-SATURATION, SATURATION));
+        match self.opt_ints(attribute) {
+            _ if self.has_input(input) => self.indices(input).map(Some),
+            Some(values) if values.len() > MOST_INDICES => {
+                bail!("attribute '{attribute}' exceeds the limit of {MOST_INDICES} elements")
+            }
+            values => Ok(values.map(|values| values.into_iter().map(saturated).collect())),
+        }
+    }
+
+    /// The value as a constant, if it depends on constants alone.
+    pub fn folded(&self, value: Value) -> Value {
+        if value.data().is_some() { value } else { self.evaluate(&value).map_or(value, Value::constant) }
+    }
+}
+
+/// Making extents of sizes. A negative size is a fault, as is one past its capacity.
+impl Context<'_> {
+    /// The shape of the node's first output.
+    pub fn output_shape(&mut self, sizes: &[Index]) -> Result<Vec<Index>> {
+        ensure!(sizes.len() <= limits::RANK, "rank {} exceeds the limit of {}", sizes.len(), limits::RANK);
+        sizes.iter().enumerate().map(|(axis, size)| self.extent(size.clone(), 0, axis)).collect()
+    }
+
+    /// The extent of one axis of one of the node's outputs.
+    pub fn extent(&mut self, size: Index, output: usize, axis: usize) -> Result<Index> {
+        if let Some(symbol) = self.sizes.symbols.get(&size) {
+            return Ok(symbol.clone());
+        } else if self.has_capacity(&size) {
+            let bound = size.capacity();
+            return self.extent_up_to(size, &bound, output, axis);
+        }
+        let bound = self.capacity(output, axis)?;
+        Ok(self.define_size(size, &bound))
+    }
+
+    /// As [`Context::extent`], for a size that the operator itself bounds.
+    pub fn extent_up_to(&mut self, size: Index, bound: &Index, output: usize, axis: usize) -> Result<Index> {
+        match self.stated_capacity(output, axis) {
+            Some(stated) if !size.is_size() => self.bounded(size, &bound.least(stated)),
+            _ => self.bounded(size, bound),
+        }
+    }
+
+    /// A size that is never above `bound`, as a symbol if it is read from data.
+    pub fn bounded(&mut self, size: Index, bound: &Index) -> Result<Index> {
+        if !size.is_size() {
+            return Ok(self.define_size(size, bound));
+        }
+        self.check(size.at_least(0), Status::ShapeMismatch, || {
+            format!("an extent would be negative: {size}")
+        })?;
+        if size.is_known_at_entry() || least_capacity(&size) <= least_capacity(bound) {
+            return Ok(size);
+        }
+        Ok(self.define_size(size, bound))
+    }
+
+    fn define_size(&mut self, size: Index, bound: &Index) -> Index {
+        if let Some(symbol) = self.sizes.symbols.get(&size) {
+            return symbol.clone();
+        }
+        let symbol = self.kernel(|kernel| kernel.define(size.clone(), bound));
+        self.sizes.symbols.insert(size.clone(), symbol.clone());
+        self.sizes.defined.push(size);
+        symbol
+    }
+
+    /// Whether arithmetic bounds the size by something worth reserving memory for.
+    pub fn has_capacity(&self, size: &Index) -> bool {
+        let operands = self.current.inputs.iter().flatten().flat_map(Operand::storage);
+        let largest = operands.map(|value| least_capacity(&value.count())).max().unwrap_or(0);
+        size.is_known_at_entry() || least_capacity(size) <= largest.saturating_add(PLAUSIBLE_EXTENT)
+    }
+
+    /// What the user or the model's interface says of an axis of one of the node's outputs.
+    pub fn stated_capacity(&self, output: usize, axis: usize) -> Option<Index> {
+        let name = self.node().outputs.get(output)?;
+        let flag = |key: &str| self.options.max_dims.get(key).map(|&value| flag_extent(value));
+        let dim = |declared: Option<&Type>| match declared? {
+            Type::Tensor { shape, .. } => shape.as_ref()?.get(axis).cloned(),
+            _ => None,
+        };
+        let port = self.model.outputs().iter().find(|port| self.depth == 1 && port.name == *name);
+        let declared = dim(port.and_then(|port| port.declared.as_ref()));
+        flag(&format!("{name}:{axis}")).or_else(|| match (declared, dim(self.model.graph.hints.get(name))) {
+            (Some(Dim::Fixed(extent)), _) => Some(extent.min(MAX_EXTENT).into()),
+            (Some(Dim::Named(dim)), _) | (_, Some(Dim::Named(dim))) => flag(&dim),
+            _ => None,
+        })
+    }
+
+    /// The capacity of an axis of one of the node's outputs, where nothing can be derived.
+    pub fn capacity(&mut self, output: usize, axis: usize) -> Result<Index> {
+        if let Some(stated) = self.stated_capacity(output, axis).or(self.options.max_extent.map(flag_extent))
+        {
+            return Ok(stated);
+        }
+        let name = self.node().outputs.get(output).map_or("", String::as_str);
+        let error = Error::new(format!(
+            "the extent of axis {axis} of '{name}' depends on data, and has no bound"
+        ))
+        .remedy(format!(
+            "give its capacity with --max-dim {name}:{axis}=N, or that of all such with --max-extent N"
+        ));
+        let largest = |ports: &[ValueInfo]| {
+            let dims = ports.iter().flat_map(|port| port.declared.as_ref()?.innermost().1).flatten();
+            dims.filter_map(|dim| if let Dim::Fixed(extent) = dim { Some(*extent) } else { None }).max()
+        };
+        let Some(of_outputs) = largest(self.model.outputs()) else { return Err(error) };
+        let assumed = of_outputs.max(largest(self.model.inputs()).unwrap_or(0)).min(MAX_EXTENT);
+        self.sizes.assumed.get_or_insert((error.within(&self.current.node), assumed));
+        Ok(assumed.into())
+    }
+
+    /// Refuses a tensor that passes a limit.
+    pub fn check_limits(&self, elem: Elem, shape: &[Index]) -> Result<()> {
+        // Strings and sequences each add an axis to their storage.
+        ensure!(
+            shape.len() <= limits::RANK + 2,
+            "rank {} exceeds the limit of {}",
+            shape.len(),
+            limits::RANK
+        );
+        let extents: Vec<i64> = shape.iter().map(|extent| least_capacity(extent).max(1)).collect();
+        let bytes =
+            extents.iter().fold(elem.bytes() as u64, |bytes, &extent| bytes.saturating_mul(extent as u64));
+        if bytes <= limits::TENSOR_BYTES && extents.iter().all(|&extent| extent <= MAX_EXTENT) {
+            return Ok(());
+        }
+        let error = Error::new(format!(
+            "{elem}{} is too large: the limits are {} bytes for a tensor, and {MAX_EXTENT} for an extent",
+            list(&extents),
+            limits::TENSOR_BYTES
+        ));
+        Err(match shape.iter().all(|extent| extent.as_const().is_some()) {
+            true => error.remedy("check the shapes in the model"),
+            false => error.remedy("this is its capacity; lower it with --max-dim VALUE:AXIS=N"),
+        })
+    }
+
+    /// Collects what `build` adds into a region, which has no results yet. On an error it is dropped.
+    pub fn region<T>(&mut self, build: impl FnOnce(&mut Self) -> Result<T>) -> Result<(Region, T)> {
+        let outer = self.sizes.defined.len();
+        self.begin_region();
+        let built = build(self);
+        let region = self.end_region(Vec::new());
+        for size in self.sizes.defined.split_off(outer) {
+            self.sizes.symbols.remove(&size);
+        }
+        Ok((region, built?))
+    }
+}

@@ -1,0 +1,68 @@
+//! Finds every node that cannot be lowered before any is, so that one message lists them all.
+
+use super::Extension;
+use crate::model::{Graph, Model, Node};
+use crate::{Error, Result, ops, schema};
+use std::collections::{BTreeMap, BTreeSet};
+
+pub(super) fn check(model: &Model, extension: Option<&dyn Extension>) -> Result<()> {
+    let mut unsupported: BTreeMap<String, (Error, Vec<&Node>)> = BTreeMap::new();
+    let mut malformed = Ok(());
+    for node in reachable(model) {
+        let found = schema::find(node).and_then(|schema| match ops::find(node) {
+            Some(_) => Ok(schema),
+            None => Err(Error::new(format!(
+                "operator {} is not supported in opset {}",
+                node.operator(),
+                node.opset
+            ))
+            .remedy("export the model without it; docs/operators.md lists what is supported")),
+        });
+        match found {
+            Ok(schema) => {
+                malformed = malformed.and_then(|()| schema.check_node(node).map_err(|e| e.within(node)))
+            }
+            Err(_) if extension.is_some_and(|extension| extension.defines(node)) => {}
+            Err(error) => {
+                unsupported.entry(error.cause().to_owned()).or_insert((error, Vec::new())).1.push(node)
+            }
+        }
+    }
+    let mut kinds: Vec<(Error, Vec<&Node>)> = unsupported.into_values().collect();
+    if kinds.len() <= 1 {
+        return kinds.pop().map_or(malformed, |(error, nodes)| Err(error.within(named(&nodes))));
+    }
+    const KINDS_SHOWN: usize = 100;
+    let mut all = Error::new(format!("{} operators cannot be compiled", kinds.len()));
+    for (error, nodes) in kinds.iter().take(KINDS_SHOWN) {
+        all = all.note(format!("{} (in {})", error.cause(), named(nodes)));
+    }
+    let remedies: BTreeSet<&str> = kinds.iter().filter_map(|(error, _)| error.help()).collect();
+    Err(all.remedy(Vec::from_iter(remedies).join("; ")))
+}
+
+fn named(nodes: &[&Node]) -> String {
+    const SHOWN: usize = 4;
+    let labels: Vec<String> = nodes.iter().take(SHOWN).map(|node| format!("'{}'", node.label())).collect();
+    match nodes.len() {
+        1 => nodes[0].to_string(),
+        2..=SHOWN => format!("nodes {}", labels.join(", ")),
+        count => format!("nodes {} and {} more", labels.join(", "), count - SHOWN),
+    }
+}
+
+/// The nodes of the graph, of its subgraphs and of the functions it calls, without the calls themselves.
+pub(super) fn reachable(model: &Model) -> Vec<&Node> {
+    let (mut nodes, mut called) = (Vec::new(), BTreeSet::new());
+    let mut pending: Vec<&Graph> = vec![&model.graph];
+    while let Some(graph) = pending.pop() {
+        for node in &graph.nodes {
+            pending.extend(node.subgraphs());
+            match model.function(node) {
+                Some(function) => pending.extend(called.insert(node.callee()).then_some(&function.body)),
+                None => nodes.push(node),
+            }
+        }
+    }
+    nodes
+}
