@@ -2,6 +2,7 @@
 //!
 //! It knows nothing of ONNX, C or targets. Start at [`Builder`].
 
+pub mod attr;
 mod builder;
 mod elem;
 mod expr;
