@@ -1,1 +1,21 @@
 //! Internal to kilnc: op definitions in index notation, and MLIR export.
+//!
+//! Definitions come from the text language, the Rust builder or LLVM's YAML, and become IR. This crate
+//! knows nothing of ONNX or C.
+
+mod affine;
+mod builder;
+mod check;
+mod error;
+mod function;
+mod library;
+mod model;
+mod text;
+mod yaml;
+
+pub use affine::Affine;
+pub use builder::{Callee, OpBuilder, Target, TensorOperand};
+pub use error::OpError;
+pub use function::{Function, FunctionKind, attribute_registry};
+pub use library::OpLibrary;
+pub use model::{Expr, Interface, Op, element_type};
