@@ -8,8 +8,11 @@ mod builder;
 mod check;
 mod error;
 mod function;
+mod instantiate;
 mod library;
 mod model;
+#[cfg(test)]
+mod tests;
 mod text;
 mod yaml;
 
@@ -17,5 +20,6 @@ pub use affine::Affine;
 pub use builder::{Callee, OpBuilder, Target, TensorOperand};
 pub use error::OpError;
 pub use function::{Function, FunctionKind, attribute_registry};
+pub use instantiate::{Arguments, DeclaredOutput, Parameter};
 pub use library::OpLibrary;
 pub use model::{Expr, Interface, Op, element_type};

@@ -88,9 +88,9 @@ impl Definition {
         self.operands.iter().find(|operand| operand.name.text == name)
     }
 
-    /// An op without dimensions applies point by point to operands of any one shape.
+    /// An op without dimensions or shapes applies point by point to operands of any one shape.
     pub fn is_rank_polymorphic(&self) -> bool {
-        self.domain.is_empty()
+        self.domain.is_empty() && self.operands.iter().all(|operand| operand.shape().is_empty())
     }
 
     /// The class name that was given, else the name in camel case with `Op` after it.
