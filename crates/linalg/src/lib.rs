@@ -10,6 +10,7 @@ mod error;
 mod function;
 mod instantiate;
 mod library;
+mod mlir;
 mod model;
 #[cfg(test)]
 mod tests;
@@ -22,4 +23,5 @@ pub use error::OpError;
 pub use function::{Function, FunctionKind, attribute_registry};
 pub use instantiate::{Arguments, DeclaredOutput, Parameter};
 pub use library::OpLibrary;
+pub use mlir::{ExportError, to_mlir};
 pub use model::{Expr, Interface, Op, element_type};
