@@ -5,6 +5,7 @@ cd "$(dirname "$0")/.."
 . scripts/venv.sh
 cargo fmt --all --check
 cargo clippy --workspace --all-targets --locked -- -D warnings
+python scripts/generate_schemas.py --check
 ruff check .
 ruff format --check .
 mypy $(git ls-files '*.py' | grep -Ev '(^|/)tests/')

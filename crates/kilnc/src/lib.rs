@@ -1,11 +1,35 @@
 //! Compiles ONNX models to plain C with no runtime and no heap.
+//!
+//! ```no_run
+//! use kilnc::{Options, Target};
+//!
+//! let options = Options::new().model_name("digits").target(Target::Native).input_dim("batch", 1);
+//! kilnc::compile("model.onnx", &options)?.write("generated/digits.c")?;
+//! # Ok::<(), kilnc::Error>(())
+//! ```
+//!
+//! In a build script, turn off the default feature `cli`: only the command needs it.
 
+#![cfg_attr(not(feature = "cli"), allow(dead_code))]
+
+mod compiled;
 mod error;
-#[doc(hidden)]
-pub mod host;
-#[doc(hidden)]
-pub mod litter;
-#[doc(hidden)]
-pub mod output;
+mod litter;
+mod options;
+mod output;
+mod pipeline;
+mod report;
 
+// The command's own parts, which its binary, tests and developer tools share. They are no public API.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod conformance;
+#[cfg(feature = "cli")]
+mod host;
+
+pub use compiled::{Compiled, compile, compile_bytes};
 pub use error::{Error, ErrorKind};
+pub use options::{Options, Target};

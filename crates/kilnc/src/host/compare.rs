@@ -1,10 +1,30 @@
 //! Compares a result with its reference through any containers: kinds, types and shapes must be equal.
 
+use super::marshal::maps_as_rows;
 use super::tolerance::{Distance, Precision, Tolerance};
-use kilnc_ir::{Elem, Tensor};
+use kilnc_ir::{Elem, Node, PortElem, Program, Tensor};
 use kilnc_onnx::data::Data;
 
-pub fn compare(got: &Data, expected: &Data, tolerance: &Tolerance, precision: Precision) -> Distance {
+/// The distance of each output from its reference.
+pub fn outputs(program: &Program, got: &[Data], expected: &[Data], tolerance: &Tolerance) -> Vec<Distance> {
+    let narrowest = narrowest_float(&program.nodes);
+    let distance = |((port, got), expected): ((&kilnc_ir::Port, _), _)| {
+        let is_float = matches!(port.elem, PortElem::Number(elem) if elem.is_float());
+        let step = port.quantization.map(|q| if is_float { f64::from(q.scale.abs()) } else { 1.0 });
+        compare(got, expected, tolerance, Precision { step, narrowest })
+    };
+    program.outputs.iter().zip(got).zip(expected).map(distance).collect()
+}
+
+fn narrowest_float(nodes: &[Node]) -> Option<Elem> {
+    let own = nodes.iter().flat_map(|node| &node.outputs).map(|value| value.elem());
+    let nested = nodes.iter().flat_map(Node::regions).filter_map(|region| narrowest_float(&region.nodes));
+    own.chain(nested)
+        .filter(|elem| matches!(elem, Elem::F16 | Elem::BF16))
+        .max_by_key(|&elem| elem == Elem::BF16)
+}
+
+fn compare(got: &Data, expected: &Data, tolerance: &Tolerance, precision: Precision) -> Distance {
     let fault = |text: String| Distance { fault: Some(text), ..Distance::default() };
     let each = |got: &[Data], expected: &[Data]| {
         let mut total = Distance::default();
@@ -41,24 +61,11 @@ pub fn compare(got: &Data, expected: &Data, tolerance: &Tolerance, precision: Pr
             }
         }
         // Test data for a ZipMap output may hold the plain tensor that the C gives.
-        (Data::Sequence(maps), Data::Tensor(rows)) => match map_values(maps, rows) {
-            Some(ours) => tolerance.measure(&ours, rows, precision),
+        _ => match maps_as_rows(got).filter(|_| matches!(expected, Data::Tensor(_))) {
+            Some(rows) => compare(&Data::Tensor(rows), expected, tolerance, precision),
             None => fault(format!("is {} where {} was expected", describe(got), describe(expected))),
         },
-        _ => fault(format!("is {} where {} was expected", describe(got), describe(expected))),
     }
-}
-
-fn map_values(maps: &[Data], like: &Tensor) -> Option<Tensor> {
-    let mut bytes = Vec::new();
-    for map in maps {
-        let Data::Map { values, .. } = map else { return None };
-        for value in values {
-            let Data::Tensor(value) = value else { return None };
-            bytes.extend_from_slice(value.bytes());
-        }
-    }
-    Tensor::from_bytes(like.elem(), like.shape().to_vec(), bytes).filter(|_| like.elem() == Elem::F32)
 }
 
 /// A map's keys in order, and its values in that order: as one vector if they are numbers, so that they share

@@ -2,9 +2,12 @@
 
 pub mod cc;
 pub mod compare;
+pub mod execute;
 pub mod files;
+pub mod fit;
+pub mod marshal;
 pub mod npy;
 pub mod onnxruntime;
-pub mod process;
+mod process;
 pub mod random;
 pub mod tolerance;

@@ -164,8 +164,8 @@ mod tests {
     #[test]
     fn default_rule() {
         let (nan, inf) = (f64::NAN, f64::INFINITY);
-        let cases: [(Elem, Option<f64>, &[f64], &[f64], bool); 14] = [
-            (Elem::F32, None, &[100.09, 0.009], &[100.0, 0.0], true),
+        let cases = [
+            (Elem::F32, None, &[100.09, 0.009][..], &[100.0, 0.0][..], true),
             (Elem::F32, None, &[100.2, 0.0], &[100.0, 0.0], false),
             (Elem::F32, None, &[100.0, 0.011], &[100.0, 0.0], false),
             (Elem::F32, None, &[nan, inf], &[nan, inf], true),

@@ -1,0 +1,102 @@
+//! Where the inputs of `verify`, `run` and `bench` come from: files, or a seeded generator.
+
+use super::terminal;
+use crate::error::{Error, Result};
+use crate::host::random::{self, Range};
+use crate::host::{files, fit};
+use crate::options::Options;
+use clap::Args;
+use kilnc_onnx::Model;
+use kilnc_onnx::data::Data;
+use kilnc_onnx::types::Dim;
+use std::collections::BTreeSet;
+use std::path::Path;
+
+#[derive(Args)]
+#[command(next_help_heading = "Inputs")]
+pub struct FileFlags {
+    /// An input, from a .npy or .pb file. A model with one input needs only the file
+    #[arg(long, value_name = "NAME=FILE")]
+    pub input: Vec<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Inputs")]
+pub struct RandomFlags {
+    /// The seed of random inputs [default: 0]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// The least and greatest value of a random input
+    #[arg(long, value_name = "NAME=LOW:HIGH", value_parser = range)]
+    input_range: Vec<(String, Range)>,
+}
+
+fn range(text: &str) -> Result<(String, Range), String> {
+    let parse = || {
+        let (name, range) = text.rsplit_once('=')?;
+        let (low, high) = range.split_once(':')?;
+        let (low, high): Range = (low.parse().ok()?, high.parse().ok()?);
+        (low <= high && (high - low).is_finite()).then(|| (name.into(), (low, high)))
+    };
+    parse().ok_or_else(|| "expected NAME=LOW:HIGH, such as ids=0:999".into())
+}
+
+impl FileFlags {
+    /// Every input of the model must be given, unless it is optional.
+    pub fn read(&self, model: &Model) -> Result<Vec<Data>> {
+        let inputs = model.inputs();
+        let mut values: Vec<Option<Data>> = vec![None; inputs.len()];
+        for argument in &self.input {
+            // Both a name and a path may hold `=`, so the model's names decide.
+            let file_for = |n: usize| Some((n, argument.strip_prefix(&inputs[n].name)?.strip_prefix('=')?));
+            let alone = (inputs.len() == 1 && (!argument.contains('=') || Path::new(argument).exists()))
+                .then_some((0, argument.as_str()));
+            let named = (0..inputs.len()).filter_map(file_for).min_by_key(|(_, file)| file.len());
+            let Some((position, file)) = named.or(alone) else {
+                let names: Vec<String> = inputs.iter().map(|input| format!("'{}'", input.name)).collect();
+                return Err(Error::refused(format!(
+                    "--input {argument} names no input of the model; its inputs are {}",
+                    names.join(", ")
+                )));
+            };
+            values[position] = Some(files::read_value(Path::new(file), inputs[position].declared.as_ref())?);
+        }
+        let given = inputs.iter().zip(values).map(|(input, value)| match (value, &input.declared) {
+            (Some(value), _) => Ok(value),
+            (None, Some(kilnc_onnx::types::Type::Optional(_))) => Ok(Data::Optional(None)),
+            _ => {
+                Err(Error::refused(format!("the input '{0}' is not given; add --input {0}=FILE", input.name)))
+            }
+        });
+        given.collect()
+    }
+}
+
+impl RandomFlags {
+    pub fn is_set(&self) -> bool {
+        self.seed.is_some() || !self.input_range.is_empty()
+    }
+
+    pub fn describe(&self) -> String {
+        format!("random inputs (seed {})", self.seed.unwrap_or(0))
+    }
+
+    /// An open dimension gets its pinned size, else its greatest, else 1.
+    pub fn generate(&self, model: &Model, options: &Options) -> Result<Vec<Data>> {
+        let mut guessed = BTreeSet::new();
+        let inputs = random::inputs(model, self.seed.unwrap_or(0), &self.input_range, |input, axis, dim| {
+            let name = if let Dim::Named(name) = dim { name.clone() } else { format!("{input}:{axis}") };
+            let size = fit::given_size(model, options, &name).map(|size| size as usize);
+            size.unwrap_or_else(|| {
+                guessed.insert(name);
+                1
+            })
+        })?;
+        for name in guessed {
+            terminal::say(format!(
+                "note: '{name}' is 1 in the random inputs; --input-dim {name}=SIZE sets it"
+            ));
+        }
+        Ok(inputs)
+    }
+}

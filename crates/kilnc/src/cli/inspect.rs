@@ -1,0 +1,129 @@
+//! `kilnc inspect`.
+
+use super::compile::summary;
+use super::flags::ModelFlags;
+use super::terminal::{self, progress, table};
+use crate::error::Result;
+use crate::{Compiled, report};
+use clap::Args;
+use kilnc_codegen::{Report, Target};
+use kilnc_ir::{Origin, Port, Program};
+use kilnc_onnx::model::{Graph, ValueInfo};
+use kilnc_onnx::{Model, escape};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The ONNX file
+    model: PathBuf,
+    /// Also list each kernel, with the nodes that it computes
+    #[arg(long)]
+    kernels: bool,
+    #[command(flatten)]
+    flags: ModelFlags,
+}
+
+pub fn execute(arguments: Arguments) -> Result<()> {
+    let options = arguments.flags.options(Target::Portable)?;
+    let model = Model::load(&arguments.model)?;
+    terminal::print(&contents(&model))?;
+    let compiled = super::lower(&model, &options)
+        .and_then(super::optimize)
+        .and_then(|program| Ok((progress("generating C", || Compiled::new(&program, &options))?, program)));
+    // What the model declares helps to choose the flags that a refusal asks for.
+    let (compiled, program) =
+        compiled.or_else(|error| terminal::print(&declared_interface(&model)).and(Err(error)))?;
+
+    let report = &compiled.code.report;
+    let mut text = interface(&program);
+    text += &format!("\nCompiled\n{}", summary(report, options.back.target, &options.back.model_name));
+    if arguments.kernels {
+        text += &format!("\nKernels\n{}", kernels(report));
+    }
+    terminal::print(&text)
+}
+
+fn contents(model: &Model) -> String {
+    let mut counts: BTreeMap<String, usize> = BTreeMap::new();
+    let mut graphs: Vec<&Graph> =
+        model.functions.values().map(|function| &function.body).chain([&model.graph]).collect();
+    while let Some(graph) = graphs.pop() {
+        for node in &graph.nodes {
+            *counts.entry(escape(&node.operator())).or_default() += 1;
+            graphs.extend(node.subgraphs());
+        }
+    }
+    let mut counts: Vec<(String, usize)> = counts.into_iter().collect();
+    counts.sort_by_key(|entry| std::cmp::Reverse(entry.1));
+
+    let opset = |(domain, version): (&String, &i64)| match domain.is_empty() {
+        true => format!("opset {version}"),
+        false => format!("{} {version}", escape(domain)),
+    };
+    let mut about: Vec<String> = model.opsets.iter().map(opset).collect();
+    about.extend(
+        (!model.producer.trim().is_empty()).then(|| format!("from {}", escape(model.producer.trim()))),
+    );
+    let cell = |entry: Option<&(String, usize)>| {
+        entry.map_or(Default::default(), |(name, n)| [n.to_string(), name.clone()])
+    };
+    let rows: Vec<Vec<String>> =
+        counts.chunks(4).map(|row| (0..4).flat_map(|n| cell(row.get(n))).collect()).collect();
+    format!("Operators ({})\n{}", about.join(", "), table("><><><><", &rows))
+}
+
+fn interface(program: &Program) -> String {
+    let row = |role: &str, port: &Port| {
+        let mut notes = Vec::new();
+        notes.extend(port.quantization.map(|q| format!("scale {}, zero point {}", q.scale, q.zero_point)));
+        notes.extend(port.labels.as_ref().map(|_| "a column for each key of its maps".to_owned()));
+        vec![role.into(), escape(&port.name), escape(&report::port_type(port)), notes.join("; ")]
+    };
+    let dims = program.dims.iter().map(|dim| {
+        let bound = if dim.is_unbounded() { "no bound".into() } else { format!("up to {}", dim.range().max) };
+        vec!["dimension".into(), escape(dim.name()), bound, String::new()]
+    });
+    let inputs = program.inputs.iter().map(|port| row("input", port));
+    let rows: Vec<_> =
+        dims.chain(inputs).chain(program.outputs.iter().map(|port| row("output", port))).collect();
+    format!("\nInterface\n{}", table("<<<<", &rows))
+}
+
+fn declared_interface(model: &Model) -> String {
+    let row = |role: &str, value: &ValueInfo| {
+        let declared =
+            value.declared.as_ref().map_or(String::new(), |declared| escape(&declared.to_string()));
+        vec![role.into(), escape(&value.name), declared]
+    };
+    let inputs = model.inputs().iter().map(|value| row("input", value));
+    let rows: Vec<_> = inputs.chain(model.outputs().iter().map(|value| row("output", value))).collect();
+    format!("\nInterface, as declared\n{}\n", table("<<<", &rows))
+}
+
+fn kernels(report: &Report) -> String {
+    let mut rows = vec![["function", "MACs", "weights", "schedule", "nodes"].map(String::from).to_vec()];
+    rows.extend(report.kernels.iter().map(|kernel| {
+        let macs = kernel.macs.map_or("open".into(), terminal::count);
+        let weights = terminal::bytes(kernel.weight_bytes);
+        vec![kernel.function.clone(), macs, weights, kernel.schedule.clone(), node_list(&kernel.origins)]
+    }));
+    table("<>><<", &rows)
+}
+
+/// A kernel's operators, and the end of the name of the first, short enough for a table.
+pub fn node_list(origins: &[Origin]) -> String {
+    const OPERATORS_SHOWN: usize = 6;
+    const NAME_CHARACTERS: usize = 36;
+    let mut operators: Vec<String> =
+        origins.iter().take(OPERATORS_SHOWN).map(|node| escape(&node.operator)).collect();
+    operators.extend(
+        (origins.len() > OPERATORS_SHOWN).then(|| format!("{} more", origins.len() - OPERATORS_SHOWN)),
+    );
+    let Some(first) = origins.first().filter(|node| !node.name.is_empty()) else {
+        return operators.join(" + ");
+    };
+    let hidden = first.name.chars().count().saturating_sub(NAME_CHARACTERS);
+    let name: String = first.name.chars().skip(hidden).collect();
+    format!("{} ({}{})", operators.join(" + "), if hidden > 0 { "..." } else { "" }, escape(&name))
+}

@@ -1,0 +1,107 @@
+//! The command line. Exit status: 0 done, 1 refused or mismatch, 2 wrong usage. Messages go to standard error;
+//! what was asked for goes to standard output.
+
+mod bench;
+mod compile;
+pub(crate) mod flags;
+mod inputs;
+mod inspect;
+mod run;
+mod terminal;
+mod verify;
+
+use crate::error::Result;
+use crate::{Options, litter, pipeline};
+use clap::{CommandFactory, Parser, Subcommand};
+use kilnc_ir::Program;
+use kilnc_onnx::Model;
+use std::process::ExitCode;
+
+/// Compiles ONNX models to plain C with no runtime and no heap.
+#[derive(Parser)]
+#[command(name = "kilnc", version, after_help = EXAMPLES, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  kilnc compile model.onnx net.c --target native --input-dim batch=1
+  kilnc verify model.onnx --sanitize
+  kilnc run model.onnx --input image=cat.npy --output-dir results
+  kilnc bench model.onnx";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a model as a C file and a header
+    Compile(compile::Arguments),
+    /// Build and run the C, and compare it with test data, ONNX Runtime or the interpreter
+    Verify(verify::Arguments),
+    /// Build the C and run it on inputs from files
+    Run(run::Arguments),
+    /// Time the C, kernel by kernel, beside ONNX Runtime
+    Bench(bench::Arguments),
+    /// Show a model's interface, operators, work and memory
+    Inspect(inspect::Arguments),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    // Without a handler an interrupt still ends the program, so a failure to set one is no reason to stop.
+    let _ = ctrlc::set_handler(|| {
+        terminal::say("\nkilnc: interrupted");
+        litter::sweep_and_exit(130)
+    });
+    if std::env::var_os("RUST_BACKTRACE").is_none_or(|value| value == "0") {
+        // `guarded` reports the message.
+        std::panic::set_hook(Box::new(|panic| {
+            panic.location().inspect(|place| terminal::say(format!("note: kilnc stopped at {place}")));
+        }));
+    }
+    match pipeline::guarded(|| execute(cli.command)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::say(format!("error: {error}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(command: Command) -> Result<()> {
+    match command {
+        Command::Compile(arguments) => compile::execute(arguments),
+        Command::Verify(arguments) => verify::execute(arguments),
+        Command::Run(arguments) => run::execute(arguments),
+        Command::Bench(arguments) => bench::execute(arguments),
+        Command::Inspect(arguments) => inspect::execute(arguments),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "kilnc", &mut script);
+            terminal::print(&String::from_utf8_lossy(&script))
+        }
+    }
+}
+
+/// Lowers a model, and shows the warnings.
+fn lower(model: &Model, options: &Options) -> Result<Program> {
+    let (program, warnings) = terminal::progress("lowering", || pipeline::lower(model, options))?;
+    warnings.iter().for_each(|warning| terminal::say(format!("warning: {warning}")));
+    Ok(program)
+}
+
+fn optimize(program: Program) -> Result<Program> {
+    terminal::progress("optimising", || pipeline::optimize(program))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_definition_is_consistent() {
+        Cli::command().debug_assert();
+    }
+}

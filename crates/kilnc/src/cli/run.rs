@@ -1,0 +1,114 @@
+//! `kilnc run`.
+
+use super::flags::{BuildFlags, ModelFlags};
+use super::inputs::FileFlags;
+use super::terminal::{self, progress};
+use crate::error::Result;
+use crate::host::execute::{self, Executable};
+use crate::host::{compare, fit, marshal, npy};
+use crate::output::Outputs;
+use crate::pipeline;
+use clap::{Args, ValueEnum};
+use kilnc_codegen::Target;
+use kilnc_onnx::Model;
+use kilnc_onnx::data::Data;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The ONNX file
+    model: PathBuf,
+    /// Write each output to a file in this folder, instead of printing its first values
+    #[arg(long, value_name = "DIR")]
+    output_dir: Option<PathBuf>,
+    /// The format of those files
+    #[arg(long, value_enum, default_value_t = Format::Npy, requires = "output_dir")]
+    output_format: Format,
+    #[command(flatten)]
+    flags: ModelFlags,
+    #[command(flatten)]
+    files: FileFlags,
+    #[command(flatten)]
+    build: BuildFlags,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    /// NAME.npy, or NAME.pb for what NumPy has no type for
+    Npy,
+    /// output_N.pb, as in ONNX's test data
+    Pb,
+}
+
+pub fn execute(arguments: Arguments) -> Result<()> {
+    let options = arguments.flags.options(Target::native())?;
+    let model = Model::load(&arguments.model)?;
+    let inputs = arguments.files.read(&model)?;
+    let options = fit::pinned(&model, &options, &[&inputs]);
+    let program = super::optimize(super::lower(&model, &options)?)?;
+    let executable = progress("building the C", || {
+        let code = pipeline::generate(&program, &options)?;
+        Executable::build(&program, &code, &options.back, &arguments.build.toolchain(false))
+    })?;
+    let results = execute::outputs(progress("running", || executable.run(&inputs))?)?;
+
+    let (mut outputs, mut taken, mut rows) = (Outputs::default(), BTreeSet::new(), Vec::new());
+    for (position, (port, result)) in program.outputs.iter().zip(&results).enumerate() {
+        let plain = marshal::maps_as_rows(result).map_or(result.clone(), Data::Tensor);
+        let detail = match &arguments.output_dir {
+            None => preview(&plain),
+            Some(folder) => {
+                let (name, bytes) = match (arguments.output_format, npy::encode(&plain)) {
+                    (Format::Pb, _) => (format!("output_{position}.pb"), result.encode(&port.name)),
+                    (_, Some(bytes)) => (file_stem(&port.name, &mut taken) + ".npy", bytes),
+                    (_, None) => (file_stem(&port.name, &mut taken) + ".pb", result.encode(&port.name)),
+                };
+                outputs.stage(&folder.join(&name), &bytes)?;
+                folder.join(name).display().to_string()
+            }
+        };
+        rows.push(vec![kilnc_onnx::escape(&port.name), compare::describe(&plain), detail]);
+    }
+    outputs.commit()?;
+    terminal::print(&terminal::table("<<<", &rows))
+}
+
+/// A name that stays inside the folder, and differs from the others even where case is ignored.
+fn file_stem(name: &str, taken: &mut BTreeSet<String>) -> String {
+    let safe = |c: char| if c.is_alphanumeric() || c == '-' || c == '.' { c } else { '_' };
+    let stem: String = name.trim_start_matches(['.', '-']).chars().map(safe).take(60).collect();
+    let stem = if stem.is_empty() { "output".into() } else { stem };
+    let mut candidates = [stem.clone()].into_iter().chain((2..).map(|n| format!("{stem}_{n}")));
+    candidates.find(|candidate| taken.insert(candidate.to_lowercase())).unwrap_or_default()
+}
+
+fn preview(data: &Data) -> String {
+    const SHOWN: usize = 10;
+    let mut values: Vec<String> = match data {
+        Data::Tensor(tensor) => tensor.iter().take(SHOWN + 1).map(|value| value.to_string()).collect(),
+        Data::Strings(strings) => strings
+            .values
+            .iter()
+            .take(SHOWN + 1)
+            .map(|text| format!("{:?}", String::from_utf8_lossy(text)))
+            .collect(),
+        _ => marshal::tensors(data).iter().take(SHOWN + 1).map(compare::describe).collect(),
+    };
+    if values.len() > SHOWN {
+        values[SHOWN] = "...".into();
+    }
+    values.join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn file_names_are_safe_and_distinct() {
+        let mut taken = BTreeSet::new();
+        let stems = ["../a/b", "y:0", "Y/0", "", "größe"].map(|name| file_stem(name, &mut taken));
+        assert_eq!(stems, ["_a_b", "y_0", "Y_0_2", "output", "größe"]);
+    }
+}

@@ -1,0 +1,95 @@
+//! The public way in, and what comes out.
+
+use crate::error::{Error, Result};
+use crate::options::Options;
+use crate::output::Outputs;
+use crate::{pipeline, report};
+use kilnc_codegen::Generated;
+use kilnc_ir::Program;
+use kilnc_onnx::Model;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+/// Compiles an ONNX file. The same model and options give the same bytes.
+pub fn compile(model: impl AsRef<Path>, options: &Options) -> Result<Compiled, Error> {
+    let path = model.as_ref();
+    pipeline::guarded(|| Compiled::from_model(&Model::load(path)?, options))
+}
+
+/// Compiles a serialised model that has no external data.
+pub fn compile_bytes(model: impl Into<Vec<u8>>, options: &Options) -> Result<Compiled, Error> {
+    let bytes = model.into();
+    pipeline::guarded(|| Compiled::from_model(&Model::from_bytes(bytes)?, options))
+}
+
+/// A model as C, in memory.
+pub struct Compiled {
+    pub(crate) code: Generated,
+    name: String,
+    report: String,
+    warnings: Vec<String>,
+}
+
+impl Compiled {
+    fn from_model(model: &Model, options: &Options) -> Result<Compiled> {
+        let (program, warnings) = pipeline::lower(model, options)?;
+        Ok(Compiled { warnings, ..Compiled::new(&pipeline::optimize(program)?, options)? })
+    }
+
+    pub(crate) fn new(program: &Program, options: &Options) -> Result<Compiled> {
+        let code = pipeline::generate(program, options)?;
+        let report = report::json(program, &code.report, &options.back);
+        Ok(Compiled { code, name: options.back.model_name.clone(), report, warnings: Vec::new() })
+    }
+
+    /// The C file. It stands alone: it does not include the header.
+    pub fn source(&self) -> &str {
+        &self.code.source
+    }
+
+    /// The header, for C and C++.
+    pub fn header(&self) -> &str {
+        &self.code.header
+    }
+
+    /// The file that `NAME_load` reads, if the weights are too large to embed.
+    pub fn weights(&self) -> Option<&[u8]> {
+        self.code.weights.as_deref()
+    }
+
+    /// The interface, sizes, kernels and arena plan, as the JSON of `--report`.
+    pub fn report(&self) -> &str {
+        &self.report
+    }
+
+    /// What the compiler assumed, or found odd, without stopping. Show them to the user.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// Writes the C file to `source`, with the header and any `NAME.bin` beside it, and gives their paths.
+    /// If one cannot be written, none is.
+    pub fn write(&self, source: impl AsRef<Path>) -> Result<Vec<PathBuf>, Error> {
+        let mut outputs = Outputs::default();
+        let paths = self.stage(source.as_ref(), &mut outputs)?;
+        outputs.commit().map(|()| paths)
+    }
+
+    pub(crate) fn stage(&self, source: &Path, outputs: &mut Outputs) -> Result<Vec<PathBuf>> {
+        let mut files = vec![(source.to_owned(), self.source().as_bytes())];
+        // A device such as /dev/stdout has no place beside it.
+        if source.is_file() || !source.exists() {
+            files.push((source.with_extension("h"), self.header().as_bytes()));
+            files.extend(
+                self.weights().map(|bytes| (source.with_file_name(format!("{}.bin", self.name)), bytes)),
+            );
+        }
+        files.into_iter().map(|(path, bytes)| outputs.stage(&path, bytes).map(|()| path)).collect()
+    }
+}
+
+impl fmt::Debug for Compiled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Compiled").field("name", &self.name).finish_non_exhaustive()
+    }
+}

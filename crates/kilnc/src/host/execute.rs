@@ -1,0 +1,172 @@
+//! The two ways to run a program on this machine: the interpreter, and its C built around `driver.c`.
+
+use super::cc::Toolchain;
+use super::marshal::Call;
+use super::process;
+use crate::error::{Error, Result};
+use crate::litter::Temporary;
+use bytes::Bytes;
+use kilnc_codegen::{Generated, Options, Target};
+use kilnc_ir::{Node, Program, RunError, Status};
+use kilnc_onnx::data::Data;
+use std::fs;
+use std::process::Command;
+use std::time::Duration;
+
+/// The outputs, or the status that the model ended with.
+pub type Outcome = Result<Vec<Data>, Status>;
+
+/// For callers to which a status is a failure.
+pub fn outputs(outcome: Outcome) -> Result<Vec<Data>> {
+    outcome.map_err(|status| {
+        let remedy = match status {
+            Status::DimOutOfRange => "; see --max-dim",
+            Status::CapacityExceeded => "; see --max-dim, --max-sequence-length and --max-string-bytes",
+            _ => "",
+        };
+        Error::refused(format!(
+            "on these inputs the model returns status {}: {status}{remedy}",
+            status as i32
+        ))
+    })
+}
+
+pub fn interpret(program: &Program, inputs: &[Data]) -> Result<Outcome> {
+    let call = Call::new(program, inputs)?;
+    match kilnc_ir::interpret(program, &call.dims.values(), &call.buffers) {
+        Ok(buffers) => {
+            call.results(program, buffers.iter().map(|buffer| buffer.bytes().clone()).collect()).map(Ok)
+        }
+        Err(RunError::Fault(status)) => Ok(Err(status)),
+        Err(RunError::Invalid(cause)) => Err(Error::internal(format!("the interpreter stopped: {cause}"))),
+    }
+}
+
+/// Generated C, built in a folder that goes when this does.
+pub struct Executable<'a> {
+    program: &'a Program,
+    folder: Temporary,
+    timeout: Duration,
+}
+
+impl<'a> Executable<'a> {
+    pub fn build(
+        program: &'a Program,
+        code: &Generated,
+        options: &Options,
+        toolchain: &Toolchain,
+    ) -> Result<Self> {
+        let target = options.target;
+        if !target.runs_here() {
+            let name = target.name();
+            return Err(Error::refused(format!("this machine cannot run {name} code; use --target native")));
+        }
+        let executable = Executable { program, folder: Temporary::folder()?, timeout: toolchain.timeout };
+        executable.write("model.c", code.source.as_bytes())?;
+        executable.write("model.h", code.header.as_bytes())?;
+        executable.write("weights.bin", code.weights.as_deref().unwrap_or_default())?;
+        executable.write("glue.h", glue(program, code, options).as_bytes())?;
+        executable.write("driver.c", include_bytes!("driver.c"))?;
+
+        let mut flags = vec![if toolchain.sanitize { "-O1" } else { "-O2" }];
+        flags.extend(match target {
+            Target::X86_64V3 => &["-march=x86-64-v3", "-mtune=native"][..],
+            Target::X86_64V4 => &["-march=x86-64-v4", "-mtune=native"],
+            _ => &[],
+        });
+        flags.extend((options.threads > 1).then_some("-fopenmp"));
+        toolchain.build(executable.folder.path(), &flags, &["driver.c", "model.c", "-o", "driver", "-lm"])?;
+        Ok(executable)
+    }
+
+    /// Also checks that the inputs stay as they are, and that nothing depends on what memory held before.
+    pub fn run(&self, inputs: &[Data]) -> Result<Outcome> {
+        let call = self.prepare(inputs)?;
+        self.launch(&[])?;
+        let path = self.folder.path().join("result.bin");
+        let mut file = Bytes::from(fs::read(&path).map_err(|cause| Error::io("read", &path, cause))?);
+        let mut take = |length: usize| match length <= file.len() {
+            true => Ok(file.split_to(length)),
+            false => Err(Error::system("the built model wrote too few results")),
+        };
+        let mut pass = || -> Result<Outcome> {
+            let code = take(1)?[0];
+            for buffer in &call.buffers {
+                if take(buffer.bytes().len())? != buffer.bytes() {
+                    return Err(Error::internal("the generated C wrote to an input"));
+                }
+            }
+            let outputs = self.program.output_values();
+            let buffers = outputs.iter().map(|value| take(call.dims.bytes(value)?)).collect::<Result<_>>()?;
+            match Status::ALL.into_iter().find(|&status| status as u8 == code) {
+                Some(status) => Ok(Err(status)),
+                None if code == 0 => call.results(self.program, buffers).map(Ok),
+                None => Err(Error::internal(format!("the generated C returned the unknown status {code}"))),
+            }
+        };
+        let (first, second) = (pass()?, pass()?);
+        if first != second && !self.program.nodes.iter().any(Node::is_random) {
+            return Err(Error::internal(
+                "the generated C gave two results for one input: it reads unset memory",
+            ));
+        }
+        Ok(first)
+    }
+
+    /// Makes these the inputs of later measurements.
+    pub fn prepare(&self, inputs: &[Data]) -> Result<Call> {
+        let call = Call::new(self.program, inputs)?;
+        let mut words: Vec<u64> = call.dims.values().iter().map(|&dim| dim as u64).collect();
+        for buffer in self.program.input_values().iter().chain(&self.program.output_values()) {
+            words.extend([call.dims.bytes(buffer)? as u64, buffer.elem().bytes() as u64]);
+        }
+        let mut file: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
+        call.buffers.iter().for_each(|buffer| file.extend_from_slice(buffer.bytes()));
+        self.write("call.bin", &file)?;
+        Ok(call)
+    }
+
+    /// The numbers that `driver.c` prints for these arguments.
+    pub fn measure(&self, arguments: &[&str]) -> Result<Vec<f64>> {
+        Ok(self.launch(arguments)?.lines().filter_map(|line| line.parse().ok()).collect())
+    }
+
+    fn write(&self, name: &str, contents: &[u8]) -> Result<()> {
+        let path = self.folder.path().join(name);
+        fs::write(&path, contents).map_err(|cause| Error::io("write", &path, cause))
+    }
+
+    fn launch(&self, arguments: &[&str]) -> Result<String> {
+        let path = self.folder.path().join("driver");
+        let mut command = Command::new(&path);
+        command.args(arguments).current_dir(self.folder.path());
+        match process::run(command, self.timeout).map_err(|cause| Error::io("start", &path, cause))? {
+            finished if finished.succeeded() => Ok(finished.output),
+            finished => Err(Error::system(format!("the built model {}", finished.describe(self.timeout)))),
+        }
+    }
+}
+
+fn glue(program: &Program, code: &Generated, options: &Options) -> String {
+    let (name, upper) = (&options.model_name, options.model_name.to_uppercase());
+    let inputs = program.input_values().len();
+    let buffers = inputs + program.output_values().len();
+    let dims: Vec<String> = (0..program.dims.len()).map(|n| format!("kilnc_dims[{n}]")).collect();
+    let pointers = (0..buffers).map(|n| format!("kilnc_buffers[{n}]"));
+    let arguments: Vec<String> =
+        ["kilnc_arena".into()].into_iter().chain(dims.clone()).chain(pointers).collect();
+    let macros = [
+        ("DIMS", dims.len().to_string()),
+        ("INPUTS", inputs.to_string()),
+        ("BUFFERS", buffers.to_string()),
+        ("KERNELS", code.report.kernels.len().to_string()),
+        ("LANES", if options.profile { options.target.lanes() } else { 1 }.to_string()),
+        ("ARENA_ALIGN", format!("{upper}_ARENA_ALIGN")),
+        ("ARENA_BYTES", format!("{name}_arena_bytes({})", dims.join(", "))),
+        ("LOAD", format!("{name}_load")),
+        ("PROFILE", format!("{name}_profile")),
+        ("RUN", format!("{name}_run({})", arguments.join(", "))),
+    ];
+    let lines = macros.map(|(name, text)| format!("#define KILNC_{name} {text}\n"));
+    format!("#include \"model.h\"\n{}", lines.concat())
+}

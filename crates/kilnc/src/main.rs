@@ -1,0 +1,5 @@
+//! The `kilnc` command.
+
+fn main() -> std::process::ExitCode {
+    kilnc::cli::main()
+}

@@ -1,0 +1,98 @@
+//! What a user can choose about a compilation.
+
+use crate::error::Error;
+
+/// The processor that the C is written for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Target {
+    /// ISO C99, for any compiler and processor.
+    #[default]
+    Portable,
+    /// The best target that this machine runs.
+    Native,
+    /// AVX2 and FMA.
+    X86_64V3,
+    /// AVX-512.
+    X86_64V4,
+    /// 64-bit Arm with NEON.
+    Aarch64,
+}
+
+/// Options for [`compile`](crate::compile). Each method is the command-line flag of its name.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Options {
+    pub(crate) front: kilnc_onnx::Options,
+    pub(crate) back: kilnc_codegen::Options,
+}
+
+impl Options {
+    /// Portable C whose symbols start with `model`.
+    pub fn new() -> Options {
+        Options::default()
+    }
+
+    /// The processor to write for.
+    pub fn target(mut self, target: Target) -> Options {
+        self.back.target = match target {
+            Target::Portable => kilnc_codegen::Target::Portable,
+            Target::Native => kilnc_codegen::Target::native(),
+            Target::X86_64V3 => kilnc_codegen::Target::X86_64V3,
+            Target::X86_64V4 => kilnc_codegen::Target::X86_64V4,
+            Target::Aarch64 => kilnc_codegen::Target::Aarch64,
+        };
+        self
+    }
+
+    /// The prefix of every symbol.
+    pub fn model_name(mut self, name: impl Into<String>) -> Options {
+        self.back.model_name = name.into();
+        self
+    }
+
+    /// Pins an open dimension, given by its name or as `INPUT:AXIS`.
+    pub fn input_dim(mut self, dim: impl Into<String>, size: u32) -> Options {
+        self.front.input_dims.insert(dim.into(), size.into());
+        self
+    }
+
+    /// Leaves a dimension open up to a size, which makes the arena's size fixed.
+    pub fn max_dim(mut self, dim: impl Into<String>, size: u32) -> Options {
+        self.front.max_dims.insert(dim.into(), size.into());
+        self
+    }
+
+    /// The capacity of every size that depends on data and has no other bound.
+    pub fn max_extent(mut self, size: u32) -> Options {
+        self.front.max_extent = Some(size.into());
+        self
+    }
+
+    /// The capacity of input sequences, and of those whose length has no other bound.
+    pub fn max_sequence_length(mut self, length: u32) -> Options {
+        self.front.max_sequence_length = length.into();
+        self
+    }
+
+    /// The capacity of each string of an input.
+    pub fn max_string_bytes(mut self, bytes: u32) -> Options {
+        self.front.max_string_bytes = bytes.into();
+        self
+    }
+
+    /// The shape of the tensors in an input sequence, such as `[<=100,4]`. Other text is an error.
+    pub fn sequence_element_shape(mut self, input: impl Into<String>, shape: &str) -> Result<Options, Error> {
+        let extents = kilnc_onnx::ElementExtent::parse_shape(shape);
+        let extents =
+            extents.ok_or_else(|| Error::refused(format!("'{shape}' is not a shape such as [<=100,4]")))?;
+        self.front.sequence_element_shapes.insert(input.into(), extents);
+        Ok(self)
+    }
+
+    /// Weights past this many bytes go to a file beside the C; 0 keeps them all in it.
+    pub fn large_weight_threshold(mut self, bytes: u64) -> Options {
+        self.back.large_weight_threshold = bytes;
+        self
+    }
+}

@@ -1,0 +1,55 @@
+//! The stages from a model to C. The IR is verified after each, and a panic in any becomes an error.
+
+use crate::error::{Error, Result};
+use crate::options::Options;
+use kilnc_codegen::Generated;
+use kilnc_ir::Program;
+use kilnc_onnx::Model;
+
+/// Expressions and subgraphs are walked recursively, to a depth that the front end limits. Only the pages that
+/// are touched cost memory.
+const STACK_BYTES: usize = 256 << 20;
+
+/// Runs work that builds IR, which cannot leave the thread.
+pub fn guarded<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        thread
+            .map_err(|cause| Error::system(format!("cannot start a thread: {cause}")))?
+            .join()
+            .unwrap_or_else(|panic| {
+                let text = panic
+                    .downcast_ref::<String>()
+                    .map(String::as_str)
+                    .or(panic.downcast_ref::<&str>().copied());
+                Err(Error::internal(text.unwrap_or("an invariant is broken")))
+            })
+    })
+}
+
+/// Also gives the warnings.
+pub fn lower(model: &Model, options: &Options) -> Result<(Program, Vec<String>)> {
+    let lowered = kilnc_onnx::lower(model, &options.front)?;
+    Ok((verified(lowered.program, "lowering")?, lowered.warnings.iter().map(ToString::to_string).collect()))
+}
+
+pub fn optimize(program: Program) -> Result<Program> {
+    verified(kilnc_opt::optimize(program), "optimisation")
+}
+
+pub fn generate(program: &Program, options: &Options) -> Result<Generated> {
+    let name = &options.back.model_name;
+    if !kilnc_codegen::is_valid_model_name(name) {
+        let nearest = kilnc_codegen::model_name_from(name);
+        return Err(Error::refused(format!(
+            "'{name}' cannot be a model name in C; try --model-name {nearest}"
+        )));
+    }
+    kilnc_codegen::generate(program, &options.back).map_err(Error::refused)
+}
+
+fn verified(program: Program, stage: &str) -> Result<Program> {
+    kilnc_ir::verify(&program)
+        .map_err(|cause| Error::internal(format!("invalid IR after {stage}: {cause}")))?;
+    Ok(program)
+}

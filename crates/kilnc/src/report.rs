@@ -1,0 +1,104 @@
+//! Describes a compilation: as versioned JSON, and in the words that the commands print.
+
+use kilnc_codegen::{KernelReport, Options, Report};
+use kilnc_ir::{Index, Labels, Port, PortElem, Program};
+use serde_json::{Value as Json, json};
+
+/// Rises when a field changes its meaning or goes away. New fields leave it as it is.
+const VERSION: u32 = 1;
+
+pub fn json(program: &Program, report: &Report, options: &Options) -> String {
+    let dims = program.dims.iter().map(|dim| {
+        json!({ "name": dim.name(), "min": dim.range().min, "max": (!dim.is_unbounded()).then(|| dim.range().max) })
+    });
+    let allocations = report.allocations.iter().map(|part| {
+        json!({
+            "offset_bytes": part.offset_bytes,
+            "bytes": part.bytes,
+            "first_kernel": part.first_kernel,
+            "last_kernel": part.last_kernel,
+        })
+    });
+    let document = json!({
+        "version": VERSION,
+        "compiler": concat!("kilnc ", env!("CARGO_PKG_VERSION")),
+        "model_name": options.model_name,
+        "target": options.target.name(),
+        "dims": Json::from_iter(dims),
+        "inputs": Json::from_iter(program.inputs.iter().map(port_json)),
+        "outputs": Json::from_iter(program.outputs.iter().map(port_json)),
+        "arena_bytes": report.arena_bytes,
+        "arena_align": report.arena_align,
+        "embedded_weight_bytes": report.embedded_weight_bytes,
+        "external_weight_bytes": report.external_weight_bytes,
+        "macs": report.macs(),
+        "kernels": Json::from_iter(report.kernels.iter().map(kernel_json)),
+        "allocations": Json::from_iter(allocations),
+    });
+    format!("{document:#}\n")
+}
+
+fn port_json(port: &Port) -> Json {
+    let shape = |extents: &[Index]| -> Json {
+        extents
+            .iter()
+            .map(|extent| extent.as_const().map_or_else(|| extent_text(extent).into(), Json::from))
+            .collect()
+    };
+    let buffers = port.buffers.iter().map(|buffer| {
+        json!({
+            "role": format!("{:?}", buffer.role).to_lowercase(),
+            "type": buffer.value.elem().to_string(),
+            "shape": shape(buffer.value.shape()),
+        })
+    });
+    let labels = port.labels.as_ref().map(|labels| match labels {
+        Labels::Ints(keys) => json!(keys),
+        Labels::Strings(keys) => keys.iter().map(|key| String::from_utf8_lossy(key)).collect(),
+    });
+    json!({
+        "name": port.name,
+        "type": elem_text(port.elem),
+        "shape": shape(&port.shape),
+        "sequence": port.is_sequence(),
+        "optional": port.is_optional(),
+        "quantization": port.quantization.map(|q| json!({ "scale": q.scale, "zero_point": q.zero_point })),
+        "labels": labels,
+        "buffers": Json::from_iter(buffers),
+    })
+}
+
+fn kernel_json(kernel: &KernelReport) -> Json {
+    let nodes = kernel.origins.iter().map(|node| json!({ "operator": node.operator, "name": node.name }));
+    json!({
+        "function": kernel.function,
+        "schedule": kernel.schedule,
+        "nodes": Json::from_iter(nodes),
+        "macs": kernel.macs,
+        "weight_bytes": kernel.weight_bytes,
+    })
+}
+
+/// A port's type, as in `sequence of f32[batch, 3]`.
+pub fn port_type(port: &Port) -> String {
+    let optional = if port.is_optional() { "optional " } else { "" };
+    let sequence = if port.is_sequence() { "sequence of " } else { "" };
+    let extents: Vec<String> = port.shape.iter().map(extent_text).collect();
+    format!("{optional}{sequence}{}[{}]", elem_text(port.elem), extents.join(", "))
+}
+
+fn elem_text(elem: PortElem) -> String {
+    match elem {
+        PortElem::Number(elem) => elem.to_string(),
+        PortElem::String => "string".into(),
+    }
+}
+
+/// A number, a formula in the open dimensions, or `<=` and a capacity for what depends on data.
+fn extent_text(extent: &Index) -> String {
+    match extent.as_symbol() {
+        _ if !extent.is_known_at_entry() => format!("<={}", extent_text(&extent.capacity())),
+        Some(dim) => dim.name().into(),
+        None => extent.to_string(),
+    }
+}

@@ -1,0 +1,55 @@
+//! Turns small models written as text into test data, and checks every executor against it.
+//! `tests/python/text_cases.py` describes the text.
+
+use kilnc::conformance::{self, Executor};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use tempfile::TempDir;
+
+pub const ALL: [Executor; 4] =
+    [Executor::Interpreter, Executor::Optimized, Executor::Portable, Executor::Native];
+
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+/// Runs a script of `tests/python` that fills a new folder.
+pub fn generate(script: &str, input: &str) -> TempDir {
+    let folder = TempDir::new().unwrap();
+    let mut child = Command::new("python3")
+        .arg("-B")
+        .arg(repository().join("crates/kilnc/tests/python").join(script))
+        .arg(folder.path())
+        .stdin(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .expect("python3 is on the PATH");
+    // A script that fails early closes the pipe, and its own message is the useful one.
+    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+    let output = child.wait_with_output().unwrap();
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{script} failed (scripts/test.sh sets Python up):\n{complaint}");
+    folder
+}
+
+/// A folder with `NAME/model.onnx` and test data for each case of the text.
+pub fn write(text: &str) -> TempDir {
+    generate("text_cases.py", text)
+}
+
+pub fn failures(cases: &[PathBuf], executors: &[Executor]) -> Vec<String> {
+    assert!(!cases.is_empty());
+    conformance::failures(cases, executors, std::thread::available_parallelism().map_or(1, usize::from))
+}
+
+pub fn assert_pass(cases: &[PathBuf], executors: &[Executor]) {
+    let failures = failures(cases, executors);
+    assert!(
+        failures.is_empty(),
+        "{} of {} cases failed:\n{}",
+        failures.len(),
+        cases.len(),
+        failures.join("\n")
+    );
+}

@@ -1,0 +1,95 @@
+//! Runs the `kilnc` command, and other programs, in a folder of a test's own.
+
+use crate::cases;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use tempfile::TempDir;
+
+pub struct Sandbox {
+    folder: TempDir,
+    /// What the command sees as the system's folder for temporary files.
+    pub temporaries: TempDir,
+}
+
+pub struct Finished {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Sandbox {
+    /// Holds the cases of the text, each in a folder of its name.
+    pub fn with_cases(text: &str) -> Sandbox {
+        Sandbox { folder: cases::write(text), temporaries: TempDir::new().unwrap() }
+    }
+
+    /// Holds the digits example as `model.onnx`, without its test data.
+    pub fn with_digits() -> Sandbox {
+        let sandbox = Sandbox { folder: TempDir::new().unwrap(), temporaries: TempDir::new().unwrap() };
+        fs::copy(digits("model.onnx"), sandbox.path("model.onnx")).unwrap();
+        sandbox
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub fn files(&self) -> Vec<String> {
+        names_in(self.folder.path())
+    }
+
+    /// The line is split as a shell would. `kilnc` is the command under test, and `$DIGITS` the example's folder.
+    pub fn command(&self, line: &str) -> Command {
+        let words = shlex::split(line).unwrap();
+        let program = if words[0] == "kilnc" { env!("CARGO_BIN_EXE_kilnc") } else { &words[0] };
+        let mut command = Command::new(program);
+        command.args(words[1..].iter().map(|word| word.replace("$DIGITS", digits("").to_str().unwrap())));
+        command.current_dir(self.folder.path()).env("TMPDIR", self.temporaries.path());
+        command
+    }
+
+    /// Also checks that no temporary file is left.
+    pub fn finish(&self, command: &mut Command) -> Finished {
+        let output = command.output().unwrap_or_else(|cause| panic!("cannot run {command:?}: {cause}"));
+        assert_eq!(names_in(self.temporaries.path()), [""; 0]);
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());
+        Finished { status: output.status.code(), stdout, stderr }
+    }
+
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> Finished {
+        let finished = self.finish(&mut self.command(line));
+        assert_eq!(finished.status, Some(0), "{line}\n{}", finished.stderr);
+        finished
+    }
+
+    #[track_caller]
+    pub fn fails(&self, line: &str, status: i32, message: &str) {
+        let finished = self.finish(&mut self.command(line));
+        assert_eq!(finished.status, Some(status), "{line}\n{}", finished.stderr);
+        assert_holds(&finished.stderr, message);
+    }
+}
+
+pub fn digits(file: &str) -> PathBuf {
+    cases::repository().join("examples/digits").join(file)
+}
+
+pub fn names_in(folder: &Path) -> Vec<String> {
+    let entries =
+        fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let mut names: Vec<String> = entries.collect();
+    names.sort();
+    names
+}
+
+#[track_caller]
+pub fn assert_holds(text: &str, part: &str) {
+    assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}

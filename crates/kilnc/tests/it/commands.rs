@@ -1,0 +1,149 @@
+//! Each command and flag, used as intended.
+
+use crate::command::{Sandbox, assert_holds, names_in};
+use std::fs;
+
+const OPEN: &str = "
+== open
+dim N = 3 | 5
+(float[N,4] x, int64[N] ids) => (y) <float[7,1] table = {1, 2, 3, 4, 5, 6, 7}> {
+    rows = Gather(table, ids)
+    y = Mul(x, rows)
+}
+feed ids = random.integers(0, 7, shape)
+";
+
+#[test]
+fn the_example_program_recognises_its_digit() {
+    let sandbox = Sandbox::with_digits();
+    let summary = sandbox.ok("kilnc compile model.onnx digits.c").stderr;
+    assert_holds(&summary, "wrote digits.c, digits.h");
+    assert_holds(&summary, "88.1 k in");
+    for cc in ["cc -std=c99 -pedantic -Wall -Wextra -Werror", "clang-19 -std=c99 -Wall -Werror", "tcc"] {
+        sandbox.ok(&format!("{cc} -I. $DIGITS/main.c digits.c -lm -o digits"));
+        assert_holds(&sandbox.ok("./digits").stdout, "a 7, ");
+    }
+}
+
+#[test]
+fn output_is_reproducible_and_paths_may_be_awkward() {
+    let sandbox = Sandbox::with_digits();
+    fs::rename(sandbox.path("model.onnx"), sandbox.path("mein größtes.onnx")).unwrap();
+    assert_eq!(sandbox.ok("kilnc compile 'mein größtes.onnx' --quiet --model-name net").stderr, "");
+    sandbox.ok("kilnc compile 'mein größtes.onnx' 'new folder/net.c'");
+    assert_eq!(sandbox.read("mein größtes.c"), sandbox.read("new folder/net.c"));
+    assert_holds(&sandbox.read("mein größtes.h"), "net_run(");
+    sandbox.ok("kilnc verify 'mein größtes.onnx'");
+}
+
+#[test]
+fn large_weights_go_to_a_file() {
+    let sandbox = Sandbox::with_digits();
+    sandbox.ok("kilnc compile model.onnx out/a.c --model-name net --large-weight-threshold 1K");
+    assert_eq!(names_in(&sandbox.path("out")), ["a.c", "a.h", "net.bin"]);
+    sandbox.ok("kilnc verify $DIGITS/model.onnx --large-weight-threshold 1K");
+}
+
+#[test]
+fn report_and_ir() {
+    let sandbox = Sandbox::with_cases(OPEN);
+    sandbox.ok("kilnc compile open/model.onnx m.txt --emit ir --report r.json --max-dim N=6");
+    assert_eq!(sandbox.files(), ["m.txt", "open", "r.json"]);
+    assert_holds(&sandbox.read("m.txt"), "Gather");
+    let report: serde_json::Value = serde_json::from_str(&sandbox.read("r.json")).unwrap();
+    assert_eq!(report["version"], 1);
+    assert_eq!(report["dims"][0]["max"], 6);
+    assert_eq!(report["outputs"][0]["shape"], serde_json::json!(["N", 4]));
+    assert!(report["arena_bytes"].is_u64());
+}
+
+#[test]
+fn verify_says_which_reference_it_used() {
+    let sandbox = Sandbox::with_digits();
+    assert_holds(&sandbox.ok("kilnc verify $DIGITS/model.onnx --sanitize").stderr, "against the test data");
+    assert_holds(&sandbox.ok("kilnc verify model.onnx --target native").stderr, "against ONNX Runtime");
+    assert_holds(
+        &sandbox.ok("kilnc verify model.onnx --runtime interpreter --seed 3").stderr,
+        "interpreter, on random inputs (seed 3)",
+    );
+
+    // A Python without the package stands for a machine without ONNX Runtime.
+    let finished = sandbox.finish(
+        sandbox.command("kilnc verify model.onnx").env("PYTHONHOME", "none").env("ORT_DYLIB_PATH", ""),
+    );
+    assert_eq!(finished.status, Some(0));
+    assert_holds(&finished.stderr, "against kilnc's own interpreter");
+}
+
+#[test]
+fn verify_rejects_wrong_expectations_within_the_chosen_tolerance() {
+    let sandbox =
+        Sandbox::with_cases("== off\nexpect y = x + 0.01\n(float[9] x) => (float[9] y) { y = Identity(x) }");
+    sandbox.fails("kilnc verify off/model.onnx", 1, "output 'y': 9 of 9 values are out of tolerance");
+    sandbox.fails("kilnc verify off/model.onnx --max-ulp 100", 1, "out of tolerance");
+    sandbox.ok("kilnc verify off/model.onnx --atol 0.02");
+    sandbox.ok("kilnc verify off/model.onnx --rtol 1000");
+    sandbox.ok("kilnc verify off/model.onnx --test-data-inputs-only --max-ulp 0");
+    fs::write(sandbox.path("off/data.json"), r#"{"atol": 0.02}"#).unwrap();
+    sandbox.ok("kilnc verify off/model.onnx --test-data-dir off/test_data_set_0");
+}
+
+#[test]
+fn open_dimensions_come_from_the_data() {
+    let sandbox = Sandbox::with_cases(OPEN);
+    let messages = sandbox.ok("kilnc verify open/model.onnx").stderr;
+    assert!(messages.contains("f32[3, 4]") && messages.contains("f32[5, 4]"), "{messages}");
+    sandbox.fails("kilnc verify open/model.onnx --max-dim N=4", 1, "status 1");
+    sandbox.fails(
+        "kilnc verify open/model.onnx --input-dim N=3",
+        1,
+        "the data is f32[5, 4], but the model takes f32[3, 4]",
+    );
+    assert_holds(
+        &sandbox.ok("kilnc verify open/model.onnx --seed 1 --input-dim x:0=50").stderr,
+        "f32[50, 4]",
+    );
+    sandbox.fails("kilnc verify open/model.onnx --input-range ids=7:9", 1, "status 2");
+}
+
+#[test]
+fn run_exchanges_files_with_numpy() {
+    let sandbox = Sandbox::with_cases(OPEN);
+    let save =
+        "import numpy as np; np.save('x', np.arange(8, dtype='f').reshape(4, 2).T); np.save('i', [6, 1])";
+    sandbox.ok(&format!("python3 -c \"{save}\""));
+    let run = "kilnc run open/model.onnx --input x=x.npy --input ids=i.npy";
+    assert_holds(&sandbox.ok(run).stdout, "0.0 14.0 28.0 42.0 2.0 6.0 10.0 14.0");
+    sandbox.ok(&format!("{run} --output-dir out"));
+    let loaded = sandbox.ok("python3 -c \"import numpy as np; print(np.load('out/y.npy').tolist())\"").stdout;
+    assert_eq!(loaded, "[[0.0, 14.0, 28.0, 42.0], [2.0, 6.0, 10.0, 14.0]]\n");
+
+    sandbox.ok(&format!("{run} --output-dir out --output-format pb"));
+    fs::copy(sandbox.path("x.npy"), sandbox.path("out/input_0.npy")).unwrap();
+    fs::copy(sandbox.path("i.npy"), sandbox.path("out/input_1.npy")).unwrap();
+    sandbox.ok("kilnc verify open/model.onnx --test-data-dir out");
+
+    sandbox.fails("kilnc run open/model.onnx --input x=x.npy", 1, "add --input ids=FILE");
+    sandbox.fails("kilnc run open/model.onnx --input z=x.npy", 1, "its inputs are 'x', 'ids'");
+    sandbox.fails("kilnc run open/model.onnx --input x=x.npy --input ids=x.npy", 1, "the model takes i64[");
+}
+
+#[test]
+fn bench_and_inspect_name_the_nodes() {
+    let sandbox = Sandbox::with_digits();
+    let timings = sandbox.ok("kilnc bench model.onnx --seconds 0.05").stdout;
+    ["ONNX Runtime", "times as long", "GFLOP/s", "Conv + Relu (conv2)"]
+        .iter()
+        .for_each(|part| assert_holds(&timings, part));
+    let facts = sandbox.ok("kilnc inspect model.onnx --kernels").stdout;
+    ["opset 17", "2  Conv", "f32[1, 1, 8, 8]", "arena", "Conv + Relu (conv2)"]
+        .iter()
+        .for_each(|part| assert_holds(&facts, part));
+}
+
+#[test]
+fn version_and_completions() {
+    let sandbox = Sandbox::with_digits();
+    assert_eq!(sandbox.ok("kilnc --version").stdout, format!("kilnc {}\n", env!("CARGO_PKG_VERSION")));
+    assert_holds(&sandbox.ok("kilnc completions bash").stdout, "--input-dim");
+}

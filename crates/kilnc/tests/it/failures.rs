@@ -1,0 +1,68 @@
+//! When something outside the model goes wrong, the message is clear and nothing is left behind.
+
+use crate::command::{Sandbox, assert_holds, names_in};
+use std::fs;
+
+#[test]
+fn wrong_usage_exits_with_2() {
+    let sandbox = Sandbox::with_digits();
+    sandbox.fails("kilnc", 2, "Usage");
+    sandbox.fails("kilnc compile model.onnx --target z80", 2, "x86-64-v3");
+    sandbox.fails("kilnc compile model.onnx --input-dim batch", 2, "NAME=SIZE");
+    sandbox.fails("kilnc compile model.onnx --model-name my-net", 2, "try my_net");
+    sandbox.fails("kilnc verify model.onnx --atol nan", 2, "not negative");
+}
+
+#[test]
+fn a_failed_compilation_leaves_earlier_output_whole() {
+    let sandbox = Sandbox::with_digits();
+    fs::write(sandbox.path("a.c"), "earlier").unwrap();
+    fs::create_dir(sandbox.path("a.h")).unwrap();
+    sandbox.fails("kilnc compile missing.onnx a.c", 1, "missing.onnx");
+    sandbox.fails("kilnc compile model.onnx a.c", 1, "cannot write a.h: it is a folder");
+    sandbox.fails("kilnc compile model.onnx b.h", 1, "two outputs have this name");
+    sandbox.fails("kilnc compile model.onnx ./model.onnx", 1, "would be overwritten");
+    #[cfg(target_os = "linux")]
+    sandbox.fails("kilnc compile model.onnx b.c --report /dev/full", 1, "No space left");
+    assert_eq!(sandbox.files(), ["a.c", "a.h", "model.onnx"]);
+    assert_eq!(sandbox.read("a.c"), "earlier");
+}
+
+#[test]
+fn a_missing_or_failing_tool_is_named() {
+    let sandbox = Sandbox::with_digits();
+    sandbox.fails("kilnc verify model.onnx --cc no-such-cc", 1, "`no-such-cc` was not found; install");
+    sandbox.fails("kilnc verify model.onnx --cc 'cc --no-such-flag'", 1, "no-such-flag");
+    assert_holds(
+        &sandbox.finish(sandbox.command("kilnc verify model.onnx").env("CC", "other-cc")).stderr,
+        "`other-cc`",
+    );
+    let finished =
+        sandbox.finish(sandbox.command("kilnc verify model.onnx").env("ORT_DYLIB_PATH", "./none.so"));
+    assert_eq!(finished.status, Some(1));
+    assert_holds(&finished.stderr, "cannot load ONNX Runtime");
+}
+
+/// A compiler whose product is a shell script.
+#[cfg(unix)]
+fn fake_compiler(sandbox: &Sandbox, product: &str) -> String {
+    fs::write(sandbox.path("cc.sh"), format!("printf '#!/bin/sh\\n{product}\\n' > driver; chmod +x driver"))
+        .unwrap();
+    format!("kilnc verify model.onnx --cc 'sh {}'", sandbox.path("cc.sh").display())
+}
+
+#[cfg(unix)]
+#[test]
+fn a_crash_or_a_hang_is_reported() {
+    let sandbox = Sandbox::with_digits();
+    sandbox.fails(&fake_compiler(&sandbox, "kill -SEGV $$"), 1, "the built model crashed (signal: 11");
+    sandbox.fails(&(fake_compiler(&sandbox, "sleep 600") + " --timeout 2"), 1, "did not finish in 2 s");
+}
+
+#[cfg(unix)]
+#[test]
+fn an_interrupt_leaves_no_litter() {
+    let sandbox = Sandbox::with_digits();
+    sandbox.fails(&fake_compiler(&sandbox, "kill -INT $PPID; sleep 600"), 130, "interrupted");
+    assert_eq!(names_in(sandbox.temporaries.path()), [""; 0]);
+}

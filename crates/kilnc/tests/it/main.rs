@@ -1,0 +1,12 @@
+//! Tests of the whole compiler, a module per subject. They need a C compiler and the Python packages of
+//! `scripts/requirements.txt`; `scripts/test.sh` provides those.
+
+mod cases;
+mod command;
+
+mod api;
+mod commands;
+mod failures;
+mod node_cases;
+mod operators;
+mod random_graphs;
