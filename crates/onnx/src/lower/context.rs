@@ -40,6 +40,7 @@ pub(super) struct Current {
     pub node: Node,
     pub schema: Option<&'static Schema>,
     pub inputs: Vec<Option<Operand>>,
+    pub moves_strings: bool,
 }
 
 impl Deref for Context<'_> {
@@ -85,6 +86,11 @@ impl<'a> Context<'a> {
     /// Whether the node names this output.
     pub fn wants(&self, output: usize) -> bool {
         self.node().outputs.get(output).is_some_and(|name| !name.is_empty())
+    }
+
+    /// Whether some of the inputs are strings that stand as numbers.
+    pub fn is_moving_strings(&self) -> bool {
+        self.current.moves_strings
     }
 
     /// Tells the user of an assumption about this node.

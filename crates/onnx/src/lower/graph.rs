@@ -52,7 +52,7 @@ impl Context<'_> {
         let mut inputs: Vec<Option<Operand>> =
             node.inputs.iter().map(|name| self.lookup(name).cloned()).collect();
         inputs.truncate(inputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1));
-        let current = Current { node: self.resolved(node), schema: None, inputs };
+        let current = Current { node: self.with_bindings(node), inputs, ..Current::default() };
         let outer = replace(&mut self.current, current);
         let origin = self.set_origin(&node.operator(), node.label());
         let first_new = self.nodes().len();
@@ -68,7 +68,7 @@ impl Context<'_> {
     }
 
     /// The node with the caller's attributes in place of references to them.
-    fn resolved(&self, node: &Node) -> Node {
+    fn with_bindings(&self, node: &Node) -> Node {
         let mut node = node.clone();
         node.attributes.retain(|_, attribute| match attribute {
             Attribute::Reference(name) => {
@@ -99,7 +99,9 @@ impl Context<'_> {
             self.current.inputs.iter().map(|input| Some(input.as_ref()?.schema_type())).collect();
         schema.check_types(&types)?;
         self.current.schema = Some(schema);
-        if !operator.moves_strings {
+        self.current.moves_strings =
+            operator.moves_strings && types.iter().flatten().any(|name| name == "string");
+        if !self.current.moves_strings {
             return (operator.lower)(self);
         }
         let pool = StringPool::gather(&mut self.builder, self.current.inputs.iter_mut().flatten());

@@ -4,6 +4,7 @@
 mod broadcast;
 mod checks;
 mod context;
+mod float_sizes;
 mod formulas;
 mod graph;
 mod inputs;
@@ -19,6 +20,7 @@ mod support;
 pub use broadcast::{broadcast_at, stretched};
 pub use checks::{choose, wrapped};
 pub use context::Context;
+pub use float_sizes::whole_number;
 pub use operand::{Operand, Outputs};
 pub use options::{ElementExtent, Options};
 pub use strings::{StringPool, StringTensor};

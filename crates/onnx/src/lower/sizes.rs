@@ -43,9 +43,14 @@ pub(super) fn flag_extent(value: u64) -> Index {
 
 /// Reading sizes.
 impl Context<'_> {
+    /// An element of a small tensor in terms of what it is computed from, as far as that was followed.
+    pub fn resolved(&self, element: &Expr) -> Expr {
+        super::float_sizes::without_floats(&self.formulas.resolved(element))
+    }
+
     /// An integer as a size or position: a constant where that is known, and saturated far from overflow.
     pub fn index_of(&self, element: &Expr) -> Index {
-        let index = self.formulas.resolved(element).to_index();
+        let index = self.resolved(element).to_index();
         match index.as_const() {
             Some(value) => value.clamp(-SATURATION, SATURATION).into(),
             None => index,

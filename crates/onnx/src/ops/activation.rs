@@ -118,3 +118,42 @@ fn clip(cx: &mut Context) -> Result<Outputs> {
         high.map_or(x.clone(), |high| x.least(high))
     })
 }
+
+/// The `activation` attribute of ONNX Runtime's fused operators.
+pub fn named_activation(cx: &Context, parameters: &[f32]) -> Result<Box<dyn Fn(Expr) -> Expr>> {
+    const NAMES: [&str; 15] = [
+        "",
+        "Identity",
+        "Relu",
+        "Tanh",
+        "Sigmoid",
+        "Softplus",
+        "Softsign",
+        "HardSwish",
+        "LeakyRelu",
+        "Elu",
+        "ThresholdedRelu",
+        "HardSigmoid",
+        "Clip",
+        "ScaledTanh",
+        "ParametricSoftplus",
+    ];
+    let parameters: Vec<f64> = parameters.iter().map(|&value| value.into()).collect();
+    Ok(match (cx.choice("activation", &NAMES)?, &parameters[..]) {
+        ("" | "Identity", _) => Box::new(|x| x),
+        ("Relu", _) => Box::new(|x| x.greatest(0)),
+        ("Tanh", _) => Box::new(|x| x.tanh()),
+        ("Sigmoid", _) => Box::new(|x| x.sigmoid()),
+        ("Softplus", _) => Box::new(|x| softplus(&x)),
+        ("Softsign", _) => Box::new(|x| &x / (x.abs() + 1)),
+        ("HardSwish", _) => Box::new(|x| &x * hard_sigmoid(&x, 1.0 / 6.0, 0.5)),
+        ("LeakyRelu", &[alpha, ..]) => Box::new(move |x| leaky_relu(&x, alpha)),
+        ("Elu", &[alpha, ..]) => Box::new(move |x| elu(&x, alpha)),
+        ("ThresholdedRelu", &[alpha, ..]) => Box::new(move |x| x.above(alpha).select(&x, 0)),
+        ("HardSigmoid", &[alpha, beta]) => Box::new(move |x| hard_sigmoid(&x, alpha, beta)),
+        ("Clip", &[low, high]) => Box::new(move |x| x.clamped(low, high)),
+        ("ScaledTanh", &[alpha, beta]) => Box::new(move |x| (x * beta).tanh() * alpha),
+        ("ParametricSoftplus", &[alpha, beta]) => Box::new(move |x| softplus(&(x * beta)) * alpha),
+        (name, _) => bail!("the activation {name} lacks its parameters"),
+    })
+}

@@ -5,6 +5,22 @@
 
 pub mod activation;
 pub mod arithmetic;
+pub mod batch_norm;
+pub mod cast;
+pub mod constant;
+pub mod conv;
+pub mod gather;
+pub mod matmul;
+pub mod pack;
+pub mod pad;
+pub mod pool;
+pub mod rearrange;
+pub mod reduce;
+pub mod reshape;
+pub mod scatter;
+pub mod slice;
+pub mod softmax;
+pub mod window;
 
 use crate::Result;
 use crate::lower::{Context, Outputs};
@@ -17,6 +33,21 @@ const FAMILIES: &[&[Operator]] = &[
     // One a line.
     activation::OPERATORS,
     arithmetic::OPERATORS,
+    batch_norm::OPERATORS,
+    cast::OPERATORS,
+    constant::OPERATORS,
+    conv::OPERATORS,
+    gather::OPERATORS,
+    matmul::OPERATORS,
+    pack::OPERATORS,
+    pad::OPERATORS,
+    pool::OPERATORS,
+    rearrange::OPERATORS,
+    reduce::OPERATORS,
+    reshape::OPERATORS,
+    scatter::OPERATORS,
+    slice::OPERATORS,
+    softmax::OPERATORS,
 ];
 
 /// What most families use.

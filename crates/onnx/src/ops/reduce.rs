@@ -1,0 +1,155 @@
+//! Reductions over axes that may be known only at run time, and ArgMax and ArgMin.
+
+use super::arithmetic::real;
+use super::prelude::*;
+use super::reshape::{membership, without_axes};
+
+pub(super) const OPERATORS: &[Operator] = &[
+    op("ArgMax", |cx| position_of(cx, BinaryOp::Max)),
+    op("ArgMin", |cx| position_of(cx, BinaryOp::Min)),
+    op("ReduceL1", |cx| simple(cx, BinaryOp::Add, |x| x.abs(), |total, _| total)),
+    op("ReduceL2", |cx| simple(cx, BinaryOp::Add, |x| real(x).pow(2), |total, _| total.sqrt())),
+    op("ReduceLogSum", |cx| simple(cx, BinaryOp::Add, real, |total, _| total.log())),
+    op("ReduceLogSumExp", |cx| reduction(cx, log_sum_exp)),
+    op("ReduceMax", |cx| simple(cx, BinaryOp::Max, |x| x, |most, _| most)),
+    op("ReduceMean", |cx| simple(cx, BinaryOp::Add, without_overflow, |total, count| total / count)),
+    op("ReduceMin", |cx| simple(cx, BinaryOp::Min, |x| x, |least, _| least)),
+    op("ReduceProd", |cx| simple(cx, BinaryOp::Mul, |x| x, |product, _| product)),
+    op("ReduceSum", |cx| simple(cx, BinaryOp::Add, |x| x, |total, _| total)),
+    op("ReduceSumSquare", |cx| simple(cx, BinaryOp::Add, |x| &x * &x, |total, _| total)),
+];
+
+/// Each axis of a tensor as a kept part and a reduced part, of which one has extent 1. A subscript is the sum
+/// of the two, so the same expression serves when the choice is made at run time.
+pub struct Grouping {
+    pub kept: Vec<Index>,
+    pub reduced: Vec<Index>,
+}
+
+impl Grouping {
+    pub fn new(shape: &[Index], is_reduced: impl Fn(usize) -> bool) -> Grouping {
+        let parts = |(axis, extent): (usize, &Index)| match is_reduced(axis) {
+            true => (1.into(), extent.clone()),
+            false => (extent.clone(), 1.into()),
+        };
+        let (kept, reduced) = shape.iter().enumerate().map(parts).unzip();
+        Grouping { kept, reduced }
+    }
+
+    /// The elements in one group.
+    pub fn count(&self) -> Index {
+        Index::product(&self.reduced)
+    }
+
+    /// Combines a term over the group at a point of `kept`. The term gets subscripts of the whole tensor.
+    pub fn reduce(&self, op: BinaryOp, at: &[Index], term: impl FnOnce(&[Index]) -> Expr) -> Expr {
+        reduce(op, &self.reduced, |within| {
+            term(&at.iter().zip(within).map(|(a, b)| a + b).collect::<Vec<_>>())
+        })
+    }
+
+    /// A tensor of shape `kept` that holds [`Grouping::reduce`] of each group.
+    pub fn each(&self, cx: &mut Context, op: BinaryOp, term: impl FnOnce(&[Index]) -> Expr) -> Value {
+        cx.compute_many(&self.kept, |at| vec![self.reduce(op, at, term)]).remove(0)
+    }
+}
+
+fn without_overflow(x: Expr) -> Expr {
+    if x.elem().is_int() && x.elem().bits() < 64 { x.cast(Elem::I64) } else { x }
+}
+
+fn simple(
+    cx: &mut Context,
+    op: BinaryOp,
+    term: fn(Expr) -> Expr,
+    finish: fn(Expr, Index) -> Expr,
+) -> Result<Outputs> {
+    reduction(cx, |cx, x, groups| {
+        cx.compute(x.elem(), &groups.kept, |at| {
+            finish(groups.reduce(op, at, |at| term(x.at(at).widened())), groups.count())
+        })
+    })
+}
+
+fn log_sum_exp(cx: &mut Context, x: &Value, groups: &Grouping) -> Value {
+    let most = groups.each(cx, BinaryOp::Max, |at| real(x.at(at)));
+    cx.compute(x.elem(), &groups.kept, |at| {
+        let shift = most.at(at).abs().below(f64::INFINITY).select(most.at(at), 0);
+        groups.reduce(BinaryOp::Add, at, |at| (real(x.at(at)) - &shift).exp()).log() + shift
+    })
+}
+
+/// Reads the axes, has `build` reduce them to extent 1, and drops them unless they are kept.
+fn reduction(
+    cx: &mut Context,
+    build: impl FnOnce(&mut Context, &Value, &Grouping) -> Value,
+) -> Result<Outputs> {
+    let (x, keep) = (cx.input(0)?, cx.flag("keepdims"));
+    let (marked, count) = match cx.optional(1)? {
+        Some(axes) if keep && axes.rank() == 1 && axes.count().as_const().is_none() => {
+            (open_list(cx, &axes, x.rank())?, 0)
+        }
+        _ => listed(cx, x.rank())?,
+    };
+    let mut groups = Grouping::new(x.shape(), |axis| marked[axis].is(1.0));
+    for (axis, mark) in marked.iter().enumerate().filter(|(_, mark)| mark.as_const().is_none()) {
+        let extent = &x.shape()[axis];
+        groups.kept[axis] = cx.bounded(choose(mark.clone(), 1, extent), &extent.greatest(1))?;
+        groups.reduced[axis] = extent - &groups.kept[axis] + 1;
+    }
+    let y = build(cx, &x, &groups);
+    Ok(if keep { y } else { without_axes(cx, &y, &marked, count)? }.into())
+}
+
+/// Whether each axis is reduced, and how many are.
+fn listed(cx: &mut Context, rank: usize) -> Result<(Vec<Expr>, usize)> {
+    let axes = cx.index_list("axes", 1)?.unwrap_or_default();
+    if axes.is_empty() {
+        let all = !cx.flag("noop_with_empty_axes");
+        return Ok((vec![all.into(); rank], if all { rank } else { 0 }));
+    }
+    let is_known = axes.iter().all(|axis| axis.as_const().is_some());
+    let mut axes = match is_known || cx.flag("keepdims") && axes.len() <= crate::limits::RANK {
+        true => cx.normal_axes(&axes, rank)?,
+        // The result's rank is fixed, so no axis may repeat.
+        false => cx.distinct_axes(&axes, rank)?,
+    };
+    axes.sort();
+    axes.dedup();
+    Ok((membership(&axes, rank), axes.len()))
+}
+
+/// Whether each axis is reduced, by a list whose length is open.
+fn open_list(cx: &mut Context, axes: &Value, rank: usize) -> Result<Vec<Expr>> {
+    let position = cx.positions(axes, &rank.into())?;
+    let all = axes.count().equals(0).and(!cx.flag("noop_with_empty_axes"));
+    Ok((0..rank)
+        .map(|axis| all.or(reduce(BinaryOp::Or, axes.shape(), |at| position(at).equals(axis))))
+        .collect())
+}
+
+fn position_of(cx: &mut Context, op: BinaryOp) -> Result<Outputs> {
+    let x = cx.input(0)?;
+    let (axis, keep) = (cx.axis("axis", x.rank())?, cx.flag("keepdims"));
+    let shape = [&x.shape()[..axis], &vec![1.into(); usize::from(keep)], &x.shape()[axis + 1..]].concat();
+    let has_answer = x.shape()[axis].above(0).or(Index::product(&shape).equals(0));
+    cx.check(has_answer, Status::ShapeMismatch, || format!("axis {axis} is empty"))?;
+    let last = cx.flag("select_last_index");
+    let positions = cx.compute(Elem::I64, &shape, |at| {
+        let read = |k: &[Index]| x.at(&[&at[..axis], k, &at[axis + usize::from(keep)..]].concat()).widened();
+        extreme_position(op, &x.shape()[axis], last, read)
+    });
+    Ok(positions.into())
+}
+
+/// Where a term is greatest (`Max`) or least (`Min`): the first such place, or the last. NaN never wins.
+pub fn extreme_position(op: BinaryOp, extent: &Index, last: bool, term: impl Fn(&[Index]) -> Expr) -> Expr {
+    let start = op.identity(term(&[0.into()]).elem()).expect("Min and Max have identities");
+    let found = fold(std::slice::from_ref(extent), &[start.into(), Expr::zero(Elem::I64)], |k, best| {
+        let value = term(k);
+        let (low, high) = if op == BinaryOp::Max { (&best[0], &value) } else { (&value, &best[0]) };
+        let wins = if last { low.at_most(high) } else { low.below(high) };
+        vec![wins.select(&value, &best[0]), wins.select(&k[0], &best[1])]
+    });
+    found[1].clone()
+}
