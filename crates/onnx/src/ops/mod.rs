@@ -5,21 +5,33 @@
 
 pub mod activation;
 pub mod arithmetic;
+pub mod attention;
 pub mod batch_norm;
 pub mod cast;
 pub mod constant;
 pub mod conv;
+pub mod einsum;
 pub mod gather;
 pub mod matmul;
+pub mod normalization;
 pub mod pack;
 pub mod pad;
 pub mod pool;
+pub mod quantize;
+pub mod quantized_layers;
+pub mod quantized_products;
 pub mod rearrange;
+pub mod recurrent;
 pub mod reduce;
+pub mod regions;
 pub mod reshape;
+pub mod resize;
+pub mod rotary;
+pub mod sampling;
 pub mod scatter;
 pub mod slice;
 pub mod softmax;
+pub mod token_mixers;
 pub mod window;
 
 use crate::Result;
@@ -33,21 +45,33 @@ const FAMILIES: &[&[Operator]] = &[
     // One a line.
     activation::OPERATORS,
     arithmetic::OPERATORS,
+    attention::OPERATORS,
     batch_norm::OPERATORS,
     cast::OPERATORS,
     constant::OPERATORS,
     conv::OPERATORS,
+    einsum::OPERATORS,
     gather::OPERATORS,
     matmul::OPERATORS,
+    normalization::OPERATORS,
     pack::OPERATORS,
     pad::OPERATORS,
     pool::OPERATORS,
+    quantize::OPERATORS,
+    quantized_layers::OPERATORS,
+    quantized_products::OPERATORS,
     rearrange::OPERATORS,
+    recurrent::OPERATORS,
     reduce::OPERATORS,
+    regions::OPERATORS,
     reshape::OPERATORS,
+    resize::OPERATORS,
+    rotary::OPERATORS,
+    sampling::OPERATORS,
     scatter::OPERATORS,
     slice::OPERATORS,
     softmax::OPERATORS,
+    token_mixers::OPERATORS,
 ];
 
 /// What most families use.
