@@ -4,9 +4,16 @@
 //! with one pointer per buffer of each port, `size_t m_arena_bytes(int dims...)`, `M_ARENA_ALIGN`,
 //! `_Bool m_load(const char *path)`, and, where every dimension is bounded, `M_ARENA_BYTES` and `void m(...)`.
 
+mod c;
+mod entry;
+mod lir;
+mod lower;
+mod memory;
 mod report;
+mod schedule;
 mod target;
 
+pub use c::{is_valid_model_name, model_name_from};
 pub use report::{Allocation, KernelReport, Report};
 pub use target::Target;
 
@@ -26,6 +33,8 @@ pub struct Options {
     /// Calls `void NAME_profile(int kernel)`, which the user defines, before each of [`Report::kernels`], and
     /// with -1 after it.
     pub profile: bool,
+    /// Uses no intrinsic, so that a target's schedules can be checked on any host.
+    pub generic_vectors: bool,
 }
 
 impl Default for Options {
@@ -37,6 +46,7 @@ impl Default for Options {
             threads: 1,
             winograd: true,
             profile: false,
+            generic_vectors: false,
         }
     }
 }
@@ -55,18 +65,36 @@ pub struct Generated {
 #[error("{0}")]
 pub struct Error(String);
 
-/// Whether a name can prefix the generated symbols.
-pub fn is_valid_model_name(name: &str) -> bool {
-    name.starts_with(|c: char| c.is_ascii_alphabetic())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+/// The largest arena that is accepted, far above what any real model needs.
+const ARENA_LIMIT_BYTES: u64 = 64 << 30;
+
+pub fn generate(program: &Program, options: &Options) -> Result<Generated, Error> {
+    if !is_valid_model_name(&options.model_name) {
+        let name = &options.model_name;
+        return Err(Error(format!("{name:?} cannot name a C function; choose another with --model-name")));
+    }
+    let module = entry::build_module(program.clone(), options);
+    let plan = memory::plan_arena(&module.temporaries, options.target.arena_align());
+    if matches!(plan, memory::ArenaPlan::Fixed { total_bytes, .. } if total_bytes > ARENA_LIMIT_BYTES) {
+        return Err(too_large(&module));
+    }
+    Ok(c::print(program, &module, &plan, options))
 }
 
-/// The valid model name nearest to a file's stem.
-pub fn model_name_from(stem: &str) -> String {
-    let name: String = stem.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
-    if is_valid_model_name(&name) { name } else { format!("model_{name}") }
-}
-
-pub fn generate(_program: &Program, _options: &Options) -> Result<Generated, Error> {
-    Err(Error("this build has no C back end".into()))
+fn too_large(module: &entry::Module) -> Error {
+    let largest = module.temporaries.iter().max_by_key(|lifetime| lifetime.greatest_bytes());
+    let kernel =
+        largest.and_then(|largest| module.kernels.iter().find(|kernel| kernel.step >= largest.first));
+    let node = kernel.and_then(|kernel| kernel.origins.last());
+    Error(format!(
+        "the arena would exceed the limit of {} GiB: {} needs room for {} bytes; pin or lower the sizes that it \
+         depends on (--input-dim, --max-dim)",
+        ARENA_LIMIT_BYTES >> 30,
+        node.map_or("a tensor".into(), |node| format!(
+            "{} node {:?}",
+            node.operator.escape_debug(),
+            node.name
+        )),
+        largest.map_or(0, |largest| largest.greatest_bytes()),
+    ))
 }

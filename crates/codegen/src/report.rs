@@ -1,10 +1,13 @@
 //! What a compilation made: sizes, kernels and the arena plan.
 
-use kilnc_ir::Origin;
+use crate::Target;
+use crate::entry::{Kernel, Module};
+use crate::memory::{ArenaPlan, Lifetime};
+use kilnc_ir::{Origin, Symbol};
 
 #[derive(Clone, Debug, Default)]
 pub struct Report {
-    /// `None` if an open dimension has no bound; `NAME_arena_bytes(dims...)` then gives it.
+    /// `None` if it depends on a dimension with no bound; `NAME_arena_bytes(dims...)` then gives it.
     pub arena_bytes: Option<u64>,
     pub arena_align: u64,
     /// Constants in the C file.
@@ -39,6 +42,41 @@ pub struct Allocation {
 }
 
 impl Report {
+    pub(crate) fn new(
+        module: &Module,
+        plan: &ArenaPlan,
+        functions: impl Iterator<Item = String>,
+        target: Target,
+    ) -> Report {
+        let kernel = |(kernel, function): (&Kernel, String)| KernelReport {
+            function,
+            schedule: kernel.description.clone(),
+            origins: kernel.origins.iter().map(|origin| Origin::clone(origin)).collect(),
+            macs: (!kernel.macs.symbols().iter().any(Symbol::is_unbounded))
+                .then(|| kernel.macs.range().max.max(0) as u64),
+            weight_bytes: kernel
+                .arrays()
+                .iter()
+                .filter_map(|(array, _)| Some(array.data()?.bytes().len() as u64))
+                .sum(),
+        };
+        let kernels = module.kernels.iter().zip(functions).map(kernel).collect();
+        let mut report = Report { arena_align: target.arena_align(), kernels, ..Report::default() };
+        if let ArenaPlan::Fixed { offsets, total_bytes } = plan {
+            let kernel_at =
+                |step: usize| module.kernels.partition_point(|kernel| kernel.step <= step).saturating_sub(1);
+            let allocation = |(lifetime, &offset_bytes): (&Lifetime, &u64)| Allocation {
+                offset_bytes,
+                bytes: lifetime.greatest_bytes(),
+                first_kernel: kernel_at(lifetime.first),
+                last_kernel: kernel_at(lifetime.last),
+            };
+            report.arena_bytes = Some(*total_bytes);
+            report.allocations = module.temporaries.iter().zip(offsets).map(allocation).collect();
+        }
+        report
+    }
+
     pub fn macs(&self) -> Option<u64> {
         self.kernels.iter().try_fold(0u64, |sum, kernel| Some(sum.saturating_add(kernel.macs?)))
     }

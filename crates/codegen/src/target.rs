@@ -63,4 +63,25 @@ impl Target {
             Target::Aarch64 => 4,
         }
     }
+
+    /// Registers that a tile may fill. Portable code assumes 32 scalar ones, or a compiler that vectorises.
+    pub(crate) fn registers(self) -> usize {
+        match self {
+            Target::Portable => 22,
+            Target::X86_64V3 => 16,
+            Target::X86_64V4 | Target::Aarch64 => 32,
+        }
+    }
+
+    /// The first- and second-level data caches of a typical core.
+    pub(crate) fn cache_bytes(self) -> [usize; 2] {
+        match self {
+            Target::X86_64V4 => [32 << 10, 1 << 20],
+            _ => [32 << 10, 512 << 10],
+        }
+    }
+
+    pub(crate) fn arena_align(self) -> u64 {
+        if self == Target::Portable { 8 } else { 64 }
+    }
 }

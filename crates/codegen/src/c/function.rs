@@ -1,0 +1,307 @@
+//! Prints the statements of one function. Names are given in order of use, so equal work gives equal text.
+
+use super::helpers::Helpers;
+use super::literal::{enclosed, literal, scalar_type, stored_type};
+use super::vector::{as_lane, from_lane};
+use crate::lir::{Access, Loop, Op, OpKind, Reg, Stmt};
+use kilnc_ir::{Elem, Local, Symbol, Value, Var};
+use std::collections::HashMap;
+
+/// A call in the entry point, less the sizes, whose names only the entry point knows.
+pub struct Call {
+    pub comment: String,
+    pub function: String,
+    pub arrays: Vec<Value>,
+    pub sizes: Vec<Symbol>,
+    pub defined: Vec<Symbol>,
+    pub can_fail: bool,
+    pub profile_hook: Option<String>,
+}
+
+pub struct FunctionPrinter<'a> {
+    pub helpers: &'a mut Helpers,
+    pub arrays: HashMap<Value, String>,
+    pub symbols: HashMap<Symbol, String>,
+    /// The symbols that had no name yet, in order of use.
+    pub new_symbols: Vec<Symbol>,
+    /// In a kernel, the sizes that it sets through pointers. `None` in the entry point, which has variables.
+    pub defined: Option<Vec<Symbol>>,
+    pub calls: &'a [Call],
+    pub can_fail: bool,
+    pub text: String,
+    vars: HashMap<Var, String>,
+    locals: HashMap<Local, String>,
+    depth: usize,
+    loop_depth: usize,
+}
+
+impl<'a> FunctionPrinter<'a> {
+    pub fn new(helpers: &'a mut Helpers) -> FunctionPrinter<'a> {
+        let (arrays, symbols, new_symbols, vars, locals, text) = Default::default();
+        FunctionPrinter {
+            helpers,
+            arrays,
+            symbols,
+            new_symbols,
+            defined: None,
+            calls: &[],
+            can_fail: false,
+            text,
+            vars,
+            locals,
+            depth: 1,
+            loop_depth: 0,
+        }
+    }
+
+    pub fn line(&mut self, text: &str) {
+        self.text += &format!("{}{text}\n", "    ".repeat(self.depth));
+    }
+
+    pub fn symbol(&mut self, symbol: &Symbol) -> String {
+        let fresh = || {
+            self.new_symbols.push(symbol.clone());
+            format!("n{}", self.new_symbols.len() - 1)
+        };
+        self.symbols.entry(symbol.clone()).or_insert_with(fresh).clone()
+    }
+
+    pub fn var(&mut self, var: &Var) -> String {
+        self.vars.get(var).expect("a variable is used inside its loop").clone()
+    }
+
+    pub fn local(&mut self, local: &Local) -> String {
+        let next = self.locals.len();
+        self.locals.entry(local.clone()).or_insert_with(|| format!("v{next}")).clone()
+    }
+
+    pub fn block(&mut self, block: &[Stmt]) {
+        block.iter().for_each(|stmt| self.statement(stmt));
+    }
+
+    fn braced(&mut self, head: &str, block: &[Stmt]) {
+        self.line(&format!("{head} {{"));
+        self.depth += 1;
+        self.block(block);
+        self.depth -= 1;
+    }
+
+    fn declared(&mut self, reg: &Reg) -> String {
+        let elem = reg.local.elem();
+        let kind = if reg.lanes > 1 { self.helpers.vector_type(elem) } else { scalar_type(elem).into() };
+        format!("{kind} {}", self.local(&reg.local))
+    }
+
+    fn statement(&mut self, stmt: &Stmt) {
+        let text = match stmt {
+            Stmt::Let(reg, value) => format!("{} = {};", self.declared(reg), self.op(value)),
+            Stmt::Set(reg, Op { kind: OpKind::Reg(same), .. }) if reg.local == *same => return,
+            Stmt::Set(reg, value) => format!("{} = {};", self.local(&reg.local), self.op(value)),
+            Stmt::SetLane(reg, lane, value) => {
+                format!(
+                    "{}[{}] = {};",
+                    self.local(&reg.local),
+                    self.index(lane),
+                    as_lane(value.elem, self.op(value))
+                )
+            }
+            Stmt::Store(access, value) if value.lanes == 1 => {
+                format!("{} = {};", self.element(access), self.op(value))
+            }
+            Stmt::Store(access, value) => {
+                let (address, count, text) =
+                    (self.address(access), self.partial_count(access, value), self.op(value));
+                self.helpers.vector_store(value.elem, address, text, count) + ";"
+            }
+            Stmt::Copy(to, from) => {
+                let call =
+                    format!("memcpy({}, {}, {});", self.address(to), self.address(from), self.bytes(to));
+                self.unless_empty(to, call)
+            }
+            Stmt::Clear(access) => {
+                let call = format!("memset({}, 0, {});", self.address(access), self.bytes(access));
+                self.unless_empty(access, call)
+            }
+            Stmt::Prefetch(access) => {
+                // The address may lie past the array, where C does not let a pointer go.
+                let offset = self.index(&(&access.at * access.array.elem().bytes()));
+                format!(
+                    "__builtin_prefetch((const void *)((uintptr_t){} + (uintptr_t)({offset})), 0, 2);",
+                    self.arrays[&access.array]
+                )
+            }
+            Stmt::StackArray(array) => {
+                let name = format!("spill{}", self.arrays.len());
+                self.arrays.insert(array.clone(), name.clone());
+                format!("{} {name}[{}];", stored_type(array.elem()), array.shape()[0])
+            }
+            Stmt::For(repeat) => self.counted_loop(repeat),
+            Stmt::Forever(body) => {
+                self.braced("for (;;)", body);
+                "}".into()
+            }
+            Stmt::If(condition, then, otherwise) => {
+                let head = format!("if ({})", self.op(condition));
+                self.braced(&head, then);
+                if !otherwise.is_empty() {
+                    self.braced("} else", otherwise);
+                }
+                "}".into()
+            }
+            Stmt::Break => "break;".into(),
+            Stmt::Fail(status) => {
+                self.can_fail = true;
+                format!("return {}; /* {status} */", *status as i32)
+            }
+            Stmt::Return(value) => format!("return {};", self.op(value)),
+            Stmt::SetSize(symbol, size) => {
+                let size = format!("(ptrdiff_t){}", enclosed(self.index(size)));
+                match &mut self.defined {
+                    Some(defined) => {
+                        defined.push(symbol.clone());
+                        format!("*size{} = {size};", defined.len() - 1)
+                    }
+                    None => format!("{} = {size};", self.symbol(symbol)),
+                }
+            }
+            Stmt::Tick(reg) => {
+                let ticks = self.helpers.get("ticks", |_, name| format!("static uint64_t {name};"));
+                format!("{} = {ticks}++;", self.declared(reg))
+            }
+            Stmt::Call(number) => return self.call(*number),
+        };
+        self.line(&text);
+    }
+
+    fn counted_loop(&mut self, Loop { var, start, end, parallel, body }: &Loop) -> String {
+        let (name, start, end) = (format!("i{}", self.loop_depth), self.index(start), self.index(end));
+        if *parallel {
+            self.text += &format!(
+                "#ifdef _OPENMP\n#pragma omp parallel for num_threads({end}) schedule(static)\n#endif\n"
+            );
+        }
+        let outer = self.vars.insert(var.clone(), name.clone());
+        self.loop_depth += 1;
+        self.braced(&format!("for (ptrdiff_t {name} = {start}; {name} < {end}; {name}++)"), body);
+        self.loop_depth -= 1;
+        match outer {
+            Some(outer) => self.vars.insert(var.clone(), outer),
+            None => self.vars.remove(var),
+        };
+        "}".into()
+    }
+
+    fn call(&mut self, number: usize) {
+        let call = &self.calls[number];
+        let mut arguments: Vec<String> = call.arrays.iter().map(|array| self.arrays[array].clone()).collect();
+        arguments.extend(call.sizes.iter().map(|symbol| self.symbol(symbol)));
+        arguments.extend(call.defined.iter().map(|symbol| format!("&{}", self.symbol(symbol))));
+        let text = format!("{}({})", call.function, arguments.join(", "));
+        call.comment.lines().for_each(|line| self.line(line));
+        call.profile_hook.iter().for_each(|hook| self.line(&format!("{hook}({number});")));
+        self.line(&if call.can_fail {
+            format!("if ((status = {text}) != 0) return status;")
+        } else {
+            text + ";"
+        });
+        call.profile_hook.iter().for_each(|hook| self.line(&format!("{hook}(-1);")));
+    }
+
+    /// The pointer to an empty buffer may be null, which the library's functions do not allow.
+    fn unless_empty(&mut self, access: &Access, call: String) -> String {
+        if access.count.range().min > 0 {
+            call
+        } else {
+            format!("if ({} > 0) {call}", self.index(&access.count))
+        }
+    }
+
+    fn bytes(&mut self, access: &Access) -> String {
+        let bytes = &access.count * access.array.elem().bytes();
+        if bytes.as_const().is_some() {
+            self.index(&bytes)
+        } else {
+            format!("(size_t){}", enclosed(self.index(&bytes)))
+        }
+    }
+
+    fn element(&mut self, access: &Access) -> String {
+        let array = self.arrays[&access.array].clone();
+        format!(
+            "{}[{}]",
+            if array.starts_with('(') { format!("({array})") } else { array },
+            self.index(&access.at)
+        )
+    }
+
+    fn address(&mut self, access: &Access) -> String {
+        if access.at.is(0) {
+            self.arrays[&access.array].clone()
+        } else {
+            format!("&{}", self.element(access))
+        }
+    }
+
+    fn partial_count(&mut self, access: &Access, vector: &Op) -> Option<String> {
+        let count = self.index(&access.count);
+        let count =
+            if access.count.as_const().is_some() { count } else { format!("(int){}", enclosed(count)) };
+        (!access.count.is(vector.lanes as i64)).then_some(count)
+    }
+
+    fn op(&mut self, op: &Op) -> String {
+        let (elem, is_vector) = (op.elem, op.lanes > 1);
+        let operands: Vec<String> = op.operands().iter().map(|operand| self.op(operand)).collect();
+        let text = |n: usize| operands[n].clone();
+        match &op.kind {
+            OpKind::Const(value) if elem == Elem::F64 && !value.to_f64().is_finite() => {
+                format!("(double){}", literal(*value))
+            }
+            OpKind::Const(value) => literal(*value),
+            OpKind::Reg(local) => self.local(local),
+            OpKind::Index(index) => format!("(int64_t){}", enclosed(self.index(index))),
+            OpKind::NonNegative(index) => self.nonnegative(index),
+            OpKind::Load(access) if is_vector => {
+                let (address, count) = (self.address(access), self.partial_count(access, op));
+                self.helpers.vector_load(elem, address, count)
+            }
+            OpKind::Load(access) if elem == Elem::Bool => format!("{} != 0", self.element(access)),
+            OpKind::Load(access) => self.element(access),
+            OpKind::Unary(unary, _) if is_vector => self.helpers.vector_unary(*unary, text(0)),
+            OpKind::Unary(unary, _) => self.helpers.unary(*unary, elem, text(0)),
+            OpKind::Binary(binary, pair) => {
+                let print = if is_vector { Helpers::vector_binary } else { Helpers::binary };
+                print(self.helpers, *binary, pair[0].elem, [text(0), text(1)], pair[1].as_const())
+            }
+            OpKind::MultiplyAdd(_) if is_vector => {
+                format!("{}({})", self.helpers.primitive("fma"), operands.join(", "))
+            }
+            OpKind::MultiplyAdd(_) => format!("fmaf({})", operands.join(", ")),
+            OpKind::Select(all) if all[0].lanes > 1 => {
+                self.helpers.vector_select(elem, [text(0), text(1), text(2)])
+            }
+            OpKind::Select(_) if elem.is_int() && !is_vector => {
+                // Arms of different C types would be converted to a common one, with a warning.
+                let [then, otherwise] =
+                    [1, 2].map(|n| format!("({}){}", scalar_type(elem), enclosed(text(n))));
+                format!("{} ? {then} : {otherwise}", enclosed(text(0)))
+            }
+            OpKind::Select(_) => {
+                format!("{} ? {} : {}", enclosed(text(0)), enclosed(text(1)), enclosed(text(2)))
+            }
+            OpKind::Cast(a) if is_vector => self.helpers.vector_cast(a.elem, elem, text(0)),
+            OpKind::Cast(a) => self.helpers.cast(a.elem, elem, text(0)),
+            OpKind::Bitcast(_) if is_vector => {
+                format!("({}){}", self.helpers.vector_type(elem), enclosed(text(0)))
+            }
+            OpKind::Bitcast(a) => self.helpers.bitcast(a.elem, elem, text(0)),
+            OpKind::Splat(_) => self.helpers.splat(elem, text(0)),
+            OpKind::Gather(_) => {
+                let lanes: Vec<String> = operands.into_iter().map(|lane| as_lane(elem, lane)).collect();
+                format!("({}){{{}}}", self.helpers.vector_type(elem), lanes.join(", "))
+            }
+            OpKind::Lane(_, lane) => from_lane(elem, format!("{}[{}]", enclosed(text(0)), self.index(lane))),
+            OpKind::Across(binary, _) => self.helpers.across(*binary, elem, text(0)),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Prints index arithmetic. Variables are `ptrdiff_t`; what is read from data is `int64_t`.
+
+use super::function::FunctionPrinter;
+use super::literal::enclosed;
+use kilnc_ir::{Atom, ExprKind, Index, Interval, Term};
+
+impl FunctionPrinter<'_> {
+    pub fn index(&mut self, index: &Index) -> String {
+        let mut terms: Vec<&Term> = index.terms().iter().collect();
+        terms.sort_by_key(|term| (term.coefficient < 0, std::cmp::Reverse(term.coefficient.unsigned_abs())));
+        let mut text = String::new();
+        let mut append = |is_negative: bool, part: String| {
+            text += match (text.is_empty(), is_negative) {
+                (true, false) => "",
+                (true, true) => "-",
+                (false, false) => " + ",
+                (false, true) => " - ",
+            };
+            text += &part;
+        };
+        for term in terms {
+            let mut factors: Vec<String> = term.factors.iter().map(|atom| self.atom(atom)).collect();
+            let size = term.coefficient.unsigned_abs();
+            factors.extend((size != 1).then(|| size.min(i64::MAX as u64).to_string()));
+            append(term.coefficient < 0, factors.join(" * "));
+        }
+        if index.constant_term() != 0 || index.terms().is_empty() {
+            append(index.constant_term() < 0, index.constant_term().saturating_abs().to_string());
+        }
+        text
+    }
+
+    /// `index >= 0`, with each term on the side where it is positive.
+    pub fn nonnegative(&mut self, index: &Index) -> String {
+        let rising = index.terms().iter().filter(|term| term.coefficient > 0).cloned().collect();
+        match Index::from_terms(rising, 0) {
+            rising if rising.is(0) => format!(
+                "{} <= {}",
+                self.index(&(-index.clone() + index.constant_term())),
+                index.constant_term()
+            ),
+            rising => format!("{} >= {}", self.index(&rising), self.index(&(rising.clone() - index))),
+        }
+    }
+
+    fn atom(&mut self, atom: &Atom) -> String {
+        let (name, body, a, b) = match atom {
+            Atom::Symbol(symbol) => return self.symbol(symbol),
+            Atom::Var(var) => return self.var(var),
+            Atom::Read(expr, _) => match expr.kind() {
+                ExprKind::Local(local) => return self.local(local),
+                _ => unreachable!("an index reads registers only"),
+            },
+            Atom::Div(a, b) | Atom::Mod(a, b) if a.range().min >= 0 && b.range().min > 0 => {
+                let sign = if matches!(atom, Atom::Div(..)) { "/" } else { "%" };
+                return format!("({} {sign} {})", enclosed(self.index(a)), enclosed(self.index(b)));
+            }
+            Atom::Div(a, b) => ("floor_div", "return b > 0 ? a / b - (a % b < 0) : 0;", a, b),
+            Atom::Mod(a, b) => ("floor_mod", "return b > 0 ? a % b + (a % b < 0 ? b : 0) : 0;", a, b),
+            Atom::Min(a, b) => ("least", "return a < b ? a : b;", a, b),
+            Atom::Max(a, b) => ("greatest", "return a > b ? a : b;", a, b),
+        };
+        let is_narrow = [a, b]
+            .iter()
+            .all(|operand| operand.range().within(Interval::new(i32::MIN.into(), i32::MAX.into())));
+        let (name, kind) =
+            if is_narrow { (name.to_owned(), "ptrdiff_t") } else { (format!("{name}64"), "int64_t") };
+        let helper = self.helpers.function(&name, kind, &format!("{kind} a, {kind} b"), body);
+        format!("{helper}({}, {})", self.index(a), self.index(b))
+    }
+}

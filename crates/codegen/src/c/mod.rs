@@ -1,0 +1,17 @@
+//! Prints a module as C: the source, the header and the weight file.
+
+mod function;
+mod header;
+mod helpers;
+mod index;
+mod literal;
+mod names;
+mod scalar;
+mod signature;
+mod source;
+mod vector;
+mod vector_patterns;
+mod weights;
+
+pub use names::{is_valid_model_name, model_name_from};
+pub use source::print;

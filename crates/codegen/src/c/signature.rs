@@ -1,0 +1,123 @@
+//! The parameters of the public functions.
+
+use super::literal::stored_type;
+use super::names::{Namespace, words};
+use kilnc_ir::{Elem, Port, Program, Role, Symbol, Value};
+
+pub struct Parameter {
+    pub name: String,
+    pub value: Value,
+    pub role: Role,
+    pub is_input: bool,
+    /// The port's position among the inputs or the outputs.
+    pub port: usize,
+}
+
+pub struct Signature {
+    pub dims: Vec<(Symbol, String)>,
+    pub buffers: Vec<Parameter>,
+    bool_type: &'static str,
+}
+
+impl Signature {
+    /// With the model's own names, as far as C and C++ allow.
+    pub fn for_header(program: &Program) -> Signature {
+        let mut names = Namespace::without(["arena", "shape", "which"].map(String::from));
+        Signature::new(program, "bool", |text, kind, _| names.claim(text, kind))
+    }
+
+    /// With a prefix on each name, so that none can hide anything that the source uses.
+    pub fn for_source(program: &Program) -> Signature {
+        let name = |text: &str, kind: &str, n: usize| match words(text) {
+            words if words.is_empty() => format!("{kind}{n}"),
+            words => format!("{kind}{n}_{words}"),
+        };
+        Signature::new(program, "_Bool", name)
+    }
+
+    fn new(
+        program: &Program,
+        bool_type: &'static str,
+        mut name: impl FnMut(&str, &str, usize) -> String,
+    ) -> Signature {
+        let dims = program
+            .dims
+            .iter()
+            .enumerate()
+            .map(|(n, dim)| (dim.clone(), name(dim.name(), "dim", n)))
+            .collect();
+        let mut buffers = Vec::new();
+        for (ports, kind) in [(&program.inputs, "input"), (&program.outputs, "output")] {
+            let all = ports
+                .iter()
+                .enumerate()
+                .flat_map(|(n, port): (usize, &Port)| port.buffers.iter().map(move |b| (n, port, b)));
+            for (number, (n, port, buffer)) in all.enumerate() {
+                let suffix =
+                    if buffer.role == Role::Data { String::new() } else { format!("_{:?}", buffer.role) };
+                let name = name(&format!("{}{suffix}", port.name), kind, number);
+                buffers.push(Parameter {
+                    name,
+                    value: buffer.value.clone(),
+                    role: buffer.role,
+                    is_input: kind == "input",
+                    port: n,
+                });
+            }
+        }
+        Signature { dims, buffers, bool_type }
+    }
+
+    pub fn element_type(&self, parameter: &Parameter) -> String {
+        let kind = if parameter.value.elem() == Elem::Bool {
+            self.bool_type
+        } else {
+            stored_type(parameter.value.elem())
+        };
+        format!("{}{kind}", if parameter.is_input { "const " } else { "" })
+    }
+
+    pub fn dim_parameters(&self) -> Vec<String> {
+        self.dims.iter().map(|(_, name)| format!("int {name}")).collect()
+    }
+
+    pub fn run(&self, model: &str) -> String {
+        let pointers =
+            self.buffers.iter().map(|buffer| format!("{} *{}", self.element_type(buffer), buffer.name));
+        let parameters = ["void *arena".into()].into_iter().chain(self.dim_parameters()).chain(pointers);
+        declaration("int", &format!("{model}_run"), parameters.collect())
+    }
+
+    /// Buffers of a fixed shape are arrays, so that the caller's compiler checks them.
+    pub fn on_static_arena(&self, model: &str) -> String {
+        let buffer = |buffer: &Parameter| match buffer.value.static_shape() {
+            Some(shape) if !shape.is_empty() && !shape.contains(&0) => {
+                let extents: String = shape.iter().map(|extent| format!("[{extent}]")).collect();
+                format!("{} {}{extents}", self.element_type(buffer), buffer.name)
+            }
+            _ => format!("{} *{}", self.element_type(buffer), buffer.name),
+        };
+        declaration(
+            "void",
+            model,
+            self.dim_parameters().into_iter().chain(self.buffers.iter().map(buffer)).collect(),
+        )
+    }
+
+    pub fn arena_bytes(&self, model: &str) -> String {
+        declaration("size_t", &format!("{model}_arena_bytes"), self.dim_parameters())
+    }
+
+    pub fn output_shape(&self, model: &str) -> String {
+        let parameters = [self.dim_parameters(), vec!["int which".into(), "int64_t *shape".into()]].concat();
+        declaration("int", &format!("{model}_output_shape"), parameters)
+    }
+}
+
+pub fn declaration(result: &str, name: &str, parameters: Vec<String>) -> String {
+    match format!("{result} {name}({})", parameters.join(", ")) {
+        _ if parameters.is_empty() => format!("{result} {name}(void)"),
+        line if line.len() <= 110 => line,
+        _ => format!("{result} {name}(\n    {})", parameters.join(",\n    ")),
+    }
+}

@@ -1,0 +1,367 @@
+//! Assembles the source file: helpers, constants, kernels and the public functions.
+
+use super::function::{Call, FunctionPrinter};
+use super::header::{self, arena_members, banner};
+use super::helpers::Helpers;
+use super::literal::{enclosed, stored_type};
+use super::names::{comment_text, words};
+use super::signature::{Signature, declaration};
+use super::weights::{self, checksum};
+use crate::entry::{Kernel, Module};
+use crate::lir::Stmt;
+use crate::memory::{ArenaPlan, capacity};
+use crate::{Generated, Options, Report, Target};
+use kilnc_ir::{Atom, Elem, Index, Program, Status, Symbol, Value};
+use std::collections::HashMap;
+
+pub fn print(program: &Program, module: &Module, plan: &ArenaPlan, options: &Options) -> Generated {
+    let mut helpers = Helpers::new(options.target, options.generic_vectors);
+    let (kernels, calls) = print_kernels(&module.kernels, &mut helpers, options);
+    let mut constants: Vec<Value> = calls.iter().flat_map(|call| call.arrays.clone()).collect();
+    Stmt::visit_all(&module.entry, &mut |stmt| {
+        constants.extend(stmt.arrays().into_iter().map(|(a, _)| a.clone()))
+    });
+    let aligned = if options.target == Target::Portable { "" } else { " __attribute__((aligned(64)))" };
+    let seed = checksum(0, kernels.as_bytes());
+    let weights =
+        weights::lay_out(&constants, &options.model_name, options.large_weight_threshold, seed, aligned);
+    let mut report =
+        Report::new(module, plan, calls.iter().map(|call| call.function.clone()), options.target);
+    (report.embedded_weight_bytes, report.external_weight_bytes) =
+        (weights.embedded_bytes, weights.external_bytes);
+    let arena_elems: Vec<Elem> = module.temporaries.iter().map(|lifetime| lifetime.array.elem()).collect();
+
+    let signature = Signature::for_source(program);
+    let mut public =
+        Public { program, module, plan, model: &options.model_name, signature, helpers: &mut helpers };
+    let mut functions = vec![public.sizes(), public.run(&calls, weights.names, weights.file.is_some())];
+    functions.extend(
+        report.arena_bytes.map(|bytes| public.on_static_arena(&arena_members(&arena_elems, bytes), aligned)),
+    );
+    functions.extend([weights.loader, public.output_shape()]);
+
+    let prelude = prelude(options, &helpers, weights.file.is_some());
+    let parts = [
+        prelude,
+        helpers.definitions.iter().map(|text| format!("{text}\n")).collect(),
+        weights.definitions,
+        kernels,
+    ];
+    let source =
+        parts.into_iter().chain(functions).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n");
+    Generated {
+        source,
+        header: header::print(program, options, &report, &arena_elems),
+        weights: weights.file,
+        report,
+    }
+}
+
+fn prelude(options: &Options, helpers: &Helpers, has_weight_file: bool) -> String {
+    let (intrinsics, features) = match options.target {
+        _ if options.generic_vectors => ("", ""),
+        Target::Portable => ("", ""),
+        Target::X86_64V3 => ("immintrin.h", ", target(\"avx2,fma\")"),
+        Target::X86_64V4 => ("immintrin.h", ", target(\"avx2,fma,avx512f,avx512bw,avx512dq,avx512vl\")"),
+        Target::Aarch64 => ("arm_neon.h", ""),
+    };
+    let optional =
+        [(has_weight_file, "stdio.h"), (helpers.uses_vectors && !intrinsics.is_empty(), intrinsics)];
+    let includes = optional.into_iter().filter(|(is_used, _)| *is_used).map(|(_, file)| file);
+    let includes = ["math.h", "stddef.h", "stdint.h", "string.h"].into_iter().chain(includes);
+    let mut text = banner(options) + &includes.map(|file| format!("#include <{file}>\n")).collect::<String>();
+    text += "\n/* Kernels stay out of line, which keeps the build quick and the stack small. */\n";
+    text += &format!(
+        "#ifdef __GNUC__\n#define KC_KERNEL static __attribute__((noinline{features}))\n#else\n#define KC_KERNEL static\n#endif\n"
+    );
+    if helpers.uses_vectors {
+        text += &format!("#define KC_VECTOR static inline __attribute__((always_inline{features}))\n");
+    }
+    if options.profile {
+        text += &format!("\nvoid {}_profile(int kernel);\n", options.model_name);
+    }
+    text
+}
+
+/// The definitions, with one function for all the kernels that print alike, and the call of each kernel.
+fn print_kernels(kernels: &[Kernel], helpers: &mut Helpers, options: &Options) -> (String, Vec<Call>) {
+    let (mut definitions, mut calls) = (Vec::new(), Vec::new());
+    let mut names: HashMap<(Vec<String>, String), String> = HashMap::new();
+    for kernel in kernels {
+        let mut arrays = kernel.arrays();
+        arrays.sort_by_key(|(array, is_written)| (*is_written, array.data().is_some()));
+        let mut printer = FunctionPrinter::new(helpers);
+        let mut parameters = Vec::new();
+        for (n, (array, is_written)) in arrays.iter().enumerate() {
+            let name = format!(
+                "{}{n}",
+                if *is_written {
+                    "y"
+                } else if array.data().is_some() {
+                    "w"
+                } else {
+                    "x"
+                }
+            );
+            parameters.push(format!(
+                "{}{} *restrict {name}",
+                if *is_written { "" } else { "const " },
+                stored_type(array.elem())
+            ));
+            printer.arrays.insert(array.clone(), name);
+        }
+        printer.defined = Some(Vec::new());
+        printer.block(&kernel.body);
+        let FunctionPrinter { text, new_symbols: sizes, defined, can_fail, .. } = printer;
+        let defined = defined.unwrap_or_default();
+        parameters.extend((0..sizes.len()).map(|n| format!("ptrdiff_t n{n}")));
+        parameters.extend((0..defined.len()).map(|n| format!("ptrdiff_t *size{n}")));
+        let function = names.entry((parameters.clone(), text.clone())).or_insert_with(|| {
+            let operator =
+                kernel.origins.iter().map(|origin| words(&origin.operator)).find(|name| !is_view(name));
+            let name = format!("kc_{}_{}", operator.unwrap_or("copy".into()), definitions.len());
+            let head =
+                declaration(if can_fail { "KC_KERNEL int" } else { "KC_KERNEL void" }, &name, parameters);
+            let ending = if can_fail { "    return 0;\n" } else { "" };
+            definitions.push(format!(
+                "{}\n/* Schedule: {}. */\n{head} {{\n{text}{ending}}}\n",
+                origins_comment(kernel),
+                kernel.description
+            ));
+            name
+        });
+        let (comment, function) = (origins_comment(kernel), function.clone());
+        let profile_hook = options.profile.then(|| format!("{}_profile", options.model_name));
+        let arrays = arrays.into_iter().map(|(array, _)| array).collect();
+        calls.push(Call { comment, function, arrays, sizes, defined, can_fail, profile_hook });
+    }
+    (definitions.join("\n"), calls)
+}
+
+/// Words that say little about a kernel that does more besides.
+fn is_view(operator: &str) -> bool {
+    ["reshape", "transpose", "squeeze", "unsqueeze", "flatten", "identity", "slice", "constant", ""]
+        .contains(&operator)
+}
+
+fn origins_comment(kernel: &Kernel) -> String {
+    let describe = |origin: &std::rc::Rc<kilnc_ir::Origin>| match origin.name.as_str() {
+        "" => comment_text(&origin.operator),
+        name => format!("{} \"{}\"", comment_text(&origin.operator), comment_text(name)),
+    };
+    let lines: Vec<String> = kernel.origins.iter().map(describe).collect();
+    match lines.join(", ") {
+        line if line.is_empty() => "/* Moves data between nodes. */".into(),
+        line if line.len() < 100 => format!("/* {line} */"),
+        _ => format!("/* {} */", lines.join(",\n * ")),
+    }
+}
+
+struct Public<'a> {
+    program: &'a Program,
+    module: &'a Module,
+    plan: &'a ArenaPlan,
+    model: &'a str,
+    signature: Signature,
+    helpers: &'a mut Helpers,
+}
+
+impl Public<'_> {
+    fn printer(&mut self) -> FunctionPrinter<'_> {
+        let mut printer = FunctionPrinter::new(self.helpers);
+        printer.symbols.extend(
+            self.signature.dims.iter().map(|(dim, name)| (dim.clone(), format!("(ptrdiff_t){name}"))),
+        );
+        printer
+    }
+
+    /// A call of the function that checks the dimensions, as a condition for their being wrong.
+    fn dims_are_wrong(&self) -> Option<String> {
+        (!self.signature.dims.is_empty()).then(|| format!("!kc_dims_fit({})", self.dim_names().join(", ")))
+    }
+
+    fn dim_names(&self) -> Vec<String> {
+        self.signature.dims.iter().map(|(_, name)| name.clone()).collect()
+    }
+
+    /// The functions that check the dimensions and that measure the arena.
+    fn sizes(&mut self) -> String {
+        let mut text = self.dims_fit();
+        let (dims, parameters) = (self.dim_names(), self.signature.dim_parameters());
+        let mut body = self
+            .dims_are_wrong()
+            .map_or(String::new(), |wrong| format!("    if ({wrong}) return SIZE_MAX;\n"));
+        match self.plan {
+            ArenaPlan::Fixed { total_bytes, .. } => body += &format!("    return {total_bytes};\n"),
+            ArenaPlan::Slots { sizes, .. } => {
+                let mut printer = self.printer();
+                dims.iter().for_each(|dim| printer.line(&format!("(void){dim};")));
+                printer.line("offset[0] = 0;");
+                for (n, size) in sizes.iter().enumerate() {
+                    let size = enclosed(printer.index(&size.greatest(0)));
+                    printer
+                        .line(&format!("offset[{}] = offset[{n}] + ((size_t){size} + 63) / 64 * 64;", n + 1));
+                }
+                let head = declaration(
+                    "static void",
+                    "kc_lay_out",
+                    [parameters, vec!["size_t *offset".into()]].concat(),
+                );
+                text += &format!("{head} {{\n{}}}\n\n", printer.text);
+                let count = sizes.len();
+                body = format!(
+                    "    size_t offset[{}];\n{body}    kc_lay_out({}, offset);\n    return offset[{count}];\n",
+                    count + 1,
+                    dims.join(", ")
+                );
+            }
+        }
+        text + &format!("{} {{\n{body}}}\n", self.signature.arena_bytes(self.model))
+    }
+
+    fn dims_fit(&mut self) -> String {
+        if self.signature.dims.is_empty() {
+            return String::new();
+        }
+        let range = |(dim, name): &(Symbol, String)| match dim.is_unbounded() {
+            true => format!("{name} >= {}", dim.range().min),
+            false => format!("{name} >= {} && {name} <= {}", dim.range().min, dim.range().max),
+        };
+        let mut conditions: Vec<String> = self.signature.dims.iter().map(range).collect();
+        let arrays = self
+            .module
+            .temporaries
+            .iter()
+            .map(|l| &l.array)
+            .chain(&self.module.inputs)
+            .chain(&self.module.outputs);
+        let total = arrays.fold(Index::from(0), |sum, array| {
+            sum + magnitude(&array.shape()[0]) * array.elem().bytes() + 64
+        });
+        if total.range().max > i64::from(i32::MAX) {
+            // The sum is taken in floating point, where it cannot overflow as sizes and offsets could.
+            let mut printer = FunctionPrinter::new(self.helpers);
+            printer.symbols.extend(
+                self.signature.dims.iter().map(|(dim, name)| (dim.clone(), format!("(double){name}"))),
+            );
+            conditions.push(format!("{} < (double)PTRDIFF_MAX", printer.index(&total)));
+        }
+        let head = declaration("static int", "kc_dims_fit", self.signature.dim_parameters());
+        format!("{head} {{\n    return {};\n}}\n\n", conditions.join("\n        && "))
+    }
+
+    fn run(&mut self, calls: &[Call], mut arrays: HashMap<Value, String>, has_weight_file: bool) -> String {
+        let (module, head) = (self.module, self.signature.run(self.model));
+        let mut start: Vec<String> = Vec::new();
+        for (array, parameter) in module.inputs.iter().chain(&module.outputs).zip(&self.signature.buffers) {
+            let cast = match (array.elem(), parameter.is_input) {
+                (Elem::Bool, true) => "(const uint8_t *)",
+                (Elem::Bool, false) => "(uint8_t *)",
+                _ => "",
+            };
+            arrays.insert(array.clone(), format!("{cast}{}", parameter.name));
+        }
+        for (n, lifetime) in module.temporaries.iter().enumerate() {
+            let offset = match self.plan {
+                ArenaPlan::Fixed { offsets, .. } => offsets[n].to_string(),
+                ArenaPlan::Slots { slots, .. } => format!("offset[{}]", slots[n]),
+            };
+            arrays.insert(
+                lifetime.array.clone(),
+                format!("({} *)KC_ARENA({offset})", stored_type(lifetime.array.elem())),
+            );
+        }
+        start.extend(calls.iter().any(|call| call.can_fail).then(|| "int status;".to_owned()));
+        start.extend(
+            self.dims_are_wrong()
+                .map(|wrong| format!("if ({wrong}) return {};", Status::DimOutOfRange as i32)),
+        );
+        start.extend(
+            has_weight_file.then(|| format!("if (!kc_loaded) return {};", Status::WeightsNotLoaded as i32)),
+        );
+        if let ArenaPlan::Slots { sizes, .. } = self.plan {
+            start.push(format!("size_t offset[{}];", sizes.len() + 1));
+            start.push(format!("kc_lay_out({}, offset);", self.dim_names().join(", ")));
+        }
+        let names: Vec<String> = self.signature.buffers.iter().map(|buffer| buffer.name.clone()).collect();
+        let mut printer = self.printer();
+        (printer.arrays, printer.calls) = (arrays, calls);
+        printer.block(&module.entry);
+        start.extend((0..printer.new_symbols.len()).map(|n| format!("ptrdiff_t n{n} = 0; (void)n{n};")));
+        let used: std::collections::HashSet<&str> =
+            printer.text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
+        start.extend(
+            names.iter().filter(|name| !used.contains(name.as_str())).map(|name| format!("(void){name};")),
+        );
+        start.extend((!used.contains("KC_ARENA")).then(|| "(void)arena;".to_owned()));
+        let start: String = start.iter().map(|line| format!("    {line}\n")).collect();
+        format!(
+            "#define KC_ARENA(offset) (void *)((unsigned char *)arena + (offset))\n\n{head} {{\n{start}{}    return 0;\n}}\n",
+            printer.text
+        )
+    }
+
+    fn on_static_arena(&mut self, members: &str, aligned: &str) -> String {
+        let buffers = self
+            .signature
+            .buffers
+            .iter()
+            .map(|b| format!("({} *){}", self.signature.element_type(b), b.name));
+        let arguments: Vec<String> =
+            ["&kc_arena".to_owned()].into_iter().chain(self.dim_names()).chain(buffers).collect();
+        let outputs = self.signature.buffers.iter().filter(|buffer| !buffer.is_input);
+        let sizes: Vec<(String, Index)> =
+            outputs.map(|b| (b.name.clone(), capacity(&b.value) * b.value.elem().bytes())).collect();
+        let (model, head, has_dims) =
+            (self.model, self.signature.on_static_arena(self.model), !self.signature.dims.is_empty());
+        let mut printer = self.printer();
+        printer.line(&format!("int status = {model}_run({});", arguments.join(", ")));
+        printer.line("if (status == 0) return;");
+        for (name, bytes) in sizes.iter().filter(|(_, bytes)| !bytes.is(0)) {
+            let size = enclosed(printer.index(bytes));
+            // With a dimension out of range, the size of a buffer that depends on it is unknown.
+            let is_known = format!("if (status != {} && {size} > 0) ", Status::DimOutOfRange as i32);
+            let guard = if has_dims && bytes.as_const().is_none() { &is_known } else { "" };
+            printer.line(&format!("{guard}memset({name}, 0, (size_t){size});"));
+        }
+        let arena = format!("static union {{\n{members}}} kc_arena{aligned};");
+        format!(
+            "#ifndef {}_NO_STATIC_ARENA\n{arena}\n\n{head} {{\n{}}}\n#endif\n",
+            model.to_uppercase(),
+            printer.text
+        )
+    }
+
+    fn output_shape(&mut self) -> String {
+        let (program, head, wrong) =
+            (self.program, self.signature.output_shape(self.model), self.dims_are_wrong());
+        let mut printer = self.printer();
+        printer.line("(void)shape;");
+        wrong.iter().for_each(|wrong| printer.line(&format!("if ({wrong}) return -1;")));
+        printer.line("switch (which) {");
+        for (n, port) in program.outputs.iter().enumerate() {
+            let extents = port
+                .shape
+                .iter()
+                .enumerate()
+                .map(|(axis, e)| format!("shape[{axis}] = {}; ", printer.index(&e.capacity())));
+            let extents: String = extents.collect();
+            printer.line(&format!("case {n}: {extents}return {};", port.shape.len()));
+        }
+        format!("{head} {{\n{}    default: return -1;\n    }}\n}}\n", printer.text)
+    }
+}
+
+/// A polynomial with positive coefficients that bounds a size, and every step of computing it.
+fn magnitude(size: &Index) -> Index {
+    let atom = |atom: &Atom| match atom.operands() {
+        Some([a, b]) => magnitude(a) + magnitude(b),
+        None => Index::from_atom(atom.clone()),
+    };
+    size.terms().iter().fold(Index::from(size.constant_term().saturating_abs()), |sum, term| {
+        sum + term
+            .factors
+            .iter()
+            .fold(Index::from(term.coefficient.saturating_abs()), |product, factor| product * atom(factor))
+    })
+}

@@ -1,0 +1,197 @@
+//! Prints vector operations in GNU C.
+
+use super::function::FunctionPrinter;
+use super::helpers::{Helpers, definition};
+use super::literal::{enclosed, scalar_type, stored_type};
+use super::scalar::infix_sign;
+use super::vector_patterns::PATTERNS;
+use crate::lower::math;
+use kilnc_ir::{BinaryOp, Elem, Scalar, UnaryOp};
+
+/// The name in the primitives of the register type that holds `elem`.
+fn held_as(elem: Elem) -> &'static str {
+    if elem == Elem::F32 { "f32" } else { "i32" }
+}
+
+impl Helpers {
+    pub fn vector_type(&mut self, elem: Elem) -> String {
+        self.uses_vectors = true;
+        let elem = if matches!(elem, Elem::F32 | Elem::U32) { elem } else { Elem::I32 };
+        let lanes = self.target.lanes();
+        let define = |_: &mut Helpers, name: &str| {
+            format!("typedef {} {name} __attribute__((vector_size({})));", stored_type(elem), 4 * lanes)
+        };
+        self.get(&format!("{elem}x{lanes}"), define)
+    }
+
+    /// Fills in the placeholders of a pattern's text.
+    fn expanded(&mut self, text: &str) -> String {
+        let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '@';
+        let chars: Vec<char> = text.chars().collect();
+        let expand = |token: &[char]| match String::from_iter(token) {
+            token if token == "F" => self.vector_type(Elem::F32),
+            token if token == "I" => self.vector_type(Elem::I32),
+            token if token == "U" => self.vector_type(Elem::U32),
+            token if token == "N" => self.target.lanes().to_string(),
+            token => token.strip_prefix('@').map_or(token.clone(), |name| self.primitive(name)),
+        };
+        chars.chunk_by(|&a, &b| is_word(a) && is_word(b)).map(expand).collect()
+    }
+
+    fn vector_function(&mut self, name: &str, [result, parameters, body]: [&str; 3]) -> String {
+        self.get(&format!("v{name}"), |helpers, name| {
+            let [result, parameters, body] = [result, parameters, body].map(|text| helpers.expanded(text));
+            definition("KC_VECTOR", &result, name, &parameters, &body)
+        })
+    }
+
+    pub fn primitive(&mut self, name: &str) -> String {
+        let pattern =
+            PATTERNS.iter().find(|pattern| pattern.name == name).expect("the primitive is in the table");
+        self.vector_function(
+            name,
+            [pattern.result, pattern.parameters, pattern.body(self.target, self.is_generic)],
+        )
+    }
+
+    /// A load of a whole vector, or of its first `count` lanes.
+    pub fn vector_load(&mut self, elem: Elem, address: String, count: Option<String>) -> String {
+        let Some(count) = count else {
+            return format!("{}({address})", self.primitive(&format!("load_{elem}")));
+        };
+        let (name, kind) = (format!("load_some_{elem}"), stored_type(elem));
+        let body = format!(
+            "{kind} padded[N] = {{0}};\nmemcpy(padded, p, sizeof *p * (size_t)count);\nreturn @load_{elem}(padded);"
+        );
+        let helper = match elem {
+            Elem::F32 => self.primitive(&name),
+            _ => self.vector_function(&name, ["I", &format!("const {kind} *p, int count"), &body]),
+        };
+        format!("{helper}({address}, {count})")
+    }
+
+    pub fn vector_store(
+        &mut self,
+        elem: Elem,
+        address: String,
+        value: String,
+        count: Option<String>,
+    ) -> String {
+        let Some(count) = count else {
+            return format!("{}({address}, {value})", self.primitive(&format!("store_{elem}")));
+        };
+        let (name, kind) = (format!("store_some_{elem}"), stored_type(elem));
+        let body = format!(
+            "{kind} padded[N];\n@store_{elem}(padded, a);\nmemcpy(p, padded, sizeof *p * (size_t)count);"
+        );
+        let helper = match elem {
+            Elem::F32 => self.primitive(&name),
+            _ => self.vector_function(&name, ["void", &format!("{kind} *p, I a, int count"), &body]),
+        };
+        format!("{helper}({address}, {value}, {count})")
+    }
+
+    pub fn splat(&mut self, elem: Elem, a: String) -> String {
+        format!("{}({})", self.primitive(&format!("splat_{}", held_as(elem))), as_lane(elem, a))
+    }
+
+    pub fn vector_select(&mut self, elem: Elem, [mask, a, b]: [String; 3]) -> String {
+        format!("{}({mask}, {a}, {b})", self.primitive(&format!("select_{}", held_as(elem))))
+    }
+
+    pub fn vector_unary(&mut self, op: UnaryOp, a: String) -> String {
+        let name = format!("{op:?}").to_lowercase();
+        let helper = match op {
+            UnaryOp::Neg => return format!("-{}", enclosed(a)),
+            UnaryOp::Not => return format!("~{}", enclosed(a)),
+            _ if math::has_routine(op) => {
+                self.get(&format!("v{name}"), |helpers, name| helpers.math_routine(op, name))
+            }
+            _ => self.primitive(&name),
+        };
+        format!("{helper}({a})")
+    }
+
+    fn math_routine(&mut self, op: UnaryOp, name: &str) -> String {
+        let (parameter, body) = math::routine(op, self.target.lanes()).expect("the function has a routine");
+        let kind = self.vector_type(Elem::F32);
+        let mut printer = FunctionPrinter::new(self);
+        let parameter = printer.local(&parameter.local);
+        printer.block(&body);
+        format!("KC_VECTOR {kind} {name}({kind} {parameter}) {{\n{}}}", printer.text)
+    }
+
+    pub fn vector_binary(
+        &mut self,
+        op: BinaryOp,
+        elem: Elem,
+        [a, b]: [String; 2],
+        constant: Option<Scalar>,
+    ) -> String {
+        use BinaryOp::*;
+        let sign = infix_sign(op).unwrap_or_default();
+        let name = match op {
+            Min | Max if elem == Elem::Bool => {
+                return self.vector_binary(if op == Min { And } else { Or }, elem, [a, b], None);
+            }
+            Min if elem == Elem::F32 && constant.is_some_and(|bound| !bound.to_f64().is_nan()) => {
+                "at_most".into()
+            }
+            Max if elem == Elem::F32 && constant.is_some_and(|bound| !bound.to_f64().is_nan()) => {
+                "at_least".into()
+            }
+            Min | Max => format!("{op:?}_{}", held_as(elem)).to_lowercase(),
+            Add | Sub | Mul | Shl if elem != Elem::F32 => {
+                let (name, body) =
+                    (format!("{op:?}_i32").to_lowercase(), format!("return (I)((U)a {sign} (U)b);"));
+                return format!("{}({a}, {b})", self.vector_function(&name, ["I", "I a, I b", &body]));
+            }
+            _ => return format!("{} {sign} {}", enclosed(a), enclosed(b)),
+        };
+        format!("{}({a}, {b})", self.primitive(&name))
+    }
+
+    pub fn vector_cast(&mut self, from: Elem, to: Elem, a: String) -> String {
+        let a = if from == Elem::Bool { format!("{} & 1", enclosed(a)) } else { a };
+        match (from, to) {
+            (_, Elem::Bool) => format!("{} != 0", enclosed(a)),
+            (_, Elem::F32) => format!("__builtin_convertvector({a}, {})", self.vector_type(to)),
+            (Elem::F32, Elem::I32) => format!("{}({a})", self.primitive("to_i32")),
+            (Elem::F32, Elem::I8) => format!("{}({a}, -128.0f, 127.0f)", self.primitive("clamp_to_int")),
+            (Elem::F32, _) => format!("{}({a}, 0.0f, 255.0f)", self.primitive("clamp_to_int")),
+            (Elem::Bool, _) | (_, Elem::I32) => a,
+            (_, Elem::U8) => format!("{} & 255", enclosed(a)),
+            _ => format!("(({} & 255) ^ 128) - 128", enclosed(a)),
+        }
+    }
+
+    /// Combines the lanes by halving, which takes the fewest steps.
+    pub fn across(&mut self, op: BinaryOp, elem: Elem, a: String) -> String {
+        let name = format!("{op:?}_lanes_{elem}").to_lowercase();
+        let helper = self.get(&format!("v{name}"), |helpers, name| {
+            let (kind, lanes) = (helpers.vector_type(elem), helpers.target.lanes());
+            let mut body = String::new();
+            for distance in (0..lanes.ilog2()).rev().map(|bit| 1 << bit) {
+                let swapped: Vec<String> = (0..lanes).map(|lane| format!("a[{}]", lane ^ distance)).collect();
+                let operands = ["a".into(), format!("({kind}){{{}}}", swapped.join(", "))];
+                body += &format!("a = {};\n", helpers.vector_binary(op, elem, operands, None));
+            }
+            body += &format!("return {};", from_lane(elem, "a[0]".into()));
+            definition("KC_VECTOR", scalar_type(elem), name, &format!("{kind} a"), &body)
+        });
+        format!("{helper}({a})")
+    }
+}
+
+/// A scalar as a vector's lane holds it.
+pub fn as_lane(elem: Elem, scalar: String) -> String {
+    if elem == Elem::Bool { format!("-{}", enclosed(scalar)) } else { scalar }
+}
+
+pub fn from_lane(elem: Elem, lane: String) -> String {
+    match elem {
+        Elem::F32 | Elem::I32 => lane,
+        Elem::Bool => format!("{lane} != 0"),
+        _ => format!("({}){lane}", scalar_type(elem)),
+    }
+}

@@ -1,0 +1,111 @@
+//! The vector primitives: each has a body in plain GNU C, and perhaps a better one for a target.
+//!
+//! In the text, `F`, `I` and `U` are the vector types of floats, signed and unsigned integers, `N` is the number
+//! of lanes, and `@name` is another primitive.
+
+use crate::Target;
+
+pub struct Pattern {
+    pub name: &'static str,
+    pub result: &'static str,
+    pub parameters: &'static str,
+    generic: &'static str,
+    /// AVX2, AVX-512 and NEON; empty where the generic body serves.
+    special: [&'static str; 3],
+}
+
+impl Pattern {
+    pub fn body(&self, target: Target, is_generic: bool) -> &'static str {
+        let special = match target {
+            _ if is_generic => "",
+            Target::X86_64V3 => self.special[0],
+            Target::X86_64V4 => self.special[1],
+            Target::Aarch64 => self.special[2],
+            Target::Portable => "",
+        };
+        if special.is_empty() { self.generic } else { special }
+    }
+}
+
+macro_rules! patterns {
+    ($($result:literal $name:ident($parameters:literal) $generic:literal $([$avx2:literal, $avx512:literal, $neon:literal])?;)*) => {
+        pub const PATTERNS: &[Pattern] = &[$(Pattern {
+            name: stringify!($name),
+            result: $result,
+            parameters: $parameters,
+            generic: $generic,
+            special: [$([$avx2, $avx512, $neon],)? ["", "", ""]][0],
+        }),*];
+    };
+}
+
+patterns! {
+    "F" splat_f32("float a") "return a - (F){0};";
+    "I" splat_i32("int32_t a") "return a - (I){0};";
+    "F" load_f32("const float *p") "F r;\nmemcpy(&r, p, sizeof r);\nreturn r;"
+        ["return _mm256_loadu_ps(p);", "return _mm512_loadu_ps(p);", "return vld1q_f32(p);"];
+    "void" store_f32("float *p, F a") "memcpy(p, &a, sizeof a);"
+        ["_mm256_storeu_ps(p, a);", "_mm512_storeu_ps(p, a);", "vst1q_f32(p, a);"];
+    "I" load_i32("const int32_t *p") "I r;\nmemcpy(&r, p, sizeof r);\nreturn r;"
+        ["return (I)_mm256_loadu_si256((const __m256i *)p);", "", ""];
+    "void" store_i32("int32_t *p, I a") "memcpy(p, &a, sizeof a);"
+        ["_mm256_storeu_si256((__m256i *)p, (__m256i)a);", "", ""];
+    "I" load_i8("const int8_t *p") "I r;\nfor (int n = 0; n < N; n++) r[n] = p[n];\nreturn r;"
+        ["return (I)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)p));",
+         "return (I)_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)p));",
+         "uint32_t word;\nmemcpy(&word, p, 4);\nreturn vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(word))));"];
+    "I" load_u8("const uint8_t *p") "return @load_i8((const int8_t *)p) & 255;"
+        ["return (I)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)p));",
+         "return (I)_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)p));", ""];
+    "void" store_u8("uint8_t *p, I a") "for (int n = 0; n < N; n++) p[n] = (uint8_t)a[n];"
+        ["__m256i low = (__m256i)(a & 255);\n\
+          __m128i words = _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));\n\
+          _mm_storel_epi64((__m128i *)p, _mm_packus_epi16(words, words));",
+         "_mm_storeu_si128((__m128i *)p, _mm512_cvtepi32_epi8((__m512i)a));",
+         "int16x4_t words = vmovn_s32(a);\nint8x8_t bytes = vmovn_s16(vcombine_s16(words, words));\nmemcpy(p, &bytes, 4);"];
+    "void" store_i8("int8_t *p, I a") "@store_u8((uint8_t *)p, a);";
+    "I" load_bool("const uint8_t *p") "return @load_u8(p) != 0;";
+    "void" store_bool("uint8_t *p, I a") "@store_u8(p, a & 1);";
+
+    "F" load_some_f32("const float *p, int count") "F r = {0};\nfor (int n = 0; n < count; n++) r[n] = p[n];\nreturn r;"
+        ["return _mm256_maskload_ps(p, (__m256i)((I){0, 1, 2, 3, 4, 5, 6, 7} < count));",
+         "return _mm512_maskz_loadu_ps((__mmask16)((1u << count) - 1), p);", ""];
+    "void" store_some_f32("float *p, F a, int count") "for (int n = 0; n < count; n++) p[n] = a[n];"
+        ["if (__builtin_constant_p(count)) memcpy(p, &a, sizeof(float) * (size_t)count);\n\
+          else _mm256_maskstore_ps(p, (__m256i)((I){0, 1, 2, 3, 4, 5, 6, 7} < count), a);",
+         "_mm512_mask_storeu_ps(p, (__mmask16)((1u << count) - 1), a);", ""];
+
+    "F" fma("F a, F b, F c") "return a * b + c;"
+        ["return _mm256_fmadd_ps(a, b, c);", "return _mm512_fmadd_ps(a, b, c);", "return vfmaq_f32(c, a, b);"];
+    "I" select_i32("I mask, I a, I b") "return (mask & a) | (~mask & b);";
+    "F" select_f32("I mask, F a, F b") "return (F)@select_i32(mask, (I)a, (I)b);"
+        ["return _mm256_blendv_ps(b, a, (F)mask);", "", ""];
+    // The x86 instructions give their second operand when either is NaN.
+    "F" at_least("F a, F bound") "return @select_f32(a <= bound, bound, a);"
+        ["return _mm256_max_ps(bound, a);", "return _mm512_max_ps(bound, a);", "return vmaxq_f32(a, bound);"];
+    "F" at_most("F a, F bound") "return @select_f32(a >= bound, bound, a);"
+        ["return _mm256_min_ps(bound, a);", "return _mm512_min_ps(bound, a);", "return vminq_f32(a, bound);"];
+    "F" max_f32("F a, F b") "return (F)((I)@at_least(a, b) | (b != b));" ["", "", "return vmaxq_f32(a, b);"];
+    "F" min_f32("F a, F b") "return (F)((I)@at_most(a, b) | (b != b));" ["", "", "return vminq_f32(a, b);"];
+    "I" max_i32("I a, I b") "return @select_i32(a > b, a, b);"
+        ["return (I)_mm256_max_epi32((__m256i)a, (__m256i)b);", "return (I)_mm512_max_epi32((__m512i)a, (__m512i)b);",
+         "return vmaxq_s32(a, b);"];
+    "I" min_i32("I a, I b") "return @select_i32(a < b, a, b);"
+        ["return (I)_mm256_min_epi32((__m256i)a, (__m256i)b);", "return (I)_mm512_min_epi32((__m512i)a, (__m512i)b);",
+         "return vminq_s32(a, b);"];
+    "F" abs("F a") "return (F)((I)a & 0x7fffffff);";
+    "F" sqrt("F a") "for (int n = 0; n < N; n++) a[n] = sqrtf(a[n]);\nreturn a;"
+        ["return _mm256_sqrt_ps(a);", "return _mm512_sqrt_ps(a);", "return vsqrtq_f32(a);"];
+    "F" roundeven("F a") "for (int n = 0; n < N; n++) a[n] = rintf(a[n]);\nreturn a;"
+        ["return _mm256_round_ps(a, 8);", "return _mm512_roundscale_ps(a, 8);", "return vrndnq_f32(a);"];
+    "F" floor("F a") "for (int n = 0; n < N; n++) a[n] = floorf(a[n]);\nreturn a;"
+        ["return _mm256_round_ps(a, 9);", "return _mm512_roundscale_ps(a, 9);", "return vrndmq_f32(a);"];
+    "F" ceil("F a") "for (int n = 0; n < N; n++) a[n] = ceilf(a[n]);\nreturn a;"
+        ["return _mm256_round_ps(a, 10);", "return _mm512_roundscale_ps(a, 10);", "return vrndpq_f32(a);"];
+    "F" trunc("F a") "for (int n = 0; n < N; n++) a[n] = truncf(a[n]);\nreturn a;"
+        ["return _mm256_round_ps(a, 11);", "return _mm512_roundscale_ps(a, 11);", "return vrndq_f32(a);"];
+    "I" clamp_to_int("F a, float low, float high")
+        "a = @at_most(@at_least((F)((I)a & (a == a)), @splat_f32(low)), @splat_f32(high));\n\
+         return __builtin_convertvector(a, I);";
+    "I" to_i32("F a") "return @clamp_to_int(a, -2147483648.0f, 2147483520.0f) | ((a > 2147483520.0f) & 127);";
+}

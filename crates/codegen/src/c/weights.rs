@@ -1,0 +1,123 @@
+//! Constants: as arrays in the source, or in a weight file with the C that loads it.
+//!
+//! Version 1 of the file is a header of 32 bytes and then the arrays, each padded to a multiple of 64 bytes.
+//! The header is `KILNCWTS`, then the version, the bytes that follow and their checksum, as little-endian `u64`s.
+
+use super::literal::{literal, stored_type};
+use kilnc_ir::{Tensor, Value};
+use std::collections::HashMap;
+use std::fmt::Write;
+
+const FILE_MAGIC: &[u8; 8] = b"KILNCWTS";
+const FILE_VERSION: u64 = 1;
+const FILE_ALIGN: usize = 64;
+/// Smaller arrays stay in the source even when there is a weight file.
+const SMALLEST_EXTERNAL_BYTES: usize = 256;
+const CHECKSUM_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
+
+pub struct Weights {
+    /// The C expression for each constant array.
+    pub names: HashMap<Value, String>,
+    pub definitions: String,
+    pub loader: String,
+    pub file: Option<Vec<u8>>,
+    pub embedded_bytes: u64,
+    pub external_bytes: u64,
+}
+
+/// Equal arrays are stored once. `seed` stands for the code, so that no other compilation accepts the file.
+pub fn lay_out(arrays: &[Value], model: &str, threshold: u64, seed: u64, aligned: &str) -> Weights {
+    let mut numbers: HashMap<&Tensor, usize> = HashMap::new();
+    let mut distinct: Vec<&Tensor> = Vec::new();
+    let mut number_of = HashMap::new();
+    for (array, tensor) in arrays.iter().filter_map(|array| Some((array, array.data()?))) {
+        number_of.entry(array).or_insert_with(|| {
+            *numbers.entry(tensor).or_insert_with(|| {
+                distinct.push(tensor);
+                distinct.len() - 1
+            })
+        });
+    }
+    let total: u64 = distinct.iter().map(|tensor| tensor.bytes().len() as u64).sum();
+    let smallest = SMALLEST_EXTERNAL_BYTES.min(threshold as usize).max(1);
+    let is_external =
+        |tensor: &Tensor| threshold > 0 && total > threshold && tensor.bytes().len() >= smallest;
+    let (mut definitions, mut members, mut file, mut embedded_bytes) =
+        (String::new(), String::new(), vec![0; 32], 0);
+    for (n, tensor) in distinct.iter().enumerate() {
+        let kind = stored_type(tensor.elem());
+        if is_external(tensor) {
+            let padded = tensor.bytes().len().next_multiple_of(FILE_ALIGN);
+            members += &format!("    {kind} w{n}[{}];\n", padded / tensor.elem().bytes());
+            file.extend_from_slice(tensor.bytes());
+            file.resize(file.len() + padded - tensor.bytes().len(), 0);
+        } else {
+            embedded_bytes += tensor.bytes().len() as u64;
+            definitions += &format!("static const {kind} kc_w{n}[{}]{aligned} = {{", tensor.len().max(1));
+            print_elements(&mut definitions, tensor);
+        }
+    }
+    let name = |(array, n): (&Value, usize)| {
+        (array.clone(), format!("kc_{}w{n}", if is_external(distinct[n]) { "weights." } else { "" }))
+    };
+    let names = number_of.into_iter().map(name).collect();
+    if members.is_empty() {
+        let loader = format!("_Bool {model}_load(const char *path) {{\n    (void)path;\n    return 1;\n}}\n");
+        return Weights { names, definitions, loader, file: None, embedded_bytes, external_bytes: 0 };
+    }
+    let (external_bytes, sum) = (file.len() as u64 - 32, checksum(seed, &file[32..]));
+    file[..32].copy_from_slice(
+        &[*FILE_MAGIC, FILE_VERSION.to_le_bytes(), external_bytes.to_le_bytes(), sum.to_le_bytes()].concat(),
+    );
+    definitions += &format!(
+        "/* Filled by {model}_load. */\nstatic struct {{\n{members}}} kc_weights{aligned};\nstatic _Bool kc_loaded;\n"
+    );
+    let loader = loader(model, &file[..32], seed, sum);
+    Weights { names, definitions, loader, file: Some(file), embedded_bytes, external_bytes }
+}
+
+fn print_elements(text: &mut String, tensor: &Tensor) {
+    let per_line = if tensor.elem().bytes() >= 4 { 8 } else { 16 };
+    for (n, element) in tensor.iter().enumerate() {
+        let _ = write!(text, "{}{},", if n % per_line == 0 { "\n    " } else { " " }, literal(element));
+    }
+    *text += if tensor.is_empty() { "0};\n" } else { "\n};\n" };
+}
+
+/// Covers whole 8-byte words.
+pub fn checksum(seed: u64, bytes: &[u8]) -> u64 {
+    let mix = |sum: u64, word: &[u8; 8]| {
+        (sum.rotate_right(29) ^ u64::from_le_bytes(*word)).wrapping_mul(CHECKSUM_FACTOR)
+    };
+    bytes.as_chunks().0.iter().fold(seed, mix)
+}
+
+fn loader(model: &str, header: &[u8], seed: u64, sum: u64) -> String {
+    let header: Vec<String> = header.iter().map(u8::to_string).collect();
+    format!(
+        r#"_Bool {model}_load(const char *path) {{
+    static const unsigned char expected[32] = {{{header}}};
+    unsigned char header[32];
+    uint64_t sum = {seed:#x}u, word;
+    int is_whole;
+    FILE *file = path ? fopen(path, "rb") : NULL;
+    if (!file) return 0;
+    is_whole = fread(header, 1, sizeof header, file) == sizeof header;
+    for (size_t i = 0; is_whole && i < sizeof header; i++) is_whole = header[i] == expected[i];
+    if (is_whole) {{
+        kc_loaded = 0;
+        is_whole = fread(&kc_weights, 1, sizeof kc_weights, file) == sizeof kc_weights && fgetc(file) == EOF;
+    }}
+    fclose(file);
+    if (!is_whole) return 0;
+    for (size_t i = 0; i < sizeof kc_weights; i += sizeof word) {{
+        memcpy(&word, (const unsigned char *)&kc_weights + i, sizeof word);
+        sum = ((sum >> 29 | sum << 35) ^ word) * {CHECKSUM_FACTOR:#x}u;
+    }}
+    kc_loaded = sum == {sum:#x}u;
+    return kc_loaded;
+}}
+"#,
+        header = header.join(", ")
+    )
+}

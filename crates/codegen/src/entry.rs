@@ -1,0 +1,235 @@
+//! Writes the entry point: the calls of the kernels, the control flow around them, and the copies between regions.
+
+use crate::Options;
+use crate::lir::{self, Access, Op, OpKind, Stmt};
+use crate::lower::Emitter;
+use crate::memory::{Lifetime, Lifetimes, Places, assign_places};
+use crate::schedule::schedule;
+use kilnc_ir::{
+    Atom, Builder, Elem, Index, Loop, Node, NodeKind, Origin, Program, Status, Symbol, Value, Var,
+};
+use std::collections::HashSet;
+use std::rc::Rc;
+
+/// A program as loop IR.
+pub struct Module {
+    pub entry: Vec<Stmt>,
+    pub kernels: Vec<Kernel>,
+    /// The caller's buffers.
+    pub inputs: Vec<Value>,
+    pub outputs: Vec<Value>,
+    /// The arrays of the arena.
+    pub temporaries: Vec<Lifetime>,
+}
+
+pub struct Kernel {
+    pub body: Vec<Stmt>,
+    pub description: String,
+    pub origins: Vec<Rc<Origin>>,
+    /// Over all the iterations of the loops around it.
+    pub macs: Index,
+    /// The step of the entry point that calls it.
+    pub step: usize,
+}
+
+impl Kernel {
+    /// The arrays that it is passed, in order of first use, each with whether it is written.
+    pub fn arrays(&self) -> Vec<(Value, bool)> {
+        let (mut arrays, mut own) = (Vec::<(Value, bool)>::new(), Vec::new());
+        Stmt::visit_all(&self.body, &mut |stmt| {
+            if let Stmt::StackArray(array) = stmt {
+                own.push(array);
+            }
+            for (array, is_written) in stmt.arrays().into_iter().filter(|(array, _)| !own.contains(array)) {
+                match arrays.iter_mut().find(|(known, _)| known == array) {
+                    Some((_, written)) => *written |= is_written,
+                    None => arrays.push((array.clone(), is_written)),
+                }
+            }
+        });
+        arrays
+    }
+}
+
+pub fn build_module(mut program: Program, options: &Options) -> Module {
+    program.nodes.iter_mut().for_each(stage_swapped_parameters);
+    let places = assign_places(&program);
+    let mut writer = Writer {
+        places: &places,
+        options,
+        kernels: Vec::new(),
+        lifetimes: Lifetimes::default(),
+        trips: 1.into(),
+    };
+    let mut emitter = Emitter::new(1);
+    writer.nodes(&mut emitter, &program.nodes);
+    for (output, array) in program.output_values().iter().zip(&places.outputs) {
+        writer.copy(&mut emitter, output, array, 0.into());
+    }
+    let Writer { kernels, lifetimes, .. } = writer;
+    let Places { inputs, outputs, .. } = places;
+    let callers: HashSet<&Value> = inputs.iter().chain(&outputs).collect();
+    let mut temporaries = lifetimes.all;
+    temporaries.retain(|lifetime| lifetime.array.data().is_none() && !callers.contains(&lifetime.array));
+    let mut entry = emitter.finish();
+    lir::remove_unused(&mut entry);
+    Module { entry, kernels, inputs, outputs, temporaries }
+}
+
+/// Carried values are updated one after another, so one that takes over another's old value needs a copy of it.
+fn stage_swapped_parameters(node: &mut Node) {
+    node.regions_mut().into_iter().flat_map(|region| &mut region.nodes).for_each(stage_swapped_parameters);
+    let NodeKind::Loop(Loop { parameters, body, .. }) = &mut node.kind else { return };
+    let mut builder = Builder::default();
+    for (next, parameter) in body.results.iter_mut().zip(&*parameters) {
+        if next != parameter && parameters.contains(next) {
+            *next = builder.map(next, |element| element);
+        }
+    }
+    body.nodes.extend(builder.into_nodes());
+}
+
+struct Writer<'a> {
+    places: &'a Places,
+    options: &'a Options,
+    kernels: Vec<Kernel>,
+    lifetimes: Lifetimes,
+    /// The most times that the present region runs.
+    trips: Index,
+}
+
+impl Writer<'_> {
+    fn nodes(&mut self, emitter: &mut Emitter, nodes: &[Node]) {
+        for node in nodes {
+            emitter.isolated(|emitter| match &node.kind {
+                NodeKind::If(branch) => {
+                    let condition = self.condition(emitter, &branch.condition);
+                    let [then, otherwise] = [&branch.then, &branch.otherwise].map(|arm| {
+                        let run = |emitter: &mut Emitter| {
+                            self.nodes(emitter, &arm.nodes);
+                            self.receive(emitter, node, &node.outputs, &arm.results);
+                        };
+                        emitter.nested(run).0
+                    });
+                    emitter.push(Stmt::If(condition, then, otherwise));
+                }
+                NodeKind::Loop(repeat) => self.repeat(emitter, node, repeat),
+                _ => self.call(emitter, node),
+            });
+        }
+    }
+
+    fn call(&mut self, emitter: &mut Emitter, node: &Node) {
+        let scheduled = schedule(node, self.places, self.options);
+        if scheduled.body.is_empty() {
+            return;
+        }
+        self.lifetimes.step += 1;
+        let (origins, macs, step) = (node.origins.clone(), scheduled.macs * &self.trips, self.lifetimes.step);
+        let kernel = Kernel { body: scheduled.body, description: scheduled.description, origins, macs, step };
+        kernel.arrays().iter().for_each(|(array, _)| self.lifetimes.touch(array));
+        emitter.push(Stmt::Call(self.kernels.len()));
+        self.kernels.push(kernel);
+    }
+
+    fn condition(&mut self, emitter: &mut Emitter, condition: &kilnc_ir::Expr) -> Op {
+        let condition = self.places.flattener().expr(condition);
+        self.lifetimes.step += 1;
+        condition
+            .all()
+            .iter()
+            .filter_map(|part| part.as_load())
+            .for_each(|(array, _)| self.lifetimes.touch(array));
+        emitter.value(&condition)
+    }
+
+    fn copy(&mut self, emitter: &mut Emitter, source: &Value, array: &Value, offset: Index) {
+        let (from, count) = (self.places.of(source), source.count());
+        if (from.array == *array && from.offset == offset) || count.is(0) || array.shape()[0].is(0) {
+            return;
+        }
+        self.lifetimes.step += 1;
+        [array, &from.array].into_iter().for_each(|array| self.lifetimes.touch(array));
+        emitter.push(Stmt::Copy(
+            Access::new(array, offset, &count),
+            Access::new(&from.array, from.offset, count),
+        ));
+    }
+
+    /// Copies tensors into a node's, and sets the node's symbols among their extents, all as if at once.
+    fn receive(&mut self, emitter: &mut Emitter, node: &Node, targets: &[Value], sources: &[Value]) {
+        let mut sizes = Vec::new();
+        for (target, source) in targets.iter().zip(sources) {
+            for (extent, size) in
+                target.shape().iter().zip(source.shape()).filter(|(extent, size)| extent != size)
+            {
+                match defined_by(node, extent) {
+                    Some(symbol) => {
+                        let size = Op::scalar(OpKind::Index(emitter.checked_size(symbol, size)), Elem::I64);
+                        let OpKind::Reg(staged) = emitter.named(size).kind else {
+                            unreachable!("an index gets a register")
+                        };
+                        sizes.push(Stmt::SetSize(
+                            symbol.clone(),
+                            Index::from_atom(Atom::Read(staged.get(), symbol.range())),
+                        ));
+                    }
+                    None => emitter.require(&size.equals(extent), Status::CapacityExceeded),
+                }
+            }
+            let place = self.places.of(target);
+            self.copy(emitter, source, &place.array, place.offset);
+        }
+        sizes.into_iter().for_each(|stmt| emitter.push(stmt));
+    }
+
+    fn repeat(&mut self, emitter: &mut Emitter, node: &Node, repeat: &Loop) {
+        let (next, items) = repeat.body.results.split_at(repeat.parameters.len());
+        let stacks = &node.outputs[next.len()..];
+        self.receive(emitter, node, &repeat.parameters, &repeat.initial);
+        for symbol in stacks.iter().flat_map(Value::shape).filter_map(|extent| defined_by(node, extent)) {
+            emitter.push(Stmt::SetSize(symbol.clone(), 0.into()));
+        }
+        self.lifetimes.step += 1;
+        node.outputs.iter().for_each(|output| self.lifetimes.touch(&self.places.of(output).array));
+        let (first_step, iteration) = (self.lifetimes.step + 1, Var::new(&repeat.trips));
+        let trips = repeat.count.as_ref().map_or(repeat.trips.clone(), Symbol::index).capacity();
+        let inner_trips = &self.trips * trips;
+        let outer_trips = std::mem::replace(&mut self.trips, inner_trips);
+        let (body, ()) = emitter.nested(|emitter| {
+            if let Some(flag) = repeat.condition {
+                let is_done = self.condition(emitter, &!repeat.parameters[flag].at_flat(0));
+                emitter.push(Stmt::If(is_done, vec![Stmt::Break], Vec::new()));
+            }
+            emitter.push(Stmt::SetSize(repeat.counter.clone(), iteration.index()));
+            if let Some(count) = &repeat.count {
+                let size = emitter.checked_size(count, &(iteration.index() + 1));
+                emitter.push(Stmt::SetSize(count.clone(), size));
+            }
+            self.nodes(emitter, &repeat.body.nodes);
+            stacks
+                .iter()
+                .zip(items)
+                .for_each(|(stack, item)| self.stack(emitter, node, stack, item, &iteration));
+            self.receive(emitter, node, &repeat.parameters, next);
+        });
+        self.trips = outer_trips;
+        self.lifetimes.close_loop(first_step);
+        emitter.push(Stmt::repeat(&iteration, body));
+    }
+
+    fn stack(&mut self, emitter: &mut Emitter, node: &Node, stack: &Value, item: &Value, iteration: &Var) {
+        for (extent, size) in stack.shape()[1..].iter().zip(item.shape()) {
+            if let Some(symbol) = defined_by(node, extent) {
+                emitter.require(&iteration.index().at_most(0).or(size.equals(extent)), Status::ShapeMismatch);
+                emitter.push(Stmt::SetSize(symbol.clone(), size.clone()));
+            }
+        }
+        let place = self.places.of(stack);
+        self.copy(emitter, item, &place.array, place.offset + item.count() * iteration);
+    }
+}
+
+fn defined_by<'a>(node: &Node, extent: &'a Index) -> Option<&'a Symbol> {
+    extent.as_symbol().filter(|symbol| node.defines.contains(symbol))
+}

@@ -1,0 +1,264 @@
+//! The loop IR: statements over flat arrays, with scalar and vector registers. It prints to C one to one.
+//!
+//! An array is a [`Value`] of rank 1. An [`Index`] here reads data only through scalar registers.
+
+mod tidy;
+
+pub use tidy::remove_unused;
+
+use kilnc_ir::{BinaryOp, Elem, Index, Local, Scalar, Status, Symbol, UnaryOp, Value, Var};
+
+#[derive(Clone, PartialEq)]
+pub struct Reg {
+    pub local: Local,
+    pub lanes: usize,
+}
+
+/// A pure expression. In a vector, a bool is a lane of all ones or zeros, and every integer takes 32 bits.
+#[derive(Clone)]
+pub struct Op {
+    pub kind: OpKind,
+    pub elem: Elem,
+    pub lanes: usize,
+}
+
+#[derive(Clone)]
+pub enum OpKind {
+    Const(Scalar),
+    Reg(Local),
+    Index(Index),
+    NonNegative(Index),
+    Load(Access),
+    Unary(UnaryOp, Box<Op>),
+    Binary(BinaryOp, Box<[Op; 2]>),
+    /// `a * b + c`, rounded once where the target can.
+    MultiplyAdd(Box<[Op; 3]>),
+    /// Lazy for a scalar condition, lane by lane for a vector one.
+    Select(Box<[Op; 3]>),
+    Cast(Box<Op>),
+    Bitcast(Box<Op>),
+    Splat(Box<Op>),
+    /// A vector of the given scalars, then zeros.
+    Gather(Vec<Op>),
+    Lane(Box<Op>, Index),
+    /// Combines the lanes into a scalar.
+    Across(BinaryOp, Box<Op>),
+}
+
+/// Consecutive elements. A vector with fewer than all its lanes touches only those, and loads zeros in the rest.
+#[derive(Clone)]
+pub struct Access {
+    pub array: Value,
+    pub at: Index,
+    pub count: Index,
+}
+
+#[derive(Clone)]
+pub enum Stmt {
+    Let(Reg, Op),
+    Set(Reg, Op),
+    SetLane(Reg, Index, Op),
+    Store(Access, Op),
+    /// To the first from the second, which do not overlap.
+    Copy(Access, Access),
+    Clear(Access),
+    Prefetch(Access),
+    /// Declares an array on the stack.
+    StackArray(Value),
+    For(Loop),
+    Forever(Vec<Stmt>),
+    If(Op, Vec<Stmt>, Vec<Stmt>),
+    Break,
+    Fail(Status),
+    Return(Op),
+    SetSize(Symbol, Index),
+    Tick(Reg),
+    /// Only in the entry point: runs the kernel of this number.
+    Call(usize),
+}
+
+#[derive(Clone)]
+pub struct Loop {
+    pub var: Var,
+    /// The part of the variable's range that is visited.
+    pub start: Index,
+    pub end: Index,
+    /// Whether each iteration runs on a thread of its own.
+    pub parallel: bool,
+    pub body: Vec<Stmt>,
+}
+
+impl Reg {
+    pub fn new(elem: Elem, lanes: usize) -> Reg {
+        Reg { local: Local::new(elem), lanes }
+    }
+
+    pub fn get(&self) -> Op {
+        Op { kind: OpKind::Reg(self.local.clone()), elem: self.local.elem(), lanes: self.lanes }
+    }
+}
+
+impl Access {
+    pub fn new(array: &Value, at: impl Into<Index>, count: impl Into<Index>) -> Access {
+        Access { array: array.clone(), at: at.into(), count: count.into() }
+    }
+
+    fn indices(&self) -> Vec<&Index> {
+        vec![&self.at, &self.count]
+    }
+}
+
+impl Op {
+    pub fn scalar(kind: OpKind, elem: Elem) -> Op {
+        Op { kind, elem, lanes: 1 }
+    }
+
+    pub fn constant(value: Scalar, lanes: usize) -> Op {
+        Op::scalar(OpKind::Const(value), value.elem()).splat(lanes)
+    }
+
+    pub fn splat(self, lanes: usize) -> Op {
+        if self.lanes == lanes {
+            self
+        } else {
+            Op { elem: self.elem, lanes, kind: OpKind::Splat(self.into()) }
+        }
+    }
+
+    pub fn binary(self, op: BinaryOp, right: Op) -> Op {
+        let elem = if op.is_comparison() { Elem::Bool } else { self.elem };
+        Op { elem, lanes: self.lanes, kind: OpKind::Binary(op, [self, right].into()) }
+    }
+
+    pub fn multiply_add(self, factor: Op, addend: Op) -> Op {
+        Op { elem: self.elem, lanes: self.lanes, kind: OpKind::MultiplyAdd([self, factor, addend].into()) }
+    }
+
+    pub fn select(self, then: Op, otherwise: Op) -> Op {
+        Op { elem: then.elem, lanes: then.lanes, kind: OpKind::Select([self, then, otherwise].into()) }
+    }
+
+    pub fn lane(self, lane: Index) -> Op {
+        if self.lanes == 1 {
+            self
+        } else {
+            Op { elem: self.elem, lanes: 1, kind: OpKind::Lane(self.into(), lane) }
+        }
+    }
+
+    /// The value in every lane, if that is a constant.
+    pub fn as_const(&self) -> Option<Scalar> {
+        match &self.kind {
+            OpKind::Const(value) => Some(*value),
+            OpKind::Splat(inner) => inner.as_const(),
+            _ => None,
+        }
+    }
+
+    pub fn operands(&self) -> &[Op] {
+        match &self.kind {
+            OpKind::Unary(_, a) | OpKind::Across(_, a) | OpKind::Lane(a, _) => std::slice::from_ref(a),
+            OpKind::Cast(a) | OpKind::Bitcast(a) | OpKind::Splat(a) => std::slice::from_ref(a),
+            OpKind::Binary(_, pair) => &pair[..],
+            OpKind::MultiplyAdd(triple) | OpKind::Select(triple) => &triple[..],
+            OpKind::Gather(lanes) => lanes,
+            _ => &[],
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        1 + self.operands().iter().map(Op::size).sum::<usize>()
+    }
+
+    pub fn visit<'a>(&'a self, visitor: &mut impl FnMut(&'a Op)) {
+        visitor(self);
+        self.operands().iter().for_each(|operand| operand.visit(visitor));
+    }
+
+    pub fn indices(&self) -> Vec<&Index> {
+        match &self.kind {
+            OpKind::Index(index) | OpKind::NonNegative(index) | OpKind::Lane(_, index) => vec![index],
+            OpKind::Load(access) => access.indices(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Stmt {
+    pub fn repeat(var: &Var, body: Vec<Stmt>) -> Stmt {
+        Stmt::For(Loop {
+            var: var.clone(),
+            start: 0.into(),
+            end: var.extent().clone(),
+            parallel: false,
+            body,
+        })
+    }
+
+    pub fn blocks(&self) -> Vec<&Vec<Stmt>> {
+        match self {
+            Stmt::For(Loop { body, .. }) | Stmt::Forever(body) => vec![body],
+            Stmt::If(_, then, otherwise) => vec![then, otherwise],
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn blocks_mut(&mut self) -> Vec<&mut Vec<Stmt>> {
+        match self {
+            Stmt::For(Loop { body, .. }) | Stmt::Forever(body) => vec![body],
+            Stmt::If(_, then, otherwise) => vec![then, otherwise],
+            _ => Vec::new(),
+        }
+    }
+
+    /// Visits each statement, and then those nested in it.
+    pub fn visit_all<'a>(block: &'a [Stmt], visitor: &mut impl FnMut(&'a Stmt)) {
+        for stmt in block {
+            visitor(stmt);
+            stmt.blocks().into_iter().for_each(|inner| Stmt::visit_all(inner, visitor));
+        }
+    }
+
+    /// Every operation in the statement itself.
+    pub fn ops(&self) -> Vec<&Op> {
+        let mut ops = Vec::new();
+        if let Stmt::Let(_, root)
+        | Stmt::Set(_, root)
+        | Stmt::SetLane(_, _, root)
+        | Stmt::Store(_, root)
+        | Stmt::If(root, ..)
+        | Stmt::Return(root) = self
+        {
+            root.visit(&mut |op| ops.push(op));
+        }
+        ops
+    }
+
+    /// Every index in the statement itself.
+    pub fn indices(&self) -> Vec<&Index> {
+        let mut indices = match self {
+            Stmt::Store(access, _) | Stmt::Clear(access) | Stmt::Prefetch(access) => access.indices(),
+            Stmt::Copy(to, from) => [to.indices(), from.indices()].concat(),
+            Stmt::For(repeat) => vec![&repeat.start, &repeat.end],
+            Stmt::SetLane(_, index, _) | Stmt::SetSize(_, index) => vec![index],
+            _ => Vec::new(),
+        };
+        indices.extend(self.ops().into_iter().flat_map(Op::indices));
+        indices
+    }
+
+    /// The arrays that the statement itself touches, each with whether it is written.
+    pub fn arrays(&self) -> Vec<(&Value, bool)> {
+        let loads = self.ops().into_iter().filter_map(|op| match &op.kind {
+            OpKind::Load(access) => Some((&access.array, false)),
+            _ => None,
+        });
+        let own = match self {
+            Stmt::Store(access, _) | Stmt::Clear(access) => vec![(&access.array, true)],
+            Stmt::Prefetch(access) => vec![(&access.array, false)],
+            Stmt::Copy(to, from) => vec![(&from.array, false), (&to.array, true)],
+            _ => Vec::new(),
+        };
+        loads.chain(own).collect()
+    }
+}

@@ -1,0 +1,54 @@
+//! Removes what has no effect, which C compilers would otherwise warn about.
+
+use super::{OpKind, Stmt};
+use kilnc_ir::{Atom, ExprKind, Local};
+use std::collections::HashSet;
+
+/// Drops registers that are never read, and the loops and branches that this leaves empty.
+pub fn remove_unused(block: &mut Vec<Stmt>) {
+    loop {
+        let mut read = HashSet::new();
+        Stmt::visit_all(block, &mut |stmt| {
+            let itself = if let Stmt::Set(reg, _) = stmt { Some(&reg.local) } else { None };
+            read.extend(registers_read(stmt).into_iter().filter(|local| Some(local) != itself));
+        });
+        if !sweep(block, &read) {
+            return;
+        }
+    }
+}
+
+fn registers_read(stmt: &Stmt) -> Vec<Local> {
+    let mut read = Vec::new();
+    for op in stmt.ops() {
+        if let OpKind::Reg(local) = &op.kind {
+            read.push(local.clone());
+        }
+    }
+    for index in stmt.indices() {
+        index.any_atom(&mut |atom| {
+            if let Atom::Read(expr, _) = atom
+                && let ExprKind::Local(local) = expr.kind()
+            {
+                read.push(local.clone());
+            }
+            false
+        });
+    }
+    read
+}
+
+fn sweep(block: &mut Vec<Stmt>, read: &HashSet<Local>) -> bool {
+    let (before, mut changed) = (block.len(), false);
+    block.retain_mut(|stmt| {
+        stmt.blocks_mut().into_iter().for_each(|inner| changed |= sweep(inner, read));
+        match stmt {
+            Stmt::Let(reg, _) | Stmt::Set(reg, _) | Stmt::SetLane(reg, ..) | Stmt::Tick(reg) => {
+                read.contains(&reg.local)
+            }
+            Stmt::For(_) | Stmt::If(..) => stmt.blocks().iter().any(|inner| !inner.is_empty()),
+            _ => true,
+        }
+    });
+    changed || block.len() != before
+}

@@ -1,0 +1,148 @@
+//! The transcendental functions of vector code, as branch-free `F32` expressions.
+//!
+//! The coefficients are minimax fits of relative error over the stated ranges. The tests hold each function to
+//! its documented error and to the right values at infinities and NaN.
+
+use super::Emitter;
+use crate::lir::{Reg, Stmt};
+use kilnc_ir::{Elem, Expr, Scalar, UnaryOp};
+use std::f64::consts::{LN_2, LOG2_E};
+
+/// `(exp(r) - 1 - r) / r^2` for `|r| <= ln(2) / 2`.
+const EXP_TAIL: [f64; 5] = [0.5, 0.16666578, 0.041666854, 0.0083631445, 0.0013901286];
+/// The leading bits of ln(2), few enough that a product with any exponent is exact.
+const LN_2_HEAD: f64 = 0.693359375;
+/// Adding this to a float of smaller magnitude rounds it to an integer, which then lies in the low bits.
+const ROUNDER: f64 = 12582912.0;
+
+/// `x * P(x^2) / Q(x^2)` below `limit`, past which the function rounds to 1.
+struct OddRational {
+    numerator: &'static [f64],
+    denominator: &'static [f64],
+    limit: f64,
+}
+
+const TANH: OddRational = OddRational {
+    numerator: &[1.0, 0.1337972, 0.0034940368, 2.0583517e-05, 1.33191165e-08],
+    denominator: &[1.0, 0.46713036, 0.025871081, 0.00032830966, 7.762039e-07],
+    limit: 9.02,
+};
+
+const ERF: OddRational = OddRational {
+    numerator: &[
+        std::f64::consts::FRAC_2_SQRT_PI,
+        0.19040689,
+        0.052748784,
+        0.003765637,
+        0.00028488346,
+        2.0500877e-06,
+    ],
+    denominator: &[1.0, 0.50207645, 0.11410929, 0.014969257, 0.0011625409, 3.8091755e-05],
+    limit: 3.92,
+};
+
+fn definition(op: UnaryOp) -> Option<fn(&Expr) -> Expr> {
+    Some(match op {
+        UnaryOp::Exp => exp,
+        UnaryOp::Expm1 => |x| x.abs().below(LN_2 / 2.0).select(exp_minus_one(x), exp(x) - 1.0),
+        UnaryOp::Log => log,
+        UnaryOp::Log1p => log1p,
+        UnaryOp::Tanh => |x| TANH.of(x),
+        UnaryOp::Erf => |x| ERF.of(x),
+        _ => return None,
+    })
+}
+
+pub fn has_routine(op: UnaryOp) -> bool {
+    definition(op).is_some()
+}
+
+/// The parameter and the body of a function on vectors.
+pub fn routine(op: UnaryOp, width: usize) -> Option<(Reg, Vec<Stmt>)> {
+    let mut emitter = Emitter { fuses_products: true, ..Emitter::new(width) };
+    let (parameter, lane) = (Reg::new(Elem::F32, width), emitter.new_lane(width));
+    emitter.vector_locals.insert(parameter.local.clone(), lane);
+    let result = definition(op)?(&parameter.local.get());
+    emitter.expect([result.clone()]);
+    let result = emitter.value(&result);
+    emitter.push(Stmt::Return(result));
+    Some((parameter, emitter.finish()))
+}
+
+fn polynomial(x: &Expr, coefficients: &[f64]) -> Expr {
+    let terms = coefficients.iter().rev().map(|&coefficient| Expr::float(Elem::F32, coefficient));
+    terms.reduce(|higher, coefficient| higher * x + coefficient).unwrap_or_else(|| Expr::zero(Elem::F32))
+}
+
+fn exp_minus_one(r: &Expr) -> Expr {
+    polynomial(r, &EXP_TAIL) * (r * r) + r
+}
+
+fn exp(x: &Expr) -> Expr {
+    let x = x.clamped(-104.0, 89.0);
+    let shifted = &x * LOG2_E + ROUNDER;
+    let n = &shifted - ROUNDER;
+    let r = &n * (LN_2_HEAD - LN_2) + (&n * -LN_2_HEAD + x);
+    // 2^n is applied in two halves, so that subnormal results and overflow come out right.
+    let biased = shifted.bitcast(Elem::I32) - (Scalar::from(ROUNDER as f32).bits() as i32 - 2 * 127);
+    let half = &biased >> 1;
+    let [first, second] = [biased - &half, half].map(|exponent| (exponent << 23).bitcast(Elem::F32));
+    (exp_minus_one(&r) * &first + first) * second
+}
+
+fn log(x: &Expr) -> Expr {
+    let is_subnormal = x.below(f32::MIN_POSITIVE);
+    let bits = is_subnormal.select(x * 8388608.0, x).bitcast(Elem::I32);
+    // x = m * 2^e with m between sqrt(1/2) and sqrt(2), and log(m) = 2 atanh((m - 1) / (m + 1)).
+    let exponent = (&bits - std::f32::consts::FRAC_1_SQRT_2.to_bits() as i32) >> 23;
+    let m = (bits - (&exponent << 23)).bitcast(Elem::F32);
+    let e = exponent.cast(Elem::F32) - is_subnormal.select(Expr::float(Elem::F32, 23.0), 0.0);
+    let s = (&m - 1.0) / (m + 1.0);
+    let series = polynomial(&(&s * &s), &[2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0]);
+    let finite = &e * LN_2_HEAD + (series * s + e * (LN_2 - LN_2_HEAD));
+    let not_positive = x.equals(0.0).select(Expr::float(Elem::F32, f64::NEG_INFINITY), f64::NAN);
+    x.above(0.0).select(x.below(f64::INFINITY).select(finite, x), not_positive)
+}
+
+fn log1p(x: &Expr) -> Expr {
+    // The quotient corrects for the rounding of the sum.
+    let sum = 1.0 - -x;
+    sum.equals(1.0).or(x.equals(f64::INFINITY)).select(x, log(&sum) * (x / (&sum - 1.0)))
+}
+
+impl OddRational {
+    fn of(&self, x: &Expr) -> Expr {
+        let (size, square) = (x.abs(), x * x);
+        let ratio = &size * polynomial(&square, self.numerator) / polynomial(&square, self.denominator);
+        let magnitude = size.at_least(self.limit).select(Expr::float(Elem::F32, 1.0), ratio.least(1.0));
+        (magnitude.bitcast(Elem::I32) | (x.bitcast(Elem::I32) & i32::MIN)).bitcast(Elem::F32)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use kilnc_ir::{Builder, Tensor, Value};
+
+    #[test]
+    fn routines_keep_their_error_bounds_and_special_values() {
+        let specials = [0.0, -0.0, -1.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, 88.72, 88.73, -103.0];
+        let spread = (0..u32::MAX).step_by(400_009).map(f32::from_bits);
+        let dense = (-5000..5000).map(|n| n as f32 * 0.002);
+        let points = Tensor::vector(Elem::F32, specials.into_iter().chain(spread).chain(dense));
+        use UnaryOp::*;
+        for (op, ulps) in [(Exp, 1), (Expm1, 4), (Log, 3), (Log1p, 4), (Tanh, 6), (Erf, 6)] {
+            let mut builder = Builder::default();
+            let results = builder.map(&Value::constant(points.clone()), |x| definition(op).unwrap()(&x));
+            for (x, got) in points.iter().zip(builder.evaluate(&results).unwrap().iter()) {
+                let expected = op.apply(x);
+                let is_close = match expected.to_f64() {
+                    nan if nan.is_nan() => got.to_f64().is_nan(),
+                    limit if limit.is_infinite() || limit == 0.0 => got.to_f64() == limit,
+                    _ => got.bits().abs_diff(expected.bits()) <= ulps,
+                };
+                assert!(is_close, "{op:?}({x}) is {got}, expected {expected}");
+            }
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! The vector forms of expressions and stores, and the lane-by-lane fallback for the rest.
+
+use super::{Emitter, math};
+use crate::lir::{Access, Op, OpKind, Reg, Stmt};
+use kilnc_ir::{
+    Atom, BinaryOp, Elem, Expr, ExprKind, Index, Interval, Rewriter, Scalar, UnaryOp, Value, Var,
+};
+use std::collections::HashMap;
+
+/// Whether a vector register can hold the type.
+pub fn is_vector_elem(elem: Elem) -> bool {
+    matches!(elem, Elem::F32 | Elem::I32 | Elem::Bool | Elem::I8 | Elem::U8)
+}
+
+/// Whether the operation at the root has a vector instruction or routine, given vector operands.
+pub fn has_vector_form(expr: &Expr) -> bool {
+    use BinaryOp::*;
+    let elem = expr.elem();
+    is_vector_elem(elem)
+        && match expr.kind() {
+            ExprKind::Unary(UnaryOp::Not, _) => elem == Elem::Bool,
+            ExprKind::Unary(op, _) => {
+                elem == Elem::F32
+                    && (math::has_routine(*op) || (*op <= UnaryOp::Sqrt && *op != UnaryOp::RoundAway))
+            }
+            ExprKind::Binary(op, a, b) => match (op, a.elem()) {
+                (Add | Sub | Mul, Elem::F32 | Elem::I32) | (Div, Elem::F32) => true,
+                (And | Or | Xor, _) => true,
+                (Min | Max | Equal | Less | LessEqual, operand) => {
+                    is_vector_elem(operand) && operand != Elem::Bool
+                }
+                (Shl | Shr, Elem::I32) => b.as_const().is_some_and(|count| (0..32).contains(&count.to_int())),
+                _ => false,
+            },
+            ExprKind::Cast(a) => is_vector_elem(a.elem()),
+            ExprKind::Bitcast(_) => elem.bytes() == 4,
+            ExprKind::Reduce(reduction, _) => {
+                reduction.accumulators.iter().all(|a| is_vector_elem(a.local.elem()))
+            }
+            _ => true,
+        }
+}
+
+impl Emitter {
+    /// A variable over the first `count` lanes of a vector.
+    pub fn new_lane(&mut self, count: impl Into<Index>) -> Var {
+        let lane = Var::new(count);
+        self.lanes.insert(lane.clone());
+        lane
+    }
+
+    /// The lane variable that the expression depends on.
+    pub fn lane_of(&mut self, expr: &Expr) -> Option<Var> {
+        if self.lanes.is_empty() || self.scalarised.is_some() {
+            return None;
+        } else if let Some(known) = self.lane_of.get(expr) {
+            return known.clone();
+        }
+        let mut found = match expr.kind() {
+            ExprKind::Local(local) => self.vector_locals.get(local).cloned(),
+            _ => None,
+        };
+        for index in expr.indices() {
+            index.any_atom(&mut |atom| {
+                match atom {
+                    Atom::Var(var) if self.lanes.contains(var) => found = Some(var.clone()),
+                    _ => {}
+                }
+                found.is_some()
+            });
+        }
+        let found = found.or_else(|| expr.children().iter().find_map(|child| self.lane_of(child)));
+        self.lane_of.insert(expr.clone(), found.clone());
+        found
+    }
+
+    /// `(first, stride)` if the index is affine in the lane.
+    fn along(&mut self, index: &Index, lane: &Var) -> Option<(Index, Index)> {
+        let stride = index.stride(lane)?;
+        let first = index - &stride * lane;
+        let is_uniform = [&first, &stride].iter().all(|part| self.lane_of(&Expr::from(*part)).is_none());
+        is_uniform.then_some((first, stride))
+    }
+
+    pub(super) fn varying(&mut self, expr: &Expr, lane: &Var) -> Op {
+        let width = self.width;
+        let vector = match expr.kind() {
+            _ if !has_vector_form(expr) => None,
+            ExprKind::Local(local) => Some(Reg { local: local.clone(), lanes: width }.get()),
+            ExprKind::Load(array, at) => self.vector_load(array, &at[0], lane),
+            ExprKind::NonNegative(index) => self.vector_condition(index, lane),
+            ExprKind::Select(condition, then, otherwise) => {
+                self.vector_select(expr, condition, [then, otherwise], lane)
+            }
+            ExprKind::Reduce(reduction, n) => {
+                let is_uniform =
+                    reduction.axes.iter().all(|axis| self.lane_of(&axis.extent().into()).is_none());
+                is_uniform.then(|| self.reduction(reduction, *n, Some(lane)))
+            }
+            _ => Some(self.arithmetic(expr, width)),
+        };
+        vector.unwrap_or_else(|| self.lane_by_lane(expr, lane))
+    }
+
+    fn vector_load(&mut self, array: &Value, at: &Index, lane: &Var) -> Option<Op> {
+        let (first, stride) = self.along(at, lane)?;
+        let kind = if stride.is(1) {
+            // Constants have no writer, so reading past the last lane is harmless while it stays in bounds.
+            let is_whole = array.data().is_some() && (&first + self.width).is_at_most(&array.shape()[0]);
+            let count =
+                if is_whole && !first.reads_data() { self.width.into() } else { lane.extent().clone() };
+            OpKind::Load(Access::new(array, self.index(&first), count))
+        } else {
+            let element = |n: usize| array.at(&[&first + &stride * n]);
+            OpKind::Gather((0..lane.extent().as_usize()?).map(|n| self.value(&element(n))).collect())
+        };
+        Some(Op { kind, elem: array.elem(), lanes: self.width })
+    }
+
+    fn vector_condition(&mut self, index: &Index, lane: &Var) -> Option<Op> {
+        let (first, stride) = self.along(index, lane)?;
+        let small = Interval::new(-(1 << 30), 1 << 30);
+        let stride =
+            stride.as_const().filter(|stride| stride.abs() < 1 << 20 && first.range().within(small))?;
+        let steps = self.lane_numbers(-stride);
+        Some(steps.binary(BinaryOp::LessEqual, self.value_in(&Expr::from(first).cast(Elem::I32), self.width)))
+    }
+
+    fn lane_numbers(&self, step: i64) -> Op {
+        let numbers = (0..self.width as i64).map(|n| Op::constant(Scalar::from((n * step) as i32), 1));
+        Op { kind: OpKind::Gather(numbers.collect()), elem: Elem::I32, lanes: self.width }
+    }
+
+    /// The mask of the lanes that a lane variable covers.
+    pub fn lanes_in_use(&mut self, lane: &Var) -> Op {
+        let count = self.value_in(&Expr::from(lane.extent()).cast(Elem::I32), self.width);
+        self.lane_numbers(1).binary(BinaryOp::Less, count)
+    }
+
+    fn vector_select(&mut self, whole: &Expr, condition: &Expr, arms: [&Expr; 2], lane: &Var) -> Option<Op> {
+        let width = self.width;
+        if self.lane_of(condition).is_none() {
+            return Some(self.branching(condition, arms, width));
+        }
+        let mut safe = HashMap::new();
+        if arms.iter().all(|arm| self.is_safe_ahead(arm, &mut safe)) {
+            return Some(
+                self.value(condition).select(self.value_in(arms[0], width), self.value_in(arms[1], width)),
+            );
+        }
+        // A guarded load: most vectors lie wholly inside the guard, and only those at its edge go lane by lane.
+        let in_all_lanes = self.holds_throughout(condition, std::slice::from_ref(lane))?;
+        let in_all_lanes = self.lane_of(&in_all_lanes).is_none().then(|| self.value(&in_all_lanes))?;
+        let inside = self.nested(|emitter| emitter.value_in(arms[0], width));
+        let at_edge = self.nested(|emitter| emitter.lane_by_lane(whole, lane));
+        Some(self.joined(in_all_lanes, [inside, at_edge]))
+    }
+
+    /// A condition free of `vars` that says whether the given one holds for all their values.
+    pub fn holds_throughout(&self, condition: &Expr, vars: &[Var]) -> Option<Expr> {
+        let mut parts = Vec::new();
+        for mut part in condition.conjuncts() {
+            for var in vars {
+                if part.uses(var) {
+                    let ExprKind::NonNegative(index) = part.kind() else { return None };
+                    let worst = if index.stride(var)?.as_const()? > 0 { 0.into() } else { var.extent() - 1 };
+                    part = Rewriter::binding(std::slice::from_ref(var), &[worst]).expr(&part);
+                }
+            }
+            parts.push(part);
+        }
+        Some(Expr::every(parts))
+    }
+
+    fn lane_by_lane(&mut self, expr: &Expr, lane: &Var) -> Op {
+        let result = Reg::new(expr.elem(), self.width);
+        self.push(Stmt::Let(result.clone(), Op::constant(Scalar::zero(expr.elem()), self.width)));
+        self.for_each_lane(lane, |emitter| {
+            let value = emitter.value(expr);
+            emitter.push(Stmt::SetLane(result.clone(), lane.index(), value));
+        });
+        result.get()
+    }
+
+    fn for_each_lane(&mut self, lane: &Var, body: impl FnOnce(&mut Emitter)) {
+        self.scalarised = Some(lane.clone());
+        self.repeat(lane, body);
+        self.scalarised = None;
+    }
+
+    pub fn store(&mut self, array: &Value, at: &Index, value: Op, lane: Option<&Var>) {
+        let Some(lane) = lane.filter(|lane| !lane.extent().is(1)) else {
+            let access = Access::new(array, self.index(at), 1);
+            let value = if value.lanes > 1 { self.named(value).lane(0.into()) } else { value };
+            return self.push(Stmt::Store(access, value));
+        };
+        match self.along(at, lane) {
+            Some((first, stride)) if stride.is(1) => {
+                let access = Access::new(array, self.index(&first), lane.extent());
+                self.push(Stmt::Store(access, value.splat(self.width)));
+            }
+            _ => {
+                let value = self.named(value);
+                self.for_each_lane(lane, |emitter| emitter.store(array, at, value.lane(lane.index()), None));
+            }
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Gives each temporary array an offset in the arena, so that no two that are alive together overlap.
+
+use crate::schedule::nominal;
+use kilnc_ir::{Index, Symbol, Value};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+
+/// An array, and the first and last step of the entry point at which it holds something.
+#[derive(Clone)]
+pub struct Lifetime {
+    pub array: Value,
+    pub first: usize,
+    pub last: usize,
+}
+
+impl Lifetime {
+    pub fn size_bytes(&self) -> Index {
+        &self.array.shape()[0] * self.array.elem().bytes()
+    }
+
+    pub fn greatest_bytes(&self) -> u64 {
+        self.size_bytes().range().max.max(0) as u64
+    }
+}
+
+/// Records lifetimes as the entry point is written.
+#[derive(Default)]
+pub struct Lifetimes {
+    pub all: Vec<Lifetime>,
+    positions: HashMap<Value, usize>,
+    pub step: usize,
+}
+
+impl Lifetimes {
+    pub fn touch(&mut self, array: &Value) {
+        let position = *self.positions.entry(array.clone()).or_insert(self.all.len());
+        match self.all.get_mut(position) {
+            Some(lifetime) => lifetime.last = self.step,
+            None => self.all.push(Lifetime { array: array.clone(), first: self.step, last: self.step }),
+        }
+    }
+
+    /// What a loop uses from outside must last through all its iterations.
+    pub fn close_loop(&mut self, first_step: usize) {
+        for lifetime in self.all.iter_mut().filter(|l| l.first < first_step && l.last >= first_step) {
+            lifetime.last = self.step;
+        }
+    }
+}
+
+pub enum ArenaPlan {
+    /// An offset in bytes for each array.
+    Fixed { offsets: Vec<u64>, total_bytes: u64 },
+    /// For sizes without a bound: a slot for each array, and the bytes of each slot. Slots lie back to back.
+    Slots { slots: Vec<usize>, sizes: Vec<Index> },
+}
+
+pub fn plan_arena(lifetimes: &[Lifetime], align: u64) -> ArenaPlan {
+    if lifetimes.iter().any(|lifetime| lifetime.size_bytes().symbols().iter().any(Symbol::is_unbounded)) {
+        return plan_slots(lifetimes);
+    }
+    let sizes: Vec<u64> =
+        lifetimes.iter().map(|l| l.greatest_bytes().min(1 << 48).next_multiple_of(align)).collect();
+    let floor = peak_bytes(lifetimes, &sizes);
+    let priorities: [&dyn Fn(usize) -> (u64, u64); 4] = [
+        &|n| (sizes[n], (lifetimes[n].last - lifetimes[n].first) as u64),
+        &|n| (sizes[n].saturating_mul((lifetimes[n].last - lifetimes[n].first + 1) as u64), 0),
+        &|n| (u64::MAX - lifetimes[n].first as u64, sizes[n]),
+        &|n| (lifetimes[n].last as u64, sizes[n]),
+    ];
+    let mut best: Option<(u64, Vec<u64>)> = None;
+    for (priority, prefers_ends) in
+        [false, true].iter().flat_map(|&ends| priorities.iter().map(move |p| (p, ends)))
+    {
+        let mut order: Vec<usize> = (0..lifetimes.len()).collect();
+        order.sort_by_key(|&n| Reverse(priority(n)));
+        let offsets = fit(lifetimes, &sizes, &order, prefers_ends.then_some(floor));
+        let total = offsets.iter().zip(&sizes).map(|(offset, size)| offset + size).max().unwrap_or(0);
+        if best.as_ref().is_none_or(|(least, _)| total < *least) {
+            best = Some((total, offsets));
+        }
+        if total == floor {
+            break;
+        }
+    }
+    let (total_bytes, offsets) = best.unwrap_or_default();
+    assert!(is_disjoint(lifetimes, &offsets), "the arena plan lets two live arrays overlap");
+    ArenaPlan::Fixed { offsets, total_bytes }
+}
+
+/// The most bytes that are alive at one step: no plan can be smaller.
+fn peak_bytes(lifetimes: &[Lifetime], sizes: &[u64]) -> u64 {
+    let mut changes: BTreeMap<usize, i128> = BTreeMap::new();
+    for (lifetime, &size) in lifetimes.iter().zip(sizes) {
+        *changes.entry(lifetime.first).or_default() += i128::from(size);
+        *changes.entry(lifetime.last + 1).or_default() -= i128::from(size);
+    }
+    let live = changes.values().scan(0, |live, change| {
+        *live += change;
+        Some(*live)
+    });
+    live.max().unwrap_or(0) as u64
+}
+
+/// Puts each array in the lowest gap that holds it. With a `ceiling`, an array that cannot lie at the bottom
+/// goes right under that if it can, which lets a chain of layers alternate between the two ends.
+fn fit(lifetimes: &[Lifetime], sizes: &[u64], order: &[usize], ceiling: Option<u64>) -> Vec<u64> {
+    let steps = lifetimes.iter().map(|lifetime| lifetime.last + 1).max().unwrap_or(0);
+    let (mut alive_at, mut starting_at) = (vec![Vec::new(); steps], vec![Vec::new(); steps]);
+    let mut offsets = vec![0; lifetimes.len()];
+    for &n in order {
+        let Lifetime { first, last, .. } = lifetimes[n];
+        let neighbours = alive_at[first].iter().chain(starting_at[first + 1..=last].iter().flatten());
+        let mut taken: Vec<(u64, u64)> = neighbours.copied().collect();
+        taken.sort_unstable();
+        let mut offset = 0;
+        for &(start, end) in &taken {
+            if start < offset + sizes[n] {
+                offset = offset.max(end);
+            }
+        }
+        if let Some(top) = ceiling.and_then(|ceiling| ceiling.checked_sub(sizes[n]))
+            && offset > 0
+            && taken.iter().all(|&(start, end)| end <= top || start >= top + sizes[n])
+        {
+            offset = top;
+        }
+        offsets[n] = offset;
+        starting_at[first].push((offset, offset + sizes[n]));
+        alive_at[first..=last].iter_mut().for_each(|alive| alive.push((offset, offset + sizes[n])));
+    }
+    offsets
+}
+
+/// Replays a plan step by step, sharing nothing with the planner.
+fn is_disjoint(lifetimes: &[Lifetime], offsets: &[u64]) -> bool {
+    let mut events = Vec::new();
+    for (lifetime, &offset) in
+        lifetimes.iter().zip(offsets).filter(|(l, _)| (1..1 << 48).contains(&l.greatest_bytes()))
+    {
+        let end = offset + lifetime.greatest_bytes();
+        events.extend([(lifetime.first, true, offset, end), (lifetime.last + 1, false, offset, end)]);
+    }
+    events.sort_unstable();
+    let mut live = BTreeMap::new();
+    events.into_iter().all(|(_, begins, start, end)| match begins {
+        true => {
+            live.range(..end).next_back().is_none_or(|(_, &other_end)| other_end <= start)
+                && live.insert(start, end).is_none()
+        }
+        false => live.remove(&start).is_some(),
+    })
+}
+
+/// Lifetimes come in the order of their first steps.
+fn plan_slots(lifetimes: &[Lifetime]) -> ArenaPlan {
+    let (mut sizes, mut busy_until, mut slots) = (Vec::<Index>::new(), Vec::new(), Vec::new());
+    for lifetime in lifetimes {
+        let size = lifetime.size_bytes();
+        let free = (0..sizes.len()).filter(|&slot| busy_until[slot] < lifetime.first);
+        let misfit = |&slot: &usize| (sizes[slot] != size, nominal(&sizes[slot]).abs_diff(nominal(&size)));
+        let slot = free.min_by_key(misfit).unwrap_or(sizes.len());
+        if slot == sizes.len() {
+            sizes.push(size);
+            busy_until.push(lifetime.last);
+        } else {
+            (sizes[slot], busy_until[slot]) = (sizes[slot].greatest(size), lifetime.last);
+        }
+        slots.push(slot);
+    }
+    ArenaPlan::Slots { slots, sizes }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use kilnc_ir::Elem;
+
+    fn lifetimes(spans: &[(i64, usize, usize)]) -> Vec<Lifetime> {
+        spans
+            .iter()
+            .map(|&(n, first, last)| Lifetime { array: Value::new(Elem::U8, &[n.into()]), first, last })
+            .collect()
+    }
+
+    #[test]
+    fn a_chain_reaches_its_floor() {
+        let chain = lifetimes(&[(6, 0, 1), (4, 1, 2), (5, 2, 3), (3, 3, 4), (7, 4, 5)]);
+        assert!(matches!(plan_arena(&chain, 1), ArenaPlan::Fixed { total_bytes: 10, .. }));
+    }
+
+    #[test]
+    fn the_checker_sees_an_overlap() {
+        let pair = lifetimes(&[(8, 0, 1), (8, 1, 2)]);
+        assert!(is_disjoint(&pair, &[0, 8]));
+        assert!(!is_disjoint(&pair, &[0, 7]));
+        assert!(!is_disjoint(&pair, &[4, 0]));
+    }
+}

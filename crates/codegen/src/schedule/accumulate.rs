@@ -1,0 +1,198 @@
+//! Emits the reduction of a whole tile as one loop nest, so that its accumulators share their loads.
+
+use super::nest::{indices_in, merged};
+use super::tiling::WIDEST_WINDOW;
+use crate::lir::{Op, Reg, Stmt};
+use crate::lower::Emitter;
+use kilnc_ir::{BinaryOp, Expr, Index, Rewriter, Var};
+
+/// Accumulator updates in one loop body, up to which a short innermost loop is unrolled.
+const UNROLLED_UPDATES: usize = 48;
+
+/// One accumulator's part of the reduction.
+#[derive(Clone)]
+pub struct Contribution {
+    pub accumulator: Reg,
+    pub guard: Vec<Expr>,
+    pub term: Expr,
+    /// A lane variable past whose extent the lanes must keep their value.
+    pub partial: Option<Var>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Accumulation {
+    pub op: BinaryOp,
+    /// The lanes that share the innermost axis; 1 if that axis is not vectorised.
+    pub lanes: usize,
+    /// Whether neighbouring accumulators read the same elements at different steps of the innermost axis.
+    pub slides: bool,
+    /// Whether a guard that differs between accumulators may be resolved by unrolling.
+    pub unrolls_guards: bool,
+}
+
+fn at(all: &[Contribution], rewriter: &mut Rewriter) -> Vec<Contribution> {
+    let rewrite = |one: &Contribution| {
+        let guard = rewriter.expr(&Expr::every(one.guard.iter().cloned()));
+        (!guard.is(0.0)).then(|| Contribution {
+            guard: guard.conjuncts(),
+            term: rewriter.expr(&one.term),
+            ..one.clone()
+        })
+    };
+    all.iter().filter_map(rewrite).collect()
+}
+
+fn at_value(all: &[Contribution], axis: &Var, value: impl Into<Index>) -> Vec<Contribution> {
+    at(all, &mut Rewriter::binding(std::slice::from_ref(axis), &[value.into()]))
+}
+
+impl Accumulation {
+    pub fn emit(self, emitter: &mut Emitter, axes: &[Var], mut all: Vec<Contribution>) {
+        let Some(first) = all.first() else { return };
+        let common: Vec<Expr> = first
+            .guard
+            .iter()
+            .filter(|&part| all.iter().all(|one| one.guard.contains(part)))
+            .cloned()
+            .collect();
+        let mut ready = common.clone();
+        ready.retain(|part| axes.iter().all(|axis| !part.uses(axis)) && emitter.lane_of(part).is_none());
+        all.iter_mut().for_each(|one| one.guard.retain(|part| !ready.contains(part)));
+        emitter.when(&Expr::every(ready), |emitter| {
+            let mut uneven: Vec<Expr> = all.iter().flat_map(|one| one.guard.clone()).collect();
+            uneven.retain(|part| !common.contains(part) || emitter.lane_of(part).is_some());
+            if uneven.is_empty() || axes.is_empty() || self.unrolls_guards {
+                self.emit_loops(emitter, axes, all, &uneven);
+            } else {
+                self.emit_inside_or_edge(emitter, axes, all, &uneven);
+            }
+        });
+    }
+
+    /// Tests once whether the whole tile is clear of the uneven guards, which most tiles are.
+    fn emit_inside_or_edge(
+        self,
+        emitter: &mut Emitter,
+        axes: &[Var],
+        all: Vec<Contribution>,
+        uneven: &[Expr],
+    ) {
+        let mut vars = axes.to_vec();
+        vars.extend(uneven.iter().filter_map(|part| emitter.lane_of(part)));
+        let clear =
+            emitter.holds_throughout(&Expr::every(uneven.iter().cloned()), &vars).unwrap_or(false.into());
+        let clear = if emitter.lane_of(&clear).is_some() { false.into() } else { loosest_removed(&clear) };
+        let mut inside = all.clone();
+        inside.iter_mut().for_each(|one| one.guard.retain(|part| !uneven.contains(part)));
+        let resolved = Accumulation { unrolls_guards: true, ..self };
+        emitter.either(
+            &clear,
+            |e| resolved.emit_loops(e, axes, inside, &[]),
+            |e| resolved.emit_loops(e, axes, all, &[]),
+        );
+    }
+
+    fn emit_loops(self, emitter: &mut Emitter, axes: &[Var], all: Vec<Contribution>, uneven: &[Expr]) {
+        let (mut axes, mut all) = (axes.to_vec(), all);
+        if axes.len() > 1 && !self.slides {
+            let parts = Expr::all_in(all.iter().flat_map(|one| one.guard.iter().chain([&one.term])).cloned());
+            let mut rewriter = Rewriter::default();
+            axes = merged(&axes, &indices_in(&parts), &mut rewriter);
+            all = at(&all, &mut rewriter);
+        }
+        let Some((axis, inner)) = axes.split_first() else { return self.emit_updates(emitter, &all) };
+        if inner.is_empty() && self.lanes > 1 {
+            return self.emit_across_lanes(emitter, axis, &all);
+        }
+        let short = axis.extent().as_const().filter(|&extent| extent <= WIDEST_WINDOW);
+        let is_guarded = uneven.iter().any(|part| part.uses(axis));
+        let is_small = |extent: i64| extent as usize * all.len() <= UNROLLED_UPDATES && extent <= 4;
+        match short {
+            Some(extent) if inner.is_empty() && (self.slides || is_guarded || is_small(extent)) => {
+                let mut steps: Vec<Vec<Contribution>> =
+                    (0..extent).map(|step| at_value(&all, axis, step)).collect();
+                if self.slides {
+                    // Finishing one accumulator at a time keeps few loaded elements alive.
+                    let position =
+                        |one: &Contribution| all.iter().position(|x| x.accumulator == one.accumulator);
+                    steps = vec![steps.concat()];
+                    steps[0].sort_by_key(position);
+                }
+                steps.iter().for_each(|step| self.emit(emitter, &[], step.clone()));
+            }
+            Some(extent) if is_guarded => self.emit_segments(emitter, axis, extent, inner, &all),
+            _ => emitter.repeat(axis, |emitter| self.emit(emitter, inner, all)),
+        }
+    }
+
+    /// Cuts the axis where the set of accumulators that take part changes.
+    fn emit_segments(
+        self,
+        emitter: &mut Emitter,
+        axis: &Var,
+        extent: i64,
+        inner: &[Var],
+        all: &[Contribution],
+    ) {
+        let taking_part = |step: i64| -> Vec<(Reg, Vec<Expr>)> {
+            at_value(all, axis, step).into_iter().map(|one| (one.accumulator, one.guard)).collect()
+        };
+        let steps: Vec<i64> = (0..extent).collect();
+        for segment in steps.chunk_by(|&a, &b| taking_part(a) == taking_part(b)) {
+            let step = Var::new(segment.len());
+            let axes: Vec<Var> =
+                [step.clone()].into_iter().filter(|_| segment.len() > 1).chain(inner.to_vec()).collect();
+            let mut part = at_value(all, axis, step.index() + segment[0]);
+            // Intervals may not show what each single step did, and the same cut must not be tried again.
+            let settled = taking_part(segment[0]);
+            part.retain(|one| settled.iter().any(|(accumulator, _)| *accumulator == one.accumulator));
+            part.iter_mut().zip(settled).for_each(|(one, (_, guard))| one.guard = guard);
+            self.emit(emitter, &axes, part);
+        }
+    }
+
+    fn emit_across_lanes(self, emitter: &mut Emitter, axis: &Var, all: &[Contribution]) {
+        for piece in super::pieces::columns(axis.extent(), 1, self.lanes) {
+            let lane = emitter.new_lane(&piece.size);
+            let mut part = at_value(all, axis, piece.first() + &lane);
+            if !piece.size.is(self.lanes as i64) {
+                part.iter_mut().for_each(|one| one.partial = Some(lane.clone()));
+            }
+            emitter.repeat(&piece.tile, |emitter| self.emit_updates(emitter, &part));
+        }
+    }
+
+    fn emit_updates(self, emitter: &mut Emitter, all: &[Contribution]) {
+        emitter.expect(all.iter().map(|one| one.term.clone()));
+        for Contribution { accumulator, guard, term, partial } in all {
+            let (varying, uniform): (Vec<Expr>, Vec<Expr>) =
+                guard.iter().cloned().partition(|part| emitter.lane_of(part).is_some());
+            let identity = self.op.identity(term.elem()).expect("the operator of a fold has an identity");
+            let term = Expr::every(varying).select(term, identity);
+            let update = |emitter: &mut Emitter| {
+                let mut next: Op = emitter.accumulated(self.op, accumulator.get(), &term);
+                if let Some(lane) = partial {
+                    next = emitter.lanes_in_use(lane).select(next, accumulator.get());
+                }
+                emitter.push(Stmt::Set(accumulator.clone(), next));
+            };
+            if uniform.is_empty() { update(emitter) } else { emitter.when(&Expr::every(uniform), update) }
+        }
+    }
+}
+
+/// Drops each inequality that another one implies.
+fn loosest_removed(condition: &Expr) -> Expr {
+    let mut kept: Vec<Expr> = Vec::new();
+    let implies = |a: &Expr, b: &Expr| match (a.kind(), b.kind()) {
+        (kilnc_ir::ExprKind::NonNegative(a), kilnc_ir::ExprKind::NonNegative(b)) => a.is_at_most(b),
+        _ => a == b,
+    };
+    for part in condition.conjuncts() {
+        if !kept.iter().any(|other| implies(other, &part)) {
+            kept.retain(|other| !implies(&part, other));
+            kept.push(part);
+        }
+    }
+    Expr::every(kept)
+}

@@ -1,0 +1,282 @@
+//! Emits the loops around the tiles of a nest: their order, the packing of operands, and the split among threads.
+
+use super::nest::{Nest, Store, nominal, nominal_points};
+use super::pack::pack_constants;
+use super::pieces::{self, Piece};
+use super::tile::Tile;
+use super::tiling::{Lanes, Tiling, panel_operand, window_of};
+use crate::Target;
+use crate::lir::{Access, Loop, Stmt};
+use crate::lower::Emitter;
+use kilnc_ir::{Expr, Index, Rewriter, Value, Var};
+
+/// Operations below which waking the other threads costs more than they save.
+const SMALLEST_SHARED_WORK: f64 = 60_000.0;
+/// Elements from which a plain copy is left to `memcpy`.
+const SHORTEST_BULK_COPY: i64 = 64;
+
+/// The tiles of one width, with the nest specialised to them.
+struct Columns {
+    piece: Piece,
+    column: Var,
+    nest: Nest,
+    /// Fills the panel that the tiles of one column read.
+    panel: Option<Nest>,
+}
+
+#[derive(Clone, PartialEq)]
+enum Level {
+    Axis(Var),
+    Columns,
+    Rows,
+}
+
+pub struct Loops {
+    target: Target,
+    tiling: Tiling,
+    levels: Vec<Level>,
+    columns: Vec<Columns>,
+    rows: Vec<Piece>,
+    slides: bool,
+    /// The thread's number, and the level whose iterations are divided.
+    split: Option<(Var, Level)>,
+}
+
+/// Emits a nest, and says how it is scheduled.
+pub fn emit_nest(emitter: &mut Emitter, nest: &Nest, target: Target, threads: usize) -> String {
+    if emit_bulk_copy(emitter, nest) {
+        return "copy".into();
+    }
+    let loops = Loops::new(nest, target, threads);
+    match &loops.split {
+        Some((thread, _)) => {
+            let (body, ()) = emitter.nested(|emitter| loops.emit(emitter, &loops.levels, None, None));
+            emitter.push(Stmt::For(Loop {
+                var: thread.clone(),
+                start: 0.into(),
+                end: threads.into(),
+                parallel: true,
+                body,
+            }));
+        }
+        None => loops.emit(emitter, &loops.levels, None, None),
+    }
+    let Tiling { rows, registers, lanes, .. } = loops.tiling;
+    match (lanes, nest.fold.is_some()) {
+        (Lanes::Unused, _) if rows * registers == 1 => "scalar loops".into(),
+        (Lanes::Reduction, _) => format!("{rows}x{registers} vector reductions"),
+        (_, true) => format!("{rows}x{} register tiles", registers * loops.tiling.register_width(target)),
+        (_, false) => "vector loops".into(),
+    }
+}
+
+fn emit_bulk_copy(emitter: &mut Emitter, nest: &Nest) -> bool {
+    let ([Store { array, at, value }], Some((axis, outer))) = (&nest.stores[..], nest.axes.split_last())
+    else {
+        return false;
+    };
+    let Some((source, from)) = value.as_load() else { return false };
+    let is_contiguous = |at: &Index| at.stride(axis).is_some_and(|stride| stride.is(1));
+    if !is_contiguous(at)
+        || !is_contiguous(&from[0])
+        || nominal(axis.extent()) < SHORTEST_BULK_COPY
+        || source == array
+    {
+        return false;
+    }
+    emitter.repeat_over(outer, &mut |emitter| {
+        let [to, from] = [(array, at), (source, &from[0])]
+            .map(|(a, at)| Access::new(a, emitter.index(&(at - axis)), axis.extent()));
+        emitter.push(Stmt::Copy(to, from));
+    });
+    true
+}
+
+impl Loops {
+    fn new(nest: &Nest, target: Target, threads: usize) -> Loops {
+        let tiling = Tiling::choose(nest, target);
+        let panel = nest.fold.as_ref().and_then(|fold| panel_operand(nest, fold, &tiling));
+        let levels = order_levels(nest, &tiling, target, panel.as_ref());
+        let rows = match (&tiling.row_axis, &nest.fold) {
+            (Some(axis), Some(fold)) => {
+                let guards: Vec<Expr> =
+                    fold.guard.conjuncts().into_iter().filter(|part| part.uses(axis)).collect();
+                pieces::rows(axis, tiling.rows, &guards)
+            }
+            _ => vec![Piece::single()],
+        };
+        let slides = match (&nest.fold, &tiling.row_axis, &tiling.column_axis) {
+            (Some(fold), Some(row), Some(column)) if tiling.lanes == Lanes::Columns && tiling.rows > 1 => {
+                let parts = fold.term.all();
+                parts
+                    .iter()
+                    .filter_map(Expr::as_load)
+                    .any(|(_, at)| at[0].uses(column) && window_of(&at[0], row, fold).is_some())
+            }
+            _ => false,
+        };
+        let column_pieces = match &tiling.column_axis {
+            Some(axis) => pieces::columns(axis.extent(), tiling.registers, tiling.register_width(target)),
+            None => vec![Piece::single()],
+        };
+        let mut loops = Loops { target, tiling, levels, columns: Vec::new(), rows, slides, split: None };
+        let work =
+            nominal_points(&nest.axes) * nest.fold.as_ref().map_or(4.0, |fold| nominal_points(&fold.axes));
+        if threads > 1 && work >= SMALLEST_SHARED_WORK {
+            loops.split =
+                loops.most_even_level(&column_pieces, threads).map(|level| (Var::new(threads), level));
+        }
+        loops.columns =
+            column_pieces.into_iter().map(|piece| loops.specialised(nest, piece, panel.as_ref())).collect();
+        loops
+    }
+
+    /// The outermost level whose iterations divide well among the threads, else the one that divides best.
+    fn most_even_level(&self, columns: &[Piece], threads: usize) -> Option<Level> {
+        let evenness = |level: &Level| {
+            let share = |count: &Index, size: &Index| {
+                let (count, size) = (nominal(count) as f64, nominal(size) as f64);
+                (count * size, (count / threads as f64).ceil() * size)
+            };
+            let parts: Vec<(f64, f64)> = match level {
+                Level::Axis(axis) => vec![share(axis.extent(), &1.into())],
+                Level::Columns => {
+                    columns.iter().map(|piece| share(piece.tile.extent(), &piece.size)).collect()
+                }
+                Level::Rows => {
+                    self.rows.iter().map(|piece| share(piece.tile.extent(), &piece.size)).collect()
+                }
+            };
+            parts.iter().map(|part| part.0).sum::<f64>()
+                / parts.iter().map(|part| part.1 * threads as f64).sum::<f64>()
+        };
+        let best = || self.levels.iter().rev().max_by(|a, b| evenness(a).total_cmp(&evenness(b)));
+        self.levels.iter().find(|level| evenness(level) > 0.9).or_else(best).cloned()
+    }
+
+    fn specialised(&self, nest: &Nest, piece: Piece, panel: Option<&Expr>) -> Columns {
+        let column = Var::new(&piece.size);
+        let mut nest = match &self.tiling.column_axis {
+            Some(axis) => nest.at(axis, piece.first() + &column),
+            None => nest.clone(),
+        };
+        let Some(fold) = &mut nest.fold else { return Columns { piece, column, nest, panel: None } };
+        let width = self.tiling.register_width(self.target);
+        let mut order: Vec<Var> =
+            nest.axes.iter().filter(|&a| Some(a) != self.tiling.row_axis.as_ref()).cloned().collect();
+        order.push(piece.tile.clone());
+        match (self.tiling.lanes, fold.axes.clone().split_last()) {
+            (Lanes::Reduction, Some((innermost, outer))) => {
+                order.extend(self.tiling.row_axis.iter().chain([&column]).chain(outer).cloned());
+                pack_constants(fold, &order, innermost, 1);
+            }
+            _ => {
+                order.extend(fold.axes.iter().cloned());
+                pack_constants(fold, &order, &column, width);
+            }
+        }
+        let factors = fold.term.as_binary(kilnc_ir::BinaryOp::Mul).filter(|_| panel.is_some());
+        let is_panel = |factor: &&Expr| {
+            self.tiling.row_axis.as_ref().is_some_and(|row| !factor.uses(row)) && factor.uses(&column)
+        };
+        let panel = factors.and_then(|(a, b)| [b, a].into_iter().find(is_panel)).cloned().map(|operand| {
+            let thread = self.split.iter().map(|(thread, _)| thread.clone());
+            let axes: Vec<Var> =
+                thread.chain(fold.axes.iter().filter(|axis| operand.uses(axis)).cloned()).collect();
+            let mut shape = Var::extents(&axes);
+            shape.push(Index::from((piece.size.range().max as usize).next_multiple_of(width)));
+            let array = Value::new(operand.elem(), &[Index::product(&shape).capacity()]);
+            let at = Index::flatten(&[Var::indices(&axes), vec![column.index()]].concat(), &shape);
+            let mut rewriter = Rewriter::default();
+            rewriter.set_expr(&operand, array.at(std::slice::from_ref(&at)));
+            fold.term = rewriter.expr(&fold.term);
+            let axes = axes[usize::from(self.split.is_some())..].to_vec();
+            Nest { axes, fold: None, stores: vec![Store { array, at, value: operand }] }
+        });
+        Columns { piece, column, nest, panel }
+    }
+
+    fn emit(&self, emitter: &mut Emitter, levels: &[Level], columns: Option<&Columns>, rows: Option<&Piece>) {
+        let Some((level, inner)) = levels.split_first() else {
+            let (columns, rows) = columns.zip(rows).expect("the levels include columns and rows");
+            return self.emit_tile(emitter, columns, rows);
+        };
+        match level {
+            Level::Axis(axis) => self.repeat(emitter, level, axis, |e| self.emit(e, inner, columns, rows)),
+            Level::Rows => {
+                for piece in &self.rows {
+                    self.repeat(emitter, level, &piece.tile, |e| self.emit(e, inner, columns, Some(piece)));
+                }
+            }
+            Level::Columns => {
+                for columns in &self.columns {
+                    self.repeat(emitter, level, &columns.piece.tile, |emitter| {
+                        if let Some(panel) = &columns.panel {
+                            let row = Var::new(1);
+                            let tile = self.tile(panel, &row, columns, false);
+                            emitter.repeat_over(&panel.axes, &mut |emitter| tile.emit(emitter));
+                        }
+                        self.emit(emitter, inner, Some(columns), rows);
+                    });
+                }
+            }
+        }
+    }
+
+    fn repeat(&self, emitter: &mut Emitter, level: &Level, var: &Var, body: impl FnOnce(&mut Emitter)) {
+        match &self.split {
+            Some((thread, shared)) if shared == level => {
+                let boundary = |thread_number: Index| var.extent() * thread_number / thread.extent();
+                let (start, end) = (boundary(thread.index()), boundary(thread.index() + 1));
+                let (body, ()) = emitter.nested(body);
+                emitter.push(Stmt::For(Loop { var: var.clone(), start, end, parallel: false, body }));
+            }
+            _ => emitter.repeat(var, body),
+        }
+    }
+
+    fn tile<'a>(&self, nest: &'a Nest, row: &'a Var, columns: &'a Columns, is_pinned: bool) -> Tile<'a> {
+        let (lanes, width) = (self.tiling.lanes, self.target.lanes());
+        Tile { nest, row, column: &columns.column, lanes, width, slides: self.slides, is_pinned }
+    }
+
+    fn emit_tile(&self, emitter: &mut Emitter, columns: &Columns, rows: &Piece) {
+        let row = Var::new(&rows.size);
+        let nest = match &self.tiling.row_axis {
+            Some(axis) => columns.nest.at(axis, rows.first() + &row),
+            None => columns.nest.clone(),
+        };
+        let is_pinned = rows.first().as_const().is_some()
+            && self.tiling.row_axis.as_ref().is_none_or(|a| a.extent().as_const().is_some());
+        self.tile(&nest, &row, columns, is_pinned).emit(emitter);
+    }
+}
+
+/// Keeps in the cache whichever operand is read again: the columns' while rows pass by, or the rows'.
+fn order_levels(nest: &Nest, tiling: &Tiling, target: Target, panel: Option<&Expr>) -> Vec<Level> {
+    let (row, column) = (tiling.row_axis.as_ref(), tiling.column_axis.as_ref());
+    let others = nest.axes.iter().filter(|&axis| Some(axis) != row && Some(axis) != column);
+    let parts = nest.fold.iter().flat_map(|fold| fold.term.all());
+    let loads: Vec<Expr> = parts.filter(|part| part.as_load().is_some()).collect();
+    let uses = |load: &Expr, axis: Option<&Var>| axis.is_some_and(|axis| load.uses(axis));
+    let by_column = panel.or(loads.iter().find(|load| uses(load, column) && !uses(load, row)));
+    let by_row = loads.iter().find(|load| uses(load, row) && !uses(load, column));
+    let Some((by_column, by_row)) = by_column.zip(by_row) else {
+        return others.cloned().map(Level::Axis).chain([Level::Rows, Level::Columns]).collect();
+    };
+    let (outer, inner): (Vec<Var>, Vec<Var>) = others.cloned().partition(|axis| by_column.uses(axis));
+    let bytes = |operand: &Expr| {
+        let axes: Vec<Var> = operand.free_vars().into_iter().filter(|axis| !outer.contains(axis)).collect();
+        let whole = operand.as_load().map_or(f64::INFINITY, |(array, _)| nominal(&array.shape()[0]) as f64);
+        nominal_points(&axes).min(whole) * operand.elem().bytes() as f64
+    };
+    let (column_bytes, row_bytes) = (bytes(by_column), bytes(by_row));
+    let columns_first = panel.is_some()
+        || column_bytes > target.cache_bytes()[1] as f64 / 2.0
+        || (column_bytes > target.cache_bytes()[0] as f64 && row_bytes < column_bytes);
+    let mut levels: Vec<Level> = outer.iter().cloned().map(Level::Axis).collect();
+    levels.extend(columns_first.then_some(Level::Columns));
+    levels.extend(inner.into_iter().map(Level::Axis).chain([Level::Rows]));
+    levels.extend((!columns_first).then_some(Level::Columns));
+    levels
+}

@@ -1,0 +1,165 @@
+//! Turns one Compute, Update or Kernel node into loop IR.
+//!
+//! It recognises no operator. A node becomes loop nests over flat arrays; a cost model picks each nest's
+//! register tile; and one emitter writes every tile, whether it is part of a GEMM, a convolution or a pool.
+
+mod accumulate;
+mod loops;
+mod nest;
+mod pack;
+mod pieces;
+mod tile;
+mod tiling;
+
+pub use nest::nominal;
+
+use crate::Options;
+use crate::lir::{self, Access};
+use crate::lower::Emitter;
+use crate::memory::Places;
+use kilnc_ir::{BinaryOp, Expr, ExprKind, Index, Node, NodeKind, Rewriter, Stmt, Value, Var, Write};
+use nest::{Nest, Store};
+
+pub struct Scheduled {
+    pub body: Vec<lir::Stmt>,
+    pub description: String,
+    pub macs: Index,
+}
+
+struct Scheduler<'a> {
+    places: &'a Places,
+    options: &'a Options,
+    emitter: Emitter,
+    descriptions: Vec<String>,
+}
+
+pub fn schedule(node: &Node, places: &Places, options: &Options) -> Scheduled {
+    let mut scheduler = Scheduler {
+        places,
+        options,
+        emitter: Emitter::new(options.target.lanes()),
+        descriptions: Vec::new(),
+    };
+    let mut macs = Index::from(0);
+    match &node.kind {
+        NodeKind::Compute(compute) => {
+            let at = Var::indices(&compute.axes);
+            let stores =
+                node.outputs.iter().zip(&compute.results).map(|(output, value)| (output, &at[..], value));
+            scheduler.nest(&compute.axes, stores.collect(), options.threads);
+            macs = count_macs(&compute.axes, &compute.results);
+        }
+        NodeKind::Update(update) => {
+            let output = &node.outputs[0];
+            let copy =
+                update.base.iter().map(|base| Write::new(base.shape(), |at| (at.to_vec(), base.at(at))));
+            for write in copy.chain(update.writes.iter().cloned()) {
+                scheduler.write(output, &write);
+                macs = macs + count_macs(&write.axes, std::slice::from_ref(&write.value));
+            }
+        }
+        NodeKind::Kernel(kernel) => {
+            for value in node.outputs.iter().chain(&kernel.scratch).filter(|value| !value.count().is(0)) {
+                let place = places.of(value);
+                scheduler.emitter.push(lir::Stmt::Clear(Access::new(
+                    &place.array,
+                    &place.offset,
+                    value.count(),
+                )));
+            }
+            let mut flat = node.clone();
+            places.flattener().own_parts(&mut flat);
+            let mut body = flat.as_statements();
+            flatten_stores(&mut body, places);
+            scheduler.emitter.statements(&body);
+            scheduler.descriptions.push(if node.has_check() { "check" } else { "sequential" }.into());
+        }
+        NodeKind::If(_) | NodeKind::Loop(_) => unreachable!("the entry point holds the control flow"),
+    }
+    let Scheduler { emitter, mut descriptions, .. } = scheduler;
+    let mut body = emitter.finish();
+    lir::remove_unused(&mut body);
+    descriptions.sort();
+    descriptions.dedup();
+    Scheduled { body, description: descriptions.join(", "), macs }
+}
+
+impl Scheduler<'_> {
+    fn nest(&mut self, axes: &[Var], stores: Vec<(&Value, &[Index], &Expr)>, threads: usize) {
+        let mut flattener = self.places.flattener();
+        let mut flat = Vec::new();
+        for (target, at, value) in stores {
+            let place = self.places.of(target);
+            let (at, value) = (place.position(&flattener.indices(at)), flattener.expr(value));
+            // The element is already there when the two tensors share their memory.
+            if value != place.array.at(std::slice::from_ref(&at)) {
+                flat.push(Store { array: place.array.clone(), at, value });
+            }
+        }
+        if !flat.is_empty() && axes.iter().all(|axis| axis.extent().range().max > 0) {
+            let nest = Nest::new(axes.to_vec(), flat);
+            self.descriptions.push(loops::emit_nest(&mut self.emitter, &nest, self.options.target, threads));
+        }
+    }
+
+    /// An axis with a subscript to itself cannot collide with itself, so only the others run in order.
+    fn write(&mut self, output: &Value, write: &Write) {
+        let owns_subscript = |axis: &Var| {
+            write.subscripts.iter().any(|at| {
+                let is_alone = write.axes.iter().all(|other| other == axis || !at.uses(other));
+                is_alone
+                    && at.stride(axis).and_then(|stride| stride.as_const()).is_some_and(|stride| stride != 0)
+            })
+        };
+        let is_box = write.axes.iter().all(|axis| axis.extent().is_size());
+        let (free, ordered): (Vec<Var>, Vec<Var>) = write
+            .axes
+            .iter()
+            .cloned()
+            .partition(|axis| is_box && owns_subscript(axis) && !write.guard.uses(axis));
+        let mut current = Rewriter::default();
+        current.set_local(&write.current, output.at(&write.subscripts));
+        let (value, guard) = (current.expr(&write.value), self.places.flattener().expr(&write.guard));
+        let threads =
+            if ordered.iter().all(|axis| axis.extent().range().max <= 1) { self.options.threads } else { 1 };
+        let (places, options, descriptions) = (self.places, self.options, &mut self.descriptions);
+        self.emitter.repeat_over(&ordered, &mut |emitter| {
+            emitter.when(&guard, |emitter| {
+                let mut inner =
+                    Scheduler { places, options, emitter: std::mem::take(emitter), descriptions: Vec::new() };
+                inner.nest(&free, vec![(output, &write.subscripts, &value)], threads);
+                *emitter = inner.emitter;
+                descriptions.extend(inner.descriptions);
+            });
+        });
+    }
+}
+
+fn flatten_stores(block: &mut [Stmt], places: &Places) {
+    for stmt in block {
+        match stmt {
+            Stmt::Store(target, at, _) => {
+                let place = places.of(target);
+                (*at, *target) = (vec![place.position(at)], place.array.clone());
+            }
+            Stmt::For(_, body) | Stmt::While(_, body) => flatten_stores(body, places),
+            Stmt::If(_, then, otherwise) => {
+                [then, otherwise].into_iter().for_each(|b| flatten_stores(b, places))
+            }
+            _ => {}
+        }
+    }
+}
+
+fn count_macs(axes: &[Var], results: &[Expr]) -> Index {
+    let mut per_point = Index::from(0);
+    for part in Expr::all_in(results.iter().cloned()) {
+        if let ExprKind::Reduce(reduction, _) = part.kind()
+            && let Some((BinaryOp::Add, term)) = reduction.as_simple()
+            && term.all().iter().any(|part| part.as_binary(BinaryOp::Mul).is_some())
+        {
+            per_point = per_point + Index::product(reduction.axes.iter().map(Var::extent));
+        }
+    }
+    (per_point * Index::product(axes.iter().map(Var::extent))).capacity()
+}
