@@ -101,6 +101,15 @@ impl Expr {
         match self.kind() {
             _ if from == to => self.clone(),
             ExprKind::Const(value) => value.cast(to).into(),
+            // A storage type reaches other types through this very cast, so skipping it would never end.
+            ExprKind::Cast(inner)
+                if inner.elem().is_storage()
+                    && inner.elem() != to
+                    && !to.is_storage()
+                    && !from.is_storage() =>
+            {
+                Expr::new(ExprKind::Cast(self.clone()), to)
+            }
             ExprKind::Cast(inner) if inner.survives_cast_to(from) => inner.cast(to),
             // Storage types convert only to and from their arithmetic type, which keeps back ends small.
             _ if from.is_storage() && to != from.arithmetic() => self.widened().cast(to),

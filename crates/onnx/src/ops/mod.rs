@@ -15,6 +15,7 @@ pub mod gather;
 pub mod matmul;
 pub mod normalization;
 pub mod pack;
+pub mod packed_blocks;
 pub mod pad;
 pub mod pool;
 pub mod quantize;
@@ -55,6 +56,7 @@ const FAMILIES: &[&[Operator]] = &[
     matmul::OPERATORS,
     normalization::OPERATORS,
     pack::OPERATORS,
+    packed_blocks::OPERATORS,
     pad::OPERATORS,
     pool::OPERATORS,
     quantize::OPERATORS,
