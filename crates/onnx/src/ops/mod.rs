@@ -10,28 +10,47 @@ pub mod batch_norm;
 pub mod cast;
 pub mod constant;
 pub mod conv;
+pub mod cumulative;
+pub mod determinant;
 pub mod einsum;
+mod fft;
 pub mod gather;
+pub mod losses;
 pub mod matmul;
+pub mod ml;
+pub mod ngrams;
 pub mod normalization;
+pub mod optimizers;
+mod ordering;
+pub mod pack;
 pub mod pack;
 pub mod packed_blocks;
 pub mod pad;
+pub mod pad;
+pub mod pool;
 pub mod pool;
 pub mod quantize;
 pub mod quantized_layers;
 pub mod quantized_products;
+pub mod random;
 pub mod rearrange;
 pub mod recurrent;
 pub mod reduce;
+pub mod regex;
 pub mod regions;
 pub mod reshape;
+pub mod reshape;
 pub mod resize;
+pub mod reverse_sequence;
 pub mod rotary;
 pub mod sampling;
 pub mod scatter;
+pub mod selection;
+pub mod signal;
 pub mod slice;
 pub mod softmax;
+pub mod suppression;
+pub mod text;
 pub mod token_mixers;
 pub mod window;
 
@@ -52,7 +71,10 @@ const FAMILIES: &[&[Operator]] = &[
     constant::OPERATORS,
     conv::OPERATORS,
     einsum::OPERATORS,
+    cumulative::OPERATORS,
+    determinant::OPERATORS,
     gather::OPERATORS,
+    losses::OPERATORS,
     matmul::OPERATORS,
     normalization::OPERATORS,
     pack::OPERATORS,
@@ -62,6 +84,13 @@ const FAMILIES: &[&[Operator]] = &[
     quantize::OPERATORS,
     quantized_layers::OPERATORS,
     quantized_products::OPERATORS,
+    ml::OPERATORS,
+    ngrams::OPERATORS,
+    optimizers::OPERATORS,
+    pack::OPERATORS,
+    pad::OPERATORS,
+    pool::OPERATORS,
+    random::OPERATORS,
     rearrange::OPERATORS,
     recurrent::OPERATORS,
     reduce::OPERATORS,
@@ -70,10 +99,17 @@ const FAMILIES: &[&[Operator]] = &[
     resize::OPERATORS,
     rotary::OPERATORS,
     sampling::OPERATORS,
+    regex::OPERATORS,
+    reshape::OPERATORS,
+    reverse_sequence::OPERATORS,
     scatter::OPERATORS,
+    selection::OPERATORS,
+    signal::OPERATORS,
     slice::OPERATORS,
     softmax::OPERATORS,
     token_mixers::OPERATORS,
+    suppression::OPERATORS,
+    text::OPERATORS,
 ];
 
 /// What most families use.

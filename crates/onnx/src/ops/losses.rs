@@ -1,0 +1,54 @@
+//! The classification losses, over scores of shape `[N, C, ...]`.
+
+use super::prelude::*;
+use super::selection::replaced;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    op("NegativeLogLikelihoodLoss", |cx| {
+        let scores = cx.ranked(0, 2..)?;
+        Ok(negative_log_likelihood(cx, &scores, scores.elem())?.into())
+    }),
+    op("SoftmaxCrossEntropyLoss", softmax_cross_entropy),
+];
+
+fn softmax_cross_entropy(cx: &mut Context) -> Result<Outputs> {
+    let scores = cx.ranked(0, 2..)?;
+    let (classes, wide) = (&scores.shape()[1..2], scores.elem().arithmetic());
+    let score = |at: &[Index], class: &Index| scores.at(&replaced(at, 1, class)).widened();
+    let rows = replaced(scores.shape(), 1, 1);
+    let peaks = cx.compute(wide, &rows, |at| reduce(BinaryOp::Max, classes, |class| score(at, &class[0])));
+    let totals =
+        cx.compute(wide, &rows, |at| sum(classes, |class| (score(at, &class[0]) - peaks.at(at)).exp()).log());
+    let logarithms = cx.compute(wide, scores.shape(), |at| score(at, &at[1]) - peaks.at(at) - totals.at(at));
+    let loss = negative_log_likelihood(cx, &logarithms, scores.elem())?;
+    Ok([loss, cx.map(&logarithms, |value| value.cast(scores.elem()))].into())
+}
+
+fn negative_log_likelihood(cx: &mut Context, scores: &Value, elem: Elem) -> Result<Value> {
+    let (targets, weights, ignored) = (cx.input(1)?, cx.optional(2)?, cx.opt_int("ignore_index"));
+    let (classes, wide) = (&scores.shape()[1], elem.arithmetic());
+    let shape = [&scores.shape()[..1], &scores.shape()[2..]].concat();
+    cx.expect_shape(&targets, &shape, "the target")?;
+    weights.iter().try_for_each(|weights| cx.expect_shape(weights, &shape![classes], "the weight"))?;
+    let counts =
+        |at: &[Index]| ignored.map_or(true.into(), |ignored| !targets.at(at).cast(Elem::I64).equals(ignored));
+    let is_valid = |at: &[Index]| (!counts(at)).or(targets.at(at).to_index().within(classes));
+    cx.check_all(&shape, is_valid, Status::IndexOutOfRange, || {
+        format!("a target is not one of the {classes} classes")
+    })?;
+
+    let class = |at: &[Index]| targets.at(at).to_index().clamped(0, classes - 1);
+    let weight = |at: &[Index]| {
+        weights.as_ref().map_or(Expr::float(wide, 1.0), |weights| at!(weights[class(at)]).widened())
+    };
+    let loss = |at: &[Index]| {
+        counts(at).select(-scores.at(&[&at[..1], &[class(at)], &at[1..]].concat()) * weight(at), 0)
+    };
+    Ok(match cx.choice("reduction", &["mean", "sum", "none"])? {
+        "none" => cx.compute(elem, &shape, loss),
+        "sum" => cx.compute(elem, &[], |_| sum(&shape, loss)),
+        _ => {
+            cx.compute(elem, &[], |_| sum(&shape, loss) / sum(&shape, |at| counts(at).select(weight(at), 0)))
+        }
+    })
+}

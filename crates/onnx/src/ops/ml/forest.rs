@@ -1,0 +1,202 @@
+//! Decision trees as tables, and the kernel that walks them.
+
+use super::super::ordering::trusted;
+use super::super::prelude::*;
+use super::vector;
+
+#[derive(Clone, Copy)]
+pub(super) enum Link {
+    Split(usize),
+    Leaf(usize),
+}
+
+/// The outcomes of comparing a feature with a threshold for which a split takes its true branch, as bits.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Test(u8);
+
+impl Test {
+    const BELOW: u8 = 1;
+    const EQUAL: u8 = 2;
+    const ABOVE: u8 = 4;
+    const MISSING: u8 = 8;
+
+    /// ONNX's modes, in the order in which TreeEnsemble numbers them.
+    pub const MODES: [(&str, Test); 6] = [
+        ("BRANCH_LEQ", Test(Test::BELOW | Test::EQUAL)),
+        ("BRANCH_LT", Test(Test::BELOW)),
+        ("BRANCH_GTE", Test(Test::ABOVE | Test::EQUAL)),
+        ("BRANCH_GT", Test(Test::ABOVE)),
+        ("BRANCH_EQ", Test::EQUALS),
+        ("BRANCH_NEQ", Test(Test::BELOW | Test::ABOVE | Test::MISSING)),
+    ];
+    pub const EQUALS: Test = Test(Test::EQUAL);
+
+    pub fn or_missing(self, tracks_true: bool) -> Test {
+        Test(self.0 | if tracks_true { Test::MISSING } else { 0 })
+    }
+
+    /// One comparison, where there is one that says the same.
+    fn as_comparison(self, value: &Expr, threshold: &Expr) -> Option<Expr> {
+        Some(match (self.0 & !Test::MISSING, self.0 & Test::MISSING != 0) {
+            (Test::BELOW, false) => value.below(threshold),
+            (Test::BELOW, true) => !value.at_least(threshold),
+            (bits, false) if bits == Test::BELOW | Test::EQUAL => value.at_most(threshold),
+            (bits, true) if bits == Test::BELOW | Test::EQUAL => !value.above(threshold),
+            _ => return None,
+        })
+    }
+}
+
+pub(super) struct Split {
+    pub feature: i64,
+    pub threshold: f64,
+    pub test: Test,
+    /// Where the false and the true outcome lead.
+    pub next: [Link; 2],
+}
+
+#[derive(Default)]
+pub(super) struct Forest {
+    pub roots: Vec<Link>,
+    pub splits: Vec<Split>,
+    /// The targets that each leaf contributes to, with the weights.
+    pub leaves: Vec<Vec<(i64, f64)>>,
+}
+
+/// A table of integers in the narrowest type that holds them.
+fn narrow_table(shape: &[usize], values: Vec<i64>) -> Value {
+    let holds = |elem: &Elem| {
+        elem.int_range()
+            .is_some_and(|(low, high)| values.iter().all(|&value| (low..=high).contains(&value.into())))
+    };
+    let elem = [Elem::U8, Elem::I16].into_iter().find(holds).unwrap_or(Elem::I32);
+    Value::constant(Tensor::new(elem, shape, values))
+}
+
+impl Forest {
+    /// Every link must lead somewhere and no path may return, since the kernel checks neither.
+    fn check(&self, cx: &mut Context, features: &Index, targets: i64) -> Result<()> {
+        let mut entries = vec![0usize; self.splits.len()];
+        for link in self.splits.iter().flat_map(|split| split.next).chain(self.roots.iter().copied()) {
+            match link {
+                Link::Split(split) => {
+                    ensure!(split < self.splits.len(), "a branch leads to the missing node {split}")
+                }
+                Link::Leaf(leaf) => {
+                    ensure!(leaf < self.leaves.len(), "a branch leads to the missing leaf {leaf}")
+                }
+            }
+        }
+        let children = |split: usize| {
+            self.splits[split]
+                .next
+                .into_iter()
+                .filter_map(|link| if let Link::Split(child) = link { Some(child) } else { None })
+        };
+        (0..self.splits.len()).flat_map(children).for_each(|child| entries[child] += 1);
+        let mut free: Vec<usize> = (0..self.splits.len()).filter(|&split| entries[split] == 0).collect();
+        while let Some(split) = free.pop() {
+            for child in children(split) {
+                entries[child] -= 1;
+                free.extend((entries[child] == 0).then_some(child));
+            }
+        }
+        ensure!(entries.iter().all(|&count| count == 0), "a tree's branches form a cycle");
+        if let Some((target, _)) =
+            self.leaves.iter().flatten().find(|(target, _)| !(0..targets).contains(target))
+        {
+            bail!("a leaf has the target {target}, and there are {targets}");
+        }
+        let used = || self.splits.iter().map(|split| split.feature);
+        for feature in [used().min(), used().max()].into_iter().flatten() {
+            let cause = || format!("a node tests feature {feature}, and the input has {features}");
+            cx.check(
+                Index::from(feature.clamp(-1, kilnc_ir::MAX_EXTENT)).within(features),
+                Status::ShapeMismatch,
+                cause,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// `[samples, targets]`: the weights of the leaves that each sample reaches, combined by `Add`, `Min` or
+    /// `Max`. A target that no leaf names gets 0. The type is `F64` for such an input, else `F32`.
+    pub fn scores(&self, cx: &mut Context, x: &Value, targets: i64, combine: BinaryOp) -> Result<Value> {
+        self.check(cx, &x.shape()[1], targets)?;
+        let (real, count) = (if x.elem() == Elem::F64 { Elem::F64 } else { Elem::F32 }, self.splits.len());
+        // A leaf's number is stored complemented, and so is negative.
+        let code = |link: Link| match link {
+            Link::Split(split) => split as i64,
+            Link::Leaf(leaf) => !(leaf as i64),
+        };
+        let roots = narrow_table(&[self.roots.len()], self.roots.iter().copied().map(code).collect());
+        let next =
+            narrow_table(&[count, 2], self.splits.iter().flat_map(|split| split.next.map(code)).collect());
+        let features = narrow_table(&[count], self.splits.iter().map(|split| split.feature).collect());
+        let thresholds = vector(real, self.splits.iter().map(|split| split.threshold));
+        let tests = vector(Elem::U8, self.splits.iter().map(|split| split.test.0));
+        let is_uniform = |first: &&Split| {
+            self.splits.iter().all(|split| split.test == first.test && !split.threshold.is_nan())
+        };
+        let common_test = self.splits.first().filter(is_uniform).map(|split| split.test);
+
+        let entries = || self.leaves.iter().flatten();
+        let (entry_targets, weights) = (
+            narrow_table(&[entries().count()], entries().map(|entry| entry.0).collect()),
+            vector(real, entries().map(|entry| entry.1)),
+        );
+        let ends = self
+            .leaves
+            .iter()
+            .scan(0, |end, leaf| Some(*end + leaf.len() as i64).inspect(|next| *end = *next));
+        let starts = narrow_table(&[self.leaves.len() + 1], [0].into_iter().chain(ends).collect());
+        let are_single = self.leaves.iter().all(|leaf| leaf.len() == 1);
+
+        let shape = shape![&x.shape()[0], targets];
+        Ok(cx.kernel(|kernel| {
+            let scores = kernel.output(real, &shape);
+            let is_scored = (combine != BinaryOp::Add).then(|| kernel.scratch(Elem::Bool, &shape));
+            // Trees are the outer loop, so that one tree's nodes stay in cache for the whole batch.
+            kernel.repeat_over(&shape![roots.count(), &shape[0]], |kernel, at| {
+                let (link, sample) = (kernel.local(roots.at(&at[..1]).cast(Elem::I32)), &at[1]);
+                kernel.repeat_while(link.get().at_least(0).and(count > 0), |kernel| {
+                    let split = trusted(link.get());
+                    let (value, threshold) =
+                        (at!(x[sample, trusted(at!(features[&split]))]).cast(real), at!(thresholds[&split]));
+                    let is_true = common_test
+                        .and_then(|test| test.as_comparison(&value, &threshold))
+                        .unwrap_or_else(|| {
+                            let bit = |bit: u8| Expr::from(Scalar::from(bit));
+                            let ordered = value.below(&threshold).select(
+                                bit(Test::BELOW),
+                                value.above(&threshold).select(bit(Test::ABOVE), 0),
+                            );
+                            let outcome = value
+                                .equals(&threshold)
+                                .select(bit(Test::EQUAL), value.is_nan().select(bit(Test::MISSING), ordered));
+                            (at!(tests[&split]) & outcome).above(0)
+                        });
+                    kernel.set(&link, at!(next[split, is_true.cast(Elem::I64).to_index()]));
+                });
+                let leaf = trusted(!link.get());
+                let [start, end] =
+                    [0, 1].map(|n| if are_single { &leaf + n } else { trusted(at!(starts[&leaf + n])) });
+                kernel.repeat((end - &start).greatest(0), |kernel, n| {
+                    let entry = &start + n;
+                    let (slot, weight) =
+                        (shape![sample, trusted(at!(entry_targets[&entry]))], at!(weights[&entry]));
+                    let combined = scores.at(&slot).binary(combine, &weight);
+                    kernel.store(
+                        &scores,
+                        &slot,
+                        is_scored
+                            .iter()
+                            .fold(combined, |combined, flags| flags.at(&slot).select(combined, &weight)),
+                    );
+                    is_scored.iter().for_each(|flags| kernel.store(flags, &slot, true));
+                });
+            });
+            scores
+        }))
+    }
+}
