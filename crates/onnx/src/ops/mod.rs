@@ -23,11 +23,8 @@ pub mod normalization;
 pub mod optimizers;
 mod ordering;
 pub mod pack;
-pub mod pack;
 pub mod packed_blocks;
 pub mod pad;
-pub mod pad;
-pub mod pool;
 pub mod pool;
 pub mod quantize;
 pub mod quantized_layers;
@@ -38,7 +35,6 @@ pub mod recurrent;
 pub mod reduce;
 pub mod regex;
 pub mod regions;
-pub mod reshape;
 pub mod reshape;
 pub mod resize;
 pub mod reverse_sequence;
@@ -87,9 +83,6 @@ const FAMILIES: &[&[Operator]] = &[
     ml::OPERATORS,
     ngrams::OPERATORS,
     optimizers::OPERATORS,
-    pack::OPERATORS,
-    pad::OPERATORS,
-    pool::OPERATORS,
     random::OPERATORS,
     rearrange::OPERATORS,
     recurrent::OPERATORS,
@@ -100,7 +93,6 @@ const FAMILIES: &[&[Operator]] = &[
     rotary::OPERATORS,
     sampling::OPERATORS,
     regex::OPERATORS,
-    reshape::OPERATORS,
     reverse_sequence::OPERATORS,
     scatter::OPERATORS,
     selection::OPERATORS,
