@@ -62,6 +62,11 @@ impl Builder {
         Region { nodes: std::mem::replace(&mut self.nodes, outer), results }
     }
 
+    /// Adds a region's nodes to those around it.
+    pub fn inline(&mut self, region: Region) {
+        self.nodes.extend(region.nodes);
+    }
+
     /// An extent on which the arms differ becomes a fresh symbol.
     pub fn branch(
         &mut self,

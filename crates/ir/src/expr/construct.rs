@@ -110,7 +110,12 @@ impl Expr {
             {
                 Expr::new(ExprKind::Cast(self.clone()), to)
             }
-            ExprKind::Cast(inner) if inner.survives_cast_to(from) => inner.cast(to),
+            // A widened storage type stays widened, or the next rule would undo this one for ever.
+            ExprKind::Cast(inner)
+                if inner.survives_cast_to(from) && (inner.elem() == to || !inner.elem().is_storage()) =>
+            {
+                inner.cast(to)
+            }
             // Storage types convert only to and from their arithmetic type, which keeps back ends small.
             _ if from.is_storage() && to != from.arithmetic() => self.widened().cast(to),
             _ if to.is_storage() && from != to.arithmetic() => self.cast_via_arithmetic(to),

@@ -1,10 +1,10 @@
 //! The model's inputs as ports, with their open dimensions pinned, bounded or left as arguments.
 
 use super::sizes::flag_extent;
-use super::{Context, Operand, StringTensor, packing, support};
+use super::{Context, Operand, Optional, StringTensor, packing, sequence_ports, support};
 use crate::types::{DataType, Dim, Type};
 use crate::{Error, Result, bail, ensure, limits};
-use kilnc_ir::{Buffer, Elem, Index, MAX_EXTENT, Port, PortElem, Role, Status, Symbol, Value};
+use kilnc_ir::{Buffer, Elem, Expr, Index, MAX_EXTENT, Port, PortElem, Role, Status, Symbol, Value};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) fn declare(cx: &mut Context) -> Result<(Vec<Symbol>, Vec<Port>, Vec<Operand>)> {
@@ -22,18 +22,49 @@ pub(super) fn declare(cx: &mut Context) -> Result<(Vec<Symbol>, Vec<Port>, Vec<O
 }
 
 fn port(cx: &mut Context, dims: &mut Dims, name: &str, declared: &Type) -> Result<(Port, Operand)> {
+    let Type::Optional(inner) = declared else { return payload(cx, dims, name, declared, &true.into()) };
+    let flag = Value::new(Elem::Bool, &[1.into()]);
+    let present = flag.at_flat(0);
+    let (mut port, operand) = payload(cx, dims, name, inner, &present)?;
+    port.buffers.push(Buffer { role: Role::Present, value: flag });
+    Ok((
+        port,
+        Operand::Optional(Optional { present, elem: operand.data_type(), payload: Some(Box::new(operand)) }),
+    ))
+}
+
+fn payload(
+    cx: &mut Context,
+    dims: &mut Dims,
+    name: &str,
+    declared: &Type,
+    present: &Expr,
+) -> Result<(Port, Operand)> {
+    let (elem, shape) = declared.innermost();
     match declared {
-        Type::Tensor { elem, shape } => {
-            let shape = dims.shape(cx, name, shape.as_deref())?;
-            let (port, operand) = dense(cx, name, *elem, &shape)?;
-            if let Operand::Strings(strings) = &operand {
-                let fits = |at: &[Index]| strings.lengths.at(at).to_index().within(strings.width() + 1);
-                cx.require_all(&shape, fits, Status::CapacityExceeded)?;
+        Type::Tensor { .. } => {
+            let shape = dims.shape(cx, name, shape)?;
+            let (port, mut operand) = dense(cx, name, elem, &shape)?;
+            if let Operand::Strings(strings) = &mut operand {
+                if !present.is(1.0) {
+                    strings.lengths = cx.map(&strings.lengths, |length| present.select(length, 0));
+                }
+                check_lengths(cx, strings)?;
             }
             Ok((port, operand))
         }
-        _ => Err(Error::new("inputs of this type are not supported").remedy("pass the data as a tensor")),
+        Type::Sequence(inner) if matches!(**inner, Type::Tensor { .. }) => {
+            sequence_ports::input(cx, name, elem, shape, present)
+        }
+        _ => {
+            Err(Error::new("maps and nested containers cannot be inputs").remedy("pass the data as a tensor"))
+        }
     }
+}
+
+pub(super) fn check_lengths(cx: &mut Context, strings: &StringTensor) -> Result<()> {
+    let fits = |at: &[Index]| strings.lengths.at(at).to_index().within(strings.width() + 1);
+    Ok(cx.require_all(strings.shape(), fits, Status::CapacityExceeded)?)
 }
 
 /// A tensor of numbers or strings. The lengths of strings are the caller's, and unchecked.

@@ -1,21 +1,31 @@
 //! What an ONNX value is while it is lowered: one or more plain tensors.
 
-use super::StringTensor;
+use super::{Sequence, StringTensor};
 use crate::data::Data;
 use crate::types::{DataType, list};
 use crate::{Result, bail};
-use kilnc_ir::{Elem, Index, Labels, Value};
+use kilnc_ir::{Elem, Expr, Index, Labels, Value};
 use std::fmt;
 
 #[derive(Clone)]
 pub enum Operand {
     Tensor(Value),
     Strings(StringTensor),
+    Sequence(Sequence),
+    Optional(Optional),
     /// A sequence of maps with the same keys, as ZipMap gives: a row for each map, a column for each label.
     Maps {
         values: Value,
         labels: Labels,
     },
+}
+
+#[derive(Clone)]
+pub struct Optional {
+    pub present: Expr,
+    pub elem: DataType,
+    /// A tensor or a sequence, which means nothing unless it is present. `None` is a tensor that never is.
+    pub payload: Option<Box<Operand>>,
 }
 
 /// What a lowering gives, in the order of the node's outputs. Further ones are dropped.
@@ -35,6 +45,8 @@ impl Operand {
         match self {
             Operand::Tensor(value) | Operand::Maps { values: value, .. } => DataType::Elem(value.elem()),
             Operand::Strings(_) => DataType::String,
+            Operand::Sequence(sequence) => sequence.elem(),
+            Operand::Optional(optional) => optional.elem,
         }
     }
 
@@ -58,15 +70,24 @@ impl Operand {
     pub(super) fn schema_type(&self) -> String {
         match self {
             Operand::Tensor(_) | Operand::Strings(_) => self.data_type().to_string(),
+            Operand::Sequence(_) => format!("seq:{}", self.data_type()),
+            Operand::Optional(Optional { payload: Some(payload), .. }) => {
+                format!("optional:{}", payload.schema_type())
+            }
+            Operand::Optional(_) => format!("optional:{}", self.data_type()),
             Operand::Maps { values, labels } => format!("seq:map:{}:{}", key_type(labels), values.elem()),
         }
     }
 
     /// The plain tensors that hold its elements.
-    pub(super) fn storage(&self) -> Vec<&Value> {
+    pub fn storage(&self) -> Vec<&Value> {
         match self {
             Operand::Tensor(value) | Operand::Maps { values: value, .. } => vec![value],
             Operand::Strings(strings) => vec![&strings.bytes, &strings.lengths],
+            Operand::Sequence(Sequence::Stored(stored)) => stored.slots.storage(),
+            Operand::Optional(Optional { payload: Some(payload), .. }) => payload.storage(),
+            // A list's tensors are operands in their own right.
+            Operand::Sequence(_) | Operand::Optional(_) => Vec::new(),
         }
     }
 }
@@ -80,6 +101,9 @@ impl fmt::Display for Operand {
         match self {
             Operand::Tensor(value) => write!(f, "{}{}", value.elem(), list(value.shape())),
             Operand::Strings(strings) => write!(f, "string{}", list(strings.shape())),
+            Operand::Sequence(sequence) => write!(f, "sequence({})", sequence.elem()),
+            Operand::Optional(Optional { payload: Some(payload), .. }) => write!(f, "optional({payload})"),
+            Operand::Optional(optional) => write!(f, "optional({})", optional.elem),
             Operand::Maps { values, labels } => {
                 write!(f, "sequence(map({}, {}))", key_type(labels), values.elem())
             }

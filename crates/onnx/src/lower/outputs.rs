@@ -1,7 +1,7 @@
 //! The model's outputs as ports. A declared extent binds only one that depends on data, and is then checked
 //! at run time; any other follows from the inputs.
 
-use super::{Context, Operand, StringTensor, packing};
+use super::{Context, Form, Operand, Optional, StringTensor, packing, sequence_ports};
 use crate::types::{Dim, Type, list};
 use crate::{Error, Result};
 use kilnc_ir::{Buffer, Elem, Expr, Index, Port, PortElem, Role, Value};
@@ -34,6 +34,26 @@ struct Declaration<'a, 'm> {
 impl Declaration<'_, '_> {
     fn port(&mut self, result: &Operand, declared: Option<&Type>) -> Result<Port> {
         match (result, declared) {
+            (Operand::Optional(optional), None) => self.optional(optional, None),
+            (Operand::Optional(optional), Some(Type::Optional(inner))) => {
+                self.optional(optional, Some(inner))
+            }
+            (Operand::Optional(_), _) => {
+                self.cx.unwrapped(result.clone()).and_then(|payload| self.port(&payload, declared))
+            }
+            (_, Some(Type::Optional(inner))) => {
+                let payload = Some(Box::new(result.clone()));
+                self.optional(
+                    &Optional { present: true.into(), elem: result.data_type(), payload },
+                    Some(inner),
+                )
+            }
+            (Operand::Sequence(sequence), None) => sequence_ports::output(self.cx, self.name, sequence),
+            (Operand::Sequence(sequence), Some(Type::Sequence(inner)))
+                if inner.innermost().0 == sequence.elem() =>
+            {
+                sequence_ports::output(self.cx, self.name, sequence)
+            }
             (Operand::Maps { values, labels }, None | Some(Type::Sequence(_))) => {
                 Ok(Port { labels: Some(labels.clone()), ..self.tensor(&values.clone().into(), None)? })
             }
@@ -48,6 +68,21 @@ impl Declaration<'_, '_> {
             ))
             .remedy("correct the declared type, or insert a Cast")),
         }
+    }
+
+    fn optional(&mut self, optional: &Optional, declared: Option<&Type>) -> Result<Port> {
+        let mut port = match optional.payload.as_deref() {
+            // The shape of a tensor that may be absent cannot be held to its declaration.
+            Some(payload @ (Operand::Tensor(_) | Operand::Strings(_))) => self.tensor(payload, None)?,
+            Some(payload) => self.port(payload, declared)?,
+            None => {
+                let nothing = self.cx.blank(&Form::empty(optional.elem), &[0.into()]);
+                self.tensor(&nothing, None)?
+            }
+        };
+        let value = self.cx.vector(Elem::Bool, std::slice::from_ref(&optional.present));
+        port.buffers.push(Buffer { role: Role::Present, value });
+        Ok(port)
     }
 
     fn tensor(&mut self, result: &Operand, declared: Option<&[Dim]>) -> Result<Port> {
@@ -84,14 +119,7 @@ impl Declaration<'_, '_> {
 
 /// The port of a tensor of numbers or strings, under a shape that equals its own at run time.
 pub(super) fn dense(cx: &mut Context, name: &str, result: &Operand, shape: &[Index]) -> Port {
-    let mut shaped = |value: &Value| {
-        let shape = [shape, &value.shape()[shape.len()..]].concat();
-        if value.shape() == shape {
-            value.clone()
-        } else {
-            cx.compute(value.elem(), &shape, |at| value.at(at))
-        }
-    };
+    let mut shaped = |value: &Value| cx.restated(value, &[shape, &value.shape()[shape.len()..]].concat());
     let (elem, buffers) = match result {
         Operand::Strings(StringTensor { bytes, lengths }) => {
             (PortElem::String, vec![(Role::Data, shaped(bytes)), (Role::Lengths, shaped(lengths))])

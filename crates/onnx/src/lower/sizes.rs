@@ -232,4 +232,16 @@ impl Context<'_> {
         }
         Ok((region, built?))
     }
+
+    /// Adds what `build` builds to the end of a region, and makes what it gives the region's results.
+    pub fn finish_region(
+        &mut self,
+        region: &mut Region,
+        build: impl FnOnce(&mut Self) -> Result<Vec<Value>>,
+    ) -> Result<()> {
+        let (tail, results) = self.region(build)?;
+        region.nodes.extend(tail.nodes);
+        region.results = results;
+        Ok(())
+    }
 }

@@ -1,6 +1,6 @@
 //! Tensors of strings as bytes and lengths, and how operators that only move elements move them.
 
-use super::Operand;
+use super::{Context, Operand};
 use crate::{Result, ensure, limits};
 use bytes::Bytes;
 use kilnc_ir::{Builder, Elem, Expr, Index, Tensor, Value, Write, at, shape};
@@ -110,5 +110,20 @@ impl StringPool {
         );
         let lengths = builder.compute(Elem::I32, rows.shape(), |at| at!(lengths[row(at)]));
         StringTensor { bytes, lengths }.into()
+    }
+}
+
+impl Context<'_> {
+    /// Applies a movement of numbers to tensors of numbers or of strings.
+    pub fn moved(
+        &mut self,
+        operands: &[Operand],
+        movement: impl FnOnce(&mut Self, &[Value]) -> Result<Value>,
+    ) -> Result<Operand> {
+        let mut operands = operands.to_vec();
+        let pool = StringPool::gather(self, &mut operands);
+        let values = operands.iter().map(|operand| operand.tensor().cloned()).collect::<Result<Vec<_>>>()?;
+        let rows = movement(self, &values)?;
+        Ok(pool.restore(self, rows))
     }
 }

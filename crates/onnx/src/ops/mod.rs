@@ -9,6 +9,8 @@ pub mod attention;
 pub mod batch_norm;
 pub mod cast;
 pub mod constant;
+pub mod container;
+pub mod control;
 pub mod conv;
 pub mod cumulative;
 pub mod determinant;
@@ -65,14 +67,19 @@ const FAMILIES: &[&[Operator]] = &[
     batch_norm::OPERATORS,
     cast::OPERATORS,
     constant::OPERATORS,
+    container::OPERATORS,
+    control::OPERATORS,
     conv::OPERATORS,
-    einsum::OPERATORS,
     cumulative::OPERATORS,
     determinant::OPERATORS,
+    einsum::OPERATORS,
     gather::OPERATORS,
     losses::OPERATORS,
     matmul::OPERATORS,
+    ml::OPERATORS,
+    ngrams::OPERATORS,
     normalization::OPERATORS,
+    optimizers::OPERATORS,
     pack::OPERATORS,
     packed_blocks::OPERATORS,
     pad::OPERATORS,
@@ -80,28 +87,25 @@ const FAMILIES: &[&[Operator]] = &[
     quantize::OPERATORS,
     quantized_layers::OPERATORS,
     quantized_products::OPERATORS,
-    ml::OPERATORS,
-    ngrams::OPERATORS,
-    optimizers::OPERATORS,
     random::OPERATORS,
     rearrange::OPERATORS,
     recurrent::OPERATORS,
     reduce::OPERATORS,
+    regex::OPERATORS,
     regions::OPERATORS,
     reshape::OPERATORS,
     resize::OPERATORS,
+    reverse_sequence::OPERATORS,
     rotary::OPERATORS,
     sampling::OPERATORS,
-    regex::OPERATORS,
-    reverse_sequence::OPERATORS,
     scatter::OPERATORS,
     selection::OPERATORS,
     signal::OPERATORS,
     slice::OPERATORS,
     softmax::OPERATORS,
-    token_mixers::OPERATORS,
     suppression::OPERATORS,
     text::OPERATORS,
+    token_mixers::OPERATORS,
 ];
 
 /// What most families use.

@@ -1,0 +1,242 @@
+//! What values must have in common to share storage: across the arms of an If, the iterations of a Loop, or
+//! the slots of a sequence. An operand flattens to plain tensors under a form, and is rebuilt from them.
+
+use super::{Context, Operand, Optional, Sequence, StoredSequence, StringTensor};
+use crate::types::DataType;
+use crate::{Error, Result, bail};
+use kilnc_ir::{Elem, Expr, Index, Status, Value};
+
+#[derive(Clone, PartialEq)]
+pub enum Extent {
+    Same(Index),
+    /// Varies, up to a capacity in which only open dimensions occur.
+    UpTo(Index),
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Form {
+    pub elem: DataType,
+    /// Of the tensor or of a sequence's elements; `None` while there has been none.
+    pub axes: Option<Vec<Extent>>,
+    /// Whether some elements of a sequence lack the last axes.
+    pub mixed_rank: bool,
+    /// The capacity of a string.
+    pub width: Index,
+    /// The capacity of a sequence; `None` for a tensor.
+    pub length: Option<Index>,
+    pub optional: bool,
+}
+
+/// One of the capacities in a form.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Capacity {
+    Length,
+    Width,
+    Axis(usize),
+}
+
+impl Extent {
+    pub fn room(&self) -> &Index {
+        let (Extent::Same(room) | Extent::UpTo(room)) = self;
+        room
+    }
+
+    fn join(&self, other: &Extent) -> Extent {
+        match self == other {
+            true => self.clone(),
+            false => Extent::UpTo(self.room().capacity().greatest(other.room().capacity())),
+        }
+    }
+}
+
+impl Form {
+    /// The form of no tensor at all.
+    pub fn empty(elem: DataType) -> Form {
+        Form { elem, axes: None, mixed_rank: false, width: 1.into(), length: None, optional: false }
+    }
+
+    pub fn of(operand: &Operand) -> Result<Form> {
+        let mut form = Form::empty(operand.data_type());
+        match operand {
+            Operand::Tensor(_) | Operand::Strings(_) => {
+                form.axes = Some(operand.shape()?.iter().cloned().map(Extent::Same).collect());
+                if let Operand::Strings(strings) = operand {
+                    form.width = strings.width().clone();
+                }
+            }
+            Operand::Sequence(Sequence::Stored(stored)) => form = stored.form.clone(),
+            Operand::Sequence(Sequence::Listed { items, .. }) => {
+                form.length = Some(items.len().into());
+                form = items.iter().try_fold(form, |form, item| form.holding(item))?;
+            }
+            Operand::Optional(Optional { payload, .. }) => {
+                form = payload.as_deref().map_or(Ok(form), Form::of)?.unscoped();
+                form.optional = true;
+            }
+            Operand::Maps { .. } => bail!("maps cannot pass through control flow or containers"),
+        }
+        Ok(form)
+    }
+
+    /// The form of a sequence that can also hold this tensor.
+    pub fn holding(&self, item: &Operand) -> Result<Form> {
+        item.shape()?;
+        self.join(&Form { length: self.length.clone(), ..Form::of(item)?.unscoped() })
+    }
+
+    /// Without sizes that depend on data, which may belong to a region that the value leaves.
+    fn unscoped(mut self) -> Form {
+        for extent in self.axes.iter_mut().flatten().filter(|extent| !extent.room().is_known_at_entry()) {
+            *extent = Extent::UpTo(extent.room().capacity());
+        }
+        self
+    }
+
+    pub fn join(&self, other: &Form) -> Result<Form> {
+        let length = match (&self.length, &other.length) {
+            _ if self.elem != other.elem => bail!("type mismatch: {} and {}", self.elem, other.elem),
+            (Some(a), Some(b)) => Some(a.greatest(b)),
+            (None, None) => None,
+            _ => bail!("type mismatch: a sequence and a tensor"),
+        };
+        let mut mixed_rank = self.mixed_rank || other.mixed_rank;
+        let axes = match (&self.axes, &other.axes) {
+            (Some(a), Some(b)) if a.len() != b.len() && length.is_none() => {
+                return Err(Error::new(format!(
+                    "the rank is {} or {}, depending on the inputs",
+                    a.len(),
+                    b.len()
+                ))
+                .remedy("ranks must be known when compiling; pin the open dimensions with --input-dim"));
+            }
+            (Some(a), Some(b)) => {
+                mixed_rank |= a.len() != b.len();
+                let missing = Extent::UpTo(1.into());
+                let joined = |axis| a.get(axis).unwrap_or(&missing).join(b.get(axis).unwrap_or(&missing));
+                Some((0..a.len().max(b.len())).map(joined).collect())
+            }
+            (a, b) => a.clone().or(b.clone()),
+        };
+        let (width, optional) = (self.width.greatest(&other.width), self.optional || other.optional);
+        Ok(Form { elem: self.elem, axes, mixed_rank, width, length, optional })
+    }
+
+    pub fn extents(&self) -> &[Extent] {
+        self.axes.as_deref().unwrap_or_default()
+    }
+
+    /// The shape that holds any tensor, or any element of a sequence, of this form.
+    pub fn room(&self) -> Vec<Index> {
+        self.extents().iter().map(|extent| extent.room().clone()).collect()
+    }
+
+    pub fn capacities(&mut self) -> Vec<(Capacity, &mut Index)> {
+        let axes = self.axes.iter_mut().flatten().enumerate().filter_map(|(axis, extent)| match extent {
+            Extent::UpTo(room) => Some((Capacity::Axis(axis), room)),
+            Extent::Same(_) => None,
+        });
+        let length = self.length.iter_mut().map(|length| (Capacity::Length, length));
+        length.chain([(Capacity::Width, &mut self.width)]).chain(axes).collect()
+    }
+
+    /// The plain tensors that hold the elements: bytes and lengths for strings, else one.
+    pub fn dense_parts(&self) -> usize {
+        if self.elem == DataType::String { 2 } else { 1 }
+    }
+}
+
+impl Context<'_> {
+    /// Zeros, or empty strings.
+    pub fn blank(&mut self, form: &Form, shape: &[Index]) -> Operand {
+        let mut zeros = |elem: Elem, shape: &[Index]| self.compute(elem, shape, |_| Expr::zero(elem));
+        match form.elem {
+            DataType::Elem(elem) => zeros(elem, shape).into(),
+            DataType::String => {
+                let bytes = zeros(Elem::U8, &[shape, std::slice::from_ref(&form.width)].concat());
+                StringTensor { bytes, lengths: zeros(Elem::I32, shape) }.into()
+            }
+        }
+    }
+
+    /// Gives strings this capacity; a longer one is a fault. Numbers stay as they are.
+    pub fn with_width(&mut self, dense: Operand, width: &Index) -> Result<Operand> {
+        let strings = match dense {
+            Operand::Strings(strings) if strings.width() != width => strings,
+            other => return Ok(other),
+        };
+        let (shape, rank) = (strings.shape(), strings.shape().len());
+        if !strings.width().is_at_most(width) {
+            self.require_all(shape, |at| strings.lengths.at(at).at_most(width), Status::CapacityExceeded)?;
+        }
+        let bytes = self.compute(Elem::U8, &[shape, std::slice::from_ref(width)].concat(), |at| {
+            strings.byte_or_zero(&at[..rank], &at[rank])
+        });
+        Ok(StringTensor { bytes, lengths: strings.lengths }.into())
+    }
+
+    /// The elements, then a sequence's shapes and count, then an optional's flag.
+    pub fn flatten(&mut self, operand: &Operand, form: &Form) -> Result<Vec<Value>> {
+        let (present, payload) = match operand {
+            Operand::Optional(optional) => (optional.present.clone(), optional.payload.as_deref()),
+            other => (true.into(), Some(other)),
+        };
+        let (dense, mut rest) = match payload {
+            Some(Operand::Sequence(sequence)) => {
+                let stored = self.stored_as(sequence, form)?;
+                let count = self.compute(Elem::I64, &[], |_| stored.count.into());
+                (stored.slots, vec![stored.shapes, count])
+            }
+            Some(dense) => (self.with_width(dense.clone(), &form.width)?, Vec::new()),
+            None => {
+                let least =
+                    |extent: &Extent| if let Extent::Same(same) = extent { same.clone() } else { 0.into() };
+                (self.blank(form, &form.extents().iter().map(least).collect::<Vec<_>>()), Vec::new())
+            }
+        };
+        if form.optional {
+            rest.push(self.compute(Elem::Bool, &[], |_| present));
+        }
+        Ok(dense.storage().into_iter().cloned().chain(rest).collect())
+    }
+
+    /// The inverse of [`Context::flatten`], on the next values.
+    pub fn rebuild(&mut self, form: &Form, values: &mut impl Iterator<Item = Value>) -> Result<Operand> {
+        let mut next = || values.next().expect("the values were flattened under this form");
+        let mut operand = match form.elem {
+            DataType::Elem(_) => next().into(),
+            DataType::String => {
+                // A region gives each tensor its own symbols, and these two must share theirs.
+                let (bytes, lengths) = (next(), next());
+                let shape = [lengths.shape(), &bytes.shape()[lengths.rank()..]].concat();
+                StringTensor { bytes: self.restated(&bytes, &shape), lengths }.into()
+            }
+        };
+        if let Some(capacity) = &form.length {
+            let shapes = next();
+            let count = self.bounded(next().at(&[]).to_index(), capacity)?;
+            let form = Form { optional: false, ..form.clone() };
+            operand = StoredSequence { form, count, shapes, slots: operand, keeps_capacity: false }.into();
+        }
+        if form.optional {
+            let payload = (form.axes.is_some() || form.length.is_some()).then(|| Box::new(operand));
+            operand = Operand::Optional(Optional { present: next().at(&[]), elem: form.elem, payload });
+        }
+        Ok(operand)
+    }
+
+    /// The value under a shape that equals its own at run time.
+    pub fn restated(&mut self, value: &Value, shape: &[Index]) -> Value {
+        if value.shape() == shape {
+            value.clone()
+        } else {
+            self.compute(value.elem(), shape, |at| value.at(at))
+        }
+    }
+
+    /// What an optional holds; it is a fault if that is nothing. Any other operand is itself.
+    pub fn unwrapped(&mut self, operand: Operand) -> Result<Operand> {
+        let Operand::Optional(Optional { present, payload, .. }) = operand else { return Ok(operand) };
+        self.check(present.and(payload.is_some()), Status::InvalidValue, || "the optional is empty".into())?;
+        Ok(*payload.expect("the check refuses an optional that is always empty"))
+    }
+}
