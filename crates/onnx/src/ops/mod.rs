@@ -7,6 +7,7 @@ pub mod activation;
 pub mod arithmetic;
 pub mod attention;
 pub mod batch_norm;
+pub mod block_weights;
 pub mod cast;
 pub mod constant;
 pub mod container;
@@ -16,6 +17,8 @@ pub mod cumulative;
 pub mod determinant;
 pub mod einsum;
 mod fft;
+pub mod fused_attention;
+pub mod fused_norms;
 pub mod gather;
 pub mod losses;
 pub mod matmul;
@@ -65,6 +68,7 @@ const FAMILIES: &[&[Operator]] = &[
     arithmetic::OPERATORS,
     attention::OPERATORS,
     batch_norm::OPERATORS,
+    block_weights::OPERATORS,
     cast::OPERATORS,
     constant::OPERATORS,
     container::OPERATORS,
@@ -73,6 +77,8 @@ const FAMILIES: &[&[Operator]] = &[
     cumulative::OPERATORS,
     determinant::OPERATORS,
     einsum::OPERATORS,
+    fused_attention::OPERATORS,
+    fused_norms::OPERATORS,
     gather::OPERATORS,
     losses::OPERATORS,
     matmul::OPERATORS,

@@ -114,19 +114,24 @@ fn linear_matmul(cx: &mut Context) -> Result<Outputs> {
     requantized(cx, &sums, scales.each_ref(), 6).map(Outputs::from)
 }
 
-/// Scales the sums, and adds the bias that is input `n`, if there is one.
-fn to_float(cx: &mut Context, sums: &Value, scales: [&Value; 2], n: usize) -> Result<Outputs> {
-    let bias = cx.optional(n)?;
+/// Scales the sums, and adds any bias.
+fn to_float(cx: &mut Context, sums: &Value, scales: [&Value; 2], bias: Option<Value>) -> Result<Value> {
     bias.iter().try_for_each(|bias| cx.broadcast_to(bias, sums.shape(), "the bias"))?;
     let finish = |sum: Expr, unit, at: &[Index]| {
         bias.iter().fold(sum * unit, |y, bias| y + broadcast_at(bias, sums.shape(), at))
     };
-    scaled(cx, sums, scales, scales[1].elem(), finish).map(Outputs::from)
+    scaled(cx, sums, scales, scales[1].elem(), finish)
+}
+
+/// A matrix product as floats. Each operand is the positions of its values, its scale and its zero point.
+pub fn scaled_product(cx: &mut Context, a: [usize; 3], b: [usize; 3], bias: Option<Value>) -> Result<Value> {
+    let sums = matmul(cx, [a[0], a[2]], [b[0], b[2]])?;
+    let scales = matmul_scales(cx, [a[0], a[1]], [b[0], b[1]])?;
+    to_float(cx, &sums, scales.each_ref(), bias)
 }
 
 fn integer_to_float(cx: &mut Context) -> Result<Outputs> {
-    let (sums, scales) = (matmul(cx, [0, 4], [1, 5])?, matmul_scales(cx, [0, 2], [1, 3])?);
-    to_float(cx, &sums, scales.each_ref(), 6)
+    scaled_product(cx, [0, 2, 4], [1, 3, 5], cx.optional(6)?).map(Outputs::from)
 }
 
 fn dynamic_matmul(cx: &mut Context) -> Result<Outputs> {
@@ -134,7 +139,7 @@ fn dynamic_matmul(cx: &mut Context) -> Result<Outputs> {
     let quantized = dynamic_quantize(cx, &a);
     let (a, b) = (quantized.centred(cx), centred(cx, &b, 3, 0)?);
     let (sums, columns) = (product(cx, &a, &b)?, parameter(cx, 2, 0)?);
-    to_float(cx, &sums, [&quantized.scale, &columns], 4)
+    to_float(cx, &sums, [&quantized.scale, &columns], cx.optional(4)?).map(Outputs::from)
 }
 
 fn gemm(cx: &mut Context) -> Result<Outputs> {

@@ -1,0 +1,95 @@
+//! ONNX Runtime's weight-only quantisation: narrow integers packed into bytes, lowest bits first, with a scale
+//! and a zero point for each block.
+
+use super::matmul::product;
+use super::prelude::*;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    op("MatMulNBits", matmul).domain("com.microsoft"),
+    op("GatherBlockQuantized", gather).domain("com.microsoft"),
+];
+
+fn bits(cx: &Context) -> Result<i64> {
+    let bits = cx.int("bits")?;
+    ensure!(matches!(bits, 2 | 4 | 8), "attribute 'bits' is {bits}, and must be 2, 4 or 8");
+    Ok(bits)
+}
+
+/// Number `n` of a row, as a float. `byte` reads the row.
+fn unpacked(bits: i64, n: &Index, byte: impl FnOnce(Index) -> Expr) -> Expr {
+    let byte = byte(n / (8 / bits)).cast(Elem::I32);
+    if bits == 8 { byte } else { (byte >> (n % (8 / bits) * bits)) & ((1i64 << bits) - 1) }.cast(Elem::F32)
+}
+
+/// Exporters give these operands flat or with several axes.
+fn as_matrix(cx: &mut Context, n: usize, rows: i64, columns: i64) -> Result<Value> {
+    let (value, name, shape) = (cx.input(n)?, cx.input_name(n), shape![rows, columns]);
+    cx.check_limits(value.elem(), &shape)?;
+    cx.same_extent(
+        &value.count(),
+        &Index::product(&shape),
+        &format!("the elements that {name} has and needs"),
+    )?;
+    Ok(cx.reshape(&value, &shape))
+}
+
+fn matmul(cx: &mut Context) -> Result<Outputs> {
+    ensure!(!cx.flag("weight_prepacked"), "weights that are prepacked for a GPU are not supported");
+    let (a, bits, block) = (cx.ranked(0, 1..)?, bits(cx)?, cx.positive("block_size")?);
+    ensure!(block % 8 == 0, "attribute 'block_size' is {block}, and must be a multiple of 8");
+    let (depth, columns) = (cx.positive("K")?, cx.positive("N")?);
+    let blocks = (depth + block - 1) / block;
+    let (packed, scales) =
+        (as_matrix(cx, 1, columns, blocks * (block / 8) * bits)?, as_matrix(cx, 2, columns, blocks)?);
+    let width = |zeros: Value| if zeros.elem() == Elem::U8 { (blocks * bits + 7) / 8 } else { blocks };
+    let zeros = cx.optional(3)?.map(|zeros| as_matrix(cx, 3, columns, width(zeros))).transpose()?;
+    let groups = cx.has_input(4).then(|| cx.ranked(4, 1..=1)).transpose()?;
+    let group_of = groups.as_ref().map(|groups| cx.positions(groups, &blocks.into())).transpose()?;
+    let covers = Expr::every(groups.iter().map(|groups| groups.count().at_least(depth)));
+    cx.check(covers, Status::ShapeMismatch, || "g_idx is shorter than K".into())?;
+
+    let weights = cx.compute(a.elem(), &shape![depth, columns], |at| {
+        let (group, column) = (group_of.map_or(&at[0] / block, |group_of| group_of(&at[..1])), &at[1]);
+        let zero = match zeros {
+            Some(zeros) if zeros.elem() == Elem::U8 => unpacked(bits, &group, |n| at!(zeros[column, n])),
+            Some(zeros) => at!(zeros[column, &group]).cast(Elem::F32),
+            None => Expr::int(Elem::F32, 1 << (bits - 1)),
+        };
+        (unpacked(bits, &at[0], |n| at!(packed[column, n])) - zero) * at!(scales[column, group])
+    });
+    let y = product(cx, &a, &weights)?;
+    let Some(bias) = cx.optional(5)? else { return Ok(y.into()) };
+    cx.expect_shape(&bias, &shape![columns], "the bias")?;
+    cx.elementwise(a.elem(), &[y, bias], |terms| &terms[0] + &terms[1]).map(Outputs::from)
+}
+
+/// Unlike Gather, it gives zeros for an index that is out of range.
+fn gather(cx: &mut Context) -> Result<Outputs> {
+    let (data, indices, scales, zeros) = (cx.ranked(0, 1..)?, cx.input(1)?, cx.input(2)?, cx.optional(3)?);
+    let (axis, blocked) = (cx.axis("gather_axis", data.rank())?, cx.axis("quantize_axis", data.rank())?);
+    let (block, last) = (cx.positive("block_size")?, data.rank() - 1);
+    let bits = if data.elem() == Elem::U8 { bits(cx)? } else { 8 };
+    let mut shape = data.shape().to_vec();
+    shape[last] = &shape[last] * (8 / bits);
+    let mut grid = shape.clone();
+    grid[blocked] = grid[blocked].div_ceil(block);
+    cx.expect_shape(&scales, &grid, "the scales")?;
+    grid[last] = grid[last].div_ceil(8 / bits);
+    zeros.iter().try_for_each(|zeros| cx.expect_shape(zeros, &grid, "the zero points"))?;
+
+    let number =
+        |from: &Value, at: &[Index]| unpacked(bits, &at[last], |n| from.at(&[&at[..last], &[n]].concat()));
+    let element = |at: &[Index]| {
+        let (picked, after) = at[axis..].split_at(indices.rank());
+        let row = wrapped(&indices.at(picked).to_index(), &shape[axis]);
+        let source = [&at[..axis], &shape![&row], after].concat();
+        let mut place = source.clone();
+        place[blocked] = &place[blocked] / block;
+        let middle = if data.elem() == Elem::U8 { 1 << (bits - 1) } else { 0 };
+        let zero = zeros.map_or(Expr::int(Elem::F32, middle), |zeros| number(&zeros, &place));
+        row.within(&shape[axis]).select((number(&data, &source) - zero) * scales.at(&place), 0)
+    };
+    Ok(cx
+        .compute(scales.elem(), &[&shape[..axis], indices.shape(), &shape[axis + 1..]].concat(), element)
+        .into())
+}

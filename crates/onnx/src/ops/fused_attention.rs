@@ -1,0 +1,283 @@
+//! ONNX Runtime's attention operators, as its transformer optimiser and model builders write them.
+
+use super::attention::{Heads, capped, extended, merge_heads, split_heads, weights};
+use super::matmul::product;
+use super::prelude::*;
+use super::quantized_products::scaled_product;
+use super::rotary::Rotation;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    op("Attention", projecting).domain("com.microsoft"),
+    op("QAttention", quantized).domain("com.microsoft"),
+    op("MultiHeadAttention", multi_head).domain("com.microsoft"),
+    op("GroupQueryAttention", group_query).domain("com.microsoft"),
+];
+
+fn unsupported(what: &str) -> Error {
+    Error::new(format!("{what} is not supported")).remedy("export the model without this fusion")
+}
+
+/// The attribute, where 0 stands for the default.
+fn scale(cx: &Context) -> Option<f32> {
+    cx.opt_float("scale").filter(|&scale| scale != 0.0)
+}
+
+/// `count` features of `[batch, sequence, features]` from `first` on, plus those of a bias from `bias.1` on.
+fn features(
+    cx: &mut Context,
+    x: &Value,
+    first: &Index,
+    count: &Index,
+    bias: Option<(&Value, &Index)>,
+) -> Value {
+    cx.compute(x.elem(), &[&x.shape()[..2], &shape![count]].concat(), |i| {
+        bias.iter()
+            .fold(at!(x[&i[0], &i[1], first + &i[2]]), |x, (bias, first)| x + at!(bias[*first + &i[2]]))
+    })
+}
+
+/// Attends under the padding mask and the bias that are these inputs. Also gives the masked scores.
+fn attend(cx: &mut Context, heads: &Heads, mask: usize, bias: Option<usize>) -> Result<(Value, Value)> {
+    let (shape, scores) = (heads.score_shape(), heads.scores(cx, scale(cx)));
+    let bias = bias.map(|n| cx.optional(n)).transpose()?.flatten();
+    bias.iter().try_for_each(|bias| cx.broadcast_to(bias, &shape, "attention_bias"))?;
+    let is_visible = cx.optional(mask)?.map(|mask| visibility(cx, mask, &shape)).transpose()?;
+    let (penalty, is_causal) =
+        (cx.opt_float("mask_filter_value").unwrap_or(-10000.0), cx.flag("unidirectional"));
+    let past = &shape[3] - &shape[2];
+    let scores = cx.compute(scores.elem().arithmetic(), &shape, |at| {
+        let score =
+            bias.iter().fold(scores.at(at).widened(), |score, bias| score + broadcast_at(bias, &shape, at));
+        let score = is_visible
+            .iter()
+            .fold(score, |score, is_visible| is_visible(at).select(&score, &score + penalty));
+        at[3]
+            .at_most(past.greatest(0) + &at[2])
+            .or(!is_causal || shape[2].is(1))
+            .select(score, f64::NEG_INFINITY)
+    });
+    let weights = weights(cx, &scores, scores.elem(), None);
+    let y = heads.mix(cx, &weights);
+    Ok((merge_heads(cx, &y), cx.map(&scores, |score| score.cast(y.elem()))))
+}
+
+type Visibility = Box<dyn Fn(&[Index]) -> Expr>;
+
+/// A mask holds each sequence's length, or those and then its start, or a flag for each key, or for each query
+/// and key.
+fn visibility(cx: &mut Context, mask: Value, shape: &[Index]) -> Result<Visibility> {
+    let batch = shape[0].clone();
+    match mask.shape() {
+        [count] => {
+            let (count, has_starts) = (count.clone(), count.equals(&batch * 2));
+            let cause = || format!("a mask of {count} elements does not suit a batch of {batch}");
+            cx.check(count.equals(&batch).or(&has_starts), Status::ShapeMismatch, cause)?;
+            Ok(Box::new(move |at| {
+                let start = has_starts.select(at!(mask[(&batch + &at[0]).least(&count - 1)]), 0);
+                at[3].below(at!(mask[&at[0]]).to_index()).and(at[3].at_least(start.to_index()))
+            }))
+        }
+        [_, _] | [_, _, _] => {
+            let axes = if mask.rank() == 2 { vec![0, 3] } else { vec![0, 2, 3] };
+            let pick = move |all: &[Index]| axes.iter().map(|&axis| all[axis].clone()).collect::<Vec<_>>();
+            let extents = pick(shape);
+            cx.broadcast_to(&mask, &extents, "the mask")?;
+            Ok(Box::new(move |at| broadcast_at(&mask, &extents, &pick(at)).above(0)))
+        }
+        _ => Err(unsupported(&format!("a mask of rank {}", mask.rank()))),
+    }
+}
+
+fn projecting(cx: &mut Context) -> Result<Outputs> {
+    let (x, w) = (cx.ranked(0, 3..=3)?, cx.ranked(1, 2..=2)?);
+    let projected = product(cx, &x, &w)?;
+    self_attention(cx, &projected, [3, 4], Some(5))
+}
+
+fn quantized(cx: &mut Context) -> Result<Outputs> {
+    cx.ranked(0, 3..=3).and(cx.ranked(1, 2..=2))?;
+    let projected = scaled_product(cx, [0, 3, 6], [1, 4, 7], None)?;
+    self_attention(cx, &projected, [5, 8], None)
+}
+
+/// Attention on queries, keys and values that lie side by side, with input 2 as their bias. `inputs` are the
+/// positions of the mask and of the cache, which stacks keys on values.
+fn self_attention(
+    cx: &mut Context,
+    projected: &Value,
+    inputs: [usize; 2],
+    bias: Option<usize>,
+) -> Result<Outputs> {
+    if let Some(attribute) = ["do_rotary", "past_present_share_buffer"].into_iter().find(|name| cx.flag(name))
+    {
+        return Err(unsupported(&format!("attribute '{attribute}'")));
+    }
+    let (count, total, offsets) = (cx.positive("num_heads")?, &projected.shape()[2], cx.optional(2)?);
+    offsets.iter().try_for_each(|offsets| cx.expect_shape(offsets, &shape![total], "the bias"))?;
+    let sizes: Vec<Index> = match cx.has("qkv_hidden_sizes") {
+        true => super::window::list_attribute(cx, "qkv_hidden_sizes", 3, 1)?
+            .into_iter()
+            .map(Index::from)
+            .collect(),
+        false => vec![total / 3; 3],
+    };
+    cx.same_extent(&(&sizes[0] + &sizes[1] + &sizes[2]), total, "the hidden sizes and the weights' columns")?;
+    let cache = cx.has_input(inputs[1]).then(|| cx.ranked(inputs[1], 5..=5)).transpose()?;
+    cache.iter().try_for_each(|cache| {
+        cx.same_extent(&cache.shape()[0], &2.into(), "the cache's first axis").map(drop)
+    })?;
+    let mut part = |n: usize| {
+        let first = sizes[..n].iter().fold(Index::from(0), |sum, size| sum + size);
+        let part =
+            features(cx, projected, &first, &sizes[n], offsets.as_ref().map(|offsets| (offsets, &first)));
+        let part = split_heads(cx, &part, count, "the projection")?;
+        let past = cache.as_ref().filter(|_| n > 0).map(|cache| {
+            cx.compute(cache.elem(), &cache.shape()[1..], |at| cache.at(&[&shape![n - 1], at].concat()))
+        });
+        extended(cx, past.as_ref(), &part, "the cache")
+    };
+    let (query, key, value) = (part(0)?, part(1)?, part(2)?);
+    let heads = Heads::new(cx, query, key, value)?;
+    let mut outputs = vec![attend(cx, &heads, inputs[0], bias)?.0];
+    if cx.wants(1) {
+        cx.expect_shape(&heads.value, heads.key.shape(), "the value")?;
+        let layers = [&heads.key, &heads.value]
+            .map(|layer| cx.reshape(layer, &[&shape![1], heads.key.shape()].concat()));
+        outputs.push(cx.concat(&layers, 0));
+    }
+    Ok(outputs.into())
+}
+
+fn multi_head(cx: &mut Context) -> Result<Outputs> {
+    if cx.has_input(8) || cx.has_input(9) {
+        return Err(unsupported("a cache that shares its buffer"));
+    }
+    let (count, bias) =
+        (cx.positive("num_heads")?, cx.has_input(3).then(|| cx.ranked(3, 1..=1)).transpose()?);
+    // An operand of rank 5 holds those after it too, side by side in each head.
+    let source = |n: usize| (0..=n).rev().find(|&n| cx.has_input(n)).unwrap_or(0);
+    let (sources, mut first, mut parts) = ([0, 1, 2].map(source), Index::from(0), Vec::new());
+    for (n, source) in sources.into_iter().enumerate() {
+        let (mut x, name) =
+            (cx.ranked(source, if source == n { 3..=5 } else { 5..=5 })?, cx.input_name(source));
+        if let [batch, length, _, _, size] = x.shape() {
+            cx.expect_shape(&x, &shape![batch, length, count, 3 - source, size], &name)?;
+            x = cx.compute(
+                x.elem(),
+                &shape![batch, length, size * count],
+                |i| at!(x[&i[0], &i[1], &i[2] / size.greatest(1), n - source, &i[2] % size.greatest(1)]),
+            );
+        }
+        if let [_, _, width] = &x.shape().to_vec()[..] {
+            let fits = Expr::every(bias.iter().map(|bias| (&first + width).at_most(&bias.shape()[0])));
+            cx.check(fits, Status::ShapeMismatch, || "the bias is too short".into())?;
+            let biased = features(cx, &x, &0.into(), width, bias.as_ref().map(|bias| (bias, &first)));
+            (x, first) = (split_heads(cx, &biased, count, &name)?, first + width);
+        }
+        let past = if n > 0 { cx.optional(5 + n)? } else { None };
+        parts.push(extended(cx, past.as_ref(), &x, "the cache")?);
+    }
+    let heads = Heads::new(cx, parts[0].clone(), parts[1].clone(), parts[2].clone())?;
+    let (y, scores) = attend(cx, &heads, 4, Some(5))?;
+    Ok([y, heads.key, heads.value, scores].into())
+}
+
+/// Each sequence of the batch has its own length, and the cache may have room past it.
+fn group_query(cx: &mut Context) -> Result<Outputs> {
+    if cx.wants(3) {
+        return Err(unsupported("the output 'output_qk'"));
+    }
+    let [mut query, mut key, value] = grouped_operands(cx)?;
+    let (batch, length, last) = (query.shape()[0].clone(), query.shape()[2].clone(), cx.input(5)?);
+    cx.same_extent(&last.count(), &batch, "the batch and seqlens_k")?;
+    cx.same_extent(&key.shape()[2], &length, "the numbers of queries and of new keys")?;
+    cx.expect_shape(&value, &[&query.shape()[..1], &key.shape()[1..]].concat(), "the value")?;
+    cx.expect_shape(&key, value.shape(), "the key")?;
+    ensure!(cx.has_input(3) == cx.has_input(4), "past_key and past_value must be given together");
+    let cached = if cx.has_input(3) { cx.ranked(3, 4..=4)?.shape()[2].clone() } else { 0.into() };
+    let total = cx.index(6)?;
+    let room = cx.extent_up_to(total.greatest(&cached), &(&cached + &length), 1, 2)?;
+    let end = |row: &Index| last.at_flat(row).to_index() + 1;
+    let start = |row: &Index| (end(row) - &length).greatest(0);
+    let fits = |at: &[Index]| {
+        (end(&at[0]) - 1)
+            .within(&total)
+            .and(start(&at[0]).at_most(&cached))
+            .and((start(&at[0]) + &length).at_most(&room))
+    };
+    cx.check_all(&shape![&batch], fits, Status::IndexOutOfRange, || {
+        "seqlens_k does not suit the cache".into()
+    })?;
+
+    if cx.flag("do_rotary") {
+        let (cos, positions) = (cx.ranked(7, 2..=2)?, cx.optional(9)?);
+        let (pairs, places) = (cos.shape()[1].clone(), shape![&batch, &length]);
+        positions.iter().try_for_each(|positions| cx.broadcast_to(positions, &places, "position_ids"))?;
+        let rotation = Rotation { cos, sin: cx.input(8)?, interleaved: cx.flag("rotary_interleaved") };
+        let position = |row: &Index, step: &Index| match &positions {
+            Some(positions) => broadcast_at(positions, &places, &shape![row, step]).to_index(),
+            None => start(row) + step,
+        };
+        query = rotation.apply_at(cx, &query, &pairs, position)?;
+        key = rotation.apply_at(cx, &key, &pairs, position)?;
+    }
+
+    let mut present = |n: usize, new: &Value| {
+        let (past, name) = (cx.optional(n)?, cx.input_name(n));
+        let shape = |extent: &Index| shape![&batch, &new.shape()[1], extent, &new.shape()[3]];
+        past.iter().try_for_each(|past| cx.expect_shape(past, &shape(&cached), &name))?;
+        Ok::<_, Error>(cx.compute(new.elem(), &shape(&room), |i| {
+            let step = &i[2] - start(&i[0]);
+            let fresh = step.within(&length).select(at!(new[&i[0], &i[1], &step, &i[3]]), 0);
+            past.iter()
+                .fold(fresh, |fresh, past| step.below(0).and(i[2].below(&cached)).select(past.at(i), fresh))
+        }))
+    };
+    let (key, value) = (present(3, &key)?, present(4, &value)?);
+    let heads = Heads::new(cx, query, key, value)?;
+    let (shape, scores) = (heads.score_shape(), heads.scores(cx, scale(cx)));
+    let scores = capped(cx, scores, cx.opt_float("softcap").unwrap_or(0.0));
+
+    let (bias, sinks) = (cx.has_input(10).then(|| cx.ranked(10, 4..=4)).transpose()?, cx.optional(11)?);
+    let bias_shape = [&shape[..3], &bias.as_ref().map_or(&shape[..], Value::shape)[3..]].concat();
+    bias.iter().try_for_each(|bias| cx.broadcast_to(bias, &bias_shape, "attention_bias"))?;
+    cx.check(total.at_most(&bias_shape[3]), Status::ShapeMismatch, || "attention_bias is too short".into())?;
+    sinks.iter().try_for_each(|sinks| cx.expect_shape(sinks, &shape[1..2], "head_sink"))?;
+    let (window, is_causal) = (cx.int("local_window_size")?.min(1 << 40), cx.flag("causal"));
+    let scores = cx.compute(scores.elem().arithmetic(), &shape, |at| {
+        let (key, position) = (&at[3], start(&at[0]) + &at[2]);
+        let is_seen = key.at_most(&position).or(!is_causal).and(key.above(&position - window).or(window < 0));
+        let score = bias
+            .iter()
+            .fold(scores.at(at).widened(), |score, bias| score + broadcast_at(bias, &bias_shape, at));
+        is_seen.and(key.below(end(&at[0]))).and(key.below(&bias_shape[3])).select(score, f64::NEG_INFINITY)
+    });
+    let sink =
+        |at: &[Index]| sinks.as_ref().map_or(Expr::zero(scores.elem()), |sinks| at!(sinks[&at[1]]).widened());
+    let has_sink = sinks.is_some() || cx.int("smooth_softmax")? == 1;
+    let weights = weights(cx, &scores, scores.elem(), has_sink.then_some(&sink));
+    let y = heads.mix(cx, &weights);
+    Ok([merge_heads(cx, &y), heads.key, heads.value].into())
+}
+
+/// The query, key and value in heads. Without inputs 1 and 2, input 0 holds all three side by side.
+fn grouped_operands(cx: &mut Context) -> Result<[Value; 3]> {
+    let (queries, keys, packed) =
+        (cx.positive("num_heads")?, cx.positive("kv_num_heads")?, cx.ranked(0, 3..=3)?);
+    let size = &packed.shape()[2] / (queries + 2 * keys);
+    if !cx.has_input(1) {
+        cx.same_extent(
+            &(&size * (queries + 2 * keys)),
+            &packed.shape()[2],
+            "the heads and the packed features",
+        )?;
+    }
+    let mut part = |n: usize, before: i64, heads: i64| {
+        let part = match cx.has_input(1) {
+            true => cx.input(n)?,
+            false => features(cx, &packed, &(&size * before), &(&size * heads), None),
+        };
+        split_heads(cx, &part, heads, &cx.input_name(n))
+    };
+    Ok([part(0, 0, queries)?, part(1, queries, keys)?, part(2, queries + keys, keys)?])
+}

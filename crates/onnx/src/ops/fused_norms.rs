@@ -1,0 +1,62 @@
+//! The layer normalisations that ONNX Runtime fuses with the sum before them.
+
+use super::normalization::{Along, deviation};
+use super::prelude::*;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    op("SkipLayerNormalization", |cx| skip(cx, true)).domain("com.microsoft"),
+    op("SkipSimplifiedLayerNormalization", |cx| skip(cx, false)).domain("com.microsoft"),
+    op("EmbedLayerNormalization", embed).domain("com.microsoft"),
+];
+
+fn skip(cx: &mut Context, centred: bool) -> Result<Outputs> {
+    let (x, scale) = (cx.ranked(0, 1..)?, cx.input(2)?);
+    let (shift, bias) = if centred { (cx.optional(3)?, cx.optional(4)?) } else { (None, cx.optional(3)?) };
+    let terms: Vec<Value> = [cx.input(1)?].into_iter().chain(bias).collect();
+    terms.iter().try_for_each(|term| cx.broadcast_to(term, x.shape(), "the skip or the bias"))?;
+    let total = cx.compute(x.elem().arithmetic(), x.shape(), |at| {
+        terms.iter().fold(x.at(at), |total, term| total + broadcast_at(term, x.shape(), at))
+    });
+    let deviation = deviation(cx)?;
+    let statistics = Along::trailing(&total, x.rank() - 1).statistics(cx, centred, deviation);
+    let y = statistics.apply(cx, &total, &scale, shift.as_ref())?;
+    let inverse = statistics.inverse_deviation;
+    let mean = statistics.mean.unwrap_or_else(|| cx.map(&inverse, |_| Expr::zero(Elem::F32)));
+    Ok([y, mean, inverse, cx.map(&total, |value| value.cast(x.elem()))].into())
+}
+
+fn embed(cx: &mut Context) -> Result<Outputs> {
+    let (words, table) = (cx.ranked(0, 2..=2)?, cx.ranked(2, 2..=2)?);
+    let (places, width) = (words.shape(), &table.shape()[1]);
+    ensure!(cx.has_input(1) == cx.has_input(4), "segment_ids and segment_embedding must be given together");
+    let positions = match cx.optional(8)? {
+        Some(positions) => positions,
+        None => cx.compute(Elem::I32, &places[1..], |at| (&at[0]).into()),
+    };
+    let mut lookups = vec![(words.clone(), 2), (positions, 3)];
+    lookups.extend(cx.optional(1)?.map(|segments| (segments, 4)));
+
+    let mut rows = Vec::new();
+    for (ids, n) in lookups {
+        let (table, name) = (cx.ranked(n, 2..=2)?, cx.input_name(n));
+        cx.same_extent(&table.shape()[1], width, "the widths of the embeddings")?;
+        cx.broadcast_to(&ids, places, &format!("the ids for {name}"))?;
+        let exists = |at: &[Index]| ids.at(at).to_index().within(&table.shape()[0]);
+        cx.check_all(ids.shape(), exists, Status::IndexOutOfRange, || format!("an id is outside {name}"))?;
+        rows.push(move |at: &[Index]| {
+            at!(table[broadcast_at(&ids, places, &at[..2]).to_index().clamped(0, &table.shape()[0] - 1), &at[2]])
+        });
+    }
+    let total = cx.compute(table.elem(), &[places, &shape![width]].concat(), |at| {
+        rows.iter().map(|row| row(at)).reduce(|a, b| a + b).expect("there are two tables or three")
+    });
+    let (scale, bias, mask, deviation) = (cx.input(5)?, cx.input(6)?, cx.optional(7)?, deviation(cx)?);
+    let y =
+        Along::trailing(&total, 2).statistics(cx, true, deviation).apply(cx, &total, &scale, Some(&bias))?;
+    mask.iter().try_for_each(|mask| cx.expect_shape(mask, places, "the mask"))?;
+    let lengths = cx.compute(Elem::I32, &places[..1], |at| match mask {
+        Some(mask) => sum(&places[1..], |r| at!(mask[&at[0], &r[0]]).equals(1).cast(Elem::I32)),
+        None => Expr::zero(Elem::I32),
+    });
+    Ok([y, lengths, total].into())
+}
