@@ -13,8 +13,10 @@
 #![cfg_attr(not(feature = "cli"), allow(dead_code))]
 
 mod compiled;
+mod custom;
 mod error;
 mod litter;
+pub mod ops;
 mod options;
 mod output;
 mod pipeline;

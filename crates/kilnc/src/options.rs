@@ -25,6 +25,7 @@ pub enum Target {
 pub struct Options {
     pub(crate) front: kilnc_onnx::Options,
     pub(crate) back: kilnc_codegen::Options,
+    pub(crate) custom: crate::custom::CustomOps,
 }
 
 impl Options {
@@ -88,6 +89,18 @@ impl Options {
             extents.ok_or_else(|| Error::refused(format!("'{shape}' is not a shape such as [<=100,4]")))?;
         self.front.sequence_element_shapes.insert(input.into(), extents);
         Ok(self)
+    }
+
+    /// Definitions for nodes outside the standard domains, each of which binds to the op of its name.
+    pub fn ops(mut self, library: crate::ops::OpLibrary) -> Options {
+        self.custom.library = library;
+        self
+    }
+
+    /// The builders that make those ops' attributes. It has no flag.
+    pub fn attribute_registry(mut self, registry: crate::ops::attr::Registry) -> Options {
+        self.custom.registry = registry;
+        self
     }
 
     /// Weights past this many bytes go to a file beside the C; 0 keeps them all in it.

@@ -29,7 +29,7 @@ pub fn guarded<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
 
 /// Also gives the warnings.
 pub fn lower(model: &Model, options: &Options) -> Result<(Program, Vec<String>)> {
-    let lowered = kilnc_onnx::lower(model, &options.front)?;
+    let lowered = kilnc_onnx::lower_with(model, &options.front, Some(&options.custom))?;
     Ok((verified(lowered.program, "lowering")?, lowered.warnings.iter().map(ToString::to_string).collect()))
 }
 
@@ -48,7 +48,7 @@ pub fn generate(program: &Program, options: &Options) -> Result<Generated> {
     kilnc_codegen::generate(program, &options.back).map_err(Error::refused)
 }
 
-fn verified(program: Program, stage: &str) -> Result<Program> {
+pub fn verified(program: Program, stage: &str) -> Result<Program> {
     kilnc_ir::verify(&program)
         .map_err(|cause| Error::internal(format!("invalid IR after {stage}: {cause}")))?;
     Ok(program)

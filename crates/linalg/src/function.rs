@@ -98,10 +98,12 @@ impl Function {
     }
 }
 
-/// The builtin attribute kinds, with `UnaryFnAttr`, `BinaryFnAttr`, `TernaryFnAttr` and `TypeFnAttr`.
-pub fn attribute_registry() -> Registry {
-    let mut registry = Registry::default();
+/// Adds `UnaryFnAttr`, `BinaryFnAttr`, `TernaryFnAttr` and `TypeFnAttr`, where the registry lacks them.
+pub fn with_function_kinds(mut registry: Registry) -> Registry {
     for kind in FunctionKind::ALL {
+        if registry.kinds().any(|known| known == kind.attribute_kind()) {
+            continue;
+        }
         registry.replace(kind.attribute_kind(), move |value, _| {
             let dialect_name = format!("linalg.{}_fn", kind.name());
             let given = match value {

@@ -20,7 +20,7 @@ mod yaml;
 pub use affine::Affine;
 pub use builder::{Callee, OpBuilder, Target, TensorOperand};
 pub use error::OpError;
-pub use function::{Function, FunctionKind, attribute_registry};
+pub use function::{Function, FunctionKind, with_function_kinds};
 pub use instantiate::{Arguments, DeclaredOutput, Parameter};
 pub use library::OpLibrary;
 pub use mlir::{ExportError, to_mlir};

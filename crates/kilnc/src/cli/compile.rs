@@ -2,11 +2,12 @@
 
 use super::flags::ModelFlags;
 use super::terminal::{self, progress};
-use crate::Compiled;
 use crate::error::{Error, Result};
 use crate::output::Outputs;
+use crate::{Compiled, Options};
 use clap::{Args, ValueEnum};
 use kilnc_codegen::{Report, Target};
+use kilnc_ir::Program;
 use kilnc_onnx::Model;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -31,48 +32,72 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Emit {
+pub enum Emit {
     /// C source and a header
     C,
     /// The optimised IR, as text for reading
     Ir,
+    /// Upstream MLIR: linalg on tensors
+    Mlir,
+}
+
+impl Emit {
+    pub fn extension(self) -> &'static str {
+        match self {
+            Emit::C => "c",
+            Emit::Ir => "ir",
+            Emit::Mlir => "mlir",
+        }
+    }
+}
+
+/// What is written of a program, and where.
+pub struct Destination {
+    pub emit: Emit,
+    pub output: PathBuf,
+    pub model_name: Option<String>,
+    pub report: Option<PathBuf>,
+    pub quiet: bool,
 }
 
 pub fn execute(arguments: Arguments) -> Result<()> {
-    let extension = match arguments.emit {
-        Emit::C => "c",
-        Emit::Ir => "ir",
-    };
-    let output = arguments.output.clone().unwrap_or_else(|| arguments.model.with_extension(extension));
-    let mut options = arguments.flags.options(Target::Portable)?;
-    if arguments.flags.model_name.is_none() {
-        let stem = output.file_stem().unwrap_or_default().to_string_lossy();
-        options = options.model_name(kilnc_codegen::model_name_from(&stem));
-    }
+    let Arguments { model: path, output, emit, report, quiet, flags } = arguments;
+    let output = output.unwrap_or_else(|| path.with_extension(emit.extension()));
+    let (options, model) = (flags.options(Target::Portable)?, Model::load(&path)?);
+    [&output].into_iter().chain(&report).try_for_each(|written| spare_the_model(&path, written))?;
+    let program = super::lower(&model, &options)?;
+    write_program(program, options, Destination { emit, output, model_name: flags.model_name, report, quiet })
+}
 
-    let model = Model::load(&arguments.model)?;
-    [&output]
-        .into_iter()
-        .chain(&arguments.report)
-        .try_for_each(|path| spare_the_model(&arguments.model, path))?;
-    let program = super::optimize(super::lower(&model, &options)?)?;
-    let needs_c = arguments.emit == Emit::C || arguments.report.is_some();
+pub fn write_program(mut program: Program, options: Options, destination: Destination) -> Result<()> {
+    let Destination { emit, output, model_name, report, quiet } = destination;
+    // MLIR has optimisations of its own, and gets the program before ours.
+    let function = model_name.as_deref().unwrap_or("model");
+    let mlir =
+        (emit == Emit::Mlir).then(|| kilnc_linalg::to_mlir(&program, function, &options.custom.registry));
+    let mlir = mlir.transpose().map_err(Error::refused)?;
+    let stem = output.file_stem().unwrap_or_default().to_string_lossy();
+    let options = options.model_name(model_name.unwrap_or_else(|| kilnc_codegen::model_name_from(&stem)));
+    let needs_c = emit == Emit::C || report.is_some();
+    if needs_c || emit == Emit::Ir {
+        program = super::optimize(program)?;
+    }
     let compiled =
         needs_c.then(|| progress("generating C", || Compiled::new(&program, &options))).transpose()?;
 
     let mut outputs = Outputs::default();
     let mut paths = vec![output.clone()];
-    match (arguments.emit, &compiled) {
+    match (emit, &compiled) {
         (Emit::C, Some(compiled)) => paths = compiled.stage(&output, &mut outputs)?,
-        _ => outputs.stage(&output, program.to_string().as_bytes())?,
+        _ => outputs.stage(&output, mlir.unwrap_or_else(|| program.to_string()).as_bytes())?,
     }
-    if let Some((path, compiled)) = arguments.report.as_ref().zip(compiled.as_ref()) {
+    if let Some((path, compiled)) = report.as_ref().zip(compiled.as_ref()) {
         outputs.stage(path, compiled.report().as_bytes())?;
         paths.push(path.clone());
     }
     outputs.commit()?;
 
-    if !arguments.quiet {
+    if !quiet {
         let names: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
         terminal::say(format!("wrote {}", names.join(", ")));
         if let Some(compiled) = compiled {

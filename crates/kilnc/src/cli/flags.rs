@@ -35,6 +35,9 @@ pub struct ModelFlags {
     /// The shape of the tensors in an input sequence, as in boxes=[<=100,4]
     #[arg(long, value_name = "INPUT=SHAPE", value_parser = element_shape)]
     sequence_element_shape: Vec<(String, String)>,
+    /// Definitions for nodes outside the standard domains, in the op language or LLVM's YAML
+    #[arg(long, value_name = "FILE")]
+    ops: Vec<std::path::PathBuf>,
     /// Weights past this size go to NAME.bin; 0 is never [default: 4M]
     #[arg(long, value_name = "BYTES", value_parser = byte_count)]
     large_weight_threshold: Option<u64>,
@@ -50,6 +53,7 @@ impl ModelFlags {
         options = self.max_extent.into_iter().fold(options, Options::max_extent);
         options = self.max_sequence_length.into_iter().fold(options, Options::max_sequence_length);
         options = self.max_string_bytes.into_iter().fold(options, Options::max_string_bytes);
+        self.ops.iter().try_for_each(|path| options.custom.library.add_file(path))?;
         for (input, shape) in &self.sequence_element_shape {
             options = options.sequence_element_shape(input, shape)?;
         }
@@ -75,12 +79,12 @@ impl BuildFlags {
     }
 }
 
-fn target() -> impl TypedValueParser<Value = Target> {
+pub fn target() -> impl TypedValueParser<Value = Target> {
     let names = Target::ALL.map(Target::name).into_iter().chain(["native"]);
     PossibleValuesParser::new(names).map(|name| Target::from_name(&name).unwrap_or_default())
 }
 
-fn model_name(text: &str) -> Result<String, String> {
+pub fn model_name(text: &str) -> Result<String, String> {
     match kilnc_codegen::is_valid_model_name(text) {
         true => Ok(text.into()),
         false => Err(format!("this cannot name a C function; try {}", kilnc_codegen::model_name_from(text))),

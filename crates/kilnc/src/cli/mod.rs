@@ -6,6 +6,7 @@ mod compile;
 pub(crate) mod flags;
 mod inputs;
 mod inspect;
+mod op;
 mod run;
 mod terminal;
 mod verify;
@@ -44,6 +45,9 @@ enum Command {
     Bench(bench::Arguments),
     /// Show a model's interface, operators, work and memory
     Inspect(inspect::Arguments),
+    /// List, show, convert or compile op definitions
+    #[command(subcommand)]
+    Op(op::Command),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -77,6 +81,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Run(arguments) => run::execute(arguments),
         Command::Bench(arguments) => bench::execute(arguments),
         Command::Inspect(arguments) => inspect::execute(arguments),
+        Command::Op(command) => op::execute(command),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "kilnc", &mut script);

@@ -64,6 +64,7 @@ impl Op {
         registry: &Registry,
         arguments: &Arguments,
     ) -> Result<Vec<Value>> {
+        let registry = &crate::with_function_kinds(registry.clone());
         let mut build = || {
             let mut bindings = Bindings::new(&self.definition, builder, registry, arguments)?;
             for comprehension in &self.definition.comprehensions {

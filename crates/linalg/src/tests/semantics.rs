@@ -1,5 +1,5 @@
 use super::library;
-use crate::{Arguments, DeclaredOutput, OpError, attribute_registry};
+use crate::{Arguments, DeclaredOutput, OpError};
 use kilnc_ir::{
     BinaryOp, Builder, Elem, ExprKind, Index, Port, Program, Symbol, Tensor, Value, interpret, verify,
 };
@@ -17,7 +17,7 @@ fn program(
     });
     let arguments = Arguments { inputs, outputs: vec![output], attributes: attributes.collect() };
     let mut builder = Builder::default();
-    let outputs = library(text).ops()[0].instantiate(&mut builder, &attribute_registry(), &arguments)?;
+    let outputs = library(text).ops()[0].instantiate(&mut builder, &Default::default(), &arguments)?;
     let ports = |values: Vec<Value>| values.into_iter().map(|value| Port::tensor("port", value)).collect();
     let program = builder.finish(dims.to_vec(), ports(arguments.inputs), ports(outputs));
     verify(&program).unwrap();

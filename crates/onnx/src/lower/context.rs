@@ -93,6 +93,13 @@ impl<'a> Context<'a> {
         self.current.moves_strings
     }
 
+    /// The type that the main graph declares for one of the node's outputs, as its own output or as a hint.
+    pub fn declared_output(&self, output: usize) -> Option<&crate::types::Type> {
+        let name = self.node().outputs.get(output).filter(|_| self.depth == 1)?;
+        let port = self.model.outputs().iter().find(|port| port.name == *name);
+        port.and_then(|port| port.declared.as_ref()).or(self.model.graph.hints.get(name))
+    }
+
     /// Tells the user of an assumption about this node.
     pub fn warn(&mut self, warning: Error) {
         let warning = warning.within(self.node());

@@ -1,7 +1,7 @@
 //! The classification losses, over scores of shape `[N, C, ...]`.
 
 use super::prelude::*;
-use super::selection::replaced;
+use super::softmax::log_softmax;
 
 pub(super) const OPERATORS: &[Operator] = &[
     op("NegativeLogLikelihoodLoss", |cx| {
@@ -13,13 +13,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 fn softmax_cross_entropy(cx: &mut Context) -> Result<Outputs> {
     let scores = cx.ranked(0, 2..)?;
-    let (classes, wide) = (&scores.shape()[1..2], scores.elem().arithmetic());
-    let score = |at: &[Index], class: &Index| scores.at(&replaced(at, 1, class)).widened();
-    let rows = replaced(scores.shape(), 1, 1);
-    let peaks = cx.compute(wide, &rows, |at| reduce(BinaryOp::Max, classes, |class| score(at, &class[0])));
-    let totals =
-        cx.compute(wide, &rows, |at| sum(classes, |class| (score(at, &class[0]) - peaks.at(at)).exp()).log());
-    let logarithms = cx.compute(wide, scores.shape(), |at| score(at, &at[1]) - peaks.at(at) - totals.at(at));
+    let wide = cx.map(&scores, |score| score.widened());
+    let logarithms = log_softmax(cx, &wide, 1..2);
     let loss = negative_log_likelihood(cx, &logarithms, scores.elem())?;
     Ok([loss, cx.map(&logarithms, |value| value.cast(scores.elem()))].into())
 }

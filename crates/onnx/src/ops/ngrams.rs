@@ -107,16 +107,28 @@ fn vectorize(cx: &mut Context) -> Result<Outputs> {
         counts
     });
     let mode = cx.choice("mode", &["TF", "IDF", "TFIDF"])?;
-    // ONNX's reference and ONNX Runtime both take the weights in the order of the outputs.
-    let weights = cx.opt_floats("weights").filter(|weights| !weights.is_empty() && mode != "TF");
-    ensure!(
-        weights.as_ref().is_none_or(|weights| weights.len() as i64 >= width),
-        "there are fewer weights than outputs"
-    );
-    let weights = weights.map(|weights| Value::constant(Tensor::vector(Elem::F32, weights)));
+    let weights = weights_by_output(cx, width, mode)?;
     let weighted = cx.compute(Elem::F32, counts.shape(), |at| {
         let count = if mode == "IDF" { counts.at(at).least(1) } else { counts.at(at) };
         weights.iter().fold(count, |count, weights| count * weights.at(&at[rows.len()..]))
     });
     Ok(weighted.into())
+}
+
+/// The attribute lists the weights in the pool's order.
+fn weights_by_output(cx: &Context, width: i64, mode: &str) -> Result<Option<Value>> {
+    let Some(weights) = cx.opt_floats("weights").filter(|weights| !weights.is_empty() && mode != "TF") else {
+        return Ok(None);
+    };
+    let columns = cx.ints("ngram_indexes")?;
+    ensure!(
+        weights.len() == columns.len(),
+        "there are {} weights for {} n-grams",
+        weights.len(),
+        columns.len()
+    );
+    ensure!(width as u64 * 4 <= crate::limits::DENSIFIED_BYTES, "a table of {width} weights is too large");
+    let mut by_output = vec![1.0; width as usize];
+    columns.into_iter().zip(weights).for_each(|(column, weight)| by_output[column as usize] = weight);
+    Ok(Some(Value::constant(Tensor::vector(Elem::F32, by_output))))
 }

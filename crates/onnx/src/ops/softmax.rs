@@ -28,8 +28,12 @@ pub fn softmax(cx: &mut Context, x: &Value, axes: Range<usize>) -> Value {
 pub fn log_softmax(cx: &mut Context, x: &Value, axes: Range<usize>) -> Value {
     let groups = Grouping::new(x.shape(), |axis| axes.contains(&axis));
     let most = groups.each(cx, BinaryOp::Max, |at| x.at(at));
-    let total = groups.each(cx, BinaryOp::Add, |at| (x.at(at) - most.at(at)).exp());
-    let logarithm = cx.map(&total, |total| total.log());
+    // The greatest element's term is 1. It is kept out of the sum, where it would swallow tiny terms.
+    let is_most = |at: &[Index]| x.at(at).equals(most.at(at));
+    let rest = groups.each(cx, BinaryOp::Add, |at| (!is_most(at)).select((x.at(at) - most.at(at)).exp(), 0));
+    let ties = groups.each(cx, BinaryOp::Add, |at| is_most(at).cast(rest.elem()));
+    let logarithm =
+        cx.compute(rest.elem(), rest.shape(), |at| (rest.at(at) + (ties.at(at) - 1)).unary(UnaryOp::Log1p));
     cx.compute(x.elem(), x.shape(), |at| x.at(at) - most.at(at) - logarithm.at(at))
 }
 
