@@ -105,7 +105,10 @@ impl<'a> Rewriter<'a> {
         }
         let axes = reduction.axes.iter().map(|axis| self.binder(axis)).collect();
         let accumulators = reduction.accumulators.iter().map(|accumulator| Accumulator {
-            local: accumulator.local.clone(),
+            local: match self.exprs.get(&accumulator.local.get()).map(Expr::kind) {
+                Some(ExprKind::Local(renamed)) => renamed.clone(),
+                _ => accumulator.local.clone(),
+            },
             initial: self.expr(&accumulator.initial),
             next: self.expr(&accumulator.next),
         });

@@ -1,8 +1,43 @@
-//! Internal to kilnc: target-independent IR optimisations.
+//! Internal to kilnc: target-independent IR optimisations. It knows nothing of ONNX or C.
+//!
+//! Each pass keeps the program's interface and its results, up to the rounding of reordered float arithmetic.
+
+mod block_fold;
+mod dead;
+mod fold;
+mod fuse;
+mod layout;
+mod padding;
+mod repeats;
+mod scales;
+mod uses;
+
+pub use dead::remove_dead;
+pub use fold::fold_constants;
 
 use kilnc_ir::Program;
 
+/// Rounds of fusion. A tensor with two readers can be fused only once those have merged into one.
+const FUSION_ROUNDS: usize = 3;
+
 /// Gives a program with the same interface and results that does less work.
-pub fn optimize(program: Program) -> Program {
+pub fn optimize(mut program: Program) -> Program {
+    let passes = &mut program;
+    remove_dead(passes);
+    fuse::inline_views(passes);
+    repeats::remove_repeats(passes);
+    fold_constants(passes);
+    for _ in 0..FUSION_ROUNDS {
+        remove_dead(passes);
+        if !fuse::fuse_producers(passes) {
+            break;
+        }
+    }
+    remove_dead(passes);
+    scales::fold_scales_into_weights(passes);
+    fold_constants(passes);
+    padding::materialize_wide_padding(passes);
+    layout::choose_layouts(passes);
+    remove_dead(passes);
     program
 }

@@ -1,0 +1,138 @@
+//! Chooses the order in memory of each tensor's axes, and rewrites its producer and its loads to match.
+//!
+//! A contraction with constant weights puts its output channels last, where vectors run along them. Everything
+//! else follows its largest operand. That yields channels-last networks with no transposes inside.
+
+use crate::uses::{Uses, as_contraction, nominal, reads_only_constants, reductions_in};
+use kilnc_ir::{Expr, Index, Node, NodeKind, Program, Rewriter, Update, Value, Var};
+use std::collections::HashMap;
+
+/// Axis `n` in memory is axis `order[n]` of the tensor.
+type Order = Vec<usize>;
+
+struct Chooser {
+    uses: Uses,
+    moved: HashMap<Value, (Value, Order)>,
+}
+
+pub fn choose_layouts(program: &mut Program) {
+    Chooser { uses: Uses::of(program), moved: HashMap::new() }.region(&mut program.nodes);
+}
+
+fn permuted<T: Clone>(items: &[T], order: &[usize]) -> Vec<T> {
+    order.iter().map(|&axis| items[axis].clone()).collect()
+}
+
+impl Chooser {
+    fn region(&mut self, nodes: &mut [Node]) {
+        for node in nodes {
+            let relocated = |value: &Value, at: &[Index]| {
+                self.moved.get(value).map(|(new, order)| new.at(&permuted(at, order)))
+            };
+            Rewriter::default().on_load(relocated).own_parts(node);
+            node.regions_mut().into_iter().for_each(|region| self.region(&mut region.nodes));
+            if node.outputs.iter().all(|output| !self.uses.is_whole(output))
+                && let Some(order) = preferred_order(node)
+            {
+                self.apply(node, order);
+            }
+        }
+    }
+
+    fn apply(&mut self, node: &mut Node, order: Order) {
+        if order.iter().filter(|&&axis| !node.outputs[0].shape()[axis].is(1)).is_sorted() {
+            return;
+        }
+        match &mut node.kind {
+            NodeKind::Compute(compute) => compute.axes = permuted(&compute.axes, &order),
+            NodeKind::Update(update) => {
+                for write in &mut update.writes {
+                    if write.axes.len() == order.len()
+                        && !write.is_combining()
+                        && is_box(&write.axes, &write.subscripts)
+                    {
+                        write.axes = permuted(&write.axes, &order);
+                    }
+                    write.subscripts = permuted(&write.subscripts, &order);
+                }
+            }
+            _ => return,
+        }
+        for output in &mut node.outputs {
+            let new = Value::new(output.elem(), &permuted(output.shape(), &order));
+            self.moved.insert(std::mem::replace(output, new.clone()), (new, order.clone()));
+        }
+    }
+}
+
+/// Whether each subscript is its own axis plus an offset, so that the order of the points does not matter.
+fn is_box(axes: &[Var], subscripts: &[Index]) -> bool {
+    axes.len() == subscripts.len() && axes.iter().zip(subscripts).all(|(axis, at)| (at - axis).is_size())
+}
+
+fn preferred_order(node: &Node) -> Option<Order> {
+    match &node.kind {
+        NodeKind::Compute(compute) => {
+            let reductions: Vec<_> = compute.results.iter().flat_map(reductions_in).collect();
+            let Some((a, b)) = reductions.iter().find_map(as_contraction) else {
+                return inherited(&compute.axes, &compute.results);
+            };
+            let (weight, data) =
+                [(a, b), (b, a)].into_iter().find(|(factor, _)| reads_only_constants(factor))?;
+            let spatial: Vec<Var> = compute.axes.iter().filter(|axis| !weight.uses(axis)).cloned().collect();
+            let position = |axis: &Var| compute.axes.iter().position(|other| other == axis);
+            let spatial = permuted(
+                &spatial,
+                &inherited(&spatial, std::slice::from_ref(data)).unwrap_or((0..spatial.len()).collect()),
+            );
+            // An axis that the weights use through a division is a position under a transposed window.
+            let is_channel =
+                |axis: &Var| weight.all().iter().flat_map(Expr::indices).all(|at| at.stride(axis).is_some());
+            let (mut channels, others): (Vec<&Var>, Vec<&Var>) = compute
+                .axes
+                .iter()
+                .filter(|axis| weight.uses(axis))
+                .partition(|axis| is_channel(axis) || !data.uses(axis));
+            if channels.is_empty() {
+                return None;
+            }
+            // Axes that both operands use, such as groups, go outside those of the weights alone.
+            channels.sort_by_key(|axis| !data.uses(axis));
+            let mut outer: Vec<&Var> = spatial.iter().chain(others.iter().copied()).collect();
+            if !others.is_empty() {
+                outer.sort_by_key(|axis| position(axis));
+            }
+            outer.into_iter().chain(channels).map(position).collect()
+        }
+        NodeKind::Update(Update { base: None, writes }) => {
+            let largest = writes
+                .iter()
+                .rev()
+                .max_by_key(|write| nominal(&Index::product(&Var::extents(&write.axes))) as u64)?;
+            is_box(&largest.axes, &largest.subscripts)
+                .then(|| inherited(&largest.axes, std::slice::from_ref(&largest.value)))?
+        }
+        _ => None,
+    }
+}
+
+/// The order in which the largest operand that uses every axis has them in memory.
+fn inherited(axes: &[Var], roots: &[Expr]) -> Option<Order> {
+    let parts = Expr::all_in(roots.iter().cloned());
+    let covers =
+        |at: &[Index]| axes.iter().all(|axis| axis.extent().is(1) || at.iter().any(|at| at.uses(axis)));
+    let loads = parts
+        .iter()
+        .rev()
+        .filter_map(Expr::as_load)
+        .filter(|(value, at)| value.data().is_none() && covers(at));
+    let (_, at) = loads.max_by_key(|(value, _)| nominal(&value.count()) as u64)?;
+    let key = |&n: &usize| {
+        let subscript = at.iter().rposition(|at| at.uses(&axes[n]));
+        let stride = subscript.and_then(|subscript| at[subscript].stride(&axes[n]));
+        (subscript, stride.map(|stride| -(nominal(&stride).abs() as i64)))
+    };
+    let mut order: Order = (0..axes.len()).collect();
+    order.sort_by_cached_key(key);
+    Some(order)
+}

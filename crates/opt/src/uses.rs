@@ -1,0 +1,80 @@
+//! How tensors are used, and the shapes of expression that several passes ask about.
+
+use kilnc_ir::{BinaryOp, Expr, ExprKind, Index, Node, Program, Reduction, Symbol, Value};
+use std::collections::{HashMap, HashSet};
+
+/// The value that cost estimates assume for an open dimension.
+const NOMINAL_EXTENT: i64 = 128;
+
+pub struct Uses {
+    /// Distinct loads, summed over the nodes.
+    loads: HashMap<Value, usize>,
+    /// Tensors that are an output, a region's result, or otherwise needed in memory as they are.
+    whole: HashSet<Value>,
+}
+
+impl Uses {
+    pub fn of(program: &Program) -> Uses {
+        let mut uses = Uses { loads: HashMap::new(), whole: program.output_values().into_iter().collect() };
+        uses.add(&program.nodes);
+        uses
+    }
+
+    fn add(&mut self, nodes: &[Node]) {
+        for node in nodes {
+            for expr in Expr::all_in(node.own_exprs()) {
+                if let Some((value, _)) = expr.as_load() {
+                    *self.loads.entry(value.clone()).or_default() += 1;
+                }
+            }
+            self.whole.extend(node.whole_operands());
+            node.regions().iter().for_each(|region| self.add(&region.nodes));
+        }
+    }
+
+    pub fn is_whole(&self, value: &Value) -> bool {
+        self.whole.contains(value)
+    }
+
+    pub fn is_loaded_once(&self, value: &Value) -> bool {
+        !self.is_whole(value) && self.loads.get(value) == Some(&1)
+    }
+}
+
+/// A typical value of a size, for cost estimates.
+pub fn nominal(size: &Index) -> f64 {
+    let typical = |symbol: &Symbol| Some(NOMINAL_EXTENT.min(symbol.range().max));
+    size.capacity().evaluate(&typical).map_or(f64::MAX, |value| value as f64)
+}
+
+pub fn reductions_in(expr: &Expr) -> Vec<Reduction> {
+    let reduction = |part: Expr| match part.kind() {
+        ExprKind::Reduce(reduction, _) => Some(Reduction::clone(reduction)),
+        _ => None,
+    };
+    expr.all().into_iter().filter_map(reduction).collect()
+}
+
+/// The two factors of a sum of products.
+pub fn as_contraction(reduction: &Reduction) -> Option<(&Expr, &Expr)> {
+    let (op, term) = reduction.as_simple()?;
+    term.as_binary(BinaryOp::Mul).filter(|_| op == BinaryOp::Add)
+}
+
+/// Whether the expression reads constants, and nothing else that varies but its subscripts.
+pub fn reads_only_constants(expr: &Expr) -> bool {
+    let parts = expr.all();
+    let is_constant = |part: &Expr| match part.kind() {
+        ExprKind::Load(value, _) => value.data().is_some(),
+        kind => !matches!(kind, ExprKind::Local(_) | ExprKind::Reduce(..)) && part.own_symbols().is_empty(),
+    };
+    parts.iter().all(is_constant)
+}
+
+/// Lets a pass replace each node of every region by any number of nodes, inner regions first.
+pub fn replace_nodes(nodes: &mut Vec<Node>, replace: &mut impl FnMut(Node) -> Vec<Node>) {
+    for mut node in std::mem::take(nodes) {
+        node.regions_mut().into_iter().for_each(|region| replace_nodes(&mut region.nodes, replace));
+        nodes.extend(replace(node));
+    }
+}
