@@ -5,4 +5,4 @@ if ! cmp -s scripts/requirements.txt .venv/requirements.txt; then
     cp scripts/requirements.txt .venv/
 fi
 . .venv/bin/activate
-export PYTHONDONTWRITEBYTECODE=1
+export PYTHONDONTWRITEBYTECODE=1 ORT_DISABLE_TELEMETRY=1

@@ -54,6 +54,9 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
+    // ONNX Runtime otherwise starts its telemetry client, which leaves a file behind, before it can be told not to.
+    // SAFETY: no other thread exists yet.
+    unsafe { std::env::set_var("ORT_DISABLE_TELEMETRY", "1") };
     // Without a handler an interrupt still ends the program, so a failure to set one is no reason to stop.
     let _ = ctrlc::set_handler(|| {
         terminal::say("\nkilnc: interrupted");

@@ -52,6 +52,7 @@ static void kilnc_prepare(void) {
 
     size_t align = KILNC_ARENA_ALIGN < sizeof(void *) ? sizeof(void *) : KILNC_ARENA_ALIGN;
     kilnc_arena_size = KILNC_ARENA_BYTES;
+    if (kilnc_arena_size == SIZE_MAX) kilnc_arena_size = 0; /* a dimension is out of range, and the run says so */
     kilnc_need(!posix_memalign(&kilnc_arena, align, kilnc_arena_size), "not enough memory for the arena");
     kilnc_need(KILNC_LOAD("weights.bin"), "the model did not accept its weight file");
 }

@@ -18,6 +18,7 @@ pub fn repository() -> PathBuf {
 pub fn generate(script: &str, input: &str) -> TempDir {
     let folder = TempDir::new().unwrap();
     let mut child = Command::new("python3")
+        .env("ORT_DISABLE_TELEMETRY", "1")
         .arg("-B")
         .arg(repository().join("crates/kilnc/tests/python").join(script))
         .arg(folder.path())
