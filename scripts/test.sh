@@ -1,6 +1,8 @@
 #!/bin/sh
-# Sets up the Python packages that serve as references, and runs every test. Arguments go to `cargo test`.
+# Sets up the Python packages that serve as references, and runs every test.
+# With arguments, it runs only `cargo test` with them.
 set -e
 cd "$(dirname "$0")/.."
 . scripts/venv.sh
-exec cargo test --workspace --locked --no-fail-fast "$@"
+cargo test --workspace --locked --no-fail-fast "$@"
+[ $# -gt 0 ] || scripts/test-packages.sh

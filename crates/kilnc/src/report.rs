@@ -1,7 +1,7 @@
 //! Describes a compilation: as versioned JSON, and in the words that the commands print.
 
 use kilnc_codegen::{KernelReport, Options, Report};
-use kilnc_ir::{Index, Labels, Port, PortElem, Program};
+use kilnc_ir::{Index, Labels, Port, PortElem, Program, Status};
 use serde_json::{Value as Json, json};
 
 /// Rises when a field changes its meaning or goes away. New fields leave it as it is.
@@ -27,6 +27,7 @@ pub fn json(program: &Program, report: &Report, options: &Options) -> String {
         "dims": Json::from_iter(dims),
         "inputs": Json::from_iter(program.inputs.iter().map(port_json)),
         "outputs": Json::from_iter(program.outputs.iter().map(port_json)),
+        "statuses": Json::from_iter(Status::ALL.map(|status| ((status as i32).to_string(), status.to_string()))),
         "arena_bytes": report.arena_bytes,
         "arena_align": report.arena_align,
         "embedded_weight_bytes": report.embedded_weight_bytes,

@@ -1,0 +1,14 @@
+//! Compiles the model to C whenever it changes, and builds that into the program.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let model = "../digits/model.onnx";
+    println!("cargo::rerun-if-changed={model}");
+    let compiled = kilnc::compile(model, &kilnc::Options::new().model_name("digits"))?;
+    for line in compiled.warnings().iter().flat_map(|warning| warning.lines()) {
+        println!("cargo::warning={line}");
+    }
+    let source = std::path::Path::new(&std::env::var("OUT_DIR")?).join("digits.c");
+    compiled.write(&source)?;
+    cc::Build::new().file(source).opt_level(2).compile("digits");
+    Ok(())
+}

@@ -1,0 +1,77 @@
+"""Finds and runs the `kilnc` command, which does all the compiling."""
+
+import functools
+import importlib.metadata
+import os
+import shutil
+import subprocess
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Protocol, TypedDict
+
+
+class Error(Exception):
+    """A model was refused, a tool failed, or a run ended with a status. The message names the cause."""
+
+
+class Message(Protocol):
+    """An `onnx.ModelProto`."""
+
+    def SerializeToString(self) -> bytes: ...
+
+
+Model = str | os.PathLike[str] | bytes | Message
+
+
+class Options(TypedDict, total=False):
+    """Each is the command-line flag of its name; `flags` passes any other."""
+
+    target: str
+    model_name: str
+    input_dims: Mapping[str, int]
+    max_dims: Mapping[str, int]
+    flags: Sequence[str]
+
+
+@functools.cache
+def executable() -> str:
+    """The command that was installed with this package, else the one on the PATH."""
+    try:
+        files = importlib.metadata.files("kilnc") or []
+    except importlib.metadata.PackageNotFoundError:
+        files = []
+    installed = [Path(str(file.locate())) for file in files if file.name in ("kilnc", "kilnc.exe")]
+    found = next((str(path) for path in installed if path.is_file()), None) or shutil.which("kilnc")
+    if found is None:
+        raise Error("the kilnc command was not found; reinstall the package, or put it on the PATH")
+    return found
+
+
+def call(arguments: Sequence[str | os.PathLike[str]]) -> None:
+    done = subprocess.run([executable(), *arguments], capture_output=True, encoding="utf-8", errors="replace")
+    if done.returncode != 0:
+        raise Error(
+            done.stderr.strip().removeprefix("error: ") or f"kilnc ended with status {done.returncode}"
+        )
+    for warning in ("\n" + done.stderr).split("\nwarning: ")[1:]:
+        warnings.warn(warning.strip(), stacklevel=3)
+
+
+def model_file(model: Model, folder: Path) -> Path:
+    """The model's own file, or a new one in the folder."""
+    if isinstance(model, str | os.PathLike):
+        return Path(model).absolute()
+    path = folder / "model.onnx"
+    path.write_bytes(model if isinstance(model, bytes) else model.SerializeToString())
+    return path
+
+
+def flags(options: Options) -> list[str]:
+    if unknown := set(options) - set(Options.__annotations__):
+        raise TypeError(f"unknown options: {', '.join(sorted(unknown))}")
+    words = [f"--target={options['target']}"] if "target" in options else []
+    words += [f"--model-name={options['model_name']}"] if "model_name" in options else []
+    words += [f"--input-dim={name}={size}" for name, size in options.get("input_dims", {}).items()]
+    words += [f"--max-dim={name}={size}" for name, size in options.get("max_dims", {}).items()]
+    return [*words, *options.get("flags", ())]

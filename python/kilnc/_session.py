@@ -1,0 +1,66 @@
+"""`kilnc.Session`."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import _command, _compile, _library
+from ._command import Error
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output."""
+
+    name: str
+    type: str
+    """The element type, such as `f32`, `i64` or `string`."""
+    shape: list[int | str]
+    """An open extent is its name or formula; one that depends on data is `<=` and its capacity."""
+
+
+class Session:
+    """A model, compiled for this machine and built with `$CC`. Threads may share one.
+
+    Its methods are those of `onnxruntime.InferenceSession`.
+    """
+
+    def __init__(self, model: _command.Model, **options: Unpack[_command.Options]) -> None:
+        folder = Path(tempfile.mkdtemp(prefix="kilnc-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        options.setdefault("target", "native")
+        path = _command.model_file(model, folder)
+        self.report = _compile.write(path, folder / "model.c", folder, options)
+        """The interface, sizes, kernels and arena plan, as `--report` writes them."""
+        if all(map(_library.is_plain, self.report["inputs"] + self.report["outputs"])):
+            self._run = _library.Library(folder / "model.c", self.report).run
+        else:
+            from ._files import FileRunner
+
+            self._run = FileRunner(path, options).run
+
+    def get_inputs(self) -> list[Port]:
+        return [Port(port["name"], port["type"], port["shape"]) for port in self.report["inputs"]]
+
+    def get_outputs(self) -> list[Port]:
+        return [Port(port["name"], port["type"], port["shape"]) for port in self.report["outputs"]]
+
+    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
+        """Gives the named outputs, or all of them for `None`."""
+        inputs, outputs = ([port["name"] for port in self.report[side]] for side in ("inputs", "outputs"))
+        needed = {port["name"] for port in self.report["inputs"] if not port["optional"]}
+        if not needed <= set(input_feed) <= set(inputs):
+            raise Error(f"the inputs given are {list(input_feed)}, but the model takes {inputs}")
+        if not set(output_names or ()) <= set(outputs):
+            raise Error(f"the outputs asked for are {output_names}, but the model gives {outputs}")
+        results = self._run([input_feed.get(name) for name in inputs])
+        return [results[outputs.index(name)] for name in output_names] if output_names else results

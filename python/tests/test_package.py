@@ -1,0 +1,90 @@
+import os
+import tempfile
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import kilnc
+import kilnc.backend
+import numpy as np
+import onnx
+import onnx.parser
+from onnx import numpy_helper
+
+DIGITS = Path(os.environ.get("KILNC_REPOSITORY", Path(__file__).parents[2])) / "examples/digits"
+
+
+def model(graph):
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3]> g {graph}')
+
+
+GATHER = model(
+    "(float[N,2] x, int64[M] i) => (float[M,2] y, int64[1,K] z) { y = Gather(x, i) z = NonZero(i) }"
+)
+
+
+class Compile(unittest.TestCase):
+    def test_a_proto_and_a_path_give_the_same_files(self):
+        in_memory = kilnc.compile(onnx.load(DIGITS / "model.onnx"), model_name="net")
+        self.assertIn("net_run(", in_memory.header)
+        self.assertIsNone(in_memory.weights)
+        with tempfile.TemporaryDirectory() as folder:
+            kilnc.compile(DIGITS / "model.onnx", Path(folder, "net.c"))
+            self.assertEqual(Path(folder, "net.c").read_text(), in_memory.source)
+
+    def test_options_reach_the_compiler(self):
+        report = kilnc.compile(GATHER, target="x86-64-v3", input_dims={"N": 3}, max_dims={"M": 5}).report
+        self.assertEqual((report["target"], report["inputs"][0]["shape"]), ("x86-64-v3", [3, 2]))
+        self.assertEqual(report["dims"][0]["max"], 5)
+        self.assertTrue(kilnc.compile(DIGITS / "model.onnx", flags=["--large-weight-threshold=1K"]).weights)
+        self.assertRaises(TypeError, kilnc.compile, GATHER, input_dim={"N": 3})
+
+    def test_refusals_and_warnings(self):
+        self.assertRaisesRegex(
+            kilnc.Error, "Frobnicate", kilnc.compile, model("(float x) => (y) { y = Frobnicate(x) }")
+        )
+        with self.assertWarnsRegex(UserWarning, "declared with shape"):
+            kilnc.compile(model("(float[2] x) => (float[3] y) { y = Relu(x) }"))
+
+
+class Session(unittest.TestCase):
+    def test_the_example_from_several_threads(self):
+        image, expected = (
+            numpy_helper.to_array(onnx.load_tensor(DIGITS / f"test_data_set_0/{side}_0.pb"))
+            for side in ("input", "output")
+        )
+        session = kilnc.Session(DIGITS / "model.onnx", flags=["--large-weight-threshold=1K"])
+        self.assertEqual(session.get_inputs(), [kilnc.Port("image", "f32", [1, 1, 8, 8])])
+        with ThreadPoolExecutor(4) as pool:
+            for (result,) in pool.map(lambda _: session.run(None, {"image": image}), range(200)):
+                np.testing.assert_allclose(result, expected, rtol=1e-3, atol=1e-7)
+
+    def test_open_shapes_and_statuses(self):
+        session = kilnc.Session(GATHER)
+        x = np.arange(6, dtype="f").reshape(2, 3).T
+        for indices in [2, 0, 1], [0]:
+            z, y = session.run(["z", "y"], {"x": x, "i": indices})
+            np.testing.assert_array_equal(y, x[indices], strict=True)
+            np.testing.assert_array_equal(z, np.nonzero(indices), strict=True)
+        self.assertRaisesRegex(kilnc.Error, "status 2: an index", session.run, None, {"x": x, "i": [3]})
+        self.assertRaisesRegex(
+            kilnc.Error, "'x' is float64", session.run, None, {"x": x.astype("d"), "i": [0]}
+        )
+        self.assertRaisesRegex(
+            kilnc.Error, r"'x' is float32\[2, 3\]", session.run, None, {"x": x.T, "i": [0]}
+        )
+        self.assertRaisesRegex(kilnc.Error, "the model takes", session.run, None, {"x": x})
+
+    def test_strings_and_maps(self):
+        joined = kilnc.Session(model("(string[2] a) => (string[2] b) { b = StringConcat(a, a) }"))
+        self.assertEqual(joined.run(None, {"a": np.array(["é", ""], object)})[0].tolist(), ["éé", ""])
+        zipped = model(
+            '(float[1,2] p) => (y) { y = ai.onnx.ml.ZipMap<classlabels_strings = ["no", "yes"]>(p) }'
+        )
+        self.assertEqual(
+            kilnc.Session(zipped).run(None, {"p": [[0.25, 0.75]]}), [[{"no": 0.25, "yes": 0.75}]]
+        )
+
+    def test_one_node(self):
+        (y,) = kilnc.backend.run_node(onnx.helper.make_node("Neg", ["x"], ["y"]), [np.array([1, -2])])
+        self.assertEqual(y.tolist(), [-1, 2])
