@@ -32,6 +32,8 @@ pub struct Context<'a> {
     pub(super) nodes_lowered: u64,
     pub(super) formulas: Formulas,
     pub(super) sizes: Sizes,
+    /// The `F32` tensors that `F16` ones are rounded from.
+    pub(super) unrounded: HashMap<Value, Value>,
 }
 
 /// The node that is being lowered, with references to a function's attributes resolved.
@@ -71,6 +73,7 @@ impl<'a> Context<'a> {
             nodes_lowered: 0,
             formulas: Formulas::default(),
             sizes: Sizes::default(),
+            unrounded: HashMap::new(),
         }
     }
 

@@ -101,7 +101,10 @@ impl Context<'_> {
         self.current.schema = Some(schema);
         self.current.moves_strings =
             operator.moves_strings && types.iter().flatten().any(|name| name == "string");
-        if !self.current.moves_strings {
+        if types.first().is_some_and(|first| first.as_deref() == Some("f16")) && ops::is_arithmetic(operator)
+        {
+            return self.unrounded(operator.lower);
+        } else if !self.current.moves_strings {
             return (operator.lower)(self);
         }
         let pool = StringPool::gather(&mut self.builder, self.current.inputs.iter_mut().flatten());

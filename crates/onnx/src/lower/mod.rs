@@ -8,6 +8,7 @@ mod float_sizes;
 mod form;
 mod formulas;
 mod graph;
+mod half;
 mod inputs;
 mod looping;
 mod operand;

@@ -1,5 +1,6 @@
 //! Conversions between element types.
 
+use super::number_text::{parsed, printed};
 use super::prelude::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -26,7 +27,11 @@ fn cast(cx: &mut Context, to: DataType) -> Result<Outputs> {
     if x.data_type() == to {
         return Ok(x.into());
     }
-    let (x, to) = (cx.input(0)?, to.elem()?);
+    let DataType::Elem(to) = to else { return Ok(printed(cx, x.tensor()?).into()) };
+    let x = match &x {
+        Operand::Strings(text) => parsed(cx, text, to),
+        number => number.tensor()?.clone(),
+    };
     let saturate = cx.opt_int("saturate") != Some(0);
     let round_mode = cx.choice("round_mode", &["up", "down", "nearest"])?;
     let converted = cx.map(&x, |x| match to {

@@ -15,6 +15,7 @@ pub mod control;
 pub mod conv;
 pub mod cumulative;
 pub mod determinant;
+pub mod dropout;
 pub mod einsum;
 mod fft;
 pub mod fused_attention;
@@ -25,6 +26,7 @@ pub mod matmul;
 pub mod ml;
 pub mod ngrams;
 pub mod normalization;
+pub mod number_text;
 pub mod optimizers;
 mod ordering;
 pub mod pack;
@@ -76,6 +78,7 @@ const FAMILIES: &[&[Operator]] = &[
     conv::OPERATORS,
     cumulative::OPERATORS,
     determinant::OPERATORS,
+    dropout::OPERATORS,
     einsum::OPERATORS,
     fused_attention::OPERATORS,
     fused_norms::OPERATORS,
@@ -150,6 +153,20 @@ impl Operator {
     pub const fn moves_strings(self) -> Operator {
         Operator { moves_strings: true, ..self }
     }
+}
+
+/// Whether an operator's float results have the type of its first input, whatever float types the others have.
+pub(crate) fn is_arithmetic(operator: &Operator) -> bool {
+    const ARITHMETIC: &[&[Operator]] = &[
+        activation::OPERATORS,
+        arithmetic::OPERATORS,
+        conv::OPERATORS,
+        matmul::OPERATORS,
+        pool::OPERATORS,
+        reduce::OPERATORS,
+        softmax::OPERATORS,
+    ];
+    ARITHMETIC.iter().copied().flatten().any(|row| (row.domain, row.name) == (operator.domain, operator.name))
 }
 
 pub fn all() -> impl Iterator<Item = &'static Operator> {
