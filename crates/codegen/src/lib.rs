@@ -13,7 +13,7 @@ mod report;
 mod schedule;
 mod target;
 
-pub use c::{is_valid_model_name, model_name_from};
+pub use c::{ImageLibrary, is_valid_model_name, model_name_from};
 pub use report::{Allocation, KernelReport, Report};
 pub use target::Target;
 
@@ -35,6 +35,8 @@ pub struct Options {
     pub profile: bool,
     /// Uses no intrinsic, so that a target's schedules can be checked on any host.
     pub generic_vectors: bool,
+    /// What decodes the image formats other than BMP and PNM. A program that decodes must say, even if none.
+    pub image_libraries: Option<Vec<ImageLibrary>>,
 }
 
 impl Default for Options {
@@ -47,6 +49,7 @@ impl Default for Options {
             winograd: true,
             profile: false,
             generic_vectors: false,
+            image_libraries: None,
         }
     }
 }
@@ -74,6 +77,7 @@ pub fn generate(program: &Program, options: &Options) -> Result<Generated, Error
         return Err(Error(format!("{name:?} cannot name a C function; choose another with --model-name")));
     }
     let module = entry::build_module(program.clone(), options);
+    c::check_image_libraries(&module, options)?;
     let plan = memory::plan_arena(&module.temporaries, options.target.arena_align());
     if matches!(plan, memory::ArenaPlan::Fixed { total_bytes, .. } if total_bytes > ARENA_LIMIT_BYTES) {
         return Err(too_large(&module));

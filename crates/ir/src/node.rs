@@ -116,6 +116,10 @@ pub enum Stmt {
     Define(Symbol, Index),
     /// Declares a `U64` that counts the earlier ticks of the process: the state of random generators.
     Tick(Local),
+    /// Decodes an image file, on three vectors of the kernel's own: the stream, the pixels as dense RGB, and six
+    /// `I64`. The first three of those give the stream's length and the greatest height and width. The others
+    /// receive the height and width (0 for a bad stream), and 1 if the format has no decoder.
+    DecodeImage([Value; 3]),
 }
 
 /// A fault at run time. The numbers are part of the generated C interface.
@@ -169,7 +173,7 @@ impl Stmt {
             Stmt::Store(_, at, value) => at.iter().map(Expr::from).chain([value.clone()]).collect(),
             Stmt::For(var, _) => vec![var.extent().into()],
             Stmt::Define(symbol, size) => [size].into_iter().chain(symbol.bound()).map(Expr::from).collect(),
-            Stmt::Break | Stmt::Fail(_) | Stmt::Tick(_) => Vec::new(),
+            Stmt::Break | Stmt::Fail(_) | Stmt::Tick(_) | Stmt::DecodeImage(_) => Vec::new(),
         }
     }
 }

@@ -180,7 +180,7 @@ impl<'a> Rewriter<'a> {
                     self.block(otherwise);
                 }
                 Stmt::Define(_, size) => *size = self.index(size),
-                Stmt::Break | Stmt::Fail(_) | Stmt::Tick(_) => {}
+                Stmt::Break | Stmt::Fail(_) | Stmt::Tick(_) | Stmt::DecodeImage(_) => {}
             }
         }
     }

@@ -176,6 +176,12 @@ impl Printer {
                 Stmt::Break => "break".into(),
                 Stmt::Fail(status) => format!("fail {status:?}"),
                 Stmt::Define(symbol, size) => format!("{} = {}", self.symbol(symbol), self.index(size)),
+                Stmt::DecodeImage(vectors) => {
+                    format!(
+                        "decode_image({})",
+                        vectors.each_ref().map(|vector| self.element(vector, &[])).join(", ")
+                    )
+                }
                 Stmt::Tick(local) => format!("let {} = tick()", self.locals.of("v", local)),
             };
             match stmt {

@@ -242,6 +242,12 @@ impl Scope {
                 [size].into_iter().chain(symbol.bound()).try_for_each(|index| self.index(index))?;
             }
             Stmt::Tick(local) => self.locals.push(local),
+            Stmt::DecodeImage(vectors) => {
+                ensure!(
+                    vectors.iter().all(|vector| writable.contains(vector)),
+                    "decoding in another node's tensor"
+                )
+            }
         }
         Ok(())
     }

@@ -103,6 +103,19 @@ impl Options {
         self
     }
 
+    /// The system libraries that ImageDecoder calls, such as `libjpeg-turbo,libpng`, or `none`.
+    pub fn image_decoder_libs(mut self, names: &str) -> Result<Options, Error> {
+        let all = kilnc_codegen::ImageLibrary::ALL;
+        let find = |name: &str| {
+            let known = || all.map(|library| library.name()).join(", ");
+            let unknown = || Error::refused(format!("'{name}' is no image library; there are {}", known()));
+            all.into_iter().find(|library| library.name() == name).ok_or_else(unknown)
+        };
+        let names = names.split(',').map(str::trim).filter(|name| *name != "none");
+        self.back.image_libraries = Some(names.map(find).collect::<Result<_, _>>()?);
+        Ok(self)
+    }
+
     /// Weights past this many bytes go to a file beside the C; 0 keeps them all in it.
     pub fn large_weight_threshold(mut self, bytes: u64) -> Options {
         self.back.large_weight_threshold = bytes;

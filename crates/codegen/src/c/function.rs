@@ -164,6 +164,10 @@ impl<'a> FunctionPrinter<'a> {
                     None => format!("{} = {size};", self.symbol(symbol)),
                 }
             }
+            Stmt::DecodeImage(arrays) => {
+                let arguments = arrays.each_ref().map(|array| self.arrays[array].clone()).join(", ");
+                format!("{}({arguments});", self.helpers.image_decoder())
+            }
             Stmt::Tick(reg) => {
                 let ticks = self.helpers.get("ticks", |_, name| format!("static uint64_t {name};"));
                 format!("{} = {ticks}++;", self.declared(reg))

@@ -10,11 +10,19 @@ pub struct Helpers {
     names: HashSet<String>,
     pub definitions: Vec<String>,
     pub uses_vectors: bool,
+    pub image_libraries: Vec<super::ImageLibrary>,
 }
 
 impl Helpers {
     pub fn new(target: Target, is_generic: bool) -> Helpers {
-        Helpers { target, is_generic, names: HashSet::new(), definitions: Vec::new(), uses_vectors: false }
+        Helpers {
+            target,
+            is_generic,
+            names: HashSet::new(),
+            definitions: Vec::new(),
+            uses_vectors: false,
+            image_libraries: Vec::new(),
+        }
     }
 
     /// The C name of a helper. `define` gets that name, and may ask for the helpers that it needs in turn.

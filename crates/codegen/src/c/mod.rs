@@ -3,6 +3,7 @@
 mod function;
 mod header;
 mod helpers;
+mod image;
 mod index;
 mod literal;
 mod names;
@@ -13,5 +14,6 @@ mod vector;
 mod vector_patterns;
 mod weights;
 
+pub use image::{ImageLibrary, check_image_libraries};
 pub use names::{is_valid_model_name, model_name_from};
 pub use source::print;

@@ -16,6 +16,7 @@ use std::collections::HashMap;
 
 pub fn print(program: &Program, module: &Module, plan: &ArenaPlan, options: &Options) -> Generated {
     let mut helpers = Helpers::new(options.target, options.generic_vectors);
+    helpers.image_libraries = options.image_libraries.clone().unwrap_or_default();
     let (kernels, calls) = print_kernels(&module.kernels, &mut helpers, options);
     let mut constants: Vec<Value> = calls.iter().flat_map(|call| call.arrays.clone()).collect();
     Stmt::visit_all(&module.entry, &mut |stmt| {

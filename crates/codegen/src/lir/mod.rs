@@ -74,6 +74,8 @@ pub enum Stmt {
     Return(Op),
     SetSize(Symbol, Index),
     Tick(Reg),
+    /// As in the IR, on whole arrays.
+    DecodeImage([Value; 3]),
     /// Only in the entry point: runs the kernel of this number.
     Call(usize),
 }
@@ -257,6 +259,7 @@ impl Stmt {
         let own = match self {
             Stmt::Store(access, _) | Stmt::Clear(access) => vec![(&access.array, true)],
             Stmt::Prefetch(access) => vec![(&access.array, false)],
+            Stmt::DecodeImage(arrays) => arrays.iter().map(|array| (array, true)).collect(),
             Stmt::Copy(to, from) => vec![(&from.array, false), (&to.array, true)],
             _ => Vec::new(),
         };

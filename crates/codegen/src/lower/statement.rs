@@ -61,6 +61,7 @@ impl Emitter {
                 let size = emitter.checked_size(symbol, size);
                 emitter.push(Stmt::SetSize(symbol.clone(), size));
             }),
+            ir::Stmt::DecodeImage(arrays) => self.push(Stmt::DecodeImage(arrays.clone())),
             ir::Stmt::Tick(local) => self.push(Stmt::Tick(scalar(local))),
         }
     }

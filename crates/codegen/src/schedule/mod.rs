@@ -142,6 +142,13 @@ fn flatten_stores(block: &mut [Stmt], places: &Places) {
                 let place = places.of(target);
                 (*at, *target) = (vec![place.position(at)], place.array.clone());
             }
+            Stmt::DecodeImage(vectors) => {
+                for vector in vectors {
+                    let place = places.of(vector);
+                    assert!(place.offset.is(0), "a decoder's vector starts its array");
+                    *vector = place.array;
+                }
+            }
             Stmt::For(_, body) | Stmt::While(_, body) => flatten_stores(body, places),
             Stmt::If(_, then, otherwise) => {
                 [then, otherwise].into_iter().for_each(|b| flatten_stores(b, places))

@@ -133,6 +133,30 @@ impl KernelBuilder {
         local.get()
     }
 
+    /// Decodes the bytes of an image file. Gives an output whose start holds the pixels as dense RGB, and the
+    /// height and width. An image past the given room is a fault, as is a format that has no decoder.
+    pub fn decode_image(
+        &mut self,
+        stream: &Value,
+        most_height: &Index,
+        most_width: &Index,
+    ) -> (Value, [Index; 2]) {
+        // The copy keeps the stream an ordinary operand, which passes may move or fuse.
+        let (copy, sizes) =
+            (self.scratch(Elem::U8, &[stream.count() + 1]), self.scratch(Elem::I64, &[6.into()]));
+        let pixels = self.output(Elem::U8, &[(most_height * most_width * 3).greatest(1)]);
+        self.repeat_over(stream.shape(), |kernel, at| kernel.store(&copy, at, stream.at(at)));
+        for (n, size) in [&stream.count(), most_height, most_width].into_iter().enumerate() {
+            self.store(&sizes, &[n.into()], size);
+        }
+        self.block.push(Stmt::DecodeImage([copy, pixels.clone(), sizes.clone()]));
+        self.require(at!(sizes[5]).equals(0), Status::InvalidValue);
+        (
+            pixels,
+            [(3, most_height), (4, most_width)].map(|(n, most)| self.define(at!(sizes[n]).to_index(), most)),
+        )
+    }
+
     fn nested(&mut self, build: impl FnOnce(&mut KernelBuilder)) -> Vec<Stmt> {
         let outer = std::mem::take(&mut self.block);
         build(self);

@@ -177,6 +177,9 @@ impl<'a> Evaluator<'a> {
                     frame.sizes.push((symbol.clone(), size));
                 })
             }
+            Stmt::DecodeImage(_) => {
+                return Err(RunError::Invalid("the interpreter cannot decode images; give test data".into()));
+            }
             Stmt::Tick(local) => {
                 let slot = self.local(local);
                 step(move |frame| {

@@ -38,6 +38,9 @@ pub struct ModelFlags {
     /// Definitions for nodes outside the standard domains, in the op language or LLVM's YAML
     #[arg(long, value_name = "FILE")]
     ops: Vec<std::path::PathBuf>,
+    /// For ImageDecoder: any of libjpeg-turbo,libpng,libwebp,libtiff,openjpeg, or none. BMP and PNM need none
+    #[arg(long, value_name = "LIST", value_parser = image_libraries)]
+    image_decoder_libs: Option<String>,
     /// Weights past this size go to NAME.bin; 0 is never [default: 4M]
     #[arg(long, value_name = "BYTES", value_parser = byte_count)]
     large_weight_threshold: Option<u64>,
@@ -53,6 +56,10 @@ impl ModelFlags {
         options = self.max_extent.into_iter().fold(options, Options::max_extent);
         options = self.max_sequence_length.into_iter().fold(options, Options::max_sequence_length);
         options = self.max_string_bytes.into_iter().fold(options, Options::max_string_bytes);
+        options = self
+            .image_decoder_libs
+            .iter()
+            .try_fold(options, |options, names| options.image_decoder_libs(names))?;
         self.ops.iter().try_for_each(|path| options.custom.library.add_file(path))?;
         for (input, shape) in &self.sequence_element_shape {
             options = options.sequence_element_shape(input, shape)?;
@@ -89,6 +96,10 @@ pub fn model_name(text: &str) -> Result<String, String> {
         true => Ok(text.into()),
         false => Err(format!("this cannot name a C function; try {}", kilnc_codegen::model_name_from(text))),
     }
+}
+
+fn image_libraries(text: &str) -> Result<String> {
+    Options::new().image_decoder_libs(text).map(|_| text.into())
 }
 
 fn size(text: &str) -> Result<u32, String> {

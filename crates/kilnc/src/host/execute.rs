@@ -75,7 +75,9 @@ impl<'a> Executable<'a> {
             _ => &[],
         });
         flags.extend((options.threads > 1).then_some("-fopenmp"));
-        toolchain.build(executable.folder.path(), &flags, &["driver.c", "model.c", "-o", "driver", "-lm"])?;
+        let mut files = vec!["driver.c", "model.c", "-o", "driver", "-lm"];
+        files.extend(options.image_libraries.iter().flatten().map(|library| library.link_flag()));
+        toolchain.build(executable.folder.path(), &flags, &files)?;
         Ok(executable)
     }
 

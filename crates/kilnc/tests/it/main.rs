@@ -6,7 +6,10 @@ mod command;
 
 mod api;
 mod commands;
+mod custom_ops;
 mod failures;
+mod images;
+mod mlir;
 mod node_cases;
 mod operators;
 mod random_graphs;

@@ -153,6 +153,7 @@ impl Printer<'_> {
                 self.assert_order(&0.into(), &size, "sle", Status::ShapeMismatch)?;
                 self.define_size(symbol, size)?;
             }
+            Stmt::DecodeImage(_) => return Err(ExportError::new("decoding an image")),
             Stmt::Tick(_) => return Err(ExportError::new("the state of a random generator")),
             Stmt::Break => unreachable!("its loop has removed it"),
         }

@@ -21,6 +21,7 @@ mod fft;
 pub mod fused_attention;
 pub mod fused_norms;
 pub mod gather;
+pub mod image;
 pub mod losses;
 pub mod matmul;
 pub mod ml;
@@ -83,6 +84,7 @@ const FAMILIES: &[&[Operator]] = &[
     fused_attention::OPERATORS,
     fused_norms::OPERATORS,
     gather::OPERATORS,
+    image::OPERATORS,
     losses::OPERATORS,
     matmul::OPERATORS,
     ml::OPERATORS,
