@@ -1,7 +1,9 @@
 """Runs a function of an MLIR module on NumPy arrays, with LLVM 19's mlir-opt and mlir-cpu-runner."""
 
+import os
 import re
 import subprocess
+import tempfile
 from typing import Any
 
 import numpy as np
@@ -27,7 +29,10 @@ TENSOR = re.compile(r"tensor<((?:(?:\d+|\?)x)*)(\w+)>")
 
 def tool(command: list[str], text: bytes = b"") -> bytes:
     """The standard output of a program that must succeed."""
-    finished = subprocess.run(command, input=text, capture_output=True, check=False)
+    # mlir-cpu-runner leaves a profiler's dump behind.
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"JITDUMPDIR": folder, "TMPDIR": folder}
+        finished = subprocess.run(command, input=text, capture_output=True, check=False, env=environment)
     if finished.returncode != 0:
         complaint = (finished.stderr or finished.stdout).decode(errors="replace")
         raise RuntimeError(f"{command[0]} failed with status {finished.returncode}: {complaint[:600]}")

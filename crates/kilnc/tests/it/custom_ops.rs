@@ -89,7 +89,7 @@ fn op_commands() {
     sandbox.ok(&format!("{compile} --type B=tensor<3x2xf32>"));
     assert_holds(
         &sandbox.read("Product.h"),
-        "Product_run(void *arena, int n, const float *A, const float *B, float *C)",
+        "Product_run(void *arena, int n, const float *a, const float *b, float *c)",
     );
     sandbox.ok(&format!("{compile} --type B=f32[3,2] --emit mlir"));
     assert_holds(&sandbox.ok("mlir-opt-19 Product.mlir").stdout, r#"["parallel", "parallel", "reduction"]"#);
