@@ -15,5 +15,11 @@ pub const EXPANDED_NODES: u64 = 2_000_000;
 /// Bytes of one tensor.
 pub const TENSOR_BYTES: u64 = 1 << 36;
 
-/// Bytes of all sparse tensors together, once they are dense.
+/// Bytes of all sparse tensors together once they are dense, and of one constant's strings once padded.
 pub const DENSIFIED_BYTES: u64 = 1 << 30;
+
+/// Elements of an operand or attribute that holds a shape, axes or the sizes of parts.
+pub const LIST_ELEMENTS: usize = 1 << 16;
+
+/// Terms in the formulas that give a tensor's shape from the open dimensions.
+pub const SHAPE_TERMS: usize = 1000;

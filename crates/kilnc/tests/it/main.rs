@@ -10,6 +10,7 @@ mod custom_ops;
 mod failures;
 mod images;
 mod mlir;
+mod mutations;
 mod node_cases;
 mod operators;
 mod random_graphs;

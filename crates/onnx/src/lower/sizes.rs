@@ -5,10 +5,11 @@
 //! is kept only if an output's declared shape turns out to restrict such sizes.
 
 use super::{Context, Operand};
+use crate::limits::LIST_ELEMENTS;
 use crate::model::ValueInfo;
 use crate::types::{Dim, Type, list};
 use crate::{Error, Result, bail, ensure, limits};
-use kilnc_ir::{Elem, Expr, Index, MAX_EXTENT, Region, Status, Value};
+use kilnc_ir::{Elem, Expr, Index, MAX_EXTENT, Region, Status, Symbol, Value};
 use std::collections::HashMap;
 
 /// A derived capacity above this comes from the range of a type, not from the model.
@@ -17,8 +18,8 @@ const PLAUSIBLE_EXTENT: i64 = 1 << 20;
 /// Constants saturate here. It is past every extent, and leaves room for sums.
 const SATURATION: i64 = 1 << 40;
 
-/// Elements of an operand that holds a shape, axes or the sizes of parts.
-const MOST_INDICES: usize = 1 << 16;
+/// How many sizes may be bounded one by the next.
+const BOUND_DEPTH: usize = 3;
 
 #[derive(Default)]
 pub(super) struct Sizes {
@@ -34,6 +35,13 @@ pub(super) struct Sizes {
 fn least_capacity(size: &Index) -> i64 {
     let value = size.capacity().evaluate(&|dim| Some(if dim.is_unbounded() { 1 } else { dim.range().max }));
     value.unwrap_or(i64::MAX)
+}
+
+fn rests_on_more_than(size: &Index, depth: usize) -> bool {
+    size.symbols()
+        .iter()
+        .filter_map(Symbol::bound)
+        .any(|bound| depth == 0 || rests_on_more_than(bound, depth - 1))
 }
 
 /// The value of a flag, as an extent.
@@ -74,7 +82,11 @@ impl Context<'_> {
             ))
             .remedy("pin the dimensions that it depends on with --input-dim"));
         };
-        ensure!(count <= MOST_INDICES, "{} exceeds the limit of {MOST_INDICES} elements", self.input_name(n));
+        ensure!(
+            count <= LIST_ELEMENTS,
+            "{} exceeds the limit of {LIST_ELEMENTS} elements",
+            self.input_name(n)
+        );
         Ok((0..count).map(|position| self.index_of(&value.at_flat(position))).collect())
     }
 
@@ -83,8 +95,8 @@ impl Context<'_> {
         let saturated = |value: i64| Index::from(value.clamp(-SATURATION, SATURATION));
         match self.opt_ints(attribute) {
             _ if self.has_input(input) => self.indices(input).map(Some),
-            Some(values) if values.len() > MOST_INDICES => {
-                bail!("attribute '{attribute}' exceeds the limit of {MOST_INDICES} elements")
+            Some(values) if values.len() > LIST_ELEMENTS => {
+                bail!("attribute '{attribute}' exceeds the limit of {LIST_ELEMENTS} elements")
             }
             values => Ok(values.map(|values| values.into_iter().map(saturated).collect())),
         }
@@ -118,10 +130,8 @@ impl Context<'_> {
 
     /// As [`Context::extent`], for a size that the operator itself bounds.
     pub fn extent_up_to(&mut self, size: Index, bound: &Index, output: usize, axis: usize) -> Result<Index> {
-        match self.stated_capacity(output, axis) {
-            Some(stated) if !size.is_size() => self.bounded(size, &bound.least(stated)),
-            _ => self.bounded(size, bound),
-        }
+        let stated = if size.is_size() { None } else { self.stated_capacity(output, axis) };
+        self.bounded(size, &stated.map_or(bound.clone(), |stated| bound.least(stated)))
     }
 
     /// A size that is never above `bound`, as a symbol if it is read from data.
@@ -142,6 +152,8 @@ impl Context<'_> {
         if let Some(symbol) = self.sizes.symbols.get(&size) {
             return symbol.clone();
         }
+        // Proofs and capacities follow a bound's own bounds, so a long chain of them is cut short.
+        let bound = if rests_on_more_than(bound, BOUND_DEPTH) { bound.capacity() } else { bound.clone() };
         let symbol = self.kernel(|kernel| kernel.define(size.clone(), bound));
         self.sizes.symbols.insert(size.clone(), symbol.clone());
         self.sizes.defined.push(size);
@@ -204,6 +216,19 @@ impl Context<'_> {
             shape.len(),
             limits::RANK
         );
+        let mut parts = 0;
+        if shape.iter().any(|extent| {
+            extent.any_atom(&mut |_| {
+                parts += 1;
+                parts > limits::SHAPE_TERMS
+            })
+        }) {
+            return Err(Error::new(format!(
+                "the formula for a shape exceeds the limit of {} terms",
+                limits::SHAPE_TERMS
+            ))
+            .remedy("pin the open dimensions with --input-dim"));
+        }
         let extents: Vec<i64> = shape.iter().map(|extent| least_capacity(extent).max(1)).collect();
         let bytes =
             extents.iter().fold(elem.bytes() as u64, |bytes, &extent| bytes.saturating_mul(extent as u64));

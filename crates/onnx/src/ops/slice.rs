@@ -35,10 +35,13 @@ fn slice(cx: &mut Context) -> Result<Outputs> {
         let start = wrapped(&for_axis(axis, &axes, &starts, 0), extent);
         let end = wrapped(&for_axis(axis, &axes, &ends, extent), extent);
         // Backwards, a slice starts at the last element at the latest, and may end before the first.
-        let back = (-step.clone()).clamped(0, 1);
-        let first = start.greatest(0).least(extent - &back);
-        let last = end.greatest(-back.clone()).least(extent - &back);
-        let distance = choose(step.above(0), &last - &first, &first - &last).greatest(0);
+        let backwards = start.greatest(0).least(extent - 1);
+        let (rises, first, last) = (step.above(0), start.greatest(0), end.least(extent));
+        // Each form names the extent once, so that a chain of slices does not double its size at every link.
+        let forwards =
+            if (&last - &start).as_const().is_some() { (&last - &start).least(&last) } else { last - &first };
+        let distance = choose(rises.clone(), forwards, &backwards - end.greatest(-1)).greatest(0);
+        let first = choose(rises, first, backwards);
         let stride = step.greatest(-step.clone());
         let count = match stride.is_size() || distance.is(0) {
             true => distance.div_ceil(&stride),
@@ -47,9 +50,12 @@ fn slice(cx: &mut Context) -> Result<Outputs> {
         let bound = extent.div_ceil(stride.range().min.max(1));
         shape.push(cx.extent_up_to(count, &bound, 0, axis)?);
         // A symbol is read once, where an index that reads data would be read for every element.
-        walks.push((if first.is_size() { first } else { cx.bounded(first.greatest(0), extent)? }, step));
+        walks.push((
+            if first.is_size() { first } else { cx.bounded(first.clamped(0, extent), extent)? },
+            step,
+        ));
     }
-    if shape == x.shape() && walks.iter().all(|(_, step)| step.is(1)) {
+    if shape == x.shape() && walks.iter().all(|(first, step)| first.is(0) && step.is(1)) {
         return Ok(x.into());
     }
     let source =

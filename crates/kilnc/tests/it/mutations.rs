@@ -1,0 +1,216 @@
+//! Seeded changes to the structure of valid models. Each result must be refused, or lower to valid IR that
+//! stays in bounds on any input. `KILNC_SEEDS=100..200` tries others, and `KILNC_CORPUS` other models.
+
+use crate::cases;
+use fastrand::Rng;
+use kilnc::conformance;
+use kilnc_ir::{Elem, NodeKind, Program, RunError, Scalar, Tensor};
+use kilnc_onnx::data::tensor_proto;
+use kilnc_onnx::proto::{AttributeProto, DimensionProto, GraphProto, Message, ModelProto};
+use kilnc_onnx::types::DataType;
+use kilnc_onnx::{Model, Options};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+const SMALL: [i64; 12] = [0, 0, 1, 1, 1, 2, 2, 3, 5, -1, -2, -4];
+const HUGE: [i64; 6] = [i64::MAX, i64::MIN, 1 << 62, 1 << 32, (1 << 31) - 1, -(1 << 31)];
+
+#[test]
+fn changed_models_are_refused_or_safe() {
+    let corpus = corpus();
+    let mut attributes: BTreeMap<&str, Vec<&AttributeProto>> = BTreeMap::new();
+    for node in corpus.iter().flat_map(|(_, model)| &model.graph).flat_map(|graph| &graph.node) {
+        attributes.entry(&node.op_type).or_default().extend(&node.attribute);
+    }
+    let seeds = std::env::var("KILNC_SEEDS").unwrap_or("0..4000".into());
+    let (first, end) = seeds.split_once("..").expect("KILNC_SEEDS is FIRST..END");
+    let (mut failures, mut accepted) = (Vec::new(), 0);
+    for seed in first.parse().unwrap()..end.parse().unwrap() {
+        let mut random = Rng::with_seed(seed);
+        let (name, mut model) = random.choice(&corpus).unwrap().clone();
+        let mut mutator = Mutator { random, attributes: &attributes, used_huge: false };
+        (0..mutator.random.usize(1..=3)).for_each(|_| mutator.model(&mut model));
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| mutator.check(&model)));
+        match outcome.unwrap_or(Err("panicked".into())) {
+            Ok(lowered) => accepted += usize::from(lowered),
+            Err(why) => failures.push(format!("seed {seed}, from {name}: {why}")),
+        }
+    }
+    assert!(failures.is_empty(), "{} models failed:\n{}", failures.len(), failures.join("\n"));
+    assert!(accepted > 0);
+}
+
+fn corpus() -> Vec<(String, ModelProto)> {
+    let read = |case: PathBuf| {
+        let bytes = std::fs::read(case.join("model.onnx")).unwrap();
+        (conformance::name(&case).to_string(), ModelProto::decode(&bytes[..]).unwrap())
+    };
+    if let Some(folder) = std::env::var_os("KILNC_CORPUS") {
+        return conformance::cases(folder.as_ref()).into_iter().map(read).collect();
+    }
+    let subjects = ["containers", "control_flow", "convolution", "elementwise", "runtime_shapes"];
+    let models = subjects.iter().flat_map(|subject| {
+        let file = cases::repository().join(format!("crates/kilnc/tests/models/{subject}.txt"));
+        let folder = cases::write(&std::fs::read_to_string(file).unwrap());
+        conformance::cases(folder.path()).into_iter().map(read).collect::<Vec<_>>()
+    });
+    models.collect()
+}
+
+struct Mutator<'a> {
+    random: Rng,
+    /// Attributes seen on each operator.
+    attributes: &'a BTreeMap<&'a str, Vec<&'a AttributeProto>>,
+    /// Whether the model may now take too long to run.
+    used_huge: bool,
+}
+
+impl Mutator<'_> {
+    fn number(&mut self) -> i64 {
+        let is_huge = self.random.u8(..8) == 0;
+        self.used_huge |= is_huge;
+        *self.random.choice(if is_huge { &HUGE[..] } else { &SMALL }).unwrap()
+    }
+
+    fn pick<'t, T>(&mut self, items: &'t mut [T]) -> Option<&'t mut T> {
+        self.random.choice(items)
+    }
+
+    /// Changes, adds or removes one item.
+    fn list<T>(&mut self, items: &mut Vec<T>, new: T) {
+        let at = self.random.usize(..=items.len());
+        match self.random.u8(..5) {
+            _ if at == items.len() => items.push(new),
+            0 => drop(items.remove(at)),
+            1 => items.insert(at, new),
+            _ => items[at] = new,
+        }
+    }
+
+    fn model(&mut self, model: &mut ModelProto) {
+        if self.random.u8(..12) == 0 {
+            model.opset_import[0].version = self.random.i64(1..=29);
+        } else {
+            self.graph(model.graph.as_mut().unwrap());
+        }
+    }
+
+    fn graph(&mut self, graph: &mut GraphProto) -> Option<()> {
+        let names = graph
+            .input
+            .iter()
+            .map(|input| &input.name)
+            .chain(graph.node.iter().flat_map(|node| &node.output));
+        let name = self.random.choice(names.cloned().chain([String::new()]).collect::<Vec<_>>())?;
+        match self.random.u8(..12) {
+            0..=3 => {
+                let tensor = self.pick(&mut graph.input)?.value_type.as_mut()?.tensor_type.as_mut()?;
+                let dim = DimensionProto { dim_value: Some(self.number()), dim_param: None };
+                self.list(&mut tensor.shape.as_mut()?.dim, dim);
+            }
+            4 => {
+                let input = self.pick(&mut graph.input)?;
+                let tensor = input.value_type.as_ref()?.tensor_type.as_ref()?;
+                let dims = tensor.shape.iter().flat_map(|shape| &shape.dim);
+                let shape: Vec<usize> =
+                    dims.map(|dim| dim.dim_value.unwrap_or(2).clamp(0, 6) as usize).collect();
+                let elem = DataType::from_code(tensor.elem_type.into()).and_then(DataType::elem).ok()?;
+                let values: Vec<i64> = (0..shape.iter().product()).map(|_| self.number()).collect();
+                let mut constant = tensor_proto(&Tensor::new(elem, &shape, values));
+                constant.name = input.name.clone();
+                graph.initializer.push(constant);
+            }
+            5 => {
+                let (from, to) = (*self.random.choice(&[1, 1, 6, 7])?, self.random.i32(1..=28));
+                let tensors = graph
+                    .input
+                    .iter_mut()
+                    .filter_map(|input| input.value_type.as_mut()?.tensor_type.as_mut());
+                tensors.filter(|tensor| tensor.elem_type == from).for_each(|tensor| tensor.elem_type = to);
+                graph.output.iter_mut().for_each(|output| output.value_type = None);
+            }
+            6 => {
+                let node = self.pick(&mut graph.node)?;
+                self.list(&mut node.input, name);
+            }
+            7 => {
+                let (node, fresh) = (self.pick(&mut graph.node)?, format!("new{}", self.random.u32(..)));
+                self.list(&mut node.output, fresh);
+            }
+            8 => {
+                let node = self.pick(&mut graph.node)?;
+                let other = *self.random.choice(self.attributes.get(&*node.op_type)?)?;
+                node.attribute.retain(|attribute| attribute.name != other.name);
+                node.attribute.extend(self.random.bool().then(|| other.clone()));
+            }
+            _ => {
+                let node = self.pick(&mut graph.node)?;
+                let (attribute, number) = (self.pick(&mut node.attribute)?, self.number());
+                (attribute.i, attribute.f) = (Some(number), Some(number as f32));
+                self.list(&mut attribute.ints, number);
+                self.list(&mut attribute.floats, number as f32);
+                self.list(&mut attribute.strings, "x".into());
+                self.graph(attribute.g.as_mut()?);
+            }
+        }
+        None
+    }
+
+    /// Whether the model lowered.
+    fn check(&mut self, proto: &ModelProto) -> Result<bool, String> {
+        let options = Options {
+            max_extent: Some(6),
+            max_string_bytes: 4,
+            max_sequence_length: 3,
+            ..Options::default()
+        };
+        let lowered =
+            Model::from_bytes(proto.encode_to_vec()).and_then(|model| kilnc_onnx::lower(&model, &options));
+        let Ok(lowered) = lowered else { return Ok(false) };
+        let program = lowered.program;
+        kilnc_ir::verify(&program).map_err(|error| format!("invalid IR: {error}"))?;
+        let optimized = kilnc_opt::optimize(program.clone());
+        kilnc_ir::verify(&optimized).map_err(|error| format!("invalid optimised IR: {error}"))?;
+        // It may refuse, but must not panic.
+        let _ = kilnc_codegen::generate(&optimized, &kilnc_codegen::Options::default());
+        let Some((dims, inputs)) = self.inputs(&program).filter(|_| !self.used_huge) else { return Ok(true) };
+        for (stage, program) in [("lowered", program), ("optimised", optimized)] {
+            if let Err(RunError::Invalid(why)) = kilnc_ir::interpret(&program, &dims, &inputs) {
+                return Err(format!("{stage}: {why}"));
+            }
+        }
+        Ok(true)
+    }
+
+    /// Odd values for a program that is sure to end soon.
+    fn inputs(&mut self, program: &Program) -> Option<(Vec<i64>, Vec<Tensor>)> {
+        let loops = program.nodes.iter().filter_map(|node| match &node.kind {
+            NodeKind::Loop(repeat) => Some(repeat),
+            _ => None,
+        });
+        if loops.clone().any(|repeat| repeat.trips.as_const().is_some_and(|trips| trips > 100)) {
+            return None;
+        }
+        let has_regions = program.nodes.iter().any(|node| !node.regions().is_empty());
+        let dims: Vec<i64> = program.dims.iter().map(|_| self.random.i64(0..5)).collect();
+        let value_of = |symbol: &_| Some(dims[program.dims.iter().position(|dim| dim == symbol)?]);
+        let mut inputs = Vec::new();
+        for input in program.input_values() {
+            let extents = input.shape().iter().map(|extent| Some(extent.evaluate(&value_of)? as usize));
+            let shape: Vec<usize> = extents.collect::<Option<_>>()?;
+            let count = shape
+                .iter()
+                .try_fold(1usize, |count, &extent| count.checked_mul(extent))
+                .filter(|&n| n < 2000)?;
+            let value = |_| match self.random.u8(..40) {
+                0 if !has_regions => Scalar::from(*self.random.choice(&HUGE).unwrap()),
+                1 if !has_regions => {
+                    Scalar::from(*self.random.choice(&[f32::NAN, f32::INFINITY, 0.3]).unwrap())
+                }
+                _ => Scalar::from_int(Elem::I64, (*self.random.choice(&SMALL).unwrap()).into()),
+            };
+            inputs.push(Tensor::new(input.elem(), &shape, (0..count).map(value)));
+        }
+        Some((dims, inputs))
+    }
+}
