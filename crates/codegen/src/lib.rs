@@ -37,6 +37,10 @@ pub struct Options {
     pub generic_vectors: bool,
     /// What decodes the image formats other than BMP and PNM. A program that decodes must say, even if none.
     pub image_libraries: Option<Vec<ImageLibrary>>,
+    /// Puts the embedded constants in [`Generated::data`].
+    pub data_file: bool,
+    /// Cuts each constant short after this many elements, which makes the C fit to read but not to build.
+    pub truncate_weights_after: Option<usize>,
 }
 
 impl Default for Options {
@@ -50,6 +54,8 @@ impl Default for Options {
             profile: false,
             generic_vectors: false,
             image_libraries: None,
+            data_file: false,
+            truncate_weights_after: None,
         }
     }
 }
@@ -58,6 +64,8 @@ pub struct Generated {
     /// Stands alone: it does not include the header.
     pub source: String,
     pub header: String,
+    /// A second C file, with the constants that the source declares.
+    pub data: Option<String>,
     /// The contents of `NAME.bin`.
     pub weights: Option<Vec<u8>>,
     pub report: Report,

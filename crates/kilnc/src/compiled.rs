@@ -80,6 +80,13 @@ impl Compiled {
         // A device such as /dev/stdout has no place beside it.
         if source.is_file() || !source.exists() {
             files.push((source.with_extension("h"), self.header().as_bytes()));
+            let stem = source.file_stem().unwrap_or_default().to_string_lossy();
+            files.extend(
+                self.code
+                    .data
+                    .iter()
+                    .map(|data| (source.with_file_name(format!("{stem}_data.c")), data.as_bytes())),
+            );
             files.extend(
                 self.weights().map(|bytes| (source.with_file_name(format!("{}.bin", self.name)), bytes)),
             );

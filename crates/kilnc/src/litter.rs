@@ -49,10 +49,18 @@ fn remove(path: &Path) {
 pub struct Temporary(PathBuf);
 
 impl Temporary {
-    /// A new private folder among the system's temporary files.
-    pub fn folder() -> Result<Temporary> {
-        let create = || std::path::absolute(tempfile::Builder::new().prefix("kilnc-").tempdir()?.keep());
-        Temporary::track(create).map_err(|e| Error::io("create a folder in", &std::env::temp_dir(), e))
+    /// A new private folder in `root`, or else among the system's temporary files.
+    pub fn folder(root: Option<&Path>) -> Result<Temporary> {
+        let root = root.map_or_else(std::env::temp_dir, Path::to_owned);
+        let create =
+            || std::path::absolute(tempfile::Builder::new().prefix("kilnc-").tempdir_in(&root)?.keep());
+        Temporary::track(create).map_err(|cause| Error::io("create a folder in", &root, cause))
+    }
+
+    /// Gives the path up, so that it stays.
+    pub fn keep(mut self) -> PathBuf {
+        lock().paths.retain(|path| *path != self.0);
+        std::mem::take(&mut self.0)
     }
 
     /// Takes charge of the path that `create` makes.

@@ -25,6 +25,8 @@ pub enum Target {
 pub struct Options {
     pub(crate) front: kilnc_onnx::Options,
     pub(crate) back: kilnc_codegen::Options,
+    /// Whether sums of `F32` are taken in `F64`.
+    pub(crate) wide_sums: bool,
     pub(crate) custom: crate::custom::CustomOps,
 }
 
@@ -114,6 +116,19 @@ impl Options {
         let names = names.split(',').map(str::trim).filter(|name| *name != "none");
         self.back.image_libraries = Some(names.map(find).collect::<Result<_, _>>()?);
         Ok(self)
+    }
+
+    /// Spreads large kernels over this many threads. The C must then be built with OpenMP.
+    pub fn threads(mut self, threads: usize) -> Options {
+        self.back.threads = threads.max(1);
+        self
+    }
+
+    /// Whether 3x3 convolutions may use Winograd's algorithm, which is faster but rounds differently. They may
+    /// by default.
+    pub fn winograd(mut self, is_allowed: bool) -> Options {
+        self.back.winograd = is_allowed;
+        self
     }
 
     /// Weights past this many bytes go to a file beside the C; 0 keeps them all in it.

@@ -55,7 +55,7 @@ mod tests {
 
     #[test]
     fn a_failure_leaves_earlier_output_and_nothing_else() {
-        let folder = Temporary::folder().unwrap();
+        let folder = Temporary::folder(None).unwrap();
         let (source, header) = (folder.path().join("a.c"), folder.path().join("a.h"));
         fs::write(&source, "old").unwrap();
         fs::create_dir(&header).unwrap();

@@ -29,7 +29,10 @@ pub fn guarded<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
 
 /// Also gives the warnings.
 pub fn lower(model: &Model, options: &Options) -> Result<(Program, Vec<String>)> {
-    let lowered = kilnc_onnx::lower_with(model, &options.front, Some(&options.custom))?;
+    let mut lowered = kilnc_onnx::lower_with(model, &options.front, Some(&options.custom))?;
+    if options.wide_sums {
+        kilnc_opt::widen_sums(&mut lowered.program.nodes);
+    }
     Ok((verified(lowered.program, "lowering")?, lowered.warnings.iter().map(ToString::to_string).collect()))
 }
 

@@ -40,17 +40,11 @@ pub fn json(program: &Program, report: &Report, options: &Options) -> String {
 }
 
 fn port_json(port: &Port) -> Json {
-    let shape = |extents: &[Index]| -> Json {
-        extents
-            .iter()
-            .map(|extent| extent.as_const().map_or_else(|| extent_text(extent).into(), Json::from))
-            .collect()
-    };
     let buffers = port.buffers.iter().map(|buffer| {
         json!({
             "role": format!("{:?}", buffer.role).to_lowercase(),
             "type": buffer.value.elem().to_string(),
-            "shape": shape(buffer.value.shape()),
+            "shape": shape_json(buffer.value.shape()),
         })
     });
     let labels = port.labels.as_ref().map(|labels| match labels {
@@ -60,13 +54,20 @@ fn port_json(port: &Port) -> Json {
     json!({
         "name": port.name,
         "type": elem_text(port.elem),
-        "shape": shape(&port.shape),
+        "shape": shape_json(&port.shape),
         "sequence": port.is_sequence(),
         "optional": port.is_optional(),
         "quantization": port.quantization.map(|q| json!({ "scale": q.scale, "zero_point": q.zero_point })),
         "labels": labels,
         "buffers": Json::from_iter(buffers),
     })
+}
+
+pub fn shape_json(extents: &[Index]) -> Json {
+    extents
+        .iter()
+        .map(|extent| extent.as_const().map_or_else(|| extent_text(extent).into(), Json::from))
+        .collect()
 }
 
 fn kernel_json(kernel: &KernelReport) -> Json {

@@ -11,9 +11,11 @@ mod padding;
 mod repeats;
 mod scales;
 mod uses;
+mod widen;
 
 pub use dead::remove_dead;
 pub use fold::fold_constants;
+pub use widen::widen_sums;
 
 use kilnc_ir::Program;
 

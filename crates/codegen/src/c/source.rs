@@ -24,8 +24,7 @@ pub fn print(program: &Program, module: &Module, plan: &ArenaPlan, options: &Opt
     });
     let aligned = if options.target == Target::Portable { "" } else { " __attribute__((aligned(64)))" };
     let seed = checksum(0, kernels.as_bytes());
-    let weights =
-        weights::lay_out(&constants, &options.model_name, options.large_weight_threshold, seed, aligned);
+    let weights = weights::lay_out(&constants, options, seed, aligned);
     let mut report =
         Report::new(module, plan, calls.iter().map(|call| call.function.clone()), options.target);
     (report.embedded_weight_bytes, report.external_weight_bytes) =
@@ -53,6 +52,9 @@ pub fn print(program: &Program, module: &Module, plan: &ArenaPlan, options: &Opt
     Generated {
         source,
         header: header::print(program, options, &report, &arena_elems),
+        data: options.data_file.then(|| {
+            format!("{}#include <math.h>\n#include <stdint.h>\n\n{}", banner(options), weights.data)
+        }),
         weights: weights.file,
         report,
     }

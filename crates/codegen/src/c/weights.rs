@@ -4,6 +4,7 @@
 //! The header is `KILNCWTS`, then the version, the bytes that follow and their checksum, as little-endian `u64`s.
 
 use super::literal::{literal, stored_type};
+use crate::Options;
 use kilnc_ir::{Tensor, Value};
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -19,6 +20,8 @@ pub struct Weights {
     /// The C expression for each constant array.
     pub names: HashMap<Value, String>,
     pub definitions: String,
+    /// What belongs in the data file, if there is one.
+    pub data: String,
     pub loader: String,
     pub file: Option<Vec<u8>>,
     pub embedded_bytes: u64,
@@ -26,7 +29,10 @@ pub struct Weights {
 }
 
 /// Equal arrays are stored once. `seed` stands for the code, so that no other compilation accepts the file.
-pub fn lay_out(arrays: &[Value], model: &str, threshold: u64, seed: u64, aligned: &str) -> Weights {
+pub fn lay_out(arrays: &[Value], options: &Options, seed: u64, aligned: &str) -> Weights {
+    let (model, threshold, mut data) = (&options.model_name, options.large_weight_threshold, String::new());
+    // Arrays in a file of their own are global, and so carry the model's name.
+    let prefix = if options.data_file { format!("{model}_") } else { "kc_".into() };
     let mut numbers: HashMap<&Tensor, usize> = HashMap::new();
     let mut distinct: Vec<&Tensor> = Vec::new();
     let mut number_of = HashMap::new();
@@ -53,17 +59,24 @@ pub fn lay_out(arrays: &[Value], model: &str, threshold: u64, seed: u64, aligned
             file.resize(file.len() + padded - tensor.bytes().len(), 0);
         } else {
             embedded_bytes += tensor.bytes().len() as u64;
-            definitions += &format!("static const {kind} kc_w{n}[{}]{aligned} = {{", tensor.len().max(1));
-            print_elements(&mut definitions, tensor);
+            let array = format!("const {kind} {prefix}w{n}[{}]{aligned}", tensor.len().max(1));
+            let (text, storage) = if options.data_file {
+                definitions += &format!("extern {array};\n");
+                (&mut data, "")
+            } else {
+                (&mut definitions, "static ")
+            };
+            *text += &format!("{storage}{array} = {{");
+            print_elements(text, tensor, options.truncate_weights_after.unwrap_or(usize::MAX));
         }
     }
     let name = |(array, n): (&Value, usize)| {
-        (array.clone(), format!("kc_{}w{n}", if is_external(distinct[n]) { "weights." } else { "" }))
+        (array.clone(), format!("{}w{n}", if is_external(distinct[n]) { "kc_weights." } else { &prefix }))
     };
     let names = number_of.into_iter().map(name).collect();
     if members.is_empty() {
         let loader = format!("_Bool {model}_load(const char *path) {{\n    (void)path;\n    return 1;\n}}\n");
-        return Weights { names, definitions, loader, file: None, embedded_bytes, external_bytes: 0 };
+        return Weights { names, definitions, data, loader, file: None, embedded_bytes, external_bytes: 0 };
     }
     let (external_bytes, sum) = (file.len() as u64 - 32, checksum(seed, &file[32..]));
     file[..32].copy_from_slice(
@@ -73,14 +86,15 @@ pub fn lay_out(arrays: &[Value], model: &str, threshold: u64, seed: u64, aligned
         "/* Filled by {model}_load. */\nstatic struct {{\n{members}}} kc_weights{aligned};\nstatic _Bool kc_loaded;\n"
     );
     let loader = loader(model, &file[..32], seed, sum);
-    Weights { names, definitions, loader, file: Some(file), embedded_bytes, external_bytes }
+    Weights { names, definitions, data, loader, file: Some(file), embedded_bytes, external_bytes }
 }
 
-fn print_elements(text: &mut String, tensor: &Tensor) {
+fn print_elements(text: &mut String, tensor: &Tensor, most: usize) {
     let per_line = if tensor.elem().bytes() >= 4 { 8 } else { 16 };
-    for (n, element) in tensor.iter().enumerate() {
+    for (n, element) in tensor.iter().take(most).enumerate() {
         let _ = write!(text, "{}{},", if n % per_line == 0 { "\n    " } else { " " }, literal(element));
     }
+    *text += if tensor.len() > most { " ..." } else { "" };
     *text += if tensor.is_empty() { "0};\n" } else { "\n};\n" };
 }
 

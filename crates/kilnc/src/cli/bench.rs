@@ -4,9 +4,9 @@ use super::flags::{BuildFlags, ModelFlags, nonnegative};
 use super::inputs::{FileFlags, RandomFlags};
 use super::inspect::node_list;
 use super::terminal::{self, progress};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::host::execute::{self, Executable};
-use crate::host::onnxruntime::{HOW_TO_GET, Runtime};
+use crate::host::onnxruntime::Runtime;
 use crate::host::{files, fit};
 use crate::pipeline;
 use clap::Args;
@@ -50,15 +50,14 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     options.back.profile = true;
     let program = super::optimize(super::lower(&model, &options)?)?;
     let code = progress("generating C", || pipeline::generate(&program, &options))?;
-    let toolchain = arguments.build.toolchain(false);
+    let toolchain = arguments.build.toolchain(false)?;
     let executable =
         progress("building the C", || Executable::build(&program, &code, &options.back, &toolchain))?;
     execute::outputs(executable.run(&inputs)?)?;
 
-    let missing = || Error::system(format!("ONNX Runtime was not found; {HOW_TO_GET}"));
     let mut peer = Runtime::find().and_then(|found| {
-        let runtime = found.ok_or_else(missing)?;
-        Ok((runtime.name(), runtime.tuned(&model)?))
+        let runtime = found.ok_or_else(Runtime::missing)?;
+        Ok((runtime.name(), runtime.tuned(&model, options.back.threads)?))
     });
     let (name, mut timer) = match &mut peer {
         Ok((name, session)) => (name.clone(), session.timer(&inputs)),
@@ -75,6 +74,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
             }
         }
         let peak = executable.measure(&["peak"])?.into_iter().reduce(f64::max);
+        let peak = peak.map(|of_one| of_one * options.back.threads as f64);
         Ok((executable.measure(&["profile", &(2.0 * slice).to_string()])?, peak))
     })?;
 
@@ -89,9 +89,13 @@ pub fn execute(arguments: Arguments) -> Result<()> {
         Err(error) => terminal::say(format!("note: {error}")),
     }
     let shapes: Vec<String> = inputs.iter().map(crate::host::compare::describe).collect();
+    let threads = match options.back.threads {
+        1 => "one thread".into(),
+        count => format!("{count} threads"),
+    };
     let peak_text = peak.map_or(String::new(), |peak| format!(" (measured peak: {:.0} GFLOP/s)", peak / 1e9));
     terminal::print(&format!(
-        "Median latency on one thread, for {}\n{}\nKernels{peak_text}\n{}",
+        "Median latency on {threads}, for {}\n{}\nKernels{peak_text}\n{}",
         if shapes.is_empty() { "no inputs".into() } else { shapes.join(", ") },
         terminal::table("<><", &rows),
         kernel_table(&code.report, &kernel_seconds, peak, arguments.top)

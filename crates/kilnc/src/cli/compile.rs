@@ -1,7 +1,9 @@
 //! `kilnc compile`.
 
-use super::flags::ModelFlags;
+use super::compatibility::InertFlags;
+use super::flags::{ModelFlags, ModelPath};
 use super::terminal::{self, progress};
+use super::{inner_values, testbench};
 use crate::error::{Error, Result};
 use crate::output::Outputs;
 use crate::{Compiled, Options};
@@ -14,8 +16,8 @@ use std::path::{Path, PathBuf};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The ONNX file
-    model: PathBuf,
+    #[command(flatten)]
+    model: ModelPath,
     /// The C file; the header and any weight file go beside it [default: the model's path, ending in .c]
     output: Option<PathBuf>,
     /// What to write to the output path
@@ -29,6 +31,33 @@ pub struct Arguments {
     quiet: bool,
     #[command(flatten)]
     flags: ModelFlags,
+    #[command(flatten)]
+    inert: InertFlags,
+    #[command(flatten)]
+    extras: ExtraFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "More output")]
+struct ExtraFlags {
+    /// Put the constants in a second C file, whose name ends in _data.c
+    #[arg(long, conflicts_with = "emit")]
+    emit_data_file: bool,
+    /// Cut each constant short, for reading: the C then does not build
+    #[arg(long, value_name = "N")]
+    truncate_weights_after: Option<usize>,
+    /// Add a main() that runs the model once and prints its outputs
+    #[arg(long, conflicts_with = "emit")]
+    emit_testbench: bool,
+    /// Put that main() in a file of its own
+    #[arg(long, value_name = "FILE", conflicts_with = "emit")]
+    testbench_file: Option<PathBuf>,
+    /// What it prints: json, txt, txt-emmtrix or txt-emmtrix:ULPS
+    #[arg(long, value_name = "FORMAT", default_value = "json", value_parser = testbench::format)]
+    testbench_output_format: testbench::Format,
+    /// Write the declared and the inferred type of every value as JSON
+    #[arg(long, value_name = "FILE")]
+    shape_inference_json: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -58,19 +87,40 @@ pub struct Destination {
     pub model_name: Option<String>,
     pub report: Option<PathBuf>,
     pub quiet: bool,
+    /// The format of a testbench, and its file unless it follows the source.
+    pub testbench: Option<(testbench::Format, Option<PathBuf>)>,
+    /// Further files, written together with the rest.
+    pub attachments: Vec<(PathBuf, String)>,
 }
 
 pub fn execute(arguments: Arguments) -> Result<()> {
-    let Arguments { model: path, output, emit, report, quiet, flags } = arguments;
+    let Arguments { model, output, emit, report, quiet, flags, inert, extras } = arguments;
+    inert.explain();
+    let path = model.get();
     let output = output.unwrap_or_else(|| path.with_extension(emit.extension()));
-    let (options, model) = (flags.options(Target::Portable)?, Model::load(&path)?);
-    [&output].into_iter().chain(&report).try_for_each(|written| spare_the_model(&path, written))?;
+    let (mut options, model) = (flags.options(Target::Portable)?, Model::load(&path)?);
+    options.back.data_file = extras.emit_data_file;
+    options.back.truncate_weights_after = extras.truncate_weights_after;
+    let written = [&report, &extras.testbench_file, &extras.shape_inference_json].into_iter().flatten();
+    written.chain([&output]).try_for_each(|written| spare_the_model(&path, written))?;
     let program = super::lower(&model, &options)?;
-    write_program(program, options, Destination { emit, output, model_name: flags.model_name, report, quiet })
+
+    let mut attachments = Vec::new();
+    if let Some(file) = extras.shape_inference_json {
+        attachments.push((file, inner_values::shapes_json(&path, &options)?));
+    }
+    let has_testbench = extras.emit_testbench || extras.testbench_file.is_some();
+    let testbench = has_testbench.then_some((extras.testbench_output_format, extras.testbench_file));
+    let model_name = flags.model_name;
+    write_program(
+        program,
+        options,
+        Destination { emit, output, model_name, report, quiet, testbench, attachments },
+    )
 }
 
 pub fn write_program(mut program: Program, options: Options, destination: Destination) -> Result<()> {
-    let Destination { emit, output, model_name, report, quiet } = destination;
+    let Destination { emit, output, model_name, report, quiet, testbench, mut attachments } = destination;
     // MLIR has optimisations of its own, and gets the program before ours.
     let function = model_name.as_deref().unwrap_or("model");
     let mlir =
@@ -82,8 +132,16 @@ pub fn write_program(mut program: Program, options: Options, destination: Destin
     if needs_c || emit == Emit::Ir {
         program = super::optimize(program)?;
     }
-    let compiled =
+    let mut compiled =
         needs_c.then(|| progress("generating C", || Compiled::new(&program, &options))).transpose()?;
+    if let Some(((format, file), Compiled { code, .. })) = testbench.zip(compiled.as_mut()) {
+        let main = testbench::generate(&program, &code.report, &options.back.model_name, &format)?;
+        match file {
+            Some(file) => attachments.push((file, main)),
+            None => code.source += &format!("\n{main}"),
+        }
+    }
+    attachments.extend(report.zip(compiled.as_ref().map(|compiled| compiled.report().to_owned())));
 
     let mut outputs = Outputs::default();
     let mut paths = vec![output.clone()];
@@ -91,9 +149,9 @@ pub fn write_program(mut program: Program, options: Options, destination: Destin
         (Emit::C, Some(compiled)) => paths = compiled.stage(&output, &mut outputs)?,
         _ => outputs.stage(&output, mlir.unwrap_or_else(|| program.to_string()).as_bytes())?,
     }
-    if let Some((path, compiled)) = report.as_ref().zip(compiled.as_ref()) {
-        outputs.stage(path, compiled.report().as_bytes())?;
-        paths.push(path.clone());
+    for (path, text) in attachments {
+        outputs.stage(&path, text.as_bytes())?;
+        paths.push(path);
     }
     outputs.commit()?;
 
@@ -109,14 +167,14 @@ pub fn write_program(mut program: Program, options: Options, destination: Destin
     Ok(())
 }
 
-fn spare_the_model(model: &Path, output: &Path) -> Result<()> {
+pub fn spare_the_model(model: &Path, output: &Path) -> Result<()> {
     let is_the_model =
         fs::canonicalize(output).is_ok_and(|output| fs::canonicalize(model).ok() == Some(output));
     match is_the_model
         || (output.is_file() && output.extension().is_some_and(|extension| extension == "onnx"))
     {
         true => Err(Error::refused(format!(
-            "{} is a model and would be overwritten; name a C file",
+            "{} is a model and would be overwritten; name another file",
             output.display()
         ))),
         false => Ok(()),

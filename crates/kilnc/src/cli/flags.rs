@@ -1,12 +1,34 @@
 //! The flags that several commands share, and the syntax of their values.
 
-use crate::error::Result;
-use crate::host::cc::Toolchain;
+use crate::error::{Error, Result};
+use crate::host::cc::{Place, Toolchain};
+use crate::litter::Temporary;
 use crate::options::Options;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use kilnc_codegen::Target;
+use std::path::PathBuf;
 use std::time::Duration;
+
+/// The model, and the folder that its path starts from.
+#[derive(Args)]
+pub struct ModelPath {
+    /// The ONNX file
+    model: PathBuf,
+    /// The folder that the paths of the model and its test data start from
+    #[arg(long, short = 'B', value_name = "DIR")]
+    model_base_dir: Option<PathBuf>,
+}
+
+impl ModelPath {
+    pub fn resolve(&self, path: &std::path::Path) -> PathBuf {
+        self.model_base_dir.clone().unwrap_or_default().join(path)
+    }
+
+    pub fn get(&self) -> PathBuf {
+        self.resolve(&self.model)
+    }
+}
 
 /// How the model is compiled.
 #[derive(Args)]
@@ -37,19 +59,29 @@ pub struct ModelFlags {
     sequence_element_shape: Vec<(String, String)>,
     /// Definitions for nodes outside the standard domains, in the op language or LLVM's YAML
     #[arg(long, value_name = "FILE")]
-    ops: Vec<std::path::PathBuf>,
+    ops: Vec<PathBuf>,
     /// For ImageDecoder: any of libjpeg-turbo,libpng,libwebp,libtiff,openjpeg, or none. BMP and PNM need none
     #[arg(long, value_name = "LIST", value_parser = image_libraries)]
     image_decoder_libs: Option<String>,
     /// Weights past this size go to NAME.bin; 0 is never [default: 4M]
     #[arg(long, value_name = "BYTES", value_parser = byte_count)]
     large_weight_threshold: Option<u64>,
+    /// Spread large kernels over this many threads, with OpenMP pragmas; build with -fopenmp
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: u16,
+    /// Compute 3x3 convolutions directly: Winograd's algorithm is faster, but rounds differently
+    #[arg(long)]
+    no_winograd: bool,
+    /// Whether sums of float32 are taken in float32, or in float64, which is slower and more exact
+    #[arg(long, value_name = "HOW", default_value = "simple", value_parser = ["simple", "fp64"])]
+    fp32_accumulation_strategy: String,
 }
 
 impl ModelFlags {
     pub fn options(&self, default_target: Target) -> Result<Options> {
-        let mut options = Options::new();
+        let mut options = Options::new().threads(self.threads.into()).winograd(!self.no_winograd);
         options.back.target = self.target.unwrap_or(default_target);
+        options.wide_sums = self.fp32_accumulation_strategy == "fp64";
         options = self.model_name.iter().fold(options, Options::model_name);
         options = self.input_dim.iter().fold(options, |options, (dim, size)| options.input_dim(dim, *size));
         options = self.max_dim.iter().fold(options, |options, (dim, size)| options.max_dim(dim, *size));
@@ -78,11 +110,39 @@ pub struct BuildFlags {
     /// Stop the compiler, or what it built, after this long
     #[arg(long, value_name = "SECONDS", default_value_t = 600, value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
+    /// Build in this folder, and leave the files there
+    #[arg(long, value_name = "DIR", conflicts_with = "temp_dir_root")]
+    temp_dir: Option<PathBuf>,
+    /// Make the temporary folder in this one
+    #[arg(long, value_name = "DIR")]
+    temp_dir_root: Option<PathBuf>,
+    /// Leave the temporary folder, and say where it is
+    #[arg(long)]
+    keep_temp_dir: bool,
 }
 
 impl BuildFlags {
-    pub fn toolchain(&self, sanitize: bool) -> Toolchain {
-        Toolchain { cc: self.cc.clone(), sanitize, timeout: Duration::from_secs(self.timeout.into()) }
+    pub fn toolchain(&self, sanitize: bool) -> Result<Toolchain> {
+        let created = |folder: &PathBuf| {
+            let create = std::fs::create_dir_all(folder).and_then(|()| std::path::absolute(folder));
+            create.map_err(|cause| Error::io("create", folder, cause))
+        };
+        let root = self.temp_dir_root.as_ref().map(created).transpose()?;
+        let place = match &self.temp_dir {
+            Some(folder) => Place::Kept(created(folder)?),
+            None if self.keep_temp_dir => {
+                let folder = Temporary::folder(root.as_deref())?.keep();
+                super::terminal::say(format!("note: the build is kept in {}", folder.display()));
+                Place::Kept(folder)
+            }
+            None => Place::Temporary(root),
+        };
+        Ok(Toolchain {
+            cc: self.cc.clone(),
+            sanitize,
+            timeout: Duration::from_secs(self.timeout.into()),
+            place,
+        })
     }
 }
 

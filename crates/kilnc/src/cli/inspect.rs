@@ -1,9 +1,11 @@
 //! `kilnc inspect`.
 
-use super::compile::summary;
+use super::compile::{spare_the_model, summary};
 use super::flags::ModelFlags;
+use super::page;
 use super::terminal::{self, progress, table};
 use crate::error::Result;
+use crate::output::Outputs;
 use crate::{Compiled, report};
 use clap::Args;
 use kilnc_codegen::{Report, Target};
@@ -20,6 +22,9 @@ pub struct Arguments {
     /// Also list each kernel, with the nodes that it computes
     #[arg(long)]
     kernels: bool,
+    /// Also write a page with the interface, the arena and the kernels
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     #[command(flatten)]
     flags: ModelFlags,
 }
@@ -40,6 +45,13 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     text += &format!("\nCompiled\n{}", summary(report, options.back.target, &options.back.model_name));
     if arguments.kernels {
         text += &format!("\nKernels\n{}", kernels(report));
+    }
+    if let Some(path) = &arguments.html {
+        let (title, mut outputs) =
+            (arguments.model.file_name().unwrap_or_default().to_string_lossy(), Outputs::default());
+        spare_the_model(&arguments.model, path)?;
+        outputs.stage(path, page::render(&title, &program, report, options.back.target).as_bytes())?;
+        outputs.commit()?;
     }
     terminal::print(&text)
 }

@@ -2,13 +2,18 @@
 //! what was asked for goes to standard output.
 
 mod bench;
+mod compatibility;
 mod compile;
 pub(crate) mod flags;
+mod inner_values;
 mod inputs;
 mod inspect;
 mod op;
+mod page;
+mod reference;
 mod run;
 mod terminal;
+mod testbench;
 mod verify;
 
 use crate::error::Result;
@@ -24,6 +29,12 @@ use std::process::ExitCode;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Show each stage with its time
+    #[arg(long, short, global = true, help_heading = "Messages")]
+    verbose: bool,
+    /// Whether messages are coloured
+    #[arg(long, global = true, value_name = "WHEN", default_value = "auto", help_heading = "Messages")]
+    color: clap::ColorChoice,
 }
 
 const EXAMPLES: &str = "\
@@ -54,6 +65,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
+    terminal::configure(cli.color, cli.verbose);
     // ONNX Runtime otherwise starts its telemetry client, which leaves a file behind, before it can be told not to.
     // SAFETY: no other thread exists yet.
     unsafe { std::env::set_var("ORT_DISABLE_TELEMETRY", "1") };

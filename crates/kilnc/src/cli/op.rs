@@ -125,6 +125,8 @@ fn compile(arguments: Compile) -> Result<()> {
     options.back.target = arguments.target.unwrap_or(Target::Portable);
     let program = pipeline::verified(program(&op, &arguments, &options)?, "instantiation")?;
     let destination = super::compile::Destination {
+        testbench: None,
+        attachments: Vec::new(),
         emit: arguments.emit,
         output,
         model_name: arguments.model_name,

@@ -49,7 +49,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let program = super::optimize(super::lower(&model, &options)?)?;
     let executable = progress("building the C", || {
         let code = pipeline::generate(&program, &options)?;
-        Executable::build(&program, &code, &options.back, &arguments.build.toolchain(false))
+        Executable::build(&program, &code, &options.back, &arguments.build.toolchain(false)?)
     })?;
     let results = execute::outputs(progress("running", || executable.run(&inputs))?)?;
 

@@ -2,14 +2,44 @@
 //! terminal, and a closed pipe is no failure.
 
 use crate::error::{Error, Result, printable};
+use clap::ColorChoice;
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-/// A line on standard error.
+static IS_COLOURED: AtomicBool = AtomicBool::new(false);
+static IS_VERBOSE: AtomicBool = AtomicBool::new(false);
+
+/// The words that may begin a line, and their ANSI colours.
+const COLOURS: [(&str, u8); 5] =
+    [("error:", 31), ("warning:", 33), ("note:", 36), ("  WRONG ", 31), ("  ok ", 32)];
+
+pub fn configure(colour: ColorChoice, is_verbose: bool) {
+    let is_unwanted = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+    let is_automatic = colour == ColorChoice::Auto && io::stderr().is_terminal() && !is_unwanted;
+    IS_COLOURED.store(colour == ColorChoice::Always || is_automatic, Ordering::Relaxed);
+    IS_VERBOSE.store(is_verbose, Ordering::Relaxed);
+}
+
+/// A message on standard error.
 pub fn say(message: impl AsRef<str>) {
-    let _ = writeln!(io::stderr(), "{}", printable(message.as_ref()));
+    let line = |line: &str| match COLOURS.iter().find(|(word, _)| line.starts_with(word)) {
+        Some((word, code)) if IS_COLOURED.load(Ordering::Relaxed) => {
+            format!("\x1b[1;{code}m{word}\x1b[0m{}\n", &line[word.len()..])
+        }
+        _ => format!("{line}\n"),
+    };
+    let _ =
+        io::stderr().write_all(printable(message.as_ref()).lines().map(line).collect::<String>().as_bytes());
+}
+
+/// A message that only `--verbose` shows.
+pub fn detail(message: impl AsRef<str>) {
+    if IS_VERBOSE.load(Ordering::Relaxed) {
+        say(message);
+    }
 }
 
 /// Text on standard output.
@@ -24,9 +54,13 @@ pub fn print(text: &str) -> Result<()> {
 
 /// On a terminal, shows what is being done once it has taken a second.
 pub fn progress<T>(activity: &str, work: impl FnOnce() -> T) -> T {
-    if !io::stderr().is_terminal() {
-        return work();
-    }
+    let start = Instant::now();
+    let result = if io::stderr().is_terminal() { with_clock(activity, work) } else { work() };
+    detail(format!("{activity}: {}", duration(start.elapsed().as_secs_f64())));
+    result
+}
+
+fn with_clock<T>(activity: &str, work: impl FnOnce() -> T) -> T {
     let (working, finished) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
         scope.spawn(move || {

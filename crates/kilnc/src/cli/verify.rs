@@ -1,29 +1,40 @@
 //! `kilnc verify`.
 
-use super::flags::{BuildFlags, ModelFlags, nonnegative};
+use super::compatibility::InertFlags;
+use super::flags::{BuildFlags, ModelFlags, ModelPath, nonnegative};
+use super::inner_values;
 use super::inputs::{FileFlags, RandomFlags};
+use super::reference::{Oracle, Reference};
 use super::terminal::{self, progress};
 use crate::error::{Error, Result};
 use crate::host::execute::{self, Executable};
-use crate::host::onnxruntime::{HOW_TO_GET, Runtime};
-use crate::host::tolerance::Tolerance;
+use crate::host::tolerance::{Distance, Tolerance};
 use crate::host::{compare, files, fit};
 use crate::options::Options;
 use crate::pipeline;
-use clap::{Args, ValueEnum};
+use clap::Args;
 use kilnc_codegen::Target;
 use kilnc_ir::Program;
-use kilnc_onnx::Model;
 use kilnc_onnx::data::Data;
+use kilnc_onnx::{Model, escape};
+use sha2::{Digest, Sha256};
 use std::path::{Path, PathBuf};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The ONNX file
-    model: PathBuf,
+    #[command(flatten)]
+    model: ModelPath,
     /// Build with the address and undefined-behaviour sanitizers
     #[arg(long)]
     sanitize: bool,
+    /// Stop with success, before building, if the C file has this SHA-256
+    #[arg(long, value_name = "HEX")]
+    expected_checksum: Option<String>,
+    /// Only so that a checksum can match one of `compile`
+    #[arg(long, hide = true, requires = "expected_checksum")]
+    truncate_weights_after: Option<usize>,
+    #[command(flatten)]
+    inert: InertFlags,
     #[command(flatten)]
     flags: ModelFlags,
     #[command(flatten)]
@@ -57,14 +68,12 @@ struct ReferenceFlags {
     /// Allow this many units in the last place instead
     #[arg(long, value_name = "N")]
     max_ulp: Option<u64>,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Oracle {
-    /// ONNX Runtime, on the graph as written
-    Onnxruntime,
-    /// kilnc's interpreter, on the IR before optimisation
-    Interpreter,
+    /// --atol, as a multiple of the machine epsilon of each output's type
+    #[arg(long, value_name = "N", value_parser = nonnegative, conflicts_with = "atol")]
+    atol_eps: Option<f64>,
+    /// Compare the result of every node, and name the first that leaves tolerance
+    #[arg(long)]
+    per_node_accuracy: bool,
 }
 
 /// One set of inputs.
@@ -75,55 +84,65 @@ struct Trial {
 }
 
 pub fn execute(arguments: Arguments) -> Result<()> {
-    let options = arguments.flags.options(Target::Portable)?;
-    let model = Model::load(&arguments.model)?;
-    let ReferenceFlags { rtol, atol, max_ulp, runtime, .. } = arguments.reference;
-    let tolerance = Tolerance { rtol, atol, max_ulp, ..Tolerance::default() }.or_beside(&arguments.model)?;
+    arguments.inert.explain();
+    let (mut options, path) = (arguments.flags.options(Target::Portable)?, arguments.model.get());
+    options.back.truncate_weights_after = arguments.truncate_weights_after;
+    let ReferenceFlags { rtol, atol, max_ulp, atol_eps, runtime, per_node_accuracy, .. } =
+        arguments.reference;
+    let mut model = Model::load(&path)?;
+    let tolerance = Tolerance { rtol, atol, max_ulp, atol_eps, ..Tolerance::default() }.or_beside(&path)?;
     let trials = trials(&arguments, &model, &options)?;
+    let producers = if per_node_accuracy { inner_values::expose(&mut model) } else { Default::default() };
 
-    let samples: Vec<&[Data]> = trials.iter().map(|trial| &trial.inputs[..]).collect();
-    // The C that `compile` would write is the one to check, so dimensions stay open wherever they can.
-    let (roomy, pinned) = (fit::roomy(&model, &options, &samples), fit::pinned(&model, &options, &samples));
-    let lowered = super::lower(&model, &roomy).or_else(|error| {
-        let lowered = super::lower(&model, &pinned).map_err(|_| error.clone())?;
-        terminal::say(format!("note: sizes are pinned to those of the data, because of this:\n{error}"));
-        Ok::<_, Error>(lowered)
-    })?;
+    let lowered = lower_to_fit(&model, &options, &trials)?;
     let program = super::optimize(lowered.clone())?;
-    let executable = progress("building the C", || {
-        let code = pipeline::generate(&program, &options)?;
-        Executable::build(&program, &code, &options.back, &arguments.build.toolchain(arguments.sanitize))
-    })?;
+    let code = progress("generating C", || pipeline::generate(&program, &options))?;
+    if let Some(expected) = &arguments.expected_checksum {
+        let checksum: String =
+            Sha256::digest(&code.source).iter().map(|byte| format!("{byte:02x}")).collect();
+        if checksum.eq_ignore_ascii_case(expected) {
+            terminal::say("CHECKSUM: the C is the one expected, and was not run");
+            return Ok(());
+        }
+        terminal::say(format!("note: the C has another checksum, {checksum}"));
+    }
+    let toolchain = arguments.build.toolchain(arguments.sanitize)?;
+    let executable =
+        progress("building the C", || Executable::build(&program, &code, &options.back, &toolchain))?;
 
+    let reference =
+        Reference { choice: runtime, model: &model, lowered: &lowered, timeout: toolchain.timeout };
     let mut faults = Vec::new();
     for Trial { source, inputs, expected } in trials {
         let got = progress("running", || executable.run(&inputs)).and_then(execute::outputs);
         let got = got.map_err(|error| error.at(&source))?;
-        let (reference, expected) = match expected {
+        let (name, expected) = match expected {
             Some(expected) => (format!("the test data in {source}"), expected),
             None => {
-                let (name, expected) = consult(runtime, &model, &lowered, &inputs)?;
-                (format!("{name}, on {source}"), expected)
+                reference.consult(&inputs).map(|(name, outputs)| (format!("{name}, on {source}"), outputs))?
             }
         };
         let mut rows = Vec::new();
         let distances = compare::outputs(&lowered, &got, &expected, &tolerance);
         for ((port, got), distance) in program.outputs.iter().zip(&got).zip(distances) {
-            let name = kilnc_onnx::escape(&port.name);
-            let verdict = if distance.fault.is_some() { "WRONG" } else { "ok" };
-            faults.extend(distance.fault.map(|fault| format!("output '{name}': {fault}")));
-            let error = match distance.largest_error {
-                0.0 if verdict == "ok" => "equal".into(),
-                0.0 => String::new(),
-                error => {
-                    format!("largest error {error:.1e}, in values up to {:.1e}", distance.largest_magnitude)
-                }
-            };
-            rows.push(vec![verdict.into(), name, compare::describe(got), error]);
+            let node = producers.get(&port.name).map(|node| escape(node));
+            let [verdict, error] = summary(&distance);
+            rows.push(vec![
+                verdict,
+                escape(&port.name),
+                compare::describe(got),
+                error,
+                node.clone().unwrap_or_default(),
+            ]);
+            faults.extend(distance.fault.map(|fault| match node {
+                Some(node) => format!("the first to leave tolerance is {node}: {fault}"),
+                None => format!("output '{}': {fault}", escape(&port.name)),
+            }));
         }
-        let (target, table) = (options.back.target.name(), terminal::table("<<<<", &rows));
-        terminal::say(format!("{target} C against {reference}\n{}", table.trim_end()));
+        let (target, table) = (options.back.target.name(), terminal::table("<<<<<", &rows));
+        terminal::say(format!("{target} C against {name}\n{table}"));
     }
+    faults.truncate(if per_node_accuracy { 1 } else { faults.len() });
     match faults.is_empty() {
         true => Ok(()),
         false => {
@@ -132,51 +151,52 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     }
 }
 
+/// The C that `compile` would write is the one to check, so dimensions stay open wherever they can.
+fn lower_to_fit(model: &Model, options: &Options, trials: &[Trial]) -> Result<Program> {
+    let samples: Vec<&[Data]> = trials.iter().map(|trial| &trial.inputs[..]).collect();
+    let (roomy, pinned) = (fit::roomy(model, options, &samples), fit::pinned(model, options, &samples));
+    super::lower(model, &roomy).or_else(|error| {
+        let lowered = (pinned.front != roomy.front).then(|| super::lower(model, &pinned).ok()).flatten();
+        let lowered = lowered.ok_or_else(|| error.clone())?;
+        terminal::say(format!("note: sizes are pinned to those of the data, because of this:\n{error}"));
+        Ok(lowered)
+    })
+}
+
+/// The verdict, and the size of the error.
+fn summary(distance: &Distance) -> [String; 2] {
+    let Distance { largest_error, largest_magnitude, fault } = distance;
+    let error = match (*largest_error, fault) {
+        (0.0, None) => "equal".into(),
+        (0.0, Some(_)) => String::new(),
+        _ => format!("largest error {largest_error:.1e}, in values up to {largest_magnitude:.1e}"),
+    };
+    [if fault.is_some() { "WRONG" } else { "ok" }.into(), error]
+}
+
 fn trials(arguments: &Arguments, model: &Model, options: &Options) -> Result<Vec<Trial>> {
-    let ReferenceFlags { ref test_data_dir, test_data_inputs_only, runtime, .. } = arguments.reference;
+    let ReferenceFlags { ref test_data_dir, test_data_inputs_only, runtime, per_node_accuracy, .. } =
+        arguments.reference;
     if !arguments.files.input.is_empty() {
         let inputs = arguments.files.read(model)?;
         return Ok(vec![Trial { source: "the given inputs".into(), inputs, expected: None }]);
     }
-    let folders = match test_data_dir {
+    let folders = match test_data_dir.as_ref().map(|folder| arguments.model.resolve(folder)) {
         Some(folder) => {
-            Some(files::data_sets(folder)).filter(|sets| !sets.is_empty()).unwrap_or(vec![folder.clone()])
+            Some(files::data_sets(&folder)).filter(|sets| !sets.is_empty()).unwrap_or(vec![folder])
         }
         None if arguments.random.is_set() => Vec::new(),
-        None => files::data_sets(arguments.model.parent().unwrap_or(Path::new(""))),
+        None => files::data_sets(arguments.model.get().parent().unwrap_or(Path::new(""))),
     };
     if folders.is_empty() {
         let inputs = arguments.random.generate(model, options)?;
         return Ok(vec![Trial { source: arguments.random.describe(), inputs, expected: None }]);
     }
-    let has_outputs = !test_data_inputs_only && runtime.is_none();
+    let has_outputs = !test_data_inputs_only && runtime.is_none() && !per_node_accuracy;
     let trial = |folder: &PathBuf| {
         let inputs = files::read_inputs(folder, model)?;
         let expected = has_outputs.then(|| files::read_outputs(folder, model)).transpose()?;
         Ok(Trial { source: folder.display().to_string(), inputs, expected })
     };
     folders.iter().map(trial).collect()
-}
-
-/// The name of the reference that was used, and its outputs.
-fn consult(
-    choice: Option<Oracle>,
-    model: &Model,
-    lowered: &Program,
-    inputs: &[Data],
-) -> Result<(String, Vec<Data>)> {
-    if choice != Some(Oracle::Interpreter) {
-        let answer = match Runtime::find()? {
-            Some(runtime) => {
-                progress("running ONNX Runtime", || Ok((runtime.name(), runtime.oracle(model)?.run(inputs)?)))
-            }
-            None => Err(Error::system(format!("ONNX Runtime was not found; {HOW_TO_GET}"))),
-        };
-        match answer {
-            Err(error) if choice.is_none() => terminal::say(format!("note: {error}")),
-            answer => return answer,
-        }
-    }
-    let outcome = progress("interpreting", || execute::interpret(lowered, inputs))?;
-    Ok(("kilnc's own interpreter".into(), execute::outputs(outcome)?))
 }

@@ -3,7 +3,7 @@
 use super::process;
 use crate::error::{Error, Result};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -15,11 +15,26 @@ pub struct Toolchain {
     pub sanitize: bool,
     /// For the compiler, and again for each run of what it built.
     pub timeout: Duration,
+    pub place: Place,
+}
+
+/// Where the C is built.
+#[derive(Clone, Debug)]
+pub enum Place {
+    /// A new folder, in this one or the system's, that is removed afterwards.
+    Temporary(Option<PathBuf>),
+    /// A folder that stays.
+    Kept(PathBuf),
 }
 
 impl Default for Toolchain {
     fn default() -> Toolchain {
-        Toolchain { cc: None, sanitize: false, timeout: Duration::from_secs(600) }
+        Toolchain {
+            cc: None,
+            sanitize: false,
+            timeout: Duration::from_secs(600),
+            place: Place::Temporary(None),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The two ways to run a program on this machine: the interpreter, and its C built around `driver.c`.
 
-use super::cc::Toolchain;
+use super::cc::{Place, Toolchain};
 use super::marshal::Call;
 use super::process;
 use crate::error::{Error, Result};
@@ -10,6 +10,7 @@ use kilnc_codegen::{Generated, Options, Target};
 use kilnc_ir::{Node, Program, RunError, Status};
 use kilnc_onnx::data::Data;
 use std::fs;
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
@@ -42,10 +43,11 @@ pub fn interpret(program: &Program, inputs: &[Data]) -> Result<Outcome> {
     }
 }
 
-/// Generated C, built in a folder that goes when this does.
+/// Generated C, built and ready to run.
 pub struct Executable<'a> {
     program: &'a Program,
-    folder: Temporary,
+    folder: PathBuf,
+    _temporary: Option<Temporary>,
     timeout: Duration,
 }
 
@@ -61,7 +63,13 @@ impl<'a> Executable<'a> {
             let name = target.name();
             return Err(Error::refused(format!("this machine cannot run {name} code; use --target native")));
         }
-        let executable = Executable { program, folder: Temporary::folder()?, timeout: toolchain.timeout };
+        let (folder, _temporary) = match &toolchain.place {
+            Place::Kept(folder) => (folder.clone(), None),
+            Place::Temporary(root) => {
+                Temporary::folder(root.as_deref()).map(|made| (made.path().to_owned(), Some(made)))?
+            }
+        };
+        let executable = Executable { program, folder, _temporary, timeout: toolchain.timeout };
         executable.write("model.c", code.source.as_bytes())?;
         executable.write("model.h", code.header.as_bytes())?;
         executable.write("weights.bin", code.weights.as_deref().unwrap_or_default())?;
@@ -77,7 +85,7 @@ impl<'a> Executable<'a> {
         flags.extend((options.threads > 1).then_some("-fopenmp"));
         let mut files = vec!["driver.c", "model.c", "-o", "driver", "-lm"];
         files.extend(options.image_libraries.iter().flatten().map(|library| library.link_flag()));
-        toolchain.build(executable.folder.path(), &flags, &files)?;
+        toolchain.build(&executable.folder, &flags, &files)?;
         Ok(executable)
     }
 
@@ -85,7 +93,7 @@ impl<'a> Executable<'a> {
     pub fn run(&self, inputs: &[Data]) -> Result<Outcome> {
         let call = self.prepare(inputs)?;
         self.launch(&[])?;
-        let path = self.folder.path().join("result.bin");
+        let path = self.folder.join("result.bin");
         let mut file = Bytes::from(fs::read(&path).map_err(|cause| Error::io("read", &path, cause))?);
         let mut take = |length: usize| match length <= file.len() {
             true => Ok(file.split_to(length)),
@@ -134,14 +142,14 @@ impl<'a> Executable<'a> {
     }
 
     fn write(&self, name: &str, contents: &[u8]) -> Result<()> {
-        let path = self.folder.path().join(name);
+        let path = self.folder.join(name);
         fs::write(&path, contents).map_err(|cause| Error::io("write", &path, cause))
     }
 
     fn launch(&self, arguments: &[&str]) -> Result<String> {
-        let path = self.folder.path().join("driver");
+        let path = self.folder.join("driver");
         let mut command = Command::new(&path);
-        command.args(arguments).current_dir(self.folder.path());
+        command.args(arguments).current_dir(&self.folder);
         match process::run(command, self.timeout).map_err(|cause| Error::io("start", &path, cause))? {
             finished if finished.succeeded() => Ok(finished.output),
             finished => Err(Error::system(format!("the built model {}", finished.describe(self.timeout)))),

@@ -7,6 +7,7 @@ pub mod files;
 pub mod fit;
 pub mod marshal;
 pub mod npy;
+pub mod onnx_reference;
 pub mod onnxruntime;
 mod process;
 pub mod random;

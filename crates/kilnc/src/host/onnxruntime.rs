@@ -6,6 +6,7 @@ use bytes::Bytes;
 use kilnc_ir::Elem;
 use kilnc_onnx::Model;
 use kilnc_onnx::data::{self, Data, Strings};
+use kilnc_onnx::proto::{GraphProto, Message, ModelProto, ValueInfoProto};
 use kilnc_onnx::types::DataType;
 use ort::environment::Environment;
 use ort::logging::LogLevel;
@@ -16,12 +17,13 @@ use ort::value::{
     DynTensor, DynTensorValueType, DynValue, DynValueTypeMarker, Sequence, Tensor, TensorElementType,
     ValueType,
 };
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-pub const HOW_TO_GET: &str = "run `pip install onnxruntime`, or set ORT_DYLIB_PATH to its shared library";
+const HOW_TO_GET: &str = "run `pip install onnxruntime`, or set ORT_DYLIB_PATH to its shared library";
 
 pub struct Runtime {
     environment: Environment,
@@ -35,6 +37,10 @@ impl Runtime {
         let named = || std::env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty()).map(PathBuf::from);
         let load = || named().or_else(library_in_python).map(|path| Runtime::load(&path)).transpose();
         RUNTIME.get_or_init(load).as_ref().map(Option::as_ref).map_err(Error::clone)
+    }
+
+    pub fn missing() -> Error {
+        Error::system(format!("ONNX Runtime was not found; {HOW_TO_GET}"))
     }
 
     fn load(library: &Path) -> Result<Runtime> {
@@ -53,19 +59,45 @@ impl Runtime {
 
     /// The graph as written, node by node: its rewrites change results, and some of its int8 kernels saturate.
     pub fn oracle<'a>(&self, model: &'a Model) -> Result<Loaded<'a>> {
-        self.open(model, GraphOptimizationLevel::Disable).map_err(failure)
+        self.open(model, GraphOptimizationLevel::Disable, 1).map_err(failure)
     }
 
-    /// With every optimisation, on one thread.
-    pub fn tuned<'a>(&self, model: &'a Model) -> Result<Loaded<'a>> {
-        self.open(model, GraphOptimizationLevel::All).map_err(failure)
+    /// With every optimisation, on this many threads.
+    pub fn tuned<'a>(&self, model: &'a Model, threads: usize) -> Result<Loaded<'a>> {
+        self.open(model, GraphOptimizationLevel::All, threads).map_err(failure)
     }
 
-    fn open<'a>(&self, model: &'a Model, level: GraphOptimizationLevel) -> ort::Result<Loaded<'a>> {
+    fn open<'a>(
+        &self,
+        model: &'a Model,
+        level: GraphOptimizationLevel,
+        threads: usize,
+    ) -> ort::Result<Loaded<'a>> {
         let path = model.path.as_ref().ok_or_else(|| ort::Error::new("the model is not in a file"))?;
-        let builder = Session::builder(&self.environment)?.with_optimization_level(level)?;
-        let session =
-            builder.with_intra_threads(1)?.with_log_level(LogLevel::Fatal)?.commit_from_file(path)?;
+        let builder = || -> ort::Result<_> {
+            let builder = Session::builder(&self.environment)?.with_optimization_level(level)?;
+            // Idle threads that spin would slow the other side of a benchmark.
+            let builder = builder.with_config_entry("session.force_spinning_stop", "1")?;
+            Ok(builder.with_intra_threads(threads)?.with_log_level(LogLevel::Fatal)?)
+        };
+        let mut session = builder()?.commit_from_file(path)?;
+        let known: HashSet<&str> = session.outputs().iter().map(|output| output.name()).collect();
+        let added = model.outputs().iter().filter(|output| !known.contains(&*output.name));
+        let output: Vec<_> =
+            added.map(|info| ValueInfoProto { name: info.name.clone(), ..Default::default() }).collect();
+        if !output.is_empty() {
+            // Outputs that the file lacks: two protobuf messages, one after the other, are read as their merger.
+            let addition =
+                ModelProto { graph: Some(GraphProto { output, ..Default::default() }), ..Default::default() };
+            let file = std::fs::read(path).map_err(|cause| ort::Error::new(cause.to_string()))?;
+            let folder = path.with_file_name(".");
+            session = builder()?
+                .with_config_entry(
+                    "session.model_external_initializers_file_folder_path",
+                    folder.to_string_lossy(),
+                )?
+                .commit_from_memory(&[file, addition.encode_to_vec()].concat())?;
+        }
         Ok(Loaded { session, model })
     }
 }

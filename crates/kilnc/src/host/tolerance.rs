@@ -15,6 +15,9 @@ pub struct Tolerance {
     pub rms: Option<f64>,
     #[serde(skip)]
     pub max_ulp: Option<u64>,
+    /// `atol` as a multiple of the type's machine epsilon.
+    #[serde(skip)]
+    pub atol_eps: Option<f64>,
     /// Holds floats to the tighter default of the conformance tests, and quantised values to exactness.
     #[serde(skip)]
     pub strict: bool,
@@ -48,7 +51,7 @@ impl Tolerance {
         let text = std::fs::read(&path).map_err(|cause| Error::io("read", &path, cause))?;
         let file: Tolerance =
             serde_json::from_slice(&text).map_err(|e| Error::refused(e).at(path.display()))?;
-        if self.max_ulp.is_some() {
+        if self.max_ulp.is_some() || self.atol_eps.is_some() {
             return Ok(self);
         }
         let atol = self.atol.or(file.atol.filter(|&atol| atol > 0.0));
@@ -62,12 +65,13 @@ impl Tolerance {
             let counts_steps = elem.is_int() && (precision.step.is_some() || elem.bits() == 8);
             return (0.0, self.atol.or(step).filter(|_| counts_steps).unwrap_or(0.0), 0);
         }
+        let given_atol = self.atol.or(self.atol_eps.map(|count| count * machine_epsilon(elem)));
         if let Some(ulps) = self.max_ulp {
-            return (self.rtol.unwrap_or(0.0), self.atol.unwrap_or(0.0), ulps);
+            return (self.rtol.unwrap_or(0.0), given_atol.unwrap_or(0.0), ulps);
         }
         let epsilon = |elem: Elem| match elem {
-            Elem::F16 if !self.strict => 2f64.powi(-10),
-            Elem::BF16 => 2f64.powi(-7),
+            Elem::F16 if !self.strict => machine_epsilon(elem),
+            Elem::BF16 => machine_epsilon(elem),
             _ => 0.0,
         };
         let epsilon = epsilon(elem).max(precision.narrowest.filter(|_| !self.strict).map_or(0.0, epsilon));
@@ -76,9 +80,9 @@ impl Tolerance {
             false => (epsilon.max(1e-4) * magnitude).max(step.unwrap_or(0.0)),
         };
         // Any rounding tie moves an 8-bit float by a whole step. Narrower ones have too few to spare one.
-        let is_default = self.rtol.is_none() && self.atol.is_none() && !self.strict;
+        let is_default = self.rtol.is_none() && given_atol.is_none() && !self.strict;
         let ulps = u64::from(is_default && elem.bits() == 8);
-        (self.rtol.unwrap_or((2.0 * epsilon).max(1e-3)), self.atol.unwrap_or(atol), ulps)
+        (self.rtol.unwrap_or((2.0 * epsilon).max(1e-3)), given_atol.unwrap_or(atol), ulps)
     }
 
     pub fn measure(&self, got: &Tensor, expected: &Tensor, precision: Precision) -> Distance {
@@ -123,6 +127,11 @@ impl Tolerance {
         };
         Distance { largest_error, largest_magnitude, fault }
     }
+}
+
+/// The distance from 1 to the next float.
+fn machine_epsilon(elem: Elem) -> f64 {
+    Scalar::from_bits(elem, Scalar::from_float(elem, 1.0).bits() + 1).to_f64() - 1.0
 }
 
 /// Zero between two NaNs or equal infinities; infinite between one of them and anything else.

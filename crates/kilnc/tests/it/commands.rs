@@ -147,3 +147,16 @@ fn version_and_completions() {
     assert_eq!(sandbox.ok("kilnc --version").stdout, format!("kilnc {}\n", env!("CARGO_PKG_VERSION")));
     assert_holds(&sandbox.ok("kilnc completions bash").stdout, "--input-dim");
 }
+
+#[test]
+fn the_page_draws_the_arena_and_keeps_names_as_text() {
+    let sandbox = Sandbox::with_cases(
+        "== m\n(float[4,4] \"<b>\") => (y) { [\"</table>\"] t = MatMul(\"<b>\", \"<b>\") y = MatMul(t, t) }",
+    );
+    sandbox.ok("kilnc inspect m/model.onnx --html page.html");
+    let page = sandbox.read("page.html");
+    ["&lt;b&gt;", "&lt;/table&gt;", "<title>64 B at offset 0, kernels 0 to 1"]
+        .iter()
+        .for_each(|part| assert_holds(&page, part));
+    assert!(!page.contains("<b>"));
+}

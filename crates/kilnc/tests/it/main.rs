@@ -6,6 +6,7 @@ mod command;
 
 mod api;
 mod commands;
+mod compatibility;
 mod custom_ops;
 mod failures;
 mod images;

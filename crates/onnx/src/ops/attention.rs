@@ -103,14 +103,11 @@ pub fn capped(cx: &mut Context, scores: Value, cap: f32) -> Value {
     if cap > 0.0 { cx.map(&scores, |score| ((&score / cap).tanh() * cap).cast(score.elem())) } else { scores }
 }
 
-/// A softmax over the keys, each step rounded to `elem`. `sink` gives the score of one more key, with no value,
-/// for a row's subscripts.
-pub fn weights(
-    cx: &mut Context,
-    scores: &Value,
-    elem: Elem,
-    sink: Option<&dyn Fn(&[Index]) -> Expr>,
-) -> Value {
+/// Gives, for a row's subscripts, the score of one more key that has no value.
+pub type Sink<'a> = &'a dyn Fn(&[Index]) -> Expr;
+
+/// A softmax over the keys, each step rounded to `elem`.
+pub fn weights(cx: &mut Context, scores: &Value, elem: Elem, sink: Option<Sink>) -> Value {
     let (rows, keys) = scores.shape().split_at(3);
     let score = |at: &[Index]| scores.at(at).cast(elem).widened();
     let largest = cx.compute(elem, rows, |at| {

@@ -22,6 +22,9 @@ enum Cell {
     Memory,
 }
 
+/// A function of a value, an alpha and a beta.
+type Tunable = fn(Expr, f64, f64) -> Expr;
+
 type Activation = Box<dyn Fn(Expr) -> Expr>;
 
 /// A node's checked operands and attributes.
@@ -336,7 +339,7 @@ fn activations(cx: &Context, defaults: &[&str], directions: usize) -> Result<Vec
     let activation = |name: &String| {
         let mut alpha = |default| alphas.next().map_or(default, f64::from);
         let mut beta = |default| betas.next().map_or(default, f64::from);
-        let (function, alpha, beta): (fn(Expr, f64, f64) -> Expr, f64, f64) = match name.as_str() {
+        let (function, alpha, beta): (Tunable, f64, f64) = match name.as_str() {
             "sigmoid" => (|x, _, _| x.sigmoid(), 0.0, 0.0),
             "tanh" => (|x, _, _| x.tanh(), 0.0, 0.0),
             "relu" => (|x, _, _| x.greatest(0), 0.0, 0.0),

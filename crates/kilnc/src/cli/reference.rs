@@ -1,0 +1,52 @@
+//! What `verify` compares with, where test data holds no answer.
+
+use super::terminal::{self, progress};
+use crate::error::Result;
+use crate::host::onnxruntime::Runtime;
+use crate::host::{execute, onnx_reference};
+use clap::ValueEnum;
+use kilnc_ir::Program;
+use kilnc_onnx::Model;
+use kilnc_onnx::data::Data;
+use std::time::Duration;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Oracle {
+    /// ONNX Runtime, on the graph as written
+    Onnxruntime,
+    /// The reference evaluator of Python's onnx package
+    OnnxReference,
+    /// kilnc's interpreter, on the IR before optimisation
+    Interpreter,
+}
+
+pub struct Reference<'a> {
+    /// `None` is ONNX Runtime if it is there and can run the model, else the interpreter.
+    pub choice: Option<Oracle>,
+    pub model: &'a Model,
+    pub lowered: &'a Program,
+    pub timeout: Duration,
+}
+
+impl Reference<'_> {
+    /// The name of the oracle that answered, and its outputs.
+    pub fn consult(&self, inputs: &[Data]) -> Result<(String, Vec<Data>)> {
+        if self.choice == Some(Oracle::OnnxReference) {
+            let outputs = progress("evaluating", || onnx_reference::run(self.model, inputs, self.timeout))?;
+            return Ok(("onnx's reference evaluator".into(), outputs));
+        }
+        if self.choice != Some(Oracle::Interpreter) {
+            let answer = Runtime::find()?.ok_or_else(Runtime::missing).and_then(|runtime| {
+                progress("running ONNX Runtime", || {
+                    Ok((runtime.name(), runtime.oracle(self.model)?.run(inputs)?))
+                })
+            });
+            match answer {
+                Err(error) if self.choice.is_none() => terminal::say(format!("note: {error}")),
+                answer => return answer,
+            }
+        }
+        let outcome = progress("interpreting", || execute::interpret(self.lowered, inputs))?;
+        Ok(("kilnc's own interpreter".into(), execute::outputs(outcome)?))
+    }
+}
