@@ -3,6 +3,7 @@
 
 mod cases;
 mod command;
+mod mutator;
 
 mod api;
 mod commands;
