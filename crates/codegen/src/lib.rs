@@ -10,6 +10,7 @@ mod lir;
 mod lower;
 mod memory;
 mod report;
+mod rewrite;
 mod schedule;
 mod target;
 
@@ -84,7 +85,9 @@ pub fn generate(program: &Program, options: &Options) -> Result<Generated, Error
         let name = &options.model_name;
         return Err(Error(format!("{name:?} cannot name a C function; choose another with --model-name")));
     }
-    let module = entry::build_module(program.clone(), options);
+    let mut rewritten = program.clone();
+    rewrite::rewrite_for_target(&mut rewritten, options);
+    let module = entry::build_module(rewritten, options);
     c::check_image_libraries(&module, options)?;
     let plan = memory::plan_arena(&module.temporaries, options.target.arena_align());
     if matches!(plan, memory::ArenaPlan::Fixed { total_bytes, .. } if total_bytes > ARENA_LIMIT_BYTES) {

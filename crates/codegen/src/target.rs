@@ -73,6 +73,11 @@ impl Target {
         }
     }
 
+    /// Whether this is an application processor, where it pays to trade memory for fewer operations.
+    pub(crate) fn has_caches(self) -> bool {
+        matches!(self, Target::X86_64V3 | Target::X86_64V4 | Target::Aarch64)
+    }
+
     /// The first- and second-level data caches of a typical core.
     pub(crate) fn cache_bytes(self) -> [usize; 2] {
         match self {

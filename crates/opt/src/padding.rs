@@ -37,32 +37,32 @@ fn span(at: &Index) -> Option<(Index, Index)> {
 
 fn padded_load(builder: &mut Builder, expr: &Expr) -> Option<Expr> {
     let ExprKind::Select(guard, inner, border) = expr.kind() else { return None };
-    let (source, at) = inner.as_load()?;
+    let (source, at) = inner.as_load().filter(|_| border.as_const().is_some())?;
     let spans: Vec<(Index, Index)> = at.iter().map(span).collect::<Option<_>>()?;
-    let overhang = |((low, high), extent): (&(Index, Index), &Index)| {
-        nominal(&-low.clone()).max(nominal(&(high + 1 - extent)))
-    };
-    let is_wide = spans
-        .iter()
-        .zip(source.shape())
-        .map(overhang)
-        .any(|overhang| overhang > WIDEST_GUARDED_PADDING as f64);
-    let (mut stated, mut needed) = (guard.conjuncts(), source.holds(at).conjuncts());
-    stated.sort();
-    needed.sort();
     let shape: Vec<Index> = spans.iter().map(|(low, high)| (high - low + 1).greatest(0)).collect();
+    // Each part of the guard must bound one subscript: `sign * at[axis] + rest >= 0`.
+    let mut bounds = Vec::new();
+    for part in guard.conjuncts() {
+        let ExprKind::NonNegative(index) = part.kind() else { return None };
+        let candidates =
+            (0..at.len()).flat_map(|axis| [1, -1].map(|sign| (axis, sign, index - &at[axis] * sign)));
+        bounds.push(candidates.into_iter().find(|(_, _, rest)| rest.is_size())?);
+    }
+    let overhang = |(axis, sign, rest): &(usize, i32, Index)| {
+        let (low, high) = &spans[*axis];
+        nominal(&-(if *sign > 0 { low } else { high } * *sign + rest))
+    };
+    let is_wide = bounds.iter().any(|bound| overhang(bound) > WIDEST_GUARDED_PADDING as f64);
     let is_modest = nominal(&Index::product(&shape)) <= 4.0 * nominal(&source.count());
-    if !is_wide
-        || stated != needed
-        || border.as_const().is_none()
-        || !is_modest
-        || !shape.iter().all(Index::is_size)
-    {
+    if !is_wide || !is_modest || !shape.iter().all(Index::is_size) {
         return None;
     }
     let padded = builder.compute(source.elem(), &shape, |point| {
         let from: Vec<Index> = point.iter().zip(&spans).map(|(at, (low, _))| at + low).collect();
-        source.holds(&from).select(source.at(&from), border)
+        let inside =
+            Expr::every(bounds.iter().map(|(axis, sign, rest)| (&from[*axis] * *sign + rest).at_least(0)));
+        // A span also covers positions between the strides, which the window never reads.
+        inside.and(source.holds(&from)).select(source.at(&from), border)
     });
     Some(padded.at(&at.iter().zip(&spans).map(|(at, (low, _))| at - low).collect::<Vec<_>>()))
 }

@@ -62,7 +62,6 @@ pub enum Stmt {
     /// To the first from the second, which do not overlap.
     Copy(Access, Access),
     Clear(Access),
-    #[allow(dead_code)]
     Prefetch(Access),
     /// Declares an array on the stack.
     StackArray(Value),

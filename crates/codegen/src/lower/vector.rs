@@ -150,7 +150,10 @@ impl Emitter {
         }
         // A guarded load: most vectors lie wholly inside the guard, and only those at its edge go lane by lane.
         let in_all_lanes = self.holds_throughout(condition, std::slice::from_ref(lane))?;
-        let in_all_lanes = self.lane_of(&in_all_lanes).is_none().then(|| self.value(&in_all_lanes))?;
+        if in_all_lanes.is(0.0) || self.lane_of(&in_all_lanes).is_some() {
+            return None;
+        }
+        let in_all_lanes = self.value(&in_all_lanes);
         let inside = self.nested(|emitter| emitter.value_in(arms[0], width));
         let at_edge = self.nested(|emitter| emitter.lane_by_lane(whole, lane));
         Some(self.joined(in_all_lanes, [inside, at_edge]))
@@ -173,6 +176,18 @@ impl Emitter {
     }
 
     fn lane_by_lane(&mut self, expr: &Expr, lane: &Var) -> Op {
+        // Written out, a short expression folds lane by lane and never passes through memory.
+        let parts = expr.all();
+        let is_plain = |part: &Expr| {
+            !matches!(part.kind(), ExprKind::Local(_) | ExprKind::Reduce(..) | ExprKind::Unary(..))
+        };
+        if let Some(count) =
+            lane.extent().as_usize().filter(|_| parts.len() <= 12 && parts.iter().all(is_plain))
+        {
+            let in_lane = |n: usize| Rewriter::binding(std::slice::from_ref(lane), &[n.into()]).expr(expr);
+            let lanes = (0..count).map(|n| self.value(&in_lane(n))).collect();
+            return Op { kind: OpKind::Gather(lanes), elem: expr.elem(), lanes: self.width };
+        }
         let result = Reg::new(expr.elem(), self.width);
         self.push(Stmt::Let(result.clone(), Op::constant(Scalar::zero(expr.elem()), self.width)));
         self.for_each_lane(lane, |emitter| {

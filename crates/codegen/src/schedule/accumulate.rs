@@ -2,7 +2,7 @@
 
 use super::nest::{indices_in, merged};
 use super::tiling::WIDEST_WINDOW;
-use crate::lir::{Op, Reg, Stmt};
+use crate::lir::{Access, Op, Reg, Stmt};
 use crate::lower::Emitter;
 use kilnc_ir::{BinaryOp, Expr, Index, Rewriter, Var};
 
@@ -17,6 +17,8 @@ pub struct Contribution {
     pub term: Expr,
     /// A lane variable past whose extent the lanes must keep their value.
     pub partial: Option<Var>,
+    /// A load that is only to bring its element into the cache, and may be out of bounds.
+    pub prefetch: Option<Expr>,
 }
 
 #[derive(Clone, Copy)]
@@ -36,6 +38,7 @@ fn at(all: &[Contribution], rewriter: &mut Rewriter) -> Vec<Contribution> {
         (!guard.is(0.0)).then(|| Contribution {
             guard: guard.conjuncts(),
             term: rewriter.expr(&one.term),
+            prefetch: one.prefetch.as_ref().map(|load| rewriter.expr(load)),
             ..one.clone()
         })
     };
@@ -95,7 +98,9 @@ impl Accumulation {
     fn emit_loops(self, emitter: &mut Emitter, axes: &[Var], all: Vec<Contribution>, uneven: &[Expr]) {
         let (mut axes, mut all) = (axes.to_vec(), all);
         if axes.len() > 1 && !self.slides {
-            let parts = Expr::all_in(all.iter().flat_map(|one| one.guard.iter().chain([&one.term])).cloned());
+            let parts = Expr::all_in(
+                all.iter().flat_map(|one| one.guard.iter().chain([&one.term]).chain(&one.prefetch)).cloned(),
+            );
             let mut rewriter = Rewriter::default();
             axes = merged(&axes, &indices_in(&parts), &mut rewriter);
             all = at(&all, &mut rewriter);
@@ -164,7 +169,10 @@ impl Accumulation {
 
     fn emit_updates(self, emitter: &mut Emitter, all: &[Contribution]) {
         emitter.expect(all.iter().map(|one| one.term.clone()));
-        for Contribution { accumulator, guard, term, partial } in all {
+        for Contribution { accumulator, guard, term, partial, prefetch } in all {
+            if let Some((array, at)) = prefetch.as_ref().and_then(Expr::as_load) {
+                emitter.push(Stmt::Prefetch(Access::new(array, &at[0], 1)));
+            }
             let (varying, uniform): (Vec<Expr>, Vec<Expr>) =
                 guard.iter().cloned().partition(|part| emitter.lane_of(part).is_some());
             let identity = self.op.identity(term.elem()).expect("the operator of a fold has an identity");
@@ -182,7 +190,7 @@ impl Accumulation {
 }
 
 /// Drops each inequality that another one implies.
-fn loosest_removed(condition: &Expr) -> Expr {
+pub fn loosest_removed(condition: &Expr) -> Expr {
     let mut kept: Vec<Expr> = Vec::new();
     let implies = |a: &Expr, b: &Expr| match (a.kind(), b.kind()) {
         (kilnc_ir::ExprKind::NonNegative(a), kilnc_ir::ExprKind::NonNegative(b)) => a.is_at_most(b),

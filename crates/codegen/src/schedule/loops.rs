@@ -237,7 +237,16 @@ impl Loops {
 
     fn tile<'a>(&self, nest: &'a Nest, row: &'a Var, columns: &'a Columns, is_pinned: bool) -> Tile<'a> {
         let (lanes, width) = (self.tiling.lanes, self.target.lanes());
-        Tile { nest, row, column: &columns.column, lanes, width, slides: self.slides, is_pinned }
+        Tile {
+            nest,
+            row,
+            column: &columns.column,
+            lanes,
+            width,
+            slides: self.slides,
+            is_pinned,
+            prefetch: None,
+        }
     }
 
     fn emit_tile(&self, emitter: &mut Emitter, columns: &Columns, rows: &Piece) {
@@ -248,7 +257,50 @@ impl Loops {
         };
         let is_pinned = rows.first().as_const().is_some()
             && self.tiling.row_axis.as_ref().is_none_or(|a| a.extent().as_const().is_some());
-        self.tile(&nest, &row, columns, is_pinned).emit(emitter);
+        let prefetch = self.next_panel_slice(columns, rows);
+        Tile { prefetch, ..self.tile(&nest, &row, columns, is_pinned) }.emit(emitter);
+    }
+
+    /// Weights too large for the cache come from memory once per panel. Each tile fetches its share of the next
+    /// panel, so that the transfer spreads over all the work on this one.
+    fn next_panel_slice(&self, columns: &Columns, rows: &Piece) -> Option<Expr> {
+        let (fold, row_axis) = columns.nest.fold.as_ref().zip(self.tiling.row_axis.as_ref())?;
+        let inner = self.levels.iter().skip_while(|level| **level != Level::Columns).skip(1);
+        let mut row_axes: Vec<Var> = inner
+            .clone()
+            .filter_map(|level| if let Level::Axis(a) = level { Some(a.clone()) } else { None })
+            .collect();
+        if !self.target.has_caches() || self.tiling.lanes != Lanes::Columns || inner.count() == 0 {
+            return None;
+        }
+        let parts = fold.term.all();
+        let (array, at) = parts
+            .iter()
+            .filter_map(Expr::as_load)
+            .find(|(array, at)| array.data().is_some() && at[0].uses(&columns.column))?;
+        let (width, steps) = (
+            at[0].stride(fold.axes.last()?)?.as_const()?,
+            Index::product(&Var::extents(&fold.axes)).as_const()?,
+        );
+        let corner = Rewriter::binding(
+            &[&fold.axes[..], std::slice::from_ref(&columns.column)].concat(),
+            &vec![0.into(); fold.axes.len() + 1],
+        )
+        .index(&at[0]);
+        let mut first_row = Var::indices(&row_axes);
+        first_row.push(rows.first());
+        row_axes.push(row_axis.clone());
+        let all_rows = nominal_points(&row_axes).max(1.0) as i64;
+        let per_step = (width * rows.size.as_const()? + all_rows - 1) / all_rows;
+        let start = corner
+            + width * steps
+            + Index::flatten(&first_row, &Var::extents(&row_axes)) * (width * steps / all_rows);
+        let is_far = nominal(&array.shape()[0]) * 4 >= self.target.cache_bytes()[1] as i64 / 2;
+        (is_far && per_step <= 16).then(|| {
+            array.at(&[
+                start + Index::flatten(&Var::indices(&fold.axes), &Var::extents(&fold.axes)) * per_step
+            ])
+        })
     }
 }
 

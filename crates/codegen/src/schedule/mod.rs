@@ -12,6 +12,7 @@ mod tile;
 mod tiling;
 
 pub use nest::nominal;
+pub use tiling::is_packable;
 
 use crate::Options;
 use crate::lir::{self, Access};
@@ -53,10 +54,17 @@ pub fn schedule(node: &Node, places: &Places, options: &Options) -> Scheduled {
             let output = &node.outputs[0];
             let copy =
                 update.base.iter().map(|base| Write::new(base.shape(), |at| (at.to_vec(), base.at(at))));
-            for write in copy.chain(update.writes.iter().cloned()) {
-                scheduler.write(output, &write);
-                macs = macs + count_macs(&write.axes, std::slice::from_ref(&write.value));
+            let writes: Vec<Write> = copy.chain(update.writes.iter().cloned()).collect();
+            for group in writes.chunk_by(|a, b| a.axes == b.axes) {
+                if are_independent(group) {
+                    let stores = group.iter().map(|write| (output, &write.subscripts[..], &write.value));
+                    scheduler.nest(&group[0].axes, stores.collect(), options.threads);
+                } else {
+                    group.iter().for_each(|write| scheduler.write(output, write));
+                }
             }
+            macs =
+                writes.iter().fold(macs, |sum, w| sum + count_macs(&w.axes, std::slice::from_ref(&w.value)));
         }
         NodeKind::Kernel(kernel) => {
             for value in node.outputs.iter().chain(&kernel.scratch).filter(|value| !value.count().is(0)) {
@@ -104,19 +112,12 @@ impl Scheduler<'_> {
 
     /// An axis with a subscript to itself cannot collide with itself, so only the others run in order.
     fn write(&mut self, output: &Value, write: &Write) {
-        let owns_subscript = |axis: &Var| {
-            write.subscripts.iter().any(|at| {
-                let is_alone = write.axes.iter().all(|other| other == axis || !at.uses(other));
-                is_alone
-                    && at.stride(axis).and_then(|stride| stride.as_const()).is_some_and(|stride| stride != 0)
-            })
-        };
         let is_box = write.axes.iter().all(|axis| axis.extent().is_size());
         let (free, ordered): (Vec<Var>, Vec<Var>) = write
             .axes
             .iter()
             .cloned()
-            .partition(|axis| is_box && owns_subscript(axis) && !write.guard.uses(axis));
+            .partition(|axis| is_box && owns_subscript(write, axis) && !write.guard.uses(axis));
         let mut current = Rewriter::default();
         current.set_local(&write.current, output.at(&write.subscripts));
         let (value, guard) = (current.expr(&write.value), self.places.flattener().expr(&write.guard));
@@ -133,6 +134,31 @@ impl Scheduler<'_> {
             });
         });
     }
+}
+
+fn owns_subscript(write: &Write, axis: &Var) -> bool {
+    write.subscripts.iter().any(|at| {
+        let is_alone = write.axes.iter().all(|other| other == axis || !at.uses(other));
+        is_alone && at.stride(axis).and_then(|stride| stride.as_const()).is_some_and(|stride| stride != 0)
+    })
+}
+
+/// Whether several writes over the same axes never meet, so that one nest can share their work.
+fn are_independent(writes: &[Write]) -> bool {
+    let is_plain = |write: &Write| {
+        let is_free =
+            |axis: &Var| axis.extent().is_size() && (axis.extent().is(1) || owns_subscript(write, axis));
+        write.guard.is(1.0) && !write.is_combining() && write.axes.iter().all(is_free)
+    };
+    let never_equal = |(a, b): (&Index, &Index)| {
+        let Some(gap) = (a - b).as_const().filter(|&gap| gap != 0) else { return false };
+        let step = a.terms().iter().map(|term| term.coefficient.abs()).min().unwrap_or(i64::MAX);
+        gap.abs() < step && a.terms().iter().all(|term| term.coefficient % step == 0)
+    };
+    let are_apart = |a: &Write, b: &Write| a.subscripts.iter().zip(&b.subscripts).any(never_equal);
+    let is_short = (2..=64).contains(&writes.len()) && !writes[0].axes.is_empty();
+    is_short
+        && writes.iter().enumerate().all(|(n, a)| is_plain(a) && writes[..n].iter().all(|b| are_apart(a, b)))
 }
 
 fn flatten_stores(block: &mut [Stmt], places: &Places) {

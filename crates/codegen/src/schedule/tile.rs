@@ -1,6 +1,6 @@
 //! Emits one register tile: its accumulators, their reduction, and the stores with whatever is fused to them.
 
-use super::accumulate::{Accumulation, Contribution};
+use super::accumulate::{Accumulation, Contribution, loosest_removed};
 use super::nest::{Nest, Store};
 use super::tiling::Lanes;
 use crate::lir::{Op, OpKind, Reg, Stmt};
@@ -9,6 +9,8 @@ use kilnc_ir::{Expr, ExprKind, Index, Rewriter, Value, Var};
 
 /// Operations in an epilogue past which it runs in a loop, in place of once per accumulator.
 const LONGEST_UNROLLED_EPILOGUE: usize = 16;
+
+const FEWEST_HOISTED_GUARDS: usize = 4;
 
 pub struct Tile<'a> {
     /// Its only free axes are `row` and `column`, which count from the tile's corner.
@@ -20,6 +22,8 @@ pub struct Tile<'a> {
     pub slides: bool,
     /// Whether the tile's position along the rows is known, so that its guards fold.
     pub is_pinned: bool,
+    /// An element to fetch into the cache at each step of the reduction.
+    pub prefetch: Option<Expr>,
 }
 
 /// The columns of one register.
@@ -33,7 +37,7 @@ impl Tile<'_> {
         let rows = self.row.extent().as_usize().expect("a tile has a fixed number of rows");
         let strips = self.strips(emitter);
         let Some(fold) = &self.nest.fold else {
-            return strips.iter().for_each(|strip| self.store(emitter, 0.into(), strip, None));
+            return self.emit_elementwise(emitter, &strips);
         };
         let identity = Expr::from(fold.op.identity(fold.term.elem()).expect("a fold has an identity"));
         let shared_lane = (self.lanes == Lanes::Reduction).then(|| emitter.new_lane(self.width));
@@ -60,12 +64,17 @@ impl Tile<'_> {
                 guard: guard.conjuncts(),
                 term: cell.expr(&fold.term),
                 partial: None,
+                prefetch: None,
             })
         };
         let lanes = if shared_lane.is_some() { self.width } else { 1 };
         let unrolls_guards = self.is_pinned && !fold.guard.uses(self.column);
         let accumulation = Accumulation { op: fold.op, lanes, slides: self.slides, unrolls_guards };
-        accumulation.emit(emitter, &fold.axes, order.into_iter().filter_map(contribution).collect());
+        let mut contributions: Vec<Contribution> = order.into_iter().filter_map(contribution).collect();
+        if let Some(middle) = contributions.len().checked_sub(1).map(|last| last / 2) {
+            contributions[middle].prefetch = self.prefetch.clone();
+        }
+        accumulation.emit(emitter, &fold.axes, contributions);
 
         if shared_lane.is_some() {
             for (_, _, reg) in &mut cells {
@@ -83,6 +92,29 @@ impl Tile<'_> {
                 self.store(emitter, (*row).into(), &strips[*strip], Some(reg.local.get()))
             });
         }
+    }
+
+    /// Where several loads have guards of their own, one test sends the inner points down a path with none.
+    fn emit_elementwise(&self, emitter: &mut Emitter, strips: &[Strip]) {
+        let store_all = |tile: &Tile, emitter: &mut Emitter| {
+            strips.iter().for_each(|s| tile.store(emitter, 0.into(), s, None))
+        };
+        let mut guards = self.nest.exprs();
+        guards.retain(|part| matches!(part.kind(), ExprKind::NonNegative(at) if !at.reads_data() && !at.uses(self.column)));
+        if self.nest.exprs().iter().any(|part| matches!(part.kind(), ExprKind::Reduce(..))) {
+            guards.clear();
+        }
+        if guards.len() < FEWEST_HOISTED_GUARDS {
+            return store_all(self, emitter);
+        }
+        let mut all_true = Rewriter::default();
+        guards.iter().for_each(|guard| all_true.set_expr(guard, true.into()));
+        let inner = Tile { nest: &self.nest.rewritten(&mut all_true), prefetch: None, ..*self };
+        emitter.either(
+            &loosest_removed(&Expr::every(guards)),
+            |e| store_all(&inner, e),
+            |e| store_all(self, e),
+        );
     }
 
     fn strips(&self, emitter: &mut Emitter) -> Vec<Strip> {

@@ -9,6 +9,8 @@ use kilnc_ir::{BinaryOp, Expr, ExprKind, Index, Var};
 const LATENCY: f64 = 4.0;
 /// Arithmetic instructions, and also loads, that start in one cycle.
 const ISSUE_WIDTH: f64 = 2.0;
+/// Cycles per vector that streams from the second-level cache.
+const FAR_LOAD_CYCLES: f64 = 2.1;
 /// The widest window that is unrolled so that neighbouring rows share their loads.
 pub const WIDEST_WINDOW: i64 = 7;
 /// Rows that must reuse an operand before copying it into a panel pays.
@@ -44,6 +46,8 @@ struct Operand {
     cost: f64,
     /// `(width, step)` of a window that slides along the rows.
     window: Option<(f64, f64)>,
+    /// Whether it is too large for the first-level cache.
+    is_far: bool,
 }
 
 impl Tiling {
@@ -202,6 +206,12 @@ impl Model {
                     by_column,
                     cost: if is_gathered { 2.0 * width } else { 1.0 },
                     window,
+                    is_far: by_lane
+                        && !by_row
+                        && nominal_points(&fold.axes)
+                            * nominal(&column.map_or(1.into(), |axis| axis.extent().clone())) as f64
+                            * 4.0
+                            > target.cache_bytes()[0] as f64,
                 });
             } else if by_lane && !has_vector_form(part) {
                 arithmetic += 4.0 * width;
@@ -215,7 +225,7 @@ impl Model {
         let extent = |axis: Option<&Var>| axis.map_or(1, |axis| nominal(axis.extent()).max(1) as usize);
         if panel.is_some() {
             let cost = 1.0 + 2.0 * width * 6.0 / extent(row) as f64;
-            operands.push(Operand { by_row: false, by_column: true, cost, window: None });
+            operands.push(Operand { by_row: false, by_column: true, cost, window: None, is_far: false });
         }
         if uses(&fold.guard, lane_axis) {
             // The tiles at the edges go lane by lane.
@@ -293,7 +303,10 @@ impl Model {
             operand.cost * per_column * if operand.by_column { registers } else { 1.0 }
         });
         let (loads, arithmetic) = (loads.sum::<f64>(), rows * registers * self.arithmetic);
-        let bound = (loads.max(arithmetic) / ISSUE_WIDTH).max(LATENCY);
+        let far = self.operands.iter().filter(|operand| operand.is_far).count() as f64
+            * registers
+            * FAR_LOAD_CYCLES;
+        let bound = (loads.max(arithmetic) / ISSUE_WIDTH).max(LATENCY).max(far);
         // No core reaches its bound when every unit is close to it, so less work is still better.
         let step = bound + 0.1 * (loads + 2.0) + if rows * registers < 10.0 { 0.3 } else { 0.0 };
         step * self.steps + rows * registers * self.finish + 8.0
