@@ -8,7 +8,7 @@ use kilnc_ir::{Atom, Builder, Expr, ExprKind, Index, Program, Rewriter, Var};
 pub fn materialize_wide_padding(program: &mut Program) {
     replace_nodes(&mut program.nodes, &mut |mut node| {
         let mut builder = Builder::default();
-        builder.restore_origin(node.origins.first().cloned());
+        builder.set_origins(node.origins.clone());
         let mut rewriter = Rewriter::default();
         for reduction in node.as_compute().iter().flat_map(|compute| &compute.results).flat_map(reductions_in)
         {

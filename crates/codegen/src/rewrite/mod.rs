@@ -1,19 +1,25 @@
 //! Rewrites of the IR whose worth depends on the target's vectors and caches.
 
+mod blocking;
 mod winograd;
 
 use crate::Options;
-use kilnc_ir::{Node, Program};
+use kilnc_ir::{Node, Program, Value};
 
 pub fn rewrite_for_target(program: &mut Program, options: &Options) {
-    if options.winograd && options.target.has_caches() {
-        replace_nodes(&mut program.nodes, &|node| winograd::rewritten(node, options));
+    if options.target.has_caches() {
+        let outputs = program.output_values();
+        rewrite_region(&mut program.nodes, &outputs, options);
     }
 }
 
-fn replace_nodes(nodes: &mut Vec<Node>, replacement: &impl Fn(&Node) -> Option<Vec<Node>>) {
+fn rewrite_region(nodes: &mut Vec<Node>, results: &[Value], options: &Options) {
     for mut node in std::mem::take(nodes) {
-        node.regions_mut().into_iter().for_each(|region| replace_nodes(&mut region.nodes, replacement));
-        nodes.extend(replacement(&node).unwrap_or_else(|| vec![node]));
+        for region in node.regions_mut() {
+            rewrite_region(&mut region.nodes, &region.results, options);
+        }
+        let replacement = options.winograd.then(|| winograd::rewritten(&node, options)).flatten();
+        nodes.extend(replacement.unwrap_or_else(|| vec![node]));
     }
+    blocking::block_chains(nodes, results, options);
 }

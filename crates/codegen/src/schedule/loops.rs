@@ -12,6 +12,8 @@ use kilnc_ir::{Expr, Index, Rewriter, Value, Var};
 
 /// Operations below which waking the other threads costs more than they save.
 const SMALLEST_SHARED_WORK: f64 = 60_000.0;
+/// The size of a block of rows, in second-level caches. Rows stream well from the third level, but not from memory.
+const ROW_BLOCK_CACHES: f64 = 2.0;
 /// Elements from which a plain copy is left to `memcpy`.
 const SHORTEST_BULK_COPY: i64 = 64;
 
@@ -40,6 +42,8 @@ pub struct Loops {
     slides: bool,
     /// The thread's number, and the level whose iterations are divided.
     split: Option<(Var, Level)>,
+    /// The number of the block of rows that all columns pass over before the next, and the level that it divides.
+    blocks: Option<(Var, Level)>,
 }
 
 /// Emits a nest, and says how it is scheduled.
@@ -96,7 +100,7 @@ impl Loops {
     fn new(nest: &Nest, target: Target, threads: usize) -> Loops {
         let tiling = Tiling::choose(nest, target);
         let panel = nest.fold.as_ref().and_then(|fold| panel_operand(nest, fold, &tiling));
-        let levels = order_levels(nest, &tiling, target, panel.as_ref());
+        let (levels, blocks) = order_levels(nest, &tiling, target, panel.as_ref());
         let rows = match (&tiling.row_axis, &nest.fold) {
             (Some(axis), Some(fold)) => {
                 let guards: Vec<Expr> =
@@ -119,7 +123,8 @@ impl Loops {
             Some(axis) => pieces::columns(axis.extent(), tiling.registers, tiling.register_width(target)),
             None => vec![Piece::single()],
         };
-        let mut loops = Loops { target, tiling, levels, columns: Vec::new(), rows, slides, split: None };
+        let mut loops =
+            Loops { target, tiling, levels, columns: Vec::new(), rows, slides, split: None, blocks };
         let work =
             nominal_points(&nest.axes) * nest.fold.as_ref().map_or(4.0, |fold| nominal_points(&fold.axes));
         if threads > 1 && work >= SMALLEST_SHARED_WORK {
@@ -224,15 +229,18 @@ impl Loops {
     }
 
     fn repeat(&self, emitter: &mut Emitter, level: &Level, var: &Var, body: impl FnOnce(&mut Emitter)) {
-        match &self.split {
-            Some((thread, shared)) if shared == level => {
-                let boundary = |thread_number: Index| var.extent() * thread_number / thread.extent();
-                let (start, end) = (boundary(thread.index()), boundary(thread.index() + 1));
-                let (body, ()) = emitter.nested(body);
-                emitter.push(Stmt::For(Loop { var: var.clone(), start, end, parallel: false, body }));
-            }
-            _ => emitter.repeat(var, body),
+        let dividing = self.blocks.iter().chain(&self.split).filter(|(_, divided)| divided == level);
+        let parts: Vec<Var> = dividing.map(|(part, _)| part.clone()).collect();
+        if parts.is_empty() {
+            return emitter.repeat(var, body);
         }
+        let (part, count) = (
+            Index::flatten(&Var::indices(&parts), &Var::extents(&parts)),
+            Index::product(&Var::extents(&parts)),
+        );
+        let [start, end] = [&part + 0, part + 1].map(|boundary| var.extent() * boundary / &count);
+        let (body, ()) = emitter.nested(body);
+        emitter.push(Stmt::For(Loop { var: var.clone(), start, end, parallel: false, body }));
     }
 
     fn tile<'a>(&self, nest: &'a Nest, row: &'a Var, columns: &'a Columns, is_pinned: bool) -> Tile<'a> {
@@ -305,7 +313,12 @@ impl Loops {
 }
 
 /// Keeps in the cache whichever operand is read again: the columns' while rows pass by, or the rows'.
-fn order_levels(nest: &Nest, tiling: &Tiling, target: Target, panel: Option<&Expr>) -> Vec<Level> {
+fn order_levels(
+    nest: &Nest,
+    tiling: &Tiling,
+    target: Target,
+    panel: Option<&Expr>,
+) -> (Vec<Level>, Option<(Var, Level)>) {
     let (row, column) = (tiling.row_axis.as_ref(), tiling.column_axis.as_ref());
     let others = nest.axes.iter().filter(|&axis| Some(axis) != row && Some(axis) != column);
     let parts = nest.fold.iter().flat_map(|fold| fold.term.all());
@@ -314,7 +327,7 @@ fn order_levels(nest: &Nest, tiling: &Tiling, target: Target, panel: Option<&Exp
     let by_column = panel.or(loads.iter().find(|load| uses(load, column) && !uses(load, row)));
     let by_row = loads.iter().find(|load| uses(load, row) && !uses(load, column));
     let Some((by_column, by_row)) = by_column.zip(by_row) else {
-        return others.cloned().map(Level::Axis).chain([Level::Rows, Level::Columns]).collect();
+        return (others.cloned().map(Level::Axis).chain([Level::Rows, Level::Columns]).collect(), None);
     };
     let (outer, inner): (Vec<Var>, Vec<Var>) = others.cloned().partition(|axis| by_column.uses(axis));
     let bytes = |operand: &Expr| {
@@ -327,8 +340,15 @@ fn order_levels(nest: &Nest, tiling: &Tiling, target: Target, panel: Option<&Exp
         || column_bytes > target.cache_bytes()[1] as f64 / 2.0
         || (column_bytes > target.cache_bytes()[0] as f64 && row_bytes < column_bytes);
     let mut levels: Vec<Level> = outer.iter().cloned().map(Level::Axis).collect();
+    // A size that is open may be far smaller than it is assumed to be, and then blocks only cost.
+    let is_fixed = nest.axes.iter().all(|axis| axis.extent().as_const().is_some());
+    let block_count = (row_bytes / (ROW_BLOCK_CACHES * target.cache_bytes()[1] as f64)).ceil() as i64;
+    let divided = inner.first().map_or(Level::Rows, |axis| Level::Axis(axis.clone()));
+    let blocks = (columns_first && is_fixed && target.has_caches() && block_count > 1)
+        .then(|| (Var::new(block_count), divided));
+    levels.extend(blocks.iter().map(|(block, _)| Level::Axis(block.clone())));
     levels.extend(columns_first.then_some(Level::Columns));
     levels.extend(inner.into_iter().map(Level::Axis).chain([Level::Rows]));
     levels.extend((!columns_first).then_some(Level::Columns));
-    levels
+    (levels, blocks)
 }

@@ -48,7 +48,7 @@ pub struct Builder {
     nodes: Vec<Node>,
     /// The nodes of the enclosing regions, outermost first.
     suspended: Vec<Vec<Node>>,
-    origin: Option<Rc<Origin>>,
+    origins: Vec<Rc<Origin>>,
     origins_made: usize,
     /// The producers of values that depend on constants alone.
     constant_producers: HashMap<Value, Rc<Node>>,
@@ -65,11 +65,16 @@ impl Builder {
         self.origins_made += 1;
         let origin =
             Origin { position: self.origins_made, operator: operator.to_owned(), name: name.to_owned() };
-        self.origin.replace(Rc::new(origin))
+        std::mem::replace(&mut self.origins, vec![Rc::new(origin)]).pop()
     }
 
     pub fn restore_origin(&mut self, origin: Option<Rc<Origin>>) {
-        self.origin = origin;
+        self.set_origins(origin.into_iter().collect());
+    }
+
+    /// For a pass that rebuilds a node.
+    pub fn set_origins(&mut self, origins: Vec<Rc<Origin>>) {
+        self.origins = origins;
     }
 
     /// The nodes built so far in the innermost region.
@@ -86,7 +91,7 @@ impl Builder {
     }
 
     pub fn push(&mut self, kind: NodeKind, outputs: Vec<Value>, defines: Vec<Symbol>) {
-        let node = Node { kind, outputs, defines, origins: self.origin.iter().cloned().collect() };
+        let node = Node { kind, outputs, defines, origins: self.origins.clone() };
         let own = |value: &Value| match &node.kind {
             NodeKind::Kernel(kernel) => node.outputs.contains(value) || kernel.scratch.contains(value),
             _ => false,

@@ -40,6 +40,7 @@ pub fn rewritten(node: &Node, options: &Options) -> Option<Vec<Node>> {
         return None;
     }
     let mut builder = Builder::default();
+    builder.set_origins(node.origins.clone());
     let (output, weights) = (&node.outputs[0], plan.weights()?);
     let tile_rows = plan.tiles(&plan.conv.windows[0].axis);
     let band = plan.band_rows(&tile_rows, options);
@@ -56,15 +57,8 @@ pub fn rewritten(node: &Node, options: &Options) -> Option<Vec<Node>> {
     }
     let mut nodes = builder.into_nodes();
     nodes.last_mut()?.outputs = node.outputs.clone();
-    set_origins(&mut nodes, node);
-    Some(nodes)
-}
 
-fn set_origins(nodes: &mut [Node], source: &Node) {
-    for node in nodes {
-        node.origins = source.origins.clone();
-        node.regions_mut().into_iter().for_each(|region| set_origins(&mut region.nodes, source));
-    }
+    Some(nodes)
 }
 
 fn count(extents: &[Index]) -> f64 {
