@@ -1,10 +1,10 @@
 //! Writes the entry point: the calls of the kernels, the control flow around them, and the copies between regions.
 
-use crate::Options;
 use crate::lir::{self, Access, Op, OpKind, Stmt};
 use crate::lower::Emitter;
-use crate::memory::{Lifetime, Lifetimes, Places, assign_places};
+use crate::memory::{Lifetime, Lifetimes, Places, assign_places, shared_states, stage_old_states};
 use crate::schedule::schedule;
+use crate::{Error, Options};
 use kilnc_ir::{
     Atom, Builder, Elem, Index, Loop, Node, NodeKind, Origin, Program, Status, Symbol, Value, Var,
 };
@@ -20,6 +20,8 @@ pub struct Module {
     pub outputs: Vec<Value>,
     /// The arrays of the arena.
     pub temporaries: Vec<Lifetime>,
+    /// How many of those, from the first on, are the caller's buffers.
+    pub buffers_in_arena: usize,
 }
 
 pub struct Kernel {
@@ -51,9 +53,11 @@ impl Kernel {
     }
 }
 
-pub fn build_module(mut program: Program, options: &Options) -> Module {
+pub fn build_module(mut program: Program, options: &Options) -> Result<Module, Error> {
+    let states = shared_states(&program, options)?;
+    stage_old_states(&mut program, &states);
     program.nodes.iter_mut().for_each(stage_swapped_parameters);
-    let places = assign_places(&program);
+    let places = assign_places(&program, &states);
     let mut writer = Writer {
         places: &places,
         options,
@@ -62,18 +66,25 @@ pub fn build_module(mut program: Program, options: &Options) -> Module {
         trips: 1.into(),
     };
     let mut emitter = Emitter::new(1);
+    places.inputs.iter().for_each(|input| writer.lifetimes.touch(input));
     writer.nodes(&mut emitter, &program.nodes);
     for (output, array) in program.output_values().iter().zip(&places.outputs) {
         writer.copy(&mut emitter, output, array, 0.into());
     }
+    writer.lifetimes.step += 1;
+    places.outputs.iter().for_each(|output| writer.lifetimes.touch(output));
     let Writer { kernels, lifetimes, .. } = writer;
     let Places { inputs, outputs, .. } = places;
     let callers: HashSet<&Value> = inputs.iter().chain(&outputs).collect();
-    let mut temporaries = lifetimes.all;
-    temporaries.retain(|lifetime| lifetime.array.data().is_none() && !callers.contains(&lifetime.array));
+    let variable = lifetimes.all.into_iter().filter(|lifetime| lifetime.array.data().is_none());
+    let (mut temporaries, own): (Vec<_>, Vec<_>) =
+        variable.partition(|lifetime| callers.contains(&lifetime.array));
+    temporaries.retain(|_| options.io_in_arena);
+    let buffers_in_arena = temporaries.len();
+    temporaries.extend(own);
     let mut entry = emitter.finish();
     lir::remove_unused(&mut entry);
-    Module { entry, kernels, inputs, outputs, temporaries }
+    Ok(Module { entry, kernels, inputs, outputs, temporaries, buffers_in_arena })
 }
 
 /// Carried values are updated one after another, so one that takes over another's old value needs a copy of it.

@@ -42,6 +42,12 @@ pub struct Options {
     pub data_file: bool,
     /// Cuts each constant short after this many elements, which makes the C fit to read but not to build.
     pub truncate_weights_after: Option<usize>,
+    /// The most bytes of arena and stack.
+    pub ram_budget: Option<u64>,
+    /// Gives the inputs and outputs places in the arena.
+    pub io_in_arena: bool,
+    /// The names of an input and an output that may be one buffer.
+    pub shared_states: Vec<(String, String)>,
 }
 
 impl Default for Options {
@@ -57,6 +63,9 @@ impl Default for Options {
             image_libraries: None,
             data_file: false,
             truncate_weights_after: None,
+            ram_budget: None,
+            io_in_arena: false,
+            shared_states: Vec::new(),
         }
     }
 }
@@ -87,13 +96,15 @@ pub fn generate(program: &Program, options: &Options) -> Result<Generated, Error
     }
     let mut rewritten = program.clone();
     rewrite::rewrite_for_target(&mut rewritten, options);
-    let module = entry::build_module(rewritten, options);
-    c::check_image_libraries(&module, options)?;
-    let plan = memory::plan_arena(&module.temporaries, options.target.arena_align());
-    if matches!(plan, memory::ArenaPlan::Fixed { total_bytes, .. } if total_bytes > ARENA_LIMIT_BYTES) {
-        return Err(too_large(&module));
+    let mut layout = memory::Layout::new(program, options)?;
+    c::check_image_libraries(&layout.module, options)?;
+    if layout.ram_bytes() > Some(ARENA_LIMIT_BYTES) {
+        return Err(too_large(&layout.module));
     }
-    Ok(c::print(program, &module, &plan, options))
+    if let Some(budget) = options.ram_budget {
+        layout = memory::fit(program, options, layout, budget)?;
+    }
+    Ok(c::print(program, &layout, options))
 }
 
 fn too_large(module: &entry::Module) -> Error {

@@ -1,8 +1,8 @@
 //! What a compilation made: sizes, kernels and the arena plan.
 
 use crate::Target;
-use crate::entry::{Kernel, Module};
-use crate::memory::{ArenaPlan, Lifetime};
+use crate::entry::Kernel;
+use crate::memory::{ArenaPlan, Layout, Lifetime};
 use kilnc_ir::{Origin, Symbol};
 
 #[derive(Clone, Debug, Default)]
@@ -10,6 +10,10 @@ pub struct Report {
     /// `None` if it depends on a dimension with no bound; `NAME_arena_bytes(dims...)` then gives it.
     pub arena_bytes: Option<u64>,
     pub arena_align: u64,
+    /// A bound on the stack that one run takes, on one thread.
+    pub stack_bytes: u64,
+    /// With the inputs and outputs in the arena, the offset of each of their buffers, in the order of the parameters.
+    pub buffer_offsets: Vec<u64>,
     /// Constants in the C file.
     pub embedded_weight_bytes: u64,
     /// Constants in the weight file, which take as much static RAM once loaded.
@@ -42,12 +46,8 @@ pub struct Allocation {
 }
 
 impl Report {
-    pub(crate) fn new(
-        module: &Module,
-        plan: &ArenaPlan,
-        functions: impl Iterator<Item = String>,
-        target: Target,
-    ) -> Report {
+    pub(crate) fn new(layout: &Layout, functions: impl Iterator<Item = String>, target: Target) -> Report {
+        let Layout { module, plan, stack_bytes } = layout;
         let kernel = |(kernel, function): (&Kernel, String)| KernelReport {
             function,
             schedule: kernel.description.clone(),
@@ -61,7 +61,14 @@ impl Report {
                 .sum(),
         };
         let kernels = module.kernels.iter().zip(functions).map(kernel).collect();
-        let mut report = Report { arena_align: target.arena_align(), kernels, ..Report::default() };
+        let mut report = Report {
+            arena_align: target.arena_align(),
+            kernels,
+            stack_bytes: *stack_bytes,
+            ..Report::default()
+        };
+        report.buffer_offsets =
+            module.inputs.iter().chain(&module.outputs).filter_map(|array| layout.offset_of(array)).collect();
         if let ArenaPlan::Fixed { offsets, total_bytes } = plan {
             let kernel_at =
                 |step: usize| module.kernels.partition_point(|kernel| kernel.step <= step).saturating_sub(1);

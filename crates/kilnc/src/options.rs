@@ -131,6 +131,24 @@ impl Options {
         self
     }
 
+    /// Fits the arena and the stack in this many bytes, by running layers a few rows at a time if need be.
+    pub fn ram_budget(mut self, bytes: u64) -> Options {
+        self.back.ram_budget = Some(bytes);
+        self
+    }
+
+    /// Gives the inputs and outputs places in the arena, so that their bytes serve other tensors too.
+    pub fn io_in_arena(mut self, enabled: bool) -> Options {
+        self.back.io_in_arena = enabled;
+        self
+    }
+
+    /// Lets an output be written over an input of its type and size, such as a recurrent network's state.
+    pub fn share_state(mut self, input: impl Into<String>, output: impl Into<String>) -> Options {
+        self.back.shared_states.push((input.into(), output.into()));
+        self
+    }
+
     /// Weights past this many bytes go to a file beside the C; 0 keeps them all in it.
     pub fn large_weight_threshold(mut self, bytes: u64) -> Options {
         self.back.large_weight_threshold = bytes;

@@ -30,6 +30,8 @@ pub fn json(program: &Program, report: &Report, options: &Options) -> String {
         "statuses": Json::from_iter(Status::ALL.map(|status| ((status as i32).to_string(), status.to_string()))),
         "arena_bytes": report.arena_bytes,
         "arena_align": report.arena_align,
+        "stack_bytes": report.stack_bytes,
+        "buffer_offsets": report.buffer_offsets,
         "embedded_weight_bytes": report.embedded_weight_bytes,
         "external_weight_bytes": report.external_weight_bytes,
         "macs": report.macs(),

@@ -7,14 +7,18 @@ mod dead;
 mod fold;
 mod fuse;
 mod layout;
+mod liveness;
+mod order;
 mod padding;
 mod repeats;
 mod scales;
+pub mod stream;
 mod uses;
 mod widen;
 
 pub use dead::remove_dead;
 pub use fold::fold_constants;
+pub use liveness::may_overwrite;
 pub use widen::widen_sums;
 
 use kilnc_ir::Program;
@@ -41,5 +45,6 @@ pub fn optimize(mut program: Program) -> Program {
     padding::materialize_wide_padding(passes);
     layout::choose_layouts(passes);
     remove_dead(passes);
+    order::order_for_low_peak(passes);
     program
 }

@@ -15,6 +15,12 @@ pub fn banner(options: &Options) -> String {
     )
 }
 
+/// Defines `KC_{what}_SECTION`, which puts an object in the linker section that the user names, if any.
+pub fn section_macro(model: &str, what: &str) -> String {
+    let (given, own) = (format!("{}_{what}_SECTION", model.to_uppercase()), format!("KC_{what}_SECTION"));
+    format!("#ifdef {given}\n#define {own} __attribute__((section({given})))\n#else\n#define {own}\n#endif\n")
+}
+
 /// The members of a union that may hold any of the arena's arrays, which keeps C's aliasing rules.
 pub fn arena_members(elems: &[Elem], bytes: u64) -> String {
     let mut members = vec![format!("    double align;\n    uint8_t u8[{}];\n", bytes.max(1))];
@@ -63,13 +69,38 @@ pub fn print(program: &Program, options: &Options, report: &Report, arena_elems:
         text += &format!("#define {prefix}{} {} /* {status} */\n", words.to_uppercase(), status as i32);
     }
     text += &format!("\n#define {prefix}_ARENA_ALIGN {}\n", report.arena_align);
+    text += &format!("#define {prefix}_STACK_BYTES {} /* at most, when optimised */\n", report.stack_bytes);
+    text += &format!(
+        "#define {prefix}_WEIGHT_BYTES {} /* constants in the source */\n",
+        report.embedded_weight_bytes
+    );
     if let Some(bytes) = report.arena_bytes {
         text += &format!("#define {prefix}_ARENA_BYTES {bytes}\n\n");
         text += "/* Declare an arena with this type, or allocate it: C does not let a char array hold other types. */\n";
         text += &format!("typedef union {{\n{}}} {model}_arena_t;\n", arena_members(arena_elems, bytes));
     }
     text += "\n/* Runs the model. Reentrant; the arena needs no initial contents, and no two buffers may overlap. */\n";
+    for (input, output) in &options.shared_states {
+        text += &format!(
+            "/* But \"{}\" and \"{}\" may be one buffer. */\n",
+            comment_text(input),
+            comment_text(output)
+        );
+    }
     text += &format!("{};\n\n", signature.run(model));
+    if !report.buffer_offsets.is_empty() {
+        text += "/* Pass NULL for a buffer that is at its offset in the arena. A run overwrites the inputs there. */\n";
+        for (buffer, offset) in signature.buffers.iter().zip(&report.buffer_offsets) {
+            let kind = if buffer.is_input { "INPUT" } else { "OUTPUT" };
+            let role = if buffer.role == Role::Data {
+                String::new()
+            } else {
+                format!("_{:?}", buffer.role).to_uppercase()
+            };
+            text += &format!("#define {prefix}_{kind}{}{role}_OFFSET {offset}\n", buffer.port);
+        }
+        text += "\n";
+    }
     if report.arena_bytes.is_some() {
         text += &format!(
             "#ifndef {prefix}_NO_STATIC_ARENA\n/* The same on a private static arena; zeroes the outputs on failure. */\n"

@@ -1,7 +1,7 @@
 //! Assembles the source file: helpers, constants, kernels and the public functions.
 
 use super::function::{Call, FunctionPrinter};
-use super::header::{self, arena_members, banner};
+use super::header::{self, arena_members, banner, section_macro};
 use super::helpers::Helpers;
 use super::literal::{enclosed, stored_type};
 use super::names::{comment_text, words};
@@ -9,12 +9,13 @@ use super::signature::{Signature, declaration};
 use super::weights::{self, checksum};
 use crate::entry::{Kernel, Module};
 use crate::lir::Stmt;
-use crate::memory::{ArenaPlan, capacity};
+use crate::memory::{ArenaPlan, Layout, capacity};
 use crate::{Generated, Options, Report, Target};
 use kilnc_ir::{Atom, Elem, Index, Program, Status, Symbol, Value};
 use std::collections::HashMap;
 
-pub fn print(program: &Program, module: &Module, plan: &ArenaPlan, options: &Options) -> Generated {
+pub fn print(program: &Program, layout: &Layout, options: &Options) -> Generated {
+    let Layout { module, plan, .. } = layout;
     let mut helpers = Helpers::new(options.target, options.generic_vectors);
     helpers.image_libraries = options.image_libraries.clone().unwrap_or_default();
     let (kernels, calls) = print_kernels(&module.kernels, &mut helpers, options);
@@ -25,8 +26,7 @@ pub fn print(program: &Program, module: &Module, plan: &ArenaPlan, options: &Opt
     let aligned = if options.target == Target::Portable { "" } else { " __attribute__((aligned(64)))" };
     let seed = checksum(0, kernels.as_bytes());
     let weights = weights::lay_out(&constants, options, seed, aligned);
-    let mut report =
-        Report::new(module, plan, calls.iter().map(|call| call.function.clone()), options.target);
+    let mut report = Report::new(layout, calls.iter().map(|call| call.function.clone()), options.target);
     (report.embedded_weight_bytes, report.external_weight_bytes) =
         (weights.embedded_bytes, weights.external_bytes);
     let arena_elems: Vec<Elem> = module.temporaries.iter().map(|lifetime| lifetime.array.elem()).collect();
@@ -34,7 +34,10 @@ pub fn print(program: &Program, module: &Module, plan: &ArenaPlan, options: &Opt
     let signature = Signature::for_source(program);
     let mut public =
         Public { program, module, plan, model: &options.model_name, signature, helpers: &mut helpers };
-    let mut functions = vec![public.sizes(), public.run(&calls, weights.names, weights.file.is_some())];
+    let mut functions = vec![
+        public.sizes(),
+        public.run(&calls, weights.names, weights.file.is_some(), &report.buffer_offsets),
+    ];
     functions.extend(
         report.arena_bytes.map(|bytes| public.on_static_arena(&arena_members(&arena_elems, bytes), aligned)),
     );
@@ -253,7 +256,13 @@ impl Public<'_> {
         format!("{head} {{\n    return {};\n}}\n\n", conditions.join("\n        && "))
     }
 
-    fn run(&mut self, calls: &[Call], mut arrays: HashMap<Value, String>, has_weight_file: bool) -> String {
+    fn run(
+        &mut self,
+        calls: &[Call],
+        mut arrays: HashMap<Value, String>,
+        has_weight_file: bool,
+        offsets: &[u64],
+    ) -> String {
         let (module, head) = (self.module, self.signature.run(self.model));
         let mut start: Vec<String> = Vec::new();
         for (array, parameter) in module.inputs.iter().chain(&module.outputs).zip(&self.signature.buffers) {
@@ -287,9 +296,12 @@ impl Public<'_> {
             start.push(format!("kc_lay_out({}, offset);", self.dim_names().join(", ")));
         }
         let names: Vec<String> = self.signature.buffers.iter().map(|buffer| buffer.name.clone()).collect();
+        let (copies_in, copies_out) = self.copies(offsets);
         let mut printer = self.printer();
         (printer.arrays, printer.calls) = (arrays, calls);
+        copies_in.iter().for_each(|line| printer.line(line));
         printer.block(&module.entry);
+        copies_out.iter().for_each(|line| printer.line(line));
         start.extend((0..printer.new_symbols.len()).map(|n| format!("ptrdiff_t n{n} = 0; (void)n{n};")));
         let used: std::collections::HashSet<&str> =
             printer.text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
@@ -302,6 +314,33 @@ impl Public<'_> {
             "#define KC_ARENA(offset) (void *)((unsigned char *)arena + (offset))\n\n{head} {{\n{start}{}    return 0;\n}}\n",
             printer.text
         )
+    }
+
+    /// The lines that bring the caller's data to where the kernels work on it, and those that take it back.
+    fn copies(&mut self, offsets: &[u64]) -> (Vec<String>, Vec<String>) {
+        let module = self.module;
+        let names: Vec<String> = self.signature.buffers.iter().map(|buffer| buffer.name.clone()).collect();
+        let (mut printer, mut before, mut after) = (self.printer(), Vec::new(), Vec::new());
+        let states: HashMap<&Value, &String> =
+            module.outputs.iter().zip(&names[module.inputs.len()..]).collect();
+        for (n, (array, name)) in module.inputs.iter().chain(&module.outputs).zip(&names).enumerate() {
+            let bytes =
+                format!("(size_t){}", enclosed(printer.index(&(array.count() * array.elem().bytes()))));
+            match (offsets.get(n), n < module.inputs.len(), states.get(array)) {
+                _ if array.count().is(0) => {}
+                (Some(offset), true, _) => {
+                    before.push(format!("if ({name}) memmove(KC_ARENA({offset}), {name}, {bytes});"))
+                }
+                (Some(offset), false, _) => {
+                    after.push(format!("if ({name}) memmove({name}, KC_ARENA({offset}), {bytes});"))
+                }
+                (None, true, Some(state)) => {
+                    before.push(format!("if ({state} != {name}) memcpy({state}, {name}, {bytes});"))
+                }
+                _ => {}
+            }
+        }
+        (before, after)
     }
 
     fn on_static_arena(&mut self, members: &str, aligned: &str) -> String {
@@ -327,7 +366,10 @@ impl Public<'_> {
             let guard = if has_dims && bytes.as_const().is_none() { &is_known } else { "" };
             printer.line(&format!("{guard}memset({name}, 0, (size_t){size});"));
         }
-        let arena = format!("static union {{\n{members}}} kc_arena{aligned};");
+        let arena = format!(
+            "{}static union {{\n{members}}} kc_arena{aligned} KC_ARENA_SECTION;",
+            section_macro(model, "ARENA")
+        );
         format!(
             "#ifndef {}_NO_STATIC_ARENA\n{arena}\n\n{head} {{\n{}}}\n#endif\n",
             model.to_uppercase(),

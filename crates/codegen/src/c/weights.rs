@@ -3,6 +3,7 @@
 //! Version 1 of the file is a header of 32 bytes and then the arrays, each padded to a multiple of 64 bytes.
 //! The header is `KILNCWTS`, then the version, the bytes that follow and their checksum, as little-endian `u64`s.
 
+use super::header::section_macro;
 use super::literal::{literal, stored_type};
 use crate::Options;
 use kilnc_ir::{Tensor, Value};
@@ -66,9 +67,13 @@ pub fn lay_out(arrays: &[Value], options: &Options, seed: u64, aligned: &str) ->
             } else {
                 (&mut definitions, "static ")
             };
-            *text += &format!("{storage}{array} = {{");
+            *text += &format!("{storage}{array} KC_WEIGHTS_SECTION = {{");
             print_elements(text, tensor, options.truncate_weights_after.unwrap_or(usize::MAX));
         }
+    }
+    if embedded_bytes > 0 || distinct.iter().any(|tensor| tensor.is_empty()) {
+        if options.data_file { &mut data } else { &mut definitions }
+            .insert_str(0, &section_macro(model, "WEIGHTS"));
     }
     let name = |(array, n): (&Value, usize)| {
         (array.clone(), format!("{}w{n}", if is_external(distinct[n]) { "kc_weights." } else { &prefix }))

@@ -5,19 +5,21 @@
 
 use super::{Place, Places, capacity};
 use kilnc_ir::{Expr, Index, Loop, Node, NodeKind, Program, Region, Update, Value, Var};
+use kilnc_opt::may_overwrite;
 use std::collections::{HashMap, HashSet};
 
 /// The shortest contiguous run with which a part may lie inside a concatenation.
 const SHORTEST_RUN: i64 = 8;
 
-pub fn assign_places(program: &Program) -> Places {
-    let mut places = Places::default();
-    for input in program.input_values() {
-        places.inputs.push(places.of(&input).array);
-    }
-    let outputs = program.output_values();
+/// `states` pairs the inputs and outputs that are one array.
+pub fn assign_places(program: &Program, states: &[(usize, usize)]) -> Places {
+    let (mut places, inputs, outputs) = (Places::default(), program.input_values(), program.output_values());
+    places.inputs = inputs.iter().map(|input| places.of(input).array).collect();
     places.outputs = outputs.iter().map(|output| Value::new(output.elem(), &[capacity(output)])).collect();
+    states.iter().for_each(|&(from, to)| places.outputs[to] = places.inputs[from].clone());
     let mut block = Block::new(&places, &program.nodes, &outputs);
+    block.occupants =
+        states.iter().map(|&(from, _)| (places.inputs[from].clone(), inputs[from].clone())).collect();
     for (output, array) in outputs.iter().zip(&places.outputs) {
         block.offer(output, Place::dense(array, 0.into(), output), usize::MAX);
     }
@@ -36,6 +38,8 @@ struct Block<'a> {
     overwritten_at: HashMap<Value, usize>,
     /// Tensors whose memory is taken until they are defined.
     sealed: HashSet<Value>,
+    /// The input that each shared state's array holds at first.
+    occupants: HashMap<Value, Value>,
 }
 
 impl<'a> Block<'a> {
@@ -56,6 +60,7 @@ impl<'a> Block<'a> {
             used_whole,
             overwritten_at: HashMap::new(),
             sealed: HashSet::new(),
+            occupants: HashMap::new(),
         }
     }
 
@@ -68,12 +73,24 @@ impl<'a> Block<'a> {
         let takes = is_known
             && self.defined_at.contains_key(value)
             && !self.places.is_assigned(value)
-            && value.elem() == place.array.elem();
+            && value.elem() == place.array.elem()
+            && self.is_vacant_for(value, &place);
         if takes {
             self.places.assign(value, place);
             self.overwritten_at.insert(value.clone(), overwritten_at);
         }
         takes
+    }
+
+    /// Whether the old state in an array, if there is one, is done with when a tensor is written there.
+    fn is_vacant_for(&self, value: &Value, place: &Place) -> bool {
+        let Some(old) = self.occupants.get(&place.array) else { return true };
+        let (written_at, read_until) = (self.defined_at[value], self.last_use.get(old));
+        let is_whole = *place == Place::dense(&place.array, 0.into(), value);
+        read_until.is_none_or(|&read_until| {
+            read_until < written_at
+                || read_until == written_at && is_whole && may_overwrite(&self.nodes[written_at], old)
+        })
     }
 
     fn assign(&mut self) {
@@ -197,19 +214,4 @@ impl<'a> Block<'a> {
 fn whole_operands_within(node: &Node) -> Vec<Value> {
     let inner = node.regions().into_iter().flat_map(|region| &region.nodes).flat_map(whole_operands_within);
     node.whole_operands().into_iter().chain(inner).collect()
-}
-
-/// Whether the node's one output can take the memory of an operand as the node runs.
-fn may_overwrite(node: &Node, operand: &Value) -> bool {
-    let exprs = Expr::all_in(node.own_exprs());
-    let mut loads = exprs.iter().filter_map(Expr::as_load).filter(|(value, _)| *value == operand);
-    match (&node.kind, &node.outputs[..]) {
-        (NodeKind::Compute(compute), [output]) => {
-            let written = Index::flatten(&Var::indices(&compute.axes), output.shape());
-            output.count() == operand.count()
-                && loads.all(|(_, at)| Index::flatten(at, operand.shape()) == written)
-        }
-        (NodeKind::Update(update), _) => update.base.as_ref() == Some(operand) && loads.next().is_none(),
-        _ => false,
-    }
 }

@@ -66,6 +66,15 @@ pub struct ModelFlags {
     /// Weights past this size go to NAME.bin; 0 is never [default: 4M]
     #[arg(long, value_name = "BYTES", value_parser = byte_count)]
     large_weight_threshold: Option<u64>,
+    /// Fit the arena and the stack in this, running layers a few rows at a time if need be
+    #[arg(long, value_name = "BYTES", value_parser = byte_count)]
+    ram_budget: Option<u64>,
+    /// Give the inputs and outputs places in the arena, so that their bytes are reused
+    #[arg(long)]
+    io_in_arena: bool,
+    /// Let this input and this output be one buffer, updated in place
+    #[arg(long, value_name = "INPUT=OUTPUT", value_parser = state)]
+    share_state: Vec<(String, String)>,
     /// Spread large kernels over this many threads, with OpenMP pragmas; build with -fopenmp
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: u16,
@@ -92,6 +101,12 @@ impl ModelFlags {
             .image_decoder_libs
             .iter()
             .try_fold(options, |options, names| options.image_decoder_libs(names))?;
+        options =
+            self.ram_budget.into_iter().fold(options.io_in_arena(self.io_in_arena), Options::ram_budget);
+        options = self
+            .share_state
+            .iter()
+            .fold(options, |options, (input, output)| options.share_state(input, output));
         self.ops.iter().try_for_each(|path| options.custom.library.add_file(path))?;
         for (input, shape) in &self.sequence_element_shape {
             options = options.sequence_element_shape(input, shape)?;
@@ -170,6 +185,11 @@ fn size(text: &str) -> Result<u32, String> {
 fn dim(text: &str) -> Result<(String, u32), String> {
     let (name, value) = text.rsplit_once('=').ok_or("expected NAME=SIZE or INPUT:AXIS=SIZE")?;
     Ok((name.into(), size(value)?))
+}
+
+fn state(text: &str) -> Result<(String, String), String> {
+    let (input, output) = text.split_once('=').ok_or("expected INPUT=OUTPUT")?;
+    Ok((input.into(), output.into()))
 }
 
 fn element_shape(text: &str) -> Result<(String, String), String> {

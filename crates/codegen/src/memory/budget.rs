@@ -1,0 +1,61 @@
+//! Fits a program into a RAM budget: the fastest way to stream it whose arena and stack are small enough.
+
+use super::{ArenaPlan, Layout};
+use crate::{Error, Options};
+use kilnc_ir::Program;
+
+/// Estimates leave out scratch memory, so the smallest few choices are always tried.
+const ALWAYS_TRIED: usize = 4;
+
+pub fn fit(program: &Program, options: &Options, plain: Layout, budget: u64) -> Result<Layout, Error> {
+    match plain.ram_bytes() {
+        None => {
+            return Err(Error(
+                "--ram-budget needs a bound on every open dimension; give --max-dim or --input-dim".into(),
+            ));
+        }
+        Some(bytes) if bytes <= budget => return Ok(plain),
+        Some(_) => {}
+    }
+    let (choices, mut smallest) = (kilnc_opt::stream::choices(program, options.io_in_arena), plain);
+    let last_few = choices.len().saturating_sub(ALWAYS_TRIED);
+
+    for (_, choice) in
+        choices.iter().enumerate().filter(|(n, choice)| choice.estimated_bytes <= budget || *n >= last_few)
+    {
+        let layout = Layout::new(&kilnc_opt::stream::stream(program, &choice.chains), options)?;
+
+        if layout.ram_bytes() <= Some(budget) {
+            return Ok(layout);
+        } else if layout.ram_bytes() < smallest.ram_bytes() {
+            smallest = layout;
+        }
+    }
+    Err(refusal(&smallest, budget))
+}
+
+fn refusal(smallest: &Layout, budget: u64) -> Error {
+    const NODES_SHOWN: usize = 8;
+    let Layout { module, plan: ArenaPlan::Fixed { total_bytes, .. }, stack_bytes } = smallest else {
+        unreachable!("a plan without a size was refused earlier")
+    };
+    let alive = |step: usize| -> u64 {
+        let lifetimes =
+            module.temporaries.iter().filter(|lifetime| (lifetime.first..=lifetime.last).contains(&step));
+        lifetimes.map(|lifetime| lifetime.greatest_bytes()).sum()
+    };
+    let peak = module.kernels.iter().map(|kernel| alive(kernel.step)).max().unwrap_or(0);
+    let at_peak =
+        module.kernels.iter().filter(|kernel| alive(kernel.step) == peak).flat_map(|kernel| &kernel.origins);
+    let names: Vec<String> = at_peak
+        .take(NODES_SHOWN)
+        .map(|node| format!("{} {:?}", node.operator.escape_debug(), node.name))
+        .collect();
+    let place =
+        if names.is_empty() { String::new() } else { format!("; the peak is at {}", names.join(", ")) };
+    Error(format!(
+        "the model does not fit in {budget} bytes of RAM. The least that fits is --ram-budget {} \
+         ({total_bytes} of arena and {stack_bytes} of stack){place}",
+        total_bytes + stack_bytes
+    ))
+}

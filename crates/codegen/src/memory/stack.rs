@@ -1,0 +1,163 @@
+//! A bound on the stack that one run takes.
+//!
+//! The C compiler lays out the frames, so this allows for all it could keep there: every register that is
+//! alive at the busiest point, twice over, and an address for every stream of accesses.
+
+use crate::Target;
+use crate::entry::Module;
+use crate::lir::{OpKind, Stmt};
+use kilnc_ir::{Atom, BinaryOp, Elem, ExprKind, Local, Term, UnaryOp};
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+/// The return address, the saved registers and the alignment of one frame, in words.
+const FRAME_WORDS: u64 = 20;
+/// `memcpy` and the like, or a helper of our own.
+const LEAF_BYTES: u64 = 64;
+/// The C library's exponentials and logarithms.
+const MATH_BYTES: u64 = 256;
+/// Its trigonometric functions, which reduce large arguments with tables on the stack.
+const TRIGONOMETRY_BYTES: u64 = 1024;
+/// The image libraries keep their state on the heap, and a few blocks on the stack.
+const IMAGE_BYTES: u64 = 64 << 10;
+
+pub fn stack_bytes(module: &Module, target: Target) -> u64 {
+    let word = if target.name().starts_with("cortex-m") { 4 } else { 8 };
+    let kernels = module.kernels.iter().map(|kernel| {
+        let arguments = kernel.arrays().len() as u64 + sizes_in(&kernel.body);
+        frame_bytes(&kernel.body, word) + 2 * word * arguments + callee_bytes(&kernel.body)
+    });
+    let sizes = module
+        .kernels
+        .iter()
+        .map(|kernel| &kernel.body)
+        .chain([&module.entry])
+        .map(|body| sizes_set_in(body));
+    // The entry point keeps the sizes, its parameters, and the addresses that a loop's calls pass.
+    let kept = sizes.sum::<u64>()
+        + 2 * (module.inputs.len() + module.outputs.len()) as u64
+        + addresses_in_loops(module);
+    let callers = frame_bytes(&module.entry, word) + word * (kept + FRAME_WORDS);
+    (callers + kernels.max().unwrap_or(0).max(callee_bytes(&module.entry))).next_multiple_of(16)
+}
+
+fn sizes_in(body: &[Stmt]) -> u64 {
+    let mut symbols = HashSet::new();
+    Stmt::visit_all(body, &mut |stmt| {
+        symbols.extend(stmt.indices().into_iter().flat_map(|index| index.symbols()))
+    });
+    symbols.len() as u64 + sizes_set_in(body)
+}
+
+fn sizes_set_in(body: &[Stmt]) -> u64 {
+    let mut count = 0;
+    Stmt::visit_all(body, &mut |stmt| count += u64::from(matches!(stmt, Stmt::SetSize(..))));
+    count
+}
+
+fn addresses_in_loops(module: &Module) -> u64 {
+    let in_one = |stmt: &Stmt| {
+        let mut arrays = HashSet::new();
+        Stmt::visit_all(std::slice::from_ref(stmt), &mut |inner| {
+            if let Stmt::Call(kernel) = inner {
+                arrays.extend(
+                    module.kernels[*kernel].arrays().into_iter().filter(|(array, _)| array.data().is_none()),
+                );
+            }
+        });
+        arrays.into_iter().map(|(array, _)| array).collect::<HashSet<_>>().len() as u64
+    };
+    module.entry.iter().filter(|stmt| !stmt.blocks().is_empty()).map(in_one).max().unwrap_or(0)
+}
+
+fn callee_bytes(body: &[Stmt]) -> u64 {
+    let mut most = LEAF_BYTES;
+    Stmt::visit_all(body, &mut |stmt| {
+        most = most.max(if matches!(stmt, Stmt::DecodeImage(_)) { IMAGE_BYTES } else { 0 });
+        for op in stmt.ops() {
+            most = most.max(match op.kind {
+                OpKind::Unary(UnaryOp::Sin | UnaryOp::Cos | UnaryOp::Tan, _) => TRIGONOMETRY_BYTES,
+                OpKind::Unary(function, _) if function.is_costly() => MATH_BYTES,
+                OpKind::Binary(BinaryOp::Pow | BinaryOp::Rem, _) if op.elem.is_float() => MATH_BYTES,
+                _ if op.elem == Elem::F64 => 2 * LEAF_BYTES,
+                _ => 0,
+            });
+        }
+    });
+    most
+}
+
+fn frame_bytes(body: &[Stmt], word: u64) -> u64 {
+    let mut frame = Frame { word, ..Frame::default() };
+    let streams = frame.walk(body);
+    let mut changes: BTreeMap<usize, i64> = BTreeMap::new();
+    for &(bytes, first, last) in frame.registers.values() {
+        *changes.entry(first).or_default() += bytes as i64;
+        *changes.entry(last + 1).or_default() -= bytes as i64;
+    }
+    let alive = changes.values().scan(0, |alive, change| {
+        *alive += change;
+        Some(*alive as u64)
+    });
+    word * (FRAME_WORDS + 2 * streams) + 2 * alive.max().unwrap_or(0) + frame.array_bytes
+}
+
+#[derive(Default)]
+struct Frame {
+    word: u64,
+    position: usize,
+    /// The bytes of each register, and the first and last statement at which it is alive.
+    registers: HashMap<Local, (u64, usize, usize)>,
+    /// The registers in the order of their uses.
+    used: Vec<Local>,
+    array_bytes: u64,
+}
+
+impl Frame {
+    /// Gives the most addresses and counters that a point of the block needs.
+    fn walk(&mut self, block: &[Stmt]) -> u64 {
+        let (mut streams, mut deepest): (HashSet<&[Term]>, u64) = (HashSet::new(), 0);
+        for stmt in block {
+            self.position += 1;
+            let (start, first_use) = (self.position, self.used.len());
+            for index in stmt.indices() {
+                streams.extend(Some(index.terms()).filter(|terms| !terms.is_empty()));
+                index.any_atom(&mut |atom| {
+                    if let Atom::Read(read, _) = atom
+                        && let ExprKind::Local(local) = read.kind()
+                    {
+                        self.used.push(local.clone());
+                    }
+                    false
+                });
+            }
+            let read = stmt
+                .ops()
+                .into_iter()
+                .filter_map(|op| if let OpKind::Reg(local) = &op.kind { Some(local) } else { None });
+            self.used.extend(read.cloned());
+            match stmt {
+                Stmt::Let(register, _) | Stmt::Tick(register) => {
+                    let bytes = (register.local.elem().bytes().max(4) * register.lanes) as u64;
+                    self.registers.insert(register.local.clone(), (bytes, start, start));
+                }
+                Stmt::StackArray(array) => {
+                    let bytes = array.count().range().max as u64 * array.elem().bytes() as u64;
+                    self.array_bytes += bytes.next_multiple_of(2 * self.word) + 2 * self.word;
+                }
+                _ => {}
+            }
+            for inner in stmt.blocks() {
+                deepest = deepest.max(self.walk(inner) + 1);
+            }
+            // What a loop reads from outside stays alive to its end.
+            for local in &self.used[first_use..] {
+                if let Some((_, _, last)) =
+                    self.registers.get_mut(local).filter(|(_, first, _)| *first < start)
+                {
+                    *last = self.position;
+                }
+            }
+        }
+        streams.len() as u64 + deepest
+    }
+}

@@ -1,0 +1,130 @@
+//! When each layer of a chain makes which rows, and how many of them its buffer must hold.
+//!
+//! Time runs in ticks. A layer makes a row every `period` ticks, starting as late as its readers allow. The
+//! buffers come from replaying that, so they are right whatever the periods are.
+
+use super::layer::{Layer, Needs};
+use crate::liveness::bytes;
+
+/// A period this long means that the layers have no rows in common.
+const LONGEST_PERIOD: f64 = 4096.0;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Pace {
+    pub period: i64,
+    pub delay: i64,
+    pub rows: i64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Storage {
+    /// The tensor is read after the chain, or accumulates.
+    Whole,
+    /// Row `n` lies at `n` modulo this many.
+    Ring(i64),
+    /// This many rows, which are used up in the step that makes them.
+    Passing(i64),
+}
+
+pub struct Plan {
+    pub ticks_per_step: i64,
+    pub steps: i64,
+    pub paces: Vec<Pace>,
+    pub storage: Vec<Storage>,
+    /// For each layer, the last one that reads it.
+    last_readers: Vec<usize>,
+}
+
+impl Pace {
+    /// The rows that exist after so many ticks.
+    pub fn made(self, ticks: i64) -> i64 {
+        (ticks - self.delay).div_euclid(self.period).clamp(0, self.rows)
+    }
+}
+
+impl Plan {
+    /// `None` unless each layer that reads another does so by rows. `escapes` says which are read later on.
+    pub fn new(layers: &[&Layer], escapes: &dyn Fn(usize) -> bool, rows_per_step: i64) -> Option<Plan> {
+        let mut readers: Vec<Vec<(usize, &Needs)>> = vec![Vec::new(); layers.len()];
+        for (reader, layer) in layers.iter().enumerate() {
+            for (operand, needs) in &layer.operands {
+                if let Some(maker) = layers[..reader].iter().position(|maker| maker.result() == operand) {
+                    let is_streamed = layers[maker].accumulation.is_none()
+                        && layer
+                            .accumulation
+                            .as_ref()
+                            .is_none_or(|sum| !sum.finish.reads().contains(operand));
+                    readers[maker].push((reader, needs.as_ref().filter(|_| is_streamed)?));
+                }
+            }
+        }
+        let mut paces = paces(layers, &readers)?;
+        let start = paces.iter().map(|pace| pace.delay + pace.period - 1).min()?;
+        paces.iter_mut().for_each(|pace| pace.delay -= start);
+        let ticks_per_step = rows_per_step.max(1);
+        let ticks = paces.iter().map(|pace| pace.delay + pace.period * pace.rows).max()?;
+        let steps = (ticks + ticks_per_step - 1) / ticks_per_step;
+
+        let storage = |(n, pace): (usize, &Pace)| {
+            if escapes(n) || layers[n].accumulation.is_some() {
+                return Storage::Whole;
+            }
+            let (mut held, mut outlives_its_step) = (1, false);
+            for step in 0..steps {
+                let (before, after) = (step * ticks_per_step, (step + 1) * ticks_per_step);
+                let wanted = readers[n]
+                    .iter()
+                    .filter_map(|(reader, needs)| needs.first.get(paces[*reader].made(before) as usize));
+                let oldest = wanted.fold(pace.made(before), |oldest, &first| oldest.min(first));
+                held = held.max(pace.made(after) - oldest);
+                outlives_its_step |= oldest < pace.made(before);
+            }
+            if outlives_its_step { Storage::Ring(held) } else { Storage::Passing(held) }
+        };
+        let storage = paces.iter().enumerate().map(storage).collect();
+        let last_readers =
+            readers.iter().enumerate().map(|(n, all)| all.last().map_or(n, |last| last.0)).collect();
+        Some(Plan { ticks_per_step, steps, paces, storage, last_readers })
+    }
+
+    /// The most memory that the rolling buffers take at once.
+    pub fn buffer_bytes(&self, layers: &[&Layer]) -> u64 {
+        let rows_bytes = |n: usize, rows: i64| bytes(&layers[n].output) / layers[n].rows as u64 * rows as u64;
+        let during = |running: usize| -> u64 {
+            let held = self.storage.iter().enumerate().map(|(n, storage)| match *storage {
+                Storage::Ring(rows) => rows_bytes(n, rows),
+                Storage::Passing(rows) if (n..=self.last_readers[n]).contains(&running) => {
+                    rows_bytes(n, rows)
+                }
+                Storage::Whole if layers[n].accumulation.is_some() => bytes(&layers[n].output),
+                _ => 0,
+            });
+            held.sum()
+        };
+        (0..layers.len()).map(during).max().unwrap_or(0)
+    }
+}
+
+fn paces(layers: &[&Layer], readers: &[Vec<(usize, &Needs)>]) -> Option<Vec<Pace>> {
+    let mut periods = vec![0.0; layers.len()];
+    for n in (0..layers.len()).rev() {
+        let demanded =
+            readers[n].iter().map(|(reader, needs)| periods[*reader] / needs.slope).reduce(f64::min);
+        periods[n] = demanded.unwrap_or(1.0 / layers[n].rows as f64);
+    }
+    let tick = periods.iter().copied().reduce(f64::min)?;
+    let mut paces: Vec<Pace> = Vec::new();
+    for (layer, period) in layers.iter().zip(periods) {
+        let period = Some((period / tick).round()).filter(|&period| period <= LONGEST_PERIOD)?;
+        paces.push(Pace { period: period as i64, delay: 0, rows: layer.rows });
+    }
+    for n in (0..layers.len()).rev() {
+        // Row `r` is made at the tick `delay + (r + 1) * period`, and a maker runs before its readers.
+        let latest = readers[n].iter().flat_map(|(reader, needs)| {
+            let (reader, period) = (paces[*reader], paces[n].period);
+            (1..).zip(&needs.end).map(move |(made, end)| reader.delay + made * reader.period - end * period)
+        });
+        paces[n].delay = latest.min().unwrap_or(0);
+    }
+    Some(paces)
+}
