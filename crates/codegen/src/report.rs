@@ -4,6 +4,7 @@ use crate::Target;
 use crate::entry::Kernel;
 use crate::memory::{ArenaPlan, Layout, Lifetime};
 use kilnc_ir::{Origin, Symbol};
+use std::collections::HashMap;
 
 #[derive(Clone, Debug, Default)]
 pub struct Report {
@@ -43,6 +44,8 @@ pub struct Allocation {
     pub bytes: u64,
     pub first_kernel: usize,
     pub last_kernel: usize,
+    /// The first kernel that writes it for a node of the model; else `first_kernel`.
+    pub writer: usize,
 }
 
 impl Report {
@@ -72,11 +75,24 @@ impl Report {
         if let ArenaPlan::Fixed { offsets, total_bytes } = plan {
             let kernel_at =
                 |step: usize| module.kernels.partition_point(|kernel| kernel.step <= step).saturating_sub(1);
+            let mut writers = HashMap::new();
+            for (n, kernel) in
+                module.kernels.iter().enumerate().rev().filter(|(_, kernel)| !kernel.origins.is_empty())
+            {
+                writers.extend(
+                    kernel
+                        .arrays()
+                        .into_iter()
+                        .filter(|(_, is_written)| *is_written)
+                        .map(|(array, _)| (array, n)),
+                );
+            }
             let allocation = |(lifetime, &offset_bytes): (&Lifetime, &u64)| Allocation {
                 offset_bytes,
                 bytes: lifetime.greatest_bytes(),
                 first_kernel: kernel_at(lifetime.first),
                 last_kernel: kernel_at(lifetime.last),
+                writer: writers.get(&lifetime.array).copied().unwrap_or(kernel_at(lifetime.first)),
             };
             report.arena_bytes = Some(*total_bytes);
             report.allocations = module.temporaries.iter().zip(offsets).map(allocation).collect();

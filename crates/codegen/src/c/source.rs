@@ -125,7 +125,11 @@ fn print_kernels(kernels: &[Kernel], helpers: &mut Helpers, options: &Options) -
         let function = names.entry((parameters.clone(), text.clone())).or_insert_with(|| {
             let operator =
                 kernel.origins.iter().map(|origin| words(&origin.operator)).find(|name| !is_view(name));
-            let name = format!("kc_{}_{}", operator.unwrap_or("copy".into()), definitions.len());
+            let name = format!(
+                "kc_{}_{}",
+                operator.unwrap_or(if arrays.is_empty() { "sizes" } else { "copy" }.into()),
+                definitions.len()
+            );
             let head =
                 declaration(if can_fail { "KC_KERNEL int" } else { "KC_KERNEL void" }, &name, parameters);
             let ending = if can_fail { "    return 0;\n" } else { "" };
@@ -157,6 +161,7 @@ fn origins_comment(kernel: &Kernel) -> String {
     };
     let lines: Vec<String> = kernel.origins.iter().map(describe).collect();
     match lines.join(", ") {
+        line if line.is_empty() && kernel.arrays().is_empty() => "/* Picks the rows of this step. */".into(),
         line if line.is_empty() => "/* Moves data between nodes. */".into(),
         line if line.len() < 100 => format!("/* {line} */"),
         _ => format!("/* {} */", lines.join(",\n * ")),

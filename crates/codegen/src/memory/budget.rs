@@ -3,6 +3,7 @@
 use super::{ArenaPlan, Layout};
 use crate::{Error, Options};
 use kilnc_ir::Program;
+use std::collections::BTreeMap;
 
 /// Estimates leave out scratch memory, so the smallest few choices are always tried.
 const ALWAYS_TRIED: usize = 4;
@@ -17,15 +18,27 @@ pub fn fit(program: &Program, options: &Options, plain: Layout, budget: u64) -> 
         Some(bytes) if bytes <= budget => return Ok(plain),
         Some(_) => {}
     }
+    let macs: BTreeMap<_, _> = plain
+        .module
+        .kernels
+        .iter()
+        .map(|kernel| (kernel.origins.clone(), kernel.macs.clone()))
+        .filter(|(_, macs)| !macs.is(0))
+        .collect();
     let (choices, mut smallest) = (kilnc_opt::stream::choices(program, options.io_in_arena), plain);
     let last_few = choices.len().saturating_sub(ALWAYS_TRIED);
 
     for (_, choice) in
         choices.iter().enumerate().filter(|(n, choice)| choice.estimated_bytes <= budget || *n >= last_few)
     {
-        let layout = Layout::new(&kilnc_opt::stream::stream(program, &choice.chains), options)?;
+        let mut layout = Layout::new(&kilnc_opt::stream::stream(program, &choice.chains), options)?;
 
         if layout.ram_bytes() <= Some(budget) {
+            // A streamed layer sits out some steps, which a count by trips does not see.
+            for kernel in layout.module.kernels.iter_mut().filter(|kernel| !kernel.macs.is(0)) {
+                kernel.macs =
+                    macs.get(&kernel.origins).map_or(kernel.macs.clone(), |whole| kernel.macs.least(whole));
+            }
             return Ok(layout);
         } else if layout.ram_bytes() < smallest.ram_bytes() {
             smallest = layout;

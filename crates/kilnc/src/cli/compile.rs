@@ -190,6 +190,7 @@ pub fn summary(report: &Report, target: Target, name: &str) -> String {
     let mut rows = vec![
         ["target", target.name()].map(String::from),
         ["arena".into(), arena],
+        ["stack".into(), format!("at most {}", terminal::bytes(report.stack_bytes))],
         ["flash".into(), format!("{} of constants", terminal::bytes(report.embedded_weight_bytes))],
     ];
     if report.external_weight_bytes > 0 {

@@ -43,6 +43,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let report = &compiled.code.report;
     let mut text = interface(&program);
     text += &format!("\nCompiled\n{}", summary(report, options.back.target, &options.back.model_name));
+    text += &peak(report);
     if arguments.kernels {
         text += &format!("\nKernels\n{}", kernels(report));
     }
@@ -111,6 +112,40 @@ fn declared_interface(model: &Model) -> String {
     let inputs = model.inputs().iter().map(|value| row("input", value));
     let rows: Vec<_> = inputs.chain(model.outputs().iter().map(|value| row("output", value))).collect();
     format!("\nInterface, as declared\n{}\n", table("<<<", &rows))
+}
+
+/// The arrays that are alive where the arena is fullest, largest first, each with the kernel that first writes it.
+fn peak(report: &Report) -> String {
+    const ARRAYS_SHOWN: usize = 12;
+    let mut changes = vec![0i64; report.kernels.len() + 1];
+    for part in report.allocations.iter().filter(|_| !report.kernels.is_empty()) {
+        changes[part.first_kernel] += part.bytes as i64;
+        changes[part.last_kernel + 1] -= part.bytes as i64;
+    }
+    let alive = changes.iter().scan(0, |alive, change| {
+        *alive += change;
+        Some(*alive)
+    });
+    let fullest = alive.enumerate().min_by_key(|(_, bytes)| -bytes).filter(|(_, bytes)| *bytes > 0);
+    let Some((kernel, bytes)) = fullest else { return String::new() };
+    let mut parts: Vec<_> = report
+        .allocations
+        .iter()
+        .filter(|part| (part.first_kernel..=part.last_kernel).contains(&kernel))
+        .collect();
+    parts.sort_by_key(|part| std::cmp::Reverse(part.bytes));
+    let nodes = |kernel: usize| node_list(&report.kernels[kernel].origins);
+    let rows: Vec<Vec<String>> = (parts.iter().take(ARRAYS_SHOWN))
+        .map(|part| {
+            vec![terminal::bytes(part.bytes), format!("at {}", part.offset_bytes), nodes(part.writer)]
+        })
+        .collect();
+    format!(
+        "\nAlive at the peak: {} during {}\n{}",
+        terminal::bytes(bytes as u64),
+        nodes(kernel),
+        table("><<", &rows)
+    )
 }
 
 fn kernels(report: &Report) -> String {
