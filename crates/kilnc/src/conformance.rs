@@ -9,9 +9,10 @@ use crate::host::cc::Toolchain;
 use crate::host::execute::{self, Executable, Outcome};
 use crate::host::tolerance::Tolerance;
 use crate::host::{compare, files, fit};
-use crate::pipeline;
+use crate::{Options, pipeline};
 use clap::{Parser, ValueEnum};
 use kilnc_codegen::Target;
+use kilnc_ir::Program;
 use kilnc_onnx::Model;
 use kilnc_onnx::data::Data;
 use serde::Deserialize;
@@ -30,6 +31,20 @@ pub enum Executor {
     Portable,
     /// C for this machine, built with the sanitizers
     Native,
+    /// C for this machine, built by clang-19
+    Clang,
+    /// Portable C, built by tcc
+    Tcc,
+    /// C for this machine on two threads, which must give the same bits as on one
+    Threads,
+    /// The schedules of x86-64-v4, in vectors that any machine runs
+    WideVectors,
+    /// Under qemu-user, unless this machine is one
+    Aarch64,
+    /// Under QEMU
+    CortexM4,
+    /// Under QEMU
+    CortexM55,
 }
 
 #[derive(Default, Deserialize)]
@@ -128,22 +143,42 @@ fn run(case: &Path, executors: &[Executor]) -> Result<()> {
     let is_optimized = executors.iter().any(|&executor| executor != Executor::Interpreter);
     let program = if is_optimized { pipeline::optimize(lowered.clone())? } else { Default::default() };
     executors.iter().try_for_each(|&executor| {
-        let mut build = |target, toolchain: Toolchain| {
-            options.back.target = target;
-            let code = pipeline::generate(&program, &options)?;
-            let executable = Executable::build(&program, &code, &options.back, &toolchain)?;
-            judge(&|inputs| executable.run(inputs))
-        };
-        match executor {
+        let result = match executor {
             Executor::Interpreter => judge(&|inputs| execute::interpret(&lowered, inputs)),
             Executor::Optimized => judge(&|inputs| execute::interpret(&program, inputs)),
-            Executor::Portable => {
-                let cc = std::env::var("CC").unwrap_or("cc".into());
-                let cc = format!("{cc} -O1 -std=c99 -pedantic -Wall -Wextra -Wvla -Werror");
-                build(Target::Portable, Toolchain { cc: Some(cc), ..Toolchain::default() })
-            }
-            Executor::Native => build(Target::native(), Toolchain { sanitize: true, ..Toolchain::default() }),
-        }
-        .map_err(|error| error.at(format!("{executor:?}").to_lowercase()))
+            Executor::Threads => executor.build(&program, &options, 1).and_then(|one| {
+                let two = executor.build(&program, &options, 2)?;
+                judge(&|inputs| match (one.run(inputs)?, two.run(inputs)?) {
+                    (first, second) if first == second => Ok(second),
+                    _ => Err(Error::mismatch("two threads give other bits than one")),
+                })
+            }),
+            _ => executor.build(&program, &options, 1).and_then(|built| judge(&|inputs| built.run(inputs))),
+        };
+        result.map_err(|error| error.at(format!("{executor:?}").to_lowercase()))
     })
+}
+
+impl Executor {
+    fn build<'a>(self, program: &'a Program, options: &Options, threads: usize) -> Result<Executable<'a>> {
+        let host = std::env::var("CC").unwrap_or("cc".into());
+        let (target, cc) = match self {
+            Executor::Portable => {
+                ("portable", Some(format!("{host} -O1 -std=c99 -pedantic -Wall -Wextra -Wvla -Werror")))
+            }
+            Executor::Clang => ("native", Some("clang-19 -Wall -Wextra -Werror".into())),
+            Executor::Tcc => ("portable", Some("tcc".into())),
+            Executor::WideVectors => ("x86-64-v4", Some(format!("{host} -O1"))),
+            Executor::Aarch64 => ("aarch64", None),
+            Executor::CortexM4 => ("cortex-m4", None),
+            Executor::CortexM55 => ("cortex-m55", None),
+            _ => ("native", None),
+        };
+        let mut options = options.clone().threads(threads);
+        options.back.target =
+            Target::from_name(target).ok_or_else(|| Error::refused(format!("{target} is no target")))?;
+        options.back.generic_vectors = self == Executor::WideVectors;
+        let toolchain = Toolchain { cc, sanitize: self == Executor::Native, ..Toolchain::default() };
+        Executable::build(program, &pipeline::generate(program, &options)?, &options.back, &toolchain)
+    }
 }

@@ -4,14 +4,18 @@ use super::flags::{BuildFlags, ModelFlags, nonnegative};
 use super::inputs::{FileFlags, RandomFlags};
 use super::inspect::node_list;
 use super::terminal::{self, progress};
-use crate::error::Result;
-use crate::host::execute::{self, Executable};
+use crate::Options;
+use crate::error::{Error, Result};
+use crate::host::execute::{self, Executable, Footprint};
+use crate::host::machine::Machine;
 use crate::host::onnxruntime::Runtime;
 use crate::host::{files, fit};
 use crate::pipeline;
 use clap::Args;
 use kilnc_codegen::{Report, Target};
+use kilnc_ir::Program;
 use kilnc_onnx::Model;
+use kilnc_onnx::data::Data;
 use std::path::{Path, PathBuf};
 
 /// The two sides take turns, so that a change in the machine's load or clock meets both.
@@ -47,8 +51,16 @@ pub fn execute(arguments: Arguments) -> Result<()> {
         _ => arguments.random.generate(&model, &options)?,
     };
     let mut options = fit::pinned(&model, &options, &[&inputs]);
-    options.back.profile = true;
     let program = super::optimize(super::lower(&model, &options)?)?;
+    match Machine::for_target(&options.back)? {
+        Machine::Host => options.back.profile = true,
+        Machine::Board(_) => return count_instructions(&arguments, &program, options, &inputs),
+        Machine::Aarch64 => {
+            return Err(Error::refused(
+                "times under an emulator mean nothing; run this on an AArch64 machine",
+            ));
+        }
+    }
     let code = progress("generating C", || pipeline::generate(&program, &options))?;
     let toolchain = arguments.build.toolchain(false)?;
     let executable =
@@ -98,8 +110,53 @@ pub fn execute(arguments: Arguments) -> Result<()> {
         "Median latency on {threads}, for {}\n{}\nKernels{peak_text}\n{}",
         if shapes.is_empty() { "no inputs".into() } else { shapes.join(", ") },
         terminal::table("<><", &rows),
-        kernel_table(&code.report, &kernel_seconds, peak, arguments.top)
+        timing_table(&code.report, &kernel_seconds, peak, arguments.top)
     ))
+}
+
+/// The total comes from a build of its own, as the calls that profile kernels would add to it.
+fn count_instructions(
+    arguments: &Arguments,
+    program: &Program,
+    mut options: Options,
+    inputs: &[Data],
+) -> Result<()> {
+    let toolchain = arguments.build.toolchain(false)?;
+    let mut build = |profile| -> Result<_> {
+        options.back.profile = profile;
+        let code = progress("generating C", || pipeline::generate(program, &options))?;
+        let executable =
+            progress("building the C", || Executable::build(program, &code, &options.back, &toolchain))?;
+        execute::outputs(progress("emulating", || executable.run(inputs))?).map(|_| (executable, code.report))
+    };
+    let total = build(false).and_then(|(executable, _)| progress("counting", || executable.footprint()))?;
+    let (executable, report) = build(true)?;
+    let counts = progress("counting", || executable.measure(&["profile", "1"]))?;
+    let rates = |macs: f64, count: f64| vec![format!("{:.2}", count / macs)];
+    let table = kernel_table(
+        &report,
+        &counts,
+        arguments.top,
+        &["instructions", "per MAC"],
+        |count| terminal::exact(count.round() as u64),
+        rates,
+    );
+    terminal::print(&format!("{}\nKernels\n{table}", footprint(&total, options.back.target)))
+}
+
+pub fn footprint(total: &Footprint, target: Target) -> String {
+    let [arena, stack, statics] = [total.arena, total.stack, total.statics].map(terminal::exact);
+    let rows = [
+        ("instructions", total.instructions, "for one run; they are not cycles".into()),
+        (
+            "RAM",
+            total.arena + total.stack + total.statics,
+            format!("bytes: arena {arena}, stack {stack}, static {statics}"),
+        ),
+        ("flash", total.flash, "bytes of code and constants, without the C library".into()),
+    ];
+    let rows = rows.map(|(name, count, note)| vec![name.into(), terminal::exact(count), note]);
+    format!("On an emulated {}\n{}", target.name(), terminal::table("<><", &rows))
 }
 
 /// Times batches for about `seconds`, as `driver.c` does.
@@ -122,32 +179,53 @@ fn median(mut samples: Vec<f64>) -> f64 {
     samples.get(samples.len() / 2).copied().unwrap_or(f64::NAN)
 }
 
-/// The `top` slowest kernels, in the order in which they run.
-fn kernel_table(report: &Report, seconds: &[f64], peak: Option<f64>, top: usize) -> String {
-    let mut order: Vec<usize> = (0..seconds.len().min(report.kernels.len())).collect();
-    order.sort_by(|&a, &b| seconds[b].total_cmp(&seconds[a]));
+fn timing_table(report: &Report, seconds: &[f64], peak: Option<f64>, top: usize) -> String {
+    let rates = |macs: f64, time: f64| {
+        let rate = 2.0 * macs / time;
+        vec![
+            format!("{:.1}", rate / 1e9),
+            peak.map_or(String::new(), |peak| format!("{:.0}%", 100.0 * rate / peak)),
+        ]
+    };
+    kernel_table(report, seconds, top, &["time", "GFLOP/s", "of peak"], terminal::duration, rates)
+}
+
+/// The `top` costliest kernels, in the order in which they run. The headings are those of the cost, which `show`
+/// prints, and of the columns that `rates` makes of a kernel's MACs and cost.
+fn kernel_table(
+    report: &Report,
+    costs: &[f64],
+    top: usize,
+    headings: &[&str],
+    show: fn(f64) -> String,
+    rates: impl Fn(f64, f64) -> Vec<String>,
+) -> String {
+    let mut order: Vec<usize> = (0..costs.len().min(report.kernels.len())).collect();
+    order.sort_by(|&a, &b| costs[b].total_cmp(&costs[a]));
     let rest = order.split_off(if top == 0 { order.len() } else { top.min(order.len()) });
     order.sort();
 
-    let total: f64 = seconds.iter().sum();
-    let cost = |time: f64| [terminal::duration(time), format!("{:.1}%", 100.0 * time / total)];
+    let total = costs.iter().sum::<f64>().max(f64::MIN_POSITIVE);
+    let row = |cost: f64, macs: Option<u64>, schedule: &str, nodes: String| {
+        let mut cells = vec![format!("{:.1}%", 100.0 * cost / total), show(cost)];
+        cells.extend(
+            macs.filter(|&macs| macs > 0 && cost > 0.0).into_iter().flat_map(|macs| rates(macs as f64, cost)),
+        );
+        cells.resize(headings.len() + 1, String::new());
+        [cells, vec![schedule.into(), nodes]].concat()
+    };
     let mut rows =
-        vec![["time", "share", "GFLOP/s", "of peak", "schedule", "nodes"].map(String::from).to_vec()];
-    for n in order {
-        let kernel = &report.kernels[n];
-        let rate = kernel
-            .macs
-            .filter(|&macs| macs > 0 && seconds[n] > 0.0)
-            .map(|macs| 2.0 * macs as f64 / seconds[n]);
-        let mut row = cost(seconds[n]).to_vec();
-        row.push(rate.map_or(String::new(), |rate| format!("{:.1}", rate / 1e9)));
-        row.push(rate.zip(peak).map_or(String::new(), |(rate, peak)| format!("{:.0}%", 100.0 * rate / peak)));
-        rows.push([row, vec![kernel.schedule.clone(), node_list(&kernel.origins)]].concat());
+        vec![[&["share"], headings, &["schedule", "nodes"]].concat().into_iter().map(String::from).collect()];
+    for (kernel, cost) in order.into_iter().map(|n| (&report.kernels[n], costs[n])) {
+        rows.push(row(cost, kernel.macs, &kernel.schedule, node_list(&kernel.origins)));
     }
     if !rest.is_empty() {
-        let mut row = cost(rest.iter().map(|&n| seconds[n]).sum()).to_vec();
-        row.resize(5, String::new());
-        rows.push([row, vec![format!("{} more kernels; --top 0 lists all", rest.len())]].concat());
+        rows.push(row(
+            rest.iter().map(|&n| costs[n]).sum(),
+            None,
+            "",
+            format!("{} more kernels; --top 0 lists all", rest.len()),
+        ));
     }
-    terminal::table(">>>><<", &rows)
+    terminal::table(&(">".repeat(headings.len() + 1) + "<<"), &rows)
 }

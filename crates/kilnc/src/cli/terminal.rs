@@ -115,6 +115,11 @@ pub fn count(count: u64) -> String {
     scaled(count as f64, 1000.0, &["", "k", "M", "G", "T"])
 }
 
+/// Every digit, in groups of three.
+pub fn exact(count: u64) -> String {
+    if count < 1000 { count.to_string() } else { format!("{},{:03}", exact(count / 1000), count % 1000) }
+}
+
 pub fn duration(seconds: f64) -> String {
     scaled(seconds * 1e9, 1000.0, &["ns", "us", "ms", "s"])
 }

@@ -8,6 +8,7 @@ use super::reference::{Oracle, Reference};
 use super::terminal::{self, progress};
 use crate::error::{Error, Result};
 use crate::host::execute::{self, Executable};
+use crate::host::machine::Machine;
 use crate::host::tolerance::{Distance, Tolerance};
 use crate::host::{compare, files, fit};
 use crate::options::Options;
@@ -141,6 +142,12 @@ pub fn execute(arguments: Arguments) -> Result<()> {
         }
         let (target, table) = (options.back.target.name(), terminal::table("<<<<<", &rows));
         terminal::say(format!("{target} C against {name}\n{table}"));
+    }
+    if let Machine::Board(_) = executable.machine {
+        terminal::say(super::bench::footprint(
+            &progress("counting", || executable.footprint())?,
+            options.back.target,
+        ));
     }
     faults.truncate(if per_node_accuracy { 1 } else { faults.len() });
     match faults.is_empty() {

@@ -1,5 +1,6 @@
 //! Drives the user's C compiler.
 
+use super::machine::Machine;
 use super::process;
 use crate::error::{Error, Result};
 use std::io;
@@ -10,7 +11,7 @@ use std::time::Duration;
 /// How generated C is built and run on this machine.
 #[derive(Clone, Debug)]
 pub struct Toolchain {
-    /// The compiler with any arguments of its own, as a shell would split them. Default: `$CC`, else `cc`.
+    /// The compiler with any arguments of its own, as a shell would split them. Default: `$CC` or the machine's.
     pub cc: Option<String>,
     pub sanitize: bool,
     /// For the compiler, and again for each run of what it built.
@@ -40,9 +41,10 @@ impl Default for Toolchain {
 
 impl Toolchain {
     /// Compiles and links in `folder`. `flags` come before the user's own, which therefore win.
-    pub fn build(&self, folder: &Path, flags: &[&str], files: &[&str]) -> Result<()> {
-        let cc = self.cc.clone().or_else(|| std::env::var("CC").ok().filter(|cc| !cc.trim().is_empty()));
-        let cc = cc.unwrap_or_else(|| "cc".into());
+    pub fn build(&self, machine: Machine, folder: &Path, flags: &[String], files: &[&str]) -> Result<()> {
+        let of_host =
+            || std::env::var("CC").ok().filter(|cc| machine == Machine::Host && !cc.trim().is_empty());
+        let cc = self.cc.clone().or_else(of_host).unwrap_or(machine.compiler().program.into());
         let words = if Path::new(&cc).is_file() { Some(vec![cc.clone()]) } else { shlex::split(&cc) };
         let Some(words) = words.filter(|words| !words.is_empty()) else {
             return Err(Error::refused(format!("`{cc}` is not a command; check --cc and CC")));
@@ -65,8 +67,9 @@ impl Toolchain {
                 Err(Error::system(format!("the C compiler `{cc}` {}", finished.describe(self.timeout))))
             }
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Err(Error::system(format!(
-                "the C compiler `{}` was not found; install gcc or clang, or name one with --cc or CC",
-                words[0]
+                "the C compiler `{}` was not found; {}",
+                words[0],
+                machine.compiler().remedy
             ))),
             Err(cause) => Err(Error::io("start the C compiler", program, cause)),
         }

@@ -4,9 +4,12 @@
  * follow. glue.h, written for each model, includes its header and defines the KILNC_ macros.
  *
  *   driver                  runs twice on different garbage; writes each status and all buffers to result.bin
- *   driver time SECONDS     prints the seconds per run of a series of batches
- *   driver profile SECONDS  prints each kernel's seconds per run
+ *   driver time COST        prints the cost per run of a series of batches that cost COST in all
+ *   driver profile COST     prints each kernel's cost per run
  *   driver peak             prints the floating-point operations per second of bare multiply-adds
+ *   driver memory           on a board, prints the bytes of flash, static RAM, arena and stack
+ *
+ * Cost is seconds, or instructions on a board.
  */
 #define _POSIX_C_SOURCE 200809L
 #include <stdint.h>
@@ -71,51 +74,86 @@ static void kilnc_run_twice(void) {
     kilnc_need(written && fclose(file) == 0, "cannot write the results; is the disk full?");
 }
 
-static double kilnc_now(void) {
+#ifdef KILNC_ON_BOARD
+uint64_t kilnc_ticks(void);
+double kilnc_tick_size(void);
+size_t kilnc_stack_of(void (*function)(void));
+extern char kilnc_flash_bytes[], kilnc_static_bytes[]; /* their addresses are the numbers */
+
+static void kilnc_run_once(void) { (void)KILNC_RUN; }
+
+static void kilnc_memory(void) {
+    double flash = (uintptr_t)kilnc_flash_bytes, statics = (uintptr_t)kilnc_static_bytes;
+    printf("%f\n%f\n%f\n%f\n", flash, statics, (double)kilnc_arena_size, (double)kilnc_stack_of(kilnc_run_once));
+}
+#else
+static uint64_t kilnc_ticks(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+    return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
 }
+
+static double kilnc_tick_size(void) { return 1e-9; }
+
+static void kilnc_memory(void) {}
+#endif
+
+static double kilnc_tick;
 
 static double kilnc_batch(long runs) {
-    double start = kilnc_now();
+    uint64_t start = kilnc_ticks(), reading = kilnc_ticks() - start;
+    start = kilnc_ticks();
     for (long run = 0; run < runs; run++) kilnc_need(KILNC_RUN == 0, "the model returned a status");
-    return kilnc_now() - start;
+    uint64_t ticks = kilnc_ticks() - start;
+    return kilnc_tick * (double)(ticks > reading ? ticks - reading : 1);
 }
 
-static void kilnc_time(double seconds) {
+static void kilnc_time(double budget) {
     long runs = 1;
-    while (kilnc_batch(runs) < seconds / 20) runs *= 2;
-    for (double spent = 0; spent < seconds;) {
+    while (kilnc_batch(runs) < budget / 20) runs *= 2;
+    for (double spent = 0; spent < budget;) {
         double batch = kilnc_batch(runs);
         printf("%.9e\n", batch / (double)runs);
         spent += batch;
     }
 }
 
+/* The last entry measures the measuring. */
+static struct { uint64_t ticks, calls; } kilnc_kernels[KILNC_KERNELS + 1];
 static int kilnc_profiling;
-static double kilnc_kernel_seconds[KILNC_KERNELS + 1];
 
+#ifdef __GNUC__
+__attribute__((noinline))
+#endif
 void KILNC_PROFILE(int kernel) {
     static int current = -1;
-    static double since;
+    static uint64_t since;
     if (!kilnc_profiling) return;
-    double now = kilnc_now();
-    if (current >= 0) kilnc_kernel_seconds[current] += now - since;
+    uint64_t now = kilnc_ticks();
+    if (current >= 0) kilnc_kernels[current].ticks += now - since, kilnc_kernels[current].calls++;
     current = kernel;
     since = now;
 }
 
-static void kilnc_profile(double seconds) {
-    double runs = 0;
+static void kilnc_profile(double budget) {
+    double runs = 0, overhead = 1e9;
     kilnc_batch(1);
     kilnc_profiling = 1;
-    for (double spent = 0; spent < seconds; runs++) spent += kilnc_batch(1);
-    for (int n = 0; n < KILNC_KERNELS; n++) printf("%.9e\n", kilnc_kernel_seconds[n] / runs);
+    for (int trial = 0; trial < 100; trial++) {
+        kilnc_kernels[KILNC_KERNELS].ticks = 0;
+        KILNC_PROFILE(KILNC_KERNELS);
+        KILNC_PROFILE(-1);
+        if ((double)kilnc_kernels[KILNC_KERNELS].ticks < overhead) overhead = (double)kilnc_kernels[KILNC_KERNELS].ticks;
+    }
+    for (double spent = 0; spent < budget; runs++) spent += kilnc_batch(1);
+    for (int n = 0; n < KILNC_KERNELS; n++) {
+        double ticks = (double)kilnc_kernels[n].ticks - overhead * (double)kilnc_kernels[n].calls;
+        printf("%.9e\n", ticks > 0 ? kilnc_tick * ticks / runs : 0);
+    }
 }
 
 static void kilnc_peak(void) {
-#if KILNC_LANES > 1
+#if KILNC_LANES > 1 && !defined KILNC_ON_BOARD
     /* Twelve independent chains cover the latency of every multiply-add unit, and fit 16 registers. */
 #define KILNC_CHAINS(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11)
 #define KILNC_START(n) vector chain##n = zero + (one + n);
@@ -126,20 +164,22 @@ static void kilnc_peak(void) {
     static volatile vector sink;
     const long steps = 1000000;
     for (int round = 0; round < 30; round++) {
-        double start = kilnc_now();
+        uint64_t start = kilnc_ticks();
         vector zero = sink * 0, half = zero + one / 2;
         KILNC_CHAINS(KILNC_START)
         for (long step = 0; step < steps; step++) { KILNC_CHAINS(KILNC_STEP) }
         KILNC_CHAINS(KILNC_KEEP)
-        printf("%.9e\n", 2.0 * 12 * KILNC_LANES * (double)steps / (kilnc_now() - start));
+        printf("%.9e\n", 2.0 * 12 * KILNC_LANES * (double)steps / (kilnc_tick * (double)(kilnc_ticks() - start)));
     }
 #endif
 }
 
 int main(int count, char **arguments) {
     kilnc_prepare();
+    if (count > 1) kilnc_tick = kilnc_tick_size();
     if (count == 1) kilnc_run_twice();
-    else if (count == 2) kilnc_peak();
+    else if (strcmp(arguments[1], "peak") == 0) kilnc_peak();
+    else if (strcmp(arguments[1], "memory") == 0) kilnc_memory();
     else if (strcmp(arguments[1], "time") == 0) kilnc_time(atof(arguments[2]));
     else kilnc_profile(atof(arguments[2]));
     return 0;

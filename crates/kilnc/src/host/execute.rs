@@ -1,18 +1,19 @@
 //! The two ways to run a program on this machine: the interpreter, and its C built around `driver.c`.
 
 use super::cc::{Place, Toolchain};
+use super::machine::{Machine, Tool};
 use super::marshal::Call;
 use super::process;
 use crate::error::{Error, Result};
 use crate::litter::Temporary;
 use bytes::Bytes;
-use kilnc_codegen::{Generated, Options, Target};
+use kilnc_codegen::{Generated, Options};
 use kilnc_ir::{Node, Program, RunError, Status};
 use kilnc_onnx::data::Data;
-use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
+use std::{fs, io};
 
 /// The outputs, or the status that the model ended with.
 pub type Outcome = Result<Vec<Data>, Status>;
@@ -43,9 +44,19 @@ pub fn interpret(program: &Program, inputs: &[Data]) -> Result<Outcome> {
     }
 }
 
+/// Instructions, and bytes. Flash is the model's code and constants, without the C library.
+pub struct Footprint {
+    pub instructions: u64,
+    pub flash: u64,
+    pub statics: u64,
+    pub arena: u64,
+    pub stack: u64,
+}
+
 /// Generated C, built and ready to run.
 pub struct Executable<'a> {
     program: &'a Program,
+    pub machine: Machine,
     folder: PathBuf,
     _temporary: Option<Temporary>,
     timeout: Duration,
@@ -58,10 +69,11 @@ impl<'a> Executable<'a> {
         options: &Options,
         toolchain: &Toolchain,
     ) -> Result<Self> {
-        let target = options.target;
-        if !target.runs_here() {
-            let name = target.name();
-            return Err(Error::refused(format!("this machine cannot run {name} code; use --target native")));
+        let machine = Machine::for_target(options)?;
+        if toolchain.sanitize && machine != Machine::Host {
+            return Err(Error::refused(
+                "--sanitize needs a target that this machine runs; leave one of the two out",
+            ));
         }
         let (folder, _temporary) = match &toolchain.place {
             Place::Kept(folder) => (folder.clone(), None),
@@ -69,23 +81,33 @@ impl<'a> Executable<'a> {
                 Temporary::folder(root.as_deref()).map(|made| (made.path().to_owned(), Some(made)))?
             }
         };
-        let executable = Executable { program, folder, _temporary, timeout: toolchain.timeout };
+        let executable = Executable { program, machine, folder, _temporary, timeout: toolchain.timeout };
         executable.write("model.c", code.source.as_bytes())?;
         executable.write("model.h", code.header.as_bytes())?;
         executable.write("weights.bin", code.weights.as_deref().unwrap_or_default())?;
         executable.write("glue.h", glue(program, code, options).as_bytes())?;
         executable.write("driver.c", include_bytes!("driver.c"))?;
 
-        let mut flags = vec![if toolchain.sanitize { "-O1" } else { "-O2" }];
-        flags.extend(match target {
-            Target::X86_64V3 => &["-march=x86-64-v3", "-mtune=native"][..],
-            Target::X86_64V4 => &["-march=x86-64-v4", "-mtune=native"],
-            _ => &[],
-        });
-        flags.extend((options.threads > 1).then_some("-fopenmp"));
+        let mut flags = machine.flags(options);
+        flags.push(if toolchain.sanitize { "-O1" } else { "-O2" }.into());
+        flags.extend((options.threads > 1).then(|| "-fopenmp".into()));
+        let build = |files: &[&str]| toolchain.build(machine, &executable.folder, &flags, files);
         let mut files = vec!["driver.c", "model.c", "-o", "driver", "-lm"];
+        if let Machine::Board(board) = machine {
+            executable.write("board.c", include_bytes!("board.c"))?;
+            executable.write("board.ld", board.linker_script().as_bytes())?;
+            build(&[&format!("-D{}_NO_STATIC_ARENA", options.model_name.to_uppercase()), "-c", "model.c"])?;
+            files[1] = "model.o";
+            files.extend([
+                "board.c",
+                "-Tboard.ld",
+                "-nostartfiles",
+                "--specs=rdimon.specs",
+                "-Wl,--gc-sections",
+            ]);
+        }
         files.extend(options.image_libraries.iter().flatten().map(|library| library.link_flag()));
-        toolchain.build(&executable.folder, &flags, &files)?;
+        build(&files)?;
         Ok(executable)
     }
 
@@ -141,16 +163,38 @@ impl<'a> Executable<'a> {
         Ok(self.launch(arguments)?.lines().filter_map(|line| line.parse().ok()).collect())
     }
 
+    /// What one run takes on a board.
+    pub fn footprint(&self) -> Result<Footprint> {
+        let numbers = [self.measure(&["time", "1"])?, self.measure(&["memory"])?].concat();
+        let Ok([instructions, flash, statics, arena, stack]) =
+            <[f64; 5]>::try_from(numbers).map(|all| all.map(|n| n.round() as u64))
+        else {
+            return Err(Error::system("the board did not report its measurements"));
+        };
+        Ok(Footprint { instructions, flash, statics, arena, stack })
+    }
+
     fn write(&self, name: &str, contents: &[u8]) -> Result<()> {
         let path = self.folder.join(name);
         fs::write(&path, contents).map_err(|cause| Error::io("write", &path, cause))
     }
 
     fn launch(&self, arguments: &[&str]) -> Result<String> {
-        let path = self.folder.join("driver");
+        let emulator = self.machine.emulator();
+        let path = emulator.as_ref().map_or(self.folder.join("driver"), |tool| tool.program.into());
         let mut command = Command::new(&path);
-        command.args(arguments).current_dir(&self.folder);
-        match process::run(command, self.timeout).map_err(|cause| Error::io("start", &path, cause))? {
+        match emulator {
+            Some(_) => command.args(self.machine.emulator_arguments(arguments)),
+            None => command.args(arguments),
+        };
+        command.current_dir(&self.folder);
+        let failure = |cause: io::Error| match emulator.filter(|_| cause.kind() == io::ErrorKind::NotFound) {
+            Some(Tool { program, remedy }) => {
+                Error::system(format!("the emulator `{program}` was not found; {remedy}"))
+            }
+            None => Error::io("start", &path, cause),
+        };
+        match process::run(command, self.timeout).map_err(failure)? {
             finished if finished.succeeded() => Ok(finished.output),
             finished => Err(Error::system(format!("the built model {}", finished.describe(self.timeout)))),
         }

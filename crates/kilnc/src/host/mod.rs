@@ -5,6 +5,7 @@ pub mod compare;
 pub mod execute;
 pub mod files;
 pub mod fit;
+pub mod machine;
 pub mod marshal;
 pub mod npy;
 pub mod onnx_reference;

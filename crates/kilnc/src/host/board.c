@@ -1,0 +1,105 @@
+/* What driver.c needs on an emulated Cortex-M, where nothing else has started: vectors, arguments, a heap, a clock
+ * that counts instructions, and the depth of the stack. Files and output go through semihosting. QEMU loads every
+ * section in place, zeros included. */
+#include <errno.h>
+#include <malloc.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#define REGISTER(address) (*(volatile uint32_t *)(address))
+#define SYSTICK_CONTROL REGISTER(0xE000E010)
+#define SYSTICK_RELOAD REGISTER(0xE000E014)
+#define SYSTICK_VALUE REGISTER(0xE000E018)
+#define FAULT_STATUS REGISTER(0xE000ED28)
+#define COPROCESSOR_ACCESS REGISTER(0xE000ED88)
+
+#define SYSTICK_PERIOD (1u << 24)
+#define STACK_BYTES (1u << 20)
+#define UNTOUCHED 0x5AC3A53Cu
+
+extern char end[], kilnc_ram_end[];
+int main(int count, char **arguments);
+void initialise_monitor_handles(void);
+
+static volatile uint32_t periods;
+
+static void on_period(void) { periods++; }
+
+uint64_t kilnc_ticks(void) {
+    uint32_t before, left;
+    do {
+        before = periods;
+        left = SYSTICK_VALUE;
+    } while (before != periods || left == 0); /* at 0, it is unclear whether the period has been counted */
+    return (uint64_t)before * SYSTICK_PERIOD + (SYSTICK_PERIOD - left);
+}
+
+static __attribute__((noinline)) uint64_t ticks_of_loop(uint32_t turns) {
+    uint64_t start = kilnc_ticks();
+    __asm__ volatile("1: subs %0, #1\n bne 1b" : "+r"(turns) : : "cc");
+    return kilnc_ticks() - start;
+}
+
+/* Instructions in a tick, from two loops that differ by a known number of them. */
+double kilnc_tick_size(void) {
+    const uint32_t turns = 1000000;
+    return 2.0 * turns / (double)(ticks_of_loop(turns + 1) - ticks_of_loop(1));
+}
+
+/* The bytes of stack that a function uses. Interrupts are off meanwhile, as their frames would count. */
+size_t kilnc_stack_of(void (*function)(void)) {
+    volatile uint32_t *word = (uint32_t *)(kilnc_ram_end - STACK_BYTES), *bottom = word, *top;
+    __asm__ volatile("cpsid i\n mov %0, sp" : "=r"(top) : : "memory");
+    while (word < top) *word++ = UNTOUCHED;
+    function();
+    __asm__ volatile("cpsie i" : : : "memory");
+    for (word = bottom; word < top && *word == UNTOUCHED;) word++;
+    return (size_t)(top - word) * sizeof *word;
+}
+
+void *_sbrk(ptrdiff_t growth) {
+    static char *limit = end;
+    if (growth > kilnc_ram_end - STACK_BYTES - limit) return errno = ENOMEM, (void *)-1;
+    limit += growth;
+    return limit - growth;
+}
+
+int posix_memalign(void **block, size_t align, size_t size) {
+    return (*block = memalign(align, size)) ? 0 : ENOMEM;
+}
+
+static __attribute__((noinline)) void run_main(void) {
+    static char line[80], *words[4];
+    int count = 0;
+    void *request[] = {line, (void *)sizeof line};
+    register uint32_t operation __asm__("r0") = 0x15; /* SYS_GET_CMDLINE */
+    register void *parameters __asm__("r1") = request;
+    __asm__ volatile("bkpt 0xAB" : "+r"(operation) : "r"(parameters) : "memory");
+    for (char *word = strtok(line, " "); word && count < 3; word = strtok(NULL, " ")) words[count++] = word;
+
+    initialise_monitor_handles();
+    SYSTICK_RELOAD = SYSTICK_PERIOD - 1;
+    SYSTICK_VALUE = 0;
+    SYSTICK_CONTROL = 7; /* on, with its interrupt, at the processor's clock */
+    int status = main(count, words);
+    fflush(NULL);
+    _exit(status);
+}
+
+void kilnc_reset(void) {
+    COPROCESSOR_ACCESS = 0x00F00000; /* floating point and vectors */
+    __asm__ volatile("dsb\n isb" : : : "memory");
+    run_main();
+}
+
+static void on_fault(void) {
+    printf("the processor faulted, with status %#lx\n", (unsigned long)FAULT_STATUS);
+    fflush(stdout);
+    _exit(4);
+}
+
+__attribute__((used, section(".vector_table"))) static void *const vector_table[16] = {
+    kilnc_ram_end, (void *)kilnc_reset, (void *)on_fault, (void *)on_fault, [15] = (void *)on_period,
+};
