@@ -1,8 +1,9 @@
 //! Describes a compilation: as versioned JSON, and in the words that the commands print.
 
 use kilnc_codegen::{KernelReport, Options, Report};
-use kilnc_ir::{Index, Labels, Port, PortElem, Program, Status};
+use kilnc_ir::{Expr, ExprKind, Index, Labels, Origin, Port, PortElem, Program, Status};
 use serde_json::{Value as Json, json};
+use std::collections::BTreeSet;
 
 /// Rises when a field changes its meaning or goes away. New fields leave it as it is.
 const VERSION: u32 = 1;
@@ -81,6 +82,27 @@ fn kernel_json(kernel: &KernelReport) -> Json {
         "macs": kernel.macs,
         "weight_bytes": kernel.weight_bytes,
     })
+}
+
+/// The nodes of a quantised model that are still computed in floating point, leaving out the conversions.
+pub fn float_leftovers(program: &Program) -> Vec<Origin> {
+    let is_conversion = |origin: &Origin| origin.operator.ends_with("uantizeLinear");
+    let (mut pending, mut leftovers, mut is_quantised) =
+        (Vec::from_iter(&program.nodes), BTreeSet::new(), false);
+    while let Some(node) = pending.pop() {
+        pending.extend(node.regions().into_iter().flat_map(|region| &region.nodes));
+        let origins = || node.origins.iter().map(|origin| &**origin);
+        is_quantised |= origins().any(|origin| is_conversion(origin) || origin.operator.contains("QLinear"));
+        // Requantising an integer sum may use floats, but it reads none from memory and adds none up.
+        let is_float_work = |expr: &Expr| match expr.kind() {
+            ExprKind::Load(value, _) => value.elem().is_float() && value.data().is_none(),
+            kind => matches!(kind, ExprKind::Reduce(..)) && expr.elem().is_float(),
+        };
+        if Expr::all_in(node.own_exprs()).iter().any(is_float_work) {
+            leftovers.extend(origins().filter(|origin| !is_conversion(origin)));
+        }
+    }
+    leftovers.into_iter().filter(|_| is_quantised).cloned().collect()
 }
 
 /// A port's type, as in `sequence of f32[batch, 3]`.

@@ -160,7 +160,8 @@ pub fn write_program(mut program: Program, options: Options, destination: Destin
         terminal::say(format!("wrote {}", names.join(", ")));
         if let Some(compiled) = compiled {
             terminal::say(
-                summary(&compiled.code.report, options.back.target, &options.back.model_name).trim_end(),
+                summary(&program, &compiled.code.report, options.back.target, &options.back.model_name)
+                    .trim_end(),
             );
         }
     }
@@ -182,7 +183,7 @@ pub fn spare_the_model(model: &Path, output: &Path) -> Result<()> {
 }
 
 /// Memory and work, in a few lines.
-pub fn summary(report: &Report, target: Target, name: &str) -> String {
+pub fn summary(program: &Program, report: &Report, target: Target, name: &str) -> String {
     let arena = report.arena_bytes.map_or_else(
         || format!("depends on open dimensions: call {name}_arena_bytes, or fix it with --max-dim"),
         terminal::bytes,
@@ -203,5 +204,7 @@ pub fn summary(report: &Report, target: Target, name: &str) -> String {
     let macs = report.macs().map_or("depend on open dimensions,".into(), terminal::count);
     let kernels = report.kernels.len();
     rows.push(["MACs".into(), format!("{macs} in {kernels} kernel{}", if kernels == 1 { "" } else { "s" })]);
+    let leftovers = crate::report::float_leftovers(program);
+    rows.extend((!leftovers.is_empty()).then(|| ["in float".into(), super::inspect::node_list(&leftovers)]));
     terminal::table("<<", &rows.into_iter().map(Vec::from).collect::<Vec<_>>())
 }

@@ -42,7 +42,8 @@ pub fn execute(arguments: Arguments) -> Result<()> {
 
     let report = &compiled.code.report;
     let mut text = interface(&program);
-    text += &format!("\nCompiled\n{}", summary(report, options.back.target, &options.back.model_name));
+    text +=
+        &format!("\nCompiled\n{}", summary(&program, report, options.back.target, &options.back.model_name));
     text += &peak(report);
     if arguments.kernels {
         text += &format!("\nKernels\n{}", kernels(report));

@@ -3,7 +3,7 @@
 use super::terminal::{bytes, count};
 use crate::report::port_type;
 use kilnc_codegen::{KernelReport, Report, Target};
-use kilnc_ir::{Port, Program};
+use kilnc_ir::{Origin, Port, Program};
 use std::fmt::Write;
 
 pub fn render(title: &str, program: &Program, report: &Report, target: Target) -> String {
@@ -24,6 +24,11 @@ pub fn render(title: &str, program: &Program, report: &Report, target: Target) -
     };
     let inputs = program.inputs.iter().map(|input| port("input", input));
     let ports: String = inputs.chain(program.outputs.iter().map(|output| port("output", output))).collect();
+    let leftovers = crate::report::float_leftovers(program);
+    let leftovers = match leftovers.is_empty() {
+        true => String::new(),
+        false => format!("<h2>Left in float</h2>\n<div>{}</div>\n", nodes(&leftovers, ", ")),
+    };
     let most = report.kernels.iter().filter_map(|kernel| kernel.macs).fold(1, u64::max);
     let kernels: String =
         report.kernels.iter().enumerate().map(|(n, kernel)| kernel_row(n, kernel, most)).collect();
@@ -40,7 +45,7 @@ pub fn render(title: &str, program: &Program, report: &Report, target: Target) -
 <dl>{figures}</dl>
 <h2>Interface</h2>
 <table>{ports}</table>
-<h2>Arena</h2>
+{leftovers}<h2>Arena</h2>
 {arena}
 <h2>Kernels</h2>
 <p>The nodes in one row were fused into one loop nest.</p>
@@ -66,11 +71,12 @@ fn text(raw: &str) -> String {
         .replace('"', "&quot;")
 }
 
+fn nodes(origins: &[Origin], separator: &str) -> String {
+    let node = |node: &Origin| format!("{} <small>{}</small>", text(&node.operator), text(&node.name));
+    origins.iter().map(node).collect::<Vec<_>>().join(separator)
+}
+
 fn kernel_row(n: usize, kernel: &KernelReport, most_macs: u64) -> String {
-    let nodes = kernel
-        .origins
-        .iter()
-        .map(|node| format!("{} <small>{}</small>", text(&node.operator), text(&node.name)));
     let unless_zero =
         |number: u64, show: fn(u64) -> String| if number == 0 { String::new() } else { show(number) };
     format!(
@@ -81,7 +87,7 @@ fn kernel_row(n: usize, kernel: &KernelReport, most_macs: u64) -> String {
         kernel.macs.map_or("open".into(), |macs| unless_zero(macs, count)),
         100.0 * kernel.macs.unwrap_or(0) as f64 / most_macs as f64,
         unless_zero(kernel.weight_bytes, bytes),
-        nodes.collect::<Vec<_>>().join(" + "),
+        nodes(&kernel.origins, " + "),
     )
 }
 

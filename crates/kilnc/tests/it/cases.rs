@@ -10,6 +10,17 @@ use tempfile::TempDir;
 pub const ALL: [Executor; 4] =
     [Executor::Interpreter, Executor::Optimized, Executor::Portable, Executor::Native];
 
+/// Other compilers and targets. Building each case with all of them would take too long, so they take turns.
+const IN_TURN: [Executor; 7] = [
+    Executor::Clang,
+    Executor::Aarch64,
+    Executor::WideVectors,
+    Executor::Tcc,
+    Executor::CortexM4,
+    Executor::Threads,
+    Executor::CortexM55,
+];
+
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
@@ -42,6 +53,21 @@ pub fn write(text: &str) -> TempDir {
 pub fn failures(cases: &[PathBuf], executors: &[Executor]) -> Vec<String> {
     assert!(!cases.is_empty());
     conformance::failures(cases, executors, std::thread::available_parallelism().map_or(1, usize::from))
+}
+
+/// Runs each case on [`ALL`], and on `turns` of the other executors; `KILNC_TURNS=7` makes that all of them.
+pub fn failures_everywhere(cases: &[PathBuf], turns: usize) -> Vec<String> {
+    let turns = std::env::var("KILNC_TURNS").map_or(turns, |text| text.parse().unwrap());
+    let mut failed = failures(cases, &ALL);
+    for (n, executor) in IN_TURN.into_iter().enumerate() {
+        // By name, so that a new case does not change the turns of the others.
+        let has_turn = |case: &&PathBuf| {
+            (conformance::name(case).bytes().map(usize::from).sum::<usize>() + n) % IN_TURN.len() < turns
+        };
+        let chosen: Vec<PathBuf> = cases.iter().filter(has_turn).cloned().collect();
+        failed.extend((!chosen.is_empty()).then(|| failures(&chosen, &[executor])).into_iter().flatten());
+    }
+    failed
 }
 
 pub fn assert_pass(cases: &[PathBuf], executors: &[Executor]) {

@@ -6,6 +6,7 @@ mod command;
 mod mutator;
 
 mod api;
+mod boards;
 mod commands;
 mod compatibility;
 mod custom_ops;
@@ -16,3 +17,4 @@ mod mutations;
 mod node_cases;
 mod operators;
 mod random_graphs;
+mod threads;

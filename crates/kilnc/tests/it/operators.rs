@@ -16,7 +16,7 @@ fn every_subject() {
     let mut failures = Vec::new();
     for file in files {
         let folder = cases::write(&fs::read_to_string(&file).unwrap());
-        let failed = cases::failures(&conformance::cases(folder.path()), &cases::ALL);
+        let failed = cases::failures_everywhere(&conformance::cases(folder.path()), 1);
         failures.extend(failed.iter().map(|failure| format!("{}: {failure}", conformance::name(&file))));
     }
     assert!(failures.is_empty(), "{} cases failed:\n{}", failures.len(), failures.join("\n"));

@@ -13,7 +13,7 @@ fn executors_agree() {
     let (first, end) = seeds.split_once("..").expect("KILNC_SEEDS is FIRST..END");
     let texts: Vec<String> = (first.parse().unwrap()..end.parse().unwrap()).map(network).collect();
     let folder = cases::write(&texts.concat());
-    let failures = cases::failures(&conformance::cases(folder.path()), &cases::ALL);
+    let failures = cases::failures_everywhere(&conformance::cases(folder.path()), 3);
     let source = |failure: &String| {
         let heading = format!("== {}\n", failure.split(':').next().unwrap());
         format!("{failure}\n{}", texts.iter().find(|text| text.starts_with(&heading)).unwrap())
