@@ -16,7 +16,7 @@ fuzz_target!(|bytes: &[u8]| {
         Err(error) => return assert!(!error.to_string().contains('\x1b')),
     };
     kilnc_ir::verify(&lowered.program).unwrap();
-    let program = kilnc_opt::optimize(lowered.program);
+    let program = kilnc_opt::optimize(lowered.program, &Default::default());
     kilnc_ir::verify(&program).unwrap();
     let target = Target::ALL[bytes.len() % Target::ALL.len()];
     let _ = kilnc_codegen::generate(&program, &kilnc_codegen::Options { target, ..Default::default() });

@@ -50,12 +50,22 @@ pub struct Options {
     pub shared_states: Vec<(String, String)>,
 }
 
+const DEFAULT_WEIGHT_THRESHOLD: u64 = 4 << 20;
+
+impl Options {
+    /// A microcontroller has no files, so it gets a weight file only by another threshold than the default.
+    fn weight_threshold(&self) -> u64 {
+        let is_default = self.large_weight_threshold == DEFAULT_WEIGHT_THRESHOLD;
+        if is_default && self.target.is_microcontroller() { 0 } else { self.large_weight_threshold }
+    }
+}
+
 impl Default for Options {
     fn default() -> Options {
         Options {
             target: Target::Portable,
             model_name: "model".into(),
-            large_weight_threshold: 4 << 20,
+            large_weight_threshold: DEFAULT_WEIGHT_THRESHOLD,
             threads: 1,
             winograd: true,
             profile: false,

@@ -11,10 +11,21 @@ pub enum Target {
     X86_64V4,
     /// NEON.
     Aarch64,
+    /// The DSP extension, which the M7 and M33 have too.
+    CortexM4,
+    /// Helium with floats, which the M85 has too.
+    CortexM55,
 }
 
 impl Target {
-    pub const ALL: [Target; 4] = [Target::Portable, Target::X86_64V3, Target::X86_64V4, Target::Aarch64];
+    pub const ALL: [Target; 6] = [
+        Target::Portable,
+        Target::X86_64V3,
+        Target::X86_64V4,
+        Target::Aarch64,
+        Target::CortexM4,
+        Target::CortexM55,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -22,6 +33,8 @@ impl Target {
             Target::X86_64V3 => "x86-64-v3",
             Target::X86_64V4 => "x86-64-v4",
             Target::Aarch64 => "aarch64",
+            Target::CortexM4 => "cortex-m4",
+            Target::CortexM55 => "cortex-m55",
         }
     }
 
@@ -54,13 +67,18 @@ impl Target {
         }
     }
 
+    /// Whether memory is scarce, and there is no file system to load weights from.
+    pub fn is_microcontroller(self) -> bool {
+        matches!(self, Target::CortexM4 | Target::CortexM55)
+    }
+
     /// 32-bit elements in a vector register.
     pub fn lanes(self) -> usize {
         match self {
-            Target::Portable => 1,
+            Target::Portable | Target::CortexM4 => 1,
             Target::X86_64V3 => 8,
             Target::X86_64V4 => 16,
-            Target::Aarch64 => 4,
+            Target::Aarch64 | Target::CortexM55 => 4,
         }
     }
 
@@ -69,6 +87,7 @@ impl Target {
         match self {
             Target::Portable => 22,
             Target::X86_64V3 => 16,
+            Target::CortexM4 | Target::CortexM55 => 8,
             Target::X86_64V4 | Target::Aarch64 => 32,
         }
     }
@@ -87,6 +106,6 @@ impl Target {
     }
 
     pub(crate) fn arena_align(self) -> u64 {
-        if self == Target::Portable { 8 } else { 64 }
+        if self == Target::Portable || self.is_microcontroller() { 8 } else { 64 }
     }
 }

@@ -33,7 +33,7 @@ pub struct Compiled {
 impl Compiled {
     fn from_model(model: &Model, options: &Options) -> Result<Compiled> {
         let (program, warnings) = pipeline::lower(model, options)?;
-        Ok(Compiled { warnings, ..Compiled::new(&pipeline::optimize(program)?, options)? })
+        Ok(Compiled { warnings, ..Compiled::new(&pipeline::optimize(program, options)?, options)? })
     }
 
     pub(crate) fn new(program: &Program, options: &Options) -> Result<Compiled> {

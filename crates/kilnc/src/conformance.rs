@@ -141,7 +141,8 @@ fn run(case: &Path, executors: &[Executor]) -> Result<()> {
     };
 
     let is_optimized = executors.iter().any(|&executor| executor != Executor::Interpreter);
-    let program = if is_optimized { pipeline::optimize(lowered.clone())? } else { Default::default() };
+    let program =
+        if is_optimized { pipeline::optimize(lowered.clone(), &options)? } else { Default::default() };
     executors.iter().try_for_each(|&executor| {
         let result = match executor {
             Executor::Interpreter => judge(&|inputs| execute::interpret(&lowered, inputs)),

@@ -34,4 +34,4 @@ mod host;
 
 pub use compiled::{Compiled, compile, compile_bytes};
 pub use error::{Error, ErrorKind};
-pub use options::{Options, Target};
+pub use options::{Options, Requantization, Target};

@@ -17,6 +17,21 @@ pub enum Target {
     X86_64V4,
     /// 64-bit Arm with NEON.
     Aarch64,
+    /// Cortex-M4, M7 and M33.
+    CortexM4,
+    /// Cortex-M55 and M85.
+    CortexM55,
+}
+
+/// How quantised layers turn their sums back into bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[non_exhaustive]
+pub enum Requantization {
+    /// With floats, rounding halves to even
+    Float,
+    /// With integers only, rounding halves up
+    Fixed,
 }
 
 /// Options for [`compile`](crate::compile). Each method is the command-line flag of its name.
@@ -27,6 +42,7 @@ pub struct Options {
     pub(crate) back: kilnc_codegen::Options,
     /// Whether sums of `F32` are taken in `F64`.
     pub(crate) wide_sums: bool,
+    pub(crate) requantize: Option<Requantization>,
     pub(crate) custom: crate::custom::CustomOps,
 }
 
@@ -44,6 +60,8 @@ impl Options {
             Target::X86_64V3 => kilnc_codegen::Target::X86_64V3,
             Target::X86_64V4 => kilnc_codegen::Target::X86_64V4,
             Target::Aarch64 => kilnc_codegen::Target::Aarch64,
+            Target::CortexM4 => kilnc_codegen::Target::CortexM4,
+            Target::CortexM55 => kilnc_codegen::Target::CortexM55,
         };
         self
     }
@@ -91,6 +109,12 @@ impl Options {
             extents.ok_or_else(|| Error::refused(format!("'{shape}' is not a shape such as [<=100,4]")))?;
         self.front.sequence_element_shapes.insert(input.into(), extents);
         Ok(self)
+    }
+
+    /// The default is fixed point on Cortex-M, and float elsewhere.
+    pub fn requantize(mut self, requantization: Requantization) -> Options {
+        self.requantize = Some(requantization);
+        self
     }
 
     /// Definitions for nodes outside the standard domains, each of which binds to the op of its name.

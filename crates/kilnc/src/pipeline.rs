@@ -36,8 +36,10 @@ pub fn lower(model: &Model, options: &Options) -> Result<(Program, Vec<String>)>
     Ok((verified(lowered.program, "lowering")?, lowered.warnings.iter().map(ToString::to_string).collect()))
 }
 
-pub fn optimize(program: Program) -> Result<Program> {
-    verified(kilnc_opt::optimize(program), "optimisation")
+pub fn optimize(program: Program, options: &Options) -> Result<Program> {
+    let is_small = options.back.target.is_microcontroller();
+    let fixed_point = options.requantize.map_or(is_small, |choice| choice == crate::Requantization::Fixed);
+    verified(kilnc_opt::optimize(program, &kilnc_opt::Options { fixed_point }), "optimisation")
 }
 
 pub fn generate(program: &Program, options: &Options) -> Result<Generated> {

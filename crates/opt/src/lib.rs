@@ -10,6 +10,7 @@ mod layout;
 mod liveness;
 mod order;
 mod padding;
+mod quantize;
 mod repeats;
 mod scales;
 pub mod stream;
@@ -26,12 +27,20 @@ use kilnc_ir::Program;
 /// Rounds of fusion. A tensor with two readers can be fused only once those have merged into one.
 const FUSION_ROUNDS: usize = 3;
 
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// Whether quantised layers rescale their sums with integers only, not with floats.
+    pub fixed_point: bool,
+}
+
 /// Gives a program with the same interface and results that does less work.
-pub fn optimize(mut program: Program) -> Program {
+pub fn optimize(mut program: Program, options: &Options) -> Program {
     let passes = &mut program;
     remove_dead(passes);
     fuse::inline_views(passes);
     repeats::remove_repeats(passes);
+    quantize::compute_in_integers(passes, options.fixed_point);
+    remove_dead(passes);
     fold_constants(passes);
     for _ in 0..FUSION_ROUNDS {
         remove_dead(passes);

@@ -96,6 +96,7 @@ impl Helpers {
             Div | Rem if elem.is_unsigned_int() => format!("return b == 0 ? 0 : ({kind})(a {sign} b);"),
             Div => format!("return b == 0 ? 0 : b == -1 ? ({kind})(0 - ({wrapping})a) : ({kind})(a / b);"),
             Rem => format!("return b == 0 || b == -1 ? 0 : ({kind})(a % b);"),
+            MulHigh => "int64_t product = (int64_t)a * b;\nreturn (int32_t)(product < 0 ? ~(~product >> 32) : product >> 32);".into(),
             Shl => format!("return ({wrapping})b < {bits} ? ({kind})(({wrapping})a << b) : 0;"),
             Shr if elem.is_unsigned_int() => format!("return b < {bits} ? ({kind})(a >> b) : 0;"),
             Shr => format!(

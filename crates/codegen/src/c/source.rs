@@ -23,7 +23,11 @@ pub fn print(program: &Program, layout: &Layout, options: &Options) -> Generated
     Stmt::visit_all(&module.entry, &mut |stmt| {
         constants.extend(stmt.arrays().into_iter().map(|(a, _)| a.clone()))
     });
-    let aligned = if options.target == Target::Portable { "" } else { " __attribute__((aligned(64)))" };
+    let aligned = match options.target {
+        Target::Portable => "",
+        target if target.is_microcontroller() => " __attribute__((aligned(8)))",
+        _ => " __attribute__((aligned(64)))",
+    };
     let seed = checksum(0, kernels.as_bytes());
     let weights = weights::lay_out(&constants, options, seed, aligned);
     let mut report = Report::new(layout, calls.iter().map(|call| call.function.clone()), options.target);
@@ -66,7 +70,8 @@ pub fn print(program: &Program, layout: &Layout, options: &Options) -> Generated
 fn prelude(options: &Options, helpers: &Helpers, has_weight_file: bool) -> String {
     let (intrinsics, features) = match options.target {
         _ if options.generic_vectors => ("", ""),
-        Target::Portable => ("", ""),
+        Target::Portable | Target::CortexM4 => ("", ""),
+        Target::CortexM55 => ("arm_mve.h", ""),
         Target::X86_64V3 => ("immintrin.h", ", target(\"avx2,fma\")"),
         Target::X86_64V4 => ("immintrin.h", ", target(\"avx2,fma,avx512f,avx512bw,avx512dq,avx512vl\")"),
         Target::Aarch64 => ("arm_neon.h", ""),

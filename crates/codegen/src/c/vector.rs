@@ -141,6 +141,7 @@ impl Helpers {
                 "at_least".into()
             }
             Min | Max => format!("{op:?}_{}", held_as(elem)).to_lowercase(),
+            MulHigh => "mul_high".into(),
             Add | Sub | Mul | Shl if elem != Elem::F32 => {
                 let (name, body) =
                     (format!("{op:?}_i32").to_lowercase(), format!("return (I)((U)a {sign} (U)b);"));

@@ -21,11 +21,35 @@ impl Pattern {
             Target::X86_64V3 => self.special[0],
             Target::X86_64V4 => self.special[1],
             Target::Aarch64 => self.special[2],
-            Target::Portable => "",
+            Target::CortexM55 => HELIUM.iter().find(|row| row.0 == self.name).map_or("", |row| row.1),
+            Target::Portable | Target::CortexM4 => "",
         };
         if special.is_empty() { self.generic } else { special }
     }
 }
+
+/// The bodies for Helium, by name.
+const HELIUM: &[(&str, &str)] = &[
+    ("splat_f32", "return (F)vdupq_n_f32(a);"),
+    ("splat_i32", "return (I)vdupq_n_s32(a);"),
+    ("load_f32", "return (F)vldrwq_f32(p);"),
+    ("store_f32", "vstrwq_f32(p, (float32x4_t)a);"),
+    ("load_i32", "return (I)vldrwq_s32(p);"),
+    ("store_i32", "vstrwq_s32(p, (int32x4_t)a);"),
+    ("load_i8", "return (I)vldrbq_s32(p);"),
+    ("load_u8", "return (I)vldrbq_u32(p);"),
+    ("store_u8", "vstrbq_u32(p, (uint32x4_t)a);"),
+    ("load_some_f32", "return (F)vldrwq_z_f32(p, vctp32q((uint32_t)count));"),
+    ("store_some_f32", "vstrwq_p_f32(p, (float32x4_t)a, vctp32q((uint32_t)count));"),
+    ("fma", "return (F)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);"),
+    ("max_i32", "return (I)vmaxq_s32((int32x4_t)a, (int32x4_t)b);"),
+    ("min_i32", "return (I)vminq_s32((int32x4_t)a, (int32x4_t)b);"),
+    ("mul_high", "return (I)vmulhq_s32((int32x4_t)a, (int32x4_t)b);"),
+    ("roundeven", "return (F)vrndnq_f32((float32x4_t)a);"),
+    ("floor", "return (F)vrndmq_f32((float32x4_t)a);"),
+    ("ceil", "return (F)vrndpq_f32((float32x4_t)a);"),
+    ("trunc", "return (F)vrndq_f32((float32x4_t)a);"),
+];
 
 macro_rules! patterns {
     ($($result:literal $name:ident($parameters:literal) $generic:literal $([$avx2:literal, $avx512:literal, $neon:literal])?;)*) => {
@@ -93,6 +117,7 @@ patterns! {
     "I" min_i32("I a, I b") "return @select_i32(a < b, a, b);"
         ["return (I)_mm256_min_epi32((__m256i)a, (__m256i)b);", "return (I)_mm512_min_epi32((__m512i)a, (__m512i)b);",
          "return vminq_s32(a, b);"];
+    "I" mul_high("I a, I b") "for (int n = 0; n < N; n++) a[n] = (int32_t)((int64_t)a[n] * b[n] >> 32);\nreturn a;";
     "F" abs("F a") "return (F)((I)a & 0x7fffffff);";
     "F" sqrt("F a") "for (int n = 0; n < N; n++) a[n] = sqrtf(a[n]);\nreturn a;"
         ["return _mm256_sqrt_ps(a);", "return _mm512_sqrt_ps(a);", "return vsqrtq_f32(a);"];

@@ -31,7 +31,7 @@ pub struct Weights {
 
 /// Equal arrays are stored once. `seed` stands for the code, so that no other compilation accepts the file.
 pub fn lay_out(arrays: &[Value], options: &Options, seed: u64, aligned: &str) -> Weights {
-    let (model, threshold, mut data) = (&options.model_name, options.large_weight_threshold, String::new());
+    let (model, threshold, mut data) = (&options.model_name, options.weight_threshold(), String::new());
     // Arrays in a file of their own are global, and so carry the model's name.
     let prefix = if options.data_file { format!("{model}_") } else { "kc_".into() };
     let mut numbers: HashMap<&Tensor, usize> = HashMap::new();

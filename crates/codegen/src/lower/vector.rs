@@ -24,7 +24,7 @@ pub fn has_vector_form(expr: &Expr) -> bool {
                     && (math::has_routine(*op) || (*op <= UnaryOp::Sqrt && *op != UnaryOp::RoundAway))
             }
             ExprKind::Binary(op, a, b) => match (op, a.elem()) {
-                (Add | Sub | Mul, Elem::F32 | Elem::I32) | (Div, Elem::F32) => true,
+                (Add | Sub | Mul, Elem::F32 | Elem::I32) | (Div, Elem::F32) | (MulHigh, _) => true,
                 (And | Or | Xor, _) => true,
                 (Min | Max | Equal | Less | LessEqual, operand) => {
                     is_vector_elem(operand) && operand != Elem::Bool

@@ -59,6 +59,8 @@ pub enum BinaryOp {
     Shl,
     /// Arithmetic on signed types.
     Shr,
+    /// The high 32 bits of the 64-bit product of two `I32`.
+    MulHigh,
     Equal,
     Less,
     LessEqual,
@@ -137,6 +139,7 @@ impl BinaryOp {
                 Add | Sub | Mul | Div | Rem | Pow => elem != Elem::Bool,
                 And | Or | Xor => !elem.is_float(),
                 Shl | Shr => elem.is_int(),
+                MulHigh => elem == Elem::I32,
                 Min | Max | Equal | Less | LessEqual => true,
             }
     }
@@ -176,7 +179,7 @@ impl BinaryOp {
             Equal => return (a == b).into(),
             Less => return (a < b).into(),
             LessEqual => return (a <= b).into(),
-            And | Or | Xor | Shl | Shr => f64::NAN,
+            And | Or | Xor | Shl | Shr | MulHigh => f64::NAN,
         };
         Scalar::from_float(elem, result)
     }
@@ -201,6 +204,7 @@ impl BinaryOp {
             Xor => a ^ b,
             Shl => a << shift,
             Shr => a >> shift,
+            MulHigh => (a * b) >> 32,
             Equal => return (a == b).into(),
             Less => return (a < b).into(),
             LessEqual => return (a <= b).into(),

@@ -51,7 +51,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
         _ => arguments.random.generate(&model, &options)?,
     };
     let mut options = fit::pinned(&model, &options, &[&inputs]);
-    let program = super::optimize(super::lower(&model, &options)?)?;
+    let program = super::optimize(super::lower(&model, &options)?, &options)?;
     match Machine::for_target(&options.back)? {
         Machine::Host => options.back.profile = true,
         Machine::Board(_) => return count_instructions(&arguments, &program, options, &inputs),

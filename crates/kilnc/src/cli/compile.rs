@@ -130,7 +130,7 @@ pub fn write_program(mut program: Program, options: Options, destination: Destin
     let options = options.model_name(model_name.unwrap_or_else(|| kilnc_codegen::model_name_from(&stem)));
     let needs_c = emit == Emit::C || report.is_some();
     if needs_c || emit == Emit::Ir {
-        program = super::optimize(program)?;
+        program = super::optimize(program, &options)?;
     }
     let mut compiled =
         needs_c.then(|| progress("generating C", || Compiled::new(&program, &options))).transpose()?;

@@ -57,6 +57,9 @@ pub struct ModelFlags {
     /// The shape of the tensors in an input sequence, as in boxes=[<=100,4]
     #[arg(long, value_name = "INPUT=SHAPE", value_parser = element_shape)]
     sequence_element_shape: Vec<(String, String)>,
+    /// How quantised layers rescale their sums [default: fixed on Cortex-M, else float]
+    #[arg(long, value_enum, value_name = "HOW")]
+    requantize: Option<crate::Requantization>,
     /// Definitions for nodes outside the standard domains, in the op language or LLVM's YAML
     #[arg(long, value_name = "FILE")]
     ops: Vec<PathBuf>,
@@ -107,6 +110,7 @@ impl ModelFlags {
             .share_state
             .iter()
             .fold(options, |options, (input, output)| options.share_state(input, output));
+        options.requantize = self.requantize;
         self.ops.iter().try_for_each(|path| options.custom.library.add_file(path))?;
         for (input, shape) in &self.sequence_element_shape {
             options = options.sequence_element_shape(input, shape)?;

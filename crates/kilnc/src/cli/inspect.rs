@@ -34,7 +34,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let model = Model::load(&arguments.model)?;
     terminal::print(&contents(&model))?;
     let compiled = super::lower(&model, &options)
-        .and_then(super::optimize)
+        .and_then(|program| super::optimize(program, &options))
         .and_then(|program| Ok((progress("generating C", || Compiled::new(&program, &options))?, program)));
     // What the model declares helps to choose the flags that a refusal asks for.
     let (compiled, program) =

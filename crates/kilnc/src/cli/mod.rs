@@ -112,8 +112,8 @@ fn lower(model: &Model, options: &Options) -> Result<Program> {
     Ok(program)
 }
 
-fn optimize(program: Program) -> Result<Program> {
-    terminal::progress("optimising", || pipeline::optimize(program))
+fn optimize(program: Program, options: &Options) -> Result<Program> {
+    terminal::progress("optimising", || pipeline::optimize(program, options))
 }
 
 #[cfg(test)]

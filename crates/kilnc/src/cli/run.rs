@@ -46,7 +46,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let model = Model::load(&arguments.model)?;
     let inputs = arguments.files.read(&model)?;
     let options = fit::pinned(&model, &options, &[&inputs]);
-    let program = super::optimize(super::lower(&model, &options)?)?;
+    let program = super::optimize(super::lower(&model, &options)?, &options)?;
     let executable = progress("building the C", || {
         let code = pipeline::generate(&program, &options)?;
         Executable::build(&program, &code, &options.back, &arguments.build.toolchain(false)?)

@@ -96,7 +96,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let producers = if per_node_accuracy { inner_values::expose(&mut model) } else { Default::default() };
 
     let lowered = lower_to_fit(&model, &options, &trials)?;
-    let program = super::optimize(lowered.clone())?;
+    let program = super::optimize(lowered.clone(), &options)?;
     let code = progress("generating C", || pipeline::generate(&program, &options))?;
     if let Some(expected) = &arguments.expected_checksum {
         let checksum: String =

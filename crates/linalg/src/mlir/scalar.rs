@@ -110,6 +110,7 @@ impl Printer<'_> {
         let [float, signed, unsigned] = match op {
             Div | Rem if !elem.is_float() => return self.divide(op, elem, &a, right),
             Shl | Shr => return self.shift(op, elem, &a, &b),
+            MulHigh => return self.expr(&((left.cast(Elem::I64) * right.cast(Elem::I64)) >> 32).cast(elem)),
             Pow if !elem.is_float() => return self.integer_power(left, right),
             Pow => return Ok(self.op(format!("math.powf {a}, {b} : {ty}"))),
             Add => ["addf", "addi", "addi"],

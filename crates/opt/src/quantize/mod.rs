@@ -1,0 +1,141 @@
+//! Turns arithmetic on dequantised 8-bit tensors into integer arithmetic.
+//!
+//! It recognises no operator. [`sums`] takes the scales and zero points out of reductions, which leaves sums
+//! of products of bytes. [`requantize`] then rewrites whatever is quantised again, if it is linear in
+//! integers or a function of one byte. Float nodes that nothing reads any more are left for `remove_dead`.
+//! Each result stays within one step of the exact one.
+
+mod fixed_point;
+mod requantize;
+mod softmax;
+mod sums;
+
+use crate::uses::reads_only_constants;
+use kilnc_ir::{
+    Builder, Compute, Elem, Expr, ExprKind, Index, Node, NodeKind, Program, Rewriter, Value, Var,
+};
+use std::collections::HashMap;
+
+/// Definitions that are followed from one node. Longer chains are no quantised layer.
+const DEEPEST: usize = 12;
+/// Distinct operations in an expression that is made by inlining.
+const LARGEST: usize = 64;
+/// The most scales or offsets that one node gets a table of.
+const LARGEST_TABLE: usize = 1 << 18;
+
+pub fn compute_in_integers(program: &mut Program, fixed_point: bool) {
+    Pass { fixed_point, ..Pass::default() }.region(&mut program.nodes);
+}
+
+#[derive(Default)]
+struct Pass {
+    fixed_point: bool,
+    definitions: HashMap<Value, Compute>,
+    /// The greatest magnitude in each integer sum that the pass has made.
+    magnitudes: HashMap<Value, f64>,
+    /// The bytes that each integer maximum was taken of.
+    maxima: HashMap<Value, Value>,
+    /// Nodes to go before the one that is being rewritten.
+    builder: Builder,
+}
+
+fn is_byte(elem: Elem) -> bool {
+    matches!(elem, Elem::I8 | Elem::U8)
+}
+
+fn has_reduction(expr: &Expr) -> bool {
+    expr.all().iter().any(|part| matches!(part.kind(), ExprKind::Reduce(..)))
+}
+
+impl Pass {
+    fn region(&mut self, nodes: &mut Vec<Node>) {
+        for mut node in std::mem::take(nodes) {
+            node.regions_mut().into_iter().for_each(|region| self.region(&mut region.nodes));
+            if let (NodeKind::Compute(compute), [output]) = (&mut node.kind, &node.outputs[..]) {
+                let result = self.with_integer_sums(&compute.axes, &compute.results[0]);
+                compute.results[0] = self.requantized(&compute.axes, &result).unwrap_or(result);
+                self.definitions.insert(output.clone(), compute.clone());
+            }
+            for mut added in std::mem::take(&mut self.builder).into_nodes() {
+                added.origins = node.origins.clone();
+                nodes.push(added);
+            }
+            nodes.push(node);
+        }
+    }
+
+    /// The expression that a load stands for.
+    fn definition(&self, load: &Expr) -> Option<Expr> {
+        let (value, at) = load.as_load()?;
+        Some(self.definitions.get(value)?.result_at(0, at))
+    }
+
+    /// The expression with the definitions of its floats written out, as far as they hold no reduction.
+    fn expanded(&self, expr: &Expr) -> Option<Expr> {
+        let mut expr = expr.clone();
+        for _ in 0..DEEPEST {
+            let definition = |value: &Value, at: &[Index]| {
+                let compute = self.definitions.get(value).filter(|_| value.elem().is_float())?;
+                Some(compute.result_at(0, at)).filter(|body| !has_reduction(body))
+            };
+            let next = Rewriter::default().on_load(definition).expr(&expr);
+            if next == expr {
+                return Some(expr);
+            }
+            expr = Some(next).filter(|next| next.all().len() <= LARGEST)?;
+        }
+        None
+    }
+
+    /// The values of a constant expression, over those of `axes` that it uses.
+    fn tabulate(axes: &[Var], expr: &Expr) -> Option<Table> {
+        let axes: Vec<Var> = axes.iter().filter(|axis| expr.uses(axis)).cloned().collect();
+        let count = Index::product(&Var::extents(&axes)).as_usize()?;
+        if count == 0 || count > LARGEST_TABLE {
+            return None;
+        }
+        let mut builder = Builder::default();
+        let value = builder
+            .add_compute(Compute { axes: axes.clone(), results: vec![expr.cast(Elem::F64)] })
+            .remove(0);
+        let values: Vec<f64> = builder.evaluate(&value)?.iter().map(|value| value.to_f64()).collect();
+        values.iter().all(|value| value.is_finite()).then_some(Table { axes, values })
+    }
+
+    fn constant_table(axes: &[Var], expr: &Expr) -> Option<Table> {
+        reads_only_constants(expr).then(|| Pass::tabulate(axes, expr))?
+    }
+
+    /// A node of its own for an expression, over those of `axes` that it uses.
+    fn stored(&mut self, axes: &[Var], expr: Expr) -> Expr {
+        let axes: Vec<Var> =
+            axes.iter().filter(|axis| axis.extent().is(1) || expr.uses(axis)).cloned().collect();
+        let at = Var::indices(&axes);
+        let stored = self
+            .builder
+            .compute(expr.elem(), &Var::extents(&axes), |own| Rewriter::binding(&axes, own).expr(&expr));
+        stored.at(&at)
+    }
+}
+
+/// Numbers that vary along some axes, such as a scale for each channel.
+struct Table {
+    axes: Vec<Var>,
+    values: Vec<f64>,
+}
+
+impl Table {
+    fn largest(&self) -> f64 {
+        self.values.iter().fold(0.0, |largest, value| value.abs().max(largest))
+    }
+
+    /// A function of the numbers, as a constant if it does not vary.
+    fn read(&self, elem: Elem, function: impl Fn(f64) -> f64) -> Expr {
+        let values: Vec<f64> = self.values.iter().map(|&value| function(value)).collect();
+        if values.iter().all(|&value| value == values[0]) {
+            return Expr::float(elem, values[0]);
+        }
+        let shape: Vec<usize> = self.axes.iter().filter_map(|axis| axis.extent().as_usize()).collect();
+        Value::constant(kilnc_ir::Tensor::new(elem, &shape, values)).at(&Var::indices(&self.axes))
+    }
+}

@@ -1,0 +1,246 @@
+//! Takes scales and zero points out of reductions.
+//!
+//! `sum((a - p) * (b - q))` is `sum(a * b) - q * sum(a) - p * sum(b) + n * p * q`. With constant weights `b`,
+//! the third term is a constant and `q` is nearly always 0. Padding reads as the zero point.
+
+use super::{Pass, is_byte};
+use crate::uses::reads_only_constants;
+use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Index, Reduction, Rewriter, Scalar, Tensor, Value, Var};
+
+/// `bytes - zero_point` where the guard holds, and 0 elsewhere.
+#[derive(Clone)]
+struct Centred {
+    guard: Expr,
+    bytes: Expr,
+    /// Of the bytes' type.
+    zero_point: Expr,
+}
+
+impl Centred {
+    fn padded(&self) -> Expr {
+        self.guard.select(&self.bytes, &self.zero_point).cast(Elem::I32)
+    }
+
+    fn zero(&self) -> Expr {
+        self.zero_point.cast(Elem::I32)
+    }
+
+    /// The form in which a schedule can skip the padding.
+    fn guarded(&self) -> Expr {
+        self.guard.select(self.bytes.cast(Elem::I32) - self.zero(), 0)
+    }
+}
+
+/// The product of one or two factors, times a float.
+struct Scaled {
+    factors: Vec<Centred>,
+    scale: Expr,
+}
+
+impl Pass {
+    pub(super) fn with_integer_sums(&mut self, axes: &[Var], result: &Expr) -> Expr {
+        let (mut rewriter, mut pending) = (Rewriter::default(), vec![result.clone()]);
+        let mut seen = std::collections::HashSet::new();
+        // A reduction under a condition may not be evaluated without it, and stays.
+        while let Some(part) = pending.pop() {
+            match part.kind() {
+                _ if !seen.insert(part.clone()) => {}
+                ExprKind::Reduce(reduction, _) => {
+                    if let Some(integer) = self.integer_reduction(axes, reduction) {
+                        rewriter.set_expr(&part, integer);
+                    }
+                }
+                ExprKind::Unary(..) | ExprKind::Binary(..) | ExprKind::Cast(_) => {
+                    pending.extend(part.children())
+                }
+                _ => {}
+            }
+        }
+        rewriter.expr(result)
+    }
+
+    fn integer_reduction(&mut self, axes: &[Var], reduction: &Reduction) -> Option<Expr> {
+        let (op, term) = reduction.as_simple()?;
+        let (elem, initial) = (term.elem(), &reduction.accumulators[0].initial);
+        let is_box = reduction.axes.iter().all(|axis| axis.extent().is_size());
+        if !is_box || !matches!(elem, Elem::F32 | Elem::I32) || initial.as_const() != op.identity(elem) {
+            return None;
+        }
+        let Scaled { factors, scale } = self.scaled(term, initial.as_const()?, 0)?;
+        let is_steady = |expr: &Expr| !reduction.axes.iter().any(|axis| expr.uses(axis));
+        // What is moved out of a guard must be in bounds without it.
+        let is_safe = |expr: &Expr| {
+            expr.all().iter().filter_map(Expr::as_load).all(|(value, at)| value.holds(at).is(1.0))
+        };
+        if !factors
+            .iter()
+            .map(|factor| &factor.zero_point)
+            .chain([&scale])
+            .all(|moved| is_steady(moved) && is_safe(moved))
+        {
+            return None;
+        }
+        let count = Index::product(&Var::extents(&reduction.axes));
+        let integer = match (op, &factors[..]) {
+            (BinaryOp::Max, [only]) if count.range().min > 0 && scale.as_const()?.to_f64() > 0.0 => {
+                // A window with nothing but padding gives the least byte, where floats give minus infinity.
+                let term = only.guard.select(&only.bytes, Scalar::lowest(only.bytes.elem()));
+                let most = self.stored(axes, term.reduced_over(op, reduction.axes.clone()));
+                let pair = most.as_load().zip(only.bytes.as_load());
+                self.maxima.extend(pair.map(|((maxima, _), (source, _))| (maxima.clone(), source.clone())));
+                most.cast(Elem::I32) - only.zero()
+            }
+            // Integer sums wrap, so only one that replaces floats must be known to fit.
+            (BinaryOp::Add, _)
+                if elem == Elem::I32
+                    || count.range().max as f64 * 255f64.powi(factors.len() as i32) < 2e9 =>
+            {
+                self.integer_sum(axes, &reduction.axes, factors)
+            }
+            _ => return None,
+        };
+        Some(if elem == Elem::I32 { integer } else { integer.cast(elem) * scale })
+    }
+
+    fn integer_sum(&mut self, axes: &[Var], reduced: &[Var], mut factors: Vec<Centred>) -> Expr {
+        let count = Index::product(&Var::extents(reduced));
+        factors.sort_by_key(|factor| reads_only_constants(&factor.bytes));
+        let (a, b) = match &factors[..] {
+            [only] => return self.total(axes, reduced, only.guarded()),
+            [a, b] => (a.clone(), symmetric(b).unwrap_or(b.clone())),
+            _ => unreachable!("a term has one or two factors"),
+        };
+        let has_columns = axes.iter().any(|axis| b.bytes.uses(axis) && !a.bytes.uses(axis));
+        if !has_columns && !a.guard.is(1.0) {
+            return self.total(axes, reduced, a.guarded() * b.guarded());
+        }
+        let mut sum = self.total(axes, reduced, a.padded() * b.padded());
+        if !b.zero().is(0.0) {
+            sum = sum - b.zero() * self.total(axes, reduced, a.padded());
+        }
+        if !a.zero().is(0.0) {
+            sum = sum - a.zero() * (self.total(axes, reduced, b.padded()) - b.zero() * count);
+        }
+        sum
+    }
+
+    /// A load of the sum, which is a constant or a node of its own.
+    fn total(&mut self, axes: &[Var], reduced: &[Var], term: Expr) -> Expr {
+        let fresh = Var::over(&Var::extents(reduced));
+        let sum =
+            Rewriter::binding(reduced, &Var::indices(&fresh)).expr(&term).reduced_over(BinaryOp::Add, fresh);
+        if let Some(table) = reads_only_constants(&term)
+            .then(|| constant_sums(axes, reduced, &term).or_else(|| Pass::tabulate(axes, &sum)))
+            .flatten()
+        {
+            return table.read(Elem::I32, |total| total);
+        }
+        let load = self.stored(axes, sum);
+        let count = Index::product(&Var::extents(reduced)).range().max as f64;
+        self.magnitudes
+            .extend(load.as_load().map(|(value, _)| (value.clone(), count * self.magnitude(&term))));
+        load
+    }
+
+    /// A bound on the magnitude of an integer expression.
+    pub(super) fn magnitude(&self, expr: &Expr) -> f64 {
+        let by_type = expr.int_range().map_or(f64::MAX, |(low, high)| high.max(-low) as f64);
+        by_type.min(match expr.kind() {
+            ExprKind::Load(value, _) => match value.data().filter(|data| data.elem() == Elem::I32) {
+                Some(data) => data.iter().fold(0.0, |largest, element| element.to_f64().abs().max(largest)),
+                None => self.magnitudes.get(value).copied().unwrap_or(f64::MAX),
+            },
+            ExprKind::Binary(BinaryOp::Mul, a, b) => self.magnitude(a) * self.magnitude(b),
+            ExprKind::Binary(BinaryOp::Add | BinaryOp::Sub, a, b) => self.magnitude(a) + self.magnitude(b),
+            _ => f64::MAX,
+        })
+    }
+
+    /// `padding` is what a guard may give where it does not hold.
+    fn scaled(&self, expr: &Expr, padding: Scalar, depth: usize) -> Option<Scaled> {
+        let inner = |expr: &Expr| self.scaled(expr, padding, depth + 1);
+        let byte = |expr: &Expr| match expr.kind() {
+            ExprKind::Cast(bytes) if is_byte(bytes.elem()) => Some(bytes.clone()),
+            _ => None,
+        };
+        let centred = |bytes: Expr, zero_point| {
+            Some(Scaled {
+                factors: vec![Centred { guard: true.into(), bytes, zero_point }],
+                scale: Expr::float(Elem::F32, 1.0),
+            })
+        };
+        match expr.kind() {
+            _ if depth > super::DEEPEST => None,
+            ExprKind::Load(..) => inner(&self.definition(expr)?),
+            ExprKind::Cast(_) => {
+                byte(expr).and_then(|bytes| centred(bytes.clone(), Expr::zero(bytes.elem())))
+            }
+            ExprKind::Binary(BinaryOp::Sub, minuend, zero) => {
+                let bytes = byte(minuend)?;
+                let fitting = |zero: Scalar| {
+                    Some(zero.cast(bytes.elem())).filter(|byte| byte.to_f64() == zero.to_f64())
+                };
+                let zero = zero.as_const().and_then(fitting).map(Expr::from).or(byte(zero))?;
+                let zero = Some(zero).filter(|zero| zero.elem() == bytes.elem())?;
+                centred(bytes, uniform(&zero).unwrap_or(zero))
+            }
+            ExprKind::Select(guard, value, border) if border.as_const() == Some(padding) => {
+                let mut scaled = inner(value).filter(|scaled| scaled.factors.len() == 1)?;
+                let has_load = |guard: &Expr| guard.all().iter().any(|part| part.as_load().is_some());
+                let factor = &mut scaled.factors[0];
+                factor.guard = Some(guard.and(&factor.guard)).filter(|guard| !has_load(guard))?;
+                Some(scaled)
+            }
+            ExprKind::Binary(BinaryOp::Mul, a, b) => match (inner(a), inner(b)) {
+                (Some(a), Some(b)) if a.factors.len() + b.factors.len() == 2 => {
+                    Some(Scaled { factors: [a.factors, b.factors].concat(), scale: a.scale * b.scale })
+                }
+                (Some(scaled), None) if expr.elem() == Elem::F32 && !super::has_reduction(b) => {
+                    Some(Scaled { scale: scaled.scale * b, ..scaled })
+                }
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+}
+
+/// The one value of a load from a constant whose elements are all equal.
+fn uniform(load: &Expr) -> Option<Expr> {
+    let data = load.as_load()?.0.data().filter(|data| !data.is_empty())?;
+    data.iter().all(|element| element == data.get(0)).then(|| data.get(0).into())
+}
+
+/// Unsigned constant weights as signed ones, which the kernels take. A zero point of 128 becomes 0.
+fn symmetric(weights: &Centred) -> Option<Centred> {
+    let (value, at) = weights.bytes.as_load()?;
+    let data = value.data().filter(|data| data.elem() == Elem::U8)?;
+    let flipped: Vec<u8> = data.bytes().iter().map(|byte| byte ^ 0x80).collect();
+    Some(Centred {
+        guard: weights.guard.clone(),
+        bytes: Value::constant(Tensor::from_bytes(Elem::I8, data.shape().to_vec(), flipped)?).at(at),
+        zero_point: (weights.zero() - 128).cast(Elem::I8),
+    })
+}
+
+/// Sums signed bytes at affine subscripts directly, as large models have too many for the interpreter.
+fn constant_sums(axes: &[Var], reduced: &[Var], term: &Expr) -> Option<super::Table> {
+    let ExprKind::Cast(load) = term.kind() else { return None };
+    let (value, at) =
+        load.as_load().filter(|(value, at)| value.elem() == Elem::I8 && value.holds(at).is(1.0))?;
+    let (bytes, position) = (value.data()?.bytes(), Index::flatten(at, value.shape()));
+    let axes: Vec<Var> = axes.iter().filter(|axis| position.uses(axis)).cloned().collect();
+    let offsets = |axes: &[Var]| {
+        axes.iter().try_fold(vec![0], |offsets: Vec<i64>, axis| {
+            let (extent, stride) = (axis.extent().as_const()?, position.stride(axis)?.as_const()?);
+            (offsets.len() as i64 * extent <= super::LARGEST_TABLE as i64).then_some(())?;
+            Some(offsets.iter().flat_map(|offset| (0..extent).map(move |n| offset + n * stride)).collect())
+        })
+    };
+    let (starts, steps) = (offsets(&axes).filter(|starts| !starts.is_empty())?, offsets(reduced)?);
+    let total = |start: i64| {
+        steps.iter().map(|step| i64::from(bytes[(start + step) as usize] as i8)).sum::<i64>() as i32
+    };
+    let values = starts.iter().map(|start| total(start + position.constant_term()).into()).collect();
+    Some(super::Table { axes, values })
+}
