@@ -11,10 +11,11 @@ use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
 
 fuzz_target!(|bytes: &[u8]| {
     let options = Options { max_extent: Some(6), ..Options::default() };
-    let lowered = match Model::from_bytes(bytes.to_vec()).and_then(|model| kilnc_onnx::lower(&model, &options)) {
-        Ok(lowered) => lowered,
-        Err(error) => return assert!(!error.to_string().contains('\x1b')),
-    };
+    let lowered =
+        match Model::from_bytes(bytes.to_vec()).and_then(|model| kilnc_onnx::lower(&model, &options)) {
+            Ok(lowered) => lowered,
+            Err(error) => return assert!(!error.to_string().contains('\x1b')),
+        };
     kilnc_ir::verify(&lowered.program).unwrap();
     let program = kilnc_opt::optimize(lowered.program, &Default::default());
     kilnc_ir::verify(&program).unwrap();

@@ -12,6 +12,7 @@ mod compatibility;
 mod custom_ops;
 mod failures;
 mod images;
+mod memory;
 mod mlir;
 mod mutations;
 mod node_cases;

@@ -43,7 +43,7 @@ impl Mutator<'_> {
     pub fn model(&mut self, model: &mut ModelProto) {
         match (self.random.u8(..12), model.opset_import.first_mut(), &mut model.graph) {
             (0, Some(opset), _) => opset.version = self.random.i64(1..=29),
-            (_, _, Some(graph)) => drop(self.graph(graph)),
+            (_, _, Some(graph)) => _ = self.graph(graph),
             _ => {}
         }
     }

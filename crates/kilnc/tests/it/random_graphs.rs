@@ -7,11 +7,15 @@ use kilnc::conformance;
 /// Around the vector widths and tile sizes of the targets.
 const CHANNELS: [usize; 12] = [1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 24, 33];
 
+pub fn networks(default_seeds: &str) -> Vec<String> {
+    let seeds = std::env::var("KILNC_SEEDS").unwrap_or(default_seeds.into());
+    let (first, end) = seeds.split_once("..").expect("KILNC_SEEDS is FIRST..END");
+    (first.parse().unwrap()..end.parse().unwrap()).map(network).collect()
+}
+
 #[test]
 fn executors_agree() {
-    let seeds = std::env::var("KILNC_SEEDS").unwrap_or("0..40".into());
-    let (first, end) = seeds.split_once("..").expect("KILNC_SEEDS is FIRST..END");
-    let texts: Vec<String> = (first.parse().unwrap()..end.parse().unwrap()).map(network).collect();
+    let texts = networks("0..40");
     let folder = cases::write(&texts.concat());
     let failures = cases::failures_everywhere(&conformance::cases(folder.path()), 3);
     let source = |failure: &String| {

@@ -54,6 +54,8 @@ pub mod signal;
 pub mod slice;
 pub mod softmax;
 pub mod suppression;
+#[cfg(test)]
+mod table;
 pub mod text;
 pub mod token_mixers;
 pub mod window;

@@ -3,6 +3,7 @@
 use kilnc_ir::{
     BinaryOp, Compute, Expr, ExprKind, Index, Node, NodeKind, Origin, Rewriter, Update, Value, Var, Write,
 };
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 /// Plans are simulated step by step, which takes too long for more.
@@ -10,6 +11,7 @@ const MOST_ROWS: i64 = 4096;
 
 pub struct Layer {
     pub output: Value,
+    pub axis: usize,
     pub rows: i64,
     /// Each write with the variable among its axes that runs over the rows.
     pub writes: Vec<(Var, Write)>,
@@ -35,19 +37,47 @@ pub struct Needs {
     pub slope: f64,
 }
 
-/// The axis of a tensor's rows, and their number.
-pub fn row_axis(value: &Value) -> Option<(usize, i64)> {
-    let shape = value.static_shape().filter(|shape| !shape.contains(&0))?;
-    let axis = shape.iter().position(|&extent| extent > 1)?;
-    Some((axis, shape[axis] as i64)).filter(|(_, rows)| *rows <= MOST_ROWS)
+/// The axis of each tensor's rows, where that is not the outermost one longer than 1.
+#[derive(Default)]
+struct RowAxes(HashMap<Value, usize>);
+
+impl RowAxes {
+    /// The axis, and the number of rows.
+    fn of(&self, value: &Value) -> Option<(usize, i64)> {
+        let shape = value.static_shape().filter(|shape| !shape.contains(&0))?;
+        let axis = self.0.get(value).copied().or(shape.iter().position(|&extent| extent > 1))?;
+        Some((axis, shape[axis] as i64)).filter(|(_, rows)| *rows <= MOST_ROWS)
+    }
+
+    /// Rows stay rows where a layer moves them inwards, as one that writes channels first does.
+    fn follow(&mut self, node: &Node, made: &HashSet<Value>) -> Option<()> {
+        let (compute, output) = (node.as_compute()?, &node.outputs[0]);
+        let parts = compute.results[0].all();
+        let loads = parts.iter().filter_map(Expr::as_load).filter(|(operand, _)| made.contains(operand));
+        let (operand, at) = loads.max_by_key(|(operand, _)| operand.count().range().max)?;
+        let (row, (_, outer)) = (&at[self.of(operand)?.0], compute.axes.split_last()?);
+        self.0.insert(output.clone(), outer.iter().position(|axis| row.uses(axis))?);
+        Some(())
+    }
 }
 
 impl Layer {
-    pub fn of(node: &Node) -> Option<Layer> {
+    /// For each node, the layer that it is, if any.
+    pub fn all(nodes: &[Node]) -> Vec<Option<Layer>> {
+        let (mut axes, mut made) = (RowAxes::default(), HashSet::new());
+        let layer = |node: &Node| {
+            axes.follow(node, &made);
+            made.extend(node.outputs.iter().cloned());
+            Layer::of(node, &axes)
+        };
+        nodes.iter().map(layer).collect()
+    }
+
+    fn of(node: &Node, axes: &RowAxes) -> Option<Layer> {
         let [output] = &node.outputs[..] else { return None };
         let writes = match &node.kind {
             NodeKind::Compute(compute) => {
-                if let Some(layer) = Layer::accumulating(node, compute) {
+                if let Some(layer) = Layer::accumulating(node, compute, axes) {
                     return Some(layer);
                 }
                 vec![Write::new(output.shape(), |at| (at.to_vec(), compute.result_at(0, at)))]
@@ -55,18 +85,25 @@ impl Layer {
             NodeKind::Update(Update { base: None, writes }) if !writes.is_empty() => writes.clone(),
             _ => return None,
         };
-        let (axis, rows) = row_axis(output)?;
+        let (axis, rows) = axes.of(output)?;
         let by_rows = |write: Write| {
             let row = write.subscripts[axis].as_var().filter(|row| row.extent().is(rows))?.clone();
             let is_plain =
                 !write.is_combining() && write.axes.iter().all(|axis| axis.extent().as_const().is_some());
             is_plain.then_some((row, write))
         };
-        Some(Layer::new(node, output.clone(), writes.into_iter().map(by_rows).collect::<Option<_>>()?, None))
+        Some(Layer::new(
+            node,
+            axes,
+            output.clone(),
+            writes.into_iter().map(by_rows).collect::<Option<_>>()?,
+            None,
+        ))
     }
 
     fn new(
         node: &Node,
+        axes: &RowAxes,
         output: Value,
         writes: Vec<(Var, Write)>,
         accumulation: Option<Accumulation>,
@@ -76,13 +113,16 @@ impl Layer {
             node.reads().into_iter().filter(|read| read.data().is_none()).collect();
         operands.sort();
         operands.dedup();
-        let operands =
-            operands.into_iter().map(|operand| (operand.clone(), needs(&writes, rows, &operand))).collect();
-        Layer { output, rows, writes, accumulation, operands, origins: node.origins.clone() }
+        let operands = operands
+            .into_iter()
+            .map(|operand| (operand.clone(), needs(&writes, rows, &operand, axes)))
+            .collect();
+        let axis = axes.of(&output).map_or(0, |(axis, _)| axis);
+        Layer { output, axis, rows, writes, accumulation, operands, origins: node.origins.clone() }
     }
 
     /// A pool over the whole image, or a dense layer that follows one flattened.
-    fn accumulating(node: &Node, compute: &Compute) -> Option<Layer> {
+    fn accumulating(node: &Node, compute: &Compute, axes: &RowAxes) -> Option<Layer> {
         let (result, shape) =
             (&compute.results[0], node.outputs[0].static_shape().and(Some(node.outputs[0].shape()))?);
         let parts = result.all();
@@ -96,7 +136,8 @@ impl Layer {
                 .filter(|(value, _)| value.data().is_none())
                 .map(|(value, at)| (value.clone(), at.to_vec()))
         })?;
-        let (axis, rows) = row_axis(&operand)
+        let (axis, rows) = axes
+            .of(&operand)
             .filter(|_| operand.count().range().max > node.outputs[0].count().range().max)?;
         let row = at[axis].as_var().filter(|row| reduction.axes.contains(row) && row.extent().is(rows))?;
         let initial = reduction.accumulators[0].initial.clone();
@@ -123,7 +164,7 @@ impl Layer {
         let is_separable =
             !finish.reads().contains(&operand) && matches!(op, BinaryOp::Add | BinaryOp::Max | BinaryOp::Min);
         is_separable.then(|| {
-            Layer::new(node, sums, vec![(row.clone(), write)], Some(Accumulation { initial, finish }))
+            Layer::new(node, axes, sums, vec![(row.clone(), write)], Some(Accumulation { initial, finish }))
         })
     }
 
@@ -139,8 +180,22 @@ fn is_always_evaluated(whole: &Expr, part: &Expr) -> bool {
     !whole.all().iter().any(guards)
 }
 
-fn needs(writes: &[(Var, Write)], rows: i64, operand: &Value) -> Option<Needs> {
-    let (axis, available) = row_axis(operand)?;
+/// The least and greatest value of a subscript. One that reads a constant table, as Resize does, is tried
+/// at each of its few taps.
+fn reach(subscript: &Index) -> (i64, i64) {
+    const MOST_TAPS: usize = 16;
+    let taps = Expr::from(subscript).free_vars();
+    let extents = Var::extents(&taps);
+    let count =
+        Index::product(&extents).as_usize().filter(|&count| count <= MOST_TAPS && subscript.reads_data());
+    let at_tap =
+        |tap: usize| Rewriter::binding(&taps, &Index::from(tap).unflatten(&extents)).index(subscript).range();
+    let ranges: Vec<_> = count.map_or(vec![subscript.range()], |count| (0..count).map(at_tap).collect());
+    ranges.iter().fold((i64::MAX, i64::MIN), |(low, high), range| (low.min(range.min), high.max(range.max)))
+}
+
+fn needs(writes: &[(Var, Write)], rows: i64, operand: &Value, axes: &RowAxes) -> Option<Needs> {
+    let (axis, available) = axes.of(operand)?;
     let (mut first, mut end, mut slope) = (vec![available; rows as usize], vec![0; rows as usize], None);
     for (row, write) in writes {
         let roots = [write.value.clone(), write.guard.clone()]
@@ -148,7 +203,7 @@ fn needs(writes: &[(Var, Write)], rows: i64, operand: &Value) -> Option<Needs> {
             .chain(write.subscripts.iter().map(Expr::from));
         for load in Expr::all_in(roots) {
             let Some((_, at)) = load.as_load().filter(|(value, _)| *value == operand) else { continue };
-            if at[axis].reads_data() || !at[axis].uses(row) {
+            if !at[axis].uses(row) {
                 return None;
             }
             let stride = at[axis].stride(row).and_then(|stride| stride.as_const());
@@ -158,10 +213,7 @@ fn needs(writes: &[(Var, Write)], rows: i64, operand: &Value) -> Option<Needs> {
                 let (low, high) = match stride {
                     Some(stride) => (base.min + n * stride, base.max + n * stride),
                     None => {
-                        let range = Rewriter::binding(std::slice::from_ref(row), &[Index::from(n)])
-                            .index(&at[axis])
-                            .range();
-                        (range.min, range.max)
+                        reach(&Rewriter::binding(std::slice::from_ref(row), &[n.into()]).index(&at[axis]))
                     }
                 };
                 first[n as usize] = first[n as usize].min(low.max(0));

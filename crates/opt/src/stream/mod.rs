@@ -2,7 +2,7 @@
 //!
 //! A chain becomes one Loop. In each step every layer makes the rows that its readers are about to need, into
 //! a rolling buffer. No element is computed twice, and each by its own expression; only a reduction over all
-//! rows is regrouped. It recognises no operator: a tensor's rows are its outermost axis that is longer than 1.
+//! rows is regrouped. It recognises no operator: a tensor's rows follow its operand's, else its outermost axis.
 
 mod layer;
 mod plan;
@@ -28,9 +28,10 @@ pub struct Chain {
 /// Streams the chains, which are in order and apart. One that cannot be streamed stays as it is.
 pub fn stream(program: &Program, chains: &[Chain]) -> Program {
     let (liveness, mut nodes, mut done) = (Liveness::of(program), Vec::new(), 0);
+    let all = Layer::all(&program.nodes);
     for Chain { nodes: range, rows_per_step } in chains {
-        let layers: Option<Vec<Layer>> = program.nodes[range.clone()].iter().map(Layer::of).collect();
-        let layers: Vec<&Layer> = layers.iter().flatten().collect();
+        let layers: Vec<&Layer> =
+            all[range.clone()].iter().map(Option::as_ref).collect::<Option<_>>().unwrap_or_default();
         let escapes = |n: usize| liveness.last_use(layers[n].result()) >= range.end;
         if let Some(plan) = Plan::new(&layers, &escapes, *rows_per_step) {
             nodes.extend_from_slice(&program.nodes[done..range.start]);

@@ -1,6 +1,6 @@
 //! Writes a planned chain as a Loop whose carried values are the rolling buffers.
 
-use super::layer::{Layer, row_axis};
+use super::layer::Layer;
 use super::plan::{Pace, Plan, Storage};
 use kilnc_ir::{Builder, Index, LoopStart, Node, NodeKind, Rewriter, Update, Value, Var, Write};
 use std::collections::{BTreeMap, HashMap};
@@ -16,20 +16,19 @@ struct Band {
 #[derive(Clone)]
 struct Buffer {
     value: Value,
+    axis: usize,
     storage: Storage,
     first: Index,
 }
 
 impl Buffer {
-    fn subscripts(&self, tensor: &Value, at: &[Index]) -> Vec<Index> {
-        let mut at = at.to_vec();
-        if let Some((axis, _)) = row_axis(tensor) {
-            at[axis] = match self.storage {
-                Storage::Whole => return at,
-                Storage::Ring(rows) => &at[axis] % rows,
-                Storage::Passing(1) => 0.into(),
-                Storage::Passing(_) => &at[axis] - &self.first,
-            };
+    fn subscripts(&self, at: &[Index]) -> Vec<Index> {
+        let (mut at, axis) = (at.to_vec(), self.axis);
+        match self.storage {
+            Storage::Whole => {}
+            Storage::Ring(rows) => at[axis] = &at[axis] % rows,
+            Storage::Passing(1) => at[axis] = 0.into(),
+            Storage::Passing(_) => at[axis] = &at[axis] - &self.first,
         }
         at
     }
@@ -38,10 +37,8 @@ impl Buffer {
 /// A tensor whose elements are yet to be written.
 fn unwritten(builder: &mut Builder, layer: &Layer, storage: Storage) -> Value {
     let mut shape = layer.output.shape().to_vec();
-    if let (Storage::Ring(rows) | Storage::Passing(rows), Some((axis, _))) =
-        (storage, row_axis(&layer.output))
-    {
-        shape[axis] = rows.into();
+    if let Storage::Ring(rows) | Storage::Passing(rows) = storage {
+        shape[layer.axis] = rows.into();
     }
     let value = Value::new(layer.output.elem(), &shape);
     let writes =
@@ -88,10 +85,13 @@ pub fn as_loop(layers: &[&Layer], plan: &Plan) -> Vec<Node> {
             Some(parameter) => start.parameters[parameter].clone(),
             None => unwritten(&mut builder, layer, storage),
         };
-        let buffer =
-            Buffer { value: Value::new(base.elem(), base.shape()), storage, first: band.first.clone() };
-        let writes =
-            layer.writes.iter().map(|(row, write)| banded(layer, row, write, band, &buffer, &buffers));
+        let buffer = Buffer {
+            value: Value::new(base.elem(), base.shape()),
+            axis: layer.axis,
+            storage,
+            first: band.first.clone(),
+        };
+        let writes = layer.writes.iter().map(|(row, write)| banded(row, write, band, &buffer, &buffers));
         let update = Update { base: Some(base), writes: writes.collect() };
         origins.push((builder.nodes().len(), layer.origins.clone()));
         builder.push(NodeKind::Update(update), vec![buffer.value.clone()], Vec::new());
@@ -113,25 +113,16 @@ pub fn as_loop(layers: &[&Layer], plan: &Plan) -> Vec<Node> {
 }
 
 /// The write, for the rows of one band and between buffers.
-fn banded(
-    layer: &Layer,
-    row: &Var,
-    write: &Write,
-    band: &Band,
-    own: &Buffer,
-    buffers: &HashMap<Value, Buffer>,
-) -> Write {
+fn banded(row: &Var, write: &Write, band: &Band, own: &Buffer, buffers: &HashMap<Value, Buffer>) -> Write {
     let within = Var::new(&band.count);
-    let mut rewriter =
-        Rewriter::binding(std::slice::from_ref(row), &[&band.first + &within]).on_load(|tensor, at| {
-            buffers.get(tensor).map(|buffer| buffer.value.at(&buffer.subscripts(tensor, at)))
-        });
+    let mut rewriter = Rewriter::binding(std::slice::from_ref(row), &[&band.first + &within])
+        .on_load(|tensor, at| buffers.get(tensor).map(|buffer| buffer.value.at(&buffer.subscripts(at))));
     let mut axes: Vec<Var> = write.axes.iter().filter(|&axis| axis != row).cloned().collect();
     let mut guard = rewriter.expr(&write.guard);
     match band.count.range().max {
         1 => guard = band.count.above(0).select(guard, false),
         _ => axes.insert(0, within),
     }
-    let subscripts = own.subscripts(&layer.output, &rewriter.indices(&write.subscripts));
+    let subscripts = own.subscripts(&rewriter.indices(&write.subscripts));
     Write { axes, guard, subscripts, current: write.current.clone(), value: rewriter.expr(&write.value) }
 }

@@ -49,7 +49,7 @@ pub fn choices(program: &Program, counts_interface: bool) -> Vec<Choice> {
 fn segments(program: &Program, counts_interface: bool) -> Vec<Vec<Segment>> {
     let liveness = Liveness::of(program).counting_interface(counts_interface);
     let before = liveness.bytes_before_each();
-    let layers: Vec<Option<Layer>> = program.nodes.iter().map(Layer::of).collect();
+    let layers = Layer::all(&program.nodes);
     let costs: Vec<u64> = (program.nodes.iter().zip(&layers))
         .map(|(node, layer)| {
             let weights: u64 = node.reads().iter().filter(|read| read.data().is_some()).map(bytes).sum();

@@ -1,0 +1,143 @@
+//! RAM: budgets, the stack bound, and buffers that share memory.
+
+use crate::cases;
+use crate::command::Sandbox;
+use kilnc::{Options, Target, conformance};
+use serde_json::Value as Json;
+use std::path::Path;
+use std::process::Command;
+
+/// Chains whose layers differ in how they read rows.
+const CHAINS: &str = "weights a b c d
+== branches
+(float[1,3,27,20] x, float[8,3,3,3] a, float[4,8,5,3] b, float[4,8,1,1] c, float[6,8,3,3] d) => (y) {
+  h = Conv<pads = [1, 1, 1, 1]>(x, a)
+  left = Conv<pads = [4, 1, 4, 1], dilations = [2, 1]>(h, b)
+  right = Conv(h, c)
+  both = Concat<axis = 1>(left, right)
+  pooled = MaxPool<kernel_shape = [3, 3], strides = [2, 2], ceil_mode = 1>(both)
+  last = Conv<strides = [3, 1]>(pooled, d)
+  y = GlobalMaxPool(last)
+}
+== down_and_up
+(float[1,2,30,16] x, float[8,2,3,3] a, float[8,8,3,3] b, float[8,8,3,3] c, float[1,8,3,3] d) => (y, middle)
+    <float[4] twice = {1, 1, 2, 2}> {
+  h = Conv<pads = [1, 1, 1, 1]>(x, a)
+  middle = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(h, b)
+  up = Resize<mode = \"linear\">(middle, \"\", twice)
+  again = Conv<pads = [1, 1, 1, 1]>(up, c)
+  joined = Add(again, h)
+  y = Conv(joined, d)
+}
+== rows_of_a_matrix
+(float[40,8] x, float[8,64] a, float[64,8] b) => (y) {
+  h = MatMul(x, a)
+  p = Softmax(h)
+  y = MatMul(p, b)
+}
+";
+
+fn ram_bytes(model: &Path, options: &Options) -> u64 {
+    let report: Json = serde_json::from_str(kilnc::compile(model, options).unwrap().report()).unwrap();
+    report["arena_bytes"].as_u64().unwrap() + report["stack_bytes"].as_u64().unwrap()
+}
+
+/// The least budget that the refusal names, which the case is then compiled under.
+fn squeeze(case: &Path) -> u64 {
+    let model = case.join("model.onnx");
+    let refusal = kilnc::compile(&model, &Options::new().ram_budget(1)).unwrap_err().to_string();
+    let least =
+        refusal.split("--ram-budget ").nth(1).and_then(|rest| rest.split(' ').next()?.parse().ok()).unwrap();
+    assert!(ram_bytes(&model, &Options::new().ram_budget(least)) <= least);
+    let mut data: Json = serde_json::from_slice(&std::fs::read(case.join("data.json")).unwrap()).unwrap();
+    data["flags"].as_array_mut().unwrap().extend(["--ram-budget".into(), least.to_string().into()]);
+    std::fs::write(case.join("data.json"), data.to_string()).unwrap();
+    least
+}
+
+#[test]
+fn chains_are_right_in_a_fraction_of_the_memory() {
+    let folder = cases::write(CHAINS);
+    let all = conformance::cases(folder.path());
+    for case in &all {
+        let (whole, least) = (ram_bytes(&case.join("model.onnx"), &Options::new()), squeeze(case));
+        assert!(2 * least < whole, "{}: {least} of {whole} bytes", case.display());
+    }
+    cases::assert_pass(&all, &[conformance::Executor::Portable]);
+}
+
+#[test]
+fn random_networks_are_right_under_their_least_budgets() {
+    let folder = cases::write(&crate::random_graphs::networks("0..24").concat());
+    let all = conformance::cases(folder.path());
+    for case in &all {
+        squeeze(case);
+    }
+    cases::assert_pass(&all, &[conformance::Executor::Portable]);
+}
+
+fn defined(header: &str, name: &str) -> u64 {
+    header
+        .split(&format!("#define {name} "))
+        .nth(1)
+        .unwrap()
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap()
+}
+
+#[test]
+fn the_stack_bound_covers_the_compilers_frames() {
+    let sandbox = Sandbox::with_cases(CHAINS);
+    let budgets = [Options::new(), Options::new().target(Target::Native), Options::new().ram_budget(20000)];
+    for (options, level) in budgets.iter().zip(["-Os", "-O2", "-O2"]) {
+        kilnc::compile(sandbox.path("branches/model.onnx"), options)
+            .unwrap()
+            .write(sandbox.path("m.c"))
+            .unwrap();
+        sandbox.ok(&format!("cc {level} -fstack-usage -c m.c"));
+        let usage = sandbox.read("m.su");
+        let frames = |kernels: bool| {
+            let lines = usage.lines().filter(move |line| line.contains(":kc_") == kernels);
+            lines.map(|line| line.split('\t').nth(1).unwrap().parse::<u64>().unwrap())
+        };
+        let deepest = frames(false).sum::<u64>() + frames(true).max().unwrap();
+        assert!(deepest <= defined(&sandbox.read("m.h"), "MODEL_STACK_BYTES"), "{usage}");
+    }
+}
+
+#[test]
+fn a_state_is_updated_in_place_and_in_named_sections() {
+    let sandbox = Sandbox::with_cases(
+        "== counter
+        (float[64] s, float[64] x) => (float[64] t, float[64] y) <float[1] half = {0.5}> {
+          t = Add(s, x)
+          y = Mul(t, half)
+        }",
+    );
+    let program = r#"#include "m.h"
+        int main(void) {
+            static m_arena_t arena;
+            float state[64] = {0}, x[64] = {3}, y[64];
+        #ifdef M_INPUT0_OFFSET
+            for (int step = 0; step < 4; step++) {
+                *(float *)(arena.u8 + M_INPUT1_OFFSET) = x[0];
+                if (m_run(&arena, NULL, NULL, NULL, NULL)) return 2;
+            }
+            state[0] = *(float *)(arena.u8 + M_OUTPUT0_OFFSET);
+            y[0] = *(float *)(arena.u8 + M_OUTPUT1_OFFSET);
+        #else
+            for (int step = 0; step < 4; step++) if (m_run(&arena, state, x, state, y) || M_ARENA_BYTES) return 2;
+        #endif
+            return state[0] != 12 || y[0] != 6;
+        }"#;
+    std::fs::write(sandbox.path("main.c"), program).unwrap();
+    for flags in ["", " --io-in-arena"] {
+        sandbox.ok(&format!("kilnc compile counter/model.onnx m.c --share-state s=t{flags}"));
+        sandbox.ok("cc -Wall -Werror '-DM_ARENA_SECTION=\".fast_ram\"' main.c m.c -lm -o main");
+        assert!(Command::new(sandbox.path("main")).status().unwrap().success(), "{flags}");
+        assert!(std::fs::read(sandbox.path("main")).unwrap().windows(9).any(|name| name == b".fast_ram"));
+    }
+}

@@ -1,0 +1,65 @@
+//! Keeps the table in `docs/operators.md` equal to the registry. `UPDATE_DOCS=1 cargo test` rewrites it.
+
+use crate::model::Node;
+use crate::schema;
+use std::collections::BTreeMap;
+
+const MARKER: &str = "<!-- The rest of this page is generated. -->\n";
+
+fn table() -> String {
+    let mut domains: BTreeMap<&str, BTreeMap<&str, Vec<(i64, bool)>>> = BTreeMap::new();
+    for schema in schema::all() {
+        let node = Node {
+            domain: schema.domain.into(),
+            op_type: schema.name.into(),
+            opset: schema.since,
+            ..Node::default()
+        };
+        let versions = domains.entry(schema.domain).or_default().entry(schema.name).or_default();
+        versions.push((schema.since, super::find(&node).is_some()));
+    }
+    let mut text = String::new();
+    for (domain, operators) in domains {
+        let supported =
+            operators.values().filter(|versions| versions.iter().all(|version| version.1)).count();
+        let (name, newest) =
+            (if domain.is_empty() { "ai.onnx" } else { domain }, schema::newest_opset(domain).unwrap());
+        text += &format!(
+            "\n## {name}\n\n{supported} of {} operators, up to opset {newest}.\n\n",
+            operators.len()
+        );
+        text += "| Operator | Versions supported | Versions refused |\n| --- | --- | --- |\n";
+        for (operator, versions) in operators {
+            let listed = |supported: bool| {
+                let chosen = versions.iter().filter(|version| version.1 == supported);
+                chosen.map(|version| version.0.to_string()).collect::<Vec<_>>().join(", ")
+            };
+            text += &format!("| {operator} | {} | {} |\n", listed(true), listed(false));
+        }
+    }
+    text
+}
+
+#[test]
+fn the_documented_table_is_current() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/operators.md");
+    let page = std::fs::read_to_string(path).unwrap();
+    let current = format!("{}{MARKER}{}", page.split_once(MARKER).unwrap().0, table());
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(path, &current).unwrap();
+    } else {
+        assert!(
+            page == current,
+            "docs/operators.md is out of date: run UPDATE_DOCS=1 cargo test -p kilnc-onnx"
+        );
+    }
+}
+
+#[test]
+fn every_lowering_has_a_schema() {
+    for operator in super::all() {
+        let matches =
+            |schema: &schema::Schema| (schema.domain, schema.name) == (operator.domain, operator.name);
+        assert!(schema::all().any(matches), "{}", operator.name);
+    }
+}
