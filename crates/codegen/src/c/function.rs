@@ -108,6 +108,14 @@ impl<'a> FunctionPrinter<'a> {
             Stmt::Store(access, value) if value.lanes == 1 => {
                 format!("{} = {};", self.element(access), self.op(value))
             }
+            // The store itself drops the high bits.
+            Stmt::Store(access, whole @ Op { kind: OpKind::Cast(wide), elem: Elem::I8 | Elem::U8, .. })
+                if wide.elem == Elem::I32 =>
+            {
+                let (address, count, text) =
+                    (self.address(access), self.partial_count(access, whole), self.op(wide));
+                self.helpers.vector_store(whole.elem, address, text, count) + ";"
+            }
             Stmt::Store(access, value) => {
                 let (address, count, text) =
                     (self.address(access), self.partial_count(access, value), self.op(value));
@@ -163,6 +171,12 @@ impl<'a> FunctionPrinter<'a> {
                     }
                     None => format!("{} = {size};", self.symbol(symbol)),
                 }
+            }
+            Stmt::Routine(call) => {
+                let mut arguments: Vec<String> =
+                    call.arrays.iter().map(|(access, _)| self.address(access)).collect();
+                arguments.extend(call.sizes.iter().map(|size| self.index(size)));
+                format!("{}({});", self.helpers.routine(call.routine), arguments.join(", "))
             }
             Stmt::DecodeImage(arrays) => {
                 let arguments = arrays.each_ref().map(|array| self.arrays[array].clone()).join(", ");

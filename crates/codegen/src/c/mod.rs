@@ -5,6 +5,7 @@ mod header;
 mod helpers;
 mod image;
 mod index;
+mod integer;
 mod literal;
 mod names;
 mod scalar;

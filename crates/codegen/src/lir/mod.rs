@@ -2,8 +2,10 @@
 //!
 //! An array is a [`Value`] of rank 1. An [`Index`] here reads data only through scalar registers.
 
+mod routine;
 mod tidy;
 
+pub use routine::{Dot, DotTile, Routine, RoutineCall};
 pub use tidy::remove_unused;
 
 use kilnc_ir::{BinaryOp, Elem, Index, Local, Scalar, Status, Symbol, UnaryOp, Value, Var};
@@ -73,6 +75,7 @@ pub enum Stmt {
     Return(Op),
     SetSize(Symbol, Index),
     Tick(Reg),
+    Routine(RoutineCall),
     /// As in the IR, on whole arrays.
     DecodeImage([Value; 3]),
     /// Only in the entry point: runs the kernel of this number.
@@ -241,6 +244,9 @@ impl Stmt {
         let mut indices = match self {
             Stmt::Store(access, _) | Stmt::Clear(access) | Stmt::Prefetch(access) => access.indices(),
             Stmt::Copy(to, from) => [to.indices(), from.indices()].concat(),
+            Stmt::Routine(call) => {
+                call.arrays.iter().map(|(access, _)| &access.at).chain(&call.sizes).collect()
+            }
             Stmt::For(repeat) => vec![&repeat.start, &repeat.end],
             Stmt::SetLane(_, index, _) | Stmt::SetSize(_, index) => vec![index],
             _ => Vec::new(),
@@ -258,6 +264,9 @@ impl Stmt {
         let own = match self {
             Stmt::Store(access, _) | Stmt::Clear(access) => vec![(&access.array, true)],
             Stmt::Prefetch(access) => vec![(&access.array, false)],
+            Stmt::Routine(call) => {
+                call.arrays.iter().map(|(access, is_written)| (&access.array, *is_written)).collect()
+            }
             Stmt::DecodeImage(arrays) => arrays.iter().map(|array| (array, true)).collect(),
             Stmt::Copy(to, from) => vec![(&from.array, false), (&to.array, true)],
             _ => Vec::new(),

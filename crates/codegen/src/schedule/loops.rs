@@ -50,6 +50,8 @@ pub struct Loops {
 pub fn emit_nest(emitter: &mut Emitter, nest: &Nest, target: Target, threads: usize) -> String {
     if emit_bulk_copy(emitter, nest) {
         return "copy".into();
+    } else if let Some(description) = super::integer::emit(emitter, nest, target, threads) {
+        return description;
     }
     let loops = Loops::new(nest, target, threads);
     match &loops.split {

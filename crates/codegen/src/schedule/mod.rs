@@ -4,6 +4,7 @@
 //! register tile; and one emitter writes every tile, whether it is part of a GEMM, a convolution or a pool.
 
 mod accumulate;
+mod integer;
 mod loops;
 mod nest;
 mod pack;

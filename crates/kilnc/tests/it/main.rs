@@ -17,5 +17,6 @@ mod mlir;
 mod mutations;
 mod node_cases;
 mod operators;
+mod quantized;
 mod random_graphs;
 mod threads;

@@ -9,7 +9,7 @@ use kilnc_ir::{BinaryOp, Elem, Expr};
 /// Bits below the point. With fewer than the least, results would be off by one too often.
 const SHIFTS: std::ops::RangeInclusive<i32> = 3..=22;
 /// From here on, more bits are not worth an instruction that shifts the operand first.
-const AMPLE_SHIFT: i32 = 7;
+const AMPLE_SHIFT: i32 = 12;
 /// The error, in steps, that rounded coefficients may cause in a plain product.
 const PLAIN_ERROR: f64 = 1.0 / 1024.0;
 const LIMIT: f64 = i32::MAX as f64 - 256.0;

@@ -1,0 +1,61 @@
+//! Quantised layers: within one step of the exact result on every target, and in integers where asked.
+
+use crate::cases;
+use crate::command::{Sandbox, assert_holds};
+use kilnc::conformance::{self, Executor};
+
+/// `KILNC_SEEDS=0..200` tries more.
+#[test]
+fn single_layers_hold_to_one_step() {
+    let seeds = std::env::var("KILNC_SEEDS").unwrap_or("0..84".into()).replace("..", " ");
+    let folder = cases::generate("quantized_layers.py", &seeds);
+    let all = conformance::cases(folder.path());
+    cases::assert_pass(&all, &[Executor::Optimized]);
+    // Each target gets a share, as building is what takes the time.
+    let targets = [
+        Executor::Portable,
+        Executor::Native,
+        Executor::CortexM4,
+        Executor::CortexM55,
+        Executor::Aarch64,
+        Executor::Threads,
+    ];
+    for (first, target) in targets.into_iter().enumerate() {
+        cases::assert_pass(
+            &all.iter().skip(first).step_by(targets.len()).cloned().collect::<Vec<_>>(),
+            &[target],
+        );
+    }
+}
+
+#[test]
+fn fixed_point_needs_no_float_and_no_library() {
+    let sandbox = Sandbox::with_cases(
+        "== net
+        weights w
+        (int8[1,4,6,6] x, int8[10,4,3,3] w) => (y) <float s = {0.05}, float t = {0.9}, float u = {0.00390625}, int8 z = {3}> {
+            a = DequantizeLinear(x, s, z)
+            v = DequantizeLinear(w, s)
+            c = Conv<pads = [1, 1, 1, 1]>(a, v)
+            r = Relu(c)
+            q = QuantizeLinear(r, t, z)
+            d = DequantizeLinear(q, t, z)
+            h = Tanh(d)
+            p = QuantizeLinear(h, s, z)
+            e = DequantizeLinear(p, s, z)
+            m = GlobalAveragePool(e)
+            n = QuantizeLinear(m, s, z)
+            f = DequantizeLinear(n, s, z)
+            o = Softmax<axis = 1>(f)
+            y = QuantizeLinear(o, u, z)
+        }",
+    );
+    sandbox.ok("kilnc verify net/model.onnx --requantize fixed --test-data-dir net/test_data_set_0");
+    sandbox.ok("kilnc compile net/model.onnx net.c --requantize fixed");
+    assert_holds(&sandbox.read("net.c"), "integer dot products");
+    sandbox.ok("arm-none-eabi-gcc -mcpu=cortex-m0 -O2 -c net.c");
+    let allowed = ["memcpy", "memset", "__aeabi_lmul", "__aeabi_ldivmod"];
+    for line in sandbox.ok("arm-none-eabi-nm -u net.o").stdout.lines() {
+        assert!(allowed.iter().any(|name| line.ends_with(name)), "{line}");
+    }
+}

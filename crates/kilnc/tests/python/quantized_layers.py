@@ -1,0 +1,163 @@
+"""Usage: quantized_layers.py FOLDER < "FIRST LAST". Writes single quantised layers, one for each seed.
+
+Sizes are odd, data and weights use the whole range, and zero points are anything. The expected outputs are
+computed in double precision, and one step is allowed. Odd seeds ask for fixed point.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+from layout import write_case
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+
+class Layer:
+    """A QDQ graph, and its twin on doubles."""
+
+    def __init__(self, random):
+        self.random = random
+        self.dtype = random.choice([np.int8, np.uint8])
+        self.nodes, self.constants, self.feeds, self.reals = [], {}, {}, {}
+
+    def pick(self, *choices):
+        return choices[self.random.integers(len(choices))]
+
+    def bytes(self, shape, dtype):
+        limits = np.iinfo(dtype)
+        values = self.random.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+        # The extremes are where an intermediate would saturate.
+        extremes = np.where(self.random.random(shape) < 0.5, limits.min, limits.max).astype(dtype)
+        return np.asarray(np.where(self.random.random(shape) < 0.3, extremes, values))
+
+    def dequantize(self, name, values, scale, zero, axis=0):
+        self.constants |= {f"{name}_scale": np.float32(scale), f"{name}_zero": zero}
+        inputs = [f"{name}_q", f"{name}_scale", f"{name}_zero"]
+        self.nodes.append(helper.make_node("DequantizeLinear", inputs, [name], axis=axis))
+        shape = [-1 if n == axis else 1 for n in range(values.ndim)]
+        steps = values.astype(np.float64) - zero.reshape(shape)
+        self.reals[name] = steps * np.float32(scale).astype(np.float64).reshape(shape)
+        return np.float32(scale)
+
+    def input(self, name, shape):
+        self.feeds[f"{name}_q"] = values = self.bytes(shape, self.dtype)
+        return self.dequantize(name, values, 10 ** self.random.uniform(-2, -1), self.bytes((), self.dtype))
+
+    def weights(self, shape, axis, input_scale):
+        dtype = self.pick(np.int8, np.int8, np.uint8)
+        channels = self.pick((), shape[axis])
+        self.constants["w_q"] = values = self.bytes(shape, dtype)
+        is_symmetric = dtype == np.int8 and self.pick(True, True, False)
+        zero = np.zeros(channels, dtype) if is_symmetric else self.bytes(channels, dtype)
+        scale = self.dequantize("w", values, 10 ** self.random.uniform(-3, -2, channels), zero, axis)
+        self.constants["b_q"] = bias = self.random.integers(-20000, 20000, shape[axis], np.int32)
+        self.dequantize("b", bias, scale * input_scale, np.zeros(channels, np.int32))
+
+    def finish(self, *nodes):
+        """The last node gives `y`."""
+        if clamp := self.pick(None, None, "Relu"):
+            nodes = (*nodes, helper.make_node(clamp, ["y"], ["clamped"]))
+        result = nodes[-1].output[0]
+        known = dict(self.reals)
+        for node in nodes:
+            [known[node.output[0]]] = ReferenceEvaluator(node).run(
+                None, {name: known[name] for name in node.input}
+            )
+        real, limits, zero = known[result], np.iinfo(self.dtype), self.bytes((), self.dtype)
+        scale = np.float32(max(np.abs(real).max(), 1e-3) / self.pick(60, 127, 400))
+        expected = np.clip(np.rint(real / np.float64(scale)) + int(zero), limits.min, limits.max).astype(
+            self.dtype
+        )
+        self.constants |= {"scale": scale, "zero": zero}
+        self.nodes += [*nodes, helper.make_node("QuantizeLinear", [result, "scale", "zero"], ["out"])]
+
+        def info(name, array):
+            return helper.make_tensor_value_info(
+                name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
+            )
+
+        graph = helper.make_graph(
+            self.nodes,
+            "layer",
+            [info(*feed) for feed in self.feeds.items()],
+            [info("out", expected)],
+            [numpy_helper.from_array(np.asarray(value), name) for name, value in self.constants.items()],
+        )
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10), expected
+
+
+def window(layer, kernel):
+    pads = [int(layer.random.integers(size)) for size in kernel * 2]
+    return {"kernel_shape": kernel, "strides": [layer.pick(1, 1, 2, 3) for _ in kernel], "pads": pads}
+
+
+def channels_last(layer, channels):
+    """The input `x` as TensorFlow Lite's models have it, or else as PyTorch's do."""
+    size = [layer.pick(5, 7, 9), layer.pick(5, 6, 13)]
+    if layer.pick(True, True, False):
+        return layer.input("t", [layer.pick(1, 2), *size, channels]), [
+            helper.make_node("Transpose", ["t"], ["x"], perm=[0, 3, 1, 2])
+        ]
+    return layer.input("x", [1, channels, *size]), []
+
+
+def convolution(layer, groups=None, depth=None, filters=None):
+    groups, depth = groups or layer.pick(1, 1, 1, 2), depth or layer.pick(1, 3, 8, 16, 19, 32)
+    scale, nodes = channels_last(layer, groups * depth)
+    kernel = layer.pick([1, 1], [3, 3], [3, 3], [2, 3], [5, 1])
+    layer.weights([groups * (filters or layer.pick(2, 7, 16, 67)), depth, *kernel], 0, scale)
+    settings = window(layer, kernel) | {"dilations": [1, layer.pick(1, 1, 2)], "group": groups}
+    return layer.finish(*nodes, helper.make_node("Conv", ["x", "w", "b"], ["y"], **settings))
+
+
+def depthwise(layer):
+    return convolution(layer, layer.pick(3, 8, 16, 21, 40), 1, layer.pick(1, 1, 1, 2))
+
+
+def product(layer):
+    depth = layer.pick(5, 16, 48, 112, 161, 400)
+    scale = layer.input("x", [layer.pick(1, 1, 2, 7, 45), depth])
+    layer.weights([depth, layer.pick(1, 3, 10, 32, 131)], 1, scale)
+    return layer.finish(
+        helper.make_node("MatMul", ["x", "w"], ["p"]), helper.make_node("Add", ["p", "b"], ["y"])
+    )
+
+
+def binary(layer):
+    layer.input("a", [3, 37])
+    layer.input("b", layer.pick([3, 37], [37]))
+    return layer.finish(helper.make_node(layer.pick("Add", "Sub", "Mul"), ["a", "b"], ["y"]))
+
+
+def pool(layer):
+    _, nodes = channels_last(layer, layer.pick(3, 12))
+    settings = window(layer, layer.pick([2, 2], [3, 3]))
+    return layer.finish(
+        *nodes, helper.make_node(layer.pick("AveragePool", "MaxPool"), ["x"], ["y"], **settings)
+    )
+
+
+def activation(layer):
+    layer.input("x", [5, 51])
+    return layer.finish(
+        helper.make_node(layer.pick("Softmax", "Softmax", "Sigmoid", "Tanh", "LeakyRelu"), ["x"], ["y"])
+    )
+
+
+KINDS = [convolution, depthwise, product, binary, convolution, pool, activation]
+
+
+def main():
+    for seed in range(*map(int, sys.stdin.read().split())):
+        layer, kind = Layer(np.random.default_rng(seed)), KINDS[seed % len(KINDS)]
+        model, expected = kind(layer)
+        folder = Path(sys.argv[1]) / f"{kind.__name__}_{seed}"
+        write_case(folder, model, [(list(layer.feeds.values()), [expected])])
+        flags = ["--requantize", "fixed" if seed % 2 else "float"]
+        (folder / "data.json").write_text(json.dumps({"rtol": 0, "atol": 1, "flags": flags}))
+
+
+if __name__ == "__main__":
+    main()
