@@ -19,8 +19,10 @@ mod error {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    if let (true, Ok(data)) = (npy::is_npy(bytes), npy::decode(bytes.to_vec().into())) {
-        let written = npy::encode(&data).expect("what was read can be written");
+    // Byte strings that are not UTF-8 can be read, but not written.
+    if let (true, Ok(data)) = (npy::is_npy(bytes), npy::decode(bytes.to_vec().into()))
+        && let Some(written) = npy::encode(&data)
+    {
         assert_eq!(npy::decode(written.into()).unwrap().shape(), data.shape());
     }
 });

@@ -8,7 +8,7 @@ use crate::{Error, Options};
 use kilnc_ir::{
     Atom, Builder, Elem, Index, Loop, Node, NodeKind, Origin, Program, Status, Symbol, Value, Var,
 };
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 /// A program as loop IR.
@@ -37,13 +37,14 @@ pub struct Kernel {
 impl Kernel {
     /// The arrays that it is passed, in order of first use, each with whether it is written.
     pub fn arrays(&self) -> Vec<(Value, bool)> {
-        let (mut arrays, mut own) = (Vec::<(Value, bool)>::new(), Vec::new());
+        let (mut arrays, mut own, mut positions) = (Vec::<(Value, bool)>::new(), Vec::new(), HashMap::new());
         Stmt::visit_all(&self.body, &mut |stmt| {
             if let Stmt::StackArray(array) = stmt {
                 own.push(array);
             }
             for (array, is_written) in stmt.arrays().into_iter().filter(|(array, _)| !own.contains(array)) {
-                match arrays.iter_mut().find(|(known, _)| known == array) {
+                let next = arrays.len();
+                match arrays.get_mut(*positions.entry(array).or_insert(next)) {
                     Some((_, written)) => *written |= is_written,
                     None => arrays.push((array.clone(), is_written)),
                 }

@@ -3,7 +3,11 @@
 use crate::schedule::nominal;
 use kilnc_ir::{Index, Symbol, Value};
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+/// The sum of all lifetimes, in steps, above which only the quick planner runs. The search takes time in
+/// proportion to it, which is quadratic when many arrays are alive together.
+const SEARCH_LIMIT: usize = 1 << 19;
 
 /// An array, and the first and last step of the entry point at which it holds something.
 #[derive(Clone)]
@@ -28,12 +32,15 @@ impl Lifetime {
 pub struct Lifetimes {
     pub all: Vec<Lifetime>,
     positions: HashMap<Value, usize>,
+    /// The step and the array of each touch.
+    touches: Vec<(usize, usize)>,
     pub step: usize,
 }
 
 impl Lifetimes {
     pub fn touch(&mut self, array: &Value) {
         let position = *self.positions.entry(array.clone()).or_insert(self.all.len());
+        self.touches.push((self.step, position));
         match self.all.get_mut(position) {
             Some(lifetime) => lifetime.last = self.step,
             None => self.all.push(Lifetime { array: array.clone(), first: self.step, last: self.step }),
@@ -42,8 +49,10 @@ impl Lifetimes {
 
     /// What a loop uses from outside must last through all its iterations.
     pub fn close_loop(&mut self, first_step: usize) {
-        for lifetime in self.all.iter_mut().filter(|l| l.first < first_step && l.last >= first_step) {
-            lifetime.last = self.step;
+        for &(_, position) in self.touches.iter().rev().take_while(|(step, _)| *step >= first_step) {
+            if self.all[position].first < first_step {
+                self.all[position].last = self.step;
+            }
         }
     }
 }
@@ -60,7 +69,7 @@ pub fn plan_arena(lifetimes: &[Lifetime], align: u64) -> ArenaPlan {
         return plan_slots(lifetimes);
     }
     let sizes: Vec<u64> =
-        lifetimes.iter().map(|l| l.greatest_bytes().min(1 << 48).next_multiple_of(align)).collect();
+        lifetimes.iter().map(|l| l.greatest_bytes().min(1 << 40).next_multiple_of(align)).collect();
     let floor = peak_bytes(lifetimes, &sizes);
     let priorities: [&dyn Fn(usize) -> (u64, u64); 4] = [
         &|n| (sizes[n], (lifetimes[n].last - lifetimes[n].first) as u64),
@@ -68,22 +77,25 @@ pub fn plan_arena(lifetimes: &[Lifetime], align: u64) -> ArenaPlan {
         &|n| (u64::MAX - lifetimes[n].first as u64, sizes[n]),
         &|n| (lifetimes[n].last as u64, sizes[n]),
     ];
-    let mut best: Option<(u64, Vec<u64>)> = None;
+    let total_of =
+        |offsets: &[u64]| offsets.iter().zip(&sizes).map(|(offset, size)| offset + size).max().unwrap_or(0);
+    let swept = sweep(lifetimes, &sizes);
+    let mut best = (total_of(&swept), swept);
+    let work: usize = lifetimes.iter().map(|lifetime| lifetime.last - lifetime.first).sum();
     for (priority, prefers_ends) in
         [false, true].iter().flat_map(|&ends| priorities.iter().map(move |p| (p, ends)))
     {
+        if best.0 == floor || work > SEARCH_LIMIT {
+            break;
+        }
         let mut order: Vec<usize> = (0..lifetimes.len()).collect();
         order.sort_by_key(|&n| Reverse(priority(n)));
         let offsets = fit(lifetimes, &sizes, &order, prefers_ends.then_some(floor));
-        let total = offsets.iter().zip(&sizes).map(|(offset, size)| offset + size).max().unwrap_or(0);
-        if best.as_ref().is_none_or(|(least, _)| total < *least) {
-            best = Some((total, offsets));
-        }
-        if total == floor {
-            break;
+        if total_of(&offsets) < best.0 {
+            best = (total_of(&offsets), offsets);
         }
     }
-    let (total_bytes, offsets) = best.unwrap_or_default();
+    let (total_bytes, offsets) = best;
     assert!(is_disjoint(lifetimes, &offsets), "the arena plan lets two live arrays overlap");
     ArenaPlan::Fixed { offsets, total_bytes }
 }
@@ -100,6 +112,41 @@ fn peak_bytes(lifetimes: &[Lifetime], sizes: &[u64]) -> u64 {
         Some(*live)
     });
     live.max().unwrap_or(0) as u64
+}
+
+/// Goes through the steps as an allocator would, giving each array the smallest gap that holds it.
+fn sweep(lifetimes: &[Lifetime], sizes: &[u64]) -> Vec<u64> {
+    let events = lifetimes.iter().enumerate().flat_map(|(n, l)| [(l.first, true, n), (l.last + 1, false, n)]);
+    let events: BTreeSet<_> = events.filter(|&(_, _, n)| sizes[n] > 0).collect();
+    let (mut by_start, mut by_size) = (BTreeMap::from([(0, u64::MAX)]), BTreeSet::from([(u64::MAX, 0)]));
+    let mut offsets = vec![0; lifetimes.len()];
+    for (_, begins, n) in events {
+        let (mut start, mut size, mut taken) = (offsets[n], sizes[n], Vec::new());
+        if begins {
+            let &(room, gap) = by_size.range((size, 0)..).next().expect("the last gap has no end");
+            taken.push((gap, room));
+            (offsets[n], start, size) = (gap, gap + size, room - size);
+        } else {
+            let before = by_start.range(..start).next_back().filter(|(gap, room)| *gap + *room == start);
+            taken.extend(
+                before
+                    .into_iter()
+                    .chain(by_start.get_key_value(&(start + size)))
+                    .map(|(&gap, &room)| (gap, room)),
+            );
+            (start, size) =
+                taken.iter().fold((start, size), |(start, size), &(gap, room)| (start.min(gap), size + room));
+        }
+        for (gap, room) in taken {
+            by_start.remove(&gap);
+            by_size.remove(&(room, gap));
+        }
+        if size > 0 {
+            by_start.insert(start, size);
+            by_size.insert((size, start));
+        }
+    }
+    offsets
 }
 
 /// Puts each array in the lowest gap that holds it. With a `ceiling`, an array that cannot lie at the bottom
@@ -136,7 +183,7 @@ fn fit(lifetimes: &[Lifetime], sizes: &[u64], order: &[usize], ceiling: Option<u
 fn is_disjoint(lifetimes: &[Lifetime], offsets: &[u64]) -> bool {
     let mut events = Vec::new();
     for (lifetime, &offset) in
-        lifetimes.iter().zip(offsets).filter(|(l, _)| (1..1 << 48).contains(&l.greatest_bytes()))
+        lifetimes.iter().zip(offsets).filter(|(l, _)| (1..1 << 40).contains(&l.greatest_bytes()))
     {
         let end = offset + lifetime.greatest_bytes();
         events.extend([(lifetime.first, true, offset, end), (lifetime.last + 1, false, offset, end)]);
@@ -187,6 +234,12 @@ mod tests {
     fn a_chain_reaches_its_floor() {
         let chain = lifetimes(&[(6, 0, 1), (4, 1, 2), (5, 2, 3), (3, 3, 4), (7, 4, 5)]);
         assert!(matches!(plan_arena(&chain, 1), ArenaPlan::Fixed { total_bytes: 10, .. }));
+    }
+
+    #[test]
+    fn the_quick_planner_joins_freed_neighbours() {
+        let arrays = lifetimes(&[(4, 0, 1), (4, 0, 2), (4, 0, 1), (1, 0, 9), (12, 3, 4), (3, 2, 2)]);
+        assert_eq!(sweep(&arrays, &[4, 4, 4, 1, 12, 3]), [0, 4, 8, 12, 0, 0]);
     }
 
     #[test]
