@@ -64,10 +64,10 @@ def with_onnxruntime(model: Path, feed: Feed, like: Array) -> tuple[Callable[[],
     binding = runner.io_binding()
     for name, array in feed.items():
         binding.bind_cpu_input(name, array)
-    binding.bind_output(
-        runner.get_outputs()[0].name, "cpu", 0, output.dtype, output.shape, output.ctypes.data
-    )
-    return lambda: runner.run_with_iobinding(binding), output
+    value = onnxruntime.OrtValue.ortvalue_from_numpy(output)
+    binding.bind_ortvalue_output(runner.get_outputs()[0].name, value)
+    # The binding does not keep the output alive, so the function must.
+    return lambda: (runner.run_with_iobinding(binding), output), output
 
 
 def with_openvino(model: Path, feed: Feed, like: Array) -> tuple[Callable[[], object], Array]:
@@ -145,7 +145,7 @@ def setting(sides: list[str]) -> str:
         f"Median latency on one core of {named[1] if named else platform.machine()}, from `scripts/benchmark.sh`.\n"
         f"In brackets is a peer's time over kilnc's. Versions: {peers}; `{compiler}`.\n"
         f"kilnc's C is for `--target native` and is built with `-O2 -march=native`{emx}.\n"
-        "Only digits and MiniLM have trained weights; the others have seeded ones."
+        "Only MiniLM has trained weights; the others have seeded ones."
     )
 
 

@@ -110,7 +110,6 @@ def minilm() -> onnx.ModelProto:
 
 
 MODELS: dict[str, Callable[[], onnx.ModelProto]] = {
-    "digits": lambda: onnx.load(Path(__file__).parent.parent / "examples/digits/model.onnx"),
     "keyword spotter": keyword_spotter,
     "SqueezeNet": lambda: from_onnx_package("squeezenet"),
     "ShuffleNet": lambda: from_onnx_package("shufflenet"),
