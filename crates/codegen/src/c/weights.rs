@@ -15,6 +15,8 @@ const FILE_VERSION: u64 = 1;
 const FILE_ALIGN: usize = 64;
 /// Smaller arrays stay in the source even when there is a weight file.
 const SMALLEST_EXTERNAL_BYTES: usize = 256;
+/// Weights from this size on may not link in the default code model, beside the program's own data.
+const NEAR_BYTES: u64 = 1 << 30;
 const CHECKSUM_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
 
 pub struct Weights {
@@ -87,11 +89,27 @@ pub fn lay_out(arrays: &[Value], options: &Options, seed: u64, aligned: &str) ->
     file[..32].copy_from_slice(
         &[*FILE_MAGIC, FILE_VERSION.to_le_bytes(), external_bytes.to_le_bytes(), sum.to_le_bytes()].concat(),
     );
-    definitions += &format!(
-        "/* Filled by {model}_load. */\nstatic struct {{\n{members}}} kc_weights{aligned};\nstatic _Bool kc_loaded;\n"
-    );
+    definitions += &storage(model, &members, aligned, external_bytes);
     let loader = loader(model, &file[..32], seed, sum);
     Weights { names, definitions, data, loader, file: Some(file), embedded_bytes, external_bytes }
+}
+
+/// The memory that the weight file is read into.
+fn storage(model: &str, members: &str, aligned: &str, bytes: u64) -> String {
+    let comment = format!("/* Filled by {model}_load. */\nstatic _Bool kc_loaded;\n");
+    if bytes < NEAR_BYTES {
+        return format!("{comment}static struct {{\n{members}}} kc_weights{aligned};\n");
+    }
+    format!(
+        "{comment}/* Code reaches only 2 GB on x86-64, so this lies after everything else, behind a pointer. */
+#if defined(__x86_64__) && defined(__ELF__) && defined(__GNUC__) && !defined(__clang__)
+__attribute__((section(\".lbss\")))
+#endif
+static struct kc_far {{\n{members}}} kc_far_weights{aligned};
+static struct kc_far *const volatile kc_far_pointer = &kc_far_weights;
+#define kc_weights (*kc_far_pointer)
+"
+    )
 }
 
 fn print_elements(text: &mut String, tensor: &Tensor, most: usize) {

@@ -6,7 +6,7 @@ use super::{Extension, Operand, Options, StringTensor};
 use crate::data::Data;
 use crate::model::{Attribute, Graph, Model, Node};
 use crate::schema::Schema;
-use crate::types::{DataType, list};
+use crate::types::{DataType, Type, list};
 use crate::{Error, Result, bail, ensure};
 use bytes::Bytes;
 use kilnc_ir::{Builder, Expr, Status, Tensor, Value};
@@ -32,6 +32,8 @@ pub struct Context<'a> {
     pub(super) nodes_lowered: u64,
     pub(super) formulas: Formulas,
     pub(super) sizes: Sizes,
+    /// The declared types of the model's outputs.
+    pub(super) output_types: HashMap<&'a String, &'a Type>,
     /// The `F32` tensors that `F16` ones are rounded from.
     pub(super) unrounded: HashMap<Value, Value>,
 }
@@ -73,6 +75,11 @@ impl<'a> Context<'a> {
             nodes_lowered: 0,
             formulas: Formulas::default(),
             sizes: Sizes::default(),
+            output_types: model
+                .outputs()
+                .iter()
+                .filter_map(|port| Some((&port.name, port.declared.as_ref()?)))
+                .collect(),
             unrounded: HashMap::new(),
         }
     }
@@ -97,10 +104,9 @@ impl<'a> Context<'a> {
     }
 
     /// The type that the main graph declares for one of the node's outputs, as its own output or as a hint.
-    pub fn declared_output(&self, output: usize) -> Option<&crate::types::Type> {
+    pub fn declared_output(&self, output: usize) -> Option<&Type> {
         let name = self.node().outputs.get(output).filter(|_| self.depth == 1)?;
-        let port = self.model.outputs().iter().find(|port| port.name == *name);
-        port.and_then(|port| port.declared.as_ref()).or(self.model.graph.hints.get(name))
+        self.output_types.get(name).copied().or(self.model.graph.hints.get(name))
     }
 
     /// Tells the user of an assumption about this node.

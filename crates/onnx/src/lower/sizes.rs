@@ -175,8 +175,7 @@ impl Context<'_> {
             Type::Tensor { shape, .. } => shape.as_ref()?.get(axis).cloned(),
             _ => None,
         };
-        let port = self.model.outputs().iter().find(|port| self.depth == 1 && port.name == *name);
-        let declared = dim(port.and_then(|port| port.declared.as_ref()));
+        let declared = dim(self.output_types.get(name).copied().filter(|_| self.depth == 1));
         flag(&format!("{name}:{axis}")).or_else(|| match (declared, dim(self.model.graph.hints.get(name))) {
             (Some(Dim::Fixed(extent)), _) => Some(extent.min(MAX_EXTENT).into()),
             (Some(Dim::Named(dim)), _) | (_, Some(Dim::Named(dim))) => flag(&dim),
