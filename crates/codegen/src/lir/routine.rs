@@ -58,7 +58,7 @@ impl DotTile {
             Target::CortexM55 if rows == 1 => (1, 4, 16),
             Target::CortexM55 => (3, 2, 16),
             Target::X86_64V3 | Target::X86_64V4 if columns <= 8 => (8, 8, 2),
-            Target::X86_64V3 | Target::X86_64V4 if rows == 1 && columns % 32 == 0 => (1, 32, 2),
+            Target::X86_64V3 | Target::X86_64V4 if rows == 1 && columns.is_multiple_of(32) => (1, 32, 2),
             Target::X86_64V3 | Target::X86_64V4 => (4, 16, 2),
             Target::Aarch64 => (4, 8, 4),
         };

@@ -67,7 +67,7 @@ impl Mutator<'_> {
         let Ok(lowered) = lowered else { return Ok(false) };
         let program = lowered.program;
         kilnc_ir::verify(&program).map_err(|error| format!("invalid IR: {error}"))?;
-        let optimized = kilnc_opt::optimize(program.clone());
+        let optimized = kilnc_opt::optimize(program.clone(), &Default::default());
         kilnc_ir::verify(&optimized).map_err(|error| format!("invalid optimised IR: {error}"))?;
         // It may refuse, but must not panic.
         let _ = kilnc_codegen::generate(&optimized, &kilnc_codegen::Options::default());

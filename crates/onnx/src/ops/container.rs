@@ -142,12 +142,10 @@ fn concat(cx: &mut Context) -> Result<Outputs> {
     Ok(whole?.into())
 }
 
+type StartOf = Box<dyn Fn(&Index) -> Index>;
+
 /// Where each of `count` parts of the given sizes starts, and where the last ends.
-fn offsets(
-    cx: &mut Context,
-    count: &Index,
-    size: impl Fn(&Index) -> Index,
-) -> (Box<dyn Fn(&Index) -> Index>, Index) {
+fn offsets(cx: &mut Context, count: &Index, size: impl Fn(&Index) -> Index) -> (StartOf, Index) {
     let [first, any] =
         [Index::from(0), kilnc_ir::Var::new(kilnc_ir::MAX_EXTENT).index()].map(|slot| size(&slot));
     if first == any && first.is_size() {

@@ -49,6 +49,7 @@ fn gather_elements(cx: &mut Context) -> Result<Outputs> {
 
 /// For GatherND and ScatterND: the shape of the slices that `indices` selects, after `batch` shared axes, and
 /// the element of `data` that each of their elements is.
+#[allow(clippy::type_complexity, reason = "an `impl Fn` cannot have an alias")]
 pub fn slice_targets(
     cx: &mut Context,
     data: &Value,

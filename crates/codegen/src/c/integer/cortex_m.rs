@@ -183,7 +183,8 @@ fn helium_tile(dot: &Dot, rows: usize, stride: usize) -> String {
 
 /// Statements that cover `bytes` with pieces of `size`. The last piece overlaps the one before it.
 fn covering(bytes: usize, size: usize, piece: impl Fn(String) -> String) -> String {
-    let last = if bytes % size > 0 { piece((bytes - size).to_string()) + "\n" } else { String::new() };
+    let last =
+        if !bytes.is_multiple_of(size) { piece((bytes - size).to_string()) + "\n" } else { String::new() };
     let whole = match bytes <= LONGEST_UNROLLED_BYTES {
         true => each(bytes / size, |n| piece((n * size).to_string()) + "\n"),
         false => {

@@ -43,7 +43,8 @@ impl Convolution {
         let is_guarded = |part: &Expr| matches!(part.kind(), ExprKind::Select(_, a, b) if a.contains(sum) || b.contains(sum));
         if at.iter().any(Index::reads_data) || !reduction.axes.iter().all(|axis| axis.extent().is_size()) {
             return None;
-        } else if parts.iter().any(is_guarded)
+        }
+        if parts.iter().any(is_guarded)
             && !data.holds(at).conjuncts().iter().all(|needed| guards.contains(needed))
         {
             return None;
