@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 const MARKER: &str = "<!-- The rest of this page is generated. -->\n";
 
 fn table() -> String {
-    let mut domains: BTreeMap<&str, BTreeMap<&str, Vec<(i64, bool)>>> = BTreeMap::new();
+    let mut domains: BTreeMap<&str, BTreeMap<&str, Vec<_>>> = BTreeMap::new();
     for schema in schema::all() {
         let node = Node {
             domain: schema.domain.into(),
