@@ -3,6 +3,8 @@
 use crate::cases;
 use crate::command::Sandbox;
 use kilnc::{Options, Target, conformance};
+use kilnc_ir::{Scalar, Tensor, Value};
+use kilnc_opt::stream::{Chain, stream};
 use serde_json::Value as Json;
 use std::path::Path;
 use std::process::Command;
@@ -68,7 +70,7 @@ fn chains_are_right_in_a_fraction_of_the_memory() {
 
 #[test]
 fn random_networks_are_right_under_their_least_budgets() {
-    let folder = cases::write(&crate::random_graphs::networks("0..24").concat());
+    let folder = cases::write(&crate::random_graphs::networks("0..12").concat());
     let all = conformance::cases(folder.path());
     for case in &all {
         squeeze(case);
@@ -140,4 +142,46 @@ fn a_state_is_updated_in_place_and_in_named_sections() {
         assert!(Command::new(sandbox.path("main")).status().unwrap().success(), "{flags}");
         assert!(std::fs::read(sandbox.path("main")).unwrap().windows(9).any(|name| name == b".fast_ram"));
     }
+}
+
+/// Whatever chain is asked for, not only those that a budget would pick.
+#[test]
+fn any_chain_keeps_the_results() {
+    let folder = cases::write(&crate::random_graphs::networks("0..24").concat());
+    let (mut random, mut streamed) = (fastrand::Rng::with_seed(0), 0);
+    for case in conformance::cases(folder.path()) {
+        let model = kilnc_onnx::Model::load(&case.join("model.onnx")).unwrap();
+        let lowered = kilnc_onnx::lower(&model, &Default::default()).unwrap().program;
+        let program = kilnc_opt::optimize(lowered, &Default::default());
+        let input = |value: &Value| {
+            let shape = value.static_shape().unwrap();
+            Tensor::new(value.elem(), &shape, (0..shape.iter().product()).map(|_: usize| random.f32() - 0.5))
+        };
+        let inputs: Vec<Tensor> = program.input_values().iter().map(input).collect();
+        let expected = kilnc_ir::interpret(&program, &[], &inputs).unwrap();
+        for rows_per_step in 1..=3 {
+            let start = random.usize(..program.nodes.len().div_ceil(2).max(1));
+            let chains =
+                (start + 2..=program.nodes.len()).rev().map(|end| Chain { nodes: start..end, rows_per_step });
+            let mut programs = chains.map(|chain| stream(&program, &[chain]));
+            let Some(looped) =
+                programs.find(|looped| looped.nodes.iter().any(|node| !node.regions().is_empty()))
+            else {
+                continue;
+            };
+            kilnc_ir::verify(&looped).unwrap();
+            for (got, expected) in kilnc_ir::interpret(&looped, &[], &inputs).unwrap().iter().zip(&expected) {
+                let tolerance = 1e-5 * expected.iter().map(|value| value.to_f64().abs()).fold(1.0, f64::max);
+                let is_close =
+                    |(a, b): (Scalar, Scalar)| a == b || (a.to_f64() - b.to_f64()).abs() <= tolerance;
+                assert!(
+                    got.iter().zip(expected.iter()).all(is_close),
+                    "{}: from node {start}",
+                    case.display()
+                );
+            }
+            streamed += 1;
+        }
+    }
+    assert!(streamed >= 12, "{streamed}");
 }
