@@ -20,7 +20,11 @@ fuzz_target!(|bytes: &[u8]| {
     let program = kilnc_opt::optimize(lowered.program, &Default::default());
     kilnc_ir::verify(&program).unwrap();
     let target = Target::ALL[bytes.len() % Target::ALL.len()];
-    let _ = kilnc_codegen::generate(&program, &kilnc_codegen::Options { target, ..Default::default() });
+    let ram_budget = bytes.len().is_multiple_of(5).then_some(2048);
+    let _ = kilnc_codegen::generate(
+        &program,
+        &kilnc_codegen::Options { target, ram_budget, ..Default::default() },
+    );
 });
 
 // Most changes to bytes break the encoding, so half of the changes are made to the decoded model.

@@ -74,7 +74,7 @@ pub fn transposed_window(cx: &mut Context, input: &[Index], kernel: Option<&[Ind
     for (n, axis) in window.axes.iter_mut().enumerate() {
         let whole = (&axis.input - 1) * axis.stride + axis.span() + extra[n];
         // A kernel shorter than the stride gives less, in ONNX's shape inference and in ONNX Runtime.
-        let same = auto_pad.starts_with("SAME").then(|| whole.least(&axis.input * axis.stride));
+        let same = auto_pad.starts_with("SAME").then(|| whole.clamped(0, &axis.input * axis.stride));
         match stated.as_ref().map(|extents| Index::from(extents[n])).or(same) {
             Some(output) => {
                 axis.share_padding(&(whole - &output).greatest(0), auto_pad);
