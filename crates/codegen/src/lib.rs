@@ -106,12 +106,17 @@ pub fn generate(program: &Program, options: &Options) -> Result<Generated, Error
     }
     let mut rewritten = program.clone();
     rewrite::rewrite_for_target(&mut rewritten, options);
-    let mut layout = memory::Layout::new(program, options)?;
+    let mut layout = memory::Layout::new(&rewritten, options)?;
+    drop(rewritten);
     c::check_image_libraries(&layout.module, options)?;
     if layout.ram_bytes() > Some(ARENA_LIMIT_BYTES) {
         return Err(too_large(&layout.module));
     }
     if let Some(budget) = options.ram_budget {
+        if options.target.has_caches() && layout.ram_bytes() > Some(budget) {
+            // The rewrites for speed take memory, and cannot be streamed.
+            layout = memory::Layout::new(program, options)?;
+        }
         layout = memory::fit(program, options, layout, budget)?;
     }
     Ok(c::print(program, &layout, options))

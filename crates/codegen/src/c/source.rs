@@ -85,6 +85,11 @@ fn prelude(options: &Options, helpers: &Helpers, has_weight_file: bool) -> Strin
     text += &format!(
         "#ifdef __GNUC__\n#define KC_KERNEL static __attribute__((noinline{features}))\n#else\n#define KC_KERNEL static\n#endif\n"
     );
+    if options.target.has_caches() {
+        text += "/* Fused multiply-adds are written out. GCC's reuse of loads between iterations spills the tiles. */\n\
+                 #if defined(__clang__)\n#pragma STDC FP_CONTRACT OFF\n#elif __GNUC__ >= 12\n\
+                 #pragma GCC optimize(\"fp-contract=off\", \"no-predictive-commoning\")\n#endif\n";
+    }
     if helpers.uses_vectors {
         text += &format!("#define KC_VECTOR static inline __attribute__((always_inline{features}))\n");
     }
@@ -129,7 +134,7 @@ fn print_kernels(kernels: &[Kernel], helpers: &mut Helpers, options: &Options) -
         parameters.extend((0..defined.len()).map(|n| format!("ptrdiff_t *size{n}")));
         let function = names.entry((parameters.clone(), text.clone())).or_insert_with(|| {
             let operator =
-                kernel.origins.iter().map(|origin| words(&origin.operator)).find(|name| !is_view(name));
+                kernel.origins.iter().map(|origin| words(&origin.operator)).min_by_key(|name| dullness(name));
             let name = format!(
                 "kc_{}_{}",
                 operator.unwrap_or(if arrays.is_empty() { "sizes" } else { "copy" }.into()),
@@ -153,10 +158,22 @@ fn print_kernels(kernels: &[Kernel], helpers: &mut Helpers, options: &Options) -
     (definitions.join("\n"), calls)
 }
 
-/// Words that say little about a kernel that does more besides.
-fn is_view(operator: &str) -> bool {
-    ["reshape", "transpose", "squeeze", "unsqueeze", "flatten", "identity", "slice", "constant", ""]
-        .contains(&operator)
+/// How little an operator's name says about a kernel that also computes other nodes.
+fn dullness(operator: &str) -> u8 {
+    let views = [
+        "reshape",
+        "transpose",
+        "squeeze",
+        "unsqueeze",
+        "flatten",
+        "identity",
+        "slice",
+        "constant",
+        "expand",
+        "",
+    ];
+    let is_product = ["conv", "matmul", "gemm"].iter().any(|word| operator.contains(word));
+    u8::from(!is_product) + u8::from(views.contains(&operator))
 }
 
 fn origins_comment(kernel: &Kernel) -> String {

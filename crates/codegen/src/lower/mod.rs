@@ -20,7 +20,9 @@ const LONGEST_EXPRESSION: usize = 7;
 pub struct Emitter {
     width: usize,
     /// Whether every product that is added to something is fused with the addition.
-    fuses_products: bool,
+    pub fuses_products: bool,
+    /// Arrays with room after each row, so that every access may be a whole vector.
+    pub padded_arrays: HashSet<kilnc_ir::Value>,
     block: Vec<Stmt>,
     /// What is already in a register, by scope. The flag marks a broadcast of the expression.
     known: Vec<HashMap<(Expr, bool), Op>>,
@@ -223,9 +225,16 @@ impl Emitter {
     fn arithmetic(&mut self, expr: &Expr, lanes: usize) -> Op {
         let kind = match expr.kind() {
             ExprKind::Unary(op, a) => OpKind::Unary(*op, self.value_in(a, lanes).into()),
-            ExprKind::Binary(BinaryOp::Add, product, addend) if self.fuses_products => {
+            ExprKind::Binary(BinaryOp::Add, a, b) if self.fuses_products && lanes > 1 => {
+                let is_product =
+                    |part: &Expr| part.as_binary(BinaryOp::Mul).is_some() && !self.shared.contains(part);
+                let (product, addend) = if is_product(a) { (a, b) } else { (b, a) };
+                let is_fusable = is_product(product);
                 let addend = self.value_in(addend, lanes);
-                return self.accumulated(BinaryOp::Add, addend, product);
+                return match is_fusable {
+                    true => self.accumulated(BinaryOp::Add, addend, product),
+                    false => addend.binary(BinaryOp::Add, self.value_in(product, lanes)),
+                };
             }
             ExprKind::Binary(op, a, b) => {
                 OpKind::Binary(*op, [self.value_in(a, lanes), self.value_in(b, lanes)].into())

@@ -107,6 +107,7 @@ impl Emitter {
         let kind = if stride.is(1) {
             // Constants have no writer, so reading past the last lane is harmless while it stays in bounds.
             let is_whole = array.data().is_some() && (&first + self.width).is_at_most(&array.shape()[0]);
+            let is_whole = is_whole || self.padded_arrays.contains(array);
             let count =
                 if is_whole && !first.reads_data() { self.width.into() } else { lane.extent().clone() };
             OpKind::Load(Access::new(array, self.index(&first), count))
@@ -211,7 +212,12 @@ impl Emitter {
         };
         match self.along(at, lane) {
             Some((first, stride)) if stride.is(1) => {
-                let access = Access::new(array, self.index(&first), lane.extent());
+                let count = if self.padded_arrays.contains(array) {
+                    self.width.into()
+                } else {
+                    lane.extent().clone()
+                };
+                let access = Access::new(array, self.index(&first), count);
                 self.push(Stmt::Store(access, value.splat(self.width)));
             }
             _ => {

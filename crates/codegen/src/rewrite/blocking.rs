@@ -5,7 +5,7 @@
 
 use crate::Options;
 use crate::schedule::nominal;
-use kilnc_ir::{Builder, Compute, Expr, Index, Node, Rewriter, Value, Var, Write};
+use kilnc_ir::{Builder, Compute, Expr, ExprKind, Index, Node, Rewriter, Value, Var, Write};
 use std::collections::HashMap;
 
 const LONGEST_CHAIN: usize = 12;
@@ -161,17 +161,33 @@ impl<'a> Chain<'a> {
     }
 }
 
+fn is_last(axis: usize, value: &Value) -> bool {
+    let is_unit = |extent: &Index| extent.is(1);
+    value.shape()[axis + 1..].iter().all(is_unit)
+}
+
 /// The position in each node of an axis of the last one, if every load within the chain keeps to it.
 fn followed_back(nodes: &[Node], axis: usize) -> Option<Vec<usize>> {
     let mut positions = vec![None; nodes.len()];
     positions[nodes.len() - 1] = Some(axis);
     for (n, node) in nodes.iter().enumerate().rev() {
         let var: &Var = &compute(node).axes[positions[n]?];
-        for (value, at) in compute(node).results[0].all().iter().filter_map(Expr::as_load) {
+        let parts = compute(node).results[0].all();
+        let has_reduction = parts.iter().any(|part| matches!(part.kind(), ExprKind::Reduce(..)));
+        for (value, at) in parts.iter().filter_map(Expr::as_load) {
+            // Weights are packed for whole rows, and vectors run along the last axis: neither is to be cut.
+            if value.data().is_some()
+                && at.iter().any(|at| at.uses(var))
+                && value.shape().iter().filter(|e| !e.is(1)).count() > 1
+                && has_reduction
+            {
+                return None;
+            }
             let Some(producer) = nodes.iter().position(|other| other.outputs[0] == *value) else { continue };
             let position = at.iter().position(|at| at.as_var() == Some(var))?;
             if *positions[producer].get_or_insert(position) != position
                 || value.shape()[position] != *var.extent()
+                || (n + 1 == nodes.len() && is_last(axis, &node.outputs[0]))
             {
                 return None;
             }

@@ -1,6 +1,7 @@
 //! Rewrites of the IR whose worth depends on the target's vectors and caches.
 
 mod blocking;
+mod depth_first;
 mod winograd;
 
 use crate::Options;
@@ -10,6 +11,7 @@ pub fn rewrite_for_target(program: &mut Program, options: &Options) {
     if options.target.has_caches() {
         let outputs = program.output_values();
         rewrite_region(&mut program.nodes, &outputs, options);
+        depth_first::stream_large_layers(program, options);
     }
 }
 

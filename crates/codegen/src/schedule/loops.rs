@@ -8,7 +8,7 @@ use super::tiling::{Lanes, Tiling, panel_operand, window_of};
 use crate::Target;
 use crate::lir::{Access, Loop, Stmt};
 use crate::lower::Emitter;
-use kilnc_ir::{Expr, Index, Rewriter, Value, Var};
+use kilnc_ir::{Expr, ExprKind, Index, Rewriter, UnaryOp, Value, Var};
 
 /// Operations below which waking the other threads costs more than they save.
 const SMALLEST_SHARED_WORK: f64 = 60_000.0;
@@ -54,6 +54,10 @@ pub fn emit_nest(emitter: &mut Emitter, nest: &Nest, target: Target, threads: us
         return description;
     }
     let loops = Loops::new(nest, target, threads);
+    let panels = loops.columns.iter().flat_map(|columns| &columns.panel);
+    emitter.padded_arrays.extend(panels.map(|panel| panel.stores[0].array.clone()));
+    // One rounding less can move a value across a step, as in the coordinates of a resampling.
+    emitter.fuses_products = !nest.exprs().iter().any(is_step_function);
     match &loops.split {
         Some((thread, _)) => {
             let (body, ()) = emitter.nested(|emitter| loops.emit(emitter, &loops.levels, None, None));
@@ -73,6 +77,15 @@ pub fn emit_nest(emitter: &mut Emitter, nest: &Nest, target: Target, threads: us
         (Lanes::Reduction, _) => format!("{rows}x{registers} vector reductions"),
         (_, true) => format!("{rows}x{} register tiles", registers * loops.tiling.register_width(target)),
         (_, false) => "vector loops".into(),
+    }
+}
+
+fn is_step_function(expr: &Expr) -> bool {
+    match expr.kind() {
+        ExprKind::Unary(op, _) => (UnaryOp::Floor..=UnaryOp::RoundAway).contains(op),
+        ExprKind::Binary(op, a, _) => op.is_comparison() && a.elem().is_float(),
+        ExprKind::Cast(a) => a.elem().is_float() && !expr.elem().is_float(),
+        _ => false,
     }
 }
 

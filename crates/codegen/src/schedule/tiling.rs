@@ -16,7 +16,7 @@ pub const WIDEST_WINDOW: i64 = 7;
 /// Rows that must reuse an operand before copying it into a panel pays.
 const PANEL_REUSE: f64 = 8.0;
 /// A reduction of fewer operations than this is not worth the code of a tile.
-const SMALLEST_TILED_WORK: f64 = 256.0;
+const SMALLEST_TILED_WORK: f64 = 48.0;
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 pub enum Lanes {
@@ -156,6 +156,16 @@ pub fn panel_operand(nest: &Nest, fold: &Fold, tiling: &Tiling) -> Option<Expr> 
     (is_slow && is_safe && reuse >= PANEL_REUSE).then(|| operand.clone())
 }
 
+/// What the stores add to each accumulator, be that one element or a vector of them.
+fn epilogue_cycles(nest: &Nest) -> f64 {
+    let cycles = |part: &Expr| match part.kind() {
+        ExprKind::Unary(op, _) if op.is_costly() => 15.0,
+        ExprKind::Const(_) | ExprKind::Local(_) => 0.0,
+        _ => 1.0 / ISSUE_WIDTH,
+    };
+    Expr::all_in(nest.stores.iter().map(|store| store.value.clone())).iter().map(cycles).sum()
+}
+
 struct Model {
     operands: Vec<Operand>,
     /// Instructions that each accumulator costs per step, apart from loads.
@@ -188,6 +198,13 @@ impl Model {
         let panel = panel_operand(nest, fold, shape);
         let mut parts = fold.term.all();
         parts.retain(|part| panel.as_ref().is_none_or(|panel| !panel.contains(part)));
+        let is_far = |load: &Expr| {
+            let swept: Vec<Var> =
+                fold.axes.iter().chain(row).chain(column).filter(|axis| load.uses(axis)).cloned().collect();
+            let whole = load.as_load().map_or(0, |(array, _)| nominal(&array.shape()[0])) as f64;
+            let is_sliding = swept.iter().any(|axis| Some(axis) == row) && !is_packable(load);
+            !is_sliding && nominal_points(&swept).min(whole) * 4.0 > target.cache_bytes()[0] as f64
+        };
         let (mut operands, mut arithmetic) = (Vec::new(), 0.0);
         for part in &parts {
             let (by_row, by_column, by_lane) = (uses(part, row), uses(part, column), uses(part, lane_axis));
@@ -206,12 +223,7 @@ impl Model {
                     by_column,
                     cost: if is_gathered { 2.0 * width } else { 1.0 },
                     window,
-                    is_far: by_lane
-                        && !by_row
-                        && nominal_points(&fold.axes)
-                            * nominal(&column.map_or(1.into(), |axis| axis.extent().clone())) as f64
-                            * 4.0
-                            > target.cache_bytes()[0] as f64,
+                    is_far: by_lane && (!by_row || shape.lanes == Lanes::Reduction) && is_far(part),
                 });
             } else if by_lane && !has_vector_form(part) {
                 arithmetic += 4.0 * width;
@@ -252,7 +264,7 @@ impl Model {
             available: target.registers(),
             tiles_of_other_axes: nominal_points(&nest.axes) / (extent(row) * extent(column)) as f64,
             steps,
-            finish,
+            finish: finish + epilogue_cycles(nest),
         })
     }
 
@@ -294,19 +306,18 @@ impl Model {
     }
 
     fn tile_cycles(&self, rows: f64, registers: f64) -> f64 {
-        let loads = self.operands.iter().map(|operand| {
+        let count = |operand: &Operand| {
             let per_column = match operand.window {
                 Some((width, step)) => (rows * step + width - step) / width,
                 None if operand.by_row => rows,
                 None => 1.0,
             };
-            operand.cost * per_column * if operand.by_column { registers } else { 1.0 }
-        });
-        let (loads, arithmetic) = (loads.sum::<f64>(), rows * registers * self.arithmetic);
-        let far = self.operands.iter().filter(|operand| operand.is_far).count() as f64
-            * registers
-            * FAR_LOAD_CYCLES;
-        let bound = (loads.max(arithmetic) / ISSUE_WIDTH).max(LATENCY).max(far);
+            per_column * if operand.by_column { registers } else { 1.0 }
+        };
+        let loads: f64 = self.operands.iter().map(|operand| operand.cost * count(operand)).sum();
+        let far: f64 = self.operands.iter().filter(|operand| operand.is_far).map(count).sum();
+        let arithmetic = rows * registers * self.arithmetic;
+        let bound = (loads.max(arithmetic) / ISSUE_WIDTH).max(LATENCY).max(far * FAR_LOAD_CYCLES);
         // No core reaches its bound when every unit is close to it, so less work is still better.
         let step = bound + 0.1 * (loads + 2.0) + if rows * registers < 10.0 { 0.3 } else { 0.0 };
         step * self.steps + rows * registers * self.finish + 8.0

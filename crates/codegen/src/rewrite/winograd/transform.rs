@@ -37,10 +37,10 @@ impl Transform {
             return vec![&x[0] - &x[2], &x[1] + &x[2], &x[2] - &x[1], &x[3] - &x[1]];
         }
         let pair = |point: f64, other_squared: f64| {
-            let (even, odd) = (&x[4] - &x[2] * other_squared, &x[3] - &x[1] * other_squared);
+            let (even, odd) = (&x[4] + &x[2] * -other_squared, &x[3] + &x[1] * -other_squared);
             [&even + &odd * point, even + odd * -point]
         };
-        let end = |first: usize| &x[first] + &x[first + 4] - &x[first + 2] * 2.5;
+        let end = |first: usize| &x[first] + &x[first + 4] + &x[first + 2] * -2.5;
         [&[end(0)][..], &pair(P, 2.0), &pair(Q, 0.5), &[end(1)]].concat()
     }
 
