@@ -13,6 +13,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 const FRAME_WORDS: u64 = 20;
 /// `memcpy` and the like, or a helper of our own.
 const LEAF_BYTES: u64 = 64;
+/// An integer routine's frame, or what inlining several of them adds to the kernel's.
+const ROUTINE_BYTES: u64 = 384;
 /// The C library's exponentials and logarithms.
 const MATH_BYTES: u64 = 256;
 /// Its trigonometric functions, which reduce large arguments with tables on the stack.
@@ -72,7 +74,11 @@ fn addresses_in_loops(module: &Module) -> u64 {
 fn callee_bytes(body: &[Stmt]) -> u64 {
     let mut most = LEAF_BYTES;
     Stmt::visit_all(body, &mut |stmt| {
-        most = most.max(if matches!(stmt, Stmt::DecodeImage(_)) { IMAGE_BYTES } else { 0 });
+        most = most.max(match stmt {
+            Stmt::DecodeImage(_) => IMAGE_BYTES,
+            Stmt::Routine(_) => ROUTINE_BYTES,
+            _ => 0,
+        });
         for op in stmt.ops() {
             most = most.max(match op.kind {
                 OpKind::Unary(UnaryOp::Sin | UnaryOp::Cos | UnaryOp::Tan, _) => TRIGONOMETRY_BYTES,
