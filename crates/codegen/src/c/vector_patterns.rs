@@ -36,9 +36,16 @@ const HELIUM: &[(&str, &str)] = &[
     ("store_f32", "vstrwq_f32(p, (float32x4_t)a);"),
     ("load_i32", "return (I)vldrwq_s32(p);"),
     ("store_i32", "vstrwq_s32(p, (int32x4_t)a);"),
-    ("load_i8", "return (I)vldrbq_s32(p);"),
-    ("load_u8", "return (I)vldrbq_u32(p);"),
-    ("store_u8", "vstrbq_u32(p, (uint32x4_t)a);"),
+    // GCC 12 takes the intrinsics that widen or narrow to touch one byte, and reorders other accesses past them.
+    (
+        "load_i8",
+        "I r;\n__asm__(\"vldrb.s32 %q0, [%1]\" : \"=w\"(r) : \"l\"(p), \"m\"(*(const int8_t(*)[4])p));\nreturn r;",
+    ),
+    (
+        "load_u8",
+        "I r;\n__asm__(\"vldrb.u32 %q0, [%1]\" : \"=w\"(r) : \"l\"(p), \"m\"(*(const uint8_t(*)[4])p));\nreturn r;",
+    ),
+    ("store_u8", "__asm__(\"vstrb.32 %q1, [%2]\" : \"=m\"(*(uint8_t(*)[4])p) : \"w\"(a), \"l\"(p));"),
     ("load_some_f32", "return (F)vldrwq_z_f32(p, vctp32q((uint32_t)count));"),
     ("store_some_f32", "vstrwq_p_f32(p, (float32x4_t)a, vctp32q((uint32_t)count));"),
     ("fma", "return (F)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);"),

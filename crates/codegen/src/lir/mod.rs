@@ -5,7 +5,7 @@
 mod routine;
 mod tidy;
 
-pub use routine::{Dot, DotTile, Routine, RoutineCall};
+pub use routine::{Channels, Dot, DotTile, Routine, RoutineCall};
 pub use tidy::remove_unused;
 
 use kilnc_ir::{BinaryOp, Elem, Index, Local, Scalar, Status, Symbol, UnaryOp, Value, Var};

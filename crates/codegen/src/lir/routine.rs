@@ -20,6 +20,20 @@ pub enum Routine {
     Fill(usize),
     /// `(rows, weights, sums, staging; row count, group count)`: the dot product of each row with each column.
     Dot(Dot),
+    /// `(window, weights, sums)`: for each channel, the sum over the taps.
+    Channels(Channels),
+}
+
+/// The window lies as `[tap][channel]`, and the signed weights as `[group][tap][channel]`.
+#[derive(Clone, Copy)]
+pub struct Channels {
+    pub elem: Elem,
+    pub taps: usize,
+    pub count: usize,
+}
+
+impl Channels {
+    pub const GROUP: usize = 8;
 }
 
 /// Rows of bytes times columns of signed bytes, summed exactly in 32 bits.

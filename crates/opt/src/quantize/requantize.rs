@@ -83,7 +83,11 @@ impl Quantized {
 
     /// Limits an integer or a whole float, and converts it.
     pub fn saturated(&self, steps: Expr, elem: Elem) -> Expr {
-        steps.clamped(self.low, self.high).cast(elem)
+        // A cast from a float saturates by itself.
+        let (least, most) =
+            elem.int_range().filter(|_| steps.elem().is_float()).unwrap_or((i128::MIN, i128::MAX));
+        let steps = if self.low > least as f64 { steps.greatest(self.low) } else { steps };
+        if self.high < most as f64 { steps.least(self.high) } else { steps }.cast(elem)
     }
 }
 

@@ -6,20 +6,32 @@
 use super::super::helpers::Helpers;
 use super::{as_signed, each};
 use crate::Target;
-use crate::lir::Dot;
+use crate::lir::{Channels, Dot};
 
 /// The longest run that is copied or filled by straight code.
 const LONGEST_UNROLLED_BYTES: usize = 64;
 /// Steps of a tile in one pass of its loop. More would save under 2% of the instructions, and cost flash.
 const UNROLLED_STEPS: usize = 4;
 
-fn naked_function(helpers: &mut Helpers, name: &str, instructions: &str) -> String {
+const PARAMETERS: [&str; 4] = ["const void *x", "const int8_t *w", "int32_t *sums", "ptrdiff_t groups"];
+
+/// `saved` are the registers that the instructions change and the caller expects to find as they were.
+fn naked_function(
+    helpers: &mut Helpers,
+    name: &str,
+    parameters: &[&str],
+    saved: &str,
+    instructions: &str,
+) -> String {
     helpers.get(name, |_, name| {
-        let parameters = ["const void *x", "const int8_t *w", "int32_t *sums", "ptrdiff_t groups"];
-        let parameters = parameters.map(|parameter| format!("__attribute__((unused)) {parameter}")).join(",\n        ");
-        let lines = format!(".syntax unified\npush {{r4-r11, lr}}\n{instructions}pop {{r4-r11, pc}}");
+        let parameters: Vec<String> =
+            parameters.iter().map(|parameter| format!("\n    __attribute__((unused)) {parameter}")).collect();
+        let lines = format!(".syntax unified\npush {{{saved}, lr}}\n{instructions}pop {{{saved}, pc}}");
         let text: String = lines.lines().map(|line| format!("\n        \"{line}\\n\"")).collect();
-        format!("static __attribute__((naked, noinline)) void {name}(\n        {parameters}) {{\n    __asm__({text});\n}}")
+        format!(
+            "static __attribute__((naked, noinline)) void {name}({}) {{\n    __asm__({text});\n}}",
+            parameters.join(",")
+        )
     })
 }
 
@@ -76,7 +88,7 @@ pub fn dsp(helpers: &mut Helpers, dot: &Dot) -> String {
         helpers.function(&format!("widen_{}", dot.elem), "void", "uint32_t *to, const void *from", &body);
     over_rows(dot, |rows| {
         let name = format!("tile_{rows}x{}x{depth}_{sum_stride}", dot.tile.columns);
-        let tile = naked_function(helpers, &name, &dsp_tile(dot, rows));
+        let tile = naked_function(helpers, &name, &PARAMETERS, "r4-r11", &dsp_tile(dot, rows));
         let words = each(rows, |n| {
             format!(
                 "    {widen}(staging + k * {} + {}, x + (row + {n}) * {row_stride} + k * 4);\n",
@@ -131,7 +143,7 @@ pub fn helium(helpers: &mut Helpers, dot: &Dot) -> String {
     let (staged, source, stride) = as_signed(dot);
     let tiles = over_rows(dot, |rows| {
         let name = format!("tile_{rows}x{}x{}_{stride}_{}", dot.tile.columns, dot.depth, dot.sum_stride);
-        let tile = naked_function(helpers, &name, &helium_tile(dot, rows, stride));
+        let tile = naked_function(helpers, &name, &PARAMETERS, "r4-r11", &helium_tile(dot, rows, stride));
         format!("{tile}({source} + row * {stride}, w, sums + row * {}, groups);", dot.sum_stride)
     });
     staged + &tiles
@@ -179,6 +191,25 @@ fn helium_tile(dot: &Dot, rows: usize, stride: usize) -> String {
     let [save, restore] = ["vpush {d8-d15}\n", "vpop {d8-d15}\n"]
         .map(|text| if is_held && rows * steps > 3 { text } else { "" });
     format!("{save}{start}{groups}{restore}")
+}
+
+/// Eight channels at a time as 16-bit lanes. The even and the odd ones are summed apart, and stored interleaved.
+pub fn helium_window(helpers: &mut Helpers, name: &str, Channels { elem, taps, count }: Channels) -> String {
+    let sign = if elem.is_unsigned_int() { 'u' } else { 's' };
+    let tap = |number: usize| {
+        let products = match number {
+            0 => "vmullb.s16 q0, q2, q3\nvmullt.s16 q1, q2, q3\n",
+            _ => "vmullb.s16 q4, q2, q3\nvadd.i32 q0, q0, q4\nvmullt.s16 q4, q2, q3\nvadd.i32 q1, q1, q4\n",
+        };
+        format!("vldrb.{sign}16 q2, [r0], #{count}\nvldrb.s16 q3, [r1], #8\n{products}")
+    };
+    let instructions = format!(
+        "vpush {{d8-d9}}\nmovs r4, #{}\ndls lr, r4\n1:\n{}vst20.32 {{q0, q1}}, [r2]\n{}vst21.32 {{q0, q1}}, [r2]!\nle lr, 1b\nvpop {{d8-d9}}\n",
+        count / Channels::GROUP,
+        each(taps, tap),
+        offset("r0", "r0", Channels::GROUP as i64 - (taps * count) as i64, "r3"),
+    );
+    naked_function(helpers, name, &PARAMETERS[..3], "r4", &instructions)
 }
 
 /// Statements that cover `bytes` with pieces of `size`. The last piece overlaps the one before it.

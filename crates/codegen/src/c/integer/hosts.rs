@@ -29,11 +29,16 @@ fn over_tiles(dot: &Dot, kind: &str, source: &str, stride: usize, tile: impl Fn(
 
 /// Rows are widened to 16 bits once, and weights as they are loaded. `vpmaddubsw` would take bytes, but saturates.
 pub fn avx2(helpers: &mut Helpers, dot: &Dot) -> String {
+    // GCC copies every accumulator on each pass of a loop unless its type has the lanes that are added.
+    let sum =
+        helpers.get("sums", |_, name| format!("typedef uint32_t {name} __attribute__((vector_size(32)));"));
     let step = helpers.get("add_pair_products", |_, name| {
-        let body = "#if defined(__AVX512VNNI__) && defined(__AVX512VL__)\nreturn _mm256_dpwssd_epi32(sum, a, b);\n\
-                    #elif defined(__AVXVNNI__)\nreturn _mm256_dpwssd_avx_epi32(sum, a, b);\n\
-                    #else\nreturn _mm256_add_epi32(sum, _mm256_madd_epi16(a, b));\n#endif";
-        definition("KC_VECTOR", "__m256i", name, "__m256i sum, __m256i a, __m256i b", body)
+        let body = format!(
+            "#if defined(__AVX512VNNI__) && defined(__AVX512VL__)\nreturn ({sum})_mm256_dpwssd_epi32((__m256i)sum, a, b);\n\
+             #elif defined(__AVXVNNI__)\nreturn ({sum})_mm256_dpwssd_avx_epi32((__m256i)sum, a, b);\n\
+             #else\nreturn sum + ({sum})_mm256_madd_epi16(a, b);\n#endif"
+        );
+        definition("KC_VECTOR", &sum, name, &format!("{sum} sum, __m256i a, __m256i b"), &body)
     });
     let pair = helpers.get("splat_pair", |_, name| {
         let body = "int32_t pair;\nmemcpy(&pair, p, sizeof pair);\nreturn _mm256_set1_epi32(pair);";
@@ -67,13 +72,16 @@ pub fn avx2(helpers: &mut Helpers, dot: &Dot) -> String {
         let products = all(&|row, n| {
             format!("    s{row}_{n} = {step}(s{row}_{n}, {pair}(a + {} + k), w{n});\n", row * depth)
         });
-        all(&|row, n| format!("__m256i s{row}_{n} = _mm256_setzero_si256();\n"))
+        all(&|row, n| format!("{sum} s{row}_{n} = {{0}};\n"))
             + &format!(
                 "for (ptrdiff_t k = 0; k < {depth}; k += 2, v += {}) {{\n{loads}{products}}}\n",
                 16 * registers
             )
             + &all(&|row, n| {
-                format!("_mm256_storeu_si256((__m256i *)(to + {}), s{row}_{n});\n", row * sum_stride + 8 * n)
+                format!(
+                    "_mm256_storeu_si256((__m256i *)(to + {}), (__m256i)s{row}_{n});\n",
+                    row * sum_stride + 8 * n
+                )
             })
     };
     format!(

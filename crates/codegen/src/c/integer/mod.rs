@@ -8,7 +8,7 @@ mod hosts;
 use super::helpers::{Helpers, definition};
 use super::literal::stored_type;
 use crate::Target;
-use crate::lir::{Dot, Routine};
+use crate::lir::{Channels, Dot, Routine};
 
 impl Helpers {
     /// The name of the routine's function.
@@ -26,6 +26,23 @@ impl Helpers {
                 self.function(&format!("fill_{bytes}"), "void", "void *to, ptrdiff_t byte", &body)
             }
             Routine::Dot(dot) => self.dot(&dot, target),
+            Routine::Channels(Channels { elem, taps, count }) => {
+                let name = format!("window_{elem}_{taps}x{count}");
+                if target == Target::CortexM55 {
+                    return cortex_m::helium_window(self, &name, Channels { elem, taps, count });
+                }
+                let group = Channels::GROUP;
+                let body = format!(
+                    "for (int32_t n = 0; n < {count}; n++) {{\n    sums[n] = 0;\n    for (int32_t tap = 0; tap < {taps}; tap++) \
+                     sums[n] += x[tap * {count} + n] * w[(n / {group} * {taps} + tap) * {group} + n % {group}];\n}}"
+                );
+                self.function(
+                    &name,
+                    "void",
+                    &format!("const {} *x, const int8_t *w, int32_t *sums", stored_type(elem)),
+                    &body,
+                )
+            }
         }
     }
 

@@ -4,6 +4,7 @@
 //! target's dot-product routine fill a block of sums; and emits the nest's stores from those as an ordinary
 //! elementwise nest. Addresses are evaluated row by row, so they need not be affine.
 
+mod channels;
 mod panel;
 mod product;
 
@@ -47,7 +48,7 @@ struct Blocks<'a> {
 
 /// Emits the nest and says how it is scheduled, if it is such a sum.
 pub fn emit(emitter: &mut Emitter, nest: &Nest, target: Target, threads: usize) -> Option<String> {
-    let product = Product::of(nest)?;
+    let Some(product) = Product::of(nest) else { return channels::emit(emitter, nest, target) };
     let (row_count, (most_columns, budget)) = (nominal(product.row.extent()).max(1) as usize, limits(target));
     let tile = DotTile::of(target, row_count, product.columns, product.depth);
     let depth = product.depth.next_multiple_of(tile.step);
@@ -124,7 +125,8 @@ impl Blocks<'_> {
                 let start = &self.thread * (self.rows * depth);
                 emitter.repeat(&row, |emitter| {
                     let to = &start + row.index() * depth;
-                    panel::fill_row(emitter, &self.product, &(&first + &row), panel, &to, self.target);
+                    let operand = self.product.operand_of_row(&(&first + &row));
+                    panel::fill(emitter, &operand, &self.product.reduced, panel, &to, self.target);
                 });
                 (panel.clone(), start)
             }

@@ -2,7 +2,7 @@
 
 use super::super::loops::emit_nest;
 use super::super::nest::{Nest, Store};
-use super::{Product, call};
+use super::call;
 use crate::Target;
 use crate::lir::Routine;
 use crate::lower::Emitter;
@@ -11,18 +11,24 @@ use kilnc_ir::{Expr, ExprKind, Index, Rewriter, Value, Var};
 /// Runs of a window that are copied by straight code, not by a loop.
 const MOST_UNROLLED_RUNS: usize = 4;
 
-pub fn fill_row(
+/// `element` where the guard holds, and `padding` elsewhere.
+pub struct Operand {
+    pub guard: Expr,
+    pub element: Expr,
+    pub padding: Expr,
+}
+
+/// Stores the operand at each point of `axes`, densely from `start` on.
+pub fn fill(
     emitter: &mut Emitter,
-    product: &Product,
-    row: &Index,
+    operand: &Operand,
+    axes: &[Var],
     panel: &Value,
     start: &Index,
     target: Target,
 ) {
-    let mut rewriter = Rewriter::binding(std::slice::from_ref(&product.row), std::slice::from_ref(row));
-    let [guard, operand, padding] =
-        [&product.guard, &product.operand, &product.padding].map(|part| rewriter.expr(part));
-    let (axes, to) = (&product.reduced[..], start + product.position());
+    let Operand { guard, element: operand, padding } = operand;
+    let to = start + Index::flatten(&Var::indices(axes), &Var::extents(axes));
     let is_steady = !axes.iter().any(|axis| padding.uses(axis));
     let window = operand.as_load().map(|(array, at)| Window {
         axes,
@@ -30,21 +36,20 @@ pub fn fill_row(
         from: &at[0],
         panel,
         to: &to,
-        padding: &padding,
+        padding: padding,
     });
     match window.filter(|window| is_steady && window.run(&true.into()).1 > 1) {
         Some(window) => {
-            match everywhere(&guard, axes).filter(|_| window.run(&true.into()).1 > window.run(&guard).1) {
+            match everywhere(guard, axes).filter(|_| window.run(&true.into()).1 > window.run(guard).1) {
                 // Away from the borders the runs are longer, and need no test.
                 Some(is_inside) => {
-                    emitter.either(&is_inside, |e| window.copy(e, &true.into()), |e| window.copy(e, &guard))
+                    emitter.either(&is_inside, |e| window.copy(e, &true.into()), |e| window.copy(e, guard))
                 }
-                None => window.copy(emitter, &guard),
+                None => window.copy(emitter, guard),
             }
         }
         None => {
-            let store =
-                Store { array: panel.clone(), at: to.clone(), value: guard.select(&operand, &padding) };
+            let store = Store { array: panel.clone(), at: to.clone(), value: guard.select(operand, padding) };
             emit_nest(emitter, &Nest::new(axes.to_vec(), vec![store]), target, 1);
         }
     }

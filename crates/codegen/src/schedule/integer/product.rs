@@ -2,6 +2,7 @@
 
 use super::super::nest::{Nest, nominal};
 use super::super::tiling::is_packable;
+use super::panel::Operand;
 use crate::lir::Dot;
 use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Index, Local, Rewriter, Tensor, Value, Var};
 
@@ -88,6 +89,13 @@ impl Product {
         })
     }
 
+    pub fn operand_of_row(&self, row: &Index) -> Operand {
+        let mut rewriter = Rewriter::binding(std::slice::from_ref(&self.row), std::slice::from_ref(row));
+        let [guard, element, padding] =
+            [&self.guard, &self.operand, &self.padding].map(|part| rewriter.expr(part));
+        Operand { guard, element, padding }
+    }
+
     /// The position of an element in its row.
     pub fn position(&self) -> Index {
         Index::flatten(&Var::indices(&self.reduced), &Var::extents(&self.reduced))
@@ -117,16 +125,9 @@ impl Product {
     pub fn packed_weights(&self, dot: &Dot) -> Option<(Value, Value)> {
         let (array, at) = self.weights.as_load()?;
         let (source, tile) = (array.data()?.bytes(), dot.tile);
-        let offsets = |axes: &[Var]| {
-            axes.iter().try_fold(vec![0], |offsets: Vec<i64>, axis| {
-                let (extent, stride) = (axis.extent().as_const()?, at[0].stride(axis)?.as_const()?);
-                Some(
-                    offsets.iter().flat_map(|offset| (0..extent).map(move |n| offset + n * stride)).collect(),
-                )
-            })
-        };
-        let (groups, columns, steps) =
-            (offsets(&self.groups)?, offsets(std::slice::from_ref(&self.column))?, offsets(&self.reduced)?);
+        let [groups, columns, steps] = [&self.groups[..], std::slice::from_ref(&self.column), &self.reduced]
+            .map(|axes| offsets(&at[0], axes));
+        let (groups, columns, steps) = (groups?, columns?, steps?);
         let padded = self.columns.next_multiple_of(tile.columns);
         let (mut packed, mut sums) =
             (vec![0; groups.len() * padded * dot.depth], vec![0; groups.len() * padded]);
@@ -148,4 +149,12 @@ impl Product {
         let weights = Tensor::from_bytes(Elem::I8, vec![packed.len()], packed)?;
         Some((Value::constant(weights), Value::constant(Tensor::vector(Elem::I32, sums))))
     }
+}
+
+/// How far `at` is from its start at each point of the axes, in row-major order.
+pub fn offsets(at: &Index, axes: &[Var]) -> Option<Vec<i64>> {
+    axes.iter().try_fold(vec![0], |offsets: Vec<i64>, axis| {
+        let (extent, stride) = (axis.extent().as_const()?, at.stride(axis)?.as_const()?);
+        Some(offsets.iter().flat_map(|offset| (0..extent).map(move |n| offset + n * stride)).collect())
+    })
 }
