@@ -131,9 +131,20 @@ def binary(layer):
     return layer.finish(helper.make_node(layer.pick("Add", "Sub", "Mul"), ["a", "b"], ["y"]))
 
 
+def movement(layer):
+    layer.input("a", [3, 5, 7])
+    if layer.pick(True, False):
+        layer.input("b", [3, 2, 7])
+        return layer.finish(helper.make_node("Concat", ["a", "b"], ["y"], axis=1))
+    layer.constants["pads"] = layer.reals["pads"] = np.array([0, 1, 2, 0, 2, 0])
+    return layer.finish(helper.make_node("Pad", ["a", "pads"], ["y"]))
+
+
 def pool(layer):
     _, nodes = channels_last(layer, layer.pick(3, 12))
     settings = window(layer, layer.pick([2, 2], [3, 3]))
+    # onnx's reference MaxPool reads unequal pads in another order than the specification's.
+    settings["pads"] = settings["pads"][:1] * 4
     return layer.finish(
         *nodes, helper.make_node(layer.pick("AveragePool", "MaxPool"), ["x"], ["y"], **settings)
     )
@@ -146,7 +157,7 @@ def activation(layer):
     )
 
 
-KINDS = [convolution, depthwise, product, binary, convolution, pool, activation]
+KINDS = [convolution, depthwise, product, binary, convolution, pool, activation, depthwise, movement]
 
 
 def main():

@@ -31,6 +31,7 @@ pub fn compute_in_integers(program: &mut Program, fixed_point: bool) {
 struct Pass {
     fixed_point: bool,
     definitions: HashMap<Value, Compute>,
+    assemblies: HashMap<Value, kilnc_ir::Update>,
     /// The greatest magnitude in each integer sum that the pass has made.
     magnitudes: HashMap<Value, f64>,
     /// The bytes that each integer maximum was taken of.
@@ -54,7 +55,12 @@ impl Pass {
             if let (NodeKind::Compute(compute), [output]) = (&mut node.kind, &node.outputs[..]) {
                 let result = self.with_integer_sums(&compute.axes, &compute.results[0]);
                 compute.results[0] = self.requantized(&compute.axes, &result).unwrap_or(result);
-                self.definitions.insert(output.clone(), compute.clone());
+                match self.requantized_by_parts(compute) {
+                    Some(update) => node.kind = NodeKind::Update(update),
+                    None => drop(self.definitions.insert(output.clone(), compute.clone())),
+                }
+            } else if let NodeKind::Update(update) = &node.kind {
+                self.assemblies.insert(node.outputs[0].clone(), update.clone());
             }
             for mut added in std::mem::take(&mut self.builder).into_nodes() {
                 added.origins = node.origins.clone();

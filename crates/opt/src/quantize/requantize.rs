@@ -3,7 +3,10 @@
 
 use super::{Pass, Table, fixed_point, is_byte};
 use crate::uses::reads_only_constants;
-use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Rewriter, Scalar, Tensor, UnaryOp, Value, Var};
+use kilnc_ir::{
+    BinaryOp, Compute, Elem, Expr, ExprKind, Local, Rewriter, Scalar, Tensor, UnaryOp, Update, Value, Var,
+    Write,
+};
 
 /// The most integers in a linear function. An Add has two, and a sum with asymmetric weights as many.
 const MOST_TERMS: usize = 4;
@@ -38,6 +41,12 @@ impl Linear {
         (is_small && (shift - shift.round()).abs() < 1e-9)
             .then(|| (integer + shift.round() as i64, scale.clone()))
     }
+}
+
+fn replaced(expr: &Expr, part: &Expr, by: &Expr) -> Expr {
+    let mut rewriter = Rewriter::default();
+    rewriter.set_expr(part, by.clone());
+    rewriter.expr(expr)
 }
 
 fn constant_operand(expr: &Expr, op: BinaryOp) -> Option<(&Expr, f64)> {
@@ -96,9 +105,39 @@ impl Pass {
         let elem = Some(result.elem()).filter(|elem| is_byte(*elem))?;
         let expanded = self.expanded(result)?;
         let quantized = Quantized::of(&expanded)?;
+        // Padding, or a choice: each arm is quantised by itself.
+        if let ExprKind::Select(condition, then, otherwise) = quantized.real.kind()
+            && condition.all().iter().all(|part| !part.elem().is_float())
+        {
+            let [then, otherwise] = [then, otherwise].map(|arm| replaced(&expanded, &quantized.real, arm));
+            let mut arm =
+                |arm: Expr| if arm.as_const().is_some() { Some(arm) } else { self.requantized(axes, &arm) };
+            return Some(condition.select(arm(then)?, arm(otherwise)?));
+        }
         self.by_linear_function(axes, &quantized, elem)
             .or_else(|| by_table(&expanded))
             .or_else(|| self.fixed_point.then(|| self.integer_softmax(&quantized, elem))?)
+    }
+
+    /// Where a whole concatenation is quantised, the concatenation of its quantised parts.
+    pub(super) fn requantized_by_parts(&mut self, compute: &Compute) -> Option<Update> {
+        let result = Some(&compute.results[0]).filter(|result| is_byte(result.elem()))?;
+        let expanded = self.expanded(result)?;
+        let whole = Quantized::of(&expanded)?.real;
+        let (value, _) = whole.as_load()?;
+        let is_as_it_lies =
+            value.shape() == Var::extents(&compute.axes) && whole == value.at(&Var::indices(&compute.axes));
+        let update =
+            self.assemblies.get(value).filter(|update| update.base.is_none() && is_as_it_lies)?.clone();
+        let quantized = |write: Write| {
+            let part = Some(replaced(&expanded, &whole, &write.value)).filter(|_| !write.is_combining())?;
+            Some(Write {
+                value: self.requantized(&write.axes, &part)?,
+                current: Local::new(part.elem()),
+                ..write
+            })
+        };
+        Some(Update { base: None, writes: update.writes.into_iter().map(quantized).collect::<Option<_>>()? })
     }
 
     fn by_linear_function(&self, axes: &[Var], quantized: &Quantized, elem: Elem) -> Option<Expr> {
@@ -214,11 +253,7 @@ fn by_table(expr: &Expr) -> Option<Expr> {
     if !is_byte(byte.elem()) || byte.as_load().is_some_and(|(value, at)| !value.holds(at).is(1.0)) {
         return None;
     }
-    let entry = |bits: u64| {
-        let mut rewriter = Rewriter::default();
-        rewriter.set_expr(byte, Scalar::from_bits(byte.elem(), bits).into());
-        rewriter.expr(expr).as_const()
-    };
+    let entry = |bits: u64| replaced(expr, byte, &Scalar::from_bits(byte.elem(), bits).into()).as_const();
     let table = Tensor::vector(expr.elem(), (0..256).map(entry).collect::<Option<Vec<_>>>()?);
     Some(Value::constant(table).at(&[byte.cast(Elem::U8).to_index()]))
 }

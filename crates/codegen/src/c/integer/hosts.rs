@@ -74,7 +74,7 @@ pub fn avx2(helpers: &mut Helpers, dot: &Dot) -> String {
         });
         all(&|row, n| format!("{sum} s{row}_{n} = {{0}};\n"))
             + &format!(
-                "for (ptrdiff_t k = 0; k < {depth}; k += 2, v += {}) {{\n{loads}{products}}}\n",
+                "#pragma GCC unroll 2\nfor (ptrdiff_t k = 0; k < {depth}; k += 2, v += {}) {{\n{loads}{products}}}\n",
                 16 * registers
             )
             + &all(&|row, n| {

@@ -36,7 +36,7 @@ pub fn fill(
         from: &at[0],
         panel,
         to: &to,
-        padding: padding,
+        padding,
     });
     match window.filter(|window| is_steady && window.run(&true.into()).1 > 1) {
         Some(window) => {
