@@ -30,14 +30,8 @@ pub fn fill(
     let Operand { guard, element: operand, padding } = operand;
     let to = start + Index::flatten(&Var::indices(axes), &Var::extents(axes));
     let is_steady = !axes.iter().any(|axis| padding.uses(axis));
-    let window = operand.as_load().map(|(array, at)| Window {
-        axes,
-        array,
-        from: &at[0],
-        panel,
-        to: &to,
-        padding,
-    });
+    let window =
+        operand.as_load().map(|(array, at)| Window { axes, array, from: &at[0], panel, to: &to, padding });
     match window.filter(|window| is_steady && window.run(&true.into()).1 > 1) {
         Some(window) => {
             match everywhere(guard, axes).filter(|_| window.run(&true.into()).1 > window.run(guard).1) {
