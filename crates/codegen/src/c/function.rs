@@ -143,7 +143,11 @@ impl<'a> FunctionPrinter<'a> {
                 self.arrays.insert(array.clone(), name.clone());
                 format!("{} {name}[{}];", stored_type(array.elem()), array.shape()[0])
             }
-            Stmt::For(repeat) => self.counted_loop(repeat),
+            Stmt::For(repeat) => {
+                let closing = self.counted_loop(repeat);
+                self.line(&closing);
+                return self.settle_sums(&repeat.body);
+            }
             Stmt::Forever(body) => {
                 self.braced("for (;;)", body);
                 "}".into()
@@ -189,6 +193,32 @@ impl<'a> FunctionPrinter<'a> {
             Stmt::Call(number) => return self.call(*number),
         };
         self.line(&text);
+    }
+
+    /// Signed sums wrap by way of unsigned ones. If code after the loop converts the sum back, GCC 12 reuses
+    /// the unsigned value, and its vectoriser then gives a wrong one. An empty `asm` hides that they are equal.
+    fn settle_sums(&mut self, body: &[Stmt]) {
+        use kilnc_ir::BinaryOp::{Add, Mul, Sub};
+        let (mut sums, mut own): (Vec<&Reg>, Vec<&Reg>) = Default::default();
+        Stmt::visit_all(body, &mut |stmt| match stmt {
+            Stmt::Let(reg, _) => own.push(reg),
+            Stmt::Set(reg, Op { kind: OpKind::Binary(Add | Sub | Mul, _), elem, lanes: 1 })
+                if elem.is_signed_int() && !own.contains(&reg) && !sums.contains(&reg) =>
+            {
+                sums.push(reg)
+            }
+            _ => {}
+        });
+        for sum in sums {
+            let settle = self.helpers.get("settle", |_, name| {
+                format!(
+                    "#if defined(__GNUC__) && !defined(__clang__)\n#define {name}(sum) __asm__(\"\" : \"+r\"(sum))\n\
+                     #else\n#define {name}(sum) (void)0\n#endif"
+                )
+            });
+            let name = self.local(&sum.local);
+            self.line(&format!("{settle}({name});"));
+        }
     }
 
     fn counted_loop(&mut self, Loop { var, start, end, parallel, body }: &Loop) -> String {
