@@ -93,6 +93,10 @@ impl<'a> Context<'a> {
         self.node().opset
     }
 
+    pub fn is_in_main_graph(&self) -> bool {
+        self.depth == 1
+    }
+
     /// Whether the node names this output.
     pub fn wants(&self, output: usize) -> bool {
         self.node().outputs.get(output).is_some_and(|name| !name.is_empty())

@@ -21,6 +21,7 @@ mod fft;
 pub mod fused_attention;
 pub mod fused_norms;
 pub mod gather;
+pub mod gradient;
 pub mod image;
 pub mod losses;
 pub mod matmul;
@@ -86,6 +87,7 @@ const FAMILIES: &[&[Operator]] = &[
     fused_attention::OPERATORS,
     fused_norms::OPERATORS,
     gather::OPERATORS,
+    gradient::OPERATORS,
     image::OPERATORS,
     losses::OPERATORS,
     matmul::OPERATORS,
