@@ -260,4 +260,11 @@ mod tests {
             assert_eq!(Data::decode(data.encode("x").into(), Some(&declared)).unwrap(), data);
         }
     }
+
+    #[test]
+    fn a_bool_is_zero_or_one() {
+        let proto = TensorProto { data_type: 9, raw_data: Some(vec![0x54].into()), ..Default::default() };
+        let error = Data::decode(proto.encode_to_vec().into(), None).unwrap_err();
+        assert!(error.to_string().contains("holds 84 as a bool"), "{error}");
+    }
 }

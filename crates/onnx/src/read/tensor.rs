@@ -48,10 +48,10 @@ impl Storage {
             _ => typed_field(proto, elem),
         };
         let found = packed.len();
-        let packed = match elem == Elem::Bool && packed.iter().any(|&byte| byte > 1) {
-            true => packed.iter().map(|&byte| byte.min(1)).collect(),
-            false => packed,
-        };
+        if let Some(byte) = packed.iter().find(|&&byte| elem == Elem::Bool && byte > 1) {
+            let cause = format!("tensor '{}' holds {byte} as a bool, which must be 0 or 1", proto.name);
+            return Err(Error::new(cause).remedy("write the file again"));
+        }
         unpack(elem, shape, packed).map(Data::Tensor).ok_or_else(|| mismatch(packed_bytes, found, "bytes"))
     }
 
@@ -140,7 +140,9 @@ fn typed_field(proto: &TensorProto, elem: Elem) -> Bytes {
         Elem::F64 => narrowed(proto.double_data.iter().map(|value| value.to_bits()), 8),
         Elem::I64 => narrowed(proto.int64_data.iter().map(|&value| value as u64), 8),
         Elem::U32 | Elem::U64 => narrowed(proto.uint64_data.iter().copied(), elem.bytes()),
-        Elem::Bool => narrowed(proto.int32_data.iter().map(|&value| u64::from(value != 0)), 1),
+        Elem::Bool => {
+            narrowed(proto.int32_data.iter().map(|&value| u64::from(value.cast_unsigned().min(255))), 1)
+        }
         _ => narrowed(proto.int32_data.iter().map(|&value| value as u64), elem.bytes()),
     }
 }
