@@ -94,6 +94,9 @@ impl<'a> FunctionPrinter<'a> {
 
     fn statement(&mut self, stmt: &Stmt) {
         let text = match stmt {
+            Stmt::Let(reg, value @ Op { kind: OpKind::Load(_), elem: Elem::F32, lanes: 8.., .. }) => {
+                format!("{} = {}({});", self.declared(reg), self.helpers.primitive("hold"), self.op(value))
+            }
             Stmt::Let(reg, value) => format!("{} = {};", self.declared(reg), self.op(value)),
             Stmt::Set(reg, Op { kind: OpKind::Reg(same), .. }) if reg.local == *same => return,
             Stmt::Set(reg, value) => format!("{} = {};", self.local(&reg.local), self.op(value)),

@@ -106,6 +106,9 @@ patterns! {
           else _mm256_maskstore_ps(p, (__m256i)((I){0, 1, 2, 3, 4, 5, 6, 7} < count), a);",
          "_mm512_mask_storeu_ps(p, (__mmask16)((1u << count) - 1), a);", ""];
 
+    // With every register taken, GCC would load a shared operand again for each use.
+    "F" hold("F a") "return a;"
+        ["__asm__(\"\" : \"+v\"(a));\nreturn a;", "__asm__(\"\" : \"+v\"(a));\nreturn a;", ""];
     "F" fma("F a, F b, F c") "return a * b + c;"
         ["return _mm256_fmadd_ps(a, b, c);", "return _mm512_fmadd_ps(a, b, c);", "return vfmaq_f32(c, a, b);"];
     "I" select_i32("I mask, I a, I b") "return (mask & a) | (~mask & b);";

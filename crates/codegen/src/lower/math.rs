@@ -6,7 +6,7 @@
 use super::Emitter;
 use crate::lir::{Reg, Stmt};
 use kilnc_ir::{Elem, Expr, Scalar, UnaryOp};
-use std::f64::consts::{LN_2, LOG2_E};
+use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E};
 
 /// `(exp(r) - 1 - r) / r^2` for `|r| <= ln(2) / 2`.
 const EXP_TAIL: [f64; 5] = [0.5, 0.16666578, 0.041666854, 0.0083631445, 0.0013901286];
@@ -15,31 +15,17 @@ const LN_2_HEAD: f64 = 0.693359375;
 /// Adding this to a float of smaller magnitude rounds it to an integer, which then lies in the low bits.
 const ROUNDER: f64 = 12582912.0;
 
-/// `x * P(x^2) / Q(x^2)` below `limit`, past which the function rounds to 1.
-struct OddRational {
-    numerator: &'static [f64],
-    denominator: &'static [f64],
-    limit: f64,
-}
+/// `tanh(x) / x` as a quotient of polynomials in `x^2`, up to the limit past which tanh rounds to 1.
+const TANH_NUMERATOR: [f64; 5] = [1.0, 0.1337972, 0.0034940368, 2.0583517e-05, 1.33191165e-08];
+const TANH_DENOMINATOR: [f64; 5] = [1.0, 0.46713036, 0.025871081, 0.00032830966, 7.762039e-07];
+const TANH_LIMIT: f64 = 9.02;
 
-const TANH: OddRational = OddRational {
-    numerator: &[1.0, 0.1337972, 0.0034940368, 2.0583517e-05, 1.33191165e-08],
-    denominator: &[1.0, 0.46713036, 0.025871081, 0.00032830966, 7.762039e-07],
-    limit: 9.02,
-};
-
-const ERF: OddRational = OddRational {
-    numerator: &[
-        std::f64::consts::FRAC_2_SQRT_PI,
-        0.19040689,
-        0.052748784,
-        0.003765637,
-        0.00028488346,
-        2.0500877e-06,
-    ],
-    denominator: &[1.0, 0.50207645, 0.11410929, 0.014969257, 0.0011625409, 3.8091755e-05],
-    limit: 3.92,
-};
+/// `erf(x) / x` in `x^2`, for `|x| <= 1`.
+const ERF_NEAR: [f64; 7] =
+    [FRAC_2_SQRT_PI, -0.37612626, 0.112835854, -0.026853813, 0.005188329, -0.00080102036, 7.853893e-05];
+/// `erfc(x)^(-1/16)` for `x >= 1`. Going through the complement keeps GELU's `1 + erf` accurate for negative inputs.
+const ERF_FAR: [f64; 7] =
+    [1.0006905, 0.06753152, 0.0476452, 0.004176331, 0.0028539547, -0.0004806793, 0.0001304024];
 
 fn definition(op: UnaryOp) -> Option<fn(&Expr) -> Expr> {
     Some(match op {
@@ -47,8 +33,8 @@ fn definition(op: UnaryOp) -> Option<fn(&Expr) -> Expr> {
         UnaryOp::Expm1 => |x| x.abs().below(LN_2 / 2.0).select(exp_minus_one(x), exp(x) - 1.0),
         UnaryOp::Log => log,
         UnaryOp::Log1p => log1p,
-        UnaryOp::Tanh => |x| TANH.of(x),
-        UnaryOp::Erf => |x| ERF.of(x),
+        UnaryOp::Tanh => tanh,
+        UnaryOp::Erf => erf,
         _ => return None,
     })
 }
@@ -110,13 +96,21 @@ fn log1p(x: &Expr) -> Expr {
     sum.equals(1.0).or(x.equals(f64::INFINITY)).select(x, log(&sum) * (x / (&sum - 1.0)))
 }
 
-impl OddRational {
-    fn of(&self, x: &Expr) -> Expr {
-        let (size, square) = (x.abs(), x * x);
-        let ratio = &size * polynomial(&square, self.numerator) / polynomial(&square, self.denominator);
-        let magnitude = size.at_least(self.limit).select(Expr::float(Elem::F32, 1.0), ratio.least(1.0));
-        (magnitude.bitcast(Elem::I32) | (x.bitcast(Elem::I32) & i32::MIN)).bitcast(Elem::F32)
-    }
+fn tanh(x: &Expr) -> Expr {
+    let (size, square) = (x.abs(), x * x);
+    let ratio = &size * polynomial(&square, &TANH_NUMERATOR) / polynomial(&square, &TANH_DENOMINATOR);
+    with_sign_of(x, size.at_least(TANH_LIMIT).select(Expr::float(Elem::F32, 1.0), ratio.least(1.0)))
+}
+
+fn erf(x: &Expr) -> Expr {
+    let size = x.abs();
+    let sixteenth_power = (0..4).fold(polynomial(&size, &ERF_FAR), |power, _| &power * &power);
+    let near = &size * polynomial(&(x * x), &ERF_NEAR);
+    with_sign_of(x, size.below(1.0).select(near, 1.0 - 1.0 / sixteenth_power))
+}
+
+fn with_sign_of(x: &Expr, magnitude: Expr) -> Expr {
+    (magnitude.bitcast(Elem::I32) | (x.bitcast(Elem::I32) & i32::MIN)).bitcast(Elem::F32)
 }
 
 #[cfg(test)]
