@@ -14,6 +14,7 @@ mod rewrite;
 mod schedule;
 mod target;
 
+pub use c::WeightFile;
 pub use c::{ImageLibrary, is_valid_model_name, model_name_from};
 pub use report::{Allocation, KernelReport, Report};
 pub use target::Target;
@@ -87,7 +88,7 @@ pub struct Generated {
     /// A second C file, with the constants that the source declares.
     pub data: Option<String>,
     /// The contents of `NAME.bin`.
-    pub weights: Option<Vec<u8>>,
+    pub weights: Option<WeightFile>,
     pub report: Report,
 }
 

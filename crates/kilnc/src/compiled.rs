@@ -4,7 +4,7 @@ use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::output::Outputs;
 use crate::{pipeline, report};
-use kilnc_codegen::Generated;
+use kilnc_codegen::{Generated, WeightFile};
 use kilnc_ir::Program;
 use kilnc_onnx::Model;
 use std::fmt;
@@ -54,7 +54,7 @@ impl Compiled {
 
     /// The file that `NAME_load` reads, if the weights are too large to embed.
     pub fn weights(&self) -> Option<&[u8]> {
-        self.code.weights.as_deref()
+        self.code.weights.as_ref().map(WeightFile::whole)
     }
 
     /// The interface, sizes, kernels and arena plan, as the JSON of `--report`.
@@ -76,22 +76,25 @@ impl Compiled {
     }
 
     pub(crate) fn stage(&self, source: &Path, outputs: &mut Outputs) -> Result<Vec<PathBuf>> {
-        let mut files = vec![(source.to_owned(), self.source().as_bytes())];
+        let mut files = vec![(source.to_owned(), vec![self.source().as_bytes()])];
         // A device such as /dev/stdout has no place beside it.
         if source.is_file() || !source.exists() {
-            files.push((source.with_extension("h"), self.header().as_bytes()));
+            files.push((source.with_extension("h"), vec![self.header().as_bytes()]));
             let stem = source.file_stem().unwrap_or_default().to_string_lossy();
             files.extend(
                 self.code
                     .data
                     .iter()
-                    .map(|data| (source.with_file_name(format!("{stem}_data.c")), data.as_bytes())),
+                    .map(|data| (source.with_file_name(format!("{stem}_data.c")), vec![data.as_bytes()])),
             );
             files.extend(
-                self.weights().map(|bytes| (source.with_file_name(format!("{}.bin", self.name)), bytes)),
+                self.code
+                    .weights
+                    .iter()
+                    .map(|file| (source.with_file_name(format!("{}.bin", self.name)), file.parts())),
             );
         }
-        files.into_iter().map(|(path, bytes)| outputs.stage(&path, bytes).map(|()| path)).collect()
+        files.into_iter().map(|(path, parts)| outputs.stage_parts(&path, &parts).map(|()| path)).collect()
     }
 }
 

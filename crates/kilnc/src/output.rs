@@ -14,14 +14,19 @@ pub struct Outputs {
 
 impl Outputs {
     pub fn stage(&mut self, path: &Path, contents: &[u8]) -> Result<()> {
-        self.try_stage(path, contents).map_err(|cause| Error::io("write", path, cause))
+        self.stage_parts(path, &[contents])
     }
 
-    fn try_stage(&mut self, path: &Path, contents: &[u8]) -> io::Result<()> {
+    pub fn stage_parts(&mut self, path: &Path, parts: &[&[u8]]) -> Result<()> {
+        self.try_stage(path, parts).map_err(|cause| Error::io("write", path, cause))
+    }
+
+    fn try_stage(&mut self, path: &Path, parts: &[&[u8]]) -> io::Result<()> {
+        let write = |mut file: fs::File| parts.iter().try_for_each(|part| file.write_all(part));
         let place = match fs::metadata(path) {
             Ok(found) if found.is_dir() => return Err(io::Error::other("it is a folder")),
             // A device or a pipe, such as /dev/stdout, cannot be replaced.
-            Ok(found) if !found.is_file() => return fs::write(path, contents),
+            Ok(found) if !found.is_file() => return write(fs::File::create(path)?),
             Ok(_) => fs::canonicalize(path)?,
             Err(_) => std::path::absolute(path)?,
         };
@@ -35,7 +40,7 @@ impl Outputs {
                 tempfile::Builder::new().prefix(".kilnc-").make_in(folder, |p| fs::File::create_new(p))?;
             Ok(file.keep()?.1)
         })?;
-        fs::File::options().write(true).open(temporary.path())?.write_all(contents)?;
+        write(fs::File::options().write(true).open(temporary.path())?)?;
         self.staged.push((temporary, place));
         Ok(())
     }

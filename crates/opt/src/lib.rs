@@ -8,6 +8,7 @@ mod fold;
 mod fuse;
 mod layout;
 mod liveness;
+mod narrow;
 mod order;
 mod padding;
 mod quantize;
@@ -54,6 +55,7 @@ pub fn optimize(mut program: Program, options: &Options) -> Program {
     padding::materialize_wide_padding(passes);
     layout::choose_layouts(passes);
     remove_dead(passes);
+    narrow::pack_narrow_constants(passes);
     order::order_for_low_peak(passes);
     program
 }

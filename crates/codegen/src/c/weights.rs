@@ -6,9 +6,11 @@
 use super::header::section_macro;
 use super::literal::{literal, stored_type};
 use crate::Options;
+use bytes::Bytes;
 use kilnc_ir::{Tensor, Value};
 use std::collections::HashMap;
 use std::fmt::Write;
+use std::sync::OnceLock;
 
 const FILE_MAGIC: &[u8; 8] = b"KILNCWTS";
 const FILE_VERSION: u64 = 1;
@@ -19,6 +21,22 @@ const SMALLEST_EXTERNAL_BYTES: usize = 256;
 const NEAR_BYTES: u64 = 1 << 30;
 const CHECKSUM_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
 
+/// The contents of `NAME.bin`, in parts that share the arrays' bytes, so that it can be written without a copy.
+pub struct WeightFile {
+    parts: Vec<Bytes>,
+    whole: OnceLock<Vec<u8>>,
+}
+
+impl WeightFile {
+    pub fn parts(&self) -> Vec<&[u8]> {
+        self.parts.iter().map(|part| &part[..]).collect()
+    }
+
+    pub fn whole(&self) -> &[u8] {
+        self.whole.get_or_init(|| self.parts.concat())
+    }
+}
+
 pub struct Weights {
     /// The C expression for each constant array.
     pub names: HashMap<Value, String>,
@@ -26,7 +44,7 @@ pub struct Weights {
     /// What belongs in the data file, if there is one.
     pub data: String,
     pub loader: String,
-    pub file: Option<Vec<u8>>,
+    pub file: Option<WeightFile>,
     pub embedded_bytes: u64,
     pub external_bytes: u64,
 }
@@ -52,14 +70,17 @@ pub fn lay_out(arrays: &[Value], options: &Options, seed: u64, aligned: &str) ->
     let is_external =
         |tensor: &Tensor| threshold > 0 && total > threshold && tensor.bytes().len() >= smallest;
     let (mut definitions, mut members, mut file, mut embedded_bytes) =
-        (String::new(), String::new(), vec![0; 32], 0);
+        (String::new(), String::new(), Vec::new(), 0);
     for (n, tensor) in distinct.iter().enumerate() {
         let kind = stored_type(tensor.elem());
         if is_external(tensor) {
             let padded = tensor.bytes().len().next_multiple_of(FILE_ALIGN);
             members += &format!("    {kind} w{n}[{}];\n", padded / tensor.elem().bytes());
-            file.extend_from_slice(tensor.bytes());
-            file.resize(file.len() + padded - tensor.bytes().len(), 0);
+            // Every part is whole words, so that the checksum can run over them in turn.
+            let whole_blocks = tensor.bytes().len() / FILE_ALIGN * FILE_ALIGN;
+            let mut rest = tensor.bytes()[whole_blocks..].to_vec();
+            rest.resize(padded - whole_blocks, 0);
+            file.extend([tensor.bytes().slice(..whole_blocks), rest.into()]);
         } else {
             embedded_bytes += tensor.bytes().len() as u64;
             let array = format!("const {kind} {prefix}w{n}[{}]{aligned}", tensor.len().max(1));
@@ -85,12 +106,14 @@ pub fn lay_out(arrays: &[Value], options: &Options, seed: u64, aligned: &str) ->
         let loader = format!("_Bool {model}_load(const char *path) {{\n    (void)path;\n    return 1;\n}}\n");
         return Weights { names, definitions, data, loader, file: None, embedded_bytes, external_bytes: 0 };
     }
-    let (external_bytes, sum) = (file.len() as u64 - 32, checksum(seed, &file[32..]));
-    file[..32].copy_from_slice(
-        &[*FILE_MAGIC, FILE_VERSION.to_le_bytes(), external_bytes.to_le_bytes(), sum.to_le_bytes()].concat(),
-    );
+    let external_bytes: u64 = file.iter().map(|part| part.len() as u64).sum();
+    let sum = file.iter().fold(seed, |sum, part| checksum(sum, part));
+    let header =
+        [*FILE_MAGIC, FILE_VERSION.to_le_bytes(), external_bytes.to_le_bytes(), sum.to_le_bytes()].concat();
     definitions += &storage(model, &members, aligned, external_bytes);
-    let loader = loader(model, &file[..32], seed, sum);
+    let loader = loader(model, &header, seed, sum);
+    file.insert(0, header.into());
+    let file = WeightFile { parts: file, whole: OnceLock::new() };
     Weights { names, definitions, data, loader, file: Some(file), embedded_bytes, external_bytes }
 }
 

@@ -313,7 +313,9 @@ impl Loops {
         let mut first_row = Var::indices(&row_axes);
         first_row.push(rows.first());
         row_axes.push(row_axis.clone());
-        let all_rows = nominal_points(&row_axes).max(1.0) as i64;
+        // With open sizes, fetching too far ahead costs less than leaving part of the panel behind.
+        let is_fixed = row_axes.iter().all(|axis| axis.extent().as_const().is_some());
+        let all_rows = nominal_points(&row_axes).clamp(1.0, if is_fixed { f64::MAX } else { 128.0 }) as i64;
         let per_step = (width * rows.size.as_const()? + all_rows - 1) / all_rows;
         let start = corner
             + width * steps

@@ -84,7 +84,7 @@ impl<'a> Executable<'a> {
         let executable = Executable { program, machine, folder, _temporary, timeout: toolchain.timeout };
         executable.write("model.c", code.source.as_bytes())?;
         executable.write("model.h", code.header.as_bytes())?;
-        executable.write("weights.bin", code.weights.as_deref().unwrap_or_default())?;
+        executable.write("weights.bin", code.weights.as_ref().map_or(&[], |file| file.whole()))?;
         executable.write("glue.h", glue(program, code, options).as_bytes())?;
         executable.write("driver.c", include_bytes!("driver.c"))?;
 
