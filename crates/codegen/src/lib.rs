@@ -114,9 +114,10 @@ pub fn generate(program: &Program, options: &Options) -> Result<Generated, Error
         return Err(too_large(&layout.module));
     }
     if let Some(budget) = options.ram_budget {
-        if options.target.has_caches() && layout.ram_bytes() > Some(budget) {
-            // The rewrites for speed take memory, and cannot be streamed.
-            layout = memory::Layout::new(program, options)?;
+        if layout.ram_bytes() > Some(budget) {
+            // The rewrites for speed take memory.
+            let plain = memory::Layout::new(program, options)?;
+            layout = std::cmp::min_by_key(layout, plain, memory::Layout::ram_bytes);
         }
         layout = memory::fit(program, options, layout, budget)?;
     }

@@ -14,6 +14,7 @@ mod padding;
 mod quantize;
 mod repeats;
 mod scales;
+mod shrink;
 pub mod stream;
 mod uses;
 mod widen;
@@ -21,6 +22,7 @@ mod widen;
 pub use dead::remove_dead;
 pub use fold::fold_constants;
 pub use liveness::may_overwrite;
+pub use shrink::shrink;
 pub use widen::widen_sums;
 
 use kilnc_ir::Program;

@@ -1,4 +1,4 @@
-//! Rewrites of the IR whose worth depends on the target's vectors and caches.
+//! Rewrites of the IR whose worth depends on the target: for speed where it has caches, else for memory.
 
 mod blocking;
 mod depth_first;
@@ -8,10 +8,12 @@ use crate::Options;
 use kilnc_ir::{Node, Program, Value};
 
 pub fn rewrite_for_target(program: &mut Program, options: &Options) {
+    let outputs = program.output_values();
+    rewrite_region(&mut program.nodes, &outputs, options);
     if options.target.has_caches() {
-        let outputs = program.output_values();
-        rewrite_region(&mut program.nodes, &outputs, options);
         depth_first::stream_large_layers(program, options);
+    } else {
+        kilnc_opt::shrink(program);
     }
 }
 
@@ -20,7 +22,9 @@ fn rewrite_region(nodes: &mut Vec<Node>, results: &[Value], options: &Options) {
         for region in node.regions_mut() {
             rewrite_region(&mut region.nodes, &region.results, options);
         }
-        let replacement = options.winograd.then(|| winograd::rewritten(&node, options)).flatten();
+        let replacement = (options.winograd && options.target.has_caches())
+            .then(|| winograd::rewritten(&node, options))
+            .flatten();
         nodes.extend(replacement.unwrap_or_else(|| vec![node]));
     }
     blocking::block_chains(nodes, results, options);

@@ -1,0 +1,64 @@
+//! Moves a Compute into the one loop that reads it, where each iteration needs one slice of it, as a recurrent
+//! layer needs one step of its input product.
+
+use crate::liveness::bytes;
+use crate::uses::Uses;
+use kilnc_ir::{Builder, Expr, Index, Loop, Node, NodeKind, Program, Rewriter, Value};
+use std::collections::{BTreeSet, HashMap};
+
+pub fn sink_into_loops(program: &mut Program) {
+    let uses = Uses::of(program);
+    let mut readers: HashMap<Value, usize> = HashMap::new();
+    for node in &program.nodes {
+        node.reads()
+            .into_iter()
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .for_each(|read| *readers.entry(read).or_default() += 1);
+    }
+    let mut producers: HashMap<Value, Node> = HashMap::new();
+    for node in &mut program.nodes {
+        let reads: BTreeSet<Value> = node.reads().into_iter().collect();
+        match (&mut node.kind, &node.outputs[..]) {
+            (NodeKind::Loop(repeat), _) => {
+                for producer in reads.iter().filter_map(|read| producers.get(read)) {
+                    sink(producer, repeat);
+                }
+            }
+            (NodeKind::Compute(_), [output]) => {
+                // The operands stay alive through the loop in place of the result.
+                let kept: u64 = reads.iter().filter(|read| read.data().is_none()).map(bytes).sum();
+                if readers.get(output) == Some(&1) && !uses.is_whole(output) && 2 * kept <= bytes(output) {
+                    producers.insert(output.clone(), node.clone());
+                }
+            }
+            _ => {}
+        }
+    }
+    crate::remove_dead(program);
+}
+
+fn sink(producer: &Node, repeat: &mut Loop) -> Option<()> {
+    let (whole, compute) = (&producer.outputs[0], producer.as_compute()?);
+    repeat.body.nodes.iter().all(|node| node.regions().is_empty()).then_some(())?;
+    let exprs = Expr::all_in(repeat.body.nodes.iter().flat_map(Node::own_exprs));
+    let loads: Vec<&[Index]> =
+        exprs.iter().filter_map(Expr::as_load).filter(|load| load.0 == whole).map(|load| load.1).collect();
+    let is_step = |at: &Index| {
+        let counter = repeat.counter.index();
+        (at - &counter).is_known_at_entry() || (at + &counter).is_known_at_entry()
+    };
+    let (axis, step) =
+        loads.first()?.iter().enumerate().find(|(_, at)| at.as_const().is_none() && is_step(at))?;
+    (step.is_within(&whole.shape()[axis]) && loads.iter().all(|at| at[axis] == *step)).then_some(())?;
+    let with = |at: &[Index], subscript: Index| [&at[..axis], &[subscript], &at[axis + 1..]].concat();
+    let mut builder = Builder::default();
+    builder.set_origins(producer.origins.clone());
+    let slice = builder.compute(whole.elem(), &with(whole.shape(), 1.into()), |at| {
+        compute.result_at(0, &with(at, step.clone()))
+    });
+    let in_slice = |value: &Value, at: &[Index]| (value == whole).then(|| slice.at(&with(at, 0.into())));
+    Rewriter::default().on_load(in_slice).region(&mut repeat.body);
+    repeat.body.nodes.splice(..0, builder.into_nodes());
+    Some(())
+}
