@@ -8,6 +8,7 @@ mod index;
 mod integer;
 mod literal;
 mod names;
+mod public;
 mod scalar;
 mod signature;
 mod source;
