@@ -4,7 +4,7 @@ use crate::lir::{self, Access, Op, OpKind, Stmt};
 use crate::lower::Emitter;
 use crate::memory::{Lifetime, Lifetimes, Places, assign_places, shared_states, stage_old_states};
 use crate::schedule::schedule;
-use crate::{Error, Options};
+use crate::{Error, Options, Overlap};
 use kilnc_ir::{
     Atom, Builder, Elem, Index, Loop, Node, NodeKind, Origin, Program, Status, Symbol, Value, Var,
 };
@@ -75,7 +75,16 @@ pub fn build_module(mut program: Program, options: &Options) -> Result<Module, E
     writer.lifetimes.step += 1;
     places.outputs.iter().for_each(|output| writer.lifetimes.touch(output));
     let Writer { kernels, lifetimes, .. } = writer;
-    let Places { inputs, outputs, .. } = places;
+    let Places { inputs, mut outputs, .. } = places;
+    if options.overlap == Overlap::Allowed {
+        for (output, array) in program.output_values().iter().zip(&mut outputs) {
+            let (staged, count) =
+                (std::mem::replace(array, Value::new(array.elem(), array.shape())), output.count());
+            if !count.is(0) {
+                emitter.push(Stmt::Copy(Access::new(array, 0, &count), Access::new(&staged, 0, count)));
+            }
+        }
+    }
     let callers: HashSet<&Value> = inputs.iter().chain(&outputs).collect();
     let variable = lifetimes.all.into_iter().filter(|lifetime| lifetime.array.data().is_none());
     let (mut temporaries, own): (Vec<_>, Vec<_>) =
@@ -227,7 +236,7 @@ impl Writer<'_> {
         });
         self.trips = outer_trips;
         self.lifetimes.close_loop(first_step);
-        emitter.push(Stmt::repeat(&iteration, body));
+        emitter.push(Stmt::repeat(&iteration, iteration.extent().clone(), body));
     }
 
     fn stack(&mut self, emitter: &mut Emitter, node: &Node, stack: &Value, item: &Value, iteration: &Var) {

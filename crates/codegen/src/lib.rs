@@ -49,6 +49,16 @@ pub struct Options {
     pub io_in_arena: bool,
     /// The names of an input and an output that may be one buffer.
     pub shared_states: Vec<(String, String)>,
+    pub overlap: Overlap,
+}
+
+/// Whether the caller's outputs may overlap its inputs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Overlap {
+    Forbidden,
+    /// Forbidden, and the entry points say so with `restrict`.
+    Restricted,
+    Allowed,
 }
 
 const DEFAULT_WEIGHT_THRESHOLD: u64 = 4 << 20;
@@ -77,6 +87,7 @@ impl Default for Options {
             ram_budget: None,
             io_in_arena: false,
             shared_states: Vec::new(),
+            overlap: Overlap::Forbidden,
         }
     }
 }

@@ -132,7 +132,7 @@ impl Printer {
             ExprKind::Local(local) => self.locals.of("v", local),
             ExprKind::Load(value, at) => self.element(value, at),
             ExprKind::Unary(op, a) => format!("{}({})", format!("{op:?}").to_lowercase(), self.expr(a)),
-            ExprKind::Binary(op, a, b) => match infix(*op) {
+            ExprKind::Binary(op, a, b) => match op.sign() {
                 Some(sign) => format!("({} {sign} {})", self.expr(a), self.expr(b)),
                 None => format!("{}({}, {})", format!("{op:?}").to_lowercase(), self.expr(a), self.expr(b)),
             },
@@ -263,14 +263,6 @@ impl Printer {
             self.line(format!("{keyword} {:?} {buffers}", port.name));
         }
     }
-}
-
-fn infix(op: BinaryOp) -> Option<&'static str> {
-    use BinaryOp::*;
-    let signs =
-        [(Add, "+"), (Sub, "-"), (Mul, "*"), (Div, "/"), (Rem, "%"), (And, "&"), (Or, "|"), (Xor, "^")];
-    let more = [(Shl, "<<"), (Shr, ">>"), (Equal, "=="), (Less, "<"), (LessEqual, "<=")];
-    signs.iter().chain(&more).find(|(known, _)| *known == op).map(|(_, sign)| *sign)
 }
 
 macro_rules! printed {

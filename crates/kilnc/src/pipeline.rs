@@ -30,6 +30,9 @@ pub fn guarded<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
 /// Also gives the warnings.
 pub fn lower(model: &Model, options: &Options) -> Result<(Program, Vec<String>)> {
     let mut lowered = kilnc_onnx::lower_with(model, &options.front, Some(&options.custom))?;
+    if options.front.rounds_every_half {
+        kilnc_opt::round_half_sums(&mut lowered.program.nodes);
+    }
     if options.wide_sums {
         kilnc_opt::widen_sums(&mut lowered.program.nodes);
     }

@@ -2,6 +2,7 @@
 //!
 //! Each pass keeps the program's interface and its results, up to the rounding of reordered float arithmetic.
 
+mod accumulation;
 mod block_fold;
 mod dead;
 mod fold;
@@ -17,13 +18,12 @@ mod scales;
 mod shrink;
 pub mod stream;
 mod uses;
-mod widen;
 
+pub use accumulation::{round_half_sums, widen_sums};
 pub use dead::remove_dead;
 pub use fold::fold_constants;
 pub use liveness::may_overwrite;
 pub use shrink::shrink;
-pub use widen::widen_sums;
 
 use kilnc_ir::Program;
 

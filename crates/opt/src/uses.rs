@@ -1,10 +1,7 @@
 //! How tensors are used, and the shapes of expression that several passes ask about.
 
-use kilnc_ir::{BinaryOp, Expr, ExprKind, Index, Node, Program, Reduction, Symbol, Value};
+use kilnc_ir::{BinaryOp, Expr, ExprKind, Index, Node, Program, Reduction, Value};
 use std::collections::{HashMap, HashSet};
-
-/// The value that cost estimates assume for an open dimension.
-const NOMINAL_EXTENT: i64 = 128;
 
 pub struct Uses {
     /// Distinct loads, summed over the nodes.
@@ -43,8 +40,7 @@ impl Uses {
 
 /// A typical value of a size, for cost estimates.
 pub fn nominal(size: &Index) -> f64 {
-    let typical = |symbol: &Symbol| Some(NOMINAL_EXTENT.min(symbol.range().max));
-    size.capacity().evaluate(&typical).map_or(f64::MAX, |value| value as f64)
+    size.nominal() as f64
 }
 
 pub fn reductions_in(expr: &Expr) -> Vec<Reduction> {

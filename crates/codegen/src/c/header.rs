@@ -4,7 +4,7 @@ use super::literal::{enclosed, literal, stored_type};
 use super::names::{comment_text, string_literal};
 use super::signature::{Parameter, Signature};
 use crate::memory::capacity;
-use crate::{Options, Report};
+use crate::{Options, Overlap, Report};
 use kilnc_ir::{Elem, Index, Labels, Port, PortElem, Program, Role, Scalar, Status, Symbol};
 
 pub fn banner(options: &Options) -> String {
@@ -80,6 +80,9 @@ pub fn print(program: &Program, options: &Options, report: &Report, arena_elems:
         text += &format!("typedef union {{\n{}}} {model}_arena_t;\n", arena_members(arena_elems, bytes));
     }
     text += "\n/* Runs the model. Reentrant; the arena needs no initial contents, and no two buffers may overlap. */\n";
+    if options.overlap == Overlap::Allowed {
+        text += "/* But outputs may overlap inputs. */\n";
+    }
     for (input, output) in &options.shared_states {
         text += &format!(
             "/* But \"{}\" and \"{}\" may be one buffer. */\n",

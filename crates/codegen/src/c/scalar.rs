@@ -13,14 +13,6 @@ fn math_suffix(elem: Elem) -> &'static str {
     if elem == Elem::F32 { "f" } else { "" }
 }
 
-pub fn infix_sign(op: BinaryOp) -> Option<&'static str> {
-    use BinaryOp::*;
-    let signs =
-        [(Add, "+"), (Sub, "-"), (Mul, "*"), (Div, "/"), (Rem, "%"), (And, "&"), (Or, "|"), (Xor, "^")];
-    let comparisons = [(Shl, "<<"), (Shr, ">>"), (Equal, "=="), (Less, "<"), (LessEqual, "<=")];
-    signs.iter().chain(&comparisons).find(|(known, _)| *known == op).map(|(_, sign)| *sign)
-}
-
 pub fn math_function(op: UnaryOp, elem: Elem) -> String {
     let name = match op {
         UnaryOp::Abs => "fabs".into(),
@@ -58,7 +50,7 @@ impl Helpers {
     ) -> String {
         use BinaryOp::*;
         let (kind, wrapping, bits) = (scalar_type(elem), wrapping_type(elem), elem.bits());
-        let sign = infix_sign(op).unwrap_or_default();
+        let sign = op.sign().unwrap_or_default();
         let infix = |sign: &str| format!("{} {sign} {}", enclosed(a.clone()), enclosed(b.clone()));
         let is_positive = constant.is_some_and(|value| value.to_int() > 0);
         let mut name = format!("{op:?}").to_lowercase();

@@ -2,6 +2,7 @@
 
 use super::literal::stored_type;
 use super::names::{Namespace, words};
+use crate::Overlap;
 use kilnc_ir::{Elem, Port, Program, Role, Symbol, Value};
 
 pub struct Parameter {
@@ -17,6 +18,8 @@ pub struct Signature {
     pub dims: Vec<(Symbol, String)>,
     pub buffers: Vec<Parameter>,
     bool_type: &'static str,
+    /// `restrict ` or nothing.
+    qualifier: &'static str,
 }
 
 impl Signature {
@@ -27,12 +30,14 @@ impl Signature {
     }
 
     /// With a prefix on each name, so that none can hide anything that the source uses.
-    pub fn for_source(program: &Program) -> Signature {
+    pub fn for_source(program: &Program, overlap: Overlap) -> Signature {
         let name = |text: &str, kind: &str, n: usize| match words(text) {
             words if words.is_empty() => format!("{kind}{n}"),
             words => format!("{kind}{n}_{words}"),
         };
-        Signature::new(program, "_Bool", name)
+        // The header has to suit C++, and a parameter's own qualifier is no part of the function's type.
+        let qualifier = if overlap == Overlap::Restricted { "restrict " } else { "" };
+        Signature { qualifier, ..Signature::new(program, "_Bool", name) }
     }
 
     fn new(
@@ -65,7 +70,7 @@ impl Signature {
                 });
             }
         }
-        Signature { dims, buffers, bool_type }
+        Signature { dims, buffers, bool_type, qualifier: "" }
     }
 
     pub fn element_type(&self, parameter: &Parameter) -> String {
@@ -77,13 +82,16 @@ impl Signature {
         format!("{}{kind}", if parameter.is_input { "const " } else { "" })
     }
 
+    fn pointer(&self, buffer: &Parameter) -> String {
+        format!("{} *{}{}", self.element_type(buffer), self.qualifier, buffer.name)
+    }
+
     pub fn dim_parameters(&self) -> Vec<String> {
         self.dims.iter().map(|(_, name)| format!("int {name}")).collect()
     }
 
     pub fn run(&self, model: &str) -> String {
-        let pointers =
-            self.buffers.iter().map(|buffer| format!("{} *{}", self.element_type(buffer), buffer.name));
+        let pointers = self.buffers.iter().map(|buffer| self.pointer(buffer));
         let parameters = ["void *arena".into()].into_iter().chain(self.dim_parameters()).chain(pointers);
         declaration("int", &format!("{model}_run"), parameters.collect())
     }
@@ -93,9 +101,10 @@ impl Signature {
         let buffer = |buffer: &Parameter| match buffer.value.static_shape() {
             Some(shape) if !shape.is_empty() && !shape.contains(&0) => {
                 let extents: String = shape.iter().map(|extent| format!("[{extent}]")).collect();
+                let extents = extents.replacen('[', &format!("[{}", self.qualifier), 1);
                 format!("{} {}{extents}", self.element_type(buffer), buffer.name)
             }
-            _ => format!("{} *{}", self.element_type(buffer), buffer.name),
+            _ => self.pointer(buffer),
         };
         declaration(
             "void",

@@ -36,7 +36,7 @@ pub fn print(program: &Program, layout: &Layout, options: &Options) -> Generated
         (weights.embedded_bytes, weights.external_bytes);
     let arena_elems: Vec<Elem> = module.temporaries.iter().map(|lifetime| lifetime.array.elem()).collect();
 
-    let signature = Signature::for_source(program);
+    let signature = Signature::for_source(program, options.overlap);
     let mut public =
         Public { program, module, plan, model: &options.model_name, signature, helpers: &mut helpers };
     let mut functions = vec![

@@ -3,7 +3,7 @@
 use super::function::FunctionPrinter;
 use super::helpers::{Helpers, definition};
 use super::literal::{enclosed, scalar_type, stored_type};
-use super::scalar::infix_sign;
+
 use super::vector_patterns::PATTERNS;
 use crate::lower::math;
 use kilnc_ir::{BinaryOp, Elem, Scalar, UnaryOp};
@@ -129,7 +129,7 @@ impl Helpers {
         constant: Option<Scalar>,
     ) -> String {
         use BinaryOp::*;
-        let sign = infix_sign(op).unwrap_or_default();
+        let sign = op.sign().unwrap_or_default();
         let name = match op {
             Min | Max if elem == Elem::Bool => {
                 return self.vector_binary(if op == Min { And } else { Or }, elem, [a, b], None);

@@ -190,14 +190,8 @@ impl Op {
 }
 
 impl Stmt {
-    pub fn repeat(var: &Var, body: Vec<Stmt>) -> Stmt {
-        Stmt::For(Loop {
-            var: var.clone(),
-            start: 0.into(),
-            end: var.extent().clone(),
-            parallel: false,
-            body,
-        })
+    pub fn repeat(var: &Var, end: Index, body: Vec<Stmt>) -> Stmt {
+        Stmt::For(Loop { var: var.clone(), start: 0.into(), end, parallel: false, body })
     }
 
     pub fn blocks(&self) -> Vec<&Vec<Stmt>> {

@@ -71,13 +71,7 @@ impl Emitter {
         }
         let end = self.index(var.extent());
         let (body, ()) = self.nested(body);
-        self.push(Stmt::For(crate::lir::Loop {
-            var: var.clone(),
-            start: 0.into(),
-            end,
-            parallel: false,
-            body,
-        }));
+        self.push(Stmt::repeat(var, end, body));
     }
 
     pub fn repeat_over(&mut self, axes: &[Var], body: &mut dyn FnMut(&mut Emitter)) {

@@ -32,13 +32,7 @@ impl Emitter {
                 let (setup, end) = self.nested(|emitter| emitter.index(var.extent()));
                 let (body, ()) = self.nested(|emitter| emitter.statements(body));
                 self.block.extend(setup);
-                self.push(Stmt::For(crate::lir::Loop {
-                    var: var.clone(),
-                    start: 0.into(),
-                    end,
-                    parallel: false,
-                    body,
-                }));
+                self.push(Stmt::repeat(var, end, body));
             }
             ir::Stmt::For(..) => {}
             ir::Stmt::While(condition, body) => {

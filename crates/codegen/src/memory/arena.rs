@@ -1,6 +1,5 @@
 //! Gives each temporary array an offset in the arena, so that no two that are alive together overlap.
 
-use crate::schedule::nominal;
 use kilnc_ir::{Index, Symbol, Value};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -205,7 +204,7 @@ fn plan_slots(lifetimes: &[Lifetime]) -> ArenaPlan {
     for lifetime in lifetimes {
         let size = lifetime.size_bytes();
         let free = (0..sizes.len()).filter(|&slot| busy_until[slot] < lifetime.first);
-        let misfit = |&slot: &usize| (sizes[slot] != size, nominal(&sizes[slot]).abs_diff(nominal(&size)));
+        let misfit = |&slot: &usize| (sizes[slot] != size, sizes[slot].nominal().abs_diff(size.nominal()));
         let slot = free.min_by_key(misfit).unwrap_or(sizes.len());
         if slot == sizes.len() {
             sizes.push(size);

@@ -4,7 +4,6 @@
 //! one loop over heads and blocks of rows, whichever way the model spelled it.
 
 use crate::Options;
-use crate::schedule::nominal;
 use kilnc_ir::{Builder, Compute, Expr, ExprKind, Index, Node, Rewriter, Value, Var, Write};
 use std::collections::HashMap;
 
@@ -55,7 +54,7 @@ fn is_member(node: &Node) -> bool {
 
 /// An open extent counts as the largest that is likely.
 fn likely(extent: &Index) -> i64 {
-    extent.range().max.min(4 * nominal(extent)).max(1)
+    extent.range().max.min(4 * extent.nominal()).max(1)
 }
 
 fn bytes(value: &Value) -> i64 {

@@ -1,6 +1,6 @@
 //! Emits the loops around the tiles of a nest: their order, the packing of operands, and the split among threads.
 
-use super::nest::{Nest, Store, nominal, nominal_points};
+use super::nest::{Nest, Store, nominal_points};
 use super::pack::pack_constants;
 use super::pieces::{self, Piece};
 use super::tile::Tile;
@@ -98,7 +98,7 @@ fn emit_bulk_copy(emitter: &mut Emitter, nest: &Nest) -> bool {
     let is_contiguous = |at: &Index| at.stride(axis).is_some_and(|stride| stride.is(1));
     if !is_contiguous(at)
         || !is_contiguous(&from[0])
-        || nominal(axis.extent()) < SHORTEST_BULK_COPY
+        || axis.extent().nominal() < SHORTEST_BULK_COPY
         || source == array
     {
         return false;
@@ -155,7 +155,7 @@ impl Loops {
     fn most_even_level(&self, columns: &[Piece], threads: usize) -> Option<Level> {
         let evenness = |level: &Level| {
             let share = |count: &Index, size: &Index| {
-                let (count, size) = (nominal(count) as f64, nominal(size) as f64);
+                let (count, size) = (count.nominal() as f64, size.nominal() as f64);
                 (count * size, (count / threads as f64).ceil() * size)
             };
             let parts: Vec<(f64, f64)> = match level {
@@ -320,7 +320,7 @@ impl Loops {
         let start = corner
             + width * steps
             + Index::flatten(&first_row, &Var::extents(&row_axes)) * (width * steps / all_rows);
-        let is_far = nominal(&array.shape()[0]) * 4 >= self.target.cache_bytes()[1] as i64 / 2;
+        let is_far = array.shape()[0].nominal() * 4 >= self.target.cache_bytes()[1] as i64 / 2;
         (is_far && per_step <= 16).then(|| {
             array.at(&[
                 start + Index::flatten(&Var::indices(&fold.axes), &Var::extents(&fold.axes)) * per_step
@@ -349,7 +349,7 @@ fn order_levels(
     let (outer, inner): (Vec<Var>, Vec<Var>) = others.cloned().partition(|axis| by_column.uses(axis));
     let bytes = |operand: &Expr| {
         let axes: Vec<Var> = operand.free_vars().into_iter().filter(|axis| !outer.contains(axis)).collect();
-        let whole = operand.as_load().map_or(f64::INFINITY, |(array, _)| nominal(&array.shape()[0]) as f64);
+        let whole = operand.as_load().map_or(f64::INFINITY, |(array, _)| array.shape()[0].nominal() as f64);
         nominal_points(&axes).min(whole) * operand.elem().bytes() as f64
     };
     let (column_bytes, row_bytes) = (bytes(by_column), bytes(by_row));

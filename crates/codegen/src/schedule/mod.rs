@@ -12,7 +12,6 @@ mod pieces;
 mod tile;
 mod tiling;
 
-pub use nest::nominal;
 pub use tiling::is_packable;
 
 use crate::Options;

@@ -2,9 +2,6 @@
 
 use kilnc_ir::{Atom, BinaryOp, Expr, ExprKind, Index, Local, Rewriter, Value, Var};
 
-/// The extent that cost estimates assume for one that is open.
-const NOMINAL_EXTENT: i64 = 128;
-
 /// Stores at every point of the axes. The points are independent: no two touch an element that one writes.
 #[derive(Clone)]
 pub struct Nest {
@@ -31,14 +28,8 @@ pub struct Fold {
     pub result: Local,
 }
 
-/// A typical value of a size, for cost estimates.
-pub fn nominal(size: &Index) -> i64 {
-    let typical = |symbol: &kilnc_ir::Symbol| Some(NOMINAL_EXTENT.min(symbol.range().max));
-    size.capacity().evaluate(&typical).unwrap_or(NOMINAL_EXTENT)
-}
-
 pub fn nominal_points(axes: &[Var]) -> f64 {
-    axes.iter().map(|axis| nominal(axis.extent()) as f64).product()
+    axes.iter().map(|axis| axis.extent().nominal() as f64).product()
 }
 
 impl Nest {
@@ -229,7 +220,7 @@ fn divisions(indices: &[Index]) -> Vec<(Index, Index)> {
 
 /// How far one step of the axis moves in memory; irregular or no movement counts as the farthest.
 fn distance(at: &Index, axis: &Var) -> i64 {
-    at.stride(axis).map(|stride| nominal(&stride).abs()).filter(|&step| step > 0).unwrap_or(i64::MAX)
+    at.stride(axis).map(|stride| stride.nominal().abs()).filter(|&step| step > 0).unwrap_or(i64::MAX)
 }
 
 /// Merges neighbouring axes along which every index moves as along one, and tells the rewriter.

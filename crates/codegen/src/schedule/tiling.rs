@@ -1,6 +1,6 @@
 //! Chooses the register tile of a nest, by estimating the cycles of each candidate from shapes and the target.
 
-use super::nest::{Fold, Nest, nominal, nominal_points};
+use super::nest::{Fold, Nest, nominal_points};
 use crate::Target;
 use crate::lower::{has_vector_form, is_vector_elem};
 use kilnc_ir::{BinaryOp, Expr, ExprKind, Index, Var};
@@ -102,7 +102,7 @@ fn suits_elementwise(nest: &Nest, axis: &Var, width: usize) -> bool {
     nest.stores
         .iter()
         .all(|store| is_contiguous(store) && is_vector_elem(store.array.elem()) && !only_gathers(store))
-        && nominal(axis.extent()) * 2 >= width as i64
+        && axis.extent().nominal() * 2 >= width as i64
         && nest.stores.iter().all(|store| has_vector_form(&store.value) || !store.value.uses(axis))
 }
 
@@ -141,7 +141,7 @@ pub fn panel_operand(nest: &Nest, fold: &Fold, tiling: &Tiling) -> Option<Expr> 
         Some((_, at)) if at[0].stride(column).is_some_and(|stride| stride.is(1)) => {
             // Long rows put a panel's lines into few cache sets.
             let step =
-                fold.axes.last().and_then(|axis| at[0].stride(axis)).map_or(0, |stride| nominal(&stride));
+                fold.axes.last().and_then(|axis| at[0].stride(axis)).map_or(0, |stride| stride.nominal());
             reuse >= 4.0 * PANEL_REUSE && step as f64 * nominal_points(&fold.axes) > 16384.0
         }
         _ => true,
@@ -201,7 +201,7 @@ impl Model {
         let is_far = |load: &Expr| {
             let swept: Vec<Var> =
                 fold.axes.iter().chain(row).chain(column).filter(|axis| load.uses(axis)).cloned().collect();
-            let whole = load.as_load().map_or(0, |(array, _)| nominal(&array.shape()[0])) as f64;
+            let whole = load.as_load().map_or(0, |(array, _)| array.shape()[0].nominal()) as f64;
             let is_sliding = swept.iter().any(|axis| Some(axis) == row) && !is_packable(load);
             !is_sliding && nominal_points(&swept).min(whole) * 4.0 > target.cache_bytes()[0] as f64
         };
@@ -217,7 +217,7 @@ impl Model {
                 let window = row
                     .and_then(|row| window_of(&at[0], row, fold))
                     .filter(|_| by_column && shape.lanes == Lanes::Columns);
-                let window = window.map(|(axis, step)| (nominal(axis.extent()) as f64, step as f64));
+                let window = window.map(|(axis, step)| (axis.extent().nominal() as f64, step as f64));
                 operands.push(Operand {
                     by_row,
                     by_column,
@@ -234,7 +234,7 @@ impl Model {
                 arithmetic += 1.0;
             }
         }
-        let extent = |axis: Option<&Var>| axis.map_or(1, |axis| nominal(axis.extent()).max(1) as usize);
+        let extent = |axis: Option<&Var>| axis.map_or(1, |axis| axis.extent().nominal().max(1) as usize);
         if panel.is_some() {
             let cost = 1.0 + 2.0 * width * 6.0 / extent(row) as f64;
             operands.push(Operand { by_row: false, by_column: true, cost, window: None, is_far: false });

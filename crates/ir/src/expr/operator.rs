@@ -128,6 +128,16 @@ impl UnaryOp {
 }
 
 impl BinaryOp {
+    /// Its sign in C, if it has one.
+    pub fn sign(self) -> Option<&'static str> {
+        use BinaryOp::*;
+        let arithmetic = [(Add, "+"), (Sub, "-"), (Mul, "*"), (Div, "/"), (Rem, "%")];
+        let bitwise = [(And, "&"), (Or, "|"), (Xor, "^"), (Shl, "<<"), (Shr, ">>")];
+        let comparisons = [(Equal, "=="), (Less, "<"), (LessEqual, "<=")];
+        let mut signs = arithmetic.into_iter().chain(bitwise).chain(comparisons);
+        signs.find(|(op, _)| *op == self).map(|(_, sign)| sign)
+    }
+
     pub fn is_comparison(self) -> bool {
         self >= BinaryOp::Equal
     }

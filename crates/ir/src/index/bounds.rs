@@ -1,12 +1,24 @@
 //! Inequalities between indices, and the capacity of a size. Every answer errs towards "unknown".
 
-use super::{Atom, Index, Interval};
+use super::{Atom, Index, Interval, Symbol};
 use crate::Expr;
 
 /// Atoms that one proof may eliminate; enough for the subscripts of a rank-6 tensor with open extents.
 const PROOF_STEPS: u32 = 48;
 
+/// The value that cost estimates assume for an open dimension.
+const NOMINAL_EXTENT: i64 = 128;
+
+/// Stands for a size that overflows. It is past any real one, and can still be scaled.
+const HUGE_SIZE: i64 = 1 << 40;
+
 impl Index {
+    /// A typical value of a size, for cost estimates.
+    pub fn nominal(&self) -> i64 {
+        let typical = |symbol: &Symbol| Some(NOMINAL_EXTENT.min(symbol.range().max));
+        self.capacity().evaluate(&typical).unwrap_or(HUGE_SIZE)
+    }
+
     pub fn is_nonnegative(&self) -> bool {
         let mut steps = PROOF_STEPS;
         self.prove_nonnegative(&mut steps)

@@ -6,7 +6,7 @@ use crate::litter::Temporary;
 use crate::options::Options;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use kilnc_codegen::Target;
+use kilnc_codegen::{Overlap, Target};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -87,6 +87,15 @@ pub struct ModelFlags {
     /// Whether sums of float32 are taken in float32, or in float64, which is slower and more exact
     #[arg(long, value_name = "HOW", default_value = "simple", value_parser = ["simple", "fp64"])]
     fp32_accumulation_strategy: String,
+    /// Whether sums of float16 are taken in float32, or in float16, which is slower and less exact
+    #[arg(long, value_name = "HOW", default_value = "fp32", value_parser = ["simple", "fp32"])]
+    fp16_accumulation_strategy: String,
+    /// Qualify the buffers of the entry points with restrict
+    #[arg(long, overrides_with = "no_restrict_arrays", conflicts_with_all = ["io_in_arena", "share_state"])]
+    restrict_arrays: bool,
+    /// Let outputs overlap inputs: they are computed in the arena, and copied out last
+    #[arg(long, conflicts_with_all = ["io_in_arena", "share_state"])]
+    no_restrict_arrays: bool,
 }
 
 impl ModelFlags {
@@ -94,6 +103,12 @@ impl ModelFlags {
         let mut options = Options::new().threads(self.threads.into()).winograd(!self.no_winograd);
         options.back.target = self.target.unwrap_or(default_target);
         options.wide_sums = self.fp32_accumulation_strategy == "fp64";
+        options.front.rounds_every_half = self.fp16_accumulation_strategy == "simple";
+        options.back.overlap = match (self.restrict_arrays, self.no_restrict_arrays) {
+            (true, _) => Overlap::Restricted,
+            (_, true) => Overlap::Allowed,
+            _ => Overlap::Forbidden,
+        };
         options = self.model_name.iter().fold(options, Options::model_name);
         options = self.input_dim.iter().fold(options, |options, (dim, size)| options.input_dim(dim, *size));
         options = self.max_dim.iter().fold(options, |options, (dim, size)| options.max_dim(dim, *size));

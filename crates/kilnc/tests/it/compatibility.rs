@@ -78,6 +78,47 @@ fn wide_sums_keep_what_narrow_ones_lose() {
 }
 
 #[test]
+fn half_sums_can_be_rounded_after_each_term() {
+    // Past 2048, float16 counts in steps of 2.
+    let case = |name, total| {
+        format!(
+            "== {name}\nfeed x = [[2048] + [1] * 40]\nfeed w = np.ones(shape)\nexpect y = [[{total}]]\nexpect z = [[{total}] * 9]
+            (float16[1,41] x, float16[41,9] w) => (float16[1,1] y, float16[1,9] z) {{ y = ReduceSum(x) z = MatMul(x, w) }}\n"
+        )
+    };
+    let sandbox = Sandbox::with_cases(&(case("wide", 2088) + &case("narrow", 2048)));
+    for target in ["portable", "native"] {
+        let verify = format!("kilnc verify --target {target} --max-ulp 0 --fp16-accumulation-strategy");
+        sandbox.ok(&format!("{verify} fp32 wide/model.onnx"));
+        sandbox.ok(&format!("{verify} simple narrow/model.onnx"));
+    }
+}
+
+#[test]
+fn buffers_can_be_restricted_or_allowed_to_overlap() {
+    let sandbox = Sandbox::with_cases("== m\n(float[2,3] x) => (float[3,2] y) { y = Transpose(x) }");
+    let main = "#include \"m.h\"\n#include <stdio.h>\n#include \"m.c\"
+        int main(void) {
+            float x[6] = {1, 2, 3, 4, 5, 6}, apart[6], *y = OUTPUT;
+            m((const float (*)[3])x, (float (*)[2])y);
+            (void)apart;
+            for (int i = 0; i < 6; i++) printf(\"%g\", y[i]);
+        }\n";
+    fs::write(sandbox.path("main.c"), main).unwrap();
+    for (flag, output, entry) in [
+        ("--restrict-arrays", "apart", "void m(const float input0_x[restrict 2][3], "),
+        ("--restrict-arrays --no-restrict-arrays", "x", "void m(const float input0_x[2][3], "),
+    ] {
+        sandbox.ok(&format!("kilnc compile m/model.onnx m.c {flag}"));
+        assert_holds(&sandbox.read("m.c"), entry);
+        sandbox.ok(&format!("{STRICT_CC} -O2 -DOUTPUT={output} main.c -o main"));
+        assert_eq!(sandbox.ok("./main").stdout, "142536");
+    }
+    sandbox.ok("kilnc verify $DIGITS/model.onnx --no-restrict-arrays --sanitize");
+    sandbox.fails("kilnc compile m/model.onnx --restrict-arrays --io-in-arena", 2, "cannot be used with");
+}
+
+#[test]
 fn drift_is_traced_to_its_first_node() {
     // The reference evaluator divides by the root of a variance that has lost all its digits.
     let sandbox = Sandbox::with_cases(
@@ -128,8 +169,8 @@ fn messages_and_flags_without_effect() {
         &sandbox.ok("kilnc compile model.onnx a/m.c --verbose --color never").stderr,
         "optimising: ",
     );
-    let inert = "--large-temp-threshold 0 --replicate-ort-bugs --no-restrict-arrays --fp16-accumulation-strategy simple";
+    let inert = "--large-temp-threshold 0 --replicate-ort-bugs ";
     let notes = sandbox.ok(&format!("kilnc compile model.onnx b/m.c --quiet {inert}")).stderr;
-    assert_eq!(notes.lines().filter(|line| line.contains("has no effect")).count(), 4);
+    assert_eq!(notes.lines().filter(|line| line.contains("has no effect")).count(), 2);
     assert_eq!(sandbox.read("a/m.c"), sandbox.read("b/m.c"));
 }

@@ -101,9 +101,8 @@ impl Context<'_> {
         self.current.schema = Some(schema);
         self.current.moves_strings =
             operator.moves_strings && types.iter().flatten().any(|name| name == "string");
-        if types.first().is_some_and(|first| first.as_deref() == Some("f16")) && ops::is_arithmetic(operator)
-        {
-            return self.unrounded(operator.lower);
+        if self.widen_halves(operator) {
+            return (operator.lower)(self).map(|outputs| self.round_to_halves(outputs));
         } else if !self.current.moves_strings {
             return (operator.lower)(self);
         }

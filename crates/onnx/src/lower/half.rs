@@ -1,26 +1,47 @@
-//! Keeps `F32` precision between arithmetic nodes on `F16`, as ONNX Runtime does on CPUs. Such a node computes
-//! in `F32`; the next one reads that result, and only other readers need its rounded copy.
+//! Keeps `F32` precision between nodes on `F16`, as ONNX Runtime does on CPUs. An arithmetic node computes in
+//! `F32`; the next one reads that result, also through nodes that only move it, and only other readers need its
+//! rounded copy.
 
 use super::{Context, Operand, Outputs};
-use crate::Result;
+use crate::ops::{Operator, is_arithmetic};
 use kilnc_ir::{Elem, Value};
 
 impl Context<'_> {
-    /// Runs a lowering whose results have the type of its first input, and which accepts mixed float types.
-    pub(super) fn unrounded(&mut self, lower: fn(&mut Context) -> Result<Outputs>) -> Result<Outputs> {
-        // Weights stay narrow, so a node that starts with one keeps its types.
-        let is_half = |first: &Value| first.elem() == Elem::F16 && !self.is_constant(first);
-        let Some(first) = self.input(0).ok().filter(is_half) else { return lower(self) };
-        if !self.unrounded.contains_key(&first) {
-            let wide = self.map(&first, |x| x.widened());
-            self.current.inputs[0] = Some(wide.into());
-        }
-        for input in self.current.inputs.iter_mut().flatten() {
-            if let Some(wide) = input.tensor().ok().and_then(|narrow| self.unrounded.get(narrow)) {
-                *input = wide.clone().into();
+    /// Gives the node's `F16` inputs their wide forms if it can keep their precision, and says whether it did.
+    pub(super) fn widen_halves(&mut self, operator: &Operator) -> bool {
+        let inputs = self.current.inputs.iter().flatten().filter_map(|input| input.tensor().ok());
+        let halves: Vec<Value> = inputs.filter(|input| input.elem() == Elem::F16).cloned().collect();
+        let is_wide = |half: &Value| self.unrounded.contains_key(half);
+        // Weights stay narrow: arithmetic accepts mixed types, and a node that starts with a weight keeps its own.
+        let must_be_wide = match self.input(0) {
+            _ if halves.is_empty() || self.options.rounds_every_half => return false,
+            _ if operator.moves_strings
+                && halves.iter().any(is_wide)
+                && halves.iter().all(|half| is_wide(half) || half.count().is(1)) =>
+            {
+                halves
             }
+            Ok(first)
+                if first.elem() == Elem::F16 && is_arithmetic(operator) && !self.is_constant(&first) =>
+            {
+                vec![first]
+            }
+            _ => return false,
+        };
+        for position in 0..self.current.inputs.len() {
+            let Ok(input) = self.input(position) else { continue };
+            let wide = match self.unrounded.get(&input) {
+                Some(wide) => wide.clone(),
+                None if must_be_wide.contains(&input) => self.map(&input, |x| x.widened()),
+                None => continue,
+            };
+            self.current.inputs[position] = Some(wide.into());
         }
-        let Outputs(mut outputs) = lower(self)?;
+        true
+    }
+
+    /// Rounds the results of a node whose inputs were widened.
+    pub(super) fn round_to_halves(&mut self, Outputs(mut outputs): Outputs) -> Outputs {
         for output in &mut outputs {
             if let Operand::Tensor(value) = output
                 && value.elem() == Elem::F32
@@ -29,6 +50,6 @@ impl Context<'_> {
                 self.unrounded.insert(narrow.clone(), std::mem::replace(value, narrow));
             }
         }
-        Ok(Outputs(outputs))
+        Outputs(outputs)
     }
 }

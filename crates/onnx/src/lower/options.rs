@@ -1,4 +1,4 @@
-//! What the user says about sizes that the model leaves open.
+//! What the user says about sizes and precision that the model leaves open.
 
 use std::collections::BTreeMap;
 
@@ -16,6 +16,8 @@ pub struct Options {
     pub max_string_bytes: u64,
     /// `--sequence-element-shape`, by input.
     pub sequence_element_shapes: BTreeMap<String, Vec<ElementExtent>>,
+    /// `--fp16-accumulation-strategy simple`: no node on `F16` hands on more precision than that.
+    pub rounds_every_half: bool,
 }
 
 impl Default for Options {
@@ -27,6 +29,7 @@ impl Default for Options {
             max_sequence_length: 32,
             max_string_bytes: 256,
             sequence_element_shapes: BTreeMap::new(),
+            rounds_every_half: false,
         }
     }
 }

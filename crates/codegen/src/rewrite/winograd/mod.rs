@@ -5,7 +5,6 @@ mod pattern;
 mod transform;
 
 use crate::Options;
-use crate::schedule::nominal;
 use kilnc_ir::{
     BinaryOp, Builder, Compute, Elem, Expr, Index, Local, Node, Rewriter, Tensor, Value, Var, Write,
 };
@@ -62,7 +61,7 @@ pub fn rewritten(node: &Node, options: &Options) -> Option<Vec<Node>> {
 }
 
 fn count(extents: &[Index]) -> f64 {
-    extents.iter().map(|extent| nominal(extent) as f64).product()
+    extents.iter().map(|extent| extent.nominal() as f64).product()
 }
 
 /// The shape with room added so that its planes and rows start in different cache sets.
@@ -139,7 +138,8 @@ impl Plan<'_> {
     fn cycles(&self, lanes: f64) -> f64 {
         let shapes = self.tiled_shapes(&self.tiles(&self.conv.windows[0].axis));
         let [inputs, products] = shapes.map(|shape| {
-            let row = shape.iter().rfind(|extent| !extent.is(1)).map_or(1.0, |extent| nominal(extent) as f64);
+            let row =
+                shape.iter().rfind(|extent| !extent.is(1)).map_or(1.0, |extent| extent.nominal() as f64);
             count(&shape) / row * (row / lanes).ceil() * self.planes() as f64
         });
         let multiplying = products * count(&Var::extents(&self.conv.reduced)) / 2.0 * 1.1;

@@ -9,7 +9,7 @@ mod panel;
 mod product;
 
 use super::loops::emit_nest;
-use super::nest::{Nest, nominal, nominal_points};
+use super::nest::{Nest, nominal_points};
 use crate::Target;
 use crate::lir::{Access, Dot, DotTile, Loop, Routine, RoutineCall, Stmt};
 use crate::lower::Emitter;
@@ -49,7 +49,8 @@ struct Blocks<'a> {
 /// Emits the nest and says how it is scheduled, if it is such a sum.
 pub fn emit(emitter: &mut Emitter, nest: &Nest, target: Target, threads: usize) -> Option<String> {
     let Some(product) = Product::of(nest) else { return channels::emit(emitter, nest, target) };
-    let (row_count, (most_columns, budget)) = (nominal(product.row.extent()).max(1) as usize, limits(target));
+    let (row_count, (most_columns, budget)) =
+        (product.row.extent().nominal().max(1) as usize, limits(target));
     let tile = DotTile::of(target, row_count, product.columns, product.depth);
     let depth = product.depth.next_multiple_of(tile.step);
     let direct_stride = product.direct_stride().filter(|_| depth == product.depth);
@@ -64,8 +65,8 @@ pub fn emit(emitter: &mut Emitter, nest: &Nest, target: Target, threads: usize) 
     let block = Var::new(product.row.extent().div_ceil(rows));
     let loops: Vec<Var> = product.outer.iter().chain([&block]).cloned().collect();
     let is_large = nominal_points(&nest.axes) * product.depth as f64 >= SMALLEST_SHARED_WORK;
-    let shared = loops.iter().rev().max_by_key(|axis| nominal(axis.extent()).min(8 * threads as i64));
-    let shared = shared.filter(|axis| threads > 1 && is_large && nominal(axis.extent()) > 1);
+    let shared = loops.iter().rev().max_by_key(|axis| axis.extent().nominal().min(8 * threads as i64));
+    let shared = shared.filter(|axis| threads > 1 && is_large && axis.extent().nominal() > 1);
     let thread = Var::new(if shared.is_some() { threads } else { 1 });
     let array = |elem, count: usize| Value::new(elem, &[thread.extent() * count]);
     let (weights, column_sums) = product.packed_weights(&dot)?;

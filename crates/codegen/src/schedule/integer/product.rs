@@ -1,6 +1,6 @@
 //! Sees a nest as rows of bytes times columns of constant signed bytes, and packs those.
 
-use super::super::nest::{Nest, nominal};
+use super::super::nest::Nest;
 use super::super::tiling::is_packable;
 use super::panel::Operand;
 use crate::lir::Dot;
@@ -63,7 +63,7 @@ impl Product {
         // The innermost axis keeps neighbouring rows close, unless it is too short to fill a tile.
         let candidates = nest.axes.iter().filter(|axis| !weights.uses(axis));
         let row = candidates
-            .max_by_key(|axis| nominal(axis.extent()).min(4))
+            .max_by_key(|axis| axis.extent().nominal().min(4))
             .cloned()
             .unwrap_or_else(|| Var::new(1));
         let outer: Vec<Var> =
