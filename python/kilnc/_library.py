@@ -1,4 +1,4 @@
-"""Generated C as a shared library, called on NumPy arrays. It serves models whose ports are all plain tensors."""
+"""Generated C as a shared library, called on NumPy arrays."""
 
 import ctypes
 import os
@@ -12,19 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from . import _buffers
 from ._command import Error
 
-DTYPES = {"bool": "?"} | {
-    f"{kind}{bits}": f"{kind}{bits // 8}"
-    for kind in "iuf"
-    for bits in (8, 16, 32, 64)
-    if (kind, bits) != ("f", 8)
-}
 MOST_AXES = 64
-
-
-def is_plain(port: dict[str, Any]) -> bool:
-    return port["type"] in DTYPES and not port["sequence"] and not port["optional"]
 
 
 class Library:
@@ -53,7 +44,8 @@ class Library:
     def run(self, values: Sequence[Any]) -> list[Any]:
         sizes: dict[str, int] = {}
         inputs = [
-            checked(port, value, sizes) for port, value in zip(self._report["inputs"], values, strict=True)
+            _buffers.filled(port, value, sizes)
+            for port, value in zip(self._report["inputs"], values, strict=True)
         ]
         dims = [sizes[dim["name"]] for dim in self._report["dims"]]
         for dim, size in zip(self._report["dims"], dims, strict=True):
@@ -62,25 +54,24 @@ class Library:
                     f"the dimension '{dim['name']}' is {size}, outside the range that was compiled for"
                 )
 
-        outputs = [self._buffers(number, port, dims) for number, port in enumerate(self._report["outputs"])]
-        arrays = inputs + [array for buffers in outputs for array in buffers]
+        outputs = [self._room(number, port, dims) for number, port in enumerate(self._report["outputs"])]
+        arrays = [array for buffers in inputs + outputs for array in buffers]
         status = self._run(
             self._arena(dims), *dims, *(ctypes.c_void_p(array.ctypes.data) for array in arrays)
         )
         if status != 0:
             raise Error(f"the model returned status {status}: {self._report['statuses'][str(status)]}")
         return [
-            result(port, *buffers) for port, buffers in zip(self._report["outputs"], outputs, strict=True)
+            _buffers.read(port, buffers)
+            for port, buffers in zip(self._report["outputs"], outputs, strict=True)
         ]
 
-    def _buffers(self, number: int, port: dict[str, Any], dims: list[int]) -> list[NDArray[Any]]:
-        """Room for an output's elements, and for its shape if that depends on data."""
+    def _room(self, number: int, port: dict[str, Any], dims: list[int]) -> list[NDArray[Any]]:
         capacity = (ctypes.c_int64 * MOST_AXES)()
         rank = self._output_shape(*dims, number, capacity)
         if rank < 0:
             raise Error("the inputs are too large for this model")
-        data = np.empty(capacity[:rank], DTYPES[port["type"]])
-        return [data, np.empty(rank, np.int64)] if len(port["buffers"]) > 1 else [data]
+        return _buffers.empty(port, capacity[:rank])
 
     def _arena(self, dims: list[int]) -> ctypes.c_void_p:
         align = self._report["arena_align"]
@@ -88,29 +79,3 @@ class Library:
         if len(getattr(self._per_thread, "arena", ())) < size:
             self._per_thread.arena = np.empty(size, np.uint8)
         return ctypes.c_void_p(-(-self._per_thread.arena.ctypes.data // align) * align)
-
-
-def checked(port: dict[str, Any], value: Any, sizes: dict[str, int]) -> NDArray[Any]:
-    """The value as a dense array. Records in `sizes` the open dimensions that it sets."""
-    dtype = np.dtype(DTYPES[port["type"]])
-    array = np.asarray(value, None if isinstance(value, np.ndarray | np.generic) else dtype)
-    shape = [
-        sizes.setdefault(e, n) if isinstance(e, str) else e
-        for e, n in zip(port["shape"], array.shape, strict=False)
-    ]
-    if array.dtype != dtype or array.ndim != len(port["shape"]) or list(array.shape) != shape:
-        known = "".join(f", with {name} = {size}" for name, size in sizes.items() if name in port["shape"])
-        raise Error(
-            f"input '{port['name']}' is {array.dtype}{list(array.shape)}, but the model takes {dtype}{port['shape']}{known}"
-        )
-    return np.require(array, requirements=["C", "A"])
-
-
-def result(port: dict[str, Any], data: NDArray[Any], shape: NDArray[Any] | None = None) -> Any:
-    if shape is not None:
-        data = data.reshape(-1)[: int(shape.prod())].reshape(shape)
-    if port["labels"] is None:
-        return data
-    return [
-        dict(zip(port["labels"], row, strict=True)) for row in data.reshape(-1, len(port["labels"])).tolist()
-    ]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import _command, _compile, _library
+from . import _buffers, _command, _compile, _library
 from ._command import Error
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Session:
         path = _command.model_file(model, folder)
         self.report = _compile.write(path, folder / "model.c", folder, options)
         """The interface, sizes, kernels and arena plan, as `--report` writes them."""
-        if all(map(_library.is_plain, self.report["inputs"] + self.report["outputs"])):
+        if all(map(_buffers.is_supported, self.report["inputs"] + self.report["outputs"])):
             self._run = _library.Library(folder / "model.c", self.report).run
         else:
             from ._files import FileRunner

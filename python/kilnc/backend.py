@@ -23,7 +23,9 @@ class BackendRep(base.BackendRep):
         self._names = [value.name for value in inputs]
         self._results = base.namedtupledict("Outputs", [value.name for value in outputs])
         self._run: Callable[[list[Any]], list[Any]]
-        if all(value.type.tensor_type.HasField("shape") for value in inputs):
+        if all(
+            value.type.tensor_type.HasField("shape") or value.type.HasField("map_type") for value in inputs
+        ):
             session = Session(model, **options)
             self._run = lambda values: session.run(None, dict(zip(self._names, values, strict=True)))
         else:

@@ -1,6 +1,7 @@
 import os
 import tempfile
 import unittest
+import unittest.mock
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -84,6 +85,21 @@ class Session(unittest.TestCase):
         self.assertEqual(
             kilnc.Session(zipped).run(None, {"p": [[0.25, 0.75]]}), [[{"no": 0.25, "yes": 0.75}]]
         )
+
+    def test_text_and_dictionaries_need_no_second_build(self):
+        words = kilnc.Session(
+            model("(string[N] a) => (b, n) { b, n = StringSplit(a) }"), flags=["--max-string-bytes=8"]
+        )
+        counts = kilnc.Session(
+            model(
+                '(map(string, float) m) => (y) { y = ai.onnx.ml.DictVectorizer<string_vocabulary = ["b", "a"]>(m) }'
+            )
+        )
+        with unittest.mock.patch.dict(os.environ, CC="false"):
+            parts, _ = words.run(None, {"a": np.array(["a bç", "d"])})
+            self.assertEqual(parts.tolist(), [["a", "bç"], ["d", ""]])
+            self.assertEqual(counts.run(None, {"m": {"a": 2, "z": 1}})[0].tolist(), [[0, 2]])
+        self.assertRaisesRegex(kilnc.Error, "--max-string-bytes", words.run, None, {"a": ["far too long"]})
 
     def test_one_node(self):
         (y,) = kilnc.backend.run_node(onnx.helper.make_node("Neg", ["x"], ["y"]), [np.array([1, -2])])

@@ -24,7 +24,7 @@ pub struct Port {
     pub shape: Vec<Index>,
     pub buffers: Vec<Buffer>,
     pub quantization: Option<Quantization>,
-    /// For a sequence of maps that is passed as a plain tensor: the key of each column.
+    /// For a map, or a sequence of them, that is passed as a plain tensor: the key of each column.
     pub labels: Option<Labels>,
 }
 
@@ -68,6 +68,15 @@ pub struct Quantization {
 pub enum Labels {
     Ints(Vec<i64>),
     Strings(Vec<Vec<u8>>),
+}
+
+impl Labels {
+    pub fn count(&self) -> usize {
+        match self {
+            Labels::Ints(keys) => keys.len(),
+            Labels::Strings(keys) => keys.len(),
+        }
+    }
 }
 
 impl Port {

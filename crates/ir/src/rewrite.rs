@@ -6,13 +6,14 @@ use std::rc::Rc;
 
 type LoadRule<'a> = Box<dyn FnMut(&Value, &[Index]) -> Option<Expr> + 'a>;
 
-/// Replacements are not themselves rewritten. Set them all before the first rewrite that could meet them,
-/// because results are remembered.
+/// Replacements are not themselves rewritten. Set those of variables and expressions before the first rewrite
+/// that could meet them, because results are remembered.
 #[derive(Default)]
 pub struct Rewriter<'a> {
     vars: HashMap<Var, Index>,
     values: HashMap<Value, Value>,
     exprs: HashMap<Expr, Expr>,
+    remembered: HashMap<Expr, Expr>,
     reductions: HashMap<Rc<Reduction>, Vec<Expr>>,
     load_rule: Option<LoadRule<'a>>,
 }
@@ -43,6 +44,8 @@ impl<'a> Rewriter<'a> {
 
     pub fn set_value(&mut self, from: &Value, to: Value) {
         self.values.insert(from.clone(), to);
+        // A kernel reads its own outputs, so a load of this one may have been met already.
+        (self.remembered, self.reductions) = Default::default();
     }
 
     pub fn value(&self, value: &Value) -> Value {
@@ -71,7 +74,7 @@ impl<'a> Rewriter<'a> {
     }
 
     pub fn expr(&mut self, expr: &Expr) -> Expr {
-        if let Some(known) = self.exprs.get(expr) {
+        if let Some(known) = self.exprs.get(expr).or_else(|| self.remembered.get(expr)) {
             return known.clone();
         }
         let rewritten = match expr.kind() {
@@ -95,7 +98,7 @@ impl<'a> Rewriter<'a> {
             ExprKind::Bitcast(a) => self.expr(a).bitcast(expr.elem()),
             ExprKind::Reduce(reduction, n) => self.reduction(reduction)[*n].clone(),
         };
-        self.exprs.insert(expr.clone(), rewritten.clone());
+        self.remembered.insert(expr.clone(), rewritten.clone());
         rewritten
     }
 

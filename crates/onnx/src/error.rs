@@ -67,6 +67,11 @@ impl Error {
         self.0.remedy.as_deref()
     }
 
+    /// How many nodes, tensors or functions it names.
+    pub fn depth(&self) -> usize {
+        self.0.places.len()
+    }
+
     pub fn has_place(&self) -> bool {
         !self.0.places.is_empty()
     }

@@ -9,6 +9,9 @@ pub const GRAPH_NESTING: usize = 30;
 /// Subgraphs and function calls inside one another.
 pub const CALL_NESTING: usize = 64;
 
+/// Ifs whose branches differ in rank, each of which has the nodes after it lowered twice.
+pub const RANK_SPLITS: usize = 64;
+
 /// Nodes after every function call is expanded.
 pub const EXPANDED_NODES: u64 = 2_000_000;
 
@@ -20,6 +23,9 @@ pub const DENSIFIED_BYTES: u64 = 1 << 30;
 
 /// Elements of an operand or attribute that holds a shape, axes or the sizes of parts.
 pub const LIST_ELEMENTS: usize = 1 << 16;
+
+/// Columns of the row that CastMap makes of a sparse map.
+pub const MAP_COLUMNS: i64 = 1 << 20;
 
 /// Terms in the formulas that give a tensor's shape from the open dimensions.
 pub const SHAPE_TERMS: usize = 1000;

@@ -122,7 +122,7 @@ pub fn is_packable(load: &Expr) -> bool {
             [kilnc_ir::Atom::Var(var)] => var.extent().as_const().is_some(),
             _ => false,
         };
-        let points: f64 = at[0].atoms().map(|atom| (atom.range().max + 1) as f64).product();
+        let points: f64 = at[0].atoms().map(|atom| atom.range().max as f64 + 1.0).product();
         array.data().is_some_and(|data| points <= data.len() as f64)
             && at[0].terms().iter().all(is_plain)
             && at[0].is_within(&array.shape()[0])

@@ -233,6 +233,9 @@ fn fold_identities(op: BinaryOp, left: &Expr, right: &Expr) -> Option<Expr> {
     }
 }
 
+/// A signed quotient names its dividend twice, so a chain of them must stop somewhere.
+const MOST_REPEATED_ATOMS: usize = 100;
+
 /// Keeps arithmetic on shapes in index form, which is how computed shapes fold.
 fn fold_indices(op: BinaryOp, left: &Expr, right: &Expr) -> Option<Expr> {
     use BinaryOp::*;
@@ -254,6 +257,13 @@ fn fold_indices(op: BinaryOp, left: &Expr, right: &Expr) -> Option<Expr> {
         Sub => a - b,
         Mul => a * b,
         Div if a.is_nonnegative() && b.is_nonnegative() => a / b,
+        // A size such as `(length - 3) / 2` is negative for the shortest inputs, and then rounds towards zero.
+        Div if a.is_size()
+            && !a.has_more_atoms_than(MOST_REPEATED_ATOMS)
+            && b.as_const().is_some_and(|divisor| divisor > 0) =>
+        {
+            a.greatest(0) / &b - (-a).greatest(0) / b
+        }
         Rem if a.is_nonnegative() && b.is_nonnegative() => a % b,
         Min => a.least(b),
         Max => a.greatest(b),

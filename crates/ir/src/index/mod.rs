@@ -177,6 +177,15 @@ impl Index {
         !self.any_atom(&mut |atom| matches!(atom, Atom::Var(_) | Atom::Read(..)))
     }
 
+    /// Counts nested atoms too, and stops at the limit.
+    pub fn has_more_atoms_than(&self, most: usize) -> bool {
+        let mut count = 0;
+        self.any_atom(&mut |_| {
+            count += 1;
+            count > most
+        })
+    }
+
     /// Whether the value depends on the contents of a tensor or a local.
     pub fn reads_data(&self) -> bool {
         self.any_atom(&mut |atom| matches!(atom, Atom::Read(..)))

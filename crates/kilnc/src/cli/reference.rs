@@ -29,6 +29,29 @@ pub struct Reference<'a> {
 }
 
 impl Reference<'_> {
+    /// Where the fault may be the reference's.
+    pub fn saturation_hint(&self) -> Option<String> {
+        let multiplies_bytes = |name: &str| {
+            [
+                "Integer",
+                "QLinearConv",
+                "QLinearMatMul",
+                "QGemm",
+                "QAttention",
+                "DynamicQuantizeMatMul",
+                "DynamicQuantizeLSTM",
+            ]
+            .iter()
+            .any(|part| name.contains(part))
+        };
+        let node = self.model.graph.nodes.iter().find(|node| multiplies_bytes(&node.op_type))?;
+        Some(format!(
+            "note: on x86 without VNNI, ONNX Runtime's {} saturates when it multiplies uint8 by int8; \
+             try --runtime onnx-reference or --runtime interpreter",
+            kilnc_onnx::escape(&node.op_type)
+        ))
+    }
+
     /// The name of the oracle that answered, and its outputs.
     pub fn consult(&self, inputs: &[Data]) -> Result<(String, Vec<Data>)> {
         if self.choice == Some(Oracle::OnnxReference) {

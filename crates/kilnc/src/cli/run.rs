@@ -5,7 +5,7 @@ use super::inputs::FileFlags;
 use super::terminal::{self, progress};
 use crate::error::Result;
 use crate::host::execute::{self, Executable};
-use crate::host::{compare, fit, marshal, npy};
+use crate::host::{compare, fit, maps, marshal, npy};
 use crate::output::Outputs;
 use crate::pipeline;
 use clap::{Args, ValueEnum};
@@ -55,7 +55,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
 
     let (mut outputs, mut taken, mut rows) = (Outputs::default(), BTreeSet::new(), Vec::new());
     for (position, (port, result)) in program.outputs.iter().zip(&results).enumerate() {
-        let plain = marshal::maps_as_rows(result).map_or(result.clone(), Data::Tensor);
+        let plain = maps::as_rows(result).map_or(result.clone(), Data::Tensor);
         let detail = match &arguments.output_dir {
             None => preview(&plain),
             Some(folder) => {

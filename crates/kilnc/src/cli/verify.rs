@@ -150,6 +150,9 @@ pub fn execute(arguments: Arguments) -> Result<()> {
         ));
     }
     faults.truncate(if per_node_accuracy { 1 } else { faults.len() });
+    if !faults.is_empty() && runtime.is_none_or(|oracle| oracle == Oracle::Onnxruntime) {
+        faults.extend(reference.saturation_hint());
+    }
     match faults.is_empty() {
         true => Ok(()),
         false => {

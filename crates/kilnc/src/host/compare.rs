@@ -1,6 +1,6 @@
 //! Compares a result with its reference through any containers: kinds, types and shapes must be equal.
 
-use super::marshal::maps_as_rows;
+use super::maps;
 use super::tolerance::{Distance, Precision, Tolerance};
 use kilnc_ir::{Elem, Node, PortElem, Program, Tensor};
 use kilnc_onnx::data::Data;
@@ -61,7 +61,7 @@ fn compare(got: &Data, expected: &Data, tolerance: &Tolerance, precision: Precis
             }
         }
         // Test data for a ZipMap output may hold the plain tensor that the C gives.
-        _ => match maps_as_rows(got).filter(|_| matches!(expected, Data::Tensor(_))) {
+        _ => match maps::as_rows(got).filter(|_| matches!(expected, Data::Tensor(_))) {
             Some(rows) => compare(&Data::Tensor(rows), expected, tolerance, precision),
             None => fault(format!("is {} where {} was expected", describe(got), describe(expected))),
         },

@@ -2,9 +2,10 @@
 //! both go through it.
 
 use super::compare::describe;
+use super::maps;
 use crate::error::{Error, Result};
 use bytes::Bytes;
-use kilnc_ir::{Elem, Index, Labels, Port, PortElem, Program, Role, Symbol, Tensor, Value};
+use kilnc_ir::{Elem, Index, Port, PortElem, Program, Role, Symbol, Tensor, Value};
 use kilnc_onnx::data::{self, Data, Strings};
 
 /// In a sequence's table of shapes, an axis that an element of lower rank lacks.
@@ -47,6 +48,8 @@ impl Call {
             let name = kilnc_onnx::escape(&port.name);
             move |error: Error| error.at(format!("input '{name}'"))
         };
+        let plain = |(port, data): (&Port, &Data)| maps::as_row(port, data).unwrap_or_else(|| data.clone());
+        let inputs: &[Data] = &program.inputs.iter().zip(inputs).map(plain).collect::<Vec<_>>();
         let mut solver =
             Solver { program, sizes: program.dims.iter().map(|s| (s.range().min, false)).collect() };
         for (port, data) in program.inputs.iter().zip(inputs) {
@@ -215,7 +218,7 @@ impl Results<'_> {
             None => self.tensor(None)?,
         };
         let content = match (&self.port.labels, content) {
-            (Some(labels), Data::Tensor(rows)) => to_maps(labels, &rows)?,
+            (Some(labels), Data::Tensor(rows)) => maps::from_rows(labels, &rows)?,
             (_, content) => content,
         };
         Some(if self.port.is_optional() { Data::Optional(Some(Box::new(content))) } else { content })
@@ -268,33 +271,4 @@ impl Results<'_> {
 fn sizes(bytes: &Bytes, elem: Elem, count: usize) -> Option<Vec<usize>> {
     let bytes = bytes.get(..count.checked_mul(elem.bytes())?)?.to_vec();
     Tensor::from_bytes(elem, vec![count], bytes)?.iter().map(|size| size.to_int().try_into().ok()).collect()
-}
-
-/// The sequence of maps that a ZipMap output stands for.
-fn to_maps(labels: &Labels, rows: &Tensor) -> Option<Data> {
-    let keys = match labels {
-        Labels::Ints(keys) => Data::Tensor(Tensor::vector(Elem::I64, keys.iter().copied())),
-        Labels::Strings(keys) => Data::Strings(Strings {
-            shape: vec![keys.len()],
-            values: keys.iter().cloned().map(Bytes::from).collect(),
-        }),
-    };
-    let values: Vec<Data> = rows.iter().map(|value| Data::Tensor(Tensor::scalar(value))).collect();
-    let map = |row: &[Data]| Data::Map { keys: Box::new(keys.clone()), values: row.to_vec() };
-    Some(Data::Sequence(values.chunks(keys.shape()?[0].max(1)).map(map).collect()))
-}
-
-/// The inverse of [`to_maps`], for files that hold only tensors.
-pub fn maps_as_rows(data: &Data) -> Option<Tensor> {
-    let Data::Sequence(maps) = data else { return None };
-    let mut numbers = Vec::new();
-    for map in maps {
-        let Data::Map { values, .. } = map else { return None };
-        for value in values {
-            let Data::Tensor(value) = value else { return None };
-            numbers.extend(value.iter());
-        }
-    }
-    Tensor::vector(numbers.first()?.elem(), numbers.iter().copied())
-        .reshaped(vec![maps.len(), numbers.len() / maps.len()])
 }

@@ -6,6 +6,7 @@ pub mod execute;
 pub mod files;
 pub mod fit;
 pub mod machine;
+pub mod maps;
 pub mod marshal;
 pub mod npy;
 pub mod onnx_reference;

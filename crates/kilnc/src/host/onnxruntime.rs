@@ -193,6 +193,24 @@ fn to_ort(data: &Data) -> ort::Result<DynValue> {
             Sequence::new(items.collect::<ort::Result<Vec<_>>>()?)?.into_dyn()
         }
         Data::Optional(Some(item)) => to_ort(item)?,
+        Data::Map { keys, values } => {
+            let number = |value: &Data| match value {
+                Data::Tensor(value) if value.elem() == Elem::F32 && value.len() == 1 => {
+                    Ok(value.get(0).to_f64() as f32)
+                }
+                other => Err(unsupported(format!("a map of {}", super::compare::describe(other)))),
+            };
+            let values = Tensor::from_array((
+                [values.len()],
+                values.iter().map(number).collect::<ort::Result<Vec<_>>>()?,
+            ))?;
+            match to_ort(keys)? {
+                keys if matches!(keys.dtype().tensor_type(), Some(TensorElementType::String)) => {
+                    ort::value::Map::<String, f32>::new_kv(keys.downcast()?, values)?.into_dyn()
+                }
+                keys => ort::value::Map::<i64, f32>::new_kv(keys.downcast()?, values)?.into_dyn(),
+            }
+        }
         _ => return Err(unsupported(super::compare::describe(data))),
     })
 }

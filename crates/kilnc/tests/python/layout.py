@@ -8,7 +8,11 @@ def to_proto(value, info):
     if isinstance(value, onnx.TensorProto):
         return value
     kind = info.type.WhichOneof("value")
-    convert = {"sequence_type": numpy_helper.from_list, "optional_type": numpy_helper.from_optional}
+    convert = {
+        "sequence_type": numpy_helper.from_list,
+        "optional_type": numpy_helper.from_optional,
+        "map_type": numpy_helper.from_dict,
+    }
     return convert.get(kind, numpy_helper.from_array)(value, info.name)
 
 

@@ -68,6 +68,9 @@ def evaluate(expression, info, **names):
     kind = info.type.optional_type.elem_type if info.type.HasField("optional_type") else info.type
     if value is None:
         return None
+    if kind.HasField("map_type"):
+        dtype = dtype_of(kind.map_type.value_type)
+        return {key: item if dtype.kind == "O" else dtype.type(item) for key, item in value.items()}
     if kind.HasField("sequence_type"):
         return [np.asarray(item, dtype_of(kind.sequence_type.elem_type)) for item in value]
     return np.asarray(value).astype(dtype_of(kind))

@@ -1,5 +1,6 @@
 //! What a lowering works with: the node's operands and attributes, and (by `Deref`) the IR's builder.
 
+use super::ceilings::Ceilings;
 use super::formulas::Formulas;
 use super::sizes::Sizes;
 use super::{Extension, Operand, Options, StringTensor};
@@ -30,7 +31,10 @@ pub struct Context<'a> {
     /// Subgraphs and function calls around the node, and the main graph.
     pub(super) depth: usize,
     pub(super) nodes_lowered: u64,
+    /// How often the rest of a graph was lowered once for each branch of an If.
+    pub(super) splits: usize,
     pub(super) formulas: Formulas,
+    pub(super) ceilings: Ceilings,
     pub(super) sizes: Sizes,
     /// The declared types of the model's outputs.
     pub(super) output_types: HashMap<&'a String, &'a Type>,
@@ -73,7 +77,9 @@ impl<'a> Context<'a> {
             bindings: BTreeMap::new(),
             depth: 0,
             nodes_lowered: 0,
+            splits: 0,
             formulas: Formulas::default(),
+            ceilings: Ceilings::default(),
             sizes: Sizes::default(),
             output_types: model
                 .outputs()

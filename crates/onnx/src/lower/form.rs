@@ -6,6 +6,9 @@ use crate::types::DataType;
 use crate::{Error, Result, bail};
 use kilnc_ir::{Elem, Expr, Index, Status, Value};
 
+pub(super) const RANK_REMEDY: &str =
+    "ranks must be known when compiling; pin the open dimensions with --input-dim";
+
 #[derive(Clone, PartialEq)]
 pub enum Extent {
     Same(Index),
@@ -73,7 +76,9 @@ impl Form {
                 form = payload.as_deref().map_or(Ok(form), Form::of)?.unscoped();
                 form.optional = true;
             }
-            Operand::Maps { .. } => bail!("maps cannot pass through control flow or containers"),
+            Operand::Maps { .. } | Operand::Map { .. } => {
+                bail!("maps cannot pass through control flow or containers")
+            }
         }
         Ok(form)
     }
@@ -107,7 +112,7 @@ impl Form {
                     a.len(),
                     b.len()
                 ))
-                .remedy("ranks must be known when compiling; pin the open dimensions with --input-dim"));
+                .remedy(RANK_REMEDY));
             }
             (Some(a), Some(b)) => {
                 mixed_rank |= a.len() != b.len();

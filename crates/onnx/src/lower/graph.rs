@@ -6,6 +6,9 @@ use crate::model::{Attribute, Function, Graph, Node};
 use crate::{Error, Result, bail, ensure, limits, ops, schema};
 use std::mem::replace;
 
+pub(super) const GENERAL_REMEDY: &str =
+    "check the model with onnx.checker, and any sizes given with --input-dim";
+
 impl Context<'_> {
     /// Lowers a subgraph of the current node on the given arguments, and gives its outputs.
     pub fn lower_graph(&mut self, graph: &Graph, arguments: Vec<Operand>) -> Result<Vec<Operand>> {
@@ -31,17 +34,28 @@ impl Context<'_> {
         }
         self.scopes.push(scope);
         self.depth += 1;
-        let lowered = graph.nodes.iter().try_for_each(|node| self.lower_node(node));
+        let lowered = self.lower_nodes(graph, &graph.nodes);
         self.depth -= 1;
         let scope = self.scopes.pop().expect("it was pushed above");
         lowered.map(|()| scope)
+    }
+
+    /// `nodes` are the last ones of the graph.
+    pub(super) fn lower_nodes(&mut self, graph: &Graph, nodes: &[Node]) -> Result<()> {
+        for (position, node) in nodes.iter().enumerate() {
+            match self.lower_node(node) {
+                Err(error) if self.can_split(node, &error) => return self.split(graph, &nodes[position..]),
+                lowered => lowered?,
+            }
+        }
+        Ok(())
     }
 
     fn lookup(&self, name: &str) -> Option<&Operand> {
         self.scopes.iter().rev().find_map(|scope| scope.get(name))
     }
 
-    fn named(&self, name: &str) -> Result<Operand> {
+    pub(super) fn named(&self, name: &str) -> Result<Operand> {
         self.lookup(name)
             .cloned()
             .ok_or_else(|| Error::new(format!("'{name}' is an operand that was left out")))
@@ -60,7 +74,10 @@ impl Context<'_> {
         self.restore_origin(origin);
         self.current = outer;
         let outputs = outputs.map_err(|error| self.located(error, node))?;
-        self.builder.nodes()[first_new..].iter().for_each(|node| self.formulas.follow(node));
+        for node in &self.builder.nodes()[first_new..] {
+            self.formulas.follow(node);
+            self.ceilings.follow(node);
+        }
         let named = node.outputs.iter().zip(outputs).filter(|(name, _)| !name.is_empty());
         let scope = self.scopes.last_mut().expect("a node is in a graph");
         scope.extend(named.map(|(name, operand)| (name.clone(), operand)));
@@ -81,11 +98,12 @@ impl Context<'_> {
 
     fn dispatch(&mut self) -> Result<Outputs> {
         self.nodes_lowered += 1;
-        ensure!(
-            self.nodes_lowered <= limits::EXPANDED_NODES,
-            "settling the shapes of nested loops exceeds the limit of {} nodes",
-            limits::EXPANDED_NODES
-        );
+        if self.nodes_lowered > limits::EXPANDED_NODES {
+            let most = limits::EXPANDED_NODES;
+            let cause =
+                format!("settling the shapes of nested loops and branches exceeds the limit of {most} nodes");
+            return Err(Error::new(cause).remedy("pin the open dimensions with --input-dim"));
+        }
         if let Some(function) = self.model.function(self.node()) {
             return self.call(function);
         }
@@ -156,6 +174,6 @@ impl Context<'_> {
                 }
             }
         }
-        error.within(node).remedy("check the model with onnx.checker, and any sizes given with --input-dim")
+        error.within(node).remedy(GENERAL_REMEDY)
     }
 }

@@ -1,7 +1,7 @@
 //! The model's inputs as ports, with their open dimensions pinned, bounded or left as arguments.
 
 use super::sizes::flag_extent;
-use super::{Context, Operand, Optional, StringTensor, packing, sequence_ports, support};
+use super::{Context, Operand, Optional, StringTensor, maps, packing, sequence_ports, support};
 use crate::types::{DataType, Dim, Type};
 use crate::{Error, Result, bail, ensure, limits};
 use kilnc_ir::{Buffer, Elem, Expr, Index, MAX_EXTENT, Port, PortElem, Role, Status, Symbol, Value};
@@ -56,9 +56,17 @@ fn payload(
         Type::Sequence(inner) if matches!(**inner, Type::Tensor { .. }) => {
             sequence_ports::input(cx, name, elem, shape, present)
         }
-        _ => {
-            Err(Error::new("maps and nested containers cannot be inputs").remedy("pass the data as a tensor"))
+        Type::Map { key, value } if matches!(**value, Type::Tensor { .. }) && present.is(1.0) => {
+            let labels = maps::columns(cx, name, *key)?;
+            let columns = labels.as_ref().map_or(Dim::Unknown, |labels| Dim::Fixed(labels.count() as i64));
+            let shape = dims.shape(cx, name, Some(&[Dim::Fixed(1), columns]))?;
+            let (port, row) = dense(cx, name, elem, &shape)?;
+            if let Operand::Strings(strings) = &row {
+                check_lengths(cx, strings)?;
+            }
+            Ok((Port { labels, ..port }, Operand::Map { key: *key, row: Box::new(row) }))
         }
+        _ => Err(Error::new("nested containers cannot be inputs").remedy("pass the data as a tensor")),
     }
 }
 
@@ -183,7 +191,7 @@ fn check_flags(cx: &Context) -> Result<()> {
     for (name, declared) in
         model.inputs().iter().filter_map(|input| Some((&input.name, input.declared.as_ref()?)))
     {
-        let dims = declared.innermost().1;
+        let dims = declared.innermost().1.filter(|_| !matches!(declared, Type::Map { .. }));
         of_inputs.extend((0..dims.map_or(limits::RANK, <[Dim]>::len)).map(|axis| format!("{name}:{axis}")));
         for (axis, dim) in dims.into_iter().flatten().enumerate() {
             match dim {

@@ -1,7 +1,9 @@
 //! [`Model`] to [`Program`]. Strings, sequences, optionals, functions and sub-byte packing end here; what
 //! cannot be decided now becomes a check at run time. It knows nothing of C or of targets.
 
+mod branching;
 mod broadcast;
+mod ceilings;
 mod checks;
 mod context;
 mod float_sizes;
@@ -11,6 +13,7 @@ mod graph;
 mod half;
 mod inputs;
 mod looping;
+mod maps;
 mod operand;
 mod options;
 mod outputs;
@@ -19,9 +22,11 @@ mod quantization;
 mod sequence;
 mod sequence_ports;
 mod sizes;
+mod splitting;
 mod strings;
 mod support;
 
+pub use branching::{condition, either};
 pub use broadcast::{broadcast_at, stretched};
 pub use checks::{choose, wrapped};
 pub use context::Context;

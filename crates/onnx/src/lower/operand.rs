@@ -18,6 +18,11 @@ pub enum Operand {
         values: Value,
         labels: Labels,
     },
+    /// An input of the model, as the tensor `[1, columns]` that its reader makes of it.
+    Map {
+        key: DataType,
+        row: Box<Operand>,
+    },
 }
 
 #[derive(Clone)]
@@ -47,6 +52,7 @@ impl Operand {
             Operand::Strings(_) => DataType::String,
             Operand::Sequence(sequence) => sequence.elem(),
             Operand::Optional(optional) => optional.elem,
+            Operand::Map { row, .. } => row.data_type(),
         }
     }
 
@@ -75,6 +81,7 @@ impl Operand {
                 format!("optional:{}", payload.schema_type())
             }
             Operand::Optional(_) => format!("optional:{}", self.data_type()),
+            Operand::Map { key, row } => format!("map:{key}:{}", row.data_type()),
             Operand::Maps { values, labels } => format!("seq:map:{}:{}", key_type(labels), values.elem()),
         }
     }
@@ -85,7 +92,9 @@ impl Operand {
             Operand::Tensor(value) | Operand::Maps { values: value, .. } => vec![value],
             Operand::Strings(strings) => vec![&strings.bytes, &strings.lengths],
             Operand::Sequence(Sequence::Stored(stored)) => stored.slots.storage(),
-            Operand::Optional(Optional { payload: Some(payload), .. }) => payload.storage(),
+            Operand::Optional(Optional { payload: Some(inner), .. }) | Operand::Map { row: inner, .. } => {
+                inner.storage()
+            }
             // A list's tensors are operands in their own right.
             Operand::Sequence(_) | Operand::Optional(_) => Vec::new(),
         }
@@ -104,6 +113,7 @@ impl fmt::Display for Operand {
             Operand::Sequence(sequence) => write!(f, "sequence({})", sequence.elem()),
             Operand::Optional(Optional { payload: Some(payload), .. }) => write!(f, "optional({payload})"),
             Operand::Optional(optional) => write!(f, "optional({})", optional.elem),
+            Operand::Map { key, row } => write!(f, "map({key}, {})", row.data_type()),
             Operand::Maps { values, labels } => {
                 write!(f, "sequence(map({}, {}))", key_type(labels), values.elem())
             }

@@ -63,6 +63,7 @@ impl Declaration<'_, '_> {
             {
                 self.tensor(result, shape.as_deref())
             }
+            (Operand::Map { .. }, None) => Err(Error::new("a single map cannot be an output")),
             (_, Some(declared)) => Err(Error::new(format!(
                 "type mismatch: it is declared as {declared}, and computed as {result}"
             ))

@@ -1,7 +1,7 @@
 //! Sizes that are read from tensors, and the capacity that each gets.
 //!
 //! A capacity comes from the first of: `--max-dim`, the declared shape of a model's output, the arithmetic
-//! that gives the size, `--max-extent`, and the largest extent that the model's interface declares. The last
+//! that gives the size or the tensors that it is read from, `--max-extent`, and the largest extent that the model's interface declares. The last
 //! is kept only if an output's declared shape turns out to restrict such sizes.
 
 use super::{Context, Operand};
@@ -9,7 +9,7 @@ use crate::limits::LIST_ELEMENTS;
 use crate::model::ValueInfo;
 use crate::types::{Dim, Type, list};
 use crate::{Error, Result, bail, ensure, limits};
-use kilnc_ir::{Elem, Expr, Index, MAX_EXTENT, Region, Status, Symbol, Value};
+use kilnc_ir::{BinaryOp, Elem, Expr, Index, MAX_EXTENT, Region, Status, Symbol, Value};
 use std::collections::HashMap;
 
 /// A derived capacity above this comes from the range of a type, not from the model.
@@ -44,6 +44,16 @@ fn rests_on_more_than(size: &Index, depth: usize) -> bool {
         .any(|bound| depth == 0 || rests_on_more_than(bound, depth - 1))
 }
 
+/// An integer as an index. Keeping small offsets apart shows how far two positions lie from one that is read.
+fn with_offsets_apart(element: &Expr) -> Index {
+    let small =
+        |offset: &Expr| offset.as_index()?.as_const().filter(|offset| offset.unsigned_abs() <= 1 << 20);
+    match element.as_binary(BinaryOp::Add).and_then(|(base, offset)| Some((base, small(offset)?))) {
+        Some((base, offset)) if element.elem() == Elem::I64 => with_offsets_apart(base) + offset,
+        _ => element.to_index(),
+    }
+}
+
 /// The value of a flag, as an extent.
 pub(super) fn flag_extent(value: u64) -> Index {
     Index::from(value.min(MAX_EXTENT as u64) as i64)
@@ -58,7 +68,7 @@ impl Context<'_> {
 
     /// An integer as a size or position: a constant where that is known, and saturated far from overflow.
     pub fn index_of(&self, element: &Expr) -> Index {
-        let index = self.resolved(element).to_index();
+        let index = with_offsets_apart(&self.resolved(element));
         match index.as_const() {
             Some(value) => value.clamp(-SATURATION, SATURATION).into(),
             None => index,
@@ -73,15 +83,9 @@ impl Context<'_> {
     }
 
     /// The elements of an input that holds a shape, axes or the like. Their number must be known.
-    pub fn indices(&self, n: usize) -> Result<Vec<Index>> {
+    pub fn indices(&mut self, n: usize) -> Result<Vec<Index>> {
         let value = self.folded(self.ranked(n, 0..=1)?);
-        let Some(count) = value.count().as_usize() else {
-            return Err(Error::new(format!(
-                "the length of {} must be known when compiling",
-                self.input_name(n)
-            ))
-            .remedy("pin the dimensions that it depends on with --input-dim"));
-        };
+        let count = value.count().as_usize().map_or_else(|| self.assumed_length(&value, n), Ok)?;
         ensure!(
             count <= LIST_ELEMENTS,
             "{} exceeds the limit of {LIST_ELEMENTS} elements",
@@ -90,8 +94,27 @@ impl Context<'_> {
         Ok((0..count).map(|position| self.index_of(&value.at_flat(position))).collect())
     }
 
+    /// Exporters cut lists out of tensors at positions that they read. Only a position out of range leaves such
+    /// a list shorter than its capacity.
+    fn assumed_length(&mut self, list: &Value, n: usize) -> Result<usize> {
+        let (length, name) = (list.count(), self.input_name(n));
+        let most = length
+            .capacity()
+            .as_usize()
+            .filter(|&most| most <= 2 * limits::RANK && !length.is_known_at_entry());
+        let Some(most) = most else {
+            return Err(Error::new(format!("the length of {name} must be known when compiling"))
+                .remedy("pin the dimensions that it depends on with --input-dim"));
+        };
+        self.warn(Error::new(format!(
+            "the length of {name} depends on data; the model fails unless it is {most}"
+        )));
+        self.require(length.equals(most), Status::ShapeMismatch)?;
+        Ok(most)
+    }
+
     /// A list that older opsets give as an attribute and newer ones as an input; `None` if it is neither.
-    pub fn index_list(&self, attribute: &str, input: usize) -> Result<Option<Vec<Index>>> {
+    pub fn index_list(&mut self, attribute: &str, input: usize) -> Result<Option<Vec<Index>>> {
         let saturated = |value: i64| Index::from(value.clamp(-SATURATION, SATURATION));
         match self.opt_ints(attribute) {
             _ if self.has_input(input) => self.indices(input).map(Some),
@@ -100,6 +123,11 @@ impl Context<'_> {
             }
             values => Ok(values.map(|values| values.into_iter().map(saturated).collect())),
         }
+    }
+
+    /// Says that each element of `sums` adds up at most `count` elements of `terms`, where the IR hides that.
+    pub fn note_sums(&mut self, sums: &Value, terms: &Value, count: &Index) {
+        self.ceilings.follow_sums(sums, terms, count);
     }
 
     /// The value as a constant, if it depends on constants alone.
@@ -123,6 +151,10 @@ impl Context<'_> {
         } else if self.has_capacity(&size) {
             let bound = size.capacity();
             return self.extent_up_to(size, &bound, output, axis);
+        }
+        let counted = self.ceilings.capacity(&size);
+        if least_capacity(&counted) <= PLAUSIBLE_EXTENT {
+            return self.extent_up_to(size, &counted, output, axis);
         }
         let bound = self.capacity(output, axis)?;
         Ok(self.define_size(size, &bound))
@@ -215,13 +247,7 @@ impl Context<'_> {
             shape.len(),
             limits::RANK
         );
-        let mut parts = 0;
-        if shape.iter().any(|extent| {
-            extent.any_atom(&mut |_| {
-                parts += 1;
-                parts > limits::SHAPE_TERMS
-            })
-        }) {
+        if shape.iter().any(|extent| extent.has_more_atoms_than(limits::SHAPE_TERMS)) {
             return Err(Error::new(format!(
                 "the formula for a shape exceeds the limit of {} terms",
                 limits::SHAPE_TERMS

@@ -6,6 +6,7 @@ use super::prelude::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
     op("MatMulNBits", matmul).domain("com.microsoft"),
+    op("MatMulBnb4", coded_matmul).domain("com.microsoft"),
     op("GatherBlockQuantized", gather).domain("com.microsoft"),
 ];
 
@@ -61,6 +62,40 @@ fn matmul(cx: &mut Context) -> Result<Outputs> {
     let Some(bias) = cx.optional(5)? else { return Ok(y.into()) };
     cx.expect_shape(&bias, &shape![columns], "the bias")?;
     cx.elementwise(a.elem(), &[y, bias], |terms| &terms[0] + &terms[1]).map(Outputs::from)
+}
+
+/// The levels of the 4-bit NormalFloat format of QLoRA (arXiv:2305.14314).
+#[rustfmt::skip]
+const NORMAL_LEVELS: [f32; 16] = [
+    -1.0, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0.0,
+    0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1.0,
+];
+
+/// The magnitudes of bitsandbytes' 4-bit float, in twelfths. The highest bit is the sign.
+const FLOAT_LEVELS: [f32; 8] = [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0];
+
+/// bitsandbytes' format: each code picks a level, the first of a byte is in its high half, and blocks run on
+/// from one row into the next.
+fn coded_matmul(cx: &mut Context) -> Result<Outputs> {
+    let (a, block) = (cx.ranked(0, 1..)?, cx.positive("block_size")?);
+    let shape = shape![cx.positive("N")?, cx.positive("K")?];
+    cx.check_limits(a.elem(), &shape)?;
+    let count = Index::product(&shape).range().max;
+    let (codes, scales) =
+        (as_matrix(cx, 1, 1, (count + 1) / 2)?, as_matrix(cx, 2, 1, (count + block - 1) / block)?);
+    let levels = match cx.int("quant_type")? {
+        0 => [12.0, -12.0].into_iter().flat_map(|unit| FLOAT_LEVELS.map(|level| level / unit)).collect(),
+        1 => NORMAL_LEVELS.to_vec(),
+        other => bail!("attribute 'quant_type' is {other}, and must be 0 or 1"),
+    };
+    let levels = Value::constant(Tensor::vector(Elem::F32, levels));
+    let weights = cx.compute(a.elem(), &shape, |at| {
+        let n = Index::flatten(at, &shape);
+        let code = (at!(codes[0, &n / 2]).cast(Elem::I32) >> ((&n + 1) % 2 * 4)) & 15;
+        at!(levels[code.to_index().clamped(0, 15)]) * at!(scales[0, n / block])
+    });
+    let weights = if cx.flag("transB") { cx.transpose(&weights, &[1, 0]) } else { weights };
+    Ok(product(cx, &a, &weights)?.into())
 }
 
 /// Unlike Gather, it gives zeros for an index that is out of range.

@@ -23,7 +23,10 @@ fn target(cx: &Context) -> Result<DataType> {
 }
 
 fn cast(cx: &mut Context, to: DataType) -> Result<Outputs> {
-    let x = cx.operand(0)?;
+    cx.operand(0).and_then(|x| cast_operand(cx, x, to))
+}
+
+pub(super) fn cast_operand(cx: &mut Context, x: Operand, to: DataType) -> Result<Outputs> {
     if x.data_type() == to {
         return Ok(x.into());
     }

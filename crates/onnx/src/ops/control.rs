@@ -3,7 +3,7 @@
 use super::pad::shifted;
 use super::prelude::*;
 use crate::model::Graph;
-use kilnc_ir::{MAX_EXTENT, Region};
+use kilnc_ir::MAX_EXTENT;
 
 pub(super) const OPERATORS: &[Operator] = &[
     op("If", branch),
@@ -11,13 +11,6 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("Scan", batched_scan).opsets(8..=8),
     op("Scan", scan).opsets(9..=i64::MAX),
 ];
-
-/// The one element of a condition, with what is known of it folded in.
-fn condition(cx: &mut Context, operand: &Operand) -> Result<Expr> {
-    let value = cx.folded(operand.tensor()?.clone());
-    ensure!(value.elem() == Elem::Bool, "the condition has type {}, and must be bool", value.elem());
-    cx.only_element(&value, "the condition")
-}
 
 fn branch(cx: &mut Context) -> Result<Outputs> {
     let (condition, outputs) =
@@ -33,78 +26,7 @@ fn branch(cx: &mut Context) -> Result<Outputs> {
     if let Some(known) = condition.as_const() {
         return Ok(cx.lower_graph(&graphs[usize::from(!known.is_true())], Vec::new())?.into());
     }
-    let [then, otherwise] = graphs.map(|graph| cx.region(|cx| cx.lower_graph(&graph, Vec::new())));
-    let ((mut then, mut a), (mut otherwise, mut b)) = match (then, otherwise) {
-        (Ok(then), Ok(otherwise)) => (then, otherwise),
-        (Ok(arm), Err(error)) => return only_arm(cx, condition, arm, error),
-        (Err(error), Ok(arm)) => return only_arm(cx, !condition, arm, error),
-        (Err(error), Err(_)) => return Err(error),
-    };
-    for (a, b) in a.iter_mut().zip(&mut b) {
-        if let (Operand::Tensor(a), Operand::Tensor(b)) = (a, b) {
-            match a.rank() < b.rank() {
-                true => raise_rank(cx, &mut then, a, b)?,
-                false => raise_rank(cx, &mut otherwise, b, a)?,
-            }
-        }
-    }
-    let joined = |(n, (a, b)): (usize, (&Operand, &Operand))| {
-        Form::of(a)?
-            .join(&Form::of(b)?)
-            .map_err(|error| error.note(format!("the branches give {a} and {b} as output {n}")))
-    };
-    let forms = a.iter().zip(&b).enumerate().map(joined).collect::<Result<Vec<_>>>()?;
-    cx.finish_region(&mut then, |cx| cx.flatten_all(&a, &forms))?;
-    cx.finish_region(&mut otherwise, |cx| cx.flatten_all(&b, &forms))?;
-    let mut values = cx.branch(condition.clone(), then, otherwise)?.into_iter();
-    let mut results = Vec::new();
-    for (form, (a, b)) in forms.iter().zip(a.iter().zip(&b)) {
-        let result = cx.rebuild(form, &mut values)?;
-        results.push(chosen_sizes(cx, &condition, a, b).map_or(result, Operand::from));
-    }
-    Ok(results.into())
-}
-
-/// Exporters mix scalars with vectors of one element, which broadcast alike. Such a result takes the higher rank.
-fn raise_rank(cx: &mut Context, arm: &mut Region, lower: &mut Value, higher: &Value) -> Result<()> {
-    if lower.rank() == higher.rank() || !lower.count().is(1) || !higher.count().is(1) {
-        return Ok(());
-    }
-    let (low, high) = (list(lower.shape()), list(higher.shape()));
-    cx.warn(Error::new(format!(
-        "the branches give shapes {low} and {high}; the result always has shape {high}"
-    )));
-    cx.finish_region(arm, |cx| Ok(vec![cx.reshape(lower, higher.shape())]))?;
-    *lower = arm.results.remove(0);
-    Ok(())
-}
-
-/// An If whose other arm cannot run on these shapes, as when a model serves two sample rates.
-fn only_arm(
-    cx: &mut Context,
-    taken: Expr,
-    (region, results): (Region, Vec<Operand>),
-    error: Error,
-) -> Result<Outputs> {
-    let Some(status) = error.fault() else { return Err(error) };
-    cx.warn(error.note("the model fails at run time if it takes this branch"));
-    cx.require(taken, status)?;
-    cx.inline(region);
-    Ok(results.into())
-}
-
-/// A result that is a list of sizes in both arms, as a choice between them. Its elements stay known.
-fn chosen_sizes(cx: &mut Context, condition: &Expr, a: &Operand, b: &Operand) -> Option<Value> {
-    let (a, b) = (a.tensor().ok()?, b.tensor().ok()?);
-    let is_list = a.elem().is_int() && a.shape() == b.shape() && a.count().as_usize()? <= crate::limits::RANK;
-    let known = |value: &Value| {
-        let is_known = |element: &Expr| element.as_index().is_some_and(|index| index.is_known_at_entry());
-        value.elements().filter(|elements| !elements.is_empty() && elements.iter().all(is_known))
-    };
-    let pairs = is_list.then(|| known(a).zip(known(b))).flatten()?;
-    let elements: Vec<Expr> = pairs.0.iter().zip(&pairs.1).map(|(a, b)| condition.select(a, b)).collect();
-    let chosen = cx.vector(a.elem(), &elements);
-    Some(cx.reshape(&chosen, a.shape()))
+    Ok(either(cx, condition, |cx, holds| cx.lower_graph(&graphs[usize::from(!holds)], Vec::new()))?.into())
 }
 
 /// A scalar in the shape that the body declares for its input: some exporters expect a vector of one.

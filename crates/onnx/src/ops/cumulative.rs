@@ -3,13 +3,20 @@
 use super::prelude::*;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    op("CumSum", |cx| by_input_axis(cx, 0.0, |total, x| total + x)),
+    op("CumSum", running_sum),
     op("CumProd", |cx| by_input_axis(cx, 1.0, |total, x| total * x)),
     op("LogCumSumExp", |cx| {
         let axis = cx.axis("axis", cx.ranked(0, 1..)?.rank())?;
         running(cx, &axis.into(), f64::NEG_INFINITY, log_add_exp)
     }),
 ];
+
+fn running_sum(cx: &mut Context) -> Result<Outputs> {
+    let (x, sums) = (cx.input(0)?, by_input_axis(cx, 0.0, |total, x| total + x)?);
+    let longest = x.shape().iter().fold(Index::from(0), |longest, extent| longest.greatest(extent));
+    cx.note_sums(sums.0[0].tensor()?, &x, &longest);
+    Ok(sums)
+}
 
 /// `log(exp(a) + exp(b))` without overflow. Equal infinities have no difference, and stay as they are.
 fn log_add_exp(a: Expr, b: Expr) -> Expr {

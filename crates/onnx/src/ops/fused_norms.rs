@@ -6,7 +6,8 @@ use super::prelude::*;
 pub(super) const OPERATORS: &[Operator] = &[
     op("SkipLayerNormalization", |cx| skip(cx, true)).domain("com.microsoft"),
     op("SkipSimplifiedLayerNormalization", |cx| skip(cx, false)).domain("com.microsoft"),
-    op("EmbedLayerNormalization", embed).domain("com.microsoft"),
+    op("EmbedLayerNormalization", |cx| embed(cx, false)).domain("com.microsoft"),
+    op("QEmbedLayerNormalization", |cx| embed(cx, true)).domain("com.microsoft"),
 ];
 
 fn skip(cx: &mut Context, centred: bool) -> Result<Outputs> {
@@ -25,11 +26,21 @@ fn skip(cx: &mut Context, centred: bool) -> Result<Outputs> {
     Ok([y, mean, inverse, cx.map(&total, |value| value.cast(x.elem()))].into())
 }
 
-fn embed(cx: &mut Context) -> Result<Outputs> {
-    let (words, table) = (cx.ranked(0, 2..=2)?, cx.ranked(2, 2..=2)?);
+/// One of the embeddings, the scale or the bias. The quantised operator lists their scales and zero points last.
+fn weights(cx: &mut Context, n: usize, rank: usize, is_quantized: bool) -> Result<Value> {
+    let weights = cx.ranked(n, rank..=rank)?;
+    if !is_quantized {
+        return Ok(weights);
+    }
+    let (scale, zero_point) = (cx.scalar(n + 6)?, cx.scalar(n + 11)?);
+    Ok(cx.map(&weights, |weight| super::quantize::dequantized(weight, scale, Some(zero_point))))
+}
+
+fn embed(cx: &mut Context, is_quantized: bool) -> Result<Outputs> {
+    let (words, table) = (cx.ranked(0, 2..=2)?, weights(cx, 2, 2, is_quantized)?);
     let (places, width) = (words.shape(), &table.shape()[1]);
     ensure!(cx.has_input(1) == cx.has_input(4), "segment_ids and segment_embedding must be given together");
-    let positions = match cx.optional(8)? {
+    let positions = match cx.optional(8)?.filter(|_| !is_quantized) {
         Some(positions) => positions,
         None => cx.compute(Elem::I32, &places[1..], |at| (&at[0]).into()),
     };
@@ -38,7 +49,7 @@ fn embed(cx: &mut Context) -> Result<Outputs> {
 
     let mut rows = Vec::new();
     for (ids, n) in lookups {
-        let (table, name) = (cx.ranked(n, 2..=2)?, cx.input_name(n));
+        let (table, name) = (weights(cx, n, 2, is_quantized)?, cx.input_name(n));
         cx.same_extent(&table.shape()[1], width, "the widths of the embeddings")?;
         cx.broadcast_to(&ids, places, &format!("the ids for {name}"))?;
         let exists = |at: &[Index]| ids.at(at).to_index().within(&table.shape()[0]);
@@ -50,7 +61,8 @@ fn embed(cx: &mut Context) -> Result<Outputs> {
     let total = cx.compute(table.elem(), &[places, &shape![width]].concat(), |at| {
         rows.iter().map(|row| row(at)).reduce(|a, b| a + b).expect("there are two tables or three")
     });
-    let (scale, bias, mask, deviation) = (cx.input(5)?, cx.input(6)?, cx.optional(7)?, deviation(cx)?);
+    let (scale, bias) = (weights(cx, 5, 1, is_quantized)?, weights(cx, 6, 1, is_quantized)?);
+    let (mask, deviation) = (cx.optional(7)?, deviation(cx)?);
     let y =
         Along::trailing(&total, 2).statistics(cx, true, deviation).apply(cx, &total, &scale, Some(&bias))?;
     mask.iter().try_for_each(|mask| cx.expect_shape(mask, places, "the mask"))?;

@@ -59,6 +59,7 @@ pub mod suppression;
 mod table;
 pub mod text;
 pub mod token_mixers;
+pub mod tokenizer;
 pub mod window;
 
 use crate::Result;
@@ -121,6 +122,7 @@ const FAMILIES: &[&[Operator]] = &[
     suppression::OPERATORS,
     text::OPERATORS,
     token_mixers::OPERATORS,
+    tokenizer::OPERATORS,
 ];
 
 /// What most families use.

@@ -4,6 +4,7 @@ use super::ordering::length_of;
 use super::prelude::*;
 use regex_automata::dfa::{Automaton, StartKind, dense};
 use regex_automata::nfa::thompson;
+use regex_automata::util::primitives::StateID;
 use regex_automata::util::start;
 use regex_automata::{Anchored, MatchKind};
 use std::collections::HashMap;
@@ -13,29 +14,59 @@ pub(super) const OPERATORS: &[Operator] = &[op("RegexFullMatch", full_match)];
 /// An automaton can be exponentially larger than its pattern.
 const AUTOMATON_BYTES: usize = 4 << 20;
 
-/// State 0 is the start. Bytes that no state tells apart share a column.
-struct Table {
+/// Bytes that no state tells apart share a column.
+pub(super) struct Table {
     columns: Value,
     transitions: Value,
+    /// By the column of the byte before the match; the last is for the start of the text.
+    starts: Value,
+    /// Whether a match ends before the byte that led to a state, and whether one would at the end of the text.
+    matched: Value,
     accepts: Value,
 }
 
+impl Table {
+    fn column(&self, byte: Expr) -> Index {
+        self.columns.at(&[byte.to_index()]).to_index().clamped(0, &self.transitions.shape()[1] - 1)
+    }
+
+    fn row(&self, state: &Expr) -> Index {
+        state.to_index().clamped(0, self.accepts.count() - 1)
+    }
+
+    /// The state at the start of the text, or after this byte. State 0 leads to no match.
+    pub fn start(&self, after: Option<Expr>) -> Expr {
+        self.starts.at(&[after.map_or(self.starts.count() - 1, |byte| self.column(byte))]).cast(Elem::I32)
+    }
+
+    pub fn next(&self, state: &Expr, byte: Expr) -> Expr {
+        self.transitions.at(&[self.row(state), self.column(byte)]).cast(Elem::I32)
+    }
+
+    pub fn matches_empty(&self) -> bool {
+        self.accepts(&self.start(None)).is(1.0)
+    }
+
+    pub fn has_matched(&self, state: &Expr) -> Expr {
+        self.matched.at(&[self.row(state)])
+    }
+
+    pub fn accepts(&self, state: &Expr) -> Expr {
+        self.accepts.at(&[self.row(state)])
+    }
+}
+
 fn full_match(cx: &mut Context) -> Result<Outputs> {
-    let (x, pattern) = (cx.string_input(0)?, cx.bytes("pattern")?);
-    let Ok(pattern) = str::from_utf8(&pattern) else { bail!("attribute 'pattern' is not UTF-8") };
-    let Table { columns, transitions, accepts } = table(pattern)?;
-    let row = |state: &Expr| state.to_index().clamped(0, accepts.count() - 1);
+    let (x, table) = (cx.string_input(0)?, table(&cx.bytes("pattern")?)?);
     let matches = cx.compute(Elem::Bool, x.shape(), |at| {
-        let last = fold(&[length_of(&x, at)], &[Expr::zero(Elem::I32)], |position, state| {
-            let column = at!(columns[x.byte(at, &position[0]).to_index()]).to_index();
-            vec![at!(transitions[row(&state[0]), column.clamped(0, &transitions.shape()[1] - 1)])]
-        });
-        at!(accepts[row(&last[0])])
+        let step = |position: &[Index], state: &[Expr]| vec![table.next(&state[0], x.byte(at, &position[0]))];
+        table.accepts(&fold(&[length_of(&x, at)], &[table.start(None)], step)[0])
     });
     Ok(matches.into())
 }
 
-fn table(pattern: &str) -> Result<Table> {
+pub(super) fn table(pattern: &[u8]) -> Result<Table> {
+    let Ok(pattern) = str::from_utf8(pattern) else { bail!("a pattern is not UTF-8") };
     let limit = Some(AUTOMATON_BYTES);
     let config = dense::Config::new().match_kind(MatchKind::All).start_kind(StartKind::Anchored);
     let automaton = dense::Builder::new()
@@ -52,26 +83,35 @@ fn table(pattern: &str) -> Result<Table> {
             Error::new(format!("the pattern '{pattern}' cannot be compiled: {cause}"))
                 .remedy(format!("use RE2's syntax, and keep the automaton under {AUTOMATON_BYTES} bytes"))
         })?;
-    let start = automaton
-        .start_state(&start::Config::new().anchored(Anchored::Yes))
-        .expect("anchored starts were built");
     let classes = automaton.byte_classes();
     let examples: Vec<u8> = classes.representatives(..).filter_map(|unit| unit.as_u8()).collect();
-    let (mut states, mut numbers, mut transitions) = (vec![start], HashMap::from([(start, 0)]), Vec::new());
+    let (mut states, mut numbers) = (vec![StateID::ZERO], HashMap::from([(StateID::ZERO, 0)]));
+    let mut number = |states: &mut Vec<StateID>, state| {
+        *numbers.entry(state).or_insert_with(|| {
+            states.push(state);
+            states.len() as i32 - 1
+        })
+    };
+    let start = |before| {
+        let config = start::Config::new().anchored(Anchored::Yes).look_behind(before);
+        number(&mut states, automaton.start_state(&config).expect("anchored starts were built"))
+    };
+    let starts: Vec<i32> = examples.iter().copied().map(Some).chain([None]).map(start).collect();
+    let mut transitions = Vec::new();
     while let Some(&state) = states.get(transitions.len() / examples.len()) {
-        for &byte in &examples {
-            let next = automaton.next_state(state, byte);
-            transitions.push(*numbers.entry(next).or_insert_with(|| {
-                states.push(next);
-                states.len() as i32 - 1
-            }));
-        }
+        transitions
+            .extend(examples.iter().map(|&byte| number(&mut states, automaton.next_state(state, byte))));
     }
     let elem = if states.len() <= 1 << 16 { Elem::U16 } else { Elem::I32 };
     let accepts = states.iter().map(|&state| automaton.is_match_state(automaton.next_eoi_state(state)));
     Ok(Table {
         columns: Value::constant(Tensor::vector(Elem::U8, (0..=u8::MAX).map(|byte| classes.get(byte)))),
         transitions: Value::constant(Tensor::new(elem, &[states.len(), examples.len()], transitions)),
+        starts: Value::constant(Tensor::vector(elem, starts)),
+        matched: Value::constant(Tensor::vector(
+            Elem::Bool,
+            states.iter().map(|&state| automaton.is_match_state(state)),
+        )),
         accepts: Value::constant(Tensor::vector(Elem::Bool, accepts)),
     })
 }

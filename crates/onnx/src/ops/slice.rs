@@ -32,8 +32,9 @@ fn slice(cx: &mut Context) -> Result<Outputs> {
     for (axis, extent) in x.shape().iter().enumerate() {
         let step = for_axis(axis, &axes, &steps, 1);
         cx.check(!step.equals(0), Status::InvalidValue, || format!("the step on axis {axis} is 0"))?;
-        let start = wrapped(&for_axis(axis, &axes, &starts, 0), extent);
-        let end = wrapped(&for_axis(axis, &axes, &ends, extent), extent);
+        let (start, end) = (for_axis(axis, &axes, &starts, 0), for_axis(axis, &axes, &ends, extent));
+        let width = window_width(&start, &end).filter(|_| step.range().min > 0);
+        let (start, end) = (wrapped(&start, extent), wrapped(&end, extent));
         // Backwards, a slice starts at the last element at the latest, and may end before the first.
         let backwards = start.greatest(0).least(extent - 1);
         let (rises, first, last) = (step.above(0), start.greatest(0), end.least(extent));
@@ -47,7 +48,8 @@ fn slice(cx: &mut Context) -> Result<Outputs> {
             true => distance.div_ceil(&stride),
             false => choose(distance.above(0), (&distance - 1) / &stride + 1, 0),
         };
-        let bound = extent.div_ceil(stride.range().min.max(1));
+        let bound =
+            width.map_or(extent.clone(), |width| extent.least(width)).div_ceil(stride.range().min.max(1));
         shape.push(cx.extent_up_to(count, &bound, 0, axis)?);
         // A symbol is read once, where an index that reads data would be read for every element.
         walks.push((
@@ -61,6 +63,12 @@ fn slice(cx: &mut Context) -> Result<Outputs> {
     let source =
         |at: &[Index]| at.iter().zip(&walks).map(|(at, (first, step))| first + at * step).collect::<Vec<_>>();
     Ok(cx.compute(x.elem(), &shape, |at| x.at(&source(at))).into())
+}
+
+/// The width of a window `start..start + width` at a position that is read from data. Neither wrapping nor
+/// clamping makes it wider.
+fn window_width(start: &Index, end: &Index) -> Option<i64> {
+    (end - start).as_const().filter(|&width| width >= 0 && start.reads_data())
 }
 
 /// `count` positions of one axis, from `start` on. The caller has checked that they exist.

@@ -98,3 +98,26 @@ pub(super) fn one_hot(cx: &mut Context) -> Result<Outputs> {
     let shape = [places.shape(), &shape![length(&categories)]].concat();
     Ok(cx.compute(Elem::F32, &shape, |at| places.at(&at[..places.rank()]).equals(&at[places.rank()])).into())
 }
+
+/// The caller passes a map as the row that these operators would make of it.
+pub(super) fn map_row(cx: &mut Context) -> Result<Operand> {
+    match cx.operand(0)? {
+        Operand::Map { row, .. } => Ok(*row),
+        other => bail!("a map is needed, not {other}"),
+    }
+}
+
+pub(super) fn cast_map(cx: &mut Context) -> Result<Outputs> {
+    let is_sparse = cx.choice("map_form", &["DENSE", "SPARSE"])? == "SPARSE";
+    let to = match cx.choice("cast_to", &["TO_FLOAT", "TO_INT64", "TO_STRING"])? {
+        "TO_FLOAT" => DataType::Elem(Elem::F32),
+        "TO_INT64" => DataType::Elem(Elem::I64),
+        _ => DataType::String,
+    };
+    let row = map_row(cx)?;
+    if is_sparse && row.data_type() != to && [row.data_type(), to].contains(&DataType::String) {
+        let cause = "a sparse map cannot be cast to or from text, as a missing key is not passed";
+        return Err(Error::new(cause).remedy("cast the result with a Cast node instead"));
+    }
+    super::super::cast::cast_operand(cx, row, to)
+}

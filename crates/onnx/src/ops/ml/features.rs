@@ -111,3 +111,18 @@ pub(super) fn scale(cx: &mut Context) -> Result<Outputs> {
         |at: &[Index]| (x.at(at).cast(offsets.elem()) - offsets.at_broadcast(at)) * scales.at_broadcast(at);
     Ok(cx.compute(Elem::F32, x.shape(), scaled).into())
 }
+
+/// From each row of one matrix to each row of another.
+pub(super) fn distances(cx: &mut Context) -> Result<Outputs> {
+    let (a, b) = (cx.ranked(0, 2..=2)?, cx.ranked(1, 2..=2)?);
+    let is_squared = cx.choice("metric", &["sqeuclidean", "euclidean"])? == "sqeuclidean";
+    let width = cx.same_extent(&a.shape()[1], &b.shape()[1], "the numbers of features")?;
+    let distances = cx.compute(a.elem(), &shape![&a.shape()[0], &b.shape()[0]], |at| {
+        let square = sum(&[width], |k| {
+            let difference = at!(a[&at[0], &k[0]]) - at!(b[&at[1], &k[0]]);
+            &difference * &difference
+        });
+        if is_squared { square } else { square.sqrt() }
+    });
+    Ok(distances.into())
+}

@@ -186,9 +186,14 @@ fn target_count(cx: &Context, forest: &Forest) -> Result<i64> {
 }
 
 pub(super) fn regress(cx: &mut Context) -> Result<Outputs> {
-    let (forest, function) =
+    let (mut forest, function) =
         (keyed_forest(cx, "target")?, cx.choice("aggregate_function", &["SUM", "AVERAGE", "MIN", "MAX"])?);
-    let scores = aggregated(cx, &forest, target_count(cx, &forest)?, function, reals(cx, "base_values")?)?;
+    let targets = target_count(cx, &forest)?;
+    if targets == 1 {
+        // skl2onnx lists a leaf once for each class when it exports decision paths, and means it once.
+        forest.leaves.iter_mut().for_each(|weights| weights.truncate(1));
+    }
+    let scores = aggregated(cx, &forest, targets, function, reals(cx, "base_values")?)?;
     Ok(Transform::of(cx)?.apply(cx, &scores, Elem::F32).into())
 }
 

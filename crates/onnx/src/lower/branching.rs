@@ -1,0 +1,93 @@
+//! Joins the operands that two branches give.
+
+use super::{Context, Form, Operand};
+use crate::types::list;
+use crate::{Error, Result, ensure};
+use kilnc_ir::{Elem, Expr, Region, Value};
+
+/// The one element of a condition, with what is known of it folded in.
+pub fn condition(cx: &mut Context, operand: &Operand) -> Result<Expr> {
+    let value = cx.folded(operand.tensor()?.clone());
+    ensure!(value.elem() == Elem::Bool, "the condition has type {}, and must be bool", value.elem());
+    cx.only_element(&value, "the condition")
+}
+
+/// `arm` builds the branch for one value of the condition.
+pub fn either(
+    cx: &mut Context,
+    condition: Expr,
+    arm: impl Fn(&mut Context, bool) -> Result<Vec<Operand>>,
+) -> Result<Vec<Operand>> {
+    let [then, otherwise] = [true, false].map(|holds| cx.region(|cx| arm(cx, holds)));
+    let ((mut then, mut a), (mut otherwise, mut b)) = match (then, otherwise) {
+        (Ok(then), Ok(otherwise)) => (then, otherwise),
+        (Ok(arm), Err(error)) => return only_arm(cx, condition, arm, error),
+        (Err(error), Ok(arm)) => return only_arm(cx, !condition, arm, error),
+        (Err(error), Err(_)) => return Err(error),
+    };
+    for (a, b) in a.iter_mut().zip(&mut b) {
+        if let (Operand::Tensor(a), Operand::Tensor(b)) = (a, b) {
+            match a.rank() < b.rank() {
+                true => raise_rank(cx, &mut then, a, b)?,
+                false => raise_rank(cx, &mut otherwise, b, a)?,
+            }
+        }
+    }
+    let joined = |(n, (a, b)): (usize, (&Operand, &Operand))| {
+        Form::of(a)?
+            .join(&Form::of(b)?)
+            .map_err(|error| error.note(format!("the branches give {a} and {b} as output {n}")))
+    };
+    let forms = a.iter().zip(&b).enumerate().map(joined).collect::<Result<Vec<_>>>()?;
+    cx.finish_region(&mut then, |cx| cx.flatten_all(&a, &forms))?;
+    cx.finish_region(&mut otherwise, |cx| cx.flatten_all(&b, &forms))?;
+    let mut values = cx.branch(condition.clone(), then, otherwise)?.into_iter();
+    let mut results = Vec::new();
+    for (form, (a, b)) in forms.iter().zip(a.iter().zip(&b)) {
+        let result = cx.rebuild(form, &mut values)?;
+        results.push(chosen_sizes(cx, &condition, a, b).map_or(result, Operand::from));
+    }
+    Ok(results)
+}
+
+/// Exporters mix scalars with vectors of one element, which broadcast alike. Such a result takes the higher rank.
+fn raise_rank(cx: &mut Context, arm: &mut Region, lower: &mut Value, higher: &Value) -> Result<()> {
+    if lower.rank() == higher.rank() || !lower.count().is(1) || !higher.count().is(1) {
+        return Ok(());
+    }
+    let (low, high) = (list(lower.shape()), list(higher.shape()));
+    cx.warn(Error::new(format!(
+        "the branches give shapes {low} and {high}; the result always has shape {high}"
+    )));
+    cx.finish_region(arm, |cx| Ok(vec![cx.reshape(lower, higher.shape())]))?;
+    *lower = arm.results.remove(0);
+    Ok(())
+}
+
+/// An If whose other arm cannot run on these shapes, as when a model serves two sample rates.
+fn only_arm(
+    cx: &mut Context,
+    taken: Expr,
+    (region, results): (Region, Vec<Operand>),
+    error: Error,
+) -> Result<Vec<Operand>> {
+    let Some(status) = error.fault() else { return Err(error) };
+    cx.warn(error.note("the model fails at run time if it takes this branch"));
+    cx.require(taken, status)?;
+    cx.inline(region);
+    Ok(results)
+}
+
+/// A result that is a list of sizes in both arms, as a choice between them. Its elements stay known.
+fn chosen_sizes(cx: &mut Context, condition: &Expr, a: &Operand, b: &Operand) -> Option<Value> {
+    let (a, b) = (a.tensor().ok()?, b.tensor().ok()?);
+    let is_list = a.elem().is_int() && a.shape() == b.shape() && a.count().as_usize()? <= crate::limits::RANK;
+    let known = |value: &Value| {
+        let is_known = |element: &Expr| element.as_index().is_some_and(|index| index.is_known_at_entry());
+        value.elements().filter(|elements| !elements.is_empty() && elements.iter().all(is_known))
+    };
+    let pairs = is_list.then(|| known(a).zip(known(b))).flatten()?;
+    let elements: Vec<Expr> = pairs.0.iter().zip(&pairs.1).map(|(a, b)| condition.select(a, b)).collect();
+    let chosen = cx.vector(a.elem(), &elements);
+    Some(cx.reshape(&chosen, a.shape()))
+}
