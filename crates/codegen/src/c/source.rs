@@ -86,6 +86,9 @@ fn prelude(options: &Options, helpers: &Helpers, has_weight_file: bool) -> Strin
     text += &format!(
         "#ifdef __GNUC__\n#define KC_KERNEL static __attribute__((noinline{features}))\n#else\n#define KC_KERNEL static\n#endif\n"
     );
+    text += "/* GCC may rewrite an address as an offset from null, and then drop the call as one without effect. */\n\
+             #if defined(__GNUC__) && !defined(__clang__)\n#define KC_HAS_EFFECT __asm__ __volatile__(\"\" : : : \"memory\")\n\
+             #else\n#define KC_HAS_EFFECT (void)0\n#endif\n";
     if options.target.has_caches() {
         text += "/* Fused multiply-adds are written out. GCC's reuse of loads between iterations spills the tiles. */\n\
                  #if defined(__clang__)\n#pragma STDC FP_CONTRACT OFF\n#elif __GNUC__ >= 12\n\
@@ -145,7 +148,7 @@ fn print_kernels(kernels: &[Kernel], helpers: &mut Helpers, options: &Options) -
                 declaration(if can_fail { "KC_KERNEL int" } else { "KC_KERNEL void" }, &name, parameters);
             let ending = if can_fail { "    return 0;\n" } else { "" };
             definitions.push(format!(
-                "{}\n/* Schedule: {}. */\n{head} {{\n{text}{ending}}}\n",
+                "{}\n/* Schedule: {}. */\n{head} {{\n    KC_HAS_EFFECT;\n{text}{ending}}}\n",
                 origins_comment(kernel),
                 kernel.description
             ));

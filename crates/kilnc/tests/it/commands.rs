@@ -160,3 +160,21 @@ fn the_page_draws_the_arena_and_keeps_names_as_text() {
         .for_each(|part| assert_holds(&page, part));
     assert!(!page.contains("<b>"));
 }
+
+#[test]
+fn gcc_keeps_a_kernel_whose_addresses_it_bases_on_null() {
+    // Sanitizers hide this, so it is not among the operator models.
+    let sandbox = Sandbox::with_cases(
+        "== m\nweights words kinds places\nfeed j = np.ones(shape)\natol 1e-2
+        (int64[2,9] i, int64[2,9] j, float16[10,384] words, float16[2,384] kinds, float16[9,384] places) => (y) {
+            a = Gather(words, i)
+            b = Gather(kinds, j)
+            c = Add(a, b)
+            d = Add(c, places)
+            mean = ReduceMean(d)
+            e = Sub(d, mean)
+            y = Cast<to = 1>(e)
+        }",
+    );
+    sandbox.ok("kilnc verify m/model.onnx --target native --large-weight-threshold 1");
+}

@@ -66,7 +66,7 @@ impl Helpers {
                 Target::X86_64V3 | Target::X86_64V4 => hosts::avx2(helpers, dot),
                 Target::Aarch64 => hosts::neon(helpers, dot),
             };
-            definition("KC_KERNEL", "void", name, &parameters, &body)
+            definition("KC_KERNEL", "void", name, &parameters, &format!("KC_HAS_EFFECT;\n{body}"))
         })
     }
 }
