@@ -30,6 +30,7 @@ pub struct Kernel {
     pub origins: Vec<Rc<Origin>>,
     /// Over all the iterations of the loops around it.
     pub macs: Index,
+    pub macs_depend_on_data: bool,
     /// The step of the entry point that calls it.
     pub step: usize,
 }
@@ -146,8 +147,16 @@ impl Writer<'_> {
             return;
         }
         self.lifetimes.step += 1;
-        let (origins, macs, step) = (node.origins.clone(), scheduled.macs * &self.trips, self.lifetimes.step);
-        let kernel = Kernel { body: scheduled.body, description: scheduled.description, origins, macs, step };
+        let (origins, macs, step) =
+            (node.origins.clone(), scheduled.macs.capacity() * &self.trips, self.lifetimes.step);
+        let kernel = Kernel {
+            body: scheduled.body,
+            description: scheduled.description,
+            origins,
+            macs,
+            macs_depend_on_data: !scheduled.macs.is_known_at_entry(),
+            step,
+        };
         kernel.arrays().iter().for_each(|(array, _)| self.lifetimes.touch(array));
         emitter.push(Stmt::Call(self.kernels.len()));
         self.kernels.push(kernel);

@@ -34,6 +34,8 @@ pub struct KernelReport {
     pub origins: Vec<Origin>,
     /// Multiply-accumulates of one run of the program, at the greatest sizes; `None` if those have no bound.
     pub macs: Option<u64>,
+    /// Then `macs` is only a bound.
+    pub macs_depend_on_data: bool,
     pub weight_bytes: u64,
 }
 
@@ -55,6 +57,7 @@ impl Report {
             function,
             schedule: kernel.description.clone(),
             origins: kernel.origins.iter().map(|origin| Origin::clone(origin)).collect(),
+            macs_depend_on_data: kernel.macs_depend_on_data,
             macs: (!kernel.macs.symbols().iter().any(Symbol::is_unbounded))
                 .then(|| kernel.macs.range().max.max(0) as u64),
             weight_bytes: kernel

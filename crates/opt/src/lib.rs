@@ -7,6 +7,7 @@ mod block_fold;
 mod dead;
 mod fold;
 mod fuse;
+mod halves;
 mod layout;
 mod liveness;
 mod narrow;
@@ -22,6 +23,7 @@ mod uses;
 pub use accumulation::{round_half_sums, widen_sums};
 pub use dead::remove_dead;
 pub use fold::fold_constants;
+pub use halves::hold_halves_in_floats;
 pub use liveness::may_overwrite;
 pub use shrink::shrink;
 

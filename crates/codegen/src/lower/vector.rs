@@ -87,7 +87,9 @@ impl Emitter {
         let vector = match expr.kind() {
             _ if !has_vector_form(expr) => None,
             ExprKind::Local(local) => Some(Reg { local: local.clone(), lanes: width }.get()),
-            ExprKind::Load(array, at) => self.vector_load(array, &at[0], lane),
+            ExprKind::Load(array, at) => {
+                self.vector_load(array, &at[0], lane).or_else(|| self.table_lookup(array, &at[0], lane))
+            }
             ExprKind::NonNegative(index) => self.vector_condition(index, lane),
             ExprKind::Select(condition, then, otherwise) => {
                 self.vector_select(expr, condition, [then, otherwise], lane)
@@ -116,6 +118,16 @@ impl Emitter {
             OpKind::Gather((0..lane.extent().as_usize()?).map(|n| self.value(&element(n))).collect())
         };
         Some(Op { kind, elem: array.elem(), lanes: self.width })
+    }
+
+    /// A load at a computed byte. The bytes are computed as a vector, and only the loads go lane by lane.
+    fn table_lookup(&mut self, array: &Value, at: &Index, lane: &Var) -> Option<Op> {
+        let Atom::Read(position, _) = at.as_atom()? else { return None };
+        let ExprKind::Cast(byte) = position.kind() else { return None };
+        let is_computed = byte.elem() == Elem::U8
+            && byte.all().iter().any(|part| part.elem() == Elem::F32 || part.elem() == Elem::I32);
+        let bytes = is_computed.then(|| self.declare(byte, Some(lane)))?;
+        Some(self.lane_by_lane(&array.at(&[bytes.local.get().to_index()]), lane))
     }
 
     fn vector_condition(&mut self, index: &Index, lane: &Var) -> Option<Op> {

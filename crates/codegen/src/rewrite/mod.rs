@@ -8,6 +8,9 @@ use crate::Options;
 use kilnc_ir::{Node, Program, Value};
 
 pub fn rewrite_for_target(program: &mut Program, options: &Options) {
+    if options.target.has_caches() {
+        kilnc_opt::hold_halves_in_floats(program);
+    }
     let outputs = program.output_values();
     rewrite_region(&mut program.nodes, &outputs, options);
     if options.target.has_caches() {

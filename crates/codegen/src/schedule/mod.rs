@@ -194,5 +194,5 @@ fn count_macs(axes: &[Var], results: &[Expr]) -> Index {
             per_point = per_point + Index::product(reduction.axes.iter().map(Var::extent));
         }
     }
-    (per_point * Index::product(axes.iter().map(Var::extent))).capacity()
+    per_point * Index::product(axes.iter().map(Var::extent))
 }

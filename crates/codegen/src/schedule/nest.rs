@@ -110,8 +110,10 @@ impl Nest {
                     self.fold = Some(Fold { op, axes: reduction.axes.clone(), guard, term, result });
                     return;
                 }
-                _ if expr.indices().is_empty() => pending.extend(expr.children().into_iter().rev()),
-                _ => {}
+                // A quantised layer may end by looking its result up in a table.
+                ExprKind::Load(array, _) if array.data().is_none() => {}
+                ExprKind::Index(_) | ExprKind::NonNegative(_) => {}
+                _ => pending.extend(expr.children().into_iter().rev()),
             }
         }
     }

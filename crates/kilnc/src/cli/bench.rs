@@ -217,7 +217,12 @@ fn kernel_table(
     let mut rows =
         vec![[&["share"], headings, &["schedule", "nodes"]].concat().into_iter().map(String::from).collect()];
     for (kernel, cost) in order.into_iter().map(|n| (&report.kernels[n], costs[n])) {
-        rows.push(row(cost, kernel.macs, &kernel.schedule, node_list(&kernel.origins)));
+        rows.push(row(
+            cost,
+            kernel.macs.filter(|_| !kernel.macs_depend_on_data),
+            &kernel.schedule,
+            node_list(&kernel.origins),
+        ));
     }
     if !rest.is_empty() {
         rows.push(row(

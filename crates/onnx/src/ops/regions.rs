@@ -8,6 +8,8 @@ pub(super) const OPERATORS: &[Operator] = &[op("RoiAlign", align), op("MaxRoiPoo
 /// Samples along one side of a bin. A region that needs more is a fault, as its run would not end.
 const MOST_SAMPLES: i64 = 1 << 12;
 
+const MOST_TABLED_SAMPLES: i64 = 16;
+
 /// Checks each region's image, and gives it as a subscript.
 fn image_of<F: Fn(&Index) -> Expr>(
     cx: &mut Context,
@@ -52,21 +54,35 @@ fn align(cx: &mut Context) -> Result<Outputs> {
     let cause = || format!("a bin would take more than {MOST_SAMPLES} samples along a side");
     cx.check_all(&shape![count], is_bounded, Status::InvalidValue, cause)?;
 
+    let counts = |region: &Index| [0, 1].map(|axis| samples(region, axis).clamped(0, MOST_SAMPLES));
+    // The position and the weight of one side of a sample, at `[region, bin, sample, side]`.
+    let tap = |axis: usize, at: &[Index]| {
+        let (extent, step) = (&x.shape()[2 + axis], bin(&at[0], axis));
+        let within_bin = (Expr::from(&at[2]).cast(elem) + 0.5) * &step / &counts(&at[0])[axis];
+        let point = edge(&at[0], 1 - axis) + step * &at[1] + within_bin;
+        let inside = point.clamped(0, extent - 1);
+        let weight = 1.0 - (&inside - inside.floor() - &at[3]).abs();
+        let weight = point.at_least(-1).and(point.at_most(extent)).select(weight, 0);
+        vec![inside.floor().cast(Elem::I32) + Expr::from(&at[3]).cast(Elem::I32), weight]
+    };
+    // With a fixed number of samples, the channels can share that arithmetic.
+    let is_tabled = (1..=MOST_TABLED_SAMPLES).contains(&ratio);
+    let tables = [0, 1].map(|axis| {
+        is_tabled.then(|| cx.compute_many(&shape![count, bins[axis], ratio, 2], |at| tap(axis, at)))
+    });
     let element = |at: &[Index]| {
-        let (region, counts) = (&at[0], [0, 1].map(|axis| samples(&at[0], axis).clamped(0, MOST_SAMPLES)));
+        let (region, counts) = (&at[0], counts(&at[0]));
         let op = if is_average { BinaryOp::Add } else { BinaryOp::Max };
         let pooled = reduce(op, &[&counts[..], &shape![2, 2]].concat(), |r| {
-            let [(row, high, has_row), (column, wide, has_column)] = [0, 1].map(|axis| {
-                let (extent, step) = (&x.shape()[2 + axis], bin(region, axis));
-                let within_bin = (Expr::from(&r[axis]).cast(elem) + 0.5) * &step / &counts[axis];
-                let point = edge(region, 1 - axis) + step * &at[2 + axis] + within_bin;
-                let inside = point.clamped(0, extent - 1);
-                let position =
-                    (inside.floor().cast(Elem::I32).to_index() + &r[2 + axis]).clamped(0, extent - 1);
-                let weight = 1.0 - (&inside - inside.floor() - &r[2 + axis]).abs();
-                (position, weight, point.at_least(-1).and(point.at_most(extent)))
+            let [(row, high), (column, wide)] = [0, 1].map(|axis| {
+                let place = shape![region, &at[2 + axis], &r[axis], &r[2 + axis]];
+                let tap = match &tables[axis] {
+                    Some(tables) => tables.iter().map(|table| table.at(&place)).collect(),
+                    None => tap(axis, &place),
+                };
+                (tap[0].to_index().clamped(0, &x.shape()[2 + axis] - 1), tap[1].clone())
             });
-            has_row.and(has_column).select(high * wide * at!(x[image(region), &at[1], row, column]), 0)
+            high * wide * at!(x[image(region), &at[1], row, column])
         });
         let total = Index::product(&counts);
         if is_average { pooled / total.greatest(1) } else { total.above(0).select(pooled, 0) }
