@@ -15,6 +15,7 @@ pub struct Model {
     pub path: Option<PathBuf>,
     /// The exporter's name and version.
     pub producer: String,
+    pub ir_version: i64,
     /// The version of each imported domain; the default domain is `""`.
     pub opsets: BTreeMap<String, i64>,
     pub graph: Graph,

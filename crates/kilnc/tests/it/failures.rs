@@ -29,6 +29,24 @@ fn a_failed_compilation_leaves_earlier_output_whole() {
 }
 
 #[test]
+fn every_refusal_has_a_remedy_and_a_newer_format_a_warning() {
+    let sandbox = Sandbox::with_cases(
+        "== read\nrefused\n(float[2] x) => (z) { y = Neg(x) }
+        == lowered\nrefused\n(float[2] x) => (int64[2] y) { y = Softmax<axis = 1.5>(x) }
+        == newer\n(float[2] x) => (y) { y = Neg(x) }",
+    );
+    sandbox.fails("kilnc compile read/model.onnx", 1, "help: check the model");
+    sandbox.fails("kilnc compile lowered/model.onnx", 1, "help: check the model");
+    // The last value of a protobuf field counts, and field 1 is the IR version.
+    let model = fs::read(sandbox.path("newer/model.onnx")).unwrap();
+    fs::write(sandbox.path("newer/model.onnx"), [model, vec![8, 99]].concat()).unwrap();
+    assert_holds(
+        &sandbox.ok("kilnc compile newer/model.onnx").stderr,
+        "warning: the model has IR version 99",
+    );
+}
+
+#[test]
 fn a_missing_or_failing_tool_is_named() {
     let sandbox = Sandbox::with_digits();
     sandbox.fails("kilnc verify model.onnx --cc no-such-cc", 1, "`no-such-cc` was not found; install");

@@ -64,6 +64,7 @@ pub fn lower_with(model: &Model, options: &Options, extension: Option<&dyn Exten
     let run = || {
         support::check(model, extension)?;
         let mut cx = Context::new(model, options, extension);
+        cx.warnings.extend(support::newer_format(model));
         let (dims, mut input_ports, arguments) = inputs::declare(&mut cx)?;
         let scope = cx.lower_in_scope(&model.graph, arguments)?;
         let results = model.outputs().iter().map(|output| &scope[&output.name]);
@@ -72,5 +73,7 @@ pub fn lower_with(model: &Model, options: &Options, extension: Option<&dyn Exten
         let warnings = cx.warnings;
         Ok(Lowered { program: cx.builder.finish(dims, input_ports, output_ports), warnings })
     };
-    run().map_err(|error: Error| model.path.iter().fold(error, |error, path| error.in_file(path)))
+    run().map_err(|error: Error| {
+        model.path.iter().fold(error.remedy(graph::GENERAL_REMEDY), |error, path| error.in_file(path))
+    })
 }

@@ -66,3 +66,12 @@ pub(super) fn reachable(model: &Model) -> Vec<&Node> {
     }
     nodes
 }
+
+/// Exporters raise the IR version whether or not they use what it adds, so a newer one is no cause to refuse.
+pub(super) fn newer_format(model: &Model) -> Option<Error> {
+    const NEWEST: i64 = 14;
+    let version = model.ir_version;
+    let cause =
+        format!("the model has IR version {version}; anything added after version {NEWEST} is ignored");
+    (version > NEWEST).then(|| Error::new(cause).remedy("check the result with `kilnc verify`"))
+}

@@ -16,7 +16,9 @@ use bytes::Bytes;
 use std::path::Path;
 
 pub(crate) fn load(path: &Path) -> Result<Model> {
-    let model = decode(map_file(path)?, &mut Storage::beside(path))?;
+    let model = decode(map_file(path)?, &mut Storage::beside(path));
+    let model =
+        model.map_err(|error| error.remedy("check the model with onnx.checker, and export it again"))?;
     Ok(Model { path: Some(path.to_owned()), ..model })
 }
 
@@ -31,6 +33,7 @@ pub(crate) fn decode(bytes: Bytes, storage: &mut Storage) -> Result<Model> {
     let mut model = Model {
         path: None,
         producer: format!("{} {}", proto.producer_name, proto.producer_version).trim().to_owned(),
+        ir_version: proto.ir_version,
         opsets,
         graph,
         functions: Default::default(),
