@@ -157,13 +157,21 @@ impl Context<'_> {
             return self.extent_up_to(size, &counted, output, axis);
         }
         let bound = self.capacity(output, axis)?;
+        self.hold_to(&size, &bound)?;
         Ok(self.define_size(size, &bound))
     }
 
     /// As [`Context::extent`], for a size that the operator itself bounds.
     pub fn extent_up_to(&mut self, size: Index, bound: &Index, output: usize, axis: usize) -> Result<Index> {
         let stated = if size.is_size() { None } else { self.stated_capacity(output, axis) };
+        stated.iter().try_for_each(|stated| self.hold_to(&size, stated))?;
         self.bounded(size, &stated.map_or(bound.clone(), |stated| bound.least(stated)))
+    }
+
+    /// Checks a capacity that was stated, not derived. Simplification relies on it even where it leaves no use of
+    /// the size, whose definition, and the check in that, then goes.
+    fn hold_to(&mut self, size: &Index, capacity: &Index) -> Result<()> {
+        Ok(self.require(size.at_most(capacity), Status::CapacityExceeded)?)
     }
 
     /// A size that is never above `bound`, as a symbol if it is read from data.
