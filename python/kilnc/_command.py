@@ -5,7 +5,9 @@ import importlib.metadata
 import os
 import shutil
 import subprocess
+import tempfile
 import warnings
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol, TypedDict
@@ -56,6 +58,13 @@ def call(arguments: Sequence[str | os.PathLike[str]]) -> None:
         )
     for warning in ("\n" + done.stderr).split("\nwarning: ")[1:]:
         warnings.warn(warning.strip(), stacklevel=3)
+
+
+def folder_of(owner: object) -> Path:
+    """A temporary folder that goes when its owner does."""
+    folder = Path(tempfile.mkdtemp(prefix="kilnc-"))
+    weakref.finalize(owner, shutil.rmtree, folder, ignore_errors=True)
+    return folder
 
 
 def model_file(model: Model, folder: Path) -> Path:

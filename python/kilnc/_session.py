@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import shutil
-import tempfile
-import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import _buffers, _command, _compile, _library
@@ -35,8 +31,7 @@ class Session:
     """
 
     def __init__(self, model: _command.Model, **options: Unpack[_command.Options]) -> None:
-        folder = Path(tempfile.mkdtemp(prefix="kilnc-"))
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        folder = _command.folder_of(self)
         options.setdefault("target", "native")
         path = _command.model_file(model, folder)
         self.report = _compile.write(path, folder / "model.c", folder, options)

@@ -1,8 +1,6 @@
 """The standard `onnx.backend` interface, which `onnx.backend.test.BackendTest` drives."""
 
-import tempfile
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,8 +28,7 @@ class BackendRep(base.BackendRep):
             self._run = lambda values: session.run(None, dict(zip(self._names, values, strict=True)))
         else:
             # A rank, or the room for a sequence, is known only with the data.
-            self._folder = tempfile.TemporaryDirectory(prefix="kilnc-")
-            self._run = FileRunner(_command.model_file(model, Path(self._folder.name)), options).run
+            self._run = FileRunner(_command.model_file(model, _command.folder_of(self)), options).run
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a list in the model's order, a mapping by name, or the only input."""
