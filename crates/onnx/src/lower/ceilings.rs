@@ -56,7 +56,7 @@ impl Ceilings {
         })
     }
 
-    fn of_value(&self, value: &Value) -> Option<Index> {
+    pub(super) fn of_value(&self, value: &Value) -> Option<Index> {
         match value.data().filter(|data| data.len() <= MOST_ELEMENTS) {
             _ if value.elem() == Elem::Bool => Some(1.into()),
             Some(data) => {

@@ -18,6 +18,7 @@ mod operand;
 mod options;
 mod outputs;
 mod packing;
+mod positions;
 mod quantization;
 mod sequence;
 mod sequence_ports;

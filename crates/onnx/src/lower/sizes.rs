@@ -1,22 +1,18 @@
-//! Sizes that are read from tensors, and the capacity that each gets.
+//! Makes extents of sizes that are read from tensors, and gives each its capacity.
 //!
 //! A capacity comes from the first of: `--max-dim`, the declared shape of a model's output, the arithmetic
 //! that gives the size or the tensors that it is read from, `--max-extent`, and the largest extent that the model's interface declares. The last
 //! is kept only if an output's declared shape turns out to restrict such sizes.
 
 use super::{Context, Operand};
-use crate::limits::LIST_ELEMENTS;
 use crate::model::ValueInfo;
 use crate::types::{Dim, Type, list};
-use crate::{Error, Result, bail, ensure, limits};
-use kilnc_ir::{BinaryOp, Elem, Expr, Index, MAX_EXTENT, Region, Status, Symbol, Value};
+use crate::{Error, Result, ensure, limits};
+use kilnc_ir::{Elem, Index, MAX_EXTENT, Region, Status, Symbol, Value};
 use std::collections::HashMap;
 
 /// A derived capacity above this comes from the range of a type, not from the model.
 const PLAUSIBLE_EXTENT: i64 = 1 << 20;
-
-/// Constants saturate here. It is past every extent, and leaves room for sums.
-const SATURATION: i64 = 1 << 40;
 
 /// How many sizes may be bounded one by the next.
 const BOUND_DEPTH: usize = 3;
@@ -44,96 +40,9 @@ fn rests_on_more_than(size: &Index, depth: usize) -> bool {
         .any(|bound| depth == 0 || rests_on_more_than(bound, depth - 1))
 }
 
-/// An integer as an index. Keeping small offsets apart shows how far two positions lie from one that is read.
-fn with_offsets_apart(element: &Expr) -> Index {
-    let small =
-        |offset: &Expr| offset.as_index()?.as_const().filter(|offset| offset.unsigned_abs() <= 1 << 20);
-    match element.as_binary(BinaryOp::Add).and_then(|(base, offset)| Some((base, small(offset)?))) {
-        Some((base, offset)) if element.elem() == Elem::I64 => with_offsets_apart(base) + offset,
-        _ => element.to_index(),
-    }
-}
-
 /// The value of a flag, as an extent.
 pub(super) fn flag_extent(value: u64) -> Index {
     Index::from(value.min(MAX_EXTENT as u64) as i64)
-}
-
-/// Reading sizes.
-impl Context<'_> {
-    /// An element of a small tensor in terms of what it is computed from, as far as that was followed.
-    pub fn resolved(&self, element: &Expr) -> Expr {
-        super::float_sizes::without_floats(&self.formulas.resolved(element))
-    }
-
-    /// An integer as a size or position: a constant where that is known, and saturated far from overflow.
-    pub fn index_of(&self, element: &Expr) -> Index {
-        let index = with_offsets_apart(&self.resolved(element));
-        match index.as_const() {
-            Some(value) => value.clamp(-SATURATION, SATURATION).into(),
-            None => index,
-        }
-    }
-
-    /// The one element of an integer input.
-    pub fn index(&mut self, n: usize) -> Result<Index> {
-        let (value, name) = (self.folded(self.input(n)?), self.input_name(n));
-        let element = self.only_element(&value, &name)?;
-        Ok(self.index_of(&element))
-    }
-
-    /// The elements of an input that holds a shape, axes or the like. Their number must be known.
-    pub fn indices(&mut self, n: usize) -> Result<Vec<Index>> {
-        let value = self.folded(self.ranked(n, 0..=1)?);
-        let count = value.count().as_usize().map_or_else(|| self.assumed_length(&value, n), Ok)?;
-        ensure!(
-            count <= LIST_ELEMENTS,
-            "{} exceeds the limit of {LIST_ELEMENTS} elements",
-            self.input_name(n)
-        );
-        Ok((0..count).map(|position| self.index_of(&value.at_flat(position))).collect())
-    }
-
-    /// Exporters cut lists out of tensors at positions that they read. Only a position out of range leaves such
-    /// a list shorter than its capacity.
-    fn assumed_length(&mut self, list: &Value, n: usize) -> Result<usize> {
-        let (length, name) = (list.count(), self.input_name(n));
-        let most = length
-            .capacity()
-            .as_usize()
-            .filter(|&most| most <= 2 * limits::RANK && !length.is_known_at_entry());
-        let Some(most) = most else {
-            return Err(Error::new(format!("the length of {name} must be known when compiling"))
-                .remedy("pin the dimensions that it depends on with --input-dim"));
-        };
-        self.warn(Error::new(format!(
-            "the length of {name} depends on data; the model fails unless it is {most}"
-        )));
-        self.require(length.equals(most), Status::ShapeMismatch)?;
-        Ok(most)
-    }
-
-    /// A list that older opsets give as an attribute and newer ones as an input; `None` if it is neither.
-    pub fn index_list(&mut self, attribute: &str, input: usize) -> Result<Option<Vec<Index>>> {
-        let saturated = |value: i64| Index::from(value.clamp(-SATURATION, SATURATION));
-        match self.opt_ints(attribute) {
-            _ if self.has_input(input) => self.indices(input).map(Some),
-            Some(values) if values.len() > LIST_ELEMENTS => {
-                bail!("attribute '{attribute}' exceeds the limit of {LIST_ELEMENTS} elements")
-            }
-            values => Ok(values.map(|values| values.into_iter().map(saturated).collect())),
-        }
-    }
-
-    /// Says that each element of `sums` adds up at most `count` elements of `terms`, where the IR hides that.
-    pub fn note_sums(&mut self, sums: &Value, terms: &Value, count: &Index) {
-        self.ceilings.follow_sums(sums, terms, count);
-    }
-
-    /// The value as a constant, if it depends on constants alone.
-    pub fn folded(&self, value: Value) -> Value {
-        if value.data().is_some() { value } else { self.evaluate(&value).map_or(value, Value::constant) }
-    }
 }
 
 /// Making extents of sizes. A negative size is a fault, as is one past its capacity.

@@ -181,17 +181,18 @@ fn split(cx: &mut Context) -> Result<Outputs> {
         }
         Some(_) => {
             let sizes = cx.folded(cx.ranked(1, 1..=1)?);
+            let room = cx.ceiling(&sizes).map_or(extent.clone(), |most| extent.least(most));
             let given = |n: &Index| at!(sizes[n]).to_index();
             let fills = sum(sizes.shape(), |n| given(&n[0]).into()).equals(extent);
             let fills = cx.compute(Elem::Bool, &[], |_| fills);
             let cause = || format!("cannot split an axis of extent {extent} into parts of these sizes");
             cx.check_all(
                 sizes.shape(),
-                |n| given(&n[0]).at_least(0).and(fills.at(&[])),
+                |n| given(&n[0]).within(&room + 1).and(fills.at(&[])),
                 Status::ShapeMismatch,
                 cause,
             )?;
-            (sizes.count(), Box::new(move |n| at!(sizes[n]).to_index().clamped(0, extent)), extent.clone())
+            (sizes.count(), Box::new(move |n| at!(sizes[n]).to_index().clamped(0, extent)), room)
         }
     };
     let with = |items: &[Index], on_axis: Index| {
