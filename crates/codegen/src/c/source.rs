@@ -112,6 +112,8 @@ fn print_kernels(kernels: &[Kernel], helpers: &mut Helpers, options: &Options) -
         arrays.sort_by_key(|(array, is_written)| (*is_written, array.data().is_some()));
         let mut printer = FunctionPrinter::new(helpers);
         let mut parameters = Vec::new();
+        // An empty array may have the address of another, which GCC warns of.
+        let qualifier = if arrays.iter().any(|(array, _)| array.count().is(0)) { "" } else { "restrict " };
         for (n, (array, is_written)) in arrays.iter().enumerate() {
             let name = format!(
                 "{}{n}",
@@ -124,7 +126,7 @@ fn print_kernels(kernels: &[Kernel], helpers: &mut Helpers, options: &Options) -
                 }
             );
             parameters.push(format!(
-                "{}{} *restrict {name}",
+                "{}{} *{qualifier}{name}",
                 if *is_written { "" } else { "const " },
                 stored_type(array.elem())
             ));
