@@ -98,6 +98,10 @@ impl Runtime {
                 )?
                 .commit_from_memory(&[file, addition.encode_to_vec()].concat())?;
         }
+        // The bindings crash on an output that is absent.
+        if session.outputs().iter().any(|output| matches!(output.dtype(), ValueType::Optional(_))) {
+            return Err(unsupported("an optional output"));
+        }
         Ok(Loaded { session, model })
     }
 }

@@ -178,3 +178,13 @@ fn gcc_keeps_a_kernel_whose_addresses_it_bases_on_null() {
     );
     sandbox.ok("kilnc verify m/model.onnx --target native --large-weight-threshold 1");
 }
+
+#[test]
+fn an_absent_output_is_verified_by_the_interpreter() {
+    let sandbox = Sandbox::with_cases(
+        "== m\nrefused\n(float[2] x) => (optional(float[2]) y) { y = Optional<type = float[2]>() }",
+    );
+    let messages = sandbox.ok("kilnc verify m/model.onnx").stderr;
+    assert_holds(&messages, "an optional output cannot be passed");
+    assert_holds(&messages, "against kilnc's own interpreter");
+}
