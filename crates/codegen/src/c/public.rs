@@ -246,9 +246,12 @@ impl Public<'_> {
 
 /// A polynomial with positive coefficients that bounds a size, and every step of computing it.
 fn magnitude(size: &Index) -> Index {
-    let atom = |atom: &Atom| match atom.operands() {
-        Some([a, b]) => magnitude(a) + magnitude(b),
-        None => Index::from_atom(atom.clone()),
+    let is_cap = |operand: &Index| operand.as_const().is_some_and(|cap| (0..=i32::MAX.into()).contains(&cap));
+    let atom = |atom: &Atom| match (atom, atom.operands()) {
+        // A cap near the limit of a 32-bit size would otherwise rule out every input.
+        (Atom::Min(cap, other) | Atom::Min(other, cap), _) if is_cap(cap) => magnitude(other),
+        (_, Some([a, b])) => magnitude(a) + magnitude(b),
+        (_, None) => Index::from_atom(atom.clone()),
     };
     size.terms().iter().fold(Index::from(size.constant_term().saturating_abs()), |sum, term| {
         sum + term
