@@ -13,6 +13,8 @@ use std::sync::Arc;
 #[derive(Debug)]
 pub struct Model {
     pub path: Option<PathBuf>,
+    /// Every file of external data that was read, as a path beside the model's, sorted.
+    pub external_files: Vec<PathBuf>,
     /// The exporter's name and version.
     pub producer: String,
     pub ir_version: i64,
@@ -38,6 +40,16 @@ impl Model {
         &self.graph.inputs
     }
 
+    /// The graph's inputs that have an initializer. They are compiled as constants, and cannot be fed.
+    pub fn frozen_inputs(&self) -> &[String] {
+        &self.graph.frozen_inputs
+    }
+
+    /// Every file that was read: the model's own, then its external data. Any may be a link.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.path.iter().chain(&self.external_files).map(PathBuf::as_path)
+    }
+
     pub fn outputs(&self) -> &[ValueInfo] {
         &self.graph.outputs
     }
@@ -58,6 +70,8 @@ pub struct ValueInfo {
 pub struct Graph {
     pub name: String,
     pub inputs: Vec<ValueInfo>,
+    /// The inputs that `inputs` leaves out, because they have an initializer.
+    pub frozen_inputs: Vec<String>,
     pub outputs: Vec<ValueInfo>,
     pub initializers: Vec<(String, Data)>,
     pub nodes: Vec<Node>,

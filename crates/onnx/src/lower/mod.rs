@@ -47,6 +47,8 @@ pub struct Lowered {
     pub program: Program,
     /// What was assumed, or found odd, without stopping. They print as errors do.
     pub warnings: Vec<Error>,
+    /// [`Model::frozen_inputs`]: inputs of the graph that are no ports of the program.
+    pub frozen_inputs: Vec<String>,
 }
 
 /// Lowers nodes for which neither kilnc nor the model has a definition.
@@ -66,13 +68,14 @@ pub fn lower_with(model: &Model, options: &Options, extension: Option<&dyn Exten
         support::check(model, extension)?;
         let mut cx = Context::new(model, options, extension);
         cx.warnings.extend(support::newer_format(model));
+        cx.warnings.extend(support::frozen_inputs(model));
         let (dims, mut input_ports, arguments) = inputs::declare(&mut cx)?;
         let scope = cx.lower_in_scope(&model.graph, arguments)?;
         let results = model.outputs().iter().map(|output| &scope[&output.name]);
         let mut output_ports = outputs::declare(&mut cx, results)?;
         quantization::annotate(&cx, &scope, &mut input_ports, &mut output_ports);
-        let warnings = cx.warnings;
-        Ok(Lowered { program: cx.builder.finish(dims, input_ports, output_ports), warnings })
+        let (warnings, frozen_inputs) = (cx.warnings, model.frozen_inputs().to_vec());
+        Ok(Lowered { program: cx.builder.finish(dims, input_ports, output_ports), warnings, frozen_inputs })
     };
     run().map_err(|error: Error| {
         model.path.iter().fold(error.remedy(graph::GENERAL_REMEDY), |error, path| error.in_file(path))

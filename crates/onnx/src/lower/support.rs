@@ -67,6 +67,25 @@ pub(super) fn reachable(model: &Model) -> Vec<&Node> {
     nodes
 }
 
+/// One warning for all inputs that have an initializer. Before IR version 4 every initializer had to be listed
+/// as an input, and none could be fed, so there it tells nothing.
+pub(super) fn frozen_inputs(model: &Model) -> Option<Error> {
+    const SHOWN: usize = 4;
+    let names = model.frozen_inputs();
+    let shown = names.iter().take(SHOWN).map(|name| format!("'{name}'")).collect::<Vec<_>>().join(", ");
+    let subject = match names.len() {
+        count if count == 0 || model.ir_version < 4 => return None,
+        1 => format!("input {shown} has an initializer, so it is compiled as a constant"),
+        2..=SHOWN => format!("inputs {shown} have initializers, so they are compiled as constants"),
+        count => format!(
+            "inputs {shown} and {} more have initializers, so they are compiled as constants",
+            count - SHOWN
+        ),
+    };
+    let remedy = "to feed such an input, remove its initializer; to keep the constant, remove the input";
+    Some(Error::new(format!("{subject} and cannot be fed")).remedy(remedy))
+}
+
 /// Exporters raise the IR version whether or not they use what it adds, so a newer one is no cause to refuse.
 pub(super) fn newer_format(model: &Model) -> Option<Error> {
     const NEWEST: i64 = 14;

@@ -4,7 +4,7 @@ use super::file::{is_lfs_pointer, map_file};
 use crate::proto::TensorProto;
 use crate::{Error, Result, bail};
 use bytes::Bytes;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
 /// Where a file's tensors get their bytes.
@@ -12,7 +12,7 @@ use std::path::{Component, Path, PathBuf};
 pub(crate) struct Storage {
     /// The file that names the data; `None` for a model in memory.
     owner: Option<PathBuf>,
-    mapped: HashMap<String, Bytes>,
+    mapped: BTreeMap<String, Bytes>,
     pub(super) densified_bytes: u64,
 }
 
@@ -21,8 +21,20 @@ impl Storage {
         Storage { owner: Some(owner.to_owned()), ..Storage::default() }
     }
 
+    /// The files that were read so far.
+    pub(super) fn files(&self) -> Vec<PathBuf> {
+        let folder = self.owner.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
+        self.mapped.keys().map(|location| folder.join(location)).collect()
+    }
+
     /// The tensor's part of its file; `needed_bytes` stands in for a length that is not given.
     pub(super) fn external(&mut self, tensor: &TensorProto, needed_bytes: usize) -> Result<Bytes> {
+        let mut keys = BTreeSet::new();
+        if let Some(repeated) = tensor.external_data.iter().find(|entry| !keys.insert(&entry.key)) {
+            // Readers disagree on which entry counts, and so on which bytes are the weights.
+            return Err(Error::new(format!("its external data gives the key '{}' twice", repeated.key))
+                .remedy("keep the entry that is meant, or export the model again"));
+        }
         let entry = |key: &str| tensor.external_data.iter().find(|e| e.key == key).map(|e| e.value.as_str());
         let number = |key: &str, default: usize| match entry(key).map(|text| (text, text.trim().parse())) {
             None => Ok(default),
@@ -125,5 +137,26 @@ mod tests {
         let past_the_end = [("location", "near"), ("offset", "18446744073709551615")];
         assert!(read(&plain, &past_the_end).unwrap_err().cause().contains("truncated"));
         assert!(read(&plain, &[("location", "gone")]).unwrap_err().cause().contains("'gone'"));
+    }
+
+    #[test]
+    fn a_repeated_key_is_refused() {
+        for key in ["location", "offset", "length"] {
+            let entries = [("location", "w"), ("offset", "0"), ("length", "2"), (key, "1")];
+            let error = read(Path::new("model.onnx"), &entries).unwrap_err();
+            assert!(error.cause().contains(&format!("'{key}' twice")), "{error}");
+        }
+    }
+
+    #[test]
+    fn files_that_were_read_are_listed_once() {
+        let root = tempfile::tempdir().unwrap();
+        let mut storage = Storage::beside(&root.path().join("model.onnx"));
+        for location in ["b", "a", "b"] {
+            std::fs::write(root.path().join(location), b"ab").unwrap();
+            let external_data = vec![EntryProto { key: "location".into(), value: location.into() }];
+            storage.external(&TensorProto { external_data, ..Default::default() }, 2).unwrap();
+        }
+        assert_eq!(storage.files(), ["a", "b"].map(|name| root.path().join(name)));
     }
 }

@@ -68,8 +68,10 @@ impl Reader<'_> {
             graph.initializers.push((tensor.values.unwrap_or_default().name, data));
         }
         let initialized: HashSet<&String> = graph.initializers.iter().map(|(name, _)| name).collect();
-        let inputs = proto.input.into_iter().filter(|input| !initialized.contains(&input.name));
-        graph.inputs = inputs.map(|input| value_info(input, "input")).collect::<Result<_>>()?;
+        let (frozen, inputs): (Vec<_>, Vec<_>) =
+            proto.input.into_iter().partition(|input| initialized.contains(&input.name));
+        graph.frozen_inputs = frozen.into_iter().map(|input| input.name).collect();
+        graph.inputs = inputs.into_iter().map(|input| value_info(input, "input")).collect::<Result<_>>()?;
         graph.outputs =
             proto.output.into_iter().map(|output| value_info(output, "output")).collect::<Result<_>>()?;
         let hints = proto.value_info.into_iter().filter_map(|hint| value_info(hint, "value").ok());

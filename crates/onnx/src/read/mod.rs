@@ -32,6 +32,7 @@ pub(crate) fn decode(bytes: Bytes, storage: &mut Storage) -> Result<Model> {
     let graph = graph::Reader { storage, opsets: &opsets, in_function: false }.main(main)?;
     let mut model = Model {
         path: None,
+        external_files: Vec::new(),
         producer: format!("{} {}", proto.producer_name, proto.producer_version).trim().to_owned(),
         ir_version: proto.ir_version,
         opsets,
@@ -50,5 +51,5 @@ pub(crate) fn decode(bytes: Bytes, storage: &mut Storage) -> Result<Model> {
         }
     }
     calls::check(&model)?;
-    Ok(model)
+    Ok(Model { external_files: storage.files(), ..model })
 }
