@@ -1,5 +1,6 @@
 //! The one error type of the crate: a kind for programs, and a finished message for people.
 
+use kilnc_onnx::printable;
 use std::path::Path;
 use std::{fmt, io};
 
@@ -71,20 +72,6 @@ impl Error {
     }
 }
 
-/// Escapes what could steer a terminal or reorder its text, as names in a model may hold anything.
-pub(crate) fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        match c {
-            '\n' | '\t' => safe.push(c),
-            '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => safe.extend(c.escape_unicode()),
-            _ if c.is_control() => safe.extend(c.escape_unicode()),
-            _ => safe.push(c),
-        }
-    }
-    safe
-}
-
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
@@ -113,6 +100,9 @@ mod tests {
 
     #[test]
     fn messages_cannot_steer_a_terminal() {
-        assert_eq!(Error::refused("é\x1b[2J\r\u{202e}\n").to_string(), "é\\u{1b}[2J\\u{d}\\u{202e}\n");
+        assert_eq!(
+            Error::refused("é\x1b[2J\r\u{202e}\u{200f}\n").to_string(),
+            "é\\u{1b}[2J\\r\\u{202e}\\u{200f}\n"
+        );
     }
 }

@@ -2,7 +2,7 @@
 //! characters to the terminal.
 
 use kilnc_ir::{AlwaysFails, RegionError, Status};
-use std::fmt::{self, Write};
+use std::fmt;
 use std::path::{Path, PathBuf};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -128,16 +128,27 @@ pub fn escape(text: &str) -> String {
     let omitted = KEPT_AT_EACH_END..text.chars().count().saturating_sub(KEPT_AT_EACH_END);
     let mut safe = String::new();
     for (position, c) in text.chars().enumerate() {
-        let steers = matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
         if omitted.contains(&position) {
             safe.push_str(if position == omitted.start { "..." } else { "" });
-        } else if c.is_control() || steers {
-            let _ = write!(safe, "{}", c.escape_default());
         } else {
-            safe.push(c);
+            push_safely(&mut safe, c);
         }
     }
     safe
+}
+
+/// As [`escape`], for a whole message: it keeps its length, its line breaks and its tabs.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    text.chars()
+        .for_each(|c| if matches!(c, '\n' | '\t') { safe.push(c) } else { push_safely(&mut safe, c) });
+    safe
+}
+
+fn push_safely(text: &mut String, c: char) {
+    let steers =
+        matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if c.is_control() || steers { text.extend(c.escape_default()) } else { text.push(c) }
 }
 
 /// Returns an [`Error`] with a formatted cause.

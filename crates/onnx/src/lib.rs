@@ -11,6 +11,6 @@ mod read;
 pub mod schema;
 pub mod types;
 
-pub use error::{Error, Result, escape};
+pub use error::{Error, Result, escape, printable};
 pub use lower::{Context, ElementExtent, Extension, Lowered, Options, lower, lower_with};
 pub use model::Model;

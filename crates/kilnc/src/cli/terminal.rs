@@ -1,8 +1,9 @@
 //! What the commands show: messages, progress, tables and quantities. Nothing that passes here can steer a
 //! terminal, and a closed pipe is no failure.
 
-use crate::error::{Error, Result, printable};
+use crate::error::{Error, Result};
 use clap::ColorChoice;
+use kilnc_onnx::printable;
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
