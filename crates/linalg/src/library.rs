@@ -5,7 +5,7 @@ use crate::error::{OpError, Result, Source};
 use crate::model::Op;
 use crate::{text, yaml};
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// Op definitions, in the order in which they were added.
@@ -13,6 +13,7 @@ use std::sync::Arc;
 pub struct OpLibrary {
     ops: Vec<Op>,
     positions: BTreeMap<String, usize>,
+    files: Vec<PathBuf>,
 }
 
 impl OpLibrary {
@@ -20,8 +21,15 @@ impl OpLibrary {
     pub fn add_file(&mut self, path: impl AsRef<Path>) -> Result<()> {
         let name = path.as_ref().display().to_string();
         let bytes =
-            std::fs::read(path).map_err(|error| OpError::new(format!("cannot read {name}: {error}")))?;
-        self.add_source(&name, bytes)
+            std::fs::read(&path).map_err(|error| OpError::new(format!("cannot read {name}: {error}")))?;
+        self.add_source(&name, bytes)?;
+        self.files.extend(path.as_ref().canonicalize());
+        Ok(())
+    }
+
+    /// The real paths of the files that were added.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
     }
 
     /// As [`OpLibrary::add_file`], for a file's content. Errors call it `name`, and leave the library as it was.
