@@ -38,7 +38,9 @@ def reserved(compiler: str, headers: str) -> set[str]:
     text.check_returncode()
     macros = set(re.findall(rf"^#define ({NAME})", run(compiler, includes, "-E", "-dM").stdout, re.MULTILINE))
     names = (set(re.findall(NAME, text.stdout)) | builtins(compiler)) - macros
-    probes = "".join(f'#line 1 "{name}"\nvoid {name}(const float x[1], float y[1]);\n' for name in sorted(names))
+    probes = "".join(
+        f'#line 1 "{name}"\nvoid {name}(const float x[1], float y[1]);\n' for name in sorted(names)
+    )
     complaints = run(compiler, includes + probes, "-fsyntax-only", "-fno-diagnostics-show-caret").stderr
     return macros | set(re.findall(r"^(\w+):1:\d+: (?:error|warning)", complaints, re.MULTILINE))
 

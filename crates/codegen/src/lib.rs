@@ -15,7 +15,7 @@ mod schedule;
 mod target;
 
 pub use c::WeightFile;
-pub use c::{ImageLibrary, is_valid_model_name, model_name_from};
+pub use c::{ImageLibrary, check_model_name, model_name_from};
 pub use report::{Allocation, KernelReport, Report};
 pub use target::Target;
 
@@ -24,10 +24,10 @@ use kilnc_ir::Program;
 #[derive(Clone, Debug)]
 pub struct Options {
     pub target: Target,
-    /// The prefix of every symbol; it must pass [`is_valid_model_name`].
+    /// The prefix of every symbol; it must pass [`check_model_name`].
     pub model_name: String,
-    /// Weights past this many bytes in all go to a file; 0 is never.
-    pub large_weight_threshold: u64,
+    /// Weights past this many bytes in all go to a file; 0 is never. `None` leaves it to the target.
+    pub large_weight_threshold: Option<u64>,
     /// More than 1 adds OpenMP pragmas.
     pub threads: usize,
     /// Whether 3x3 convolutions may use Winograd's algorithm, which rounds differently.
@@ -64,10 +64,10 @@ pub enum Overlap {
 const DEFAULT_WEIGHT_THRESHOLD: u64 = 4 << 20;
 
 impl Options {
-    /// A microcontroller has no files, so it gets a weight file only by another threshold than the default.
+    /// A microcontroller has no files, so it gets a weight file only on request.
     fn weight_threshold(&self) -> u64 {
-        let is_default = self.large_weight_threshold == DEFAULT_WEIGHT_THRESHOLD;
-        if is_default && self.target.is_microcontroller() { 0 } else { self.large_weight_threshold }
+        let default = if self.target.is_microcontroller() { 0 } else { DEFAULT_WEIGHT_THRESHOLD };
+        self.large_weight_threshold.unwrap_or(default)
     }
 }
 
@@ -76,7 +76,7 @@ impl Default for Options {
         Options {
             target: Target::Portable,
             model_name: "model".into(),
-            large_weight_threshold: DEFAULT_WEIGHT_THRESHOLD,
+            large_weight_threshold: None,
             threads: 1,
             winograd: true,
             profile: false,
@@ -112,10 +112,7 @@ pub struct Error(String);
 const ARENA_LIMIT_BYTES: u64 = 64 << 30;
 
 pub fn generate(program: &Program, options: &Options) -> Result<Generated, Error> {
-    if !is_valid_model_name(&options.model_name) {
-        let name = &options.model_name;
-        return Err(Error(format!("{name:?} cannot name a C function; choose another with --model-name")));
-    }
+    check_model_name(&options.model_name)?;
     let mut rewritten = program.clone();
     rewrite::rewrite_for_target(&mut rewritten, options);
     let mut layout = memory::Layout::new(&rewritten, options)?;

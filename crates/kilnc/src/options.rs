@@ -42,6 +42,9 @@ pub struct Options {
     pub(crate) back: kilnc_codegen::Options,
     /// Whether sums of `F32` are taken in `F64`.
     pub(crate) wide_sums: bool,
+    /// Whether the user chose these two capacities, which sample inputs then do not raise.
+    pub(crate) has_max_sequence_length: bool,
+    pub(crate) has_max_string_bytes: bool,
     pub(crate) requantize: Option<Requantization>,
     pub(crate) custom: crate::custom::CustomOps,
 }
@@ -93,12 +96,14 @@ impl Options {
     /// The capacity of input sequences, and of those whose length has no other bound.
     pub fn max_sequence_length(mut self, length: u32) -> Options {
         self.front.max_sequence_length = length.into();
+        self.has_max_sequence_length = true;
         self
     }
 
     /// The capacity of each string of an input.
     pub fn max_string_bytes(mut self, bytes: u32) -> Options {
         self.front.max_string_bytes = bytes.into();
+        self.has_max_string_bytes = true;
         self
     }
 
@@ -173,9 +178,10 @@ impl Options {
         self
     }
 
-    /// Weights past this many bytes go to a file beside the C; 0 keeps them all in it.
+    /// Weights past this many bytes go to a file beside the C; 0 keeps them all in it. The default is
+    /// 4 MiB, and 0 on Cortex-M.
     pub fn large_weight_threshold(mut self, bytes: u64) -> Options {
-        self.back.large_weight_threshold = bytes;
+        self.back.large_weight_threshold = Some(bytes);
         self
     }
 }

@@ -46,13 +46,6 @@ pub fn optimize(program: Program, options: &Options) -> Result<Program> {
 }
 
 pub fn generate(program: &Program, options: &Options) -> Result<Generated> {
-    let name = &options.back.model_name;
-    if !kilnc_codegen::is_valid_model_name(name) {
-        let nearest = kilnc_codegen::model_name_from(name);
-        return Err(Error::refused(format!(
-            "'{name}' cannot be a model name in C; try --model-name {nearest}"
-        )));
-    }
     kilnc_codegen::generate(program, &options.back).map_err(Error::refused)
 }
 

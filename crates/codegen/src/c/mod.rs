@@ -17,6 +17,6 @@ mod vector_patterns;
 mod weights;
 
 pub use image::{ImageLibrary, check_image_libraries};
-pub use names::{is_valid_model_name, model_name_from};
+pub use names::{check_model_name, model_name_from};
 pub use source::print;
 pub use weights::WeightFile;

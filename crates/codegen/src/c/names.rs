@@ -1,5 +1,7 @@
 //! Turns a model's text into C identifiers and comments, so that it can never become code.
 
+use crate::Error;
+
 /// Keywords of C and C++, and lower-case names that standard headers and compilers define as macros or types.
 const KEYWORDS: &str = "alignas alignof and and_eq asm assert auto bitand bitor bool break case catch char class \
     co_await co_return co_yield compl complex concept const const_cast consteval constexpr constinit continue \
@@ -10,50 +12,56 @@ const KEYWORDS: &str = "alignas alignof and and_eq asm assert auto bitand bitor 
     static_cast std stderr stdin stdout struct sun switch template this thread_local throw true try typedef typeid \
     typename typeof typeof_unqual union unix unsigned using vector virtual void volatile while xor xor_eq";
 
-/// Functions of `<math.h>`, each of which also exists with the suffixes `f` and `l`.
-const MATH_FUNCTIONS: &str = "acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh drem erf erfc exp \
-    exp10 exp2 expm1 fabs fdim finite floor fma fmax fmin fmod fpclassify frexp gamma hypot ilogb isfinite isgreater \
-    isinf isless isnan isnormal j0 j1 jn ldexp lgamma llrint llround log log10 log1p log2 logb lrint lround modf nan \
-    nearbyint nextafter nexttoward pow remainder remquo rint round roundeven scalb scalbln scalbn signbit signgam \
-    significand sin sincos sinh sqrt tan tanh tgamma trunc y0 y1 yn";
+/// The functions, objects, types and macros of the C library, and the compilers' built-in functions, as
+/// `scripts/generate_reserved_names.py` found them.
+const LIBRARY_NAMES: &str = include_str!("reserved_names.txt");
 
-/// Other names of the C library that a program would declare or link with.
-const LIBRARY_NAMES: &str = "FILE INFINITY NAN NULL EOF abort abs access alloca atexit atof atoi atol bcmp bcopy \
-    bsearch bzero calloc clock close conj div exit fclose feof ferror fflush ffs fgetc fgets fopen fork fprintf \
-    fputc fputs fread free fscanf fseek ftell fwrite getc getchar getenv getline gets index isalpha isdigit labs \
-    ldiv link main malloc memchr memcmp memcpy memmove memset offsetof open pause perror pipe printf putc putchar \
-    puts qsort raise rand random read realloc remove rename rewind rindex scanf select signal sleep snprintf \
-    sprintf srand sscanf stat strcat strchr strcmp strcpy strdup strlen strncmp strncpy strstr strtod strtok strtol \
-    sync system time tolower toupper wait write";
+/// What those headers do not show: the entry point, the linker's symbols, and a macro of every Windows program.
+const SYSTEM_NAMES: &str = "main edata end etext S_OK";
 
 /// The longest name taken from a model; C99 promises 63 significant characters.
 const LONGEST_NAME: usize = 48;
 
 fn is_listed(list: &str, name: &str) -> bool {
-    list.split(' ').any(|listed| listed == name)
+    list.split_ascii_whitespace().any(|listed| listed == name)
 }
 
 fn is_keyword(name: &str) -> bool {
     is_listed(KEYWORDS, name) || name.ends_with("_t") || name.starts_with("kc_")
 }
 
-/// Whether a name can prefix the generated symbols, and name a function itself.
-pub fn is_valid_model_name(name: &str) -> bool {
-    let stems = [Some(name), name.strip_suffix('f'), name.strip_suffix('l')];
-    name.starts_with(|c: char| c.is_ascii_alphabetic())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-        && !is_keyword(name)
-        && !name.eq_ignore_ascii_case("kc")
-        && !name.starts_with("KC_")
-        && !is_listed(LIBRARY_NAMES, name)
-        && !stems.into_iter().flatten().any(|stem| is_listed(MATH_FUNCTIONS, stem))
+/// Why a name cannot prefix the generated symbols and name a function itself, if it cannot.
+fn objection(name: &str) -> Option<String> {
+    let upper = name.to_uppercase();
+    // No other symbol of the header ends as one of a library does.
+    let symbols = [name.to_owned(), format!("{name}_load"), format!("{upper}_OK")];
+    if !name.starts_with(|c: char| c.is_ascii_alphabetic())
+        || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    {
+        Some("it must be a letter followed by letters, digits and underscores".into())
+    } else if upper == "KC" || upper.starts_with("KC_") {
+        Some("the generated C uses that prefix itself".into())
+    } else if is_keyword(name) {
+        Some("C or C++ reserves it".into())
+    } else {
+        let is_taken = |symbol: &&String| is_listed(LIBRARY_NAMES, symbol) || is_listed(SYSTEM_NAMES, symbol);
+        symbols.iter().find(is_taken).map(|symbol| format!("the C library already has {symbol}"))
+    }
+}
+
+/// Refuses a name that the generated C cannot have, and offers the nearest that it can.
+pub fn check_model_name(name: &str) -> Result<(), Error> {
+    objection(name).map_or(Ok(()), |cause| {
+        let nearest = model_name_from(name);
+        Err(Error(format!("{name:?} cannot be a model name: {cause}; try --model-name {nearest}")))
+    })
 }
 
 /// The valid model name nearest to a file's stem.
 pub fn model_name_from(stem: &str) -> String {
     let name: String = stem.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
     let candidates = [name.clone(), format!("model_{name}")];
-    candidates.into_iter().find(|name| is_valid_model_name(name)).unwrap_or(format!("model_{name}_model"))
+    candidates.into_iter().find(|name| objection(name).is_none()).unwrap_or(format!("model_{name}_model"))
 }
 
 /// Lower-case words joined by single underscores; perhaps empty. Macros are upper-case, so none is among these.
@@ -135,5 +143,11 @@ mod tests {
             names,
             ["kws", "model_expf", "model_main", "model_3d_net", "model_class", "model_my_t_model"]
         );
+        for name in ["strerror", "x", "R", "index", "y1", "time", "atomic", "end", "Kc_net", "", "größe"] {
+            let nearest = model_name_from(name);
+            let refusal = check_model_name(name).unwrap_err().to_string();
+            assert!(refusal.ends_with(&format!("try --model-name {nearest}")), "{refusal}");
+            check_model_name(&nearest).unwrap();
+        }
     }
 }

@@ -33,6 +33,8 @@ impl Signature {
     pub fn for_source(program: &Program, overlap: Overlap) -> Signature {
         let name = |text: &str, kind: &str, n: usize| match words(text) {
             words if words.is_empty() => format!("{kind}{n}"),
+            // In a model named `input0`, it would hide the entry point.
+            words if words.rsplit('_').next() == Some("run") => format!("{kind}{n}_{words}_"),
             words => format!("{kind}{n}_{words}"),
         };
         // The header has to suit C++, and a parameter's own qualifier is no part of the function's type.

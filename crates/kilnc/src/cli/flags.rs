@@ -66,7 +66,7 @@ pub struct ModelFlags {
     /// For ImageDecoder: any of libjpeg-turbo,libpng,libwebp,libtiff,openjpeg, or none. BMP and PNM need none
     #[arg(long, value_name = "LIST", value_parser = image_libraries)]
     image_decoder_libs: Option<String>,
-    /// Weights past this size go to NAME.bin; 0 is never [default: 4M]
+    /// Weights past this size go to NAME.bin; 0 is never [default: 4M; 0 on Cortex-M]
     #[arg(long, value_name = "BYTES", value_parser = byte_count)]
     large_weight_threshold: Option<u64>,
     /// Fit the arena and the stack in this, running layers a few rows at a time if need be
@@ -185,11 +185,8 @@ pub fn target() -> impl TypedValueParser<Value = Target> {
     PossibleValuesParser::new(names).map(|name| Target::from_name(&name).unwrap_or_default())
 }
 
-pub fn model_name(text: &str) -> Result<String, String> {
-    match kilnc_codegen::is_valid_model_name(text) {
-        true => Ok(text.into()),
-        false => Err(format!("this cannot name a C function; try {}", kilnc_codegen::model_name_from(text))),
-    }
+pub fn model_name(text: &str) -> Result<String, kilnc_codegen::Error> {
+    kilnc_codegen::check_model_name(text).map(|()| text.into())
 }
 
 fn image_libraries(text: &str) -> Result<String> {

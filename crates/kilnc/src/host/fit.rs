@@ -20,16 +20,16 @@ pub fn pinned(model: &Model, options: &Options, samples: &[&[Data]]) -> Options 
 
 fn fitted(model: &Model, given: &Options, samples: &[&[Data]], pin: bool) -> Options {
     let mut options = given.clone();
-    let (front, defaults) = (&mut options.front, kilnc_onnx::Options::default());
+    let front = &mut options.front;
     let mut pins: BTreeMap<String, Option<u64>> = BTreeMap::new();
     for (position, input) in model.inputs().iter().enumerate() {
         let Some(declared) = &input.declared else { continue };
         let values = || samples.iter().map(|sample| tensors(&sample[position]));
-        if given.front.max_sequence_length == defaults.max_sequence_length {
+        if !given.has_max_sequence_length {
             front.max_sequence_length =
                 values().map(|items| items.len() as u64).fold(front.max_sequence_length, u64::max);
         }
-        for item in values().flatten().filter(|_| given.front.max_string_bytes == defaults.max_string_bytes) {
+        for item in values().flatten().filter(|_| !given.has_max_string_bytes) {
             if let Data::Strings(Strings { values, .. }) = item {
                 front.max_string_bytes =
                     values.iter().map(|text| text.len() as u64).fold(front.max_string_bytes, u64::max);

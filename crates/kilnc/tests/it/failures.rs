@@ -9,7 +9,7 @@ fn wrong_usage_exits_with_2() {
     sandbox.fails("kilnc", 2, "Usage");
     sandbox.fails("kilnc compile model.onnx --target z80", 2, "x86-64-v3");
     sandbox.fails("kilnc compile model.onnx --input-dim batch", 2, "NAME=SIZE");
-    sandbox.fails("kilnc compile model.onnx --model-name my-net", 2, "try my_net");
+    sandbox.fails("kilnc compile model.onnx --model-name my-net", 2, "try --model-name my_net");
     sandbox.fails("kilnc verify model.onnx --atol nan", 2, "not negative");
 }
 
