@@ -1,5 +1,6 @@
 #!/bin/sh
-# Compiles, checks and times the example model, and calls it from C. It needs Rust, a C compiler and Python.
+# Compiles, checks and times the example model, and calls it from C.
+# It needs Rust, and also a C compiler and Python, which it installs on Debian.
 set -e
 cd "$(dirname "$0")/.."
 . scripts/venv.sh
