@@ -144,7 +144,7 @@ pub struct BuildFlags {
     /// Stop the compiler, or what it built, after this long
     #[arg(long, value_name = "SECONDS", default_value_t = 600, value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
-    /// Build in this folder, and leave the files there
+    /// Build in a new folder below this one, and leave the files there
     #[arg(long, value_name = "DIR", conflicts_with = "temp_dir_root")]
     temp_dir: Option<PathBuf>,
     /// Make the temporary folder in this one
@@ -161,15 +161,14 @@ impl BuildFlags {
             let create = std::fs::create_dir_all(folder).and_then(|()| std::path::absolute(folder));
             create.map_err(|cause| Error::io("create", folder, cause))
         };
-        let root = self.temp_dir_root.as_ref().map(created).transpose()?;
-        let place = match &self.temp_dir {
-            Some(folder) => Place::Kept(created(folder)?),
-            None if self.keep_temp_dir => {
-                let folder = Temporary::folder(root.as_deref())?.keep();
-                super::terminal::say(format!("note: the build is kept in {}", folder.display()));
-                Place::Kept(folder)
-            }
-            None => Place::Temporary(root),
+        // Always a new folder: the one given may hold files with the names of ours.
+        let root = self.temp_dir.as_ref().or(self.temp_dir_root.as_ref()).map(created).transpose()?;
+        let place = if self.temp_dir.is_some() || self.keep_temp_dir {
+            let folder = Temporary::folder(root.as_deref())?.keep();
+            super::terminal::say(format!("note: the build is kept in {}", folder.display()));
+            Place::Kept(folder)
+        } else {
+            Place::Temporary(root)
         };
         Ok(Toolchain {
             cc: self.cc.clone(),

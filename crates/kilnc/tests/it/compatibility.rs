@@ -154,9 +154,11 @@ fn tolerance_in_epsilons_and_checksums() {
 fn the_build_folder_can_be_chosen_and_kept() {
     let sandbox = Sandbox::with_cases(SMALL);
     sandbox.ok("kilnc verify m/model.onnx --temp-dir exact");
-    assert!(sandbox.path("exact/model.c").exists());
     sandbox.ok("kilnc verify m/model.onnx --temp-dir checked --sanitize");
-    let is_sanitized = |folder| sandbox.ok(&format!("nm {folder}/driver")).stdout.contains("__asan_init");
+    let is_sanitized = |root| {
+        let folder = &names_in(&sandbox.path(root))[0];
+        sandbox.ok(&format!("nm {root}/{folder}/driver")).stdout.contains("__asan_init")
+    };
     assert_eq!(["exact", "checked"].map(is_sanitized), [false, true]);
     sandbox.ok("kilnc verify m/model.onnx --temp-dir-root root");
     assert_eq!(names_in(&sandbox.path("root")).len(), 0);
