@@ -25,6 +25,8 @@ pub fn json(program: &Program, report: &Report, options: &Options) -> String {
         "compiler": concat!("kilnc ", env!("CARGO_PKG_VERSION")),
         "model_name": options.model_name,
         "target": options.target.name(),
+        "compile_flags": compile_flags(options),
+        "link_flags": link_flags(options),
         "dims": Json::from_iter(dims),
         "inputs": Json::from_iter(program.inputs.iter().map(port_json)),
         "outputs": Json::from_iter(program.outputs.iter().map(port_json)),
@@ -40,6 +42,16 @@ pub fn json(program: &Program, report: &Report, options: &Options) -> String {
         "allocations": Json::from_iter(allocations),
     });
     format!("{document:#}\n")
+}
+
+/// What the C needs beyond `-O2`, when compiling and when linking. Bare metal has no OpenMP, and the C runs on one
+/// thread without it.
+pub fn compile_flags(options: &Options) -> Vec<&'static str> {
+    Vec::from_iter((options.threads > 1 && !options.target.is_microcontroller()).then_some("-fopenmp"))
+}
+
+pub fn link_flags(options: &Options) -> Vec<&'static str> {
+    options.image_libraries.iter().flatten().map(|library| library.link_flag()).chain(["-lm"]).collect()
 }
 
 fn port_json(port: &Port) -> Json {

@@ -16,10 +16,9 @@
 #define COPROCESSOR_ACCESS REGISTER(0xE000ED88)
 
 #define SYSTICK_PERIOD (1u << 24)
-#define STACK_BYTES (1u << 20)
 #define UNTOUCHED 0x5AC3A53Cu
 
-extern char end[], kilnc_ram_end[];
+extern char end[], kc_stack_bottom[], kc_ram_end[];
 int main(int count, char **arguments);
 void initialise_monitor_handles(void);
 
@@ -27,7 +26,7 @@ static volatile uint32_t periods;
 
 static void on_period(void) { periods++; }
 
-uint64_t kilnc_ticks(void) {
+uint64_t kc_ticks(void) {
     uint32_t before, left;
     do {
         before = periods;
@@ -37,20 +36,20 @@ uint64_t kilnc_ticks(void) {
 }
 
 static __attribute__((noinline)) uint64_t ticks_of_loop(uint32_t turns) {
-    uint64_t start = kilnc_ticks();
+    uint64_t start = kc_ticks();
     __asm__ volatile("1: subs %0, #1\n bne 1b" : "+r"(turns) : : "cc");
-    return kilnc_ticks() - start;
+    return kc_ticks() - start;
 }
 
 /* Instructions in a tick, from two loops that differ by a known number of them. */
-double kilnc_tick_size(void) {
+double kc_tick_size(void) {
     const uint32_t turns = 1000000;
     return 2.0 * turns / (double)(ticks_of_loop(turns + 1) - ticks_of_loop(1));
 }
 
 /* The bytes of stack that a function uses. Interrupts are off meanwhile, as their frames would count. */
-size_t kilnc_stack_of(void (*function)(void)) {
-    volatile uint32_t *word = (uint32_t *)(kilnc_ram_end - STACK_BYTES), *bottom = word, *top;
+size_t kc_stack_of(void (*function)(void)) {
+    volatile uint32_t *word = (uint32_t *)kc_stack_bottom, *bottom = word, *top;
     __asm__ volatile("cpsid i\n mov %0, sp" : "=r"(top) : : "memory");
     while (word < top) *word++ = UNTOUCHED;
     function();
@@ -61,7 +60,7 @@ size_t kilnc_stack_of(void (*function)(void)) {
 
 void *_sbrk(ptrdiff_t growth) {
     static char *limit = end;
-    if (growth > kilnc_ram_end - STACK_BYTES - limit) return errno = ENOMEM, (void *)-1;
+    if (growth > kc_stack_bottom - limit) return errno = ENOMEM, (void *)-1;
     limit += growth;
     return limit - growth;
 }
@@ -69,6 +68,12 @@ void *_sbrk(ptrdiff_t growth) {
 int posix_memalign(void **block, size_t align, size_t size) {
     return (*block = memalign(align, size)) ? 0 : ENOMEM;
 }
+
+/* The hooks of -finstrument-functions, which firmware defines itself. */
+#define HOOK(name) \
+    __attribute__((weak, no_instrument_function)) void name(void *function, void *caller) { (void)function, (void)caller; }
+HOOK(__cyg_profile_func_enter)
+HOOK(__cyg_profile_func_exit)
 
 static __attribute__((noinline)) void run_main(void) {
     static char line[80], *words[4];
@@ -88,7 +93,7 @@ static __attribute__((noinline)) void run_main(void) {
     _exit(status);
 }
 
-void kilnc_reset(void) {
+void kc_reset(void) {
     COPROCESSOR_ACCESS = 0x00F00000; /* floating point and vectors */
     __asm__ volatile("dsb\n isb" : : : "memory");
     run_main();
@@ -101,5 +106,5 @@ static void on_fault(void) {
 }
 
 __attribute__((used, section(".vector_table"))) static void *const vector_table[16] = {
-    kilnc_ram_end, (void *)kilnc_reset, (void *)on_fault, (void *)on_fault, [15] = (void *)on_period,
+    kc_ram_end, (void *)kc_reset, (void *)on_fault, (void *)on_fault, [15] = (void *)on_period,
 };

@@ -24,7 +24,7 @@ pub struct Toolchain {
 pub enum Place {
     /// A new folder, in this one or the system's, that is removed afterwards.
     Temporary(Option<PathBuf>),
-    /// A folder that stays.
+    /// A new folder that stays.
     Kept(PathBuf),
 }
 
@@ -39,39 +39,78 @@ impl Default for Toolchain {
     }
 }
 
+/// Flags that make the same choice. Ours is left out where the user's command has one of its group: the last does
+/// not always win, and gcc links the wrong C library when it is given two float ABIs.
+const RIVALS: [&[&str]; 5] = [
+    &["-O"],
+    &["-g"],
+    &["-mcpu="],
+    &["-mfloat-abi=", "-msoft-float", "-mhard-float"],
+    &["-fopenmp", "-fno-openmp"],
+];
+
+/// The user's command, in words. Launchers such as `nice -n 5` may stand before the compiler, so nothing is ever
+/// put among the words.
+pub struct Compiler<'a> {
+    toolchain: &'a Toolchain,
+    machine: Machine,
+    line: String,
+    words: Vec<String>,
+}
+
 impl Toolchain {
-    /// Compiles and links in `folder`. `flags` come before the user's own, which therefore win.
-    pub fn build(&self, machine: Machine, folder: &Path, flags: &[String], files: &[&str]) -> Result<()> {
+    pub fn compiler(&self, machine: Machine) -> Result<Compiler<'_>> {
         let of_host =
             || std::env::var("CC").ok().filter(|cc| machine == Machine::Host && !cc.trim().is_empty());
-        let cc = self.cc.clone().or_else(of_host).unwrap_or(machine.compiler().program.into());
-        let words = if Path::new(&cc).is_file() { Some(vec![cc.clone()]) } else { shlex::split(&cc) };
+        let line = self.cc.clone().or_else(of_host).unwrap_or(machine.compiler().program.into());
+        let words = if Path::new(&line).is_file() { Some(vec![line.clone()]) } else { shlex::split(&line) };
         let Some(words) = words.filter(|words| !words.is_empty()) else {
-            return Err(Error::refused(format!("`{cc}` is not a command; check --cc and CC")));
+            return Err(Error::refused(format!("`{line}` is not a command; check --cc and CC")));
         };
-        // A launcher such as ccache is followed by the compiler's name, not by flags.
-        let names = words.iter().skip(1).take_while(|word| !word.starts_with('-')).count() + 1;
-        let program = Path::new(&words[0]);
-        let has_folder = program.components().count() > 1;
-        let absolute = std::path::absolute(program).ok().filter(|_| has_folder);
+        Ok(Compiler { toolchain: self, machine, line, words })
+    }
+}
 
-        let mut command = Command::new(absolute.as_deref().unwrap_or(program));
-        command.current_dir(folder).env("TMPDIR", folder).args(&words[1..names]).args(flags);
-        if self.sanitize {
-            command.args(["-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]);
-        }
-        command.args(&words[names..]).args(files);
-        match process::run(command, self.timeout) {
+impl Compiler<'_> {
+    /// Whether the user gave a flag that starts so.
+    pub fn has(&self, start: &str) -> bool {
+        self.words.iter().any(|word| word.starts_with(start))
+    }
+
+    /// Compiles or links in `folder`. The user's own flags win over `flags`.
+    pub fn build(&self, folder: &Path, flags: &[String], files: &[&str]) -> Result<()> {
+        let Compiler { machine, line, words, .. } = self;
+        let Toolchain { sanitize, timeout, .. } = *self.toolchain;
+        let sanitizers = ["-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"];
+        let flags = flags.iter().map(String::as_str).chain(sanitizers.into_iter().filter(|_| sanitize));
+        let is_overruled = |flag: &str| {
+            let mut groups = RIVALS.iter().filter(|group| flag.starts_with(group[0]));
+            groups.any(|group| group.iter().any(|start| self.has(start)))
+        };
+
+        let mut command = Command::new(anchored(&words[0]));
+        command.current_dir(folder).env("TMPDIR", folder).args(words[1..].iter().map(|word| anchored(word)));
+        command.args(flags.filter(|flag| !is_overruled(flag)));
+        // An exception counts only after the sanitizers that it applies to.
+        command.args(words.iter().filter(|word| word.starts_with("-fno-sanitize="))).args(files);
+        match process::run(command, timeout) {
             Ok(finished) if finished.succeeded() => Ok(()),
             Ok(finished) => {
-                Err(Error::system(format!("the C compiler `{cc}` {}", finished.describe(self.timeout))))
+                Err(Error::system(format!("the C compiler `{line}` {}", finished.describe(timeout))))
             }
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Err(Error::system(format!(
                 "the C compiler `{}` was not found; {}",
                 words[0],
                 machine.compiler().remedy
             ))),
-            Err(cause) => Err(Error::io("start the C compiler", program, cause)),
+            Err(cause) => Err(Error::io("start the C compiler", Path::new(&words[0]), cause)),
         }
     }
+}
+
+/// The compiler runs in the build's folder, so a word that is a relative path is made absolute.
+fn anchored(word: &str) -> PathBuf {
+    let path = Path::new(word);
+    let is_path = path.components().count() > 1 && path.exists();
+    std::path::absolute(path).ok().filter(|_| is_path).unwrap_or(path.to_owned())
 }

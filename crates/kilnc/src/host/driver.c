@@ -1,7 +1,8 @@
 /* The program that kilnc builds around generated C, to run it or to time it.
  *
  * call.bin holds 64-bit words: the open dimensions, then each buffer's size and element size; the input bytes
- * follow. glue.h, written for each model, includes its header and defines the KILNC_ macros.
+ * follow. glue.h, written for each model, includes its header and defines the KC_ macros. Every name at
+ * file scope starts with kc_, as no model's can.
  *
  *   driver                  runs twice on different garbage; writes each status and all buffers to result.bin
  *   driver time COST        prints the cost per run of a series of batches that cost COST in all
@@ -20,167 +21,173 @@
 
 #include "glue.h"
 
-static int kilnc_dims[KILNC_DIMS + 1];
-static void *kilnc_buffers[KILNC_BUFFERS + 1], *kilnc_arena;
-static size_t kilnc_sizes[KILNC_BUFFERS + 1], kilnc_arena_size;
+static int kc_dims[KC_DIMS + 1];
+static void *kc_buffers[KC_BUFFERS + 1], *kc_arena;
+static size_t kc_sizes[KC_BUFFERS + 1], kc_arena_size;
 
-static void kilnc_need(int holds, const char *complaint) {
+static void kc_need(int holds, const char *complaint) {
     if (holds) return;
     fprintf(stderr, "%s\n", complaint);
     exit(3);
 }
 
-static size_t kilnc_word(FILE *file) {
+static size_t kc_word(FILE *file) {
     uint64_t word = 0;
-    kilnc_need(fread(&word, sizeof word, 1, file) == 1, "call.bin is cut short");
+    kc_need(fread(&word, sizeof word, 1, file) == 1, "call.bin is cut short");
     return (size_t)word;
 }
 
-static void kilnc_prepare(void) {
-    static void *volatile blocks[KILNC_BUFFERS + 1]; /* keeps them reachable, for leak checkers */
+static void kc_prepare(void) {
+    static void *volatile blocks[KC_BUFFERS + 1]; /* keeps them reachable, for leak checkers */
     FILE *file = fopen("call.bin", "rb");
-    kilnc_need(file != NULL, "cannot read call.bin");
-    for (int n = 0; n < KILNC_DIMS; n++) kilnc_dims[n] = (int)kilnc_word(file);
-    for (int n = 0; n < KILNC_BUFFERS; n++) {
+    kc_need(file != NULL, "cannot read call.bin");
+    for (int n = 0; n < KC_DIMS; n++) kc_dims[n] = (int)kc_word(file);
+    for (int n = 0; n < KC_BUFFERS; n++) {
         /* A buffer ends where its block does, and has no more alignment than its elements. */
-        size_t size = kilnc_word(file), element = kilnc_word(file);
+        size_t size = kc_word(file), element = kc_word(file);
         blocks[n] = malloc(element + size);
-        kilnc_need(blocks[n] != NULL, "not enough memory for the inputs and outputs");
-        kilnc_buffers[n] = (char *)blocks[n] + element;
-        kilnc_sizes[n] = size;
+        kc_need(blocks[n] != NULL, "not enough memory for the inputs and outputs");
+        kc_buffers[n] = (char *)blocks[n] + element;
+        kc_sizes[n] = size;
     }
-    for (int n = 0; n < KILNC_INPUTS; n++)
-        kilnc_need(fread(kilnc_buffers[n], 1, kilnc_sizes[n], file) == kilnc_sizes[n], "call.bin is cut short");
+    for (int n = 0; n < KC_INPUTS; n++)
+        kc_need(fread(kc_buffers[n], 1, kc_sizes[n], file) == kc_sizes[n], "call.bin is cut short");
     fclose(file);
 
-    size_t align = KILNC_ARENA_ALIGN < sizeof(void *) ? sizeof(void *) : KILNC_ARENA_ALIGN;
-    kilnc_arena_size = KILNC_ARENA_BYTES;
-    if (kilnc_arena_size == SIZE_MAX) kilnc_arena_size = 0; /* a dimension is out of range, and the run says so */
-    kilnc_need(!posix_memalign(&kilnc_arena, align, kilnc_arena_size), "not enough memory for the arena");
-    kilnc_need(KILNC_LOAD("weights.bin"), "the model did not accept its weight file");
+    size_t align = KC_ARENA_ALIGN < sizeof(void *) ? sizeof(void *) : KC_ARENA_ALIGN;
+    kc_arena_size = KC_ARENA_BYTES;
+    if (kc_arena_size == SIZE_MAX) kc_arena_size = 0; /* a dimension is out of range, and the run says so */
+    kc_need(!posix_memalign(&kc_arena, align, kc_arena_size), "not enough memory for the arena");
+    kc_need(KC_LOAD("weights.bin"), "the model did not accept its weight file");
 }
 
-static void kilnc_run_twice(void) {
+static void kc_run_twice(void) {
     FILE *file = fopen("result.bin", "wb");
     int written = file != NULL;
     for (int pass = 0; written && pass < 2; pass++) {
         int garbage = pass ? 0xA5 : 0xFF; /* 0xFF is a NaN in every float type */
-        if (kilnc_arena_size) memset(kilnc_arena, garbage, kilnc_arena_size);
-        for (int n = KILNC_INPUTS; n < KILNC_BUFFERS; n++) memset(kilnc_buffers[n], garbage, kilnc_sizes[n]);
-        written = fputc(KILNC_RUN, file) != EOF;
-        for (int n = 0; n < KILNC_BUFFERS; n++)
-            written = written && fwrite(kilnc_buffers[n], 1, kilnc_sizes[n], file) == kilnc_sizes[n];
+        if (kc_arena_size) memset(kc_arena, garbage, kc_arena_size);
+        for (int n = KC_INPUTS; n < KC_BUFFERS; n++) memset(kc_buffers[n], garbage, kc_sizes[n]);
+        written = fputc(KC_RUN, file) != EOF;
+        for (int n = 0; n < KC_BUFFERS; n++)
+            written = written && fwrite(kc_buffers[n], 1, kc_sizes[n], file) == kc_sizes[n];
     }
-    kilnc_need(written && fclose(file) == 0, "cannot write the results; is the disk full?");
+    kc_need(written && fclose(file) == 0, "cannot write the results; is the disk full?");
 }
 
-#ifdef KILNC_ON_BOARD
-uint64_t kilnc_ticks(void);
-double kilnc_tick_size(void);
-size_t kilnc_stack_of(void (*function)(void));
-extern char kilnc_flash_bytes[], kilnc_static_bytes[]; /* their addresses are the numbers */
+#ifdef KC_ON_BOARD
+uint64_t kc_ticks(void);
+double kc_tick_size(void);
+size_t kc_stack_of(void (*function)(void));
+extern char kc_flash_bytes[], kc_static_bytes[]; /* their addresses are the numbers */
 
-static void kilnc_run_once(void) { (void)KILNC_RUN; }
+static void kc_run_once(void) { (void)KC_RUN; }
 
-static void kilnc_memory(void) {
-    double flash = (uintptr_t)kilnc_flash_bytes, statics = (uintptr_t)kilnc_static_bytes;
-    printf("%f\n%f\n%f\n%f\n", flash, statics, (double)kilnc_arena_size, (double)kilnc_stack_of(kilnc_run_once));
+static void kc_memory(void) {
+    double flash = (uintptr_t)kc_flash_bytes, statics = (uintptr_t)kc_static_bytes;
+    printf("%f\n%f\n%f\n%f\n", flash, statics, (double)kc_arena_size, (double)kc_stack_of(kc_run_once));
 }
 #else
-static uint64_t kilnc_ticks(void) {
+static uint64_t kc_ticks(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
 }
 
-static double kilnc_tick_size(void) { return 1e-9; }
+static double kc_tick_size(void) { return 1e-9; }
 
-static void kilnc_memory(void) {}
+static void kc_memory(void) {}
 #endif
 
-static double kilnc_tick;
+static double kc_tick;
 
-static double kilnc_batch(long runs) {
-    uint64_t start = kilnc_ticks(), reading = kilnc_ticks() - start;
-    start = kilnc_ticks();
-    for (long run = 0; run < runs; run++) kilnc_need(KILNC_RUN == 0, "the model returned a status");
-    uint64_t ticks = kilnc_ticks() - start;
-    return kilnc_tick * (double)(ticks > reading ? ticks - reading : 1);
+static double kc_batch(long runs) {
+    uint64_t start = kc_ticks(), reading = kc_ticks() - start;
+    start = kc_ticks();
+    for (long run = 0; run < runs; run++) kc_need(KC_RUN == 0, "the model returned a status");
+    uint64_t ticks = kc_ticks() - start;
+    return kc_tick * (double)(ticks > reading ? ticks - reading : 1);
 }
 
-static void kilnc_time(double budget) {
+static void kc_time(double budget) {
     long runs = 1;
-    while (kilnc_batch(runs) < budget / 20) runs *= 2;
+    while (kc_batch(runs) < budget / 20) runs *= 2;
     for (double spent = 0; spent < budget;) {
-        double batch = kilnc_batch(runs);
+        double batch = kc_batch(runs);
         printf("%.9e\n", batch / (double)runs);
         spent += batch;
     }
 }
 
 /* The last entry measures the measuring. */
-static struct { uint64_t ticks, calls; } kilnc_kernels[KILNC_KERNELS + 1];
-static int kilnc_profiling;
+static struct { uint64_t ticks, calls; } kc_kernels[KC_KERNELS + 1];
+static int kc_profiling;
 
 #ifdef __GNUC__
 __attribute__((noinline))
 #endif
-void KILNC_PROFILE(int kernel) {
+void KC_PROFILE(int kernel) {
     static int current = -1;
     static uint64_t since;
-    if (!kilnc_profiling) return;
-    uint64_t now = kilnc_ticks();
-    if (current >= 0) kilnc_kernels[current].ticks += now - since, kilnc_kernels[current].calls++;
+    if (!kc_profiling) return;
+    uint64_t now = kc_ticks();
+    if (current >= 0) kc_kernels[current].ticks += now - since, kc_kernels[current].calls++;
     current = kernel;
     since = now;
 }
 
-static void kilnc_profile(double budget) {
+static void kc_profile(double budget) {
     double runs = 0, overhead = 1e9;
-    kilnc_batch(1);
-    kilnc_profiling = 1;
+    kc_batch(1);
+    kc_profiling = 1;
     for (int trial = 0; trial < 100; trial++) {
-        kilnc_kernels[KILNC_KERNELS].ticks = 0;
-        KILNC_PROFILE(KILNC_KERNELS);
-        KILNC_PROFILE(-1);
-        if ((double)kilnc_kernels[KILNC_KERNELS].ticks < overhead) overhead = (double)kilnc_kernels[KILNC_KERNELS].ticks;
+        kc_kernels[KC_KERNELS].ticks = 0;
+        KC_PROFILE(KC_KERNELS);
+        KC_PROFILE(-1);
+        if ((double)kc_kernels[KC_KERNELS].ticks < overhead) overhead = (double)kc_kernels[KC_KERNELS].ticks;
     }
-    for (double spent = 0; spent < budget; runs++) spent += kilnc_batch(1);
-    for (int n = 0; n < KILNC_KERNELS; n++) {
-        double ticks = (double)kilnc_kernels[n].ticks - overhead * (double)kilnc_kernels[n].calls;
-        printf("%.9e\n", ticks > 0 ? kilnc_tick * ticks / runs : 0);
+    for (double spent = 0; spent < budget; runs++) spent += kc_batch(1);
+    for (int n = 0; n < KC_KERNELS; n++) {
+        double ticks = (double)kc_kernels[n].ticks - overhead * (double)kc_kernels[n].calls;
+        printf("%.9e\n", ticks > 0 ? kc_tick * ticks / runs : 0);
     }
 }
 
-static void kilnc_peak(void) {
-#if KILNC_LANES > 1 && !defined KILNC_ON_BOARD
+/* Like the model's kernels, this chooses its instructions with no compiler flag. */
+#if defined __x86_64__ && KC_LANES == 8
+__attribute__((target("avx2,fma")))
+#elif defined __x86_64__ && KC_LANES == 16
+__attribute__((target("avx512f,fma")))
+#endif
+static void kc_peak(void) {
+#if KC_LANES > 1 && !defined KC_ON_BOARD
     /* Twelve independent chains cover the latency of every multiply-add unit, and fit 16 registers. */
-#define KILNC_CHAINS(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11)
-#define KILNC_START(n) vector chain##n = zero + (one + n);
-#define KILNC_STEP(n) chain##n = chain##n * half + half;
-#define KILNC_KEEP(n) sink = chain##n;
-    typedef float vector __attribute__((vector_size(4 * KILNC_LANES)));
+#define KC_CHAINS(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11)
+#define KC_START(n) vector chain##n = zero + (one + n);
+#define KC_STEP(n) chain##n = chain##n * half + half;
+#define KC_KEEP(n) sink = chain##n;
+    typedef float vector __attribute__((vector_size(4 * KC_LANES)));
     static volatile float one = 1;
     static volatile vector sink;
     const long steps = 1000000;
     for (int round = 0; round < 30; round++) {
-        uint64_t start = kilnc_ticks();
+        uint64_t start = kc_ticks();
         vector zero = sink * 0, half = zero + one / 2;
-        KILNC_CHAINS(KILNC_START)
-        for (long step = 0; step < steps; step++) { KILNC_CHAINS(KILNC_STEP) }
-        KILNC_CHAINS(KILNC_KEEP)
-        printf("%.9e\n", 2.0 * 12 * KILNC_LANES * (double)steps / (kilnc_tick * (double)(kilnc_ticks() - start)));
+        KC_CHAINS(KC_START)
+        for (long step = 0; step < steps; step++) { KC_CHAINS(KC_STEP) }
+        KC_CHAINS(KC_KEEP)
+        printf("%.9e\n", 2.0 * 12 * KC_LANES * (double)steps / (kc_tick * (double)(kc_ticks() - start)));
     }
 #endif
 }
 
 int main(int count, char **arguments) {
-    kilnc_prepare();
-    if (count > 1) kilnc_tick = kilnc_tick_size();
-    if (count == 1) kilnc_run_twice();
-    else if (strcmp(arguments[1], "peak") == 0) kilnc_peak();
-    else if (strcmp(arguments[1], "memory") == 0) kilnc_memory();
-    else if (strcmp(arguments[1], "time") == 0) kilnc_time(atof(arguments[2]));
-    else kilnc_profile(atof(arguments[2]));
+    kc_prepare();
+    if (count > 1) kc_tick = kc_tick_size();
+    if (count == 1) kc_run_twice();
+    else if (strcmp(arguments[1], "peak") == 0) kc_peak();
+    else if (strcmp(arguments[1], "memory") == 0) kc_memory();
+    else if (strcmp(arguments[1], "time") == 0) kc_time(atof(arguments[2]));
+    else kc_profile(atof(arguments[2]));
     return 0;
 }

@@ -6,6 +6,7 @@ use super::marshal::Call;
 use super::process;
 use crate::error::{Error, Result};
 use crate::litter::Temporary;
+use crate::report;
 use bytes::Bytes;
 use kilnc_codegen::{Generated, Options};
 use kilnc_ir::{Node, Program, RunError, Status};
@@ -90,23 +91,26 @@ impl<'a> Executable<'a> {
 
         let mut flags = machine.flags(options);
         flags.push(if toolchain.sanitize { "-O1" } else { "-O2" }.into());
-        flags.extend((options.threads > 1).then(|| "-fopenmp".into()));
-        let build = |files: &[&str]| toolchain.build(machine, &executable.folder, &flags, files);
-        let mut files = vec!["driver.c", "model.c", "-o", "driver", "-lm"];
+        flags.extend(report::compile_flags(options).into_iter().map(String::from));
+        let compiler = toolchain.compiler(machine)?;
+        let build = |files: &[&str]| compiler.build(&executable.folder, &flags, files);
+        let mut files = vec!["driver.c", "model.c", "-o", "driver"];
         if let Machine::Board(board) = machine {
             executable.write("board.c", include_bytes!("board.c"))?;
             executable.write("board.ld", board.linker_script().as_bytes())?;
-            build(&[&format!("-D{}_NO_STATIC_ARENA", options.model_name.to_uppercase()), "-c", "model.c"])?;
+            let no_arena = format!("-D{}_NO_STATIC_ARENA", options.model_name.to_uppercase());
+            if compiler.has("-flto") {
+                // The model is measured by its object file, so link-time optimisation has to finish there.
+                build(&[&no_arena, "-c", "model.c", "-o", "lto.o"])?;
+                build(&["-r", "-nostdlib", "-flinker-output=nolto-rel", "lto.o", "-o", "model.o"])?;
+            } else {
+                build(&[&no_arena, "-c", "model.c"])?;
+            }
             files[1] = "model.o";
-            files.extend([
-                "board.c",
-                "-Tboard.ld",
-                "-nostartfiles",
-                "--specs=rdimon.specs",
-                "-Wl,--gc-sections",
-            ]);
+            files.extend(["board.c", "-Tboard.ld", "-nostartfiles", "--specs=rdimon.specs"]);
+            files.extend(["-Wl,--gc-sections", "-fno-lto"]);
         }
-        files.extend(options.image_libraries.iter().flatten().map(|library| library.link_flag()));
+        files.extend(report::link_flags(options));
         build(&files)?;
         Ok(executable)
     }
@@ -205,10 +209,10 @@ fn glue(program: &Program, code: &Generated, options: &Options) -> String {
     let (name, upper) = (&options.model_name, options.model_name.to_uppercase());
     let inputs = program.input_values().len();
     let buffers = inputs + program.output_values().len();
-    let dims: Vec<String> = (0..program.dims.len()).map(|n| format!("kilnc_dims[{n}]")).collect();
-    let pointers = (0..buffers).map(|n| format!("kilnc_buffers[{n}]"));
+    let dims: Vec<String> = (0..program.dims.len()).map(|n| format!("kc_dims[{n}]")).collect();
+    let pointers = (0..buffers).map(|n| format!("kc_buffers[{n}]"));
     let arguments: Vec<String> =
-        ["kilnc_arena".into()].into_iter().chain(dims.clone()).chain(pointers).collect();
+        ["kc_arena".into()].into_iter().chain(dims.clone()).chain(pointers).collect();
     let macros = [
         ("DIMS", dims.len().to_string()),
         ("INPUTS", inputs.to_string()),
@@ -221,6 +225,6 @@ fn glue(program: &Program, code: &Generated, options: &Options) -> String {
         ("PROFILE", format!("{name}_profile")),
         ("RUN", format!("{name}_run({})", arguments.join(", "))),
     ];
-    let lines = macros.map(|(name, text)| format!("#define KILNC_{name} {text}\n"));
+    let lines = macros.map(|(name, text)| format!("#define KC_{name} {text}\n"));
     format!("#include \"model.h\"\n{}", lines.concat())
 }

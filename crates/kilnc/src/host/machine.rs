@@ -80,15 +80,14 @@ impl Machine {
         }
     }
 
-    /// The flags that choose the processor.
+    /// The flags that the machine needs. A host needs none, as the C chooses its own instructions.
     pub fn flags(self, options: &Options) -> Vec<String> {
-        let flags = match (self, options.target.name()) {
-            (Machine::Board(board), _) => format!("-mcpu={} -mfloat-abi=hard -DKILNC_ON_BOARD", board.cpu),
-            (Machine::Aarch64, _) => "-static".into(),
+        let flags = match self {
+            Machine::Board(board) => format!("-mcpu={} -mfloat-abi=hard -DKC_ON_BOARD", board.cpu),
+            Machine::Aarch64 => "-static".into(),
             // Wide generic vectors are passed in another way than the processor's own.
-            _ if options.generic_vectors => "-Wno-psabi".into(),
-            (_, name @ ("x86-64-v3" | "x86-64-v4")) => format!("-march={name} -mtune=native"),
-            _ => String::new(),
+            Machine::Host if options.generic_vectors => "-Wno-psabi".into(),
+            Machine::Host => String::new(),
         };
         flags.split_whitespace().map(String::from).collect()
     }
@@ -119,7 +118,7 @@ impl Board {
     flash : ORIGIN = {flash:#x}, LENGTH = {flash_size:#x}
     ram : ORIGIN = {ram:#x}, LENGTH = {ram_size:#x}
 }}
-ENTRY(kilnc_reset)
+ENTRY(kc_reset)
 SECTIONS {{
     .vector_table : {{ KEEP(*(.vector_table)) }} > vector_table
     .model_flash : ALIGN(64) {{ KEEP(model.o(.text* .rodata*)) }} > flash
@@ -127,9 +126,10 @@ SECTIONS {{
     .ARM.exidx : {{ *(.ARM.exidx*) }} > flash
     .model_ram : ALIGN(64) {{ KEEP(model.o(.data* .bss*)) }} > ram
     .data : {{ *(.data* .bss* COMMON) . = ALIGN(8); end = .; }} > ram
-    kilnc_flash_bytes = SIZEOF(.model_flash);
-    kilnc_static_bytes = SIZEOF(.model_ram);
-    kilnc_ram_end = ORIGIN(ram) + LENGTH(ram);
+    kc_flash_bytes = SIZEOF(.model_flash);
+    kc_static_bytes = SIZEOF(.model_ram);
+    kc_ram_end = ORIGIN(ram) + LENGTH(ram);
+    kc_stack_bottom = kc_ram_end - 1M;
 }}
 "
         )

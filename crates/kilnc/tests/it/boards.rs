@@ -13,16 +13,45 @@ fn figure(text: &str, label: &str) -> u64 {
 #[test]
 fn the_int8_example_is_right_and_small_on_each_core() {
     let sandbox = Sandbox::with_digits();
-    for core in ["cortex-m4", "cortex-m55"] {
+    // It has 88,064 MACs and 9,872 weights. The counts are exact for one compiler; a tenth is room for another.
+    for (core, expected) in [("cortex-m4", [130_600, 2950, 15_440]), ("cortex-m55", [36_200, 2590, 15_500])] {
         let verdict = sandbox.ok(&format!("kilnc verify {MODEL} --target {core}")).stderr;
         let counts = sandbox.ok(&format!("kilnc bench {MODEL} --target {core}")).stdout;
         assert_holds(&counts, "per MAC");
         assert_eq!(figure(&verdict, "instructions"), figure(&counts, "instructions"));
-        // It has 88,064 MACs and 9,872 weights; in float, its arena takes 6 KiB and its weights 39 KiB.
-        assert!((88_064 / 16..88_064 * 4).contains(&figure(&counts, "instructions")), "{counts}");
-        assert!((1024..4096).contains(&figure(&counts, "RAM")), "{counts}");
-        assert!((9872..24_000).contains(&figure(&counts, "flash")), "{counts}");
+        for (label, expected) in ["instructions", "RAM", "flash"].into_iter().zip(expected) {
+            let distance = figure(&counts, label).abs_diff(expected);
+            assert!(distance <= expected / 10, "expected {label} near {expected} in:\n{counts}");
+        }
     }
+}
+
+#[test]
+fn the_flags_of_firmware_are_obeyed_and_measured() {
+    let sandbox =
+        Sandbox::with_cases("== m\nweights w\n(float[1,64] x, float[64,64] w) => (y) { y = MatMul(x, w) }");
+    let instructions = |core: &str, flag: &str| {
+        let cc = format!("arm-none-eabi-gcc -Wall -Wextra -Werror {flag}");
+        let line = format!("kilnc verify m/model.onnx --target {core} --timeout 60 --cc '{cc}'");
+        let verdict = sandbox.ok(&line).stderr;
+        let weight_bytes = 64 * 64 * 4;
+        assert!((weight_bytes..weight_bytes + 2048).contains(&figure(&verdict, "flash")), "{cc}\n{verdict}");
+        figure(&verdict, "instructions")
+    };
+    let hard = instructions("cortex-m4", "");
+    for flag in ["-mfloat-abi=softfp", "-flto"] {
+        assert!(instructions("cortex-m4", flag).abs_diff(hard) <= hard / 10, "{flag}");
+        assert!(instructions("cortex-m55", flag) < hard, "{flag}");
+    }
+    assert!(instructions("cortex-m4", "-mfloat-abi=soft") > 5 * hard);
+    for flag in ["-fstack-protector-all", "-finstrument-functions"] {
+        assert!(instructions("cortex-m4", flag) > hard, "{flag}");
+    }
+}
+
+#[test]
+fn a_board_runs_threaded_code_on_one_thread() {
+    Sandbox::with_digits().ok("kilnc verify $DIGITS/model.onnx --target cortex-m4 --threads 2");
 }
 
 #[test]

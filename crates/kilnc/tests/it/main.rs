@@ -20,3 +20,5 @@ mod operators;
 mod quantized;
 mod random_graphs;
 mod threads;
+#[cfg(unix)]
+mod toolchains;
