@@ -3,6 +3,7 @@
 use crate::cases;
 use crate::command::{Sandbox, assert_holds};
 use kilnc::conformance::{self, Executor};
+use std::fs;
 
 const LARGE: &str = "
 == large
@@ -22,4 +23,20 @@ fn two_threads_give_the_bits_of_one() {
     sandbox.ok("kilnc compile large/model.onnx m.c --target native --threads 2");
     assert_holds(&sandbox.read("m.c"), "#pragma omp parallel");
     cases::assert_pass(&conformance::cases(&sandbox.path("large")), &[Executor::Threads]);
+}
+
+#[test]
+fn cmake_builds_threaded_code_with_openmp() {
+    let sandbox = Sandbox::with_cases(LARGE);
+    let project = format!(
+        "cmake_minimum_required(VERSION 3.18)
+        project(threads C)
+        include([[{}]])
+        kilnc_add_model(net large/model.onnx FLAGS --threads 2)",
+        cases::repository().join("cmake/kilnc.cmake").display()
+    );
+    fs::write(sandbox.path("CMakeLists.txt"), project).unwrap();
+    sandbox.ok(&format!("cmake -B build '-DKILNC_EXECUTABLE={}'", env!("CARGO_BIN_EXE_kilnc")));
+    sandbox.ok("cmake --build build");
+    assert_holds(&sandbox.ok("nm build/libnet.a").stdout, "GOMP_parallel");
 }
