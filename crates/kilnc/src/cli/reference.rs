@@ -20,6 +20,9 @@ pub enum Oracle {
     Interpreter,
 }
 
+/// What a comparison is with when nothing outside kilnc answers.
+pub const INTERPRETER: &str = "kilnc's own interpreter";
+
 pub struct Reference<'a> {
     /// `None` is ONNX Runtime if it is there and can run the model, else the interpreter.
     pub choice: Option<Oracle>,
@@ -70,6 +73,6 @@ impl Reference<'_> {
             }
         }
         let outcome = progress("interpreting", || execute::interpret(self.lowered, inputs))?;
-        Ok(("kilnc's own interpreter".into(), execute::outputs(outcome)?))
+        Ok((INTERPRETER.into(), execute::outputs(outcome)?))
     }
 }

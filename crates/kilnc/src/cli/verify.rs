@@ -4,7 +4,7 @@ use super::compatibility::InertFlags;
 use super::flags::{BuildFlags, ModelFlags, ModelPath, nonnegative};
 use super::inner_values;
 use super::inputs::{FileFlags, RandomFlags};
-use super::reference::{Oracle, Reference};
+use super::reference::{INTERPRETER, Oracle, Reference};
 use super::terminal::{self, progress};
 use crate::error::{Error, Result};
 use crate::host::execute::{self, Executable};
@@ -19,6 +19,7 @@ use kilnc_ir::Program;
 use kilnc_onnx::data::Data;
 use kilnc_onnx::{Model, escape};
 use sha2::{Digest, Sha256};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 #[derive(Args)]
@@ -113,15 +114,13 @@ pub fn execute(arguments: Arguments) -> Result<()> {
 
     let reference =
         Reference { choice: runtime, model: &model, lowered: &lowered, timeout: toolchain.timeout };
-    let mut faults = Vec::new();
+    let (mut faults, mut judges) = (Vec::new(), BTreeSet::new());
     for Trial { source, inputs, expected } in trials {
         let got = progress("running", || executable.run(&inputs)).and_then(execute::outputs);
         let got = got.map_err(|error| error.at(&source))?;
-        let (name, expected) = match expected {
-            Some(expected) => (format!("the test data in {source}"), expected),
-            None => {
-                reference.consult(&inputs).map(|(name, outputs)| (format!("{name}, on {source}"), outputs))?
-            }
+        let (judge, place, expected) = match expected {
+            Some(expected) => ("the test data".into(), " in", expected),
+            None => reference.consult(&inputs).map(|(judge, outputs)| (judge, ", on", outputs))?,
         };
         let mut rows = Vec::new();
         let distances = compare::outputs(&lowered, &got, &expected, &tolerance);
@@ -141,7 +140,8 @@ pub fn execute(arguments: Arguments) -> Result<()> {
             }));
         }
         let (target, table) = (options.back.target.name(), terminal::table("<<<<<", &rows));
-        terminal::say(format!("{target} C against {name}\n{table}"));
+        terminal::say(format!("{target} C against {judge}{place} {source}\n{table}"));
+        judges.insert(judge);
     }
     if let Machine::Board(_) = executable.machine {
         terminal::say(super::bench::footprint(
@@ -153,12 +153,19 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     if !faults.is_empty() && runtime.is_none_or(|oracle| oracle == Oracle::Onnxruntime) {
         faults.extend(reference.saturation_hint());
     }
-    match faults.is_empty() {
-        true => Ok(()),
-        false => {
-            Err(Error::mismatch(format!("the C does not match its reference\n  {}", faults.join("\n  "))))
-        }
+    let is_self_check = judges.contains(INTERPRETER);
+    let judges = Vec::from_iter(judges).join(" and ");
+    if !faults.is_empty() {
+        let faults = faults.join("\n  ");
+        return Err(Error::mismatch(format!("the C does not match its reference, {judges}\n  {faults}")));
     }
+    terminal::say(match is_self_check {
+        true => format!(
+            "self-check only: the C matches {judges}; no outside reference confirmed how kilnc reads the model"
+        ),
+        false => format!("verified: the C matches {judges}"),
+    });
+    Ok(())
 }
 
 /// The C that `compile` would write is the one to check, so dimensions stay open wherever they can.

@@ -72,7 +72,13 @@ fn verify_says_which_reference_it_used() {
         sandbox.command("kilnc verify model.onnx").env("PYTHONHOME", "none").env("ORT_DYLIB_PATH", ""),
     );
     assert_eq!(finished.status, Some(0));
-    assert_holds(&finished.stderr, "against kilnc's own interpreter");
+    let verdict = |messages: &str| messages.lines().last().unwrap().to_owned();
+    assert_holds(
+        &verdict(&finished.stderr),
+        "self-check only: the C matches kilnc's own interpreter; no outside",
+    );
+    let messages = sandbox.ok("kilnc verify $DIGITS/model.onnx").stderr;
+    assert_eq!(verdict(&messages), "verified: the C matches the test data");
 }
 
 #[test]
