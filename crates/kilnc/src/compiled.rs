@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::options::Options;
-use crate::output::Outputs;
+use crate::output::{self, Outputs};
 use crate::{pipeline, report};
 use kilnc_codegen::{Generated, WeightFile};
 use kilnc_ir::Program;
@@ -28,18 +28,24 @@ pub struct Compiled {
     name: String,
     report: String,
     warnings: Vec<String>,
+    sources: Vec<PathBuf>,
 }
 
 impl Compiled {
     fn from_model(model: &Model, options: &Options) -> Result<Compiled> {
         let (program, warnings) = pipeline::lower(model, options)?;
-        Ok(Compiled { warnings, ..Compiled::new(&pipeline::optimize(program, options)?, options)? })
+        Ok(Compiled {
+            warnings,
+            ..Compiled::new(&pipeline::optimize(program, options)?, Some(model), options)?
+        })
     }
 
-    pub(crate) fn new(program: &Program, options: &Options) -> Result<Compiled> {
+    pub(crate) fn new(program: &Program, model: Option<&Model>, options: &Options) -> Result<Compiled> {
         let code = pipeline::generate(program, options)?;
-        let report = report::json(program, &code.report, &options.back);
-        Ok(Compiled { code, name: options.back.model_name.clone(), report, warnings: Vec::new() })
+        let frozen_inputs = model.map_or(&[][..], Model::frozen_inputs);
+        let report = report::json(program, frozen_inputs, &code.report, &options.back);
+        let (name, sources) = (options.back.model_name.clone(), output::sources(model, options));
+        Ok(Compiled { code, name, report, warnings: Vec::new(), sources })
     }
 
     /// The C file. It stands alone: it does not include the header.
@@ -68,9 +74,9 @@ impl Compiled {
     }
 
     /// Writes the C file to `source`, with the header and any `NAME.bin` beside it, and gives their paths.
-    /// If one cannot be written, none is.
+    /// If one cannot be written, none is. None may replace the model, its external data or a file of ops.
     pub fn write(&self, source: impl AsRef<Path>) -> Result<Vec<PathBuf>, Error> {
-        let mut outputs = Outputs::default();
+        let mut outputs = Outputs::sparing(self.sources.clone());
         let paths = self.stage(source.as_ref(), &mut outputs)?;
         outputs.commit().map(|()| paths)
     }

@@ -1,57 +1,109 @@
-//! Writes a set of files whole or not at all: each goes to a temporary beside its place, and none is moved
-//! there until all are complete.
+//! Writes a set of files whole or not at all, and never over a file that was read: each goes to a temporary
+//! beside its place, and none is moved there until all are complete.
 
 use crate::error::{Error, Result};
 use crate::litter::{self, Temporary};
+use crate::options::Options;
+use kilnc_onnx::Model;
 use std::fs;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
-#[derive(Default)]
+/// The files that a compilation read. Their paths are real, so they hold after a change of the current folder.
+pub fn sources(model: Option<&Model>, options: &Options) -> Vec<PathBuf> {
+    let of_model = model.into_iter().flat_map(Model::files).filter_map(|path| path.canonicalize().ok());
+    of_model.chain(options.custom.library.files().iter().cloned()).collect()
+}
+
 pub struct Outputs {
+    spared: Vec<PathBuf>,
     staged: Vec<(Temporary, PathBuf)>,
 }
 
 impl Outputs {
+    pub fn sparing(sources: Vec<PathBuf>) -> Outputs {
+        Outputs { spared: sources, staged: Vec::new() }
+    }
+
     pub fn stage(&mut self, path: &Path, contents: &[u8]) -> Result<()> {
         self.stage_parts(path, &[contents])
     }
 
     pub fn stage_parts(&mut self, path: &Path, parts: &[&[u8]]) -> Result<()> {
-        self.try_stage(path, parts).map_err(|cause| Error::io("write", path, cause))
-    }
-
-    fn try_stage(&mut self, path: &Path, parts: &[&[u8]]) -> io::Result<()> {
+        let failure = |cause| Error::io("write", path, cause);
         let write = |mut file: fs::File| parts.iter().try_for_each(|part| file.write_all(part));
-        let place = match fs::metadata(path) {
-            Ok(found) if found.is_dir() => return Err(io::Error::other("it is a folder")),
-            // A device or a pipe, such as /dev/stdout, cannot be replaced.
-            Ok(found) if !found.is_file() => return write(fs::File::create(path)?),
-            Ok(_) => fs::canonicalize(path)?,
-            Err(_) => std::path::absolute(path)?,
-        };
-        if self.staged.iter().any(|(_, other)| *other == place) {
-            return Err(io::Error::other("two outputs have this name"));
+        // A device or a pipe, such as /dev/stdout, cannot be replaced.
+        if fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
+            return fs::File::create(path).and_then(write).map_err(failure);
         }
-        let folder = place.parent().ok_or(io::ErrorKind::InvalidInput)?;
-        fs::create_dir_all(folder)?;
-        let temporary = Temporary::track(|| {
-            let file =
-                tempfile::Builder::new().prefix(".kilnc-").make_in(folder, |p| fs::File::create_new(p))?;
-            Ok(file.keep()?.1)
-        })?;
-        write(fs::File::options().write(true).open(temporary.path())?)?;
+        let place = resolved(path).map_err(failure)?;
+        if place.is_dir() {
+            return Err(failure(io::Error::other("it is a folder")));
+        }
+        self.check(path, &place)?;
+        path.parent().map_or(Ok(()), fs::create_dir_all).map_err(failure)?;
+        let temporary = beside(&place, |name| fs::File::create_new(name).map(drop)).map_err(failure)?;
+        fs::File::options().write(true).open(temporary.path()).and_then(write).map_err(failure)?;
         self.staged.push((temporary, place));
         Ok(())
     }
 
+    fn check(&self, path: &Path, place: &Path) -> Result<()> {
+        let is_here =
+            |other: &PathBuf| other == place || same_file::is_same_file(other, place).unwrap_or(false);
+        let ends_in = |ending: &str| path.extension().is_some_and(|extension| extension == ending);
+        let mut others = self.staged.iter().map(|(_, other)| other);
+        let cause = if let Some(source) = self.spared.iter().find(|source| is_here(source)) {
+            format!("it is read as {} and would be overwritten", source.display())
+        } else if ends_in("onnx") && place.is_file() {
+            "it is a model and would be overwritten".into()
+        } else if others.any(|other| is_here(other) || other.starts_with(place) || place.starts_with(other)) {
+            "two outputs have this name".into()
+        } else {
+            return Ok(());
+        };
+        let for_weights = if ends_in("bin") { ", or name the weight file with --model-name" } else { "" };
+        let path = path.display();
+        Err(Error::refused(format!("cannot write {path}: {cause}; choose another output path{for_weights}")))
+    }
+
     pub fn commit(self) -> Result<()> {
+        // Second links to the earlier files, where the file system has them, let a failure put those back.
+        let earlier = |place: &Path| place.exists().then(|| beside(place, |name| fs::hard_link(place, name)));
+        let earlier: Vec<_> = self.staged.iter().map(|(_, place)| earlier(place)).collect();
         let _no_interrupt = litter::lock();
-        for (temporary, place) in &self.staged {
-            fs::rename(temporary.path(), place).map_err(|cause| Error::io("write", place, cause))?;
+        for (done, (temporary, place)) in self.staged.iter().enumerate() {
+            let Err(cause) = fs::rename(temporary.path(), place) else { continue };
+            for ((_, place), earlier) in self.staged.iter().zip(&earlier).take(done) {
+                let _ = match earlier {
+                    Some(Ok(link)) => fs::rename(link.path(), place),
+                    Some(Err(_)) => Ok(()),
+                    None => fs::remove_file(place),
+                };
+            }
+            return Err(Error::io("write", place, cause));
         }
         Ok(())
     }
+}
+
+/// Where a path leads once its folders exist: `new/../a` is `a`, though it cannot be opened yet.
+fn resolved(path: &Path) -> io::Result<PathBuf> {
+    let mut place = PathBuf::new();
+    for component in std::path::absolute(path)?.components() {
+        match component {
+            Component::ParentDir => drop(place.pop()),
+            _ => place.push(component),
+        }
+        place = place.canonicalize().unwrap_or(place);
+    }
+    Ok(place)
+}
+
+/// A file of a new name in the folder of `place`, which `create` makes.
+fn beside(place: &Path, create: impl FnMut(&Path) -> io::Result<()>) -> io::Result<Temporary> {
+    let folder = place.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    Temporary::track(|| Ok(tempfile::Builder::new().prefix(".kilnc-").make_in(folder, create)?.keep()?.1))
 }
 
 #[cfg(test)]
@@ -64,7 +116,7 @@ mod tests {
         let (source, header) = (folder.path().join("a.c"), folder.path().join("a.h"));
         fs::write(&source, "old").unwrap();
         fs::create_dir(&header).unwrap();
-        let mut outputs = Outputs::default();
+        let mut outputs = Outputs::sparing(Vec::new());
         outputs.stage(&source, b"new").unwrap();
         assert!(outputs.stage(&header, b"new").unwrap_err().to_string().ends_with("a.h: it is a folder"));
         drop(outputs);
@@ -72,10 +124,23 @@ mod tests {
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
     }
 
+    #[test]
+    fn a_failure_midway_puts_earlier_output_back() {
+        let folder = Temporary::folder(None).unwrap();
+        let [old, new, blocked] = ["old", "new", "blocked"].map(|name| folder.path().join(name));
+        fs::write(&old, "old").unwrap();
+        let mut outputs = Outputs::sparing(Vec::new());
+        [&old, &new, &blocked].iter().for_each(|path| outputs.stage(path, b"new").unwrap());
+        fs::create_dir(&blocked).unwrap();
+        assert!(outputs.commit().unwrap_err().to_string().contains("blocked"));
+        assert_eq!(fs::read_to_string(old).unwrap(), "old");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+    }
+
     #[cfg(target_os = "linux")]
     #[test]
     fn a_full_disk_is_named() {
-        let error = Outputs::default().stage(Path::new("/dev/full"), b"x").unwrap_err().to_string();
+        let error = Outputs::sparing(Vec::new()).stage(Path::new("/dev/full"), b"x").unwrap_err().to_string();
         assert_eq!(error, "cannot write /dev/full: No space left on device; free some space and try again");
     }
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 /// Rises when a field changes its meaning or goes away. New fields leave it as it is.
 const VERSION: u32 = 1;
 
-pub fn json(program: &Program, report: &Report, options: &Options) -> String {
+pub fn json(program: &Program, frozen_inputs: &[String], report: &Report, options: &Options) -> String {
     let dims = program.dims.iter().map(|dim| {
         json!({ "name": dim.name(), "min": dim.range().min, "max": (!dim.is_unbounded()).then(|| dim.range().max) })
     });
@@ -30,6 +30,7 @@ pub fn json(program: &Program, report: &Report, options: &Options) -> String {
         "dims": Json::from_iter(dims),
         "inputs": Json::from_iter(program.inputs.iter().map(port_json)),
         "outputs": Json::from_iter(program.outputs.iter().map(port_json)),
+        "frozen_inputs": frozen_inputs,
         "statuses": Json::from_iter(Status::ALL.map(|status| ((status as i32).to_string(), status.to_string()))),
         "arena_bytes": report.arena_bytes,
         "arena_align": report.arena_align,

@@ -9,7 +9,7 @@ use crate::types::{DataType, Type};
 use crate::{Error, Result, bail, ensure};
 use bytes::Bytes;
 use kilnc_ir::{Elem, Tensor};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// A row-major tensor of byte strings.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,8 +42,14 @@ mod kind {
 impl Data {
     /// Reads a `.pb` file. The messages cannot be told apart, so `declared` picks one; `None` means a tensor.
     pub fn read(path: &Path, declared: Option<&Type>) -> Result<Data> {
-        let read = || decode(map_file(path)?, declared, &mut Storage::beside(path));
-        read().map_err(|error| error.in_file(path))
+        Data::read_with_files(path, declared).map(|(data, _)| data)
+    }
+
+    /// Also gives the files of its external data.
+    pub fn read_with_files(path: &Path, declared: Option<&Type>) -> Result<(Data, Vec<PathBuf>)> {
+        let mut storage = Storage::beside(path);
+        let data = map_file(path).and_then(|bytes| decode(bytes, declared, &mut storage));
+        Ok((data.map_err(|error| error.in_file(path))?, storage.files()))
     }
 
     /// As [`Data::read`], from memory.

@@ -46,7 +46,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let model = Model::load(&arguments.model)?;
     let sizes_are_given = !options.front.input_dims.is_empty() || !options.front.max_dims.is_empty();
     let inputs = match files::data_sets(arguments.model.parent().unwrap_or(Path::new(""))).first() {
-        _ if !arguments.files.input.is_empty() => arguments.files.read(&model)?,
+        _ if !arguments.files.input.is_empty() => arguments.files.read(&model)?.0,
         Some(folder) if !arguments.random.is_set() && !sizes_are_given => files::read_inputs(folder, &model)?,
         _ => arguments.random.generate(&model, &options)?,
     };

@@ -5,13 +5,12 @@ use super::flags::{ModelFlags, ModelPath};
 use super::terminal::{self, progress};
 use super::{inner_values, testbench};
 use crate::error::{Error, Result};
-use crate::output::Outputs;
+use crate::output::{self, Outputs};
 use crate::{Compiled, Options};
 use clap::{Args, ValueEnum};
 use kilnc_codegen::{Report, Target};
 use kilnc_ir::Program;
 use kilnc_onnx::Model;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 #[derive(Args)]
@@ -101,8 +100,6 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let (mut options, model) = (flags.options(Target::Portable)?, Model::load(&path)?);
     options.back.data_file = extras.emit_data_file;
     options.back.truncate_weights_after = extras.truncate_weights_after;
-    let written = [&report, &extras.testbench_file, &extras.shape_inference_json].into_iter().flatten();
-    written.chain([&output]).try_for_each(|written| spare_the_model(&path, written))?;
     let program = super::lower(&model, &options)?;
 
     let mut attachments = Vec::new();
@@ -114,12 +111,18 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let model_name = flags.model_name;
     write_program(
         program,
+        Some(&model),
         options,
         Destination { emit, output, model_name, report, quiet, testbench, attachments },
     )
 }
 
-pub fn write_program(mut program: Program, options: Options, destination: Destination) -> Result<()> {
+pub fn write_program(
+    mut program: Program,
+    model: Option<&Model>,
+    options: Options,
+    destination: Destination,
+) -> Result<()> {
     let Destination { emit, output, model_name, report, quiet, testbench, mut attachments } = destination;
     // MLIR has optimisations of its own, and gets the program before ours.
     let function = model_name.as_deref().unwrap_or("model");
@@ -133,7 +136,7 @@ pub fn write_program(mut program: Program, options: Options, destination: Destin
         program = super::optimize(program, &options)?;
     }
     let mut compiled =
-        needs_c.then(|| progress("generating C", || Compiled::new(&program, &options))).transpose()?;
+        needs_c.then(|| progress("generating C", || Compiled::new(&program, model, &options))).transpose()?;
     if let Some(((format, file), Compiled { code, .. })) = testbench.zip(compiled.as_mut()) {
         let main = testbench::generate(&program, &code.report, &options.back.model_name, &format)?;
         match file {
@@ -143,7 +146,7 @@ pub fn write_program(mut program: Program, options: Options, destination: Destin
     }
     attachments.extend(report.zip(compiled.as_ref().map(|compiled| compiled.report().to_owned())));
 
-    let mut outputs = Outputs::default();
+    let mut outputs = Outputs::sparing(output::sources(model, &options));
     let mut paths = vec![output.clone()];
     match (emit, &compiled) {
         (Emit::C, Some(compiled)) => paths = compiled.stage(&output, &mut outputs)?,
@@ -166,20 +169,6 @@ pub fn write_program(mut program: Program, options: Options, destination: Destin
         }
     }
     Ok(())
-}
-
-pub fn spare_the_model(model: &Path, output: &Path) -> Result<()> {
-    let is_the_model =
-        fs::canonicalize(output).is_ok_and(|output| fs::canonicalize(model).ok() == Some(output));
-    match is_the_model
-        || (output.is_file() && output.extension().is_some_and(|extension| extension == "onnx"))
-    {
-        true => Err(Error::refused(format!(
-            "{} is a model and would be overwritten; name another file",
-            output.display()
-        ))),
-        false => Ok(()),
-    }
 }
 
 /// Memory and work, in a few lines.

@@ -10,7 +10,7 @@ use kilnc_onnx::Model;
 use kilnc_onnx::data::Data;
 use kilnc_onnx::types::Dim;
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 #[derive(Args)]
 #[command(next_help_heading = "Inputs")]
@@ -42,9 +42,9 @@ fn range(text: &str) -> Result<(String, Range), String> {
 }
 
 impl FileFlags {
-    /// Every input of the model must be given, unless it is optional.
-    pub fn read(&self, model: &Model) -> Result<Vec<Data>> {
-        let inputs = model.inputs();
+    /// Every input of the model must be given, unless it is optional. Also gives the files that were read.
+    pub fn read(&self, model: &Model) -> Result<(Vec<Data>, Vec<PathBuf>)> {
+        let (inputs, mut sources) = (model.inputs(), Vec::new());
         let mut values: Vec<Option<Data>> = vec![None; inputs.len()];
         for argument in &self.input {
             // Both a name and a path may hold `=`, so the model's names decide.
@@ -53,13 +53,21 @@ impl FileFlags {
                 .then_some((0, argument.as_str()));
             let named = (0..inputs.len()).filter_map(file_for).min_by_key(|(_, file)| file.len());
             let Some((position, file)) = named.or(alone) else {
+                let is_named = |name: &&String| argument.starts_with(&format!("{name}="));
+                let sole =
+                    model.frozen_inputs().first().filter(|_| inputs.is_empty() && !argument.contains('='));
+                if let Some(name) = model.frozen_inputs().iter().find(is_named).or(sole) {
+                    return Err(files::frozen(name));
+                }
                 let names: Vec<String> = inputs.iter().map(|input| format!("'{}'", input.name)).collect();
                 return Err(Error::refused(format!(
                     "--input {argument} names no input of the model; its inputs are {}",
                     names.join(", ")
                 )));
             };
-            values[position] = Some(files::read_value(Path::new(file), inputs[position].declared.as_ref())?);
+            let (value, files) = files::read_value(Path::new(file), inputs[position].declared.as_ref())?;
+            values[position] = Some(value);
+            sources.extend(files);
         }
         let given = inputs.iter().zip(values).map(|(input, value)| match (value, &input.declared) {
             (Some(value), _) => Ok(value),
@@ -68,7 +76,7 @@ impl FileFlags {
                 Err(Error::refused(format!("the input '{0}' is not given; add --input {0}=FILE", input.name)))
             }
         });
-        given.collect()
+        Ok((given.collect::<Result<_>>()?, sources))
     }
 }
 
@@ -83,6 +91,11 @@ impl RandomFlags {
 
     /// An open dimension gets its pinned size, else its greatest, else 1.
     pub fn generate(&self, model: &Model, options: &Options) -> Result<Vec<Data>> {
+        if let Some((name, _)) =
+            self.input_range.iter().find(|(name, _)| model.frozen_inputs().contains(name))
+        {
+            return Err(files::frozen(name));
+        }
         let mut guessed = BTreeSet::new();
         let inputs = random::inputs(model, self.seed.unwrap_or(0), &self.input_range, |input, axis, dim| {
             let name = if let Dim::Named(name) = dim { name.clone() } else { format!("{input}:{axis}") };

@@ -1,11 +1,11 @@
 //! `kilnc inspect`.
 
-use super::compile::{spare_the_model, summary};
+use super::compile::summary;
 use super::flags::ModelFlags;
 use super::page;
 use super::terminal::{self, progress, table};
 use crate::error::Result;
-use crate::output::Outputs;
+use crate::output::{self, Outputs};
 use crate::{Compiled, report};
 use clap::Args;
 use kilnc_codegen::{Report, Target};
@@ -35,7 +35,9 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     terminal::print(&contents(&model))?;
     let compiled = super::lower(&model, &options)
         .and_then(|program| super::optimize(program, &options))
-        .and_then(|program| Ok((progress("generating C", || Compiled::new(&program, &options))?, program)));
+        .and_then(|program| {
+            Ok((progress("generating C", || Compiled::new(&program, Some(&model), &options))?, program))
+        });
     // What the model declares helps to choose the flags that a refusal asks for.
     let (compiled, program) =
         compiled.or_else(|error| terminal::print(&declared_interface(&model)).and(Err(error)))?;
@@ -49,9 +51,8 @@ pub fn execute(arguments: Arguments) -> Result<()> {
         text += &format!("\nKernels\n{}", kernels(report));
     }
     if let Some(path) = &arguments.html {
-        let (title, mut outputs) =
-            (arguments.model.file_name().unwrap_or_default().to_string_lossy(), Outputs::default());
-        spare_the_model(&arguments.model, path)?;
+        let title = arguments.model.file_name().unwrap_or_default().to_string_lossy();
+        let mut outputs = Outputs::sparing(output::sources(Some(&model), &options));
         outputs.stage(path, page::render(&title, &program, report, options.back.target).as_bytes())?;
         outputs.commit()?;
     }

@@ -98,10 +98,18 @@ pub fn execute(command: Command) -> Result<()> {
     }
 }
 
-/// The ops with these names; with none, all.
 fn load(file: &Path, names: &[String]) -> Result<Vec<Op>> {
+    select(&library(file)?, file, names)
+}
+
+fn library(file: &Path) -> Result<OpLibrary> {
     let mut library = OpLibrary::default();
     library.add_file(file)?;
+    Ok(library)
+}
+
+/// The ops with these names; with none, all.
+fn select(library: &OpLibrary, file: &Path, names: &[String]) -> Result<Vec<Op>> {
     let find = |name: &String| {
         let missing = || format!("{0} has no op '{name}'; `kilnc op list {0}` lists them", file.display());
         library.get(name).cloned().ok_or_else(|| Error::refused(missing()))
@@ -110,18 +118,13 @@ fn load(file: &Path, names: &[String]) -> Result<Vec<Op>> {
 }
 
 fn compile(arguments: Compile) -> Result<()> {
-    let op = load(&arguments.file, std::slice::from_ref(&arguments.name))?.remove(0);
+    let library = library(&arguments.file)?;
+    let op = select(&library, &arguments.file, std::slice::from_ref(&arguments.name))?.remove(0);
     let output = arguments
         .output
         .clone()
         .unwrap_or_else(|| Path::new(op.name()).with_extension(arguments.emit.extension()));
-    if output.canonicalize().is_ok_and(|output| arguments.file.canonicalize().ok() == Some(output)) {
-        return Err(Error::refused(format!(
-            "{} holds the definitions and would be overwritten",
-            output.display()
-        )));
-    }
-    let mut options = Options::new();
+    let mut options = Options::new().ops(library);
     options.back.target = arguments.target.unwrap_or(Target::Portable);
     let program = pipeline::verified(program(&op, &arguments, &options)?, "instantiation")?;
     let destination = super::compile::Destination {
@@ -133,7 +136,7 @@ fn compile(arguments: Compile) -> Result<()> {
         report: None,
         quiet: arguments.quiet,
     };
-    write_program(program, options, destination)
+    write_program(program, None, options, destination)
 }
 
 /// The op alone. Its inputs come first, then the starting values of reductions, then its outputs.

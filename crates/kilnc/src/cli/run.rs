@@ -6,7 +6,7 @@ use super::terminal::{self, progress};
 use crate::error::Result;
 use crate::host::execute::{self, Executable};
 use crate::host::{compare, fit, maps, marshal, npy};
-use crate::output::Outputs;
+use crate::output::{self, Outputs};
 use crate::pipeline;
 use clap::{Args, ValueEnum};
 use kilnc_codegen::Target;
@@ -44,7 +44,7 @@ enum Format {
 pub fn execute(arguments: Arguments) -> Result<()> {
     let options = arguments.flags.options(Target::native())?;
     let model = Model::load(&arguments.model)?;
-    let inputs = arguments.files.read(&model)?;
+    let (inputs, input_files) = arguments.files.read(&model)?;
     let options = fit::pinned(&model, &options, &[&inputs]);
     let program = super::optimize(super::lower(&model, &options)?, &options)?;
     let executable = progress("building the C", || {
@@ -53,7 +53,8 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     })?;
     let results = execute::outputs(progress("running", || executable.run(&inputs))?)?;
 
-    let (mut outputs, mut taken, mut rows) = (Outputs::default(), BTreeSet::new(), Vec::new());
+    let mut outputs = Outputs::sparing([output::sources(Some(&model), &options), input_files].concat());
+    let (mut taken, mut rows) = (BTreeSet::new(), Vec::new());
     for (position, (port, result)) in program.outputs.iter().zip(&results).enumerate() {
         let plain = maps::as_rows(result).map_or(result.clone(), Data::Tensor);
         let detail = match &arguments.output_dir {

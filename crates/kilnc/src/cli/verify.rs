@@ -195,7 +195,7 @@ fn trials(arguments: &Arguments, model: &Model, options: &Options) -> Result<Vec
     let ReferenceFlags { ref test_data_dir, test_data_inputs_only, runtime, per_node_accuracy, .. } =
         arguments.reference;
     if !arguments.files.input.is_empty() {
-        let inputs = arguments.files.read(model)?;
+        let (inputs, _) = arguments.files.read(model)?;
         return Ok(vec![Trial { source: "the given inputs".into(), inputs, expected: None }]);
     }
     let folders = match test_data_dir.as_ref().map(|folder| arguments.model.resolve(folder)) {

@@ -2,29 +2,42 @@
 
 use super::npy;
 use crate::error::{Error, Result};
+use bytes::Bytes;
 use kilnc_onnx::Model;
 use kilnc_onnx::data::Data;
 use kilnc_onnx::model::ValueInfo;
+use kilnc_onnx::proto::{Message, TensorProto};
 use kilnc_onnx::types::Type;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-pub fn read_value(path: &Path, declared: Option<&Type>) -> Result<Data> {
+/// The value, and every file that it was read from.
+pub fn read_value(path: &Path, declared: Option<&Type>) -> Result<(Data, Vec<PathBuf>)> {
     let bytes = fs::read(path).map_err(|cause| Error::io("read", path, cause))?;
+    let with_path = |(data, external)| (data, [vec![path.to_owned()], external].concat());
     if npy::is_npy(&bytes) || path.extension().is_some_and(|extension| extension == "npy") {
-        return npy::decode(bytes.into()).map_err(|error| error.at(path.display()));
+        let data = npy::decode(bytes.into()).map_err(|error| error.at(path.display()))?;
+        return Ok(with_path((data, Vec::new())));
     }
     if bytes.starts_with(b"PK\x03\x04") {
         return Err(Error::refused("this is an archive; save each array with numpy.save").at(path.display()));
     }
     // A tensor may stand for a sequence of maps, as it does in the C. Its bytes parse as an empty sequence.
     if matches!(declared, Some(Type::Sequence(item)) if matches!(**item, Type::Map { .. }))
-        && let Ok(tensor) = Data::read(path, None)
-        && tensor.shape().is_some_and(|shape| shape.len() == 2)
+        && let Ok(tensor) = Data::read_with_files(path, None)
+        && tensor.0.shape().is_some_and(|shape| shape.len() == 2)
     {
-        return Ok(tensor);
+        return Ok(with_path(tensor));
     }
-    Ok(Data::read(path, declared)?)
+    Ok(with_path(Data::read_with_files(path, declared)?))
+}
+
+/// The refusal of a value for an input that has an initializer.
+pub fn frozen(input: &str) -> Error {
+    Error::refused(format!(
+        "the input '{input}' has an initializer, so it is compiled as a constant and cannot be fed; \
+         leave it out, or remove the initializer from the model"
+    ))
 }
 
 /// The `test_data_set_N` folders in `folder`, in order.
@@ -38,25 +51,53 @@ pub fn data_sets(folder: &Path) -> Vec<PathBuf> {
 }
 
 pub fn read_inputs(folder: &Path, model: &Model) -> Result<Vec<Data>> {
-    read_all(folder, "input", model.inputs())
+    let mut files = Vec::new();
+    for file in numbered(folder, "input")? {
+        // Some test data lists the initializers too, which does no harm while it repeats their values.
+        match frozen_input_in(&file, model) {
+            Some((name, value)) if read_value(&file, None)?.0 != *value => {
+                return Err(frozen(name).at(file.display()));
+            }
+            Some(_) => {}
+            None => files.push(file),
+        }
+    }
+    // Files without a name go by position, so one too many can only be meant for such an input.
+    if let Some((name, file)) = model.frozen_inputs().first().zip(files.get(model.inputs().len())) {
+        return Err(frozen(name).at(format!("{} is one input too many", file.display())));
+    }
+    read_all(folder, "input", &files, model.inputs())
 }
 
 pub fn read_outputs(folder: &Path, model: &Model) -> Result<Vec<Data>> {
-    read_all(folder, "output", model.outputs())
+    read_all(folder, "output", &numbered(folder, "output")?, model.outputs())
 }
 
-fn read_all(folder: &Path, kind: &str, values: &[ValueInfo]) -> Result<Vec<Data>> {
+/// The initializer of the input that a `.pb` file names, if it has one.
+fn frozen_input_in<'a>(file: &Path, model: &'a Model) -> Option<&'a (String, Data)> {
+    model.frozen_inputs().first()?;
+    let name = TensorProto::decode(Bytes::from(fs::read(file).ok()?)).ok()?.name;
+    model.graph.initializers.iter().find(|entry| entry.0 == name && model.frozen_inputs().contains(&name))
+}
+
+/// `KIND_0`, `KIND_1` and so on, up to the first that is missing.
+fn numbered(folder: &Path, kind: &str) -> Result<Vec<PathBuf>> {
     fs::read_dir(folder).map_err(|cause| Error::io("read", folder, cause))?;
-    let read = |(position, value): (usize, &ValueInfo)| {
+    let file = |position: usize| {
         let files = ["pb", "npy"].map(|extension| folder.join(format!("{kind}_{position}.{extension}")));
-        match files.iter().find(|file| file.exists()) {
-            Some(file) => read_value(file, value.declared.as_ref()),
-            None => Err(Error::refused(format!(
-                "{} has no {kind}_{position}.pb for the {kind} '{}'",
-                folder.display(),
-                value.name
-            ))),
-        }
+        files.into_iter().find(|file| file.exists())
+    };
+    Ok((0..).map_while(file).collect())
+}
+
+fn read_all(folder: &Path, kind: &str, files: &[PathBuf], values: &[ValueInfo]) -> Result<Vec<Data>> {
+    let read = |(position, value): (usize, &ValueInfo)| match files.get(position) {
+        Some(file) => Ok(read_value(file, value.declared.as_ref())?.0),
+        None => Err(Error::refused(format!(
+            "{} has no {kind}_{position}.pb for the {kind} '{}'",
+            folder.display(),
+            value.name
+        ))),
     };
     values.iter().enumerate().map(read).collect()
 }

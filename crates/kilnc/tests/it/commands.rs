@@ -82,6 +82,61 @@ fn verify_says_which_reference_it_used() {
 }
 
 #[test]
+fn a_flag_counts_even_where_it_equals_its_default() {
+    let sandbox = Sandbox::with_cases(
+        "== wide\nweights w\n(float[1,1025] x, float[1025,1024] w) => (y) { y = MatMul(x, w) }
+        == text\nfeed s = ['a' * 300]\n(string[1] s) => (string[1] t) { t = Identity(s) }
+        == list\nfeed s = [[1]]\n(seq(float[1]) s) => (int64 n) { n = SequenceLength(s) }",
+    );
+    let compile = "kilnc compile wide/model.onnx --target cortex-m4 --truncate-weights-after 1";
+    sandbox.ok(compile);
+    assert!(!sandbox.path("wide/model.bin").exists());
+    sandbox.ok(&format!("{compile} --large-weight-threshold 4M"));
+    assert!(sandbox.path("wide/model.bin").exists());
+
+    sandbox.ok("kilnc verify text/model.onnx");
+    sandbox.fails("kilnc verify text/model.onnx --max-string-bytes 256", 1, "--max-string-bytes");
+    let save = "import numpy as np, onnx; \
+        open('s.pb', 'wb').write(onnx.numpy_helper.from_list([np.ones(1, 'f')] * 33).SerializeToString())";
+    sandbox.ok(&format!("python3 -c \"{save}\""));
+    assert_holds(&sandbox.ok("kilnc run list/model.onnx --input s.pb").stdout, "33");
+    sandbox.fails(
+        "kilnc run list/model.onnx --input s.pb --max-sequence-length 32",
+        1,
+        "--max-sequence-length",
+    );
+}
+
+#[test]
+fn an_input_with_an_initializer_cannot_be_fed() {
+    let sandbox = Sandbox::with_digits();
+    let script = r#"
+import numpy as np, onnx, onnx.parser, os
+text = '<ir_version: 10, opset_import: ["": 21]> g (float[1] w = {2}, float[1] x) => (float[1] y) { y = Mul(x, w) }'
+onnx.save(onnx.parser.parse_model(text), "model.onnx")
+for folder, w, names in ("same", 2, "wxy"), ("other", 5, "wxy"), ("unnamed", 5, [""] * 3):
+    os.mkdir(folder)
+    for file, name, value in zip(["input_0", "input_1", "output_0"], names, [w, 3, 3 * w]):
+        onnx.save_tensor(onnx.numpy_helper.from_array(np.float32([value]), name), f"{folder}/{file}.pb")
+"#;
+    fs::write(sandbox.path("make.py"), script).unwrap();
+    sandbox.ok("python3 make.py");
+    sandbox.ok("kilnc verify model.onnx --test-data-dir same");
+    for line in [
+        "run model.onnx --input x=other/input_1.pb --input w=other/input_0.pb",
+        "verify model.onnx --test-data-dir other",
+        "verify model.onnx --test-data-dir unnamed",
+        "bench model.onnx --input-range w=0:1",
+    ] {
+        sandbox.fails(
+            &format!("kilnc {line}"),
+            1,
+            "'w' has an initializer, so it is compiled as a constant and cannot",
+        );
+    }
+}
+
+#[test]
 fn verify_rejects_wrong_expectations_within_the_chosen_tolerance() {
     let sandbox =
         Sandbox::with_cases("== off\nexpect y = x + 0.01\n(float[9] x) => (float[9] y) { y = Identity(x) }");

@@ -17,6 +17,7 @@ mod mlir;
 mod mutations;
 mod node_cases;
 mod operators;
+mod overwriting;
 mod quantized;
 mod random_graphs;
 mod threads;

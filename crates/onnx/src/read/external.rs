@@ -22,7 +22,7 @@ impl Storage {
     }
 
     /// The files that were read so far.
-    pub(super) fn files(&self) -> Vec<PathBuf> {
+    pub(crate) fn files(&self) -> Vec<PathBuf> {
         let folder = self.owner.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
         self.mapped.keys().map(|location| folder.join(location)).collect()
     }
