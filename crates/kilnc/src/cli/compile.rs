@@ -130,6 +130,7 @@ pub fn write_program(
         (emit == Emit::Mlir).then(|| kilnc_linalg::to_mlir(&program, function, &options.custom.registry));
     let mlir = mlir.transpose().map_err(Error::refused)?;
     let stem = output.file_stem().unwrap_or_default().to_string_lossy();
+    let is_renamed = model_name.is_none() && kilnc_codegen::check_model_name(&stem).is_err();
     let options = options.model_name(model_name.unwrap_or_else(|| kilnc_codegen::model_name_from(&stem)));
     let needs_c = emit == Emit::C || report.is_some();
     if needs_c || emit == Emit::Ir {
@@ -158,9 +159,16 @@ pub fn write_program(
     }
     outputs.commit()?;
 
+    if emit == Emit::C {
+        warn_of_a_hidden_header(&output);
+    }
     if !quiet {
         let names: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
         terminal::say(format!("wrote {}", names.join(", ")));
+        if is_renamed && emit == Emit::C {
+            let name = &options.back.model_name;
+            terminal::say(format!("note: C cannot use the name '{stem}', so the symbols start with {name}"));
+        }
         if let Some(compiled) = compiled {
             terminal::say(
                 summary(&program, &compiled.code.report, options.back.target, &options.back.model_name)
@@ -169,6 +177,20 @@ pub fn write_program(
         }
     }
     Ok(())
+}
+
+/// `-I` puts a folder before the system's, and glibc's headers all include `<features.h>`.
+fn warn_of_a_hidden_header(source: &Path) {
+    const STANDARD: &str = "alloca assert complex ctype endian errno features fenv float inttypes limits locale \
+        malloc math memory sched setjmp signal stdarg stdbool stddef stdint stdio stdlib string strings threads \
+        time unistd wchar";
+    if let Some(stem) = STANDARD.split(' ').find(|&name| source.file_stem().is_some_and(|stem| stem == name))
+    {
+        terminal::say(format!(
+            "warning: {stem}.h hides the C library's <{stem}.h> if its folder is on the include path; \
+             give the C file another name"
+        ));
+    }
 }
 
 /// Memory and work, in a few lines.

@@ -14,6 +14,7 @@ mod failures;
 mod images;
 mod memory;
 mod mlir;
+mod model_names;
 mod mutations;
 mod node_cases;
 mod operators;
