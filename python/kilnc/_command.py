@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import warnings
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol, TypedDict
 
@@ -58,6 +58,15 @@ def call(arguments: Sequence[str | os.PathLike[str]]) -> None:
         )
     for warning in ("\n" + done.stderr).split("\nwarning: ")[1:]:
         warnings.warn(warning.strip(), stacklevel=3)
+
+
+def refuse_frozen(fed: Collection[str], frozen: Sequence[str]) -> None:
+    for name in frozen:
+        if name in fed:
+            raise Error(
+                f"the input '{name}' has an initializer, so it is compiled as a constant and cannot be fed; "
+                "leave it out, or remove the initializer from the model"
+            )
 
 
 def folder_of(owner: object) -> Path:

@@ -3,8 +3,9 @@
 It needs the onnx package, and builds the C again for each run.
 """
 
+import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,10 +50,55 @@ def decode(data: bytes, declared: onnx.TypeProto) -> Any:
     return numpy_helper.to_array(onnx.TensorProto.FromString(data))
 
 
+def external_files(message: Any) -> Iterator[str]:
+    """The locations that tensors name: in initializers, attributes, subgraphs and functions alike."""
+    if isinstance(message, onnx.TensorProto):
+        if message.data_location == onnx.TensorProto.EXTERNAL:
+            yield from (entry.value for entry in message.external_data if entry.key == "location")
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for item in [value] if hasattr(value, "ListFields") else value:
+                yield from external_files(item)
+
+
+def copy(source: Path, target: Path) -> Path:
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        return shutil.copyfile(source, target)
+    except OSError as cause:
+        raise _command.Error(f"cannot copy {source}: {cause.strerror}") from None
+
+
+def with_copied_ops(flags: Sequence[str], folder: Path) -> Iterator[str]:
+    words = enumerate(flags)
+    for number, word in words:
+        flag, equals, file = word.partition("=")
+        if flag == "--ops":
+            source = Path(file if equals else next(words, (0, ""))[1])
+            word = f"--ops={copy(source, folder / str(number) / source.name)}"
+        yield word
+
+
 class FileRunner:
-    def __init__(self, model: Path, options: _command.Options) -> None:
-        self._arguments = ["run", str(model), "--output-format=pb", *_command.flags(options)]
-        self._inputs, self._outputs = interface(onnx.load(model, load_external_data=False).graph)
+    """Works on its own copies of the model, its external data and its ops, so later changes do not reach it."""
+
+    def __init__(self, model: Path | onnx.ModelProto, options: _command.Options) -> None:
+        """A path must have been compiled before, which checks that its data lies in its folder."""
+        folder = _command.folder_of(self)
+        if isinstance(model, Path):
+            original, path = model, copy(model, folder / "model" / model.name)
+            model = onnx.load(path, format="protobuf", load_external_data=False)
+            for location in set(external_files(model)):
+                # Data that the compiler had no use for is unchecked.
+                target = (path.parent / location).resolve()
+                if target.is_relative_to(path.parent.resolve()) and (original.parent / location).is_file():
+                    copy(original.parent / location, target)
+        else:
+            path = _command.model_file(model, folder)
+        flags = with_copied_ops(_command.flags(options), folder)
+        self._arguments = ["run", str(path), "--output-format=pb", *flags]
+        self._inputs, self._outputs = interface(model.graph)
 
     def run(self, values: Sequence[Any]) -> list[Any]:
         with tempfile.TemporaryDirectory(prefix="kilnc-") as folder:

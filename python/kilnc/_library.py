@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import threading
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,21 +19,40 @@ from ._command import Error
 MOST_AXES = 64
 
 
-class Library:
-    def __init__(self, source: Path, report: dict[str, Any]) -> None:
-        compiler = shlex.split(os.environ.get("CC") or "cc")
-        path = source.with_suffix(".so")
-        command = [*compiler, "-O2", "-shared", "-fPIC", str(source), "-o", str(path), "-lm"]
-        try:
-            done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        except FileNotFoundError:
-            raise Error(
-                f"the C compiler `{compiler[0]}` was not found; install one, or name it in CC"
-            ) from None
-        if done.returncode != 0:
-            raise Error(f"the C compiler failed:\n{done.stderr[:2000]}")
+def build(source: Path, report: dict[str, Any]) -> Path:
+    compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    path = source.with_suffix(".so")
+    # Nothing goes among the words of CC, which may start with a launcher. Its own choices stand.
+    level = [] if any(word.startswith("-O") for word in compiler) else ["-O2"]
+    flags = [*level, *report["compile_flags"], "-shared", "-fPIC"]
+    command = [*compiler, *flags, str(source), "-o", str(path), *report["link_flags"]]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    except FileNotFoundError:
+        raise Error(f"the C compiler `{compiler[0]}` was not found; install one, or name it in CC") from None
+    if done.returncode != 0:
+        raise Error(f"the C compiler failed:\n{done.stderr[:2000]}")
+    return path
 
-        library, name = ctypes.CDLL(str(path)), report["model_name"]
+
+def open_for(owner: object, path: Path) -> ctypes.CDLL:
+    """Loads a library until its owner goes. The weights are its static memory, and ctypes never unloads one."""
+    library, loader = ctypes.CDLL(str(path)), ctypes.CDLL(None)
+    if hasattr(library, "omp_get_thread_num"):
+        # OpenMP's threads outlive the model and idle in the runtime's code, so that is loaded for good.
+        info = (ctypes.c_char_p * 4)()  # a Dl_info, whose first field is the file
+        loader.dladdr(library.omp_get_thread_num, info)
+        ctypes.CDLL(os.fsdecode(info[0]))
+    # At exit, a daemon thread may still be running the model.
+    weakref.finalize(owner, loader.dlclose, ctypes.c_void_p(library._handle)).atexit = False
+    return library
+
+
+class Library:
+    """Needs its files only while it is constructed."""
+
+    def __init__(self, source: Path, report: dict[str, Any]) -> None:
+        library, name = open_for(self, build(source, report)), report["model_name"]
         load, self._arena_bytes = library[f"{name}_load"], library[f"{name}_arena_bytes"]
         load.restype, self._arena_bytes.restype = ctypes.c_bool, ctypes.c_size_t
         if not load(os.fsencode(source.with_name(f"{name}.bin"))):

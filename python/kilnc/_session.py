@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import _buffers, _command, _compile, _library
@@ -31,17 +33,19 @@ class Session:
     """
 
     def __init__(self, model: _command.Model, **options: Unpack[_command.Options]) -> None:
-        folder = _command.folder_of(self)
         options.setdefault("target", "native")
-        path = _command.model_file(model, folder)
-        self.report = _compile.write(path, folder / "model.c", folder, options)
-        """The interface, sizes, kernels and arena plan, as `--report` writes them."""
-        if all(map(_buffers.is_supported, self.report["inputs"] + self.report["outputs"])):
-            self._run = _library.Library(folder / "model.c", self.report).run
-        else:
-            from ._files import FileRunner
+        # NFS keeps the file of a loaded library.
+        with tempfile.TemporaryDirectory(prefix="kilnc-", ignore_cleanup_errors=True) as name:
+            folder = Path(name)
+            path = _command.model_file(model, folder)
+            self.report = _compile.write(path, folder / "model.c", folder, options)
+            """The interface, sizes, kernels and arena plan, as `--report` writes them."""
+            if all(map(_buffers.is_supported, self.report["inputs"] + self.report["outputs"])):
+                self._run = _library.Library(folder / "model.c", self.report).run
+            else:
+                from ._files import FileRunner
 
-            self._run = FileRunner(path, options).run
+                self._run = FileRunner(path, options).run
 
     def get_inputs(self) -> list[Port]:
         return [Port(port["name"], port["type"], port["shape"]) for port in self.report["inputs"]]
@@ -52,6 +56,7 @@ class Session:
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         """Gives the named outputs, or all of them for `None`."""
         inputs, outputs = ([port["name"] for port in self.report[side]] for side in ("inputs", "outputs"))
+        _command.refuse_frozen(input_feed, self.report["frozen_inputs"])
         needed = {port["name"] for port in self.report["inputs"] if not port["optional"]}
         if not needed <= set(input_feed) <= set(inputs):
             raise Error(f"the inputs given are {list(input_feed)}, but the model takes {inputs}")

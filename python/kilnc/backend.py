@@ -1,6 +1,6 @@
 """The standard `onnx.backend` interface, which `onnx.backend.test.BackendTest` drives."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,21 +20,38 @@ class BackendRep(base.BackendRep):
         inputs, outputs = interface(model.graph)
         self._names = [value.name for value in inputs]
         self._results = base.namedtupledict("Outputs", [value.name for value in outputs])
-        self._run: Callable[[list[Any]], list[Any]]
+        self._frozen = [value.name for value in model.graph.input if value.name not in self._names]
+        self._runner: Session | FileRunner
         if all(
             value.type.tensor_type.HasField("shape") or value.type.HasField("map_type") for value in inputs
         ):
-            session = Session(model, **options)
-            self._run = lambda values: session.run(None, dict(zip(self._names, values, strict=True)))
+            self._runner = Session(model, **options)
         else:
             # A rank, or the room for a sequence, is known only with the data.
-            self._run = FileRunner(_command.model_file(model, _command.folder_of(self)), options).run
+            self._runner = FileRunner(model, options)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` is a list in the model's order, a mapping by name, or the only input."""
         if isinstance(inputs, Mapping):
-            inputs = [inputs[name] for name in self._names]
-        return self._results(*self._run([inputs] if isinstance(inputs, np.ndarray) else list(inputs)))
+            _command.refuse_frozen(inputs, self._frozen)
+            inputs = [inputs[name] for name in self._names if name in inputs]
+        values = [inputs] if isinstance(inputs, np.ndarray) else list(inputs)
+        if len(values) > len(self._names):
+            _command.refuse_frozen(self._frozen, self._frozen)
+        if len(values) != len(self._names):
+            raise _command.Error(f"{len(values)} of the inputs are given, but the model takes {self._names}")
+        if isinstance(self._runner, FileRunner):
+            return self._results(*self._runner.run(values))
+        return self._results(*self._runner.run(None, dict(zip(self._names, values, strict=True))))
+
+
+def newest_opset(node: onnx.NodeProto) -> int:
+    """A named domain may have dropped the operator since, and one that ONNX does not know starts at 1."""
+    if node.domain in ("", "ai.onnx"):
+        return onnx.defs.onnx_opset_version()
+    schemas = onnx.defs.get_all_schemas_with_history()
+    own = (schema for schema in schemas if (schema.domain, schema.name) == (node.domain, node.op_type))
+    return max((schema.since_version for schema in own if not schema.deprecated), default=1)
 
 
 class Backend(base.Backend):
@@ -56,7 +73,7 @@ class Backend(base.Backend):
     def run_node(
         cls, node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
     ) -> tuple[Any, ...]:
-        """Runs one node on tensors, in the opset `opset_version` (by default the newest)."""
+        """Runs one node on tensors, in the opset `opset_version` of its domain (by default the newest)."""
         arrays = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
         infos = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
@@ -65,8 +82,14 @@ class Backend(base.Backend):
         graph = helper.make_graph(
             [node], "node", infos, [onnx.ValueInfoProto(name=name) for name in node.output if name]
         )
-        version = kwargs.get("opset_version", 1 if node.domain else onnx.defs.onnx_opset_version())
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid(node.domain, version)])
+        # A subgraph of the node may use the default domain.
+        opsets = {"": onnx.defs.onnx_opset_version()}
+        opsets["" if node.domain == "ai.onnx" else node.domain] = kwargs.get("opset_version") or newest_opset(
+            node
+        )
+        model = helper.make_model(
+            graph, opset_imports=[helper.make_opsetid(*pair) for pair in opsets.items()]
+        )
         return cls.prepare(model, device, **kwargs).run(arrays)
 
 

@@ -104,3 +104,28 @@ class Session(unittest.TestCase):
     def test_one_node(self):
         (y,) = kilnc.backend.run_node(onnx.helper.make_node("Neg", ["x"], ["y"]), [np.array([1, -2])])
         self.assertEqual(y.tolist(), [-1, 2])
+
+    def test_one_node_of_a_named_domain_has_its_newest_meaning(self):
+        # Version 1 knows only strings.
+        node = onnx.helper.make_node(
+            "LabelEncoder", ["x"], ["y"], domain="ai.onnx.ml", keys_int64s=[1, 2], values_floats=[0.5, 4.0]
+        )
+        self.assertEqual(kilnc.backend.run_node(node, [np.array([2, 1])])[0].tolist(), [4, 0.5])
+
+    def test_an_input_with_an_initializer_cannot_be_fed(self):
+        frozen = model("(float[1] x, float[1] w = {2}) => (float[1] y) { y = Mul(x, w) }")
+        with self.assertWarnsRegex(UserWarning, "'w' has an initializer"):
+            session, prepared = kilnc.Session(frozen), kilnc.backend.prepare(frozen)
+        x = np.float32([3])
+        self.assertEqual(session.run(None, {"x": x})[0].tolist(), [6])
+        message = "'w' has an initializer, so it is compiled as a constant"
+        self.assertRaisesRegex(kilnc.Error, message, session.run, None, {"x": x, "w": x})
+        self.assertRaisesRegex(kilnc.Error, message, prepared.run, {"x": x, "w": x})
+        self.assertRaisesRegex(kilnc.Error, message, prepared.run, [x, x])
+
+    def test_image_libraries_are_linked_and_cc_may_have_a_launcher(self):
+        decoder = model("(uint8[N] file) => (image) { image = ImageDecoder(file) }")
+        with unittest.mock.patch.dict(os.environ, CC="nice -n 5 cc"):
+            session = kilnc.Session(decoder, flags=["--image-decoder-libs=libpng", "--max-extent=4"])
+        (image,) = session.run(None, {"file": np.frombuffer(b"P6 1 1 255 abc", np.uint8)})
+        self.assertEqual(image.tobytes(), b"abc")
