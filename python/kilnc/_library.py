@@ -35,14 +35,18 @@ def build(source: Path, report: dict[str, Any]) -> Path:
     return path
 
 
+class DlInfo(ctypes.Structure):
+    _fields_ = [("file", ctypes.c_char_p), ("base_and_symbol", ctypes.c_void_p * 3)]
+
+
 def open_for(owner: object, path: Path) -> ctypes.CDLL:
     """Loads a library until its owner goes. The weights are its static memory, and ctypes never unloads one."""
     library, loader = ctypes.CDLL(str(path)), ctypes.CDLL(None)
     if hasattr(library, "omp_get_thread_num"):
         # OpenMP's threads outlive the model and idle in the runtime's code, so that is loaded for good.
-        info = (ctypes.c_char_p * 4)()  # a Dl_info, whose first field is the file
-        loader.dladdr(library.omp_get_thread_num, info)
-        ctypes.CDLL(os.fsdecode(info[0]))
+        runtime = DlInfo()
+        loader.dladdr(library.omp_get_thread_num, ctypes.byref(runtime))
+        ctypes.CDLL(os.fsdecode(runtime.file))
     # At exit, a daemon thread may still be running the model.
     weakref.finalize(owner, loader.dlclose, ctypes.c_void_p(library._handle)).atexit = False
     return library
