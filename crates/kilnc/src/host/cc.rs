@@ -77,6 +77,10 @@ impl Compiler<'_> {
         self.words.iter().any(|word| word.starts_with(start))
     }
 
+    pub fn has_word(&self, word: &str) -> bool {
+        self.words.iter().any(|other| other == word)
+    }
+
     /// Compiles or links in `folder`. The user's own flags win over `flags`.
     pub fn build(&self, folder: &Path, flags: &[String], files: &[&str]) -> Result<()> {
         let Compiler { machine, line, words, .. } = self;

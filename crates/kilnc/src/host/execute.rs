@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::litter::Temporary;
 use crate::report;
 use bytes::Bytes;
-use kilnc_codegen::{Generated, Options};
+use kilnc_codegen::{Generated, Options, Target};
 use kilnc_ir::{Node, Program, RunError, Status};
 use kilnc_onnx::data::Data;
 use std::path::PathBuf;
@@ -96,6 +96,12 @@ impl<'a> Executable<'a> {
         let build = |files: &[&str]| compiler.build(&executable.folder, &flags, files);
         let mut files = vec!["driver.c", "model.c", "-o", "driver"];
         if let Machine::Board(board) = machine {
+            if options.target == Target::CortexM55 && compiler.has_word("-mfloat-abi=soft") {
+                return Err(Error::refused(
+                    "-mfloat-abi=soft turns off Helium, which cortex-m55 code needs; \
+                     use -mfloat-abi=softfp, which has the same calling convention",
+                ));
+            }
             executable.write("board.c", include_bytes!("board.c"))?;
             executable.write("board.ld", board.linker_script().as_bytes())?;
             let no_arena = format!("-D{}_NO_STATIC_ARENA", options.model_name.to_uppercase());

@@ -44,6 +44,9 @@ fn the_flags_of_firmware_are_obeyed_and_measured() {
         assert!(instructions("cortex-m55", flag) < hard, "{flag}");
     }
     assert!(instructions("cortex-m4", "-mfloat-abi=soft") > 5 * hard);
+    let without_helium =
+        "kilnc verify m/model.onnx --target cortex-m55 --cc 'arm-none-eabi-gcc -mfloat-abi=soft'";
+    sandbox.fails(without_helium, 1, "use -mfloat-abi=softfp");
     for flag in ["-fstack-protector-all", "-finstrument-functions"] {
         assert!(instructions("cortex-m4", flag) > hard, "{flag}");
     }
