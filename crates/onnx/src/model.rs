@@ -119,6 +119,11 @@ impl Node {
         std::iter::once(&self.name).chain(&self.outputs).find(|name| !name.is_empty()).map_or("", |name| name)
     }
 
+    /// Its attributes, without the private notes that tools keep under names with two leading underscores.
+    pub fn stated_attributes(&self) -> impl Iterator<Item = (&String, &Attribute)> {
+        self.attributes.iter().filter(|(name, _)| !name.starts_with("__"))
+    }
+
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
         self.attributes.values().filter_map(|attribute| match attribute {
             Attribute::Graph(graph) => Some(&**graph),

@@ -1,7 +1,8 @@
 """Usage: text_cases.py FOLDER < CASES. Turns small models written as text into test-data folders.
 
 A case is a line `== NAME`, then directives, then a graph in ONNX's text syntax without its name, and any
-functions. Output types may be left out. Directives before the first case apply to every case.
+functions. Output types may be left out, and an input such as `float[] x` has the shape of its feed. Directives
+before the first case apply to every case.
 
     opset 13                  of the default domain (21 unless given)
     weights w b               these inputs become initializers
@@ -13,13 +14,14 @@ functions. Output types may be left out. Directives before the first case apply 
     oracle reference          onnx's reference evaluator, for what ONNX Runtime (the default) lacks
     expect y = EXPR | EXPR    an output's values, where neither serves; give all outputs or none
     refused TEXT              compiling must fail with this in the message
-    fault                     running must give a status other than 0
+    fault ShapeMismatch       running must give this status; `fault A | B` names one for each data set
 """
 
 import json
 import re
 import sys
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +41,10 @@ DOMAINS = {
     "ai.onnx.preview.training": 1,
     "local": 1,
 }
+
+
+class OracleError(Exception):
+    """The oracle does not run the model."""
 
 
 def parse(text):
@@ -103,6 +109,7 @@ def oracle(model, settings):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
+    onnxruntime.set_default_logger_severity(4)
     return onnxruntime.InferenceSession(
         model.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
@@ -125,8 +132,14 @@ def write(folder, text):
         elif settings["expect"]:
             outputs = [evaluate(choose(settings["expect"][o.name], number), o, **feeds) for o in graph.output]
         else:
-            outputs = oracle(model, settings).run(None, feeds)
+            try:
+                outputs = oracle(model, settings).run(None, feeds)
+            except Exception as error:
+                raise OracleError(error) from error
         data_sets.append((list(feeds.values()), outputs))
+    for info, value in zip(graph.input, data_sets[0][0] if data_sets else [], strict=False):
+        if info.type.HasField("tensor_type") and not info.type.tensor_type.HasField("shape"):
+            info.type.CopyFrom(helper.make_tensor_type_proto(info.type.tensor_type.elem_type, value.shape))
     for position, info in enumerate(graph.output):
         if not info.HasField("type"):
             value = data_sets[0][1][position] if data_sets and data_sets[0][1] else np.float32(0)
@@ -140,15 +153,15 @@ def write(folder, text):
     (folder / "data.json").write_text(json.dumps(data | {"flags": settings.get("flags", "").split()}))
 
 
-def main():
+def main(write_named: Callable[[Path, str, str], None]) -> None:
     shared, *cases = re.split(r"^\s*== *", sys.stdin.read(), flags=re.MULTILINE)
     for case in cases:
         name, text = case.split("\n", 1)
         try:
-            write(Path(sys.argv[1]) / name.strip(), f"{shared}\n{text}")
+            write_named(Path(sys.argv[1]), name.strip(), f"{shared}\n{text}")
         except Exception as error:
             sys.exit(f"case {name}: {type(error).__name__}: {error}")
 
 
 if __name__ == "__main__":
-    main()
+    main(lambda root, name, text: write(root / name, text))

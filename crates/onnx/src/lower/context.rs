@@ -2,6 +2,7 @@
 
 use super::ceilings::Ceilings;
 use super::formulas::Formulas;
+use super::reads::Reads;
 use super::sizes::Sizes;
 use super::{Extension, Operand, Options, StringTensor};
 use crate::data::Data;
@@ -49,6 +50,7 @@ pub(super) struct Current {
     pub schema: Option<&'static Schema>,
     pub inputs: Vec<Option<Operand>>,
     pub moves_strings: bool,
+    pub reads: Reads,
 }
 
 impl Deref for Context<'_> {
@@ -146,6 +148,7 @@ impl Context<'_> {
 
     /// An input of any kind.
     pub fn operand(&self, n: usize) -> Result<Operand> {
+        self.current.reads.note_input(n);
         match self.current.inputs.get(n) {
             Some(Some(operand)) => Ok(operand.clone()),
             _ => bail!("{} is missing", self.input_name(n)),
@@ -250,6 +253,7 @@ impl Context<'_> {
 
     /// The attribute, or else the schema's default.
     pub fn attribute(&self, name: &str) -> Option<&Attribute> {
+        self.current.reads.note_attribute(name);
         self.node().attributes.get(name).or_else(|| self.current.schema?.default(name))
     }
 

@@ -1,6 +1,7 @@
 //! Walks graphs: checks each node against its schema, and hands it to its lowering or expands its function.
 
 use super::context::{Current, Scope};
+use super::reads::Reads;
 use super::{Context, Operand, Outputs, StringPool};
 use crate::model::{Attribute, Function, Graph, Node};
 use crate::{Error, Result, bail, ensure, limits, ops, schema};
@@ -120,14 +121,21 @@ impl Context<'_> {
         self.current.moves_strings =
             operator.moves_strings && types.iter().flatten().any(|name| name == "string");
         if self.widen_halves(operator) {
-            return (operator.lower)(self).map(|outputs| self.round_to_halves(outputs));
+            return self.apply(operator).map(|outputs| self.round_to_halves(outputs));
         } else if !self.current.moves_strings {
-            return (operator.lower)(self);
+            return self.apply(operator);
         }
         let pool = StringPool::gather(&mut self.builder, self.current.inputs.iter_mut().flatten());
-        let Outputs(moved) = (operator.lower)(self)?;
+        let Outputs(moved) = self.apply(operator)?;
         let restored = moved.iter().map(|rows| Ok(pool.restore(&mut self.builder, rows.tensor()?.clone())));
         restored.collect::<Result<_>>().map(Outputs)
+    }
+
+    fn apply(&mut self, operator: &ops::Operator) -> Result<Outputs> {
+        // Preparing the inputs has read them all.
+        self.current.reads = Reads::default();
+        let outputs = (operator.lower)(self)?;
+        self.check_all_read().map(|()| outputs)
     }
 
     fn call(&mut self, function: &Function) -> Result<Outputs> {

@@ -20,6 +20,7 @@ mod outputs;
 mod packing;
 mod positions;
 mod quantization;
+mod reads;
 mod sequence;
 mod sequence_ports;
 mod sizes;

@@ -121,7 +121,7 @@ fn clip(cx: &mut Context) -> Result<Outputs> {
 
 /// The `activation` attribute of ONNX Runtime's fused operators.
 pub fn named_activation(cx: &Context, parameters: &[f32]) -> Result<Box<dyn Fn(Expr) -> Expr>> {
-    const NAMES: [&str; 15] = [
+    const NAMES: [&str; 17] = [
         "",
         "Identity",
         "Relu",
@@ -132,6 +132,8 @@ pub fn named_activation(cx: &Context, parameters: &[f32]) -> Result<Box<dyn Fn(E
         "HardSwish",
         "LeakyRelu",
         "Elu",
+        "Celu",
+        "Selu",
         "ThresholdedRelu",
         "HardSigmoid",
         "Clip",
@@ -149,6 +151,8 @@ pub fn named_activation(cx: &Context, parameters: &[f32]) -> Result<Box<dyn Fn(E
         ("HardSwish", _) => Box::new(|x| &x * hard_sigmoid(&x, 1.0 / 6.0, 0.5)),
         ("LeakyRelu", &[alpha, ..]) => Box::new(move |x| leaky_relu(&x, alpha)),
         ("Elu", &[alpha, ..]) => Box::new(move |x| elu(&x, alpha)),
+        ("Celu", &[alpha, ..]) => Box::new(move |x| celu(x, [alpha])),
+        ("Selu", &[alpha, gamma]) => Box::new(move |x| elu(&x, alpha) * gamma),
         ("ThresholdedRelu", &[alpha, ..]) => Box::new(move |x| x.above(alpha).select(&x, 0)),
         ("HardSigmoid", &[alpha, beta]) => Box::new(move |x| hard_sigmoid(&x, alpha, beta)),
         ("Clip", &[low, high]) => Box::new(move |x| x.clamped(low, high)),

@@ -89,6 +89,7 @@ fn is_inf(cx: &mut Context) -> Result<Outputs> {
 fn operands(cx: &mut Context) -> Result<[Value; 2]> {
     let (a, b) = (cx.input(0)?, cx.input(1)?);
     if !(cx.flag("broadcast") && cx.has("axis")) {
+        cx.ignore(&["axis"]);
         return Ok([a, b]);
     }
     let axis = cx.axis("axis", a.rank())?;

@@ -134,7 +134,12 @@ fn attention(cx: &mut Context) -> Result<Outputs> {
     let rank = cx.ranked(0, 3..=4)?.rank();
     let mut operand = |n: usize, heads: &str| {
         let (value, name) = (cx.ranked(n, rank..=rank)?, cx.input_name(n));
-        if rank == 4 { Ok(value) } else { split_heads(cx, &value, cx.positive(heads)?, &name) }
+        if rank == 3 {
+            return split_heads(cx, &value, cx.positive(heads)?, &name);
+        }
+        // The shape has the number of heads.
+        cx.ignore(&[heads]);
+        Ok(value)
     };
     let (query, key, value) =
         (operand(0, "q_num_heads")?, operand(1, "kv_num_heads")?, operand(2, "kv_num_heads")?);

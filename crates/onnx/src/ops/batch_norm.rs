@@ -18,6 +18,8 @@ fn batch_normalization(cx: &mut Context) -> Result<Outputs> {
     }
     let elem = x.elem().arithmetic();
     let mut statistics = Vec::new();
+    // Before opset 14 the outputs tell training from inference, and only training moves the statistics.
+    cx.ignore(&["is_test", "momentum"]);
     if cx.flag("training_mode") || cx.opset() < 14 && (1..5).any(|output| cx.wants(output)) {
         let groups = Grouping::new(x.shape(), |axis| !axes.contains(&axis));
         let mut average = |term: &dyn Fn(&[Index]) -> Expr| {

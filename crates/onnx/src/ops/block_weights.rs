@@ -35,6 +35,8 @@ fn as_matrix(cx: &mut Context, n: usize, rows: i64, columns: i64) -> Result<Valu
 }
 
 fn matmul(cx: &mut Context) -> Result<Outputs> {
+    // It allows a lower precision, and never demands one.
+    cx.ignore(&["accuracy_level"]);
     ensure!(!cx.flag("weight_prepacked"), "weights that are prepacked for a GPU are not supported");
     let (a, bits, block) = (cx.ranked(0, 1..)?, bits(cx)?, cx.positive("block_size")?);
     ensure!(block % 8 == 0, "attribute 'block_size' is {block}, and must be a multiple of 8");
@@ -77,6 +79,8 @@ const FLOAT_LEVELS: [f32; 8] = [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0];
 /// bitsandbytes' format: each code picks a level, the first of a byte is in its high half, and blocks run on
 /// from one row into the next.
 fn coded_matmul(cx: &mut Context) -> Result<Outputs> {
+    // It concerns only the gradient.
+    cx.ignore(&["training_mode"]);
     let (a, block) = (cx.ranked(0, 1..)?, cx.positive("block_size")?);
     let shape = shape![cx.positive("N")?, cx.positive("K")?];
     cx.check_limits(a.elem(), &shape)?;

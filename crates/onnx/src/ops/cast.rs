@@ -27,6 +27,8 @@ fn cast(cx: &mut Context, to: DataType) -> Result<Outputs> {
 }
 
 pub(super) fn cast_operand(cx: &mut Context, x: Operand, to: DataType) -> Result<Outputs> {
+    let saturate = cx.opt_int("saturate") != Some(0);
+    let round_mode = cx.choice("round_mode", &["up", "down", "nearest"])?;
     if x.data_type() == to {
         return Ok(x.into());
     }
@@ -35,8 +37,7 @@ pub(super) fn cast_operand(cx: &mut Context, x: Operand, to: DataType) -> Result
         Operand::Strings(text) => parsed(cx, text, to),
         number => number.tensor()?.clone(),
     };
-    let saturate = cx.opt_int("saturate") != Some(0);
-    let round_mode = cx.choice("round_mode", &["up", "down", "nearest"])?;
+
     let converted = cx.map(&x, |x| match to {
         Elem::F8E8M0 => power_of_two(&x, round_mode, saturate),
         _ => convert(&x, to, saturate),

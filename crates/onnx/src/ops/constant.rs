@@ -15,8 +15,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 fn constant(cx: &mut Context) -> Result<Outputs> {
-    let mut given = cx.node().attributes.iter().filter(|(name, _)| !name.starts_with("__"));
-    let (Some((_, value)), None) = (given.next(), given.next()) else {
+    let mut given = cx.node().stated_attributes().filter_map(|(name, _)| cx.attribute(name));
+    let (Some(value), None) = (given.next(), given.next()) else {
         bail!("a Constant must have exactly one attribute")
     };
     let tensor = match value {
@@ -64,6 +64,8 @@ fn one_hot(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn range(cx: &mut Context) -> Result<Outputs> {
+    // Narrow floats are always computed in `F32`.
+    cx.ignore(&["stash_type"]);
     let (elem, start, limit, delta) = (cx.input(0)?.elem(), cx.scalar(0)?, cx.scalar(1)?, cx.scalar(2)?);
     let [start, limit, delta] = [start, limit, delta].map(|value| cx.resolved(&value));
     cx.check(!delta.equals(0), Status::InvalidValue, || "delta is 0".into())?;

@@ -165,7 +165,7 @@ fn offsets(cx: &mut Context, count: &Index, size: impl Fn(&Index) -> Index) -> (
 fn split(cx: &mut Context) -> Result<Outputs> {
     let (x, sizes) = (cx.operand(0)?, cx.optional(1)?.map(|sizes| cx.folded(sizes)));
     let (shape, axis) = (x.shape()?, cx.axis("axis", x.shape()?.len())?);
-    let (extent, drops_axis) = (&shape[axis], sizes.is_none() && !cx.flag("keepdims"));
+    let (extent, drops_axis) = (&shape[axis], !cx.flag("keepdims") && sizes.is_none());
     type Size<'a> = Box<dyn Fn(&Index) -> Index + 'a>;
     let (count, size, room): (Index, Size, Index) = match &sizes {
         None => (extent.clone(), Box::new(|_| 1.into()), 1.into()),

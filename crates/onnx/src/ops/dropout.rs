@@ -10,6 +10,9 @@ fn dropout(cx: &mut Context) -> Result<Outputs> {
     let is_training = cx.optional_scalar(2)?.unwrap_or(false.into());
     let mask_elem = if cx.opset() < 10 { x.elem() } else { Elem::Bool };
     if is_training.is(0.0) {
+        // Before opset 12 a model is run for inference, whatever `is_test` says, as in ONNX Runtime.
+        cx.ignore(&["is_test", "ratio", "seed"]);
+        cx.ignore_inputs(&[1]);
         let mask = cx.wants(1).then(|| cx.compute(mask_elem, x.shape(), |_| true.into()));
         return Ok([x].into_iter().chain(mask).collect::<Vec<_>>().into());
     }

@@ -36,42 +36,53 @@ fn features(
     })
 }
 
-/// Attends under the padding mask and the bias that are these inputs. Also gives the masked scores.
-fn attend(cx: &mut Context, heads: &Heads, mask: usize, bias: Option<usize>) -> Result<(Value, Value)> {
+/// Attends under the padding mask and the bias that are these inputs, with `past` of the keys from a cache. Also
+/// gives the masked scores.
+fn attend(
+    cx: &mut Context,
+    heads: &Heads,
+    past: &Index,
+    mask: usize,
+    bias: Option<usize>,
+) -> Result<(Value, Value)> {
     let (shape, scores) = (heads.score_shape(), heads.scores(cx, scale(cx)));
     let bias = bias.map(|n| cx.optional(n)).transpose()?.flatten();
     bias.iter().try_for_each(|bias| cx.broadcast_to(bias, &shape, "attention_bias"))?;
     let is_visible = cx.optional(mask)?.map(|mask| visibility(cx, mask, &shape)).transpose()?;
     let (penalty, is_causal) =
         (cx.opt_float("mask_filter_value").unwrap_or(-10000.0), cx.flag("unidirectional"));
-    let past = &shape[3] - &shape[2];
+    // The last query sees every key, also where there are more new keys than queries.
+    let has_more_keys = (past + &shape[2]).below(&shape[3]);
+    let is_seen = |at: &[Index]| {
+        let sees_all = at[2].equals(&shape[2] - 1).and(&has_more_keys).or(!is_causal || shape[2].is(1));
+        at[3].at_most(past + &at[2]).or(sees_all)
+    };
     let scores = cx.compute(scores.elem().arithmetic(), &shape, |at| {
         let score =
             bias.iter().fold(scores.at(at).widened(), |score, bias| score + broadcast_at(bias, &shape, at));
         let score = is_visible
             .iter()
             .fold(score, |score, is_visible| is_visible(at).select(&score, &score + penalty));
-        at[3]
-            .at_most(past.greatest(0) + &at[2])
-            .or(!is_causal || shape[2].is(1))
-            .select(score, f64::NEG_INFINITY)
+        is_seen(at).select(score, f64::NEG_INFINITY)
     });
     let weights = weights(cx, &scores, scores.elem(), None);
     let y = heads.mix(cx, &weights);
-    Ok((merge_heads(cx, &y), cx.map(&scores, |score| score.cast(y.elem()))))
+    let shown = cx.compute(y.elem(), &shape, |at| is_seen(at).select(scores.at(at), f32::MIN));
+    Ok((merge_heads(cx, &y), shown))
 }
 
 type Visibility = Box<dyn Fn(&[Index]) -> Expr>;
 
-/// A mask holds each sequence's length, or those and then its start, or a flag for each key, or for each query
-/// and key.
+/// A mask holds each sequence's length, or those and then its start, or those and then offsets that only packed
+/// batches need, or a flag for each key, or for each query and key.
 fn visibility(cx: &mut Context, mask: Value, shape: &[Index]) -> Result<Visibility> {
     let batch = shape[0].clone();
     match mask.shape() {
         [count] => {
             let (count, has_starts) = (count.clone(), count.equals(&batch * 2));
             let cause = || format!("a mask of {count} elements does not suit a batch of {batch}");
-            cx.check(count.equals(&batch).or(&has_starts), Status::ShapeMismatch, cause)?;
+            let fits = count.equals(&batch).or(&has_starts).or(count.equals(&batch * 3 + 2));
+            cx.check(fits, Status::ShapeMismatch, cause)?;
             Ok(Box::new(move |at| {
                 let start = has_starts.select(at!(mask[(&batch + &at[0]).least(&count - 1)]), 0);
                 at[3].below(at!(mask[&at[0]]).to_index()).and(at[3].at_least(start.to_index()))
@@ -96,7 +107,7 @@ fn projecting(cx: &mut Context) -> Result<Outputs> {
 
 fn quantized(cx: &mut Context) -> Result<Outputs> {
     cx.ranked(0, 3..=3).and(cx.ranked(1, 2..=2))?;
-    let projected = scaled_product(cx, [0, 3, 6], [1, 4, 7], None)?;
+    let projected = scaled_product(cx, [0, 3, 6], [1, 4, 7])?;
     self_attention(cx, &projected, [5, 8], None)
 }
 
@@ -112,6 +123,9 @@ fn self_attention(
     {
         return Err(unsupported(&format!("attribute '{attribute}'")));
     }
+    // These serve only the two modes above.
+    cx.ignore(&["rotary_embedding_dim"]);
+    cx.ignore_inputs(bias.map(|bias| bias + 1).as_slice());
     let (count, total, offsets) = (cx.positive("num_heads")?, &projected.shape()[2], cx.optional(2)?);
     offsets.iter().try_for_each(|offsets| cx.expect_shape(offsets, &shape![total], "the bias"))?;
     let sizes: Vec<Index> = match cx.has("qkv_hidden_sizes") {
@@ -138,7 +152,8 @@ fn self_attention(
     };
     let (query, key, value) = (part(0)?, part(1)?, part(2)?);
     let heads = Heads::new(cx, query, key, value)?;
-    let mut outputs = vec![attend(cx, &heads, inputs[0], bias)?.0];
+    let past = cache.map_or(0.into(), |cache| cache.shape()[3].clone());
+    let mut outputs = vec![attend(cx, &heads, &past, inputs[0], bias)?.0];
     if cx.wants(1) {
         cx.expect_shape(&heads.value, heads.key.shape(), "the value")?;
         let layers = [&heads.key, &heads.value]
@@ -178,7 +193,8 @@ fn multi_head(cx: &mut Context) -> Result<Outputs> {
         parts.push(extended(cx, past.as_ref(), &x, "the cache")?);
     }
     let heads = Heads::new(cx, parts[0].clone(), parts[1].clone(), parts[2].clone())?;
-    let (y, scores) = attend(cx, &heads, 4, Some(5))?;
+    let past = cx.optional(6)?.map_or(0.into(), |cache| cache.shape()[2].clone());
+    let (y, scores) = attend(cx, &heads, &past, 4, Some(5))?;
     Ok([y, heads.key, heads.value, scores].into())
 }
 
@@ -187,6 +203,8 @@ fn group_query(cx: &mut Context) -> Result<Outputs> {
     if cx.wants(3) {
         return Err(unsupported("the output 'output_qk'"));
     }
+    // These serve only an output and inputs that are refused.
+    cx.ignore(&["qk_output", "kv_cache_bit_width", "k_norm_epsilon", "q_norm_epsilon", "qk_norm_epsilon"]);
     let [mut query, mut key, value] = grouped_operands(cx)?;
     let (batch, length, last) = (query.shape()[0].clone(), query.shape()[2].clone(), cx.input(5)?);
     cx.same_extent(&last.count(), &batch, "the batch and seqlens_k")?;
@@ -210,16 +228,32 @@ fn group_query(cx: &mut Context) -> Result<Outputs> {
     })?;
 
     if cx.flag("do_rotary") {
-        let (cos, positions) = (cx.ranked(7, 2..=2)?, cx.optional(9)?);
+        let (cos, positions) =
+            (cx.ranked(7, 2..=2)?, cx.has_input(9).then(|| cx.ranked(9, 2..=2)).transpose()?);
         let (pairs, places) = (cos.shape()[1].clone(), shape![&batch, &length]);
-        positions.iter().try_for_each(|positions| cx.broadcast_to(positions, &places, "position_ids"))?;
+        let is_first_prompt = total.equals(&length);
+        if let Some(positions) = &positions {
+            let shape = positions.shape();
+            let fits = shape[0].equals(&batch).and(shape[1].at_least(&length));
+            cx.check(fits, Status::ShapeMismatch, || {
+                format!("position_ids has shape {}, and must cover {}", list(shape), list(&places))
+            })?;
+        }
         let rotation = Rotation { cos, sin: cx.input(8)?, interleaved: cx.flag("rotary_interleaved") };
         let position = |row: &Index, step: &Index| match &positions {
-            Some(positions) => broadcast_at(positions, &places, &shape![row, step]).to_index(),
+            // Every sequence of a first prompt counts up from the first element.
+            Some(positions) => choose(
+                is_first_prompt.clone(),
+                at!(positions[0, 0]).to_index() + step,
+                positions.at_flat(&(row * &length + step)).to_index(),
+            ),
             None => start(row) + step,
         };
         query = rotation.apply_at(cx, &query, &pairs, position)?;
         key = rotation.apply_at(cx, &key, &pairs, position)?;
+    } else {
+        cx.ignore(&["rotary_interleaved"]);
+        cx.ignore_inputs(&[7, 8, 9]);
     }
 
     let mut present = |n: usize, new: &Value| {
@@ -254,7 +288,7 @@ fn group_query(cx: &mut Context) -> Result<Outputs> {
     });
     let sink =
         |at: &[Index]| sinks.as_ref().map_or(Expr::zero(scores.elem()), |sinks| at!(sinks[&at[1]]).widened());
-    let has_sink = sinks.is_some() || cx.int("smooth_softmax")? == 1;
+    let has_sink = cx.int("smooth_softmax")? == 1 || sinks.is_some();
     let weights = weights(cx, &scores, scores.elem(), has_sink.then_some(&sink));
     let y = heads.mix(cx, &weights);
     Ok([merge_heads(cx, &y), heads.key, heads.value].into())

@@ -66,6 +66,8 @@ fn embed(cx: &mut Context, is_quantized: bool) -> Result<Outputs> {
     let y =
         Along::trailing(&total, 2).statistics(cx, true, deviation).apply(cx, &total, &scale, Some(&bias))?;
     mask.iter().try_for_each(|mask| cx.expect_shape(mask, places, "the mask"))?;
+    // ONNX Runtime's CPU kernel gives lengths whatever it says.
+    cx.ignore(&["mask_index_type"]);
     let lengths = cx.compute(Elem::I32, &places[..1], |at| match mask {
         Some(mask) => sum(&places[1..], |r| at!(mask[&at[0], &r[0]]).equals(1).cast(Elem::I32)),
         None => Expr::zero(Elem::I32),

@@ -48,6 +48,8 @@ fn scaled(x: Expr, factor: f32) -> Expr {
 }
 
 fn plain_gemm(cx: &mut Context) -> Result<Outputs> {
+    // C is broadcast wherever its shape calls for it.
+    cx.ignore(&["broadcast"]);
     let (a, b, c) = (cx.input(0)?, cx.input(1)?, cx.optional(2)?);
     Ok(gemm(cx, &a, &b, c.as_ref())?.into())
 }
@@ -87,8 +89,11 @@ pub fn gemm(cx: &mut Context, a: &Value, b: &Value, c: Option<&Value>) -> Result
 
 fn fused_gemm(cx: &mut Context) -> Result<Outputs> {
     let (a, b, c) = (cx.input(0)?, cx.input(1)?, cx.optional(2)?);
-    let parameters = ["activation_alpha", "activation_beta"].into_iter().map_while(|name| cx.opt_float(name));
-    let activation = named_activation(cx, &parameters.collect::<Vec<_>>())?;
+    let [alpha, beta, gamma] =
+        ["activation_alpha", "activation_beta", "activation_gamma"].map(|name| cx.opt_float(name));
+    let second = if cx.opt_bytes("activation").is_some_and(|name| name == "Selu") { gamma } else { beta };
+    let parameters: Vec<f32> = [alpha, second].into_iter().map_while(|value| value).collect();
+    let activation = named_activation(cx, &parameters)?;
     let y = gemm(cx, &a, &b, c.as_ref())?;
     Ok(cx.compute(y.elem(), y.shape(), |at| activation(super::arithmetic::real(y.at(at)))).into())
 }

@@ -55,6 +55,8 @@ fn trie(cx: &Context, tokens: &[i64], columns: &[i64]) -> Result<Trie> {
 }
 
 fn vectorize(cx: &mut Context) -> Result<Outputs> {
+    // The input's type picks one.
+    cx.ignore(&["pool_int64s", "pool_strings"]);
     let (x, pool, tokens) = match cx.operand(0)? {
         Operand::Tensor(x) => {
             let pool = cx.ints("pool_int64s")?;

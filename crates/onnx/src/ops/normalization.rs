@@ -99,6 +99,8 @@ impl Statistics {
 /// The root of a variance, with the node's epsilon added first.
 pub fn deviation(cx: &Context) -> Result<impl FnOnce(Expr) -> Expr + use<>> {
     let epsilon = cx.float("epsilon")?;
+    // Statistics have the precision of `F32`, or that of the input if it is greater.
+    cx.ignore(&["stash_type"]);
     Ok(move |variance: Expr| (variance + epsilon).sqrt())
 }
 

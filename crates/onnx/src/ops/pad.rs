@@ -19,7 +19,12 @@ fn pad(cx: &mut Context) -> Result<Outputs> {
     );
     let side = |pads: &[Index]| (0..x.rank()).map(|axis| for_axis(axis, &axes, pads, 0)).collect::<Vec<_>>();
     let (before, after) = (side(&pads[..axes.len()]), side(&pads[axes.len()..]));
-    if before.iter().chain(&after).all(|pad| pad.is(0)) {
+    let is_unchanged = before.iter().chain(&after).all(|pad| pad.is(0));
+    if is_unchanged || mode != "constant" {
+        cx.ignore(&["value"]);
+        cx.ignore_inputs(&[2]);
+    }
+    if is_unchanged {
         return Ok(x.into());
     }
     let sizes: Vec<Index> =

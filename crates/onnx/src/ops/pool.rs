@@ -27,8 +27,21 @@ fn window(cx: &mut Context, x: &Value) -> Result<(Window, Vec<Index>)> {
     Ok((window, shape))
 }
 
+/// QLinearAveragePool. If it counts padding, it also counts what overhangs that under `ceil_mode`.
+pub fn quantized_average(cx: &mut Context, x: &Value) -> Result<Value> {
+    if !cx.flag("count_include_pad") {
+        return average(cx, x);
+    }
+    let (window, shape) = window(cx, x)?;
+    Ok(cx.compute(x.elem(), &shape, |at| window_sum(&window, x, at) / Index::product(&window.kernel())))
+}
+
+fn window_sum(window: &Window, x: &Value, at: &[Index]) -> Expr {
+    sum(&window.kernel(), |tap| window.read(x, &at[..2], &at[2..], tap, Scalar::zero(x.elem())))
+}
+
 /// The average pool that the node's attributes describe.
-pub fn average(cx: &mut Context, x: &Value) -> Result<Value> {
+fn average(cx: &mut Context, x: &Value) -> Result<Value> {
     let ((window, shape), counts_padding) = (window(cx, x)?, cx.flag("count_include_pad"));
     // What overhangs the padding under `ceil_mode` never counts.
     let taps = |(axis, at): (&WindowAxis, &Index)| {
@@ -41,9 +54,8 @@ pub fn average(cx: &mut Context, x: &Value) -> Result<Value> {
         (below(high).least(&axis.kernel) - below(low).greatest(0)).greatest(1)
     };
     Ok(cx.compute(x.elem(), &shape, |at| {
-        let total =
-            sum(&window.kernel(), |tap| window.read(x, &at[..2], &at[2..], tap, Scalar::zero(x.elem())));
-        total / Index::product(&window.axes.iter().zip(&at[2..]).map(taps).collect::<Vec<_>>())
+        window_sum(&window, x, at)
+            / Index::product(&window.axes.iter().zip(&at[2..]).map(taps).collect::<Vec<_>>())
     }))
 }
 
@@ -73,6 +85,7 @@ fn max(cx: &mut Context) -> Result<Outputs> {
     let read = |at: &[Index], tap: &[Index]| window.read(&x, &at[..2], &at[2..], tap, lowest);
     let y = cx.compute(x.elem(), &shape, |at| reduce(BinaryOp::Max, &window.kernel(), |tap| read(at, tap)));
     if !cx.wants(1) {
+        cx.ignore(&["storage_order"]);
         return Ok(y.into());
     }
     let mut strides = Index::strides(x.shape());
@@ -96,7 +109,11 @@ fn max_unpool(cx: &mut Context) -> Result<Outputs> {
     cx.expect_shape(&indices, x.shape(), "input I")?;
     let extents = spatial(cx, &x)?;
     let shape = match cx.has_input(2) {
-        true => cx.indices(2).and_then(|sizes| cx.output_shape(&sizes))?,
+        true => {
+            // The window serves only to work out the shape.
+            cx.ignore(&["kernel_shape", "pads", "strides"]);
+            cx.indices(2).and_then(|sizes| cx.output_shape(&sizes))?
+        }
         false => transposed_window(cx, extents, None)?.output_shape(&x.shape()[..2]),
     };
     ensure!(shape.len() == x.rank(), "output_shape has {} entries, and must have {}", shape.len(), x.rank());

@@ -46,6 +46,7 @@ fn parameters(cx: &mut Context, x: &Value) -> Result<Parameters> {
     let block =
         cx.opt_int("block_size").filter(|&size| size != 0).map(|_| cx.positive("block_size")).transpose()?;
     if scale.count().is(1) && (block.is_none() || scale.rank() < x.rank()) {
+        cx.ignore(&["axis"]);
         let (scale, zero_point) = (cx.scalar(1)?, cx.optional_scalar(2)?);
         return Ok(Box::new(move |_| (scale.clone(), zero_point.clone())));
     }

@@ -2,7 +2,7 @@
 //! quantises again. An operand is followed by its scale and its zero point.
 
 use super::activation::leaky_relu;
-use super::pool::{average, global_average};
+use super::pool::{global_average, quantized_average};
 use super::prelude::*;
 use super::quantize::{dequantized, saturated};
 use super::softmax::softmax;
@@ -15,7 +15,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     op("QLinearSigmoid", |cx| unary(cx, |cx, x| Ok(cx.map(x, |x| x.sigmoid())))).domain(DOMAIN),
     op("QLinearLeakyRelu", |cx| unary(cx, leaky)).domain(DOMAIN),
     op("QLinearSoftmax", |cx| unary(cx, softmax_of_its_opset)).domain(DOMAIN),
-    op("QLinearAveragePool", |cx| unary(cx, average)).domain(DOMAIN),
+    op("QLinearAveragePool", |cx| unary(cx, quantized_average)).domain(DOMAIN),
     op("QLinearGlobalAveragePool", |cx| unary(cx, global_average)).domain(DOMAIN),
     op("QLinearReduceMean", |cx| unary(cx, mean)).domain(DOMAIN),
     op("QLinearConcat", concat).domain(DOMAIN),

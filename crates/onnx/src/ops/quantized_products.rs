@@ -124,22 +124,76 @@ fn to_float(cx: &mut Context, sums: &Value, scales: [&Value; 2], bias: Option<Va
 }
 
 /// A matrix product as floats. Each operand is the positions of its values, its scale and its zero point.
-pub fn scaled_product(cx: &mut Context, a: [usize; 3], b: [usize; 3], bias: Option<Value>) -> Result<Value> {
+pub fn scaled_product(cx: &mut Context, a: [usize; 3], b: [usize; 3]) -> Result<Value> {
     let sums = matmul(cx, [a[0], a[2]], [b[0], b[2]])?;
     let scales = matmul_scales(cx, [a[0], a[1]], [b[0], b[1]])?;
-    to_float(cx, &sums, scales.each_ref(), bias)
+    to_float(cx, &sums, scales.each_ref(), None)
+}
+
+/// Whether a scale has one element, or one for each column of each matrix of `b`.
+fn is_per_column(scale: &Value, b: &Value) -> bool {
+    match (scale.shape(), b.shape()) {
+        ([], _) => true,
+        ([length], b) => length.is(1) || b.len() == 2,
+        ([outer @ .., rows, columns], [b_outer @ .., _, b_columns]) => {
+            rows.is(1) && outer == b_outer && columns == b_columns
+        }
+        _ => false,
+    }
+}
+
+/// The end of ONNX Runtime's fusions of a product, a Cast and a Mul. Its kernel applies one scale for A, one for
+/// each column of B (input 1), and then the bias. Any other scale is broadcast to that result, bias and all.
+fn fused_to_float(
+    cx: &mut Context,
+    sums: &Value,
+    [mut of_a, mut of_b]: [Value; 2],
+    bias: Option<Value>,
+) -> Result<Outputs> {
+    let is_single = |scale: &Value| scale.rank() <= 1 && scale.count().is(1);
+    // Mul commutes, so the fusion may have taken either scale for the other.
+    let are_swapped = match (of_a.shape(), of_b.shape()) {
+        (_, [.., rows, _]) if is_single(&of_a) => !rows.is(1),
+        ([.., columns], _) => !is_single(&of_a) && (of_a.rank() == 1 || !columns.is(1)),
+        _ => false,
+    };
+    if are_swapped {
+        std::mem::swap(&mut of_a, &mut of_b);
+    }
+    let (fits_kernel, mut late) = ([is_single(&of_a), is_per_column(&of_b, &cx.input(1)?)], Vec::new());
+    let mut early = |scale: Value, fits: bool| match scale.shape() {
+        _ if !fits => {
+            let one = cx.compute(scale.elem(), &[], |_| Expr::float(Elem::F32, 1.0));
+            late.push(scale);
+            one
+        }
+        _ if scale.count().is(1) => cx.reshape(&scale, &[]),
+        // Where A is a vector, the product has no rows.
+        [outer @ .., _, columns] if sums.rank() < scale.rank() => {
+            cx.reshape(&scale, &[outer, &shape![columns]].concat())
+        }
+        _ => scale,
+    };
+    let scales = [early(of_a, fits_kernel[0]), early(of_b, fits_kernel[1])];
+    let mut y = to_float(cx, sums, scales.each_ref(), bias)?;
+    for scale in late {
+        cx.broadcast_to(&scale, y.shape(), "a scale")?;
+        y = cx.elementwise(y.elem(), &[y.clone(), scale], |factors| &factors[0] * &factors[1])?;
+    }
+    Ok(y.into())
 }
 
 fn integer_to_float(cx: &mut Context) -> Result<Outputs> {
-    scaled_product(cx, [0, 2, 4], [1, 3, 5], cx.optional(6)?).map(Outputs::from)
+    let sums = matmul(cx, [0, 4], [1, 5])?;
+    fused_to_float(cx, &sums, [cx.input(2)?, cx.input(3)?], cx.optional(6)?)
 }
 
 fn dynamic_matmul(cx: &mut Context) -> Result<Outputs> {
     let (a, b) = (cx.ranked(0, 1..)?, cx.ranked(1, 1..)?);
     let quantized = dynamic_quantize(cx, &a);
     let (a, b) = (quantized.centred(cx), centred(cx, &b, 3, 0)?);
-    let (sums, columns) = (product(cx, &a, &b)?, parameter(cx, 2, 0)?);
-    to_float(cx, &sums, [&quantized.scale, &columns], cx.optional(4)?).map(Outputs::from)
+    let sums = product(cx, &a, &b)?;
+    fused_to_float(cx, &sums, [quantized.scale, cx.input(2)?], cx.optional(4)?)
 }
 
 fn gemm(cx: &mut Context) -> Result<Outputs> {
@@ -156,9 +210,11 @@ fn gemm(cx: &mut Context) -> Result<Outputs> {
     }
     let (alpha, [rows, columns]) = (cx.float("alpha")?, matmul_scales(cx, [0, 1], [3, 4])?);
     let rows = cx.map(&rows, |scale| scale * alpha);
-    match cx.has_input(7) {
-        true => requantized(cx, &sums, [&rows, &columns], 7),
-        false => scaled(cx, &sums, [&rows, &columns], Elem::F32, |sum, unit, _| sum * unit),
+    if cx.has_input(8) {
+        return requantized(cx, &sums, [&rows, &columns], 7).map(Outputs::from);
     }
-    .map(Outputs::from)
+    // With no zero point the result is a float, in units of any scale.
+    let scale = cx.optional_scalar(7)?;
+    let finish = |sum, unit, _: &[Index]| sum * scale.iter().fold(unit, |unit: Expr, scale| unit / scale);
+    scaled(cx, &sums, [&rows, &columns], Elem::F32, finish).map(Outputs::from)
 }

@@ -53,6 +53,8 @@ fn recurrent(cx: &mut Context, cell: Cell) -> Result<Outputs> {
             "bidirectional" => &[false, true],
             _ => &[false],
         };
+    // It only allows the first output to be left out.
+    cx.ignore(&["output_sequence"]);
     let layer = Layer::read(cx, cell, reversed.len())?;
     let (elem, batch_first) = (layer.x.elem(), cx.flag("layout"));
     let [steps, batch] = [0, 1].map(|axis| layer.x.shape()[axis].clone());

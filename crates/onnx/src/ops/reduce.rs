@@ -103,9 +103,8 @@ fn reduction(
 
 /// Whether each axis is reduced, and how many are.
 fn listed(cx: &mut Context, rank: usize) -> Result<(Vec<Expr>, usize)> {
-    let axes = cx.index_list("axes", 1)?.unwrap_or_default();
+    let (axes, all) = (cx.index_list("axes", 1)?.unwrap_or_default(), !cx.flag("noop_with_empty_axes"));
     if axes.is_empty() {
-        let all = !cx.flag("noop_with_empty_axes");
         return Ok((vec![all.into(); rank], if all { rank } else { 0 }));
     }
     let is_known = axes.iter().all(|axis| axis.as_const().is_some());

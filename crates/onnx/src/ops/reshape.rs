@@ -22,7 +22,7 @@ fn reshape(cx: &mut Context) -> Result<Outputs> {
     let Some(sizes) = cx.index_list("shape", 1)? else { bail!("the new shape is missing") };
     let most = crate::limits::RANK;
     ensure!(sizes.len() <= most, "rank {} exceeds the limit of {most}", sizes.len());
-    let count = x.count();
+    let (count, allows_zero) = (x.count(), cx.flag("allowzero"));
     let cannot = |why: &str| format!("cannot reshape {} to {}: {why}", list(x.shape()), list(&sizes));
     let inferred: Vec<Expr> = sizes.iter().map(|size| size.equals(-1)).collect();
     let inferred_count = inferred.iter().fold(Index::from(0), |total, flag| total + flag.to_index());
@@ -32,7 +32,10 @@ fn reshape(cx: &mut Context) -> Result<Outputs> {
     let mut given = Vec::new();
     for (axis, size) in sizes.iter().enumerate() {
         cx.check(size.at_least(-1), Status::InvalidValue, || cannot("an extent is below -1"))?;
-        let is_copied = size.equals(0).and(!cx.flag("allowzero"));
+        // No greater capacity would help such a size.
+        let fits = size.at_most(&count).or(count.equals(0)).or(size.is_size());
+        cx.check(fits, Status::ShapeMismatch, || cannot("an extent exceeds the number of elements"))?;
+        let is_copied = size.equals(0).and(!allows_zero);
         let size = match x.shape().get(axis) {
             Some(old) if size.is(0) || !size.is_size() => choose(is_copied, old, size),
             // A size that follows from shapes stays as it is, and the rare 0 that would copy is a fault.

@@ -24,6 +24,14 @@ struct Method {
     rounding: &'static str,
 }
 
+/// How elements are weighted, in the modes other than `nearest`.
+struct Filter {
+    is_cubic: bool,
+    cubic_coefficient: f64,
+    antialias: bool,
+    excludes_outside: bool,
+}
+
 fn resize(cx: &mut Context) -> Result<Outputs> {
     let mut operand = cx.operand(0)?;
     let has_numbers = !matches!(operand.data_type(), DataType::String | DataType::Elem(Elem::Bool));
@@ -57,13 +65,20 @@ fn resize(cx: &mut Context) -> Result<Outputs> {
     }
     cx.check_limits(x.elem(), &shape)?;
 
-    let resized = match cx.choice("mode", &["nearest", "linear", "cubic", "bilinear"])? {
+    let mode = cx.choice("mode", &["nearest", "linear", "cubic", "bilinear"])?;
+    let filter = Filter {
+        is_cubic: mode == "cubic",
+        cubic_coefficient: cx.opt_float("cubic_coeff_a").map_or(-0.75, f64::from),
+        antialias: cx.flag("antialias"),
+        excludes_outside: cx.flag("exclude_outside"),
+    };
+    let resized = match mode {
         "nearest" => nearest(cx, &x, &shape, &axes, &method),
-        mode => {
+        _ => {
             ensure!(has_numbers, "mode '{mode}' needs numbers");
             // Shrinking first leaves less for the other axes to do.
             axes.sort_by_key(|axis| !axis.output.is_at_most(&axis.input));
-            axes.iter().try_fold(x.clone(), |x, axis| interpolate(cx, &x, axis, &method, mode == "cubic"))?
+            axes.iter().try_fold(x.clone(), |x, axis| interpolate(cx, &x, axis, &method, &filter))?
         }
     };
     let crops = axes.iter().filter(|axis| axis.crop.is_some());
@@ -122,7 +137,12 @@ fn changing_axes(cx: &mut Context, x: &Value, crops: bool) -> Result<Vec<Axis>> 
         });
     }
 
-    let roi = if crops { floats(cx, 1, 2 * numbers.len())? } else { None };
+    let roi = if crops {
+        floats(cx, 1, 2 * numbers.len())?
+    } else {
+        cx.ignore_inputs(&[1]);
+        None
+    };
     ensure!(!crops || roi.is_some(), "tf_crop_and_resize needs the input 'roi'");
     let axis = |(n, (output, scale)): (usize, (Index, Expr))| {
         let crop = roi.as_ref().map(|roi| [&roi[n], &roi[numbers.len() + n]].map(|end| end.cast(Elem::F32)));
@@ -177,7 +197,10 @@ impl Axis {
             ("tf_half_pixel_for_nn", _) => (x + 0.5) / scale,
             ("half_pixel_symmetric", _) => {
                 let kept = float(&self.output) / (scale * &self.input);
-                float(&self.input) / 2 * (1.0 - kept) + half_pixel
+                let offset = float(&self.input) / 2 * (1.0 - kept);
+                // ONNX Runtime rounds only the sum.
+                let [offset, x, scale] = [offset, x, self.scale.clone()].map(|term| term.cast(Elem::F64));
+                (offset + (x + 0.5) / scale - 0.5).cast(elem)
             }
             _ => half_pixel,
         }
@@ -211,13 +234,17 @@ impl Axis {
     }
 }
 
+/// A coordinate this near to the middle of two elements is a tie that rounding has moved, as in ONNX Runtime.
+const TIE_WIDTH: f64 = 1e-6;
+
 fn nearest(cx: &mut Context, x: &Value, shape: &[Index], axes: &[Axis], method: &Method) -> Value {
     let table = |axis: &Axis| {
         cx.compute(Elem::I32, &shape![&axis.output], |at| {
             let source = axis.source(&at[0], method, Elem::F32);
+            let past_tie = &source - source.floor() - 0.5;
             match method.rounding {
-                "round_prefer_floor" => (source - 0.5).ceil(),
-                "round_prefer_ceil" => (source + 0.5).floor(),
+                "round_prefer_floor" => past_tie.above(TIE_WIDTH).select(source.ceil(), source.floor()),
+                "round_prefer_ceil" => past_tie.below(-TIE_WIDTH).select(source.floor(), source.ceil()),
                 "floor" => source.floor(),
                 "ceil" => source.ceil(),
                 _ => axis.scale.below(1).select(source.ceil(), source.floor()),
@@ -250,10 +277,9 @@ pub fn interpolation_type(elem: Elem) -> Elem {
     if elem == Elem::F64 || (elem.is_int() && elem.bits() > 16) { Elem::F64 } else { Elem::F32 }
 }
 
-fn interpolate(cx: &mut Context, x: &Value, axis: &Axis, method: &Method, is_cubic: bool) -> Result<Value> {
+fn interpolate(cx: &mut Context, x: &Value, axis: &Axis, method: &Method, filter: &Filter) -> Result<Value> {
+    let Filter { is_cubic, cubic_coefficient: a, antialias, excludes_outside: excludes } = *filter;
     let (elem, radius) = (interpolation_type(x.elem()), if is_cubic { 2 } else { 1 });
-    let (antialias, excludes) = (cx.flag("antialias"), cx.flag("exclude_outside"));
-    let a = cx.opt_float("cubic_coeff_a").map_or(-0.75, f64::from);
     // Antialiasing stretches the kernel by as much as the axis shrinks.
     let squeeze = if antialias { axis.scale.least(1).cast(elem) } else { Expr::float(elem, 1.0) };
     let most = (axis.input.capacity() * 2 + 1) * radius;

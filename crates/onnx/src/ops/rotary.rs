@@ -79,6 +79,7 @@ fn in_heads(
         .transpose()?
         .map(|features| (features / 2).into());
     if x.rank() == 4 {
+        cx.ignore(&["num_heads"]);
         return rotate(cx, &x, pairs).map(Outputs::from);
     }
     let split = split_heads(cx, &x, heads(cx)?, "the input")?;
@@ -110,9 +111,12 @@ fn standard(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn of_onnxruntime(cx: &mut Context) -> Result<Outputs> {
+    // ONNX Runtime never applies the scale, and packed batching only lifts a check of the sequence's length.
+    cx.ignore(&["scale", "is_packed_batching"]);
     let (positions, cos) = (cx.ranked(1, 0..=2)?, cx.ranked(2, 2..=2)?);
     let columns = cos.shape()[1].clone();
-    let rotation = Rotation { cos, sin: cx.input(3)?, interleaved: cx.flag("interleaved") };
+    let (sin, interleaved) = (cx.input(3)?, cx.flag("interleaved"));
+    cx.expect_shape(&sin, cos.shape(), "the table of sines")?;
     let heads = |cx: &Context| match cx.flag("num_heads") {
         true => cx.positive("num_heads"),
         false => (&cx.input(0)?.shape()[2] / (&columns * 2).greatest(1))
@@ -125,6 +129,17 @@ fn of_onnxruntime(cx: &mut Context) -> Result<Outputs> {
     };
     in_heads(cx, heads, |cx, x, pairs| {
         let (pairs, places) = (pairs.unwrap_or(columns.clone()), shape![&x.shape()[0], &x.shape()[2]]);
+        cx.check(pairs.at_most(&columns), Status::ShapeMismatch, || {
+            format!("tables of {columns} columns cannot rotate {pairs} pairs")
+        })?;
+        // ONNX Runtime takes rows as long as it needs them, one after the other, also from wider tables.
+        let [cos, sin] = [cos, sin].map(|table| match pairs == columns {
+            true => table,
+            false => cx.compute(table.elem(), &shape![&table.shape()[0], &pairs], |at| {
+                table.at_flat(&at[0] * &pairs + &at[1])
+            }),
+        });
+        let rotation = Rotation { cos, sin, interleaved };
         if positions.rank() < 2 {
             // One number: the position at which every sequence starts.
             let first = cx.index(1)?;

@@ -45,6 +45,8 @@ fn subscript(positions: &Value, at: &Index, extent: &Index) -> Index {
 }
 
 fn top_k(cx: &mut Context) -> Result<Outputs> {
+    // Without it, any order will do.
+    cx.ignore(&["sorted"]);
     let x = cx.ranked(0, 1..)?;
     let axis = cx.axis("axis", x.rank())?;
     let (count, is_largest) = (&x.shape()[axis], cx.opt_int("largest") != Some(0));

@@ -116,6 +116,9 @@ fn split(cx: &mut Context) -> Result<Outputs> {
             }
         };
     ensure!(sizes.len() == outputs, "split has {} entries, and the node has {outputs} outputs", sizes.len());
+    // No greater capacity would help such a size.
+    let fits = Expr::every(sizes.iter().filter(|size| !size.is_size()).map(|size| size.within(extent + 1)));
+    cx.check(fits, Status::ShapeMismatch, || format!("a part does not fit an axis of extent {extent}"))?;
     let counts = sizes.into_iter().enumerate().map(|(n, size)| cx.extent_up_to(size, extent, n, axis));
     let counts = counts.collect::<Result<Vec<_>>>()?;
     Ok(parts(cx, &x, axis, &counts)?.into())

@@ -176,11 +176,12 @@ fn normalize(cx: &mut Context) -> Result<Outputs> {
         _ => x.clone(),
     };
     let mut stopwords = cx.opt_strings("stopwords").unwrap_or_default();
+    let is_case_sensitive = cx.flag("is_case_sensitive");
     if stopwords.is_empty() && count.range().min > 0 {
         return Ok(changed.into());
     }
     let mut compared = x.clone();
-    if !cx.flag("is_case_sensitive") {
+    if !is_case_sensitive {
         compared = Case::Lower.apply(cx, &x)?;
         for word in &mut stopwords {
             *word = String::from_utf8_lossy(word)

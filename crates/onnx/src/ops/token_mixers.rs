@@ -12,6 +12,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 /// A loop over the tokens, with an `F32` state of `[batch, heads, key size, value size]`.
 fn linear_attention(cx: &mut Context) -> Result<Outputs> {
+    // A hint for runtimes that take several tokens at once.
+    cx.ignore(&["chunk_size"]);
     let rule = cx.choice("update_rule", &["gated_delta", "linear", "gated", "delta"])?;
     ensure!(
         cx.has_input(4) == rule.contains("gated"),

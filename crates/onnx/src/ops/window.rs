@@ -80,6 +80,8 @@ impl Window {
         let pads = if auto_pad(cx)? == "NOTSET" {
             list_attribute(cx, "pads", 2 * rank, 0)?
         } else {
+            // Exporters write both, and `auto_pad` wins.
+            cx.ignore(&["pads"]);
             vec![0; 2 * rank]
         };
         let axis = |n: usize| WindowAxis {
@@ -97,6 +99,7 @@ impl Window {
     /// [`Window::described`], with `auto_pad` and `ceil_mode` applied and the outputs worked out.
     pub fn new(cx: &mut Context, input: &[Index], kernel: Option<&[Index]>) -> Result<Window> {
         let (mut window, auto_pad) = (Window::described(cx, input, kernel)?, auto_pad(cx)?);
+        let rounds_up = cx.flag("ceil_mode");
         for axis in &mut window.axes {
             let slack = &axis.input + &axis.before + &axis.after - axis.span();
             if auto_pad.starts_with("SAME") {
@@ -104,7 +107,7 @@ impl Window {
                 axis.share_padding(&((&axis.output - 1) * axis.stride - slack).greatest(0), auto_pad);
                 continue;
             }
-            axis.output = match cx.flag("ceil_mode") {
+            axis.output = match rounds_up {
                 // No window starts in the padding at the end.
                 true => (slack.div_ceil(axis.stride) + 1)
                     .least((&axis.input + &axis.before).div_ceil(axis.stride)),

@@ -120,8 +120,7 @@ impl Schema {
     pub fn check_node(&self, node: &Node) -> Result<()> {
         self.check_operands("input", &self.inputs, &node.inputs)?;
         self.check_operands("output", &self.outputs, &node.outputs)?;
-        // Tools keep private notes under names with two leading underscores.
-        for (name, value) in node.attributes.iter().filter(|(name, _)| !name.starts_with("__")) {
+        for (name, value) in node.stated_attributes() {
             let Some(formal) = self.attributes.iter().find(|formal| formal.name == name) else {
                 let known: Vec<&str> = self.attributes.iter().map(|formal| formal.name).collect();
                 return Err(Error::new(format!(

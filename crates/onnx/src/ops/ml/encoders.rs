@@ -31,6 +31,7 @@ fn length(data: &Data) -> usize {
 fn translate(cx: &mut Context, keys: &Data, values: &Data) -> Result<Outputs> {
     let count = length(values);
     ensure!(length(keys) == count, "there are {} keys and {count} values", length(keys));
+    cx.ignore(&["default_float", "default_int64", "default_string"]);
     let default = match values {
         _ if cx.has("default_tensor") => "default_tensor",
         Data::Tensor(values) if values.elem().is_float() => "default_float",
@@ -84,6 +85,8 @@ pub(super) fn encode_labels(cx: &mut Context) -> Result<Outputs> {
 }
 
 pub(super) fn one_hot(cx: &mut Context) -> Result<Outputs> {
+    // The input's type picks one.
+    cx.ignore(&["cats_int64s", "cats_strings"]);
     let (x, categories) = match cx.operand(0)? {
         Operand::Tensor(x) => {
             (cx.map(&x, |value| value.cast(Elem::I64)).into(), vector_of(cx, "cats_int64s")?)
@@ -101,6 +104,8 @@ pub(super) fn one_hot(cx: &mut Context) -> Result<Outputs> {
 
 /// The caller passes a map as the row that these operators would make of it.
 pub(super) fn map_row(cx: &mut Context) -> Result<Operand> {
+    // These have shaped the model's input.
+    cx.ignore(&["int64_vocabulary", "string_vocabulary", "max_map"]);
     match cx.operand(0)? {
         Operand::Map { row, .. } => Ok(*row),
         other => bail!("a map is needed, not {other}"),

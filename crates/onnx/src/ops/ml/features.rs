@@ -62,6 +62,13 @@ fn per_feature(cx: &mut Context, attribute: &str, values: Value, x: &Value) -> R
 
 pub(super) fn impute(cx: &mut Context) -> Result<Outputs> {
     let x = cx.input(0)?;
+    // The input's type picks one pair.
+    cx.ignore(&[
+        "imputed_value_floats",
+        "replaced_value_float",
+        "imputed_value_int64s",
+        "replaced_value_int64",
+    ]);
     let (name, fills, missing) = if x.elem().is_float() {
         let name = "imputed_value_floats";
         (

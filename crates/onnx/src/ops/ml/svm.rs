@@ -37,6 +37,7 @@ fn leading(cx: &Context, attribute: &str, count: usize) -> Result<Value> {
 
 /// Without support vectors, the coefficients weigh the features themselves.
 fn linear_scores(cx: &mut Context, count: usize) -> Result<Value> {
+    cx.ignore(&["kernel_type", "kernel_params", "support_vectors", "prob_a", "prob_b"]);
     let (coefficients, bias) = (matrix(cx, "coefficients", count)?, leading(cx, "rho", 1)?);
     against_rows(cx, &coefficients, |x, weight| x * weight, |total, _| total + at!(bias[0]))
 }
@@ -118,7 +119,8 @@ pub(super) fn classify(cx: &mut Context) -> Result<Outputs> {
             prefers_first.select(at[1].below(&rival[0]), at[1].above(&rival[0])).cast(Elem::I32)
         })
     });
-    let scores = if cx.opt_floats("prob_a").is_some_and(|slopes| !slopes.is_empty()) {
+    let is_filled = |name| cx.opt_floats(name).is_some_and(|values| !values.is_empty());
+    let scores = if is_filled("prob_a") || is_filled("prob_b") {
         let probabilities = probabilities(cx, &decisions, count)?;
         transform.apply(cx, &probabilities, Elem::F32)
     } else if count == 2 {

@@ -144,6 +144,8 @@ fn aggregated(
     function: &str,
     base: Vec<f64>,
 ) -> Result<Value> {
+    // Hints for laying out the trees.
+    cx.ignore(&["nodes_hitrates", "nodes_hitrates_as_tensor"]);
     let combine = match function {
         "MIN" => BinaryOp::Min,
         "MAX" => BinaryOp::Max,
