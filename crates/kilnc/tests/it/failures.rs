@@ -1,5 +1,6 @@
 //! When something outside the model goes wrong, the message is clear and nothing is left behind.
 
+use crate::cases;
 use crate::command::{Sandbox, assert_holds, names_in};
 use std::fs;
 
@@ -28,15 +29,60 @@ fn a_failed_compilation_leaves_earlier_output_whole() {
     assert_eq!(sandbox.read("a.c"), "earlier");
 }
 
+/// The cases of `tests/models` that must be refused, each with the directives that its file shares.
+fn refused_cases() -> String {
+    let mut text = String::new();
+    for file in fs::read_dir(cases::repository().join("crates/kilnc/tests/models")).unwrap() {
+        let subject = format!("\n{}", fs::read_to_string(file.unwrap().path()).unwrap());
+        let mut parts = subject.split("\n== ");
+        let shared = parts.next().unwrap();
+        for case in parts.filter(|case| case.contains("\nrefused")) {
+            let (name, body) = case.split_once('\n').unwrap();
+            text += &format!("== {name}\n{shared}\n{body}\n");
+        }
+    }
+    text
+}
+
 #[test]
-fn every_refusal_has_a_remedy_and_a_newer_format_a_warning() {
+fn every_refusal_has_a_remedy() {
+    let sandbox = Sandbox::with_cases(&refused_cases());
+    let names = sandbox.files();
+    assert!(names.len() >= 30, "{names:?}");
+    for name in &names {
+        let settings: serde_json::Value =
+            serde_json::from_str(&sandbox.read(&format!("{name}/data.json"))).unwrap();
+        let flags = settings["flags"].as_array().unwrap().iter().map(|flag| flag.as_str().unwrap());
+        let finished =
+            sandbox.finish(sandbox.command(&format!("kilnc compile {name}/model.onnx")).args(flags));
+        assert_eq!(finished.status, Some(1), "{name}: {}", finished.stderr);
+        assert_holds(&finished.stderr, settings["refused"].as_str().unwrap());
+        // A refusal of flags has no node to name, and is one line that ends with the remedy.
+        let is_one_line = finished.stderr.lines().count() == 1;
+        assert!(
+            finished.stderr.contains("\n  help: ") || is_one_line && finished.stderr.contains("; "),
+            "{name}: {}",
+            finished.stderr
+        );
+        assert_eq!(names_in(&sandbox.path(name)), ["data.json", "model.onnx"]);
+    }
+    assert_eq!(sandbox.files(), names);
+}
+
+#[test]
+fn an_input_with_an_initializer_gives_a_warning() {
     let sandbox = Sandbox::with_cases(
-        "== read\nrefused\n(float[2] x) => (z) { y = Neg(x) }
-        == lowered\nrefused\n(float[2] x) => (int64[2] y) { y = Softmax<axis = 1.5>(x) }
-        == newer\n(float[2] x) => (y) { y = Neg(x) }",
+        "== frozen\n(float[1] x, float[1] w = {2}) => (y) { y = Mul(x, w) }
+        == plain\n(float[1] x) => (y) <float[1] w = {2}> { y = Mul(x, w) }",
     );
-    sandbox.fails("kilnc compile read/model.onnx", 1, "help: check the model");
-    sandbox.fails("kilnc compile lowered/model.onnx", 1, "help: check the model");
+    let warned = sandbox.ok("kilnc compile frozen/model.onnx").stderr;
+    assert_holds(&warned, "warning: input 'w' has an initializer, so it is compiled as a constant");
+    assert!(!sandbox.ok("kilnc compile plain/model.onnx").stderr.contains("warning"));
+}
+
+#[test]
+fn a_newer_format_gives_a_warning() {
+    let sandbox = Sandbox::with_cases("== newer\n(float[2] x) => (y) { y = Neg(x) }");
     // The last value of a protobuf field counts, and field 1 is the IR version.
     let model = fs::read(sandbox.path("newer/model.onnx")).unwrap();
     fs::write(sandbox.path("newer/model.onnx"), [model, vec![8, 99]].concat()).unwrap();

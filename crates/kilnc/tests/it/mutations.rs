@@ -1,5 +1,6 @@
-//! Seeded changes to the structure of valid models. Each result must be refused, or lower to valid IR that
-//! stays in bounds on any input. `KILNC_SEEDS=100..200` tries others, and `KILNC_CORPUS` other models.
+//! Seeded changes to the structure of valid models. Each result must be refused with a remedy, or lower to valid
+//! IR that stays in bounds on any input and gives the same results when optimised.
+//! `KILNC_SEEDS=100..200` tries others, and `KILNC_CORPUS` other models.
 
 use crate::cases;
 use crate::mutator::{HUGE, Mutator, SMALL};
@@ -11,6 +12,15 @@ use kilnc_onnx::{Model, Options};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+/// How far a changed model gets.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fate {
+    Refused,
+    OnlyCompiled,
+    Faulted,
+    Compared,
+}
+
 #[test]
 fn changed_models_are_refused_or_safe() {
     let corpus = corpus();
@@ -20,7 +30,7 @@ fn changed_models_are_refused_or_safe() {
     }
     let seeds = std::env::var("KILNC_SEEDS").unwrap_or("0..4000".into());
     let (first, end) = seeds.split_once("..").expect("KILNC_SEEDS is FIRST..END");
-    let (mut failures, mut accepted) = (Vec::new(), 0);
+    let (mut failures, mut fates) = (Vec::new(), Vec::new());
     for seed in first.parse().unwrap()..end.parse().unwrap() {
         let mut random = Rng::with_seed(seed);
         let (name, mut model) = random.choice(&corpus).unwrap().clone();
@@ -28,12 +38,28 @@ fn changed_models_are_refused_or_safe() {
         (0..mutator.random.usize(1..=3)).for_each(|_| mutator.model(&mut model));
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| mutator.check(&model)));
         match outcome.unwrap_or(Err("panicked".into())) {
-            Ok(lowered) => accepted += usize::from(lowered),
+            Ok(fate) => fates.push(fate),
             Err(why) => failures.push(format!("seed {seed}, from {name}: {why}")),
         }
     }
     assert!(failures.is_empty(), "{} models failed:\n{}", failures.len(), failures.join("\n"));
-    assert!(accepted > 0);
+    // A front end that refuses too much, or changes that break too much, would leave the later stages untested.
+    for (fate, least_percent) in [(Fate::Refused, 45), (Fate::Faulted, 5), (Fate::Compared, 20)] {
+        let count = fates.iter().filter(|&&other| other == fate).count();
+
+        assert!(count * 100 >= fates.len() * least_percent, "{fate:?}: {count} of {}", fates.len());
+    }
+}
+
+/// Float sums and products may be reordered, which moves the last bits, and where they overflow.
+fn agree(a: &Tensor, b: &Tensor) -> bool {
+    let magnitudes = a.iter().map(|value| value.to_f64().abs());
+    let tolerance = 1e-3 * magnitudes.filter(|value| value.is_finite()).fold(1.0, f64::max);
+    let is_close = |(a, b): (Scalar, Scalar)| match [a, b].map(Scalar::to_f64) {
+        _ if !a.elem().is_float() => a == b,
+        [a, b] => (a - b).abs() <= tolerance || !(a.is_finite() || b.is_finite()),
+    };
+    a.shape() == b.shape() && a.iter().zip(b.iter()).all(is_close)
 }
 
 fn corpus() -> Vec<(String, ModelProto)> {
@@ -54,8 +80,7 @@ fn corpus() -> Vec<(String, ModelProto)> {
 }
 
 impl Mutator<'_> {
-    /// Whether the model lowered.
-    fn check(&mut self, proto: &ModelProto) -> Result<bool, String> {
+    fn check(&mut self, proto: &ModelProto) -> Result<Fate, String> {
         let options = Options {
             max_extent: Some(6),
             max_string_bytes: 4,
@@ -64,20 +89,32 @@ impl Mutator<'_> {
         };
         let lowered =
             Model::from_bytes(proto.encode_to_vec()).and_then(|model| kilnc_onnx::lower(&model, &options));
-        let Ok(lowered) = lowered else { return Ok(false) };
-        let program = lowered.program;
+        let program = match lowered {
+            Ok(lowered) => lowered.program,
+            Err(error) if error.help().is_some() => return Ok(Fate::Refused),
+            Err(error) => return Err(format!("no remedy: {error}")),
+        };
         kilnc_ir::verify(&program).map_err(|error| format!("invalid IR: {error}"))?;
         let optimized = kilnc_opt::optimize(program.clone(), &Default::default());
         kilnc_ir::verify(&optimized).map_err(|error| format!("invalid optimised IR: {error}"))?;
         // It may refuse, but must not panic.
         let _ = kilnc_codegen::generate(&optimized, &kilnc_codegen::Options::default());
-        let Some((dims, inputs)) = self.inputs(&program).filter(|_| !self.used_huge) else { return Ok(true) };
-        for (stage, program) in [("lowered", program), ("optimised", optimized)] {
-            if let Err(RunError::Invalid(why)) = kilnc_ir::interpret(&program, &dims, &inputs) {
-                return Err(format!("{stage}: {why}"));
+        let Some((dims, inputs)) = self.inputs(&program).filter(|_| !self.used_huge) else {
+            return Ok(Fate::OnlyCompiled);
+        };
+        match [program, optimized].map(|program| kilnc_ir::interpret(&program, &dims, &inputs)) {
+            [Err(RunError::Invalid(why)), _] => Err(format!("lowered: {why}")),
+            [_, Err(RunError::Invalid(why))] => Err(format!("optimised: {why}")),
+            // The optimiser may drop a fault along with a result that nothing uses.
+            [Err(RunError::Fault(_)), _] => Ok(Fate::Faulted),
+            [Ok(_), Err(fault)] => Err(format!("only the optimised program ends with: {fault}")),
+            [Ok(plain), Ok(optimized)] => {
+                match plain.iter().zip(&optimized).position(|(a, b)| !agree(a, b)) {
+                    Some(buffer) => Err(format!("optimisation changes output buffer {buffer}")),
+                    None => Ok(Fate::Compared),
+                }
             }
         }
-        Ok(true)
     }
 
     /// Odd values for a program that is sure to end soon.

@@ -16,13 +16,16 @@ use bytes::Bytes;
 use std::path::Path;
 
 pub(crate) fn load(path: &Path) -> Result<Model> {
-    let model = decode(map_file(path)?, &mut Storage::beside(path));
-    let model =
-        model.map_err(|error| error.remedy("check the model with onnx.checker, and export it again"))?;
+    let model = decode(map_file(path)?, &mut Storage::beside(path))?;
     Ok(Model { path: Some(path.to_owned()), ..model })
 }
 
 pub(crate) fn decode(bytes: Bytes, storage: &mut Storage) -> Result<Model> {
+    assemble(bytes, storage)
+        .map_err(|error| error.remedy("check the model with onnx.checker, and export it again"))
+}
+
+fn assemble(bytes: Bytes, storage: &mut Storage) -> Result<Model> {
     let mut proto = match ModelProto::decode(bytes.clone()) {
         Ok(proto) => proto,
         Err(cause) => return Err(file::diagnose(&bytes, Some(&cause))),
