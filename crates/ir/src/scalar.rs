@@ -27,14 +27,14 @@ impl Scalar {
         }
     }
 
-    /// Truncates and saturates into an integer type (NaN gives 0). Narrow floats round by way of `F32`.
+    /// Truncates and saturates into an integer type (NaN gives 0), and rounds once into a float type.
     pub fn from_float(elem: Elem, value: f64) -> Scalar {
         match elem {
             Elem::Bool => Scalar::from(value != 0.0),
             Elem::F32 => Scalar::from(value as f32),
             Elem::F64 => Scalar::from(value),
             _ => match (elem.minifloat(), elem.int_range()) {
-                (Some(format), _) => Scalar::from_bits(elem, format.encode(value as f32).into()),
+                (Some(format), _) => Scalar::from_bits(elem, format.encode(rounded_to_odd(value)).into()),
                 (_, Some((low, high))) => Scalar::from_int(elem, (value as i128).clamp(low, high)),
                 _ => unreachable!("every type is a float or an integer"),
             },
@@ -105,6 +105,16 @@ impl Scalar {
             Scalar::from_int(to, self.to_int())
         }
     }
+}
+
+/// An inexact result gets an odd last bit, so that it is never taken for a tie of a narrower format.
+fn rounded_to_odd(value: f64) -> f32 {
+    let (near, bits) = (f64::from(value as f32), (value as f32).to_bits());
+    f32::from_bits(match bits % 2 {
+        0 if near.abs() < value.abs() => bits + 1,
+        0 if near.abs() > value.abs() => bits - 1,
+        _ => bits,
+    })
 }
 
 macro_rules! scalar_from {

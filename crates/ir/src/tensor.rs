@@ -72,6 +72,27 @@ impl Tensor {
         (0..self.len()).map(|position| self.get(position))
     }
 
+    /// The least magnitude other than zero, and the greatest, which is infinite if any element is not finite.
+    pub fn magnitudes(&self) -> (f64, f64) {
+        let widen = |(least, most): (f64, f64), value: f64| match value.abs() {
+            0.0 => (least, most),
+            size if size.is_nan() => (least, f64::INFINITY),
+            size => (least.min(size), most.max(size)),
+        };
+        match self.elem {
+            Elem::F32 => {
+                let values =
+                    self.bytes.as_chunks().0.iter().map(|bytes| f64::from(f32::from_le_bytes(*bytes)));
+                values.fold((f64::INFINITY, 0.0), widen)
+            }
+            _ => self.iter().map(Scalar::to_f64).fold((f64::INFINITY, 0.0), widen),
+        }
+    }
+
+    pub fn is_finite(&self) -> bool {
+        self.magnitudes().1.is_finite()
+    }
+
     /// The same bytes under another shape; `None` if the element count differs.
     pub fn reshaped(&self, shape: Vec<usize>) -> Option<Tensor> {
         Tensor::from_bytes(self.elem, shape, self.bytes.clone())

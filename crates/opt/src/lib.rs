@@ -10,6 +10,7 @@ mod fuse;
 mod halves;
 mod layout;
 mod liveness;
+mod magnitudes;
 mod narrow;
 mod order;
 mod padding;

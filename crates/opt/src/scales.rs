@@ -1,5 +1,6 @@
 //! Moves a constant scale after a contraction into its weights, which is how BatchNormalization disappears.
 
+use crate::magnitudes::magnitudes;
 use crate::uses::{Uses, as_contraction, reads_only_constants, replace_nodes};
 use kilnc_ir::{BinaryOp, Builder, Compute, Expr, ExprKind, Index, NodeKind, Program, Rewriter, Var};
 use std::collections::HashMap;
@@ -82,14 +83,16 @@ fn is_tabulable(expr: &Expr) -> bool {
         && expr.free_vars().iter().all(|v| v.extent().as_const().is_some())
 }
 
-/// Moving a huge, infinite or NaN factor across a sum would change where overflow and NaNs arise.
-fn is_ordinary_scale(scale: &Expr) -> bool {
-    let is_ordinary = |value: kilnc_ir::Scalar| value.to_f64().abs() < 1e12;
-    match scale.kind() {
-        ExprKind::Const(value) => is_ordinary(*value),
-        ExprKind::Load(value, _) => value.data().is_some_and(|data| data.iter().all(is_ordinary)),
-        _ => false,
-    }
+/// A sum with weights, scales and biases up to this overflows only on inputs within this factor of overflowing.
+const LARGEST_ORDINARY: f64 = 1e9;
+
+/// Whether a factor can move across the sum. It changes what the terms may reach, and so where they overflow or
+/// lose bits to underflow.
+fn is_ordinary_scale(scale: &Expr, weight: &Expr) -> bool {
+    let Some(((least_scale, most_scale), (least, most))) = magnitudes(scale).zip(magnitudes(weight)) else {
+        return false;
+    };
+    least * least_scale >= f32::MIN_POSITIVE.into() && most_scale.max(most * most_scale) <= LARGEST_ORDINARY
 }
 
 impl Affine {
@@ -106,13 +109,14 @@ impl Affine {
             (BinaryOp::Add, Some(bias)) => next.bias = Some(bias + other),
             (BinaryOp::Sub, Some(bias)) if a == inner => next.bias = Some(bias - other),
             (BinaryOp::Sub, None) if a == inner => next.bias = Some(-other),
-            (BinaryOp::Mul, _) if is_ordinary_scale(other) => {
+            (BinaryOp::Mul, _) if is_ordinary_scale(other, &self.weight) => {
                 (next.weight, next.bias) =
                     (&self.weight * other, self.bias.as_ref().map(|bias| bias * other));
             }
             _ => return None,
         }
-        Some(next)
+        let is_ordinary = |bias: &Expr| magnitudes(bias).is_some_and(|(_, most)| most <= LARGEST_ORDINARY);
+        (!next.is_improved || next.bias.as_ref().is_none_or(is_ordinary)).then_some(next)
     }
 }
 

@@ -57,14 +57,15 @@ pub fn as_contraction(reduction: &Reduction) -> Option<(&Expr, &Expr)> {
     term.as_binary(BinaryOp::Mul).filter(|_| op == BinaryOp::Add)
 }
 
-/// Whether the expression reads constants, and nothing else that varies but its subscripts.
+/// Whether the expression reads constants, and nothing else that varies but its iteration variables.
 pub fn reads_only_constants(expr: &Expr) -> bool {
     let parts = expr.all();
     let is_constant = |part: &Expr| match part.kind() {
         ExprKind::Load(value, _) => value.data().is_some(),
-        kind => !matches!(kind, ExprKind::Local(_) | ExprKind::Reduce(..)) && part.own_symbols().is_empty(),
+        kind => !matches!(kind, ExprKind::Local(_) | ExprKind::Reduce(..)),
     };
-    parts.iter().all(is_constant)
+    // A loop's counter or an open size in a subscript chooses among the constants at run time.
+    parts.iter().all(|part| is_constant(part) && part.own_symbols().is_empty())
 }
 
 /// Lets a pass replace each node of every region by any number of nodes, inner regions first.

@@ -124,7 +124,8 @@ impl Expr {
     }
 
     fn cast_via_arithmetic(&self, to: Elem) -> Expr {
-        let mut wide = self.cast(to.arithmetic());
+        let is_rounded_twice = self.elem() == Elem::F64 && to.is_float();
+        let mut wide = if is_rounded_twice { self.rounded_to_odd() } else { self.cast(to.arithmetic()) };
         if let (true, Some((low, high))) = (self.elem().is_float(), to.int_range()) {
             wide = wide.clamped(low as i64, high as i64);
         }
@@ -132,6 +133,14 @@ impl Expr {
             ExprKind::Const(value) => value.cast(to).into(),
             _ => Expr::new(ExprKind::Cast(wide), to),
         }
+    }
+
+    /// An `F64` as an `F32` whose last bit is odd if it is inexact, as [`Scalar::from_float`] does.
+    fn rounded_to_odd(&self) -> Expr {
+        let near = self.cast(Elem::F32);
+        let (size, near_size) = (self.abs(), near.cast(Elem::F64).abs());
+        let truncated = near.bitcast(Elem::U32) - near_size.above(&size).cast(Elem::U32);
+        (truncated | (!near_size.equals(size)).cast(Elem::U32)).bitcast(Elem::F32)
     }
 
     fn survives_cast_to(&self, to: Elem) -> bool {

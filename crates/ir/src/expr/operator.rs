@@ -49,7 +49,7 @@ pub enum BinaryOp {
     Rem,
     /// Integers wrap, and a negative exponent truncates the result.
     Pow,
-    /// `Min` and `Max` give NaN if either operand is NaN.
+    /// `Min` and `Max` give NaN if either operand is NaN, and count -0 as less than +0.
     Min,
     Max,
     And,
@@ -183,8 +183,8 @@ impl BinaryOp {
             Div => a / b,
             Rem => a % b,
             Pow => libm::pow(a, b),
-            Min if a < b || a.is_nan() => a,
-            Max if a > b || a.is_nan() => a,
+            Min if a < b || a.is_nan() || (a == b && a.is_sign_negative()) => a,
+            Max if a > b || a.is_nan() || (a == b && a.is_sign_positive()) => a,
             Min | Max => b,
             Equal => return (a == b).into(),
             Less => return (a < b).into(),

@@ -205,6 +205,25 @@ impl Index {
         (!stride.uses(var) && !rest.uses(var)).then_some(stride)
     }
 
+    /// The value at each point of `axes`, in row-major order. `None` unless it is a constant plus constant
+    /// multiples of those: a position that also follows a symbol or data is not known before the run.
+    pub fn values_over(&self, axes: &[Var]) -> Option<Vec<i64>> {
+        let (mut rest, mut values) = (self.clone(), vec![self.0.constant]);
+        for axis in axes {
+            let (extent, stride) = (axis.extent().as_const()?, self.stride(axis)?.as_const()?);
+            rest = rest - axis.index() * stride;
+            values = values.iter().flat_map(|first| (0..extent).map(move |n| first + n * stride)).collect();
+        }
+        rest.as_const().map(|_| values)
+    }
+
+    /// `(starts, steps)`, whose sums are [`Index::values_over`] the outer and then the inner axes.
+    pub fn starts_and_steps(&self, outer: &[Var], inner: &[Var]) -> Option<(Vec<i64>, Vec<i64>)> {
+        let start =
+            self.map_atoms(|atom| matches!(atom, Atom::Var(var) if inner.contains(var)).then(|| 0.into()));
+        Some((start.values_over(outer)?, (self - start).values_over(inner)?))
+    }
+
     /// `(a, b)` where this is `a * atom + b`; `None` for a higher power.
     pub(crate) fn split_linear(&self, atom: &Atom) -> Option<(Index, Index)> {
         let (mut with, without): (Vec<Term>, Vec<Term>) =

@@ -330,6 +330,13 @@ impl<'a> Evaluator<'a> {
     }
 
     fn reduction(&mut self, reduction: &Reduction, result: usize) -> Result<Code<Scalar>, RunError> {
+        // The reference must not drift over a long sum, as one running `F32` does.
+        if let Some((BinaryOp::Add, term)) =
+            reduction.as_simple().filter(|(_, term)| term.elem() == Elem::F32)
+        {
+            let sum = term.cast(Elem::F64).reduced_over(BinaryOp::Add, reduction.axes.clone());
+            return self.expr(&(reduction.accumulators[0].initial.cast(Elem::F64) + sum).cast(Elem::F32));
+        }
         let all = &reduction.accumulators;
         let mut step: Vec<Stmt> = Vec::new();
         if let [only] = &all[..] {

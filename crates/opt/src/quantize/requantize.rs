@@ -173,7 +173,8 @@ impl Pass {
             }
         }
         // Single precision must hold the largest part to a fraction of a step, as the parts may cancel.
-        if offset.largest() > 65536.0 {
+        let reach = |(integer, scale): &(Expr, Table)| self.magnitude(integer) * scale.largest();
+        if offset.largest() > 65536.0 || terms.iter().map(reach).sum::<f64>() > 1e30 {
             return None;
         }
         let products = terms

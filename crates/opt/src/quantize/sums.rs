@@ -4,6 +4,7 @@
 //! the third term is a constant and `q` is nearly always 0. Padding reads as the zero point.
 
 use super::{Pass, is_byte};
+use crate::magnitudes::magnitudes;
 use crate::uses::reads_only_constants;
 use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Index, Reduction, Rewriter, Scalar, Tensor, Value, Var};
 
@@ -80,6 +81,10 @@ impl Pass {
         {
             return None;
         }
+        // A product of scales may overflow where no term of the sum does.
+        if magnitudes(&scale).is_some_and(|(_, most)| most > f32::MAX.into()) {
+            return None;
+        }
         let count = Index::product(&Var::extents(&reduction.axes));
         let integer = match (op, &factors[..]) {
             (BinaryOp::Max, [only]) if count.range().min > 0 && scale.as_const()?.to_f64() > 0.0 => {
@@ -104,7 +109,9 @@ impl Pass {
 
     fn integer_sum(&mut self, axes: &[Var], reduced: &[Var], mut factors: Vec<Centred>) -> Expr {
         let count = Index::product(&Var::extents(reduced));
-        factors.sort_by_key(|factor| reads_only_constants(&factor.bytes));
+        let is_weight =
+            |factor: &Centred| factor.bytes.as_load().is_some_and(|(value, _)| value.data().is_some());
+        factors.sort_by_key(|factor| (is_weight(factor), reads_only_constants(&factor.bytes)));
         let (a, b) = match &factors[..] {
             [only] => return self.total(axes, reduced, only.guarded()),
             [a, b] => (a.clone(), symmetric(b).unwrap_or(b.clone())),
@@ -230,17 +237,15 @@ fn constant_sums(axes: &[Var], reduced: &[Var], term: &Expr) -> Option<super::Ta
         load.as_load().filter(|(value, at)| value.elem() == Elem::I8 && value.holds(at).is(1.0))?;
     let (bytes, position) = (value.data()?.bytes(), Index::flatten(at, value.shape()));
     let axes: Vec<Var> = axes.iter().filter(|axis| position.uses(axis)).cloned().collect();
-    let offsets = |axes: &[Var]| {
-        axes.iter().try_fold(vec![0], |offsets: Vec<i64>, axis| {
-            let (extent, stride) = (axis.extent().as_const()?, position.stride(axis)?.as_const()?);
-            (offsets.len() as i64 * extent <= super::LARGEST_TABLE as i64).then_some(())?;
-            Some(offsets.iter().flat_map(|offset| (0..extent).map(move |n| offset + n * stride)).collect())
-        })
+    let is_modest = |axes: &[Var]| {
+        Index::product(&Var::extents(axes))
+            .as_usize()
+            .is_some_and(|count| (1..=super::LARGEST_TABLE).contains(&count))
     };
-    let (starts, steps) = (offsets(&axes).filter(|starts| !starts.is_empty())?, offsets(reduced)?);
-    let total = |start: i64| {
+    let (starts, steps) =
+        (is_modest(&axes) && is_modest(reduced)).then(|| position.starts_and_steps(&axes, reduced))??;
+    let total = |start: &i64| {
         steps.iter().map(|step| i64::from(bytes[(start + step) as usize] as i8)).sum::<i64>() as i32
     };
-    let values = starts.iter().map(|start| total(start + position.constant_term()).into()).collect();
-    Some(super::Table { axes, values })
+    Some(super::Table { values: starts.iter().map(|start| total(start).into()).collect(), axes })
 }
