@@ -50,7 +50,8 @@ pub fn convert(x: &Expr, to: Elem, saturate: bool) -> Expr {
     match to.minifloat() {
         Some(_) if to == Elem::F8E8M0 => power_of_two(x, "up", saturate),
         Some(format) if saturate && to.bits() == 8 => {
-            x.cast(Elem::F32).clamped(-format.largest(), format.largest()).cast(to)
+            let wide = if x.elem() == Elem::F64 { x.clone() } else { x.cast(Elem::F32) };
+            wide.clamped(-format.largest(), format.largest()).cast(to)
         }
         // The specification leaves values out of range undefined; ONNX's own cases keep the low bits.
         None if to.is_storage() && x.elem().is_float() => x.cast(Elem::I32).cast(to),

@@ -2,7 +2,7 @@
 
 use super::activation::named_activation;
 use super::prelude::*;
-use super::window::{Window, auto_pad, list_attribute};
+use super::window::{Window, WindowAxis, auto_pad, list_attribute};
 
 pub(super) const OPERATORS: &[Operator] = &[
     op("Conv", conv),
@@ -117,16 +117,24 @@ fn conv_transpose(cx: &mut Context) -> Result<Outputs> {
         leading.iter().cloned().chain(blocks).chain(axes.iter().map(|a| a.stride.into())).collect();
     cx.check_limits(w.elem(), &spread)?;
     cx.check_limits(x.elem(), &phased_shape)?;
+    // A tap that lies outside the input or between the weights takes no part, even beside an infinity.
+    let has_finite_weights = cx.evaluate(&w).is_some_and(|weights| weights.is_finite());
     let phased = cx.compute(x.elem(), &phased_shape, |at| {
         let (block, phase) = at[2..].split_at(rank);
         let total = sum(&[shape![&depth], steps].concat(), |k| {
             let channel = &at[1] / per_group * &depth + &k[0];
             let source: Vec<Index> =
                 (0..rank).map(|n| &block[n] + &axes[n].before / axes[n].stride - &k[n + 1]).collect();
-            let tap = (0..rank).map(|n| &phase[n] + &k[n + 1] * axes[n].stride).collect();
+            let tap: Vec<Index> = (0..rank).map(|n| &phase[n] + &k[n + 1] * axes[n].stride).collect();
+            let is_tap =
+                |(axis, k): (&WindowAxis, &Index)| k.below(axis.span()).and((k % axis.dilation).equals(0));
+            let takes_part = window.holds(&source).and(Expr::every(axes.iter().zip(&tap).map(is_tap)));
             let input = x.at(&[&shape![&at[0], &channel], &source[..]].concat()).widened();
-            window.holds(&source).select(input, 0)
-                * weights.at(&[shape![channel, &at[1] % per_group], tap].concat())
+            let weight = weights.at(&[shape![channel, &at[1] % per_group], tap].concat());
+            match has_finite_weights {
+                true => takes_part.select(input, 0) * weight,
+                false => takes_part.select(input * weight, 0),
+            }
         });
         bias.map_or(total.clone(), |bias| total + at!(bias[&at[1]]))
     });
