@@ -118,8 +118,9 @@ pub fn generate(program: &Program, options: &Options) -> Result<Generated, Error
     let mut layout = memory::Layout::new(&rewritten, options)?;
     drop(rewritten);
     c::check_image_libraries(&layout.module, options)?;
-    if layout.ram_bytes() > Some(ARENA_LIMIT_BYTES) {
-        return Err(too_large(&layout.module));
+    let limit_bytes = if options.target.pointer_bytes() == Some(4) { 2 << 30 } else { ARENA_LIMIT_BYTES };
+    if layout.ram_bytes() >= Some(limit_bytes) {
+        return Err(too_large(&layout.module, limit_bytes));
     }
     if let Some(budget) = options.ram_budget {
         if layout.ram_bytes() > Some(budget) {
@@ -132,7 +133,7 @@ pub fn generate(program: &Program, options: &Options) -> Result<Generated, Error
     Ok(c::print(program, &layout, options))
 }
 
-fn too_large(module: &entry::Module) -> Error {
+fn too_large(module: &entry::Module, limit_bytes: u64) -> Error {
     let largest = module.temporaries.iter().max_by_key(|lifetime| lifetime.greatest_bytes());
     let kernel =
         largest.and_then(|largest| module.kernels.iter().find(|kernel| kernel.step >= largest.first));
@@ -140,7 +141,7 @@ fn too_large(module: &entry::Module) -> Error {
     Error(format!(
         "the arena would exceed the limit of {} GiB: {} needs room for {} bytes; pin or lower the sizes that it \
          depends on (--input-dim, --max-dim)",
-        ARENA_LIMIT_BYTES >> 30,
+        limit_bytes >> 30,
         node.map_or("a tensor".into(), |node| format!(
             "{} node {:?}",
             node.operator.escape_debug(),

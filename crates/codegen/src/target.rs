@@ -72,6 +72,11 @@ impl Target {
         matches!(self, Target::CortexM4 | Target::CortexM55)
     }
 
+    /// `None` where the C may be built for any processor.
+    pub(crate) fn pointer_bytes(self) -> Option<u64> {
+        (self != Target::Portable).then_some(if self.is_microcontroller() { 4 } else { 8 })
+    }
+
     /// 32-bit elements in a vector register.
     pub fn lanes(self) -> usize {
         match self {

@@ -41,11 +41,14 @@ pub enum Executor {
     WideVectors,
     /// Under qemu-user, unless this machine is one
     Aarch64,
-    /// Under QEMU
+    /// Under QEMU, with one of the usual sets of flags, and within the stated stack
     CortexM4,
-    /// Under QEMU
+    /// Likewise
     CortexM55,
 }
+
+/// What firmware is commonly built with.
+const FIRMWARE_FLAGS: [&str; 4] = ["-O2", "-Os", "-O3", "-fstack-protector-all"];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -140,46 +143,80 @@ fn run(case: &Path, executors: &[Executor]) -> Result<()> {
         })
     };
 
-    let is_optimized = executors.iter().any(|&executor| executor != Executor::Interpreter);
-    let program =
-        if is_optimized { pipeline::optimize(lowered.clone(), &options)? } else { Default::default() };
     executors.iter().try_for_each(|&executor| {
-        let result = match executor {
+        let prepared = |threads: usize| -> Result<(Program, Options)> {
+            let options = executor.options(&options).threads(threads);
+            Ok((pipeline::optimize(lowered.clone(), &options)?, options))
+        };
+        let result = || match executor {
             Executor::Interpreter => judge(&|inputs| execute::interpret(&lowered, inputs)),
-            Executor::Optimized => judge(&|inputs| execute::interpret(&program, inputs)),
-            Executor::Threads => executor.build(&program, &options, 1).and_then(|one| {
-                let two = executor.build(&program, &options, 2)?;
+            Executor::Optimized => {
+                let (program, _) = prepared(1)?;
+                judge(&|inputs| execute::interpret(&program, inputs))
+            }
+            Executor::Threads => {
+                let (one, two) = (prepared(1)?, prepared(2)?);
+                let (one, two) = (executor.build(&one.0, &one.1)?.0, executor.build(&two.0, &two.1)?.0);
                 judge(&|inputs| match (one.run(inputs)?, two.run(inputs)?) {
                     (first, second) if first == second => Ok(second),
                     _ => Err(Error::mismatch("two threads give other bits than one")),
                 })
-            }),
-            _ => executor.build(&program, &options, 1).and_then(|built| judge(&|inputs| built.run(inputs))),
+            }
+            _ => {
+                let (program, options) = prepared(1)?;
+                let (built, stated_stack) = executor.build(&program, &options)?;
+                judge(&|inputs| built.run(inputs))?;
+                if options.back.target.is_microcontroller() && settings.fault.is_none() {
+                    let used = built.footprint()?.stack;
+                    if used > stated_stack {
+                        return Err(Error::mismatch(format!(
+                            "{used} bytes of stack, past the stated {stated_stack}"
+                        )));
+                    }
+                }
+                Ok(())
+            }
         };
-        result.map_err(|error| error.at(format!("{executor:?}").to_lowercase()))
+        result().map_err(|error| error.at(format!("{executor:?}").to_lowercase()))
     })
 }
 
 impl Executor {
-    fn build<'a>(self, program: &'a Program, options: &Options, threads: usize) -> Result<Executable<'a>> {
-        let host = std::env::var("CC").unwrap_or("cc".into());
-        let (target, cc) = match self {
-            Executor::Portable => {
-                ("portable", Some(format!("{host} -O1 -std=c99 -pedantic -Wall -Wextra -Wvla -Werror")))
+    fn options(self, options: &Options) -> Options {
+        let mut options = options.clone();
+        options.back.target = match self {
+            Executor::Interpreter | Executor::Optimized | Executor::Portable | Executor::Tcc => {
+                Target::Portable
             }
-            Executor::Clang => ("native", Some("clang-19 -Wall -Wextra -Werror".into())),
-            Executor::Tcc => ("portable", Some("tcc".into())),
-            Executor::WideVectors => ("x86-64-v4", Some(format!("{host} -O1"))),
-            Executor::Aarch64 => ("aarch64", None),
-            Executor::CortexM4 => ("cortex-m4", None),
-            Executor::CortexM55 => ("cortex-m55", None),
-            _ => ("native", None),
+            Executor::Native | Executor::Clang | Executor::Threads => Target::native(),
+            Executor::WideVectors => Target::X86_64V4,
+            Executor::Aarch64 => Target::Aarch64,
+            Executor::CortexM4 => Target::CortexM4,
+            Executor::CortexM55 => Target::CortexM55,
         };
-        let mut options = options.clone().threads(threads);
-        options.back.target =
-            Target::from_name(target).ok_or_else(|| Error::refused(format!("{target} is no target")))?;
         options.back.generic_vectors = self == Executor::WideVectors;
-        let toolchain = Toolchain { cc, sanitize: self == Executor::Native, ..Toolchain::default() };
-        Executable::build(program, &pipeline::generate(program, &options)?, &options.back, &toolchain)
+        options
+    }
+
+    /// Also gives the bound on the stack.
+    fn build<'a>(self, program: &'a Program, options: &Options) -> Result<(Executable<'a>, u64)> {
+        let (host, code) =
+            (std::env::var("CC").unwrap_or("cc".into()), pipeline::generate(program, options)?);
+        let cc = match self {
+            Executor::Portable => Some(format!("{host} -O1 -std=c99 -pedantic -Wall -Wextra -Wvla -Werror")),
+            Executor::Clang => Some("clang-19 -Wall -Wextra -Werror".into()),
+            Executor::Tcc => Some("tcc".into()),
+            Executor::WideVectors => Some(format!("{host} -O1")),
+            // The same case always gets the same flags.
+            Executor::CortexM4 | Executor::CortexM55 => {
+                let flags = FIRMWARE_FLAGS[code.source.len() % FIRMWARE_FLAGS.len()];
+                Some(format!("arm-none-eabi-gcc -Wall -Wextra -Werror {flags}"))
+            }
+            _ => None,
+        };
+        let toolchain =
+            Toolchain { cc: cc.clone(), sanitize: self == Executor::Native, ..Toolchain::default() };
+        let built = Executable::build(program, &code, &options.back, &toolchain);
+        Ok((built.map_err(|error| error.at(cc.unwrap_or(host)))?, code.report.stack_bytes))
     }
 }

@@ -1,11 +1,11 @@
 //! Prints the statements of one function. Names are given in order of use, so equal work gives equal text.
 
 use super::helpers::Helpers;
-use super::literal::{enclosed, literal, scalar_type, stored_type};
+use super::literal::{enclosed, operand, scalar_type, stored_type};
 use super::vector::{as_lane, from_lane};
 use crate::lir::{Access, Loop, Op, OpKind, Reg, Stmt};
 use kilnc_ir::{Elem, Local, Symbol, Value, Var};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// A call in the entry point, less the sizes, whose names only the entry point knows.
 pub struct Call {
@@ -29,6 +29,10 @@ pub struct FunctionPrinter<'a> {
     pub calls: &'a [Call],
     pub can_fail: bool,
     pub text: String,
+    /// Of the arrays and registers that are in scope.
+    pub declarations: Vec<String>,
+    /// Whether index arithmetic that may pass 32 bits has to ask for 64.
+    pub widens_indices: bool,
     vars: HashMap<Var, String>,
     locals: HashMap<Local, String>,
     depth: usize,
@@ -39,6 +43,8 @@ impl<'a> FunctionPrinter<'a> {
     pub fn new(helpers: &'a mut Helpers) -> FunctionPrinter<'a> {
         let (arrays, symbols, new_symbols, vars, locals, text) = Default::default();
         FunctionPrinter {
+            widens_indices: helpers.target.pointer_bytes() != Some(8),
+            declarations: Vec::new(),
             helpers,
             arrays,
             symbols,
@@ -82,14 +88,18 @@ impl<'a> FunctionPrinter<'a> {
     fn braced(&mut self, head: &str, block: &[Stmt]) {
         self.line(&format!("{head} {{"));
         self.depth += 1;
+        let visible = self.declarations.len();
         self.block(block);
+        self.declarations.truncate(visible);
         self.depth -= 1;
     }
 
     fn declared(&mut self, reg: &Reg) -> String {
         let elem = reg.local.elem();
         let kind = if reg.lanes > 1 { self.helpers.vector_type(elem) } else { scalar_type(elem).into() };
-        format!("{kind} {}", self.local(&reg.local))
+        let declaration = format!("{kind} {}", self.local(&reg.local));
+        self.declarations.push(declaration.clone());
+        declaration
     }
 
     fn statement(&mut self, stmt: &Stmt) {
@@ -190,8 +200,8 @@ impl<'a> FunctionPrinter<'a> {
                 format!("{}({arguments});", self.helpers.image_decoder())
             }
             Stmt::Tick(reg) => {
-                let ticks = self.helpers.get("ticks", |_, name| format!("static uint64_t {name};"));
-                format!("{} = {ticks}++;", self.declared(reg))
+                let tick = self.helpers.get("tick", |_, _| include_str!("tick.c").trim_end().into());
+                format!("{} = {tick}();", self.declared(reg))
             }
             Stmt::Call(number) => return self.call(*number),
         };
@@ -199,7 +209,8 @@ impl<'a> FunctionPrinter<'a> {
     }
 
     /// Signed sums wrap by way of unsigned ones. If code after the loop converts the sum back, GCC 12 reuses
-    /// the unsigned value, and its vectoriser then gives a wrong one. An empty `asm` hides that they are equal.
+    /// the unsigned value, and its vectoriser then gives a wrong one. An empty `asm` hides that they are equal:
+    /// tests/compilers/wrapping_sum.c.
     fn settle_sums(&mut self, body: &[Stmt]) {
         use kilnc_ir::BinaryOp::{Add, Mul, Sub};
         let (mut sums, mut own): (Vec<&Reg>, Vec<&Reg>) = Default::default();
@@ -225,21 +236,45 @@ impl<'a> FunctionPrinter<'a> {
     }
 
     fn counted_loop(&mut self, Loop { var, start, end, parallel, body }: &Loop) -> String {
+        let kind = if self.needs_64_bits(end) { "int64_t" } else { "ptrdiff_t" };
         let (name, start, end) = (format!("i{}", self.loop_depth), self.index(start), self.index(end));
+        let head = format!("for ({kind} {name} = {start}; {name} < {end}; {name}++)");
+        let outer = self.vars.insert(var.clone(), name.clone());
+        self.loop_depth += 1;
         if *parallel {
+            let call = self.outlined(body);
             self.text += &format!(
                 "#ifdef _OPENMP\n#pragma omp parallel for num_threads({end}) schedule(static)\n#endif\n"
             );
+            self.line(&format!("{head} {{"));
+            self.line(&format!("    {call};"));
+        } else {
+            self.braced(&head, body);
         }
-        let outer = self.vars.insert(var.clone(), name.clone());
-        self.loop_depth += 1;
-        self.braced(&format!("for (ptrdiff_t {name} = {start}; {name} < {end}; {name}++)"), body);
         self.loop_depth -= 1;
         match outer {
             Some(outer) => self.vars.insert(var.clone(), outer),
             None => self.vars.remove(var),
         };
         "}".into()
+    }
+
+    /// A call of a new function with these statements. The function that clang makes of a parallel region lacks
+    /// the kernel's `target` attribute: tests/compilers/parallel_target.c.
+    fn outlined(&mut self, body: &[Stmt]) -> String {
+        let mut visible = self.declarations.clone();
+        let (outer_text, depth) = (std::mem::take(&mut self.text), std::mem::replace(&mut self.depth, 1));
+        self.block(body);
+        let text = std::mem::replace(&mut self.text, outer_text);
+        (self.depth, self.declarations) = (depth, visible.clone());
+        let sizes = (0..self.new_symbols.len()).map(|n| format!("ptrdiff_t n{n}"));
+        visible.extend(sizes.chain((0..self.loop_depth).map(|depth| format!("ptrdiff_t i{depth}"))));
+        let name_in =
+            |declaration: &String| declaration.rsplit([' ', '*']).next().unwrap_or_default().to_owned();
+        let used: HashSet<&str> = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
+        visible.retain(|declaration| used.contains(name_in(declaration).as_str()));
+        let arguments: Vec<String> = visible.iter().map(name_in).collect();
+        format!("{}({})", self.helpers.share_of_thread(visible, &text), arguments.join(", "))
     }
 
     fn call(&mut self, number: usize) {
@@ -300,15 +335,44 @@ impl<'a> FunctionPrinter<'a> {
         (!access.count.is(vector.lanes as i64)).then_some(count)
     }
 
+    fn predicate(&mut self, condition: &Op) -> String {
+        match &condition.kind {
+            OpKind::Binary(op, pair) if op.is_comparison() => {
+                let operands = [self.op(&pair[0]), self.op(&pair[1])];
+                self.helpers.predicate(*op, pair[0].elem, operands)
+            }
+            _ => {
+                let mask = self.op(condition);
+                self.helpers.predicate_as("test", mask)
+            }
+        }
+    }
+
+    /// C may keep the result of float arithmetic in a wider format until it is cast or assigned, as on the x87.
+    fn rounded(&mut self, op: &Op) -> String {
+        use kilnc_ir::BinaryOp::{Add, Div, Mul, Sub};
+        match op.kind {
+            OpKind::Binary(Add | Sub | Mul | Div, _) if op.elem.is_float() && op.lanes == 1 => {
+                format!("({})({})", scalar_type(op.elem), self.op(op))
+            }
+            _ => self.op(op),
+        }
+    }
+
     fn op(&mut self, op: &Op) -> String {
         let (elem, is_vector) = (op.elem, op.lanes > 1);
-        let operands: Vec<String> = op.operands().iter().map(|operand| self.op(operand)).collect();
+        if let OpKind::Select(all) = &op.kind
+            && all[0].lanes > 1
+        {
+            let operands = [self.predicate(&all[0]), self.op(&all[1]), self.op(&all[2])];
+            return self.helpers.vector_select(elem, operands);
+        }
+        self.helpers.uses_floats |=
+            op.operands().iter().chain([op]).any(|op| matches!(op.elem, Elem::F32 | Elem::F64));
+        let operands: Vec<String> = op.operands().iter().map(|operand| self.rounded(operand)).collect();
         let text = |n: usize| operands[n].clone();
         match &op.kind {
-            OpKind::Const(value) if elem == Elem::F64 && !value.to_f64().is_finite() => {
-                format!("(double){}", literal(*value))
-            }
-            OpKind::Const(value) => literal(*value),
+            OpKind::Const(value) => operand(*value),
             OpKind::Reg(local) => self.local(local),
             OpKind::Index(index) => format!("(int64_t){}", enclosed(self.index(index))),
             OpKind::NonNegative(index) => self.nonnegative(index),
@@ -328,9 +392,6 @@ impl<'a> FunctionPrinter<'a> {
                 format!("{}({})", self.helpers.primitive("fma"), operands.join(", "))
             }
             OpKind::MultiplyAdd(_) => format!("fmaf({})", operands.join(", ")),
-            OpKind::Select(all) if all[0].lanes > 1 => {
-                self.helpers.vector_select(elem, [text(0), text(1), text(2)])
-            }
             OpKind::Select(_) if elem.is_int() && !is_vector => {
                 // Arms of different C types would be converted to a common one, with a warning.
                 let [then, otherwise] =

@@ -1,6 +1,6 @@
 //! Prints the header, which is also the model's manual for the programmer who calls it.
 
-use super::literal::{enclosed, literal, stored_type};
+use super::literal::{enclosed, literal, operand, stored_type};
 use super::names::{comment_text, string_literal};
 use super::signature::{Parameter, Signature};
 use crate::memory::capacity;
@@ -106,7 +106,7 @@ pub fn print(program: &Program, options: &Options, report: &Report, arena_elems:
     }
     if report.arena_bytes.is_some() {
         text += &format!(
-            "#ifndef {prefix}_NO_STATIC_ARENA\n/* The same on a private static arena; zeroes the outputs on failure. */\n"
+            "#ifndef {prefix}_NO_STATIC_ARENA\n/* The same on a private static arena; on failure it also zeroes the outputs. */\n"
         );
         text += &format!("{};\n#endif\n\n", signature.on_static_arena(model));
     }
@@ -162,7 +162,10 @@ fn describe_port(port: &Port, buffers: &[&Parameter], prefix: &str) -> String {
         text += &format!("#define {prefix}_COUNT {count}\n");
     }
     if let Some(quantization) = port.quantization {
-        text += &format!("#define {prefix}_SCALE {}\n", enclosed(literal(Scalar::from(quantization.scale))));
+        text += &format!(
+            "#define {prefix}_SCALE {}\n",
+            format_args!("({})", operand(Scalar::from(quantization.scale)))
+        );
         text += &format!("#define {prefix}_ZERO_POINT {}\n", enclosed(quantization.zero_point.to_string()));
     }
     if let Some(labels) = &port.labels {

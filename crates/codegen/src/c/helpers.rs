@@ -1,7 +1,7 @@
 //! The small static functions and types at the top of the source. Only those in use are printed.
 
 use crate::Target;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 pub struct Helpers {
     pub target: Target,
@@ -10,6 +10,9 @@ pub struct Helpers {
     names: HashSet<String>,
     pub definitions: Vec<String>,
     pub uses_vectors: bool,
+    pub uses_floats: bool,
+    /// The number of each function that holds one thread's share of a kernel, by its parameters and body.
+    shares: HashMap<(Vec<String>, String), usize>,
     pub image_libraries: Vec<super::ImageLibrary>,
 }
 
@@ -21,6 +24,8 @@ impl Helpers {
             names: HashSet::new(),
             definitions: Vec::new(),
             uses_vectors: false,
+            uses_floats: false,
+            shares: HashMap::new(),
             image_libraries: Vec::new(),
         }
     }
@@ -33,6 +38,15 @@ impl Helpers {
             self.definitions.push(definition);
         }
         name
+    }
+
+    pub fn share_of_thread(&mut self, parameters: Vec<String>, body: &str) -> String {
+        let next = self.shares.len();
+        let number = *self.shares.entry((parameters.clone(), body.into())).or_insert(next);
+        self.get(&format!("share_{number}"), |_, name| {
+            let head = super::signature::declaration("KC_KERNEL void", name, parameters);
+            format!("{head} {{\n    KC_HAS_EFFECT;\n{body}}}\n")
+        })
     }
 
     /// A helper that needs no other. `body` holds its statements, one on a line.

@@ -1,11 +1,29 @@
-//! Prints index arithmetic. Variables are `ptrdiff_t`; what is read from data is `int64_t`.
+//! Prints index arithmetic. Variables are `ptrdiff_t`; what is read from data, or may not fit 32 bits, is `int64_t`.
 
 use super::function::FunctionPrinter;
 use super::literal::enclosed;
 use kilnc_ir::{Atom, ExprKind, Index, Interval, Term};
 
 impl FunctionPrinter<'_> {
+    /// Whether a step of computing the index may overflow a `ptrdiff_t` of 32 bits.
+    pub fn needs_64_bits(&self, index: &Index) -> bool {
+        let magnitude = |range: Interval| range.max.max(range.min.saturating_neg());
+        let of_term = |term: &Term| {
+            let factors = term.factors.iter().map(|atom| magnitude(atom.range()).max(1));
+            factors.fold(term.coefficient.saturating_abs(), i64::saturating_mul)
+        };
+        let steps = || {
+            index
+                .terms()
+                .iter()
+                .map(of_term)
+                .fold(index.constant_term().saturating_abs(), i64::saturating_add)
+        };
+        self.widens_indices && steps() > i32::MAX.into()
+    }
+
     pub fn index(&mut self, index: &Index) -> String {
+        let widening = if self.needs_64_bits(index) { "(int64_t)" } else { "" };
         let mut terms: Vec<&Term> = index.terms().iter().collect();
         terms.sort_by_key(|term| (term.coefficient < 0, std::cmp::Reverse(term.coefficient.unsigned_abs())));
         let mut text = String::new();
@@ -22,7 +40,7 @@ impl FunctionPrinter<'_> {
             let mut factors: Vec<String> = term.factors.iter().map(|atom| self.atom(atom)).collect();
             let size = term.coefficient.unsigned_abs();
             factors.extend((size != 1).then(|| size.min(i64::MAX as u64).to_string()));
-            append(term.coefficient < 0, factors.join(" * "));
+            append(term.coefficient < 0, format!("{widening}{}", factors.join(" * ")));
         }
         if index.constant_term() != 0 || index.terms().is_empty() {
             append(index.constant_term() < 0, index.constant_term().saturating_abs().to_string());

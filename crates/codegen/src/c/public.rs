@@ -94,6 +94,7 @@ impl Public<'_> {
         if total.range().max > i64::from(i32::MAX) {
             // The sum is taken in floating point, where it cannot overflow as sizes and offsets could.
             let mut printer = FunctionPrinter::new(self.helpers);
+            printer.widens_indices = false;
             printer.symbols.extend(
                 self.signature.dims.iter().map(|(dim, name)| (dim.clone(), format!("(double){name}"))),
             );
@@ -205,7 +206,7 @@ impl Public<'_> {
             (self.model, self.signature.on_static_arena(self.model), !self.signature.dims.is_empty());
         let mut printer = self.printer();
         printer.line(&format!("int status = {model}_run({});", arguments.join(", ")));
-        printer.line("if (status == 0) return;");
+        printer.line("if (status == 0) return 0;");
         for (name, bytes) in sizes.iter().filter(|(_, bytes)| !bytes.is(0)) {
             let size = enclosed(printer.index(bytes));
             // With a dimension out of range, the size of a buffer that depends on it is unknown.
@@ -213,6 +214,7 @@ impl Public<'_> {
             let guard = if has_dims && bytes.as_const().is_none() { &is_known } else { "" };
             printer.line(&format!("{guard}memset({name}, 0, (size_t){size});"));
         }
+        printer.line("return status;");
         let arena = format!(
             "{}static union {{\n{members}}} kc_arena{aligned} KC_ARENA_SECTION;",
             section_macro(model, "ARENA")

@@ -1,7 +1,7 @@
 //! Prints scalar operations as ISO C99 with the IR's meaning, and so with no undefined behaviour.
 
 use super::helpers::Helpers;
-use super::literal::{enclosed, literal, scalar_type};
+use super::literal::{enclosed, literal, operand, scalar_type};
 use kilnc_ir::{BinaryOp, Elem, Minifloat, Scalar, Specials, UnaryOp};
 
 /// The unsigned type in which arithmetic wraps, and which is not promoted to `int`.
@@ -21,6 +21,12 @@ pub fn math_function(op: UnaryOp, elem: Elem) -> String {
         _ => format!("{op:?}").to_lowercase(),
     };
     name + math_suffix(elem)
+}
+
+/// Whether a float limit is the result wherever it compares equal, and only the other operand can be NaN.
+pub fn is_plain_bound(op: BinaryOp, bound: Scalar) -> bool {
+    let bound = bound.to_f64();
+    !bound.is_nan() && (bound != 0.0 || bound.is_sign_negative() == (op == BinaryOp::Min))
 }
 
 impl Helpers {
@@ -75,8 +81,11 @@ impl Helpers {
             Add | Sub | Mul | Div if elem.is_float() => return infix(sign),
             Rem if elem.is_float() => return format!("fmod{}({a}, {b})", math_suffix(elem)),
             Pow if elem.is_float() => return format!("pow{}({a}, {b})", math_suffix(elem)),
-            Min | Max if elem.is_float() && constant.is_none_or(|value| value.to_f64().is_nan()) => {
-                format!("return a {} b || a != a ? a : b;", if op == Min { "<" } else { ">" })
+            Min if elem.is_float() && !constant.is_some_and(|bound| is_plain_bound(op, bound)) => {
+                "return a == 0 && b == 0 ? -(-a - b) : a < b || a != a ? a : b;".into()
+            }
+            Max if elem.is_float() && !constant.is_some_and(|bound| is_plain_bound(op, bound)) => {
+                "return a == 0 && b == 0 ? a + b : a > b || a != a ? a : b;".into()
             }
             Min | Max => {
                 name = if op == Min { "at_most" } else { "at_least" }.into();
@@ -122,7 +131,7 @@ impl Helpers {
             }
             _ if to.is_storage() => return format!("({kind})({} & {})", enclosed(a), low_bits(to)),
             (_, _, Some((low, high))) if from.is_float() => {
-                let [below, past] = [low, high + 1].map(|bound| literal(Scalar::from_int(from, bound)));
+                let [below, past] = [low, high + 1].map(|bound| operand(Scalar::from_int(from, bound)));
                 let [low, high] = [low, high].map(|bound| literal(Scalar::from_int(to, bound)));
                 format!("return a != a ? 0 : a <= {below} ? {low} : a >= {past} ? {high} : ({kind})a;")
             }
@@ -159,7 +168,7 @@ impl Helpers {
         }
         let (sign, shift) = (format.sign_bit(), 23 - format.mantissa_bits);
         let normal = from_bits(self, &format!("(magnitude << {shift}) + {:#x}u", (127 - format.bias) << 23));
-        let step = literal(format.decode(1).into());
+        let step = operand(format.decode(1).into());
         let special = match format.specials {
             Specials::Ieee => {
                 format!("magnitude == {} ? INFINITY : magnitude > {0} ? NAN : ", format.overflow_code())

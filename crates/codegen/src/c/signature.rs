@@ -109,7 +109,7 @@ impl Signature {
             _ => self.pointer(buffer),
         };
         declaration(
-            "void",
+            "int",
             model,
             self.dim_parameters().into_iter().chain(self.buffers.iter().map(buffer)).collect(),
         )

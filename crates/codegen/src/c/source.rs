@@ -82,17 +82,27 @@ fn prelude(options: &Options, helpers: &Helpers, has_weight_file: bool) -> Strin
     let includes = optional.into_iter().filter(|(is_used, _)| *is_used).map(|(_, file)| file);
     let includes = ["math.h", "stddef.h", "stdint.h", "string.h"].into_iter().chain(includes);
     let mut text = banner(options) + &includes.map(|file| format!("#include <{file}>\n")).collect::<String>();
+    if helpers.uses_floats {
+        text += include_str!("strict_floats.c");
+    }
     text += "\n/* Kernels stay out of line, which keeps the build quick and the stack small. */\n";
     text += &format!(
         "#ifdef __GNUC__\n#define KC_KERNEL static __attribute__((noinline{features}))\n#else\n#define KC_KERNEL static\n#endif\n"
     );
+    // tests/compilers/dropped_call.c
     text += "/* GCC may rewrite an address as an offset from null, and then drop the call as one without effect. */\n\
              #if defined(__GNUC__) && !defined(__clang__)\n#define KC_HAS_EFFECT __asm__ __volatile__(\"\" : : : \"memory\")\n\
              #else\n#define KC_HAS_EFFECT (void)0\n#endif\n";
     if options.target.has_caches() {
+        // tests/compilers/predictive_commoning.c
         text += "/* Fused multiply-adds are written out. GCC's reuse of loads between iterations spills the tiles. */\n\
                  #if defined(__clang__)\n#pragma STDC FP_CONTRACT OFF\n#elif __GNUC__ >= 12\n\
                  #pragma GCC optimize(\"fp-contract=off\", \"no-predictive-commoning\")\n#endif\n";
+    }
+    if options.target.is_microcontroller() {
+        text += "/* Loops are unrolled and vectorised already. More of that would pass the stated bound on the stack. */\n\
+                 #if !defined(__clang__) && __GNUC__ >= 12 && defined(__OPTIMIZE__) && !defined(__OPTIMIZE_SIZE__)\n\
+                 #pragma GCC optimize(\"O2\", \"no-tree-vectorize\", \"no-unroll-loops\")\n#endif\n";
     }
     if helpers.uses_vectors {
         text += &format!("#define KC_VECTOR static inline __attribute__((always_inline{features}))\n");
@@ -132,7 +142,7 @@ fn print_kernels(kernels: &[Kernel], helpers: &mut Helpers, options: &Options) -
             ));
             printer.arrays.insert(array.clone(), name);
         }
-        printer.defined = Some(Vec::new());
+        (printer.defined, printer.declarations) = (Some(Vec::new()), parameters.clone());
         printer.block(&kernel.body);
         let FunctionPrinter { text, new_symbols: sizes, defined, can_fail, .. } = printer;
         let defined = defined.unwrap_or_default();

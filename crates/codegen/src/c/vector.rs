@@ -3,7 +3,7 @@
 use super::function::FunctionPrinter;
 use super::helpers::{Helpers, definition};
 use super::literal::{enclosed, scalar_type, stored_type};
-
+use super::scalar::is_plain_bound;
 use super::vector_patterns::PATTERNS;
 use crate::lower::math;
 use kilnc_ir::{BinaryOp, Elem, Scalar, UnaryOp};
@@ -32,6 +32,8 @@ impl Helpers {
             token if token == "F" => self.vector_type(Elem::F32),
             token if token == "I" => self.vector_type(Elem::I32),
             token if token == "U" => self.vector_type(Elem::U32),
+            token if token == "P" && self.has_predicates() => "mve_pred16_t".into(),
+            token if token == "P" => self.vector_type(Elem::I32),
             token if token == "N" => self.target.lanes().to_string(),
             token => token.strip_prefix('@').map_or(token.clone(), |name| self.primitive(name)),
         };
@@ -95,8 +97,22 @@ impl Helpers {
         format!("{}({})", self.primitive(&format!("splat_{}", held_as(elem))), as_lane(elem, a))
     }
 
-    pub fn vector_select(&mut self, elem: Elem, [mask, a, b]: [String; 3]) -> String {
-        format!("{}({mask}, {a}, {b})", self.primitive(&format!("select_{}", held_as(elem))))
+    /// The outcome of a comparison, in the form that the target's selects take.
+    pub fn predicate(&mut self, op: BinaryOp, elem: Elem, [a, b]: [String; 2]) -> String {
+        format!("{}({a}, {b})", self.primitive(&format!("{op:?}_{}", held_as(elem)).to_lowercase()))
+    }
+
+    /// Converts between a vector of bools and a predicate, by `mask` or `test`, where the two differ.
+    pub fn predicate_as(&mut self, conversion: &str, a: String) -> String {
+        if self.has_predicates() { format!("{}({a})", self.primitive(conversion)) } else { a }
+    }
+
+    fn has_predicates(&self) -> bool {
+        self.target == crate::Target::CortexM55 && !self.is_generic
+    }
+
+    pub fn vector_select(&mut self, elem: Elem, [predicate, a, b]: [String; 3]) -> String {
+        format!("{}({predicate}, {a}, {b})", self.primitive(&format!("select_{}", held_as(elem))))
     }
 
     pub fn vector_unary(&mut self, op: UnaryOp, a: String) -> String {
@@ -134,11 +150,18 @@ impl Helpers {
             Min | Max if elem == Elem::Bool => {
                 return self.vector_binary(if op == Min { And } else { Or }, elem, [a, b], None);
             }
-            Min if elem == Elem::F32 && constant.is_some_and(|bound| !bound.to_f64().is_nan()) => {
-                "at_most".into()
+            Max if elem == Elem::F32 && constant == Some(Scalar::zero(elem)) => {
+                return format!("{}({a})", self.primitive("rectify"));
             }
-            Max if elem == Elem::F32 && constant.is_some_and(|bound| !bound.to_f64().is_nan()) => {
-                "at_least".into()
+            Min | Max
+                if elem == Elem::F32
+                    && constant.is_some_and(|bound| bound.is_true() && is_plain_bound(op, bound)) =>
+            {
+                if op == Min { "at_most" } else { "at_least" }.into()
+            }
+            Equal | Less | LessEqual => {
+                let predicate = self.predicate(op, elem, [a, b]);
+                return self.predicate_as("mask", predicate);
             }
             Min | Max => format!("{op:?}_{}", held_as(elem)).to_lowercase(),
             MulHigh => "mul_high".into(),
@@ -155,7 +178,10 @@ impl Helpers {
     pub fn vector_cast(&mut self, from: Elem, to: Elem, a: String) -> String {
         let a = if from == Elem::Bool { format!("{} & 1", enclosed(a)) } else { a };
         match (from, to) {
-            (_, Elem::Bool) => format!("{} != 0", enclosed(a)),
+            (_, Elem::Bool) => {
+                let zero = self.splat(from, "0".into());
+                format!("~{}", self.vector_binary(BinaryOp::Equal, from, [a, zero], None))
+            }
             (_, Elem::F32) => format!("__builtin_convertvector({a}, {})", self.vector_type(to)),
             (Elem::F32, Elem::I32) => format!("{}({a})", self.primitive("to_i32")),
             (Elem::F32, Elem::I8) => format!("{}({a}, -128.0f, 127.0f)", self.primitive("clamp_to_int")),

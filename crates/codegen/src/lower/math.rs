@@ -77,17 +77,19 @@ fn exp(x: &Expr) -> Expr {
 }
 
 fn log(x: &Expr) -> Expr {
-    let is_subnormal = x.below(f32::MIN_POSITIVE);
-    let bits = is_subnormal.select(x * 8388608.0, x).bitcast(Elem::I32);
+    // Helium's float instructions read a subnormal as zero, so only the bits are looked at.
+    let raw = x.bitcast(Elem::I32);
+    let is_subnormal = raw.below(f32::MIN_POSITIVE.to_bits() as i32);
+    let bits = is_subnormal.select(raw.cast(Elem::F32).bitcast(Elem::I32), &raw);
     // x = m * 2^e with m between sqrt(1/2) and sqrt(2), and log(m) = 2 atanh((m - 1) / (m + 1)).
     let exponent = (&bits - std::f32::consts::FRAC_1_SQRT_2.to_bits() as i32) >> 23;
     let m = (bits - (&exponent << 23)).bitcast(Elem::F32);
-    let e = exponent.cast(Elem::F32) - is_subnormal.select(Expr::float(Elem::F32, 23.0), 0.0);
+    let e = exponent.cast(Elem::F32) - is_subnormal.select(Expr::float(Elem::F32, 149.0), 0.0);
     let s = (&m - 1.0) / (m + 1.0);
     let series = polynomial(&(&s * &s), &[2.0, 2.0 / 3.0, 2.0 / 5.0, 2.0 / 7.0, 2.0 / 9.0]);
     let finite = &e * LN_2_HEAD + (series * s + e * (LN_2 - LN_2_HEAD));
-    let not_positive = x.equals(0.0).select(Expr::float(Elem::F32, f64::NEG_INFINITY), f64::NAN);
-    x.above(0.0).select(x.below(f64::INFINITY).select(finite, x), not_positive)
+    let not_positive = (&raw << 1).equals(0).select(Expr::float(Elem::F32, f64::NEG_INFINITY), f64::NAN);
+    raw.above(0).select(raw.below(f32::INFINITY.to_bits() as i32).select(finite, x), not_positive)
 }
 
 fn log1p(x: &Expr) -> Expr {

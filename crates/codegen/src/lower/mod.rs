@@ -3,6 +3,7 @@
 //! An expression that depends on a lane variable becomes a vector. What has no vector form is computed lane by
 //! lane, so any expression can be vectorised.
 
+pub mod long_sums;
 pub mod math;
 mod statement;
 mod vector;
@@ -312,19 +313,43 @@ impl Emitter {
             .zip(&regs)
             .for_each(|(accumulator, reg)| own.set_local(&accumulator.local, reg.local.get()));
         let next: Vec<Expr> = all.iter().map(|accumulator| own.expr(&accumulator.next)).collect();
-        self.expect(next.clone());
-        self.repeat_over(&reduction.axes, &mut |emitter| {
+        let is_box = reduction.axes.iter().skip(1).all(|axis| axis.extent().is_size());
+        let in_blocks = |(op, term)| Some((term, long_sums::block_length(op, term, &reduction.axes, 1)?));
+        match reduction.as_simple().filter(|_| is_box).and_then(in_blocks) {
+            Some((term, length)) => self.sum_in_blocks(&regs[0], &reduction.axes, term, length, lane),
+            None => self.step_over(&reduction.axes, &regs, &next),
+        }
+        for (expr, reg) in reduction.clone().results().iter().zip(&regs) {
+            self.remember(expr, false, reg.get());
+        }
+        regs[result].get()
+    }
+
+    /// Gives all the registers their next values at once, at each point.
+    fn step_over(&mut self, axes: &[Var], regs: &[Reg], next: &[Expr]) {
+        self.expect(next.to_vec());
+        self.repeat_over(axes, &mut |emitter| {
             let mut values = Vec::new();
-            for (next, reg) in next.iter().zip(&regs) {
+            for (next, reg) in next.iter().zip(regs) {
                 let value = emitter.value_in(next, reg.lanes);
                 values.push(if regs.len() == 1 { value } else { emitter.copied(value) });
             }
             regs.iter().zip(values).for_each(|(reg, value)| emitter.push(Stmt::Set(reg.clone(), value)));
         });
-        for (expr, reg) in reduction.clone().results().iter().zip(&regs) {
-            self.remember(expr, false, reg.get());
-        }
-        regs[result].get()
+    }
+
+    fn sum_in_blocks(&mut self, total: &Reg, axes: &[Var], term: &Expr, length: i64, lane: Option<&Var>) {
+        let Some(mut cut) = long_sums::cut(axes, 1, length) else {
+            return self
+                .repeat(&axes[0], |emitter| emitter.sum_in_blocks(total, &axes[1..], term, length, lane));
+        };
+        let term = cut.rewriter.expr(term);
+        self.repeat(&cut.block, |emitter| {
+            let part = emitter.declare(&Expr::zero(term.elem()), lane);
+            let next = part.local.get() + &term;
+            emitter.step_over(&[&[cut.step], &axes[1..]].concat(), std::slice::from_ref(&part), &[next]);
+            emitter.push(Stmt::Set(total.clone(), total.get().binary(BinaryOp::Add, part.get())));
+        });
     }
 
     fn copied(&mut self, op: Op) -> Op {

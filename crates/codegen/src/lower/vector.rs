@@ -33,7 +33,7 @@ pub fn has_vector_form(expr: &Expr) -> bool {
                 _ => false,
             },
             ExprKind::Cast(a) => is_vector_elem(a.elem()),
-            ExprKind::Bitcast(_) => elem.bytes() == 4,
+            ExprKind::Bitcast(a) => elem.bytes() == 4 && is_vector_elem(a.elem()),
             ExprKind::Reduce(reduction, _) => {
                 reduction.accumulators.iter().all(|a| is_vector_elem(a.local.elem()))
             }

@@ -1,12 +1,12 @@
 //! A bound on the stack that one run takes.
 //!
 //! The C compiler lays out the frames, so this allows for all it could keep there: every register that is
-//! alive at the busiest point, twice over, and an address for every stream of accesses.
+//! alive at the busiest point, twice over, an address for every access of a loop, and every vector of constants.
 
 use crate::Target;
 use crate::entry::Module;
 use crate::lir::{OpKind, Stmt};
-use kilnc_ir::{Atom, BinaryOp, Elem, ExprKind, Local, Term, UnaryOp};
+use kilnc_ir::{Atom, BinaryOp, Elem, ExprKind, Index, Local, Term, UnaryOp};
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// The return address, the saved registers and the alignment of one frame, in words.
@@ -17,13 +17,17 @@ const LEAF_BYTES: u64 = 64;
 const ROUTINE_BYTES: u64 = 384;
 /// The C library's exponentials and logarithms.
 const MATH_BYTES: u64 = 256;
-/// Its trigonometric functions, which reduce large arguments with tables on the stack.
+/// The coefficients and limits of a vector routine of our own, which is inlined.
+const ROUTINE_CONSTANTS: usize = 16;
+/// Helium has no division: both operands and the result may lie on the stack.
+const DIVISION_SLOTS: usize = 3;
+/// The C library's trigonometric functions, which reduce large arguments with tables on the stack.
 const TRIGONOMETRY_BYTES: u64 = 1024;
 /// The image libraries keep their state on the heap, and a few blocks on the stack.
 const IMAGE_BYTES: u64 = 64 << 10;
 
 pub fn stack_bytes(module: &Module, target: Target) -> u64 {
-    let word = if target.name().starts_with("cortex-m") { 4 } else { 8 };
+    let word = target.pointer_bytes().unwrap_or(8);
     let kernels = module.kernels.iter().map(|kernel| {
         let arguments = kernel.arrays().len() as u64 + sizes_in(&kernel.body);
         frame_bytes(&kernel.body, word) + 2 * word * arguments + callee_bytes(&kernel.body)
@@ -94,7 +98,7 @@ fn callee_bytes(body: &[Stmt]) -> u64 {
 
 fn frame_bytes(body: &[Stmt], word: u64) -> u64 {
     let mut frame = Frame { word, ..Frame::default() };
-    let streams = frame.walk(body);
+    let words = frame.walk(body);
     let mut changes: BTreeMap<usize, i64> = BTreeMap::new();
     for &(bytes, first, last) in frame.registers.values() {
         *changes.entry(first).or_default() += bytes as i64;
@@ -104,7 +108,30 @@ fn frame_bytes(body: &[Stmt], word: u64) -> u64 {
         *alive += change;
         Some(*alive as u64)
     });
-    word * (FRAME_WORDS + 2 * streams) + 2 * alive.max().unwrap_or(0) + frame.array_bytes
+    word * (FRAME_WORDS + words) + 2 * alive.max().unwrap_or(0) + frame.array_bytes + vector_bytes(body, word)
+}
+
+/// The vectors that may be made ahead of the loops and then not find a register, and those that go through memory
+/// to be handled lane by lane, for which GCC shares no slots.
+fn vector_bytes(body: &[Stmt], word: u64) -> u64 {
+    let (mut constants, mut routines, mut lanes, mut slots) = (HashSet::new(), HashSet::new(), 0, 0);
+    Stmt::visit_all(body, &mut |stmt| {
+        for op in stmt.ops().into_iter().filter(|op| op.lanes > 1) {
+            lanes = op.lanes;
+            constants.extend(op.as_const());
+            slots += match op.kind {
+                OpKind::Unary(function, _) if function.is_costly() => {
+                    routines.insert(function);
+                    DIVISION_SLOTS
+                }
+                OpKind::Binary(BinaryOp::Div, _) => DIVISION_SLOTS,
+                OpKind::Gather(_) => 1,
+                _ => 0,
+            };
+        }
+    });
+    (4 * lanes * (constants.len() + ROUTINE_CONSTANTS * routines.len() + if word == 4 { slots } else { 0 }))
+        as u64
 }
 
 #[derive(Default)]
@@ -121,12 +148,16 @@ struct Frame {
 impl Frame {
     /// Gives the most addresses and counters that a point of the block needs.
     fn walk(&mut self, block: &[Stmt]) -> u64 {
-        let (mut streams, mut deepest): (HashSet<&[Term]>, u64) = (HashSet::new(), 0);
+        let (mut streams, mut addresses, mut deepest): (HashSet<&[Term]>, HashSet<&Index>, u64) =
+            Default::default();
         for stmt in block {
             self.position += 1;
             let (start, first_use) = (self.position, self.used.len());
             for index in stmt.indices() {
-                streams.extend(Some(index.terms()).filter(|terms| !terms.is_empty()));
+                if !index.terms().is_empty() {
+                    streams.insert(index.terms());
+                    addresses.insert(index);
+                }
                 index.any_atom(&mut |atom| {
                     if let Atom::Read(read, _) = atom
                         && let ExprKind::Local(local) = read.kind()
@@ -153,7 +184,7 @@ impl Frame {
                 _ => {}
             }
             for inner in stmt.blocks() {
-                deepest = deepest.max(self.walk(inner) + 1);
+                deepest = deepest.max(self.walk(inner) + 2);
             }
             // What a loop reads from outside stays alive to its end.
             for local in &self.used[first_use..] {
@@ -164,6 +195,6 @@ impl Frame {
                 }
             }
         }
-        streams.len() as u64 + deepest
+        (streams.len() + addresses.len()) as u64 + deepest
     }
 }

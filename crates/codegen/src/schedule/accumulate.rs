@@ -4,7 +4,8 @@ use super::nest::{indices_in, merged};
 use super::tiling::WIDEST_WINDOW;
 use crate::lir::{Access, Op, Reg, Stmt};
 use crate::lower::Emitter;
-use kilnc_ir::{BinaryOp, Expr, Index, Rewriter, Var};
+use crate::lower::long_sums::{self, Cut};
+use kilnc_ir::{BinaryOp, Expr, Index, Rewriter, Scalar, Var};
 
 /// Accumulator updates in one loop body, up to which a short innermost loop is unrolled.
 const UNROLLED_UPDATES: usize = 48;
@@ -30,6 +31,8 @@ pub struct Accumulation {
     pub slides: bool,
     /// Whether a guard that differs between accumulators may be resolved by unrolling.
     pub unrolls_guards: bool,
+    /// The terms of a partial sum, until the loop that starts those has been emitted.
+    pub block_length: Option<i64>,
 }
 
 fn at(all: &[Contribution], rewriter: &mut Rewriter) -> Vec<Contribution> {
@@ -106,11 +109,14 @@ impl Accumulation {
             all = at(&all, &mut rewriter);
         }
         let Some((axis, inner)) = axes.split_first() else { return self.emit_updates(emitter, &all) };
-        if inner.is_empty() && self.lanes > 1 {
-            return self.emit_across_lanes(emitter, axis, &all);
-        }
         let short = axis.extent().as_const().filter(|&extent| extent <= WIDEST_WINDOW);
         let is_guarded = uneven.iter().any(|part| part.uses(axis));
+        let length = self.block_length.filter(|_| short.is_none() || !(is_guarded || inner.is_empty()));
+        if let Some(cut) = length.and_then(|length| long_sums::cut(&axes, self.lanes, length)) {
+            return self.emit_blocks(emitter, cut, inner, &all);
+        } else if inner.is_empty() && self.lanes > 1 {
+            return self.emit_across_lanes(emitter, axis, &all);
+        }
         let is_small = |extent: i64| extent as usize * all.len() <= UNROLLED_UPDATES && extent <= 4;
         match short {
             Some(extent) if inner.is_empty() && (self.slides || is_guarded || is_small(extent)) => {
@@ -128,6 +134,24 @@ impl Accumulation {
             Some(extent) if is_guarded => self.emit_segments(emitter, axis, extent, inner, &all),
             _ => emitter.repeat(axis, |emitter| self.emit(emitter, inner, all)),
         }
+    }
+
+    fn emit_blocks(self, emitter: &mut Emitter, mut cut: Cut, inner: &[Var], all: &[Contribution]) {
+        let mut all = at(all, &mut cut.rewriter);
+        emitter.repeat(&cut.block, |emitter| {
+            let mut sums = Vec::new();
+            for one in &mut all {
+                let part = Reg::new(one.term.elem(), one.accumulator.lanes);
+                emitter
+                    .push(Stmt::Let(part.clone(), Op::constant(Scalar::zero(one.term.elem()), part.lanes)));
+                let total = std::mem::replace(&mut one.accumulator, part.clone());
+                sums.push(Stmt::Set(total.clone(), total.get().binary(BinaryOp::Add, part.get())));
+            }
+            let steps = Some(cut.step).filter(|step| !step.extent().is(1));
+            let axes: Vec<Var> = steps.into_iter().chain(inner.to_vec()).collect();
+            Accumulation { block_length: None, ..self }.emit(emitter, &axes, all);
+            sums.into_iter().for_each(|sum| emitter.push(sum));
+        });
     }
 
     /// Cuts the axis where the set of accumulators that take part changes.

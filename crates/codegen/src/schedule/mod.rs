@@ -63,8 +63,12 @@ pub fn schedule(node: &Node, places: &Places, options: &Options) -> Scheduled {
                     group.iter().for_each(|write| scheduler.write(output, write));
                 }
             }
-            macs =
-                writes.iter().fold(macs, |sum, w| sum + count_macs(&w.axes, std::slice::from_ref(&w.value)));
+            // Writes that one flag turns on or off as a whole are the path for exceptions.
+            let is_usual = |write: &&Write| write.guard.is(1.0) || !write.guard.free_vars().is_empty();
+            macs = writes
+                .iter()
+                .filter(is_usual)
+                .fold(macs, |sum, w| sum + count_macs(&w.axes, std::slice::from_ref(&w.value)));
         }
         NodeKind::Kernel(kernel) => {
             for value in node.outputs.iter().chain(&kernel.scratch).filter(|value| !value.count().is(0)) {

@@ -192,12 +192,7 @@ fn is_finite(expr: &Expr) -> bool {
     match expr.kind() {
         _ if !expr.elem().is_float() => true,
         ExprKind::Const(value) => value.to_f64().is_finite(),
-        ExprKind::Load(array, _) => array.data().is_some_and(|data| match data.elem() {
-            kilnc_ir::Elem::F32 => {
-                data.bytes().as_chunks().0.iter().all(|b| f32::from_le_bytes(*b).is_finite())
-            }
-            _ => data.iter().all(|value| value.to_f64().is_finite()),
-        }),
+        ExprKind::Load(array, _) => array.data().is_some_and(kilnc_ir::Tensor::is_finite),
         ExprKind::Cast(inner) => inner.elem().bytes() <= expr.elem().bytes() && is_finite(inner),
         _ => false,
     }

@@ -4,7 +4,7 @@ use super::accumulate::{Accumulation, Contribution, loosest_removed};
 use super::nest::{Nest, Store};
 use super::tiling::Lanes;
 use crate::lir::{Op, OpKind, Reg, Stmt};
-use crate::lower::Emitter;
+use crate::lower::{Emitter, long_sums};
 use kilnc_ir::{Expr, ExprKind, Index, Rewriter, Value, Var};
 
 /// Operations in an epilogue past which it runs in a loop, in place of once per accumulator.
@@ -69,7 +69,9 @@ impl Tile<'_> {
         };
         let lanes = if shared_lane.is_some() { self.width } else { 1 };
         let unrolls_guards = self.is_pinned && !fold.guard.uses(self.column);
-        let accumulation = Accumulation { op: fold.op, lanes, slides: self.slides, unrolls_guards };
+        let block_length = long_sums::block_length(fold.op, &fold.term, &fold.axes, lanes);
+        let accumulation =
+            Accumulation { op: fold.op, lanes, slides: self.slides, unrolls_guards, block_length };
         let mut contributions: Vec<Contribution> = order.into_iter().filter_map(contribution).collect();
         if let Some(middle) = contributions.len().checked_sub(1).map(|last| last / 2) {
             contributions[middle].prefetch = self.prefetch.clone();

@@ -7,6 +7,7 @@ mod mutator;
 
 mod api;
 mod boards;
+mod c_flags;
 mod commands;
 mod compatibility;
 mod custom_ops;

@@ -39,18 +39,31 @@ const CHAINS: &str = "weights a b c d
 }
 ";
 
+const QUANTIZED_CHAIN: &str = "== quantized
+weights a b c
+atol 1
+feed a = random.integers(-60, 60, shape)
+feed c = random.integers(-60, 60, shape)
+(int8[1,3,24,12] x, int8[16,3,3,3] a, int8[16,1,3,3] b, int8[6,16,1,1] c) => (y)
+    <float s = {0.5}, float t = {0.001953125}, int8 z = {-5}, int8 none = {0}> {
+  wide = QLinearConv<pads = [1, 1, 1, 1]>(x, s, z, a, t, none, s, z)
+  mixed = QLinearConv<group = 16, pads = [1, 1, 1, 1]>(wide, s, z, b, t, none, s, z)
+  y = QLinearConv<strides = [2, 2]>(mixed, s, z, c, t, none, s, z)
+}
+";
+
 fn ram_bytes(model: &Path, options: &Options) -> u64 {
     let report: Json = serde_json::from_str(kilnc::compile(model, options).unwrap().report()).unwrap();
     report["arena_bytes"].as_u64().unwrap() + report["stack_bytes"].as_u64().unwrap()
 }
 
 /// The least budget that the refusal names, which the case is then compiled under.
-fn squeeze(case: &Path) -> u64 {
-    let model = case.join("model.onnx");
-    let refusal = kilnc::compile(&model, &Options::new().ram_budget(1)).unwrap_err().to_string();
+fn squeeze(case: &Path, target: Target) -> u64 {
+    let (model, options) = (case.join("model.onnx"), Options::new().target(target));
+    let refusal = kilnc::compile(&model, &options.clone().ram_budget(1)).unwrap_err().to_string();
     let least =
         refusal.split("--ram-budget ").nth(1).and_then(|rest| rest.split(' ').next()?.parse().ok()).unwrap();
-    assert!(ram_bytes(&model, &Options::new().ram_budget(least)) <= least);
+    assert!(ram_bytes(&model, &options.ram_budget(least)) <= least);
     let mut data: Json = serde_json::from_slice(&std::fs::read(case.join("data.json")).unwrap()).unwrap();
     data["flags"].as_array_mut().unwrap().extend(["--ram-budget".into(), least.to_string().into()]);
     std::fs::write(case.join("data.json"), data.to_string()).unwrap();
@@ -62,7 +75,8 @@ fn chains_are_right_in_a_fraction_of_the_memory() {
     let folder = cases::write(CHAINS);
     let all = conformance::cases(folder.path());
     for case in &all {
-        let (whole, least) = (ram_bytes(&case.join("model.onnx"), &Options::new()), squeeze(case));
+        let (whole, least) =
+            (ram_bytes(&case.join("model.onnx"), &Options::new()), squeeze(case, Target::Portable));
         assert!(2 * least < whole, "{}: {least} of {whole} bytes", case.display());
     }
     cases::assert_pass(&all, &[conformance::Executor::Portable]);
@@ -73,9 +87,26 @@ fn random_networks_are_right_under_their_least_budgets() {
     let folder = cases::write(&crate::random_graphs::networks("0..12").concat());
     let all = conformance::cases(folder.path());
     for case in &all {
-        squeeze(case);
+        squeeze(case, Target::Portable);
     }
     cases::assert_pass(&all, &[conformance::Executor::Portable]);
+}
+
+/// The executors of the boards also measure the stack.
+#[test]
+fn budgets_hold_on_cortex_m() {
+    use conformance::Executor::{CortexM4, CortexM55};
+    for (target, executor, seeds) in
+        [(Target::CortexM4, CortexM4, "12..15"), (Target::CortexM55, CortexM55, "15..18")]
+    {
+        let folder =
+            cases::write(&[crate::random_graphs::networks(seeds).concat(), QUANTIZED_CHAIN.into()].concat());
+        let all = conformance::cases(folder.path());
+        for case in &all {
+            squeeze(case, target);
+        }
+        cases::assert_pass(&all, &[executor]);
+    }
 }
 
 fn defined(header: &str, name: &str) -> u64 {

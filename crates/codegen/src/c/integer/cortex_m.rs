@@ -1,7 +1,7 @@
 //! Integer dot products on Cortex-M: `smlad` on pairs of 16 bits, and Helium's `vmladava` on 16 bytes.
 //!
-//! A tile needs every register, and C compilers spill. So each is a naked function in assembly, with the
-//! signature `(rows, weights, sums, group count)` and its sizes built in.
+//! A tile needs every register, and C compilers spill. So each is one block of assembly, with the
+//! operands `(rows, weights, sums, group count)` in `r0` to `r3` and its sizes built in.
 
 use super::super::helpers::Helpers;
 use super::{as_signed, each};
@@ -15,22 +15,29 @@ const UNROLLED_STEPS: usize = 4;
 
 const PARAMETERS: [&str; 4] = ["const void *x", "const int8_t *w", "int32_t *sums", "ptrdiff_t groups"];
 
-/// `saved` are the registers that the instructions change and the caller expects to find as they were.
-fn naked_function(
+/// `saved` are the registers that the instructions change and the caller expects to find as they were. The block
+/// saves them itself, as a compiler cannot give up its frame pointer. A naked function would not do: the stack
+/// protector and `-finstrument-functions` put code into those (tests/compilers/naked_function.c).
+fn assembly_function(
     helpers: &mut Helpers,
     name: &str,
     parameters: &[&str],
     saved: &str,
     instructions: &str,
 ) -> String {
+    let vectors = if helpers.target.lanes() > 1 { r#", "q0", "q1", "q2", "q3""# } else { "" };
     helpers.get(name, |_, name| {
-        let parameters: Vec<String> =
-            parameters.iter().map(|parameter| format!("\n    __attribute__((unused)) {parameter}")).collect();
-        let lines = format!(".syntax unified\npush {{{saved}, lr}}\n{instructions}pop {{{saved}, pc}}");
+        let register = |n: usize| {
+            let value = parameters.get(n).and_then(|parameter| parameter.rsplit([' ', '*']).next());
+            format!("    register uintptr_t r{n} __asm__(\"r{n}\") = (uintptr_t){};\n", value.unwrap_or("0"))
+        };
+        let lines = format!(".syntax unified\npush {{{saved}, lr}}\n{instructions}pop {{{saved}, lr}}");
         let text: String = lines.lines().map(|line| format!("\n        \"{line}\\n\"")).collect();
         format!(
-            "static __attribute__((naked, noinline)) void {name}({}) {{\n    __asm__({text});\n}}",
-            parameters.join(",")
+            "static inline __attribute__((always_inline, no_instrument_function)) void {name}({}) {{\n{}    \
+             __asm__ __volatile__({text}\n        : \"+r\"(r0), \"+r\"(r1), \"+r\"(r2), \"+r\"(r3) : : \"r12\", \"cc\", \"memory\"{vectors});\n}}",
+            parameters.join(", "),
+            each(4, register),
         )
     })
 }
@@ -68,10 +75,18 @@ fn store_sums(accumulators: &[&str], base: &str, dot: &Dot) -> String {
 fn over_rows(dot: &Dot, mut tile: impl FnMut(usize) -> String) -> String {
     let mut sizes = vec![dot.tile.rows, 1];
     sizes.dedup();
+    // Each loop has a counter of its own: with a shared one GCC 12 warns of an overflow that cannot happen
+    // (tests/compilers/remainder_loop.c).
     let block = |size: usize| {
-        format!("for (; row + {size} <= rows; row += {size}) {{\n{}}}\n", super::indented(&tile(size)))
+        let first =
+            if size == dot.tile.rows { "0".into() } else { format!("rows - rows % {}", dot.tile.rows) };
+        format!(
+            "for (ptrdiff_t row = {first}; row < rows - {}; row += {size}) {{\n{}}}\n",
+            size - 1,
+            super::indented(&tile(size))
+        )
     };
-    "ptrdiff_t row = 0;\n".to_string() + &sizes.into_iter().map(block).collect::<String>()
+    sizes.into_iter().map(block).collect()
 }
 
 /// Each word of a row becomes two: bytes 0 and 2, then bytes 1 and 3, as `sxtb16` splits the weights too.
@@ -88,7 +103,7 @@ pub fn dsp(helpers: &mut Helpers, dot: &Dot) -> String {
         helpers.function(&format!("widen_{}", dot.elem), "void", "uint32_t *to, const void *from", &body);
     over_rows(dot, |rows| {
         let name = format!("tile_{rows}x{}x{depth}_{sum_stride}", dot.tile.columns);
-        let tile = naked_function(helpers, &name, &PARAMETERS, "r4-r11", &dsp_tile(dot, rows));
+        let tile = assembly_function(helpers, &name, &PARAMETERS, "r4-r11", &dsp_tile(dot, rows));
         let words = each(rows, |n| {
             format!(
                 "    {widen}(staging + k * {} + {}, x + (row + {n}) * {row_stride} + k * 4);\n",
@@ -143,7 +158,7 @@ pub fn helium(helpers: &mut Helpers, dot: &Dot) -> String {
     let (staged, source, stride) = as_signed(dot);
     let tiles = over_rows(dot, |rows| {
         let name = format!("tile_{rows}x{}x{}_{stride}_{}", dot.tile.columns, dot.depth, dot.sum_stride);
-        let tile = naked_function(helpers, &name, &PARAMETERS, "r4-r11", &helium_tile(dot, rows, stride));
+        let tile = assembly_function(helpers, &name, &PARAMETERS, "r4-r11", &helium_tile(dot, rows, stride));
         format!("{tile}({source} + row * {stride}, w, sums + row * {}, groups);", dot.sum_stride)
     });
     staged + &tiles
@@ -209,7 +224,7 @@ pub fn helium_window(helpers: &mut Helpers, name: &str, Channels { elem, taps, c
         each(taps, tap),
         offset("r0", "r0", Channels::GROUP as i64 - (taps * count) as i64, "r3"),
     );
-    naked_function(helpers, name, &PARAMETERS[..3], "r4", &instructions)
+    assembly_function(helpers, name, &PARAMETERS[..3], "r4", &instructions)
 }
 
 /// Statements that cover `bytes` with pieces of `size`. The last piece overlaps the one before it.

@@ -12,8 +12,9 @@ fn over_tiles(dot: &Dot, kind: &str, source: &str, stride: usize, tile: impl Fn(
     sizes.retain(|&size| size > 0);
     sizes.dedup();
     let block = |size: &usize| {
+        let first = if *size == most { "0".into() } else { format!("rows - rows % {}", 2 * size) };
         format!(
-            "for (; row + {size} <= rows; row += {size}) {{\n    const {kind} *a = {source} + row * {stride};\n    \
+            "for (ptrdiff_t row = {first}; row <= rows - {size}; row += {size}) {{\n    const {kind} *a = {source} + row * {stride};\n    \
              const int8_t *v = w + group * {};\n    int32_t *to = sums + row * {} + group * {columns};\n{}}}\n",
             columns * dot.depth,
             dot.sum_stride,
@@ -21,10 +22,7 @@ fn over_tiles(dot: &Dot, kind: &str, source: &str, stride: usize, tile: impl Fn(
         )
     };
     let blocks: String = sizes.iter().map(block).collect();
-    format!(
-        "for (ptrdiff_t group = 0; group < groups; group++) {{\n    ptrdiff_t row = 0;\n{}}}",
-        indented(&blocks)
-    )
+    format!("for (ptrdiff_t group = 0; group < groups; group++) {{\n{}}}", indented(&blocks))
 }
 
 /// Rows are widened to 16 bits once, and weights as they are loaded. `vpmaddubsw` would take bytes, but saturates.

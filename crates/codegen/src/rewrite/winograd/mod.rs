@@ -6,7 +6,7 @@ mod transform;
 
 use crate::Options;
 use kilnc_ir::{
-    BinaryOp, Builder, Compute, Elem, Expr, Index, Local, Node, Rewriter, Tensor, Value, Var, Write,
+    BinaryOp, Builder, Compute, Elem, Expr, Index, Local, Node, Rewriter, Tensor, Value, Var, Write, sum,
 };
 use pattern::{Convolution, flat_load};
 use transform::{Transform, along_each_axis};
@@ -15,6 +15,9 @@ use transform::{Transform, along_each_axis};
 const FEWEST_MACS: f64 = 2e6;
 /// Bytes of weights that one core gets from memory in a cycle.
 const STREAMED_BYTES_PER_CYCLE: f64 = 4.0;
+/// The transforms gain less than a factor of a million, so below these nothing in them overflows.
+const LARGEST_WEIGHT: f32 = 1e9;
+const LARGEST_INPUT_SUM: f64 = 1e22;
 /// Elements in a cache line.
 const LINE: i64 = 16;
 
@@ -43,17 +46,21 @@ pub fn rewritten(node: &Node, options: &Options) -> Option<Vec<Node>> {
     let (output, weights) = (&node.outputs[0], plan.weights()?);
     let tile_rows = plan.tiles(&plan.conv.windows[0].axis);
     let band = plan.band_rows(&tile_rows, options);
-    if band == tile_rows {
+    let is_ordinary = plan.input_is_ordinary(&mut builder);
+    let transformed = if band == tile_rows {
         let writes = plan.band(&mut builder, &weights, &0.into(), &band);
-        builder.assemble(output.elem(), output.shape(), writes);
+        builder.assemble(output.elem(), output.shape(), writes)
     } else {
         let empty = builder.assemble(output.elem(), output.shape(), Vec::new());
         let step = |builder: &mut Builder, step: &Index, carried: &[Value]| {
             let writes = plan.band(builder, &weights, &(step * &band), &band);
             vec![builder.update(&carried[0], writes)]
         };
-        builder.repeat(tile_rows / &band, &[empty], step).ok()?;
-    }
+        builder.repeat(tile_rows / &band, &[empty], step).ok()?.remove(0)
+    };
+    // The transforms would spread an infinity or a NaN over its whole tile, so then the plain form runs too.
+    let plain = Write::new(output.shape(), |at| (at.to_vec(), compute.result_at(0, at)));
+    builder.update(&transformed, vec![Write { guard: !is_ordinary, ..plain }]);
     let mut nodes = builder.into_nodes();
     nodes.last_mut()?.outputs = node.outputs.clone();
 
@@ -98,6 +105,17 @@ fn in_plane(plane: impl Into<Index>, at: &[Index]) -> Vec<Index> {
 impl Plan<'_> {
     fn taps(&self) -> usize {
         3usize.pow(self.conv.windows.len() as u32)
+    }
+
+    /// Sums down the rows first, which keeps many sums going at once.
+    fn input_is_ordinary(&self, builder: &mut Builder) -> Expr {
+        let (data, rows) = (&self.conv.data, self.conv.windows[0].subscript);
+        let (outer, inner) = data.shape().split_at(rows + 1);
+        let columns =
+            builder.compute(Elem::F32, inner, |at| sum(outer, |row| data.at(&[row, at].concat()).abs()));
+        builder
+            .compute(Elem::Bool, &[], |_| sum(inner, |at| columns.at(at)).at_most(LARGEST_INPUT_SUM))
+            .at(&[])
     }
 
     fn planes(&self) -> usize {
@@ -168,16 +186,8 @@ impl Plan<'_> {
         let mut axes = load.free_vars();
         axes.retain(|axis| self.conv.windows.iter().all(|window| window.tap != *axis));
         axes.sort_by_key(|axis| std::cmp::Reverse(stride(axis)));
-        let positions = |start: i64, axes: &mut dyn Iterator<Item = &Var>| {
-            let mut all = vec![start];
-            for axis in axes {
-                let (extent, step) = (axis.extent().as_const()?, stride(axis)?);
-                all = all.iter().flat_map(|first| (0..extent).map(move |n| first + n * step)).collect();
-            }
-            Some(all)
-        };
-        let filters = positions(at[0].constant_term(), &mut axes.iter())?;
-        let taps = positions(0, &mut self.conv.windows.iter().map(|window| &window.tap))?;
+        let taps: Vec<Var> = self.conv.windows.iter().map(|window| window.tap.clone()).collect();
+        let (filters, taps) = at[0].starts_and_steps(&axes, &taps)?;
         let rows = self.transform.weight_rows();
         let unit_responses: Vec<Vec<f64>> = (0..taps.len())
             .map(|tap| {
@@ -194,7 +204,7 @@ impl Plan<'_> {
                 filters.iter().map(|first| f32::from_le_bytes(source[(first + tap) as usize])).collect()
             })
             .collect();
-        by_tap.iter().flatten().all(|weight| weight.is_finite()).then_some(())?;
+        by_tap.iter().flatten().all(|weight| weight.abs() <= LARGEST_WEIGHT).then_some(())?;
         let mut bytes = Vec::with_capacity(4 * self.planes() * filters.len());
         for plane in 0..self.planes() {
             let mut sums = vec![0.0; filters.len()];

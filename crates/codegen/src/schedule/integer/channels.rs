@@ -8,7 +8,6 @@ use super::super::nest::Nest;
 use super::super::tiling::is_packable;
 use super::call;
 use super::panel::{self, Operand};
-use super::product::offsets;
 use crate::Target;
 use crate::lir::{Channels, Routine};
 use crate::lower::Emitter;
@@ -42,9 +41,10 @@ pub fn emit(emitter: &mut Emitter, nest: &Nest, target: Target) -> Option<String
     let sizes = (Channels::GROUP..=MOST_CHANNELS).step_by(Channels::GROUP);
     let size = sizes.filter(|size| fits && count % size == 0 && size * taps <= PANEL_BYTES).last()?;
 
-    let (source, steps, starts) =
-        (array.data()?, offsets(&at[0], &fold.axes)?, offsets(&at[0], std::slice::from_ref(channel))?);
-    let weight = |start: &i64, step: &i64| source.get((at[0].constant_term() + start + step) as usize);
+    let (source, (starts, steps)) =
+        (array.data()?, at[0].starts_and_steps(std::slice::from_ref(channel), &fold.axes)?);
+    let steps = &steps;
+    let weight = |start: &i64, step: &i64| source.get((start + step) as usize);
     let groups = starts.chunks(Channels::GROUP);
     let packed = groups.flat_map(|group| {
         steps.iter().flat_map(move |step| group.iter().map(move |start| weight(start, step)))

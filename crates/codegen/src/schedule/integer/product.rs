@@ -125,16 +125,15 @@ impl Product {
     pub fn packed_weights(&self, dot: &Dot) -> Option<(Value, Value)> {
         let (array, at) = self.weights.as_load()?;
         let (source, tile) = (array.data()?.bytes(), dot.tile);
-        let [groups, columns, steps] = [&self.groups[..], std::slice::from_ref(&self.column), &self.reduced]
-            .map(|axes| offsets(&at[0], axes));
-        let (groups, columns, steps) = (groups?, columns?, steps?);
+        let outer = [&self.groups[..], std::slice::from_ref(&self.column)].concat();
+        let (starts, steps) = at[0].starts_and_steps(&outer, &self.reduced)?;
+        let groups: Vec<&[i64]> = starts.chunks(self.columns).collect();
         let padded = self.columns.next_multiple_of(tile.columns);
         let (mut packed, mut sums) =
             (vec![0; groups.len() * padded * dot.depth], vec![0; groups.len() * padded]);
-        for (group, group_offset) in groups.iter().enumerate() {
-            for (column, column_offset) in columns.iter().enumerate() {
-                let (number, start) =
-                    (group * padded + column, at[0].constant_term() + group_offset + column_offset);
+        for (group, starts) in groups.iter().enumerate() {
+            for (column, start) in starts.iter().enumerate() {
+                let number = group * padded + column;
                 let first = (number - column % tile.columns) * dot.depth + column % tile.columns * tile.step;
                 for (chunk, steps) in steps.chunks(tile.step).enumerate() {
                     for (slot, step) in
@@ -149,12 +148,4 @@ impl Product {
         let weights = Tensor::from_bytes(Elem::I8, vec![packed.len()], packed)?;
         Some((Value::constant(weights), Value::constant(Tensor::vector(Elem::I32, sums))))
     }
-}
-
-/// How far `at` is from its start at each point of the axes, in row-major order.
-pub fn offsets(at: &Index, axes: &[Var]) -> Option<Vec<i64>> {
-    axes.iter().try_fold(vec![0], |offsets: Vec<i64>, axis| {
-        let (extent, stride) = (axis.extent().as_const()?, at.stride(axis)?.as_const()?);
-        Some(offsets.iter().flat_map(|offset| (0..extent).map(move |n| offset + n * stride)).collect())
-    })
 }
