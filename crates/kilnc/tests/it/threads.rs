@@ -40,3 +40,14 @@ fn cmake_builds_threaded_code_with_openmp() {
     sandbox.ok("cmake --build build");
     assert_holds(&sandbox.ok("nm build/libnet.a").stdout, "GOMP_parallel");
 }
+
+/// clang moves a parallel region to a function that lacks the `target` attribute of the one around it.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn clang_builds_threaded_vector_code_with_no_flag_for_the_processor() {
+    let sandbox = Sandbox::with_cases(LARGE);
+    sandbox.ok("kilnc verify large/model.onnx --target x86-64-v3 --threads 2 --cc 'clang-19 -O2 -fopenmp'");
+    sandbox.ok("kilnc compile large/model.onnx m.c --target x86-64-v4 --threads 2");
+    sandbox.ok("clang-19 -O2 -fopenmp -Wall -Werror -c m.c");
+    assert_holds(&sandbox.ok("nm m.o").stdout, "__kmpc_fork_call");
+}
