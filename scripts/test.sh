@@ -3,7 +3,7 @@
 # every test. With arguments, it runs only `cargo test` with them.
 set -e
 cd "$(dirname "$0")/.."
-scripts/apt-install.sh gcc g++ cmake make clang-19 libomp-19-dev tcc mlir-19-tools libmlir-19 \
+scripts/apt-install.sh gcc g++ cmake make clang-19 libomp-19-dev libsimde-dev tcc mlir-19-tools libmlir-19 \
     libjpeg-dev libpng-dev libwebp-dev libtiff-dev libopenjp2-7-dev \
     gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
     gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm

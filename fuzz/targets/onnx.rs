@@ -17,14 +17,18 @@ fuzz_target!(|bytes: &[u8]| {
             Err(error) => return assert!(!error.to_string().contains('\x1b')),
         };
     kilnc_ir::verify(&lowered.program).unwrap();
-    let program = kilnc_opt::optimize(lowered.program, &Default::default());
-    kilnc_ir::verify(&program).unwrap();
-    let target = Target::ALL[bytes.len() % Target::ALL.len()];
-    let ram_budget = bytes.len().is_multiple_of(5).then_some(2048);
-    let _ = kilnc_codegen::generate(
-        &program,
-        &kilnc_codegen::Options { target, ram_budget, ..Default::default() },
-    );
+    let target = &Target::all()[bytes.len() % Target::all().len()];
+    let dots = target.dots.iter().map(|dot| dot.types).collect();
+    let passes =
+        kilnc_opt::Options { spends_memory: target.spends_memory, lanes: target.lanes, dots, ..Default::default() };
+    let optimized = kilnc_opt::optimize(lowered.program, &passes, &mut |_, _| {}).unwrap();
+    let streams = bytes.len().is_multiple_of(5).then(|| kilnc_opt::stream::choices(&optimized.plain, false).pop());
+    let program = streams
+        .flatten()
+        .map_or(optimized.program, |choice| kilnc_opt::stream::stream(&optimized.plain, &choice.chains));
+    let options = kilnc_codegen::Options { target, ..Default::default() };
+    let plan = kilnc_codegen::MemoryPlan::new(&program, &options);
+    let _ = plan.and_then(|plan| kilnc_codegen::generate(&program, &plan, &options));
 });
 
 // Most changes to bytes break the encoding, so half of the changes are made to the decoded model.

@@ -1,59 +1,12 @@
 //! Writes the entry point: the calls of the kernels, the control flow around them, and the copies between regions.
 
-use crate::lir::{self, Access, Op, OpKind, Stmt};
+use crate::lir::{self, Access, Kernel, Module, Op, OpKind, Stmt};
 use crate::lower::Emitter;
-use crate::memory::{Lifetime, Lifetimes, Places, assign_places, shared_states, stage_old_states};
+use crate::memory::{Lifetimes, Places, assign_places, shared_states, stage_old_states};
 use crate::schedule::schedule;
 use crate::{Error, Options, Overlap};
-use kilnc_ir::{
-    Atom, Builder, Elem, Index, Loop, Node, NodeKind, Origin, Program, Status, Symbol, Value, Var,
-};
-use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
-
-/// A program as loop IR.
-pub struct Module {
-    pub entry: Vec<Stmt>,
-    pub kernels: Vec<Kernel>,
-    /// The caller's buffers.
-    pub inputs: Vec<Value>,
-    pub outputs: Vec<Value>,
-    /// The arrays of the arena.
-    pub temporaries: Vec<Lifetime>,
-    /// How many of those, from the first on, are the caller's buffers.
-    pub buffers_in_arena: usize,
-}
-
-pub struct Kernel {
-    pub body: Vec<Stmt>,
-    pub description: String,
-    pub origins: Vec<Rc<Origin>>,
-    /// Over all the iterations of the loops around it.
-    pub macs: Index,
-    pub macs_depend_on_data: bool,
-    /// The step of the entry point that calls it.
-    pub step: usize,
-}
-
-impl Kernel {
-    /// The arrays that it is passed, in order of first use, each with whether it is written.
-    pub fn arrays(&self) -> Vec<(Value, bool)> {
-        let (mut arrays, mut own, mut positions) = (Vec::<(Value, bool)>::new(), Vec::new(), HashMap::new());
-        Stmt::visit_all(&self.body, &mut |stmt| {
-            if let Stmt::StackArray(array) = stmt {
-                own.push(array);
-            }
-            for (array, is_written) in stmt.arrays().into_iter().filter(|(array, _)| !own.contains(array)) {
-                let next = arrays.len();
-                match arrays.get_mut(*positions.entry(array).or_insert(next)) {
-                    Some((_, written)) => *written |= is_written,
-                    None => arrays.push((array.clone(), is_written)),
-                }
-            }
-        });
-        arrays
-    }
-}
+use kilnc_ir::{Atom, Builder, Elem, Index, Loop, Node, NodeKind, Program, Status, Symbol, Value, Var};
+use std::collections::HashSet;
 
 pub fn build_module(mut program: Program, options: &Options) -> Result<Module, Error> {
     let states = shared_states(&program, options)?;

@@ -1,8 +1,8 @@
 //! What a compilation made: sizes, kernels and the arena plan.
 
-use crate::Target;
-use crate::entry::Kernel;
-use crate::memory::{ArenaPlan, Layout, Lifetime};
+use crate::lir::{Kernel, Lifetime};
+use crate::memory::ArenaPlan;
+use crate::{MemoryPlan, Target};
 use kilnc_ir::{Origin, Symbol};
 use std::collections::HashMap;
 
@@ -51,8 +51,8 @@ pub struct Allocation {
 }
 
 impl Report {
-    pub(crate) fn new(layout: &Layout, functions: impl Iterator<Item = String>, target: Target) -> Report {
-        let Layout { module, plan, stack_bytes } = layout;
+    pub(crate) fn new(plan: &MemoryPlan, functions: impl Iterator<Item = String>, target: &Target) -> Report {
+        let MemoryPlan { module, arena, stack_bytes } = plan;
         let kernel = |(kernel, function): (&Kernel, String)| KernelReport {
             function,
             schedule: kernel.description.clone(),
@@ -68,14 +68,14 @@ impl Report {
         };
         let kernels = module.kernels.iter().zip(functions).map(kernel).collect();
         let mut report = Report {
-            arena_align: target.arena_align(),
+            arena_align: target.align_bytes,
             kernels,
             stack_bytes: *stack_bytes,
             ..Report::default()
         };
         report.buffer_offsets =
-            module.inputs.iter().chain(&module.outputs).filter_map(|array| layout.offset_of(array)).collect();
-        if let ArenaPlan::Fixed { offsets, total_bytes } = plan {
+            module.inputs.iter().chain(&module.outputs).filter_map(|array| plan.offset_of(array)).collect();
+        if let ArenaPlan::Fixed { offsets, total_bytes } = arena {
             let kernel_at =
                 |step: usize| module.kernels.partition_point(|kernel| kernel.step <= step).saturating_sub(1);
             let mut writers = HashMap::new();

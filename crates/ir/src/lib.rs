@@ -4,6 +4,7 @@
 
 pub mod attr;
 mod builder;
+mod dot;
 mod elem;
 mod expr;
 mod identity;
@@ -22,6 +23,7 @@ mod value;
 mod verify;
 
 pub use builder::{AlwaysFails, Builder, KernelBuilder, LoopStart, RegionError};
+pub use dot::DotTypes;
 pub use elem::Elem;
 pub use expr::{
     Accumulator, BinaryOp, Expr, ExprKind, IntoExpr, Local, Reduction, UnaryOp, fold, reduce, sum,

@@ -274,6 +274,22 @@ impl Node {
         }
     }
 
+    /// Whether the node's one output can take the memory of an operand as the node runs.
+    pub fn may_overwrite(&self, operand: &Value) -> bool {
+        let exprs = Expr::all_in(self.own_exprs());
+        let mut loads = exprs.iter().filter_map(Expr::as_load).filter(|(value, _)| *value == operand);
+        match (&self.kind, &self.outputs[..]) {
+            (_, [output]) if output.elem() != operand.elem() => false,
+            (NodeKind::Compute(compute), [output]) => {
+                let written = Index::flatten(&Var::indices(&compute.axes), output.shape());
+                output.count() == operand.count()
+                    && loads.all(|(_, at)| Index::flatten(at, operand.shape()) == written)
+            }
+            (NodeKind::Update(update), _) => update.base.as_ref() == Some(operand) && loads.next().is_none(),
+            _ => false,
+        }
+    }
+
     pub fn add_origins(&mut self, origins: &[Rc<Origin>]) {
         self.origins.extend_from_slice(origins);
         self.origins.sort();

@@ -68,6 +68,12 @@ impl Tensor {
         read_element(self.elem, &self.bytes, position)
     }
 
+    /// The same for an integer, and quick for the signed bytes that weights are.
+    #[inline]
+    pub fn integer(&self, position: usize) -> i64 {
+        if self.elem == Elem::I8 { (self.bytes[position] as i8).into() } else { self.get(position).to_i64() }
+    }
+
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Scalar> + '_ {
         (0..self.len()).map(|position| self.get(position))
     }
@@ -85,12 +91,27 @@ impl Tensor {
                     self.bytes.as_chunks().0.iter().map(|bytes| f64::from(f32::from_le_bytes(*bytes)));
                 values.fold((f64::INFINITY, 0.0), widen)
             }
+            Elem::I8 => {
+                let sizes = || self.bytes.iter().map(|&byte| (byte as i8).unsigned_abs());
+                let least = sizes().map(|size| size.wrapping_sub(1)).min().filter(|&below| below < u8::MAX);
+                (least.map_or(f64::INFINITY, |below| f64::from(below + 1)), sizes().max().unwrap_or(0).into())
+            }
             _ => self.iter().map(Scalar::to_f64).fold((f64::INFINITY, 0.0), widen),
         }
     }
 
     pub fn is_finite(&self) -> bool {
         self.magnitudes().1.is_finite()
+    }
+
+    /// The slices at these positions of an axis.
+    pub fn taken(&self, axis: usize, positions: &[usize]) -> Tensor {
+        let slice = self.shape[axis + 1..].iter().product::<usize>() * self.elem.bytes();
+        let blocks = self.bytes.chunks((slice * self.shape[axis]).max(1));
+        let slices = blocks.flat_map(|block| positions.iter().map(move |n| &block[n * slice..][..slice]));
+        let mut shape = self.shape.clone();
+        shape[axis] = positions.len();
+        Tensor { elem: self.elem, shape, bytes: slices.collect::<Vec<_>>().concat().into() }
     }
 
     /// The same bytes under another shape; `None` if the element count differs.

@@ -5,8 +5,8 @@ use crate::options::Options;
 use crate::output::{self, Outputs};
 use crate::{pipeline, report};
 use kilnc_codegen::{Generated, WeightFile};
-use kilnc_ir::Program;
 use kilnc_onnx::Model;
+use kilnc_opt::Optimized;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -40,7 +40,7 @@ impl Compiled {
         })
     }
 
-    pub(crate) fn new(program: &Program, model: Option<&Model>, options: &Options) -> Result<Compiled> {
+    pub(crate) fn new(program: &Optimized, model: Option<&Model>, options: &Options) -> Result<Compiled> {
         let code = pipeline::generate(program, options)?;
         let frozen_inputs = model.map_or(&[][..], Model::frozen_inputs);
         let report = report::json(program, frozen_inputs, &code.report, &options.back);

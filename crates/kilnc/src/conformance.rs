@@ -1,7 +1,8 @@
 //! Runs folders in ONNX's test-data layout, in process, for the tests and for `examples/conformance.rs`.
 //!
 //! It is stricter than `kilnc verify`. Besides a tolerance, a folder's `data.json` may hold `flags` for the
-//! compiler, `refused` (text that the compiler's refusal must hold) and `fault` (a run must give a status).
+//! compiler, `refused` (text that the compiler's refusal must hold) and `fault` (the status that a run must
+//! give, or one for each data set, as `A | B`).
 
 use crate::cli::flags::ModelFlags;
 use crate::error::{Error, ErrorKind, Result};
@@ -12,9 +13,9 @@ use crate::host::{compare, files, fit};
 use crate::{Options, pipeline};
 use clap::{Parser, ValueEnum};
 use kilnc_codegen::Target;
-use kilnc_ir::Program;
 use kilnc_onnx::Model;
 use kilnc_onnx::data::Data;
+use kilnc_opt::Optimized;
 use serde::Deserialize;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -37,18 +38,19 @@ pub enum Executor {
     Tcc,
     /// C for this machine on two threads, which must give the same bits as on one
     Threads,
-    /// The schedules of x86-64-v4, in vectors that any machine runs
+    /// The interpreter of the loop IR, on the schedules of one target
+    Loops,
+    /// The same for every target
+    AllLoops,
+    /// C for AVX-512 or VNNI, whose intrinsics SIMDe stands in for
     WideVectors,
-    /// Under qemu-user, unless this machine is one
+    /// With or without the dot instructions; under qemu-user, unless this machine has them
     Aarch64,
     /// Under QEMU, with one of the usual sets of flags, and within the stated stack
     CortexM4,
     /// Likewise
     CortexM55,
 }
-
-/// What firmware is commonly built with.
-const FIRMWARE_FLAGS: [&str; 4] = ["-O2", "-Os", "-O3", "-fstack-protector-all"];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -108,7 +110,7 @@ fn run(case: &Path, executors: &[Executor]) -> Result<()> {
         fs::read(case.join("data.json")).ok().map(|text| serde_json::from_slice::<Settings>(&text));
     let settings = settings.transpose().map_err(Error::refused)?.unwrap_or_default();
     let mut options =
-        Flags::try_parse_from(&settings.flags).map_err(Error::refused)?.flags.options(Target::Portable)?;
+        Flags::try_parse_from(&settings.flags).map_err(Error::refused)?.flags.options(Target::portable())?;
     if let Some(cause) = &settings.refused {
         return match crate::compile(&path, &options) {
             Err(error) if error.kind() == ErrorKind::Refused && error.to_string().contains(cause) => Ok(()),
@@ -128,9 +130,11 @@ fn run(case: &Path, executors: &[Executor]) -> Result<()> {
     options = fit::roomy(&model, &options, &inputs.iter().map(Vec::as_slice).collect::<Vec<_>>());
     let (lowered, _) = pipeline::lower(&model, &options)?;
     let judge = |run: &dyn Fn(&[Data]) -> Result<Outcome>| {
-        sets.iter().zip(&inputs).try_for_each(|(set, inputs)| match (run(inputs)?, &settings.fault) {
-            (Err(_), Some(_)) => Ok(()),
-            (Ok(_), Some(_)) => Err(Error::mismatch("it ran, but must give a status")),
+        let mut faults = settings.fault.iter().flat_map(|names| names.split(" | ")).cycle();
+        sets.iter().zip(&inputs).try_for_each(|(set, inputs)| match (run(inputs)?, faults.next()) {
+            (Err(status), Some(fault)) if format!("{status:?}") == fault => Ok(()),
+            (Err(status), Some(fault)) => Err(Error::mismatch(format!("it gives {status:?}, not {fault}"))),
+            (Ok(_), Some(fault)) => Err(Error::mismatch(format!("it ran, but must give {fault}"))),
             (outcome, None) => {
                 let (got, expected) = (execute::outputs(outcome)?, files::read_outputs(set, &model)?);
                 let distances = compare::outputs(&lowered, &got, &expected, &tolerance);
@@ -143,80 +147,116 @@ fn run(case: &Path, executors: &[Executor]) -> Result<()> {
         })
     };
 
-    executors.iter().try_for_each(|&executor| {
-        let prepared = |threads: usize| -> Result<(Program, Options)> {
-            let options = executor.options(&options).threads(threads);
+    // The same case always gets the same variant.
+    let turn: usize = name(case).bytes().map(usize::from).sum();
+    let check = |executor: Executor, (target, cc): &Variant| {
+        let prepared = |threads: usize| -> Result<(Optimized, Options)> {
+            let options = options.clone().target_named(target)?.threads(threads);
             Ok((pipeline::optimize(lowered.clone(), &options)?, options))
         };
-        let result = || match executor {
+        let build = |threads: usize| -> Result<(Executable, u64)> {
+            let (optimized, options) = prepared(threads)?;
+            let code = pipeline::generate(&optimized, &options)?;
+            let toolchain = Toolchain {
+                cc: cc.clone(),
+                sanitize: executor == Executor::Native,
+                simulates_target: executor == Executor::WideVectors,
+                ..Toolchain::default()
+            };
+            Ok((Executable::build(&lowered, &code, &options.back, &toolchain)?, code.report.stack_bytes))
+        };
+        match executor {
             Executor::Interpreter => judge(&|inputs| execute::interpret(&lowered, inputs)),
-            Executor::Optimized => {
-                let (program, _) = prepared(1)?;
-                judge(&|inputs| execute::interpret(&program, inputs))
+            Executor::Optimized => prepared(1)
+                .and_then(|(optimized, _)| judge(&|inputs| execute::interpret(&optimized.program, inputs))),
+            Executor::Loops | Executor::AllLoops => {
+                let plan = prepared(1 + turn % 2)
+                    .and_then(|(optimized, options)| pipeline::plan(&optimized, &options))?;
+                judge(&|inputs| execute::interpret_loops(&lowered, &plan, inputs))
             }
             Executor::Threads => {
-                let (one, two) = (prepared(1)?, prepared(2)?);
-                let (one, two) = (executor.build(&one.0, &one.1)?.0, executor.build(&two.0, &two.1)?.0);
+                let (one, two) = (build(1)?.0, build(2)?.0);
                 judge(&|inputs| match (one.run(inputs)?, two.run(inputs)?) {
                     (first, second) if first == second => Ok(second),
                     _ => Err(Error::mismatch("two threads give other bits than one")),
                 })
             }
             _ => {
-                let (program, options) = prepared(1)?;
-                let (built, stated_stack) = executor.build(&program, &options)?;
+                let (built, stated) = build(1)?;
                 judge(&|inputs| built.run(inputs))?;
-                if options.back.target.is_microcontroller() && settings.fault.is_none() {
-                    let used = built.footprint()?.stack;
-                    if used > stated_stack {
-                        return Err(Error::mismatch(format!(
-                            "{used} bytes of stack, past the stated {stated_stack}"
-                        )));
-                    }
+                match (built.machine.board().is_some() && settings.fault.is_none())
+                    .then(|| built.footprint())
+                    .transpose()?
+                {
+                    Some(used) if used.stack > stated => Err(Error::mismatch(format!(
+                        "{} bytes of stack, past the stated {stated}",
+                        used.stack
+                    ))),
+                    _ => Ok(()),
                 }
-                Ok(())
             }
-        };
-        result().map_err(|error| error.at(format!("{executor:?}").to_lowercase()))
+        }
+    };
+    executors.iter().try_for_each(|&executor| {
+        let all = executor.variants();
+        let chosen =
+            if executor == Executor::AllLoops { &all[..] } else { &all[turn / 7 % all.len()..][..1] };
+        chosen.iter().try_for_each(|variant| {
+            let place =
+                || format!("{executor:?}, {} {}", variant.0, variant.1.as_deref().unwrap_or_default());
+            check(executor, variant).map_err(|error| error.at(place().trim_end()))
+        })
     })
 }
 
-impl Executor {
-    fn options(self, options: &Options) -> Options {
-        let mut options = options.clone();
-        options.back.target = match self {
-            Executor::Interpreter | Executor::Optimized | Executor::Portable | Executor::Tcc => {
-                Target::Portable
-            }
-            Executor::Native | Executor::Clang | Executor::Threads => Target::native(),
-            Executor::WideVectors => Target::X86_64V4,
-            Executor::Aarch64 => Target::Aarch64,
-            Executor::CortexM4 => Target::CortexM4,
-            Executor::CortexM55 => Target::CortexM55,
-        };
-        options.back.generic_vectors = self == Executor::WideVectors;
-        options
-    }
+/// A target, and the C compiler with its flags unless it is the usual one.
+type Variant = (&'static str, Option<String>);
 
-    /// Also gives the bound on the stack.
-    fn build<'a>(self, program: &'a Program, options: &Options) -> Result<(Executable<'a>, u64)> {
-        let (host, code) =
-            (std::env::var("CC").unwrap_or("cc".into()), pipeline::generate(program, options)?);
-        let cc = match self {
-            Executor::Portable => Some(format!("{host} -O1 -std=c99 -pedantic -Wall -Wextra -Wvla -Werror")),
-            Executor::Clang => Some("clang-19 -Wall -Wextra -Werror".into()),
-            Executor::Tcc => Some("tcc".into()),
-            Executor::WideVectors => Some(format!("{host} -O1")),
-            // The same case always gets the same flags.
-            Executor::CortexM4 | Executor::CortexM55 => {
-                let flags = FIRMWARE_FLAGS[code.source.len() % FIRMWARE_FLAGS.len()];
-                Some(format!("arm-none-eabi-gcc -Wall -Wextra -Werror {flags}"))
-            }
-            _ => None,
+impl Executor {
+    fn variants(self) -> Vec<Variant> {
+        let host = std::env::var("CC").unwrap_or("cc".into());
+        let firmware = |target| {
+            let flags = ["-O2", "-Os", "-O3", "-fstack-protector-all", "-finstrument-functions"];
+            flags
+                .map(|flags| (target, Some(format!("arm-none-eabi-gcc -Wall -Wextra -Werror {flags}"))))
+                .into()
         };
-        let toolchain =
-            Toolchain { cc: cc.clone(), sanitize: self == Executor::Native, ..Toolchain::default() };
-        let built = Executable::build(program, &code, &options.back, &toolchain);
-        Ok((built.map_err(|error| error.at(cc.unwrap_or(host)))?, code.report.stack_bytes))
+        match self {
+            Executor::Interpreter => vec![("portable", None)],
+            // One that spends memory, and one that saves it.
+            Executor::Optimized => vec![("portable", None), ("x86-64-v3", None)],
+            Executor::Portable => {
+                vec![("portable", Some(format!("{host} -O1 -std=c99 -pedantic -Wall -Wextra -Wvla -Werror")))]
+            }
+            Executor::Tcc => vec![("portable", Some("tcc".into()))],
+            Executor::Native | Executor::Threads => vec![("native", None)],
+            Executor::Clang => vec![("native", Some("clang-19 -Wall -Wextra -Werror".into()))],
+            Executor::Loops | Executor::AllLoops => {
+                Target::all().iter().map(|target| (target.name, None)).collect()
+            }
+            Executor::WideVectors => {
+                let headers = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/simde");
+                let headers = shlex::try_quote(headers.to_str().unwrap_or_default()).unwrap_or_default();
+                let cc = format!("{host} -O0 -Wno-psabi '-Dtarget(features)=unused' -I {headers}");
+                let is_wide = |target: &&Target| target.emulation.is_none() && target.lanes > 1;
+                Target::all()
+                    .iter()
+                    .filter(is_wide)
+                    .skip(1)
+                    .map(|target| (target.name, Some(cc.clone())))
+                    .collect()
+            }
+            Executor::Aarch64 => {
+                let with = |flags: &str| ("aarch64", Some(format!("aarch64-linux-gnu-gcc {flags}")));
+                let flagged = ["-march=armv8.2-a+dotprod", "-march=armv8.6-a"].map(with);
+                ["aarch64", "aarch64+dotprod", "aarch64+i8mm"]
+                    .map(|target| (target, None))
+                    .into_iter()
+                    .chain(flagged)
+                    .collect()
+            }
+            Executor::CortexM4 => firmware("cortex-m4"),
+            Executor::CortexM55 => firmware("cortex-m55"),
+        }
     }
 }

@@ -12,6 +12,7 @@
 
 #![cfg_attr(not(feature = "cli"), allow(dead_code))]
 
+mod budget;
 mod compiled;
 mod custom;
 mod error;

@@ -45,6 +45,11 @@ pub struct Options {
     /// Whether the user chose these two capacities, which sample inputs then do not raise.
     pub(crate) has_max_sequence_length: bool,
     pub(crate) has_max_string_bytes: bool,
+    pub(crate) exact_weights: bool,
+    pub(crate) avoids_winograd: bool,
+    pub(crate) ram_budget: Option<u64>,
+    /// The passes after which the IR is printed.
+    pub(crate) dump_after: Vec<String>,
     pub(crate) requantize: Option<Requantization>,
     pub(crate) custom: crate::custom::CustomOps,
 }
@@ -57,16 +62,26 @@ impl Options {
 
     /// The processor to write for.
     pub fn target(mut self, target: Target) -> Options {
-        self.back.target = match target {
-            Target::Portable => kilnc_codegen::Target::Portable,
-            Target::Native => kilnc_codegen::Target::native(),
-            Target::X86_64V3 => kilnc_codegen::Target::X86_64V3,
-            Target::X86_64V4 => kilnc_codegen::Target::X86_64V4,
-            Target::Aarch64 => kilnc_codegen::Target::Aarch64,
-            Target::CortexM4 => kilnc_codegen::Target::CortexM4,
-            Target::CortexM55 => kilnc_codegen::Target::CortexM55,
+        let name = match target {
+            Target::Portable => "portable",
+            Target::Native => "native",
+            Target::X86_64V3 => "x86-64-v3",
+            Target::X86_64V4 => "x86-64-v4",
+            Target::Aarch64 => "aarch64",
+            Target::CortexM4 => "cortex-m4",
+            Target::CortexM55 => "cortex-m55",
         };
+        self.back.target = kilnc_codegen::Target::from_name(name).unwrap_or(self.back.target);
         self
+    }
+
+    /// The processor to write for, by any name that `--target` takes, such as `x86-64-v4+vnni`.
+    pub fn target_named(mut self, name: &str) -> Result<Options, Error> {
+        let known =
+            || Vec::from_iter(kilnc_codegen::Target::all().iter().map(|target| target.name)).join(", ");
+        let unknown = || Error::refused(format!("'{name}' is no target; there are native, {}", known()));
+        self.back.target = kilnc_codegen::Target::from_name(name).ok_or_else(unknown)?;
+        Ok(self)
     }
 
     /// The prefix of every symbol.
@@ -156,13 +171,27 @@ impl Options {
     /// Whether 3x3 convolutions may use Winograd's algorithm, which is faster but rounds differently. They may
     /// by default.
     pub fn winograd(mut self, is_allowed: bool) -> Options {
-        self.back.winograd = is_allowed;
+        self.avoids_winograd = !is_allowed;
         self
+    }
+
+    /// Keeps subnormal weights, and products with float weights that are zero.
+    pub fn exact_weights(mut self, enabled: bool) -> Options {
+        self.exact_weights = enabled;
+        self
+    }
+
+    pub(crate) fn dump(&self, pass: &str, program: &kilnc_ir::Program) {
+        use std::io::Write;
+        if self.dump_after.iter().any(|chosen| chosen == pass || chosen == "all") {
+            // A reader that has gone, such as `head`, is no fault.
+            let _ = write!(std::io::stderr().lock(), "# The IR after {pass}\n{program}");
+        }
     }
 
     /// Fits the arena and the stack in this many bytes, by running layers a few rows at a time if need be.
     pub fn ram_budget(mut self, bytes: u64) -> Options {
-        self.back.ram_budget = Some(bytes);
+        self.ram_budget = Some(bytes);
         self
     }
 

@@ -2,9 +2,10 @@
 
 use crate::error::{Error, Result};
 use crate::options::Options;
-use kilnc_codegen::Generated;
-use kilnc_ir::Program;
+use kilnc_codegen::{Generated, MemoryPlan};
+use kilnc_ir::{Program, VerifyError};
 use kilnc_onnx::Model;
+use kilnc_opt::Optimized;
 
 /// Expressions and subgraphs are walked recursively, to a depth that the front end limits. Only the pages that
 /// are touched cost memory.
@@ -36,21 +37,50 @@ pub fn lower(model: &Model, options: &Options) -> Result<(Program, Vec<String>)>
     if options.wide_sums {
         kilnc_opt::widen_sums(&mut lowered.program.nodes);
     }
-    Ok((verified(lowered.program, "lowering")?, lowered.warnings.iter().map(ToString::to_string).collect()))
+    Ok((checked(lowered.program, "lowering")?, lowered.warnings.iter().map(ToString::to_string).collect()))
 }
 
-pub fn optimize(program: Program, options: &Options) -> Result<Program> {
-    let is_small = options.back.target.is_microcontroller();
-    let fixed_point = options.requantize.map_or(is_small, |choice| choice == crate::Requantization::Fixed);
-    verified(kilnc_opt::optimize(program, &kilnc_opt::Options { fixed_point }), "optimisation")
+pub fn optimize(program: Program, options: &Options) -> Result<Optimized> {
+    let target = options.back.target;
+    let choices = kilnc_opt::Options {
+        fixed_point: options
+            .requantize
+            .map_or(target.prefers_fixed_point, |how| how == crate::Requantization::Fixed),
+        exact_weights: options.exact_weights,
+        winograd: !options.avoids_winograd,
+        threads: options.back.threads,
+        spends_memory: target.spends_memory,
+        lanes: target.lanes,
+        cache_bytes: target.cache_bytes()[1],
+        dots: target.dots.iter().map(|dot| dot.types).collect(),
+    };
+    kilnc_opt::optimize(program, &choices, &mut |pass, program| options.dump(pass, program))
+        .map_err(|invalid| invalid_ir(invalid.pass, invalid.cause))
 }
 
-pub fn generate(program: &Program, options: &Options) -> Result<Generated> {
-    kilnc_codegen::generate(program, &options.back).map_err(Error::refused)
+pub fn memory_plan(program: &Program, options: &Options) -> Result<MemoryPlan> {
+    MemoryPlan::new(program, &options.back).map_err(Error::refused)
 }
 
-pub fn verified(program: Program, stage: &str) -> Result<Program> {
-    kilnc_ir::verify(&program)
-        .map_err(|cause| Error::internal(format!("invalid IR after {stage}: {cause}")))?;
+/// Schedules the program, within any budget.
+pub fn plan(optimized: &Optimized, options: &Options) -> Result<MemoryPlan> {
+    let fastest = memory_plan(&optimized.program, options)?;
+    match options.ram_budget {
+        Some(bytes) => crate::budget::fit(optimized, fastest, bytes, options),
+        None => Ok(fastest),
+    }
+}
+
+pub fn generate(optimized: &Optimized, options: &Options) -> Result<Generated> {
+    kilnc_codegen::generate(&optimized.program, &plan(optimized, options)?, &options.back)
+        .map_err(Error::refused)
+}
+
+pub fn checked(program: Program, stage: &str) -> Result<Program> {
+    kilnc_ir::verify(&program).map_err(|cause| invalid_ir(stage, cause))?;
     Ok(program)
+}
+
+fn invalid_ir(stage: &str, cause: VerifyError) -> Error {
+    Error::internal(format!("invalid IR after {stage}: {cause}"))
 }

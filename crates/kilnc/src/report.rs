@@ -2,13 +2,15 @@
 
 use kilnc_codegen::{KernelReport, Options, Report};
 use kilnc_ir::{Expr, ExprKind, Index, Labels, Origin, Port, PortElem, Program, Status};
+use kilnc_opt::Optimized;
 use serde_json::{Value as Json, json};
 use std::collections::BTreeSet;
 
 /// Rises when a field changes its meaning or goes away. New fields leave it as it is.
 const VERSION: u32 = 1;
 
-pub fn json(program: &Program, frozen_inputs: &[String], report: &Report, options: &Options) -> String {
+pub fn json(optimized: &Optimized, frozen_inputs: &[String], report: &Report, options: &Options) -> String {
+    let Optimized { program, removed, .. } = optimized;
     let dims = program.dims.iter().map(|dim| {
         json!({ "name": dim.name(), "min": dim.range().min, "max": (!dim.is_unbounded()).then(|| dim.range().max) })
     });
@@ -24,7 +26,7 @@ pub fn json(program: &Program, frozen_inputs: &[String], report: &Report, option
         "version": VERSION,
         "compiler": concat!("kilnc ", env!("CARGO_PKG_VERSION")),
         "model_name": options.model_name,
-        "target": options.target.name(),
+        "target": options.target.name,
         "compile_flags": compile_flags(options),
         "link_flags": link_flags(options),
         "dims": Json::from_iter(dims),
@@ -39,6 +41,7 @@ pub fn json(program: &Program, frozen_inputs: &[String], report: &Report, option
         "embedded_weight_bytes": report.embedded_weight_bytes,
         "external_weight_bytes": report.external_weight_bytes,
         "macs": report.macs(),
+        "removed": { "channels": removed.channels, "subnormal_weights": removed.subnormal_weights },
         "kernels": Json::from_iter(report.kernels.iter().map(kernel_json)),
         "allocations": Json::from_iter(allocations),
     });
@@ -48,7 +51,7 @@ pub fn json(program: &Program, frozen_inputs: &[String], report: &Report, option
 /// What the C needs beyond `-O2`, when compiling and when linking. Bare metal has no OpenMP, and the C runs on one
 /// thread without it.
 pub fn compile_flags(options: &Options) -> Vec<&'static str> {
-    Vec::from_iter((options.threads > 1 && !options.target.is_microcontroller()).then_some("-fopenmp"))
+    Vec::from_iter((options.threads > 1 && !options.target.is_bare_metal).then_some("-fopenmp"))
 }
 
 pub fn link_flags(options: &Options) -> Vec<&'static str> {

@@ -10,6 +10,8 @@ use std::rc::Rc;
 
 /// Distinct operations in one fused body: past this, C compilers slow down and registers spill.
 const LARGEST_BODY: usize = 96;
+/// A tensor with two readers can be fused only once those have merged into one.
+const ROUNDS: usize = 3;
 /// Source nodes that one node remembers; a longer chain of views is not worth listing.
 const MOST_ORIGINS: usize = 64;
 /// The widest padding that a window handles by guards.
@@ -45,11 +47,16 @@ pub fn inline_views(program: &mut Program) {
     run(program, true);
 }
 
-/// Says whether anything was fused.
-pub fn fuse_producers(program: &mut Program) -> bool {
-    run(program, false)
+pub fn fuse_producers(program: &mut Program) {
+    for _ in 0..ROUNDS {
+        if !run(program, false) {
+            break;
+        }
+        crate::dead::remove_dead(program);
+    }
 }
 
+/// Says whether anything was fused.
 fn run(program: &mut Program, views_only: bool) -> bool {
     let mut fuser = Fuser { uses: Uses::of(program), producers: HashMap::new(), views_only, changed: false };
     fuser.region(&mut program.nodes, 0);

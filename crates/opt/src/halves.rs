@@ -1,7 +1,6 @@
 //! Holds 16-bit floats in `F32`, rounded as before, so that their kernels get the schedules of `F32`. It doubles
 //! their memory, which suits targets that have plenty.
 
-use crate::remove_dead;
 use crate::uses::{reductions_in, replace_nodes};
 use kilnc_ir::{
     Builder, Compute, Elem, Expr, ExprKind, Index, Local, Node, NodeKind, Program, Rewriter, Tensor, Update,
@@ -12,9 +11,6 @@ use std::collections::HashMap;
 pub fn hold_halves_in_floats(program: &mut Program) {
     let mut twins = Twins::default();
     replace_nodes(&mut program.nodes, &mut |node| twins.replacement(node));
-    if !twins.0.is_empty() {
-        remove_dead(program);
-    }
 }
 
 fn is_half(elem: Elem) -> bool {
@@ -199,6 +195,7 @@ mod tests {
         let mut program = builder.finish(Vec::new(), vec![Port::tensor("x", x)], vec![Port::tensor("y", y)]);
         let expected = interpret(&program, &[], &[numbers(&[5, 9])]).unwrap();
         hold_halves_in_floats(&mut program);
+        crate::dead::remove_dead(&mut program);
         let made: Vec<Elem> = program.nodes.iter().map(|node| node.outputs[0].elem()).collect();
         assert_eq!(made, [Elem::F32, Elem::F32, Elem::F32, Elem::F16]);
         assert_eq!(interpret(&program, &[], &[numbers(&[5, 9])]), Ok(expected));

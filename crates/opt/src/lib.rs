@@ -1,66 +1,81 @@
-//! Internal to kilnc: target-independent IR optimisations. It knows nothing of ONNX or C.
+//! Internal to kilnc: rewrites of the IR. It knows nothing of ONNX or C, and of a target only a few numbers.
 //!
 //! Each pass keeps the program's interface and its results, up to the rounding of reordered float arithmetic.
+//! Start at [`PASSES`].
 
 mod accumulation;
 mod block_fold;
+mod blocking;
+mod byte_operand;
+mod cse;
 mod dead;
+mod depth_first;
 mod fold;
 mod fuse;
 mod halves;
 mod layout;
 mod liveness;
 mod magnitudes;
-mod narrow;
 mod order;
+mod pack_subbyte;
 mod padding;
+mod passes;
+mod prune;
 mod quantize;
-mod repeats;
 mod scales;
 mod shrink;
+mod staging;
 pub mod stream;
+mod subnormals;
 mod uses;
+mod winograd;
 
 pub use accumulation::{round_half_sums, widen_sums};
-pub use dead::remove_dead;
-pub use fold::fold_constants;
-pub use halves::hold_halves_in_floats;
-pub use liveness::may_overwrite;
-pub use shrink::shrink;
+pub use passes::{InvalidIr, Optimized, PASSES, Removed, optimize};
 
-use kilnc_ir::Program;
+use kilnc_ir::DotTypes;
 
-/// Rounds of fusion. A tensor with two readers can be fused only once those have merged into one.
-const FUSION_ROUNDS: usize = 3;
-
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Options {
     /// Whether quantised layers rescale their sums with integers only, not with floats.
     pub fixed_point: bool,
+    /// Keeps subnormal weights, and products with float weights that are zero.
+    pub exact_weights: bool,
+    /// Whether 3x3 convolutions may use Winograd's algorithm, which rounds differently.
+    pub winograd: bool,
+    pub threads: usize,
+    /// Whether it pays to take more memory for fewer operations, and not the reverse.
+    pub spends_memory: bool,
+    /// Floats in a vector register.
+    pub lanes: usize,
+    /// Of the second level.
+    pub cache_bytes: usize,
+    /// In order of preference.
+    pub dots: Vec<DotTypes>,
 }
 
-/// Gives a program with the same interface and results that does less work.
-pub fn optimize(mut program: Program, options: &Options) -> Program {
-    let passes = &mut program;
-    remove_dead(passes);
-    fuse::inline_views(passes);
-    repeats::remove_repeats(passes);
-    quantize::compute_in_integers(passes, options.fixed_point);
-    remove_dead(passes);
-    fold_constants(passes);
-    for _ in 0..FUSION_ROUNDS {
-        remove_dead(passes);
-        if !fuse::fuse_producers(passes) {
-            break;
+/// A scalar processor with little memory.
+impl Default for Options {
+    fn default() -> Options {
+        Options {
+            fixed_point: false,
+            exact_weights: false,
+            winograd: true,
+            threads: 1,
+            spends_memory: false,
+            lanes: 1,
+            cache_bytes: 512 << 10,
+            dots: Vec::new(),
         }
     }
-    remove_dead(passes);
-    scales::fold_scales_into_weights(passes);
-    fold_constants(passes);
-    padding::materialize_wide_padding(passes);
-    layout::choose_layouts(passes);
-    remove_dead(passes);
-    narrow::pack_narrow_constants(passes);
-    order::order_for_low_peak(passes);
-    program
+}
+
+impl Options {
+    /// Whether bytes of any value are best multiplied as 16-bit words, so that words cost no more.
+    fn multiplies_words(&self) -> bool {
+        self.dots
+            .iter()
+            .find(|dot| dot.largest_weight >= 128.0)
+            .is_some_and(|dot| dot.weights.contains(&kilnc_ir::Elem::I16))
+    }
 }

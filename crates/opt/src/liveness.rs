@@ -1,7 +1,7 @@
 //! Which tensors of the outermost region are alive at each node: an estimate of memory before any is planned.
 
 use crate::uses::nominal;
-use kilnc_ir::{Expr, Index, Node, NodeKind, Program, Value, Var};
+use kilnc_ir::{Node, Program, Value};
 use std::collections::{HashMap, HashSet};
 
 pub struct Liveness {
@@ -69,7 +69,7 @@ impl Liveness {
             is_computed
                 && self.last_use(operand) == position
                 && self.bytes(operand) > 0
-                && may_overwrite(node, operand)
+                && node.may_overwrite(operand)
         };
         if node.reads().iter().any(is_spare) {
             0
@@ -81,21 +81,5 @@ impl Liveness {
     pub fn peak_bytes(&self, nodes: &[Node]) -> u64 {
         let before = self.bytes_before_each();
         nodes.iter().enumerate().map(|(n, node)| before[n] + self.added_by(n, node)).max().unwrap_or(0)
-    }
-}
-
-/// Whether the node's one output can take the memory of an operand as the node runs.
-pub fn may_overwrite(node: &Node, operand: &Value) -> bool {
-    let exprs = Expr::all_in(node.own_exprs());
-    let mut loads = exprs.iter().filter_map(Expr::as_load).filter(|(value, _)| *value == operand);
-    match (&node.kind, &node.outputs[..]) {
-        (_, [output]) if output.elem() != operand.elem() => false,
-        (NodeKind::Compute(compute), [output]) => {
-            let written = Index::flatten(&Var::indices(&compute.axes), output.shape());
-            output.count() == operand.count()
-                && loads.all(|(_, at)| Index::flatten(at, operand.shape()) == written)
-        }
-        (NodeKind::Update(update), _) => update.base.as_ref() == Some(operand) && loads.next().is_none(),
-        _ => false,
     }
 }

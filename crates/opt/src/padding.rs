@@ -26,7 +26,7 @@ pub fn materialize_wide_padding(program: &mut Program) {
 }
 
 /// The least and greatest value of a subscript that rises with each of its variables.
-fn span(at: &Index) -> Option<(Index, Index)> {
+pub fn span(at: &Index) -> Option<(Index, Index)> {
     let is_rising =
         |term: &kilnc_ir::Term| term.coefficient > 0 && matches!(term.factors[..], [Atom::Var(_)]);
     let with = |value: fn(&Var) -> Index| {

@@ -1,9 +1,9 @@
 //! Prints the statements of one function. Names are given in order of use, so equal work gives equal text.
 
-use super::helpers::Helpers;
-use super::literal::{enclosed, operand, scalar_type, stored_type};
-use super::vector::{as_lane, from_lane};
-use crate::lir::{Access, Loop, Op, OpKind, Reg, Stmt};
+use super::helpers::{Helpers, definition};
+use super::literal::{enclosed, scalar_type, stored_type};
+use super::vector::as_lane;
+use crate::lir::{Access, Loop, Op, OpKind, Override, Reg, Stmt};
 use kilnc_ir::{Elem, Local, Symbol, Value, Var};
 use std::collections::{HashMap, HashSet};
 
@@ -43,7 +43,7 @@ impl<'a> FunctionPrinter<'a> {
     pub fn new(helpers: &'a mut Helpers) -> FunctionPrinter<'a> {
         let (arrays, symbols, new_symbols, vars, locals, text) = Default::default();
         FunctionPrinter {
-            widens_indices: helpers.target.pointer_bytes() != Some(8),
+            widens_indices: helpers.target.pointer_bytes != Some(8),
             declarations: Vec::new(),
             helpers,
             arrays,
@@ -104,8 +104,12 @@ impl<'a> FunctionPrinter<'a> {
 
     fn statement(&mut self, stmt: &Stmt) {
         let text = match stmt {
-            Stmt::Let(reg, value @ Op { kind: OpKind::Load(_), elem: Elem::F32, lanes: 8.., .. }) => {
-                format!("{} = {}({});", self.declared(reg), self.helpers.primitive("hold"), self.op(value))
+            Stmt::Let(reg, value @ Op { kind: OpKind::Load(_), .. })
+                if self.helpers.target.lanes >= 8 && value.lanes > 1 =>
+            {
+                let hold =
+                    self.helpers.primitive(if value.elem == Elem::F32 { "hold_f32" } else { "hold_i32" });
+                format!("{} = {hold}({});", self.declared(reg), self.op(value))
             }
             Stmt::Let(reg, value) => format!("{} = {};", self.declared(reg), self.op(value)),
             Stmt::Set(reg, Op { kind: OpKind::Reg(same), .. }) if reg.local == *same => return,
@@ -121,10 +125,19 @@ impl<'a> FunctionPrinter<'a> {
             Stmt::Store(access, value) if value.lanes == 1 => {
                 format!("{} = {};", self.element(access), self.op(value))
             }
+            Stmt::Store(access, value) if value.lanes > self.helpers.target.lanes => {
+                format!(
+                    "{}({}, {});",
+                    self.helpers.primitive("store_narrow"),
+                    self.address(access),
+                    self.op(value)
+                )
+            }
             // The store itself drops the high bits.
-            Stmt::Store(access, whole @ Op { kind: OpKind::Cast(wide), elem: Elem::I8 | Elem::U8, .. })
-                if wide.elem == Elem::I32 =>
-            {
+            Stmt::Store(
+                access,
+                whole @ Op { kind: OpKind::Cast(wide), elem: Elem::I8 | Elem::U8 | Elem::I16, .. },
+            ) if wide.elem == Elem::I32 => {
                 let (address, count, text) =
                     (self.address(access), self.partial_count(access, whole), self.op(wide));
                 self.helpers.vector_store(whole.elem, address, text, count) + ";"
@@ -135,13 +148,16 @@ impl<'a> FunctionPrinter<'a> {
                 self.helpers.vector_store(value.elem, address, text, count) + ";"
             }
             Stmt::Copy(to, from) => {
-                let call =
-                    format!("memcpy({}, {}, {});", self.address(to), self.address(from), self.bytes(to));
-                self.unless_empty(to, call)
+                let from = self.address(from);
+                self.block_operation(to, ["memcpy", "const void *from", &from], self.helpers.target.c.copy)
             }
-            Stmt::Clear(access) => {
-                let call = format!("memset({}, 0, {});", self.address(access), self.bytes(access));
-                self.unless_empty(access, call)
+            Stmt::Fill(to, value) => {
+                let byte = if to.array.elem().bytes() == 1 {
+                    format!("(uint8_t){}", enclosed(self.op(value)))
+                } else {
+                    "0".into()
+                };
+                self.block_operation(to, ["memset", "uint8_t byte", &byte], self.helpers.target.c.fill)
             }
             Stmt::Prefetch(access) => {
                 // The address may lie past the array, where C does not let a pointer go.
@@ -189,11 +205,18 @@ impl<'a> FunctionPrinter<'a> {
                     None => format!("{} = {size};", self.symbol(symbol)),
                 }
             }
-            Stmt::Routine(call) => {
-                let mut arguments: Vec<String> =
-                    call.arrays.iter().map(|(access, _)| self.address(access)).collect();
-                arguments.extend(call.sizes.iter().map(|size| self.index(size)));
-                format!("{}({});", self.helpers.routine(call.routine), arguments.join(", "))
+            Stmt::Override(Override { code, starts, .. }) => {
+                let names = ["const {} *x", "const {} *w", "{} *sums", "{} *scratch"];
+                let declared =
+                    |(start, name): (&Access, &str)| name.replace("{}", stored_type(start.array.elem()));
+                let parameters = starts.iter().zip(names).map(declared).collect();
+                let arguments: Vec<String> = starts.iter().map(|start| self.address(start)).collect();
+                self.helpers.uses_vectors = true;
+                format!(
+                    "{}({});",
+                    self.helpers.numbered("KC_INLINE", "tiles", parameters, &code.body),
+                    arguments.join(", ")
+                )
             }
             Stmt::DecodeImage(arrays) => {
                 let arguments = arrays.each_ref().map(|array| self.arrays[array].clone()).join(", ");
@@ -263,7 +286,7 @@ impl<'a> FunctionPrinter<'a> {
     /// the kernel's `target` attribute: tests/compilers/parallel_target.c.
     fn outlined(&mut self, body: &[Stmt]) -> String {
         let mut visible = self.declarations.clone();
-        let (outer_text, depth) = (std::mem::take(&mut self.text), std::mem::replace(&mut self.depth, 1));
+        let (outer_text, depth) = (std::mem::take(&mut self.text), std::mem::replace(&mut self.depth, 0));
         self.block(body);
         let text = std::mem::replace(&mut self.text, outer_text);
         (self.depth, self.declarations) = (depth, visible.clone());
@@ -274,7 +297,11 @@ impl<'a> FunctionPrinter<'a> {
         let used: HashSet<&str> = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
         visible.retain(|declaration| used.contains(name_in(declaration).as_str()));
         let arguments: Vec<String> = visible.iter().map(name_in).collect();
-        format!("{}({})", self.helpers.share_of_thread(visible, &text), arguments.join(", "))
+        format!(
+            "{}({})",
+            self.helpers.numbered("KC_KERNEL", "share", visible, &format!("KC_HAS_EFFECT;\n{text}")),
+            arguments.join(", ")
+        )
     }
 
     fn call(&mut self, number: usize) {
@@ -293,127 +320,29 @@ impl<'a> FunctionPrinter<'a> {
         call.profile_hook.iter().for_each(|hook| self.line(&format!("{hook}(-1);")));
     }
 
-    /// The pointer to an empty buffer may be null, which the library's functions do not allow.
-    fn unless_empty(&mut self, access: &Access, call: String) -> String {
-        if access.count.range().min > 0 {
-            call
-        } else {
-            format!("if ({} > 0) {call}", self.index(&access.count))
+    /// A call of the library's function, or of the target's own for that size.
+    fn block_operation(
+        &mut self,
+        to: &Access,
+        [function, parameter, source]: [&str; 3],
+        own: fn(usize) -> Option<String>,
+    ) -> String {
+        let (address, bytes) = (self.address(to), &to.count * to.array.elem().bytes());
+        if let Some(body) = bytes.as_usize().filter(|&bytes| bytes > 0).and_then(own) {
+            self.helpers.uses_vectors = true;
+            let name = format!("{function}_{bytes}");
+            let define = |_: &mut Helpers, name: &str| {
+                definition("KC_INLINE", "void", name, &format!("void *to, {parameter}"), &body)
+            };
+            return format!("{}({address}, {source});", self.helpers.get(&name, define));
         }
-    }
-
-    fn bytes(&mut self, access: &Access) -> String {
-        let bytes = &access.count * access.array.elem().bytes();
-        if bytes.as_const().is_some() {
+        let size = if bytes.as_const().is_some() {
             self.index(&bytes)
         } else {
             format!("(size_t){}", enclosed(self.index(&bytes)))
-        }
-    }
-
-    fn element(&mut self, access: &Access) -> String {
-        let array = self.arrays[&access.array].clone();
-        format!(
-            "{}[{}]",
-            if array.starts_with('(') { format!("({array})") } else { array },
-            self.index(&access.at)
-        )
-    }
-
-    fn address(&mut self, access: &Access) -> String {
-        if access.at.is(0) {
-            self.arrays[&access.array].clone()
-        } else {
-            format!("&{}", self.element(access))
-        }
-    }
-
-    fn partial_count(&mut self, access: &Access, vector: &Op) -> Option<String> {
-        let count = self.index(&access.count);
-        let count =
-            if access.count.as_const().is_some() { count } else { format!("(int){}", enclosed(count)) };
-        (!access.count.is(vector.lanes as i64)).then_some(count)
-    }
-
-    fn predicate(&mut self, condition: &Op) -> String {
-        match &condition.kind {
-            OpKind::Binary(op, pair) if op.is_comparison() => {
-                let operands = [self.op(&pair[0]), self.op(&pair[1])];
-                self.helpers.predicate(*op, pair[0].elem, operands)
-            }
-            _ => {
-                let mask = self.op(condition);
-                self.helpers.predicate_as("test", mask)
-            }
-        }
-    }
-
-    /// C may keep the result of float arithmetic in a wider format until it is cast or assigned, as on the x87.
-    fn rounded(&mut self, op: &Op) -> String {
-        use kilnc_ir::BinaryOp::{Add, Div, Mul, Sub};
-        match op.kind {
-            OpKind::Binary(Add | Sub | Mul | Div, _) if op.elem.is_float() && op.lanes == 1 => {
-                format!("({})({})", scalar_type(op.elem), self.op(op))
-            }
-            _ => self.op(op),
-        }
-    }
-
-    fn op(&mut self, op: &Op) -> String {
-        let (elem, is_vector) = (op.elem, op.lanes > 1);
-        if let OpKind::Select(all) = &op.kind
-            && all[0].lanes > 1
-        {
-            let operands = [self.predicate(&all[0]), self.op(&all[1]), self.op(&all[2])];
-            return self.helpers.vector_select(elem, operands);
-        }
-        self.helpers.uses_floats |=
-            op.operands().iter().chain([op]).any(|op| matches!(op.elem, Elem::F32 | Elem::F64));
-        let operands: Vec<String> = op.operands().iter().map(|operand| self.rounded(operand)).collect();
-        let text = |n: usize| operands[n].clone();
-        match &op.kind {
-            OpKind::Const(value) => operand(*value),
-            OpKind::Reg(local) => self.local(local),
-            OpKind::Index(index) => format!("(int64_t){}", enclosed(self.index(index))),
-            OpKind::NonNegative(index) => self.nonnegative(index),
-            OpKind::Load(access) if is_vector => {
-                let (address, count) = (self.address(access), self.partial_count(access, op));
-                self.helpers.vector_load(elem, address, count)
-            }
-            OpKind::Load(access) if elem == Elem::Bool => format!("{} != 0", self.element(access)),
-            OpKind::Load(access) => self.element(access),
-            OpKind::Unary(unary, _) if is_vector => self.helpers.vector_unary(*unary, text(0)),
-            OpKind::Unary(unary, _) => self.helpers.unary(*unary, elem, text(0)),
-            OpKind::Binary(binary, pair) => {
-                let print = if is_vector { Helpers::vector_binary } else { Helpers::binary };
-                print(self.helpers, *binary, pair[0].elem, [text(0), text(1)], pair[1].as_const())
-            }
-            OpKind::MultiplyAdd(_) if is_vector => {
-                format!("{}({})", self.helpers.primitive("fma"), operands.join(", "))
-            }
-            OpKind::MultiplyAdd(_) => format!("fmaf({})", operands.join(", ")),
-            OpKind::Select(_) if elem.is_int() && !is_vector => {
-                // Arms of different C types would be converted to a common one, with a warning.
-                let [then, otherwise] =
-                    [1, 2].map(|n| format!("({}){}", scalar_type(elem), enclosed(text(n))));
-                format!("{} ? {then} : {otherwise}", enclosed(text(0)))
-            }
-            OpKind::Select(_) => {
-                format!("{} ? {} : {}", enclosed(text(0)), enclosed(text(1)), enclosed(text(2)))
-            }
-            OpKind::Cast(a) if is_vector => self.helpers.vector_cast(a.elem, elem, text(0)),
-            OpKind::Cast(a) => self.helpers.cast(a.elem, elem, text(0)),
-            OpKind::Bitcast(_) if is_vector => {
-                format!("({}){}", self.helpers.vector_type(elem), enclosed(text(0)))
-            }
-            OpKind::Bitcast(a) => self.helpers.bitcast(a.elem, elem, text(0)),
-            OpKind::Splat(_) => self.helpers.splat(elem, text(0)),
-            OpKind::Gather(_) => {
-                let lanes: Vec<String> = operands.into_iter().map(|lane| as_lane(elem, lane)).collect();
-                format!("({}){{{}}}", self.helpers.vector_type(elem), lanes.join(", "))
-            }
-            OpKind::Lane(_, lane) => from_lane(elem, format!("{}[{}]", enclosed(text(0)), self.index(lane))),
-            OpKind::Across(binary, _) => self.helpers.across(*binary, elem, text(0)),
-        }
+        };
+        let call = format!("{function}({address}, {source}, {size});");
+        // The pointer to an empty buffer may be null, which the library's functions do not allow.
+        if to.count.range().min > 0 { call } else { format!("if ({} > 0) {call}", self.index(&to.count)) }
     }
 }

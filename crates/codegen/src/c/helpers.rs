@@ -4,28 +4,26 @@ use crate::Target;
 use std::collections::{HashMap, HashSet};
 
 pub struct Helpers {
-    pub target: Target,
-    /// Whether vector helpers avoid the target's intrinsics.
-    pub is_generic: bool,
+    pub target: &'static Target,
     names: HashSet<String>,
     pub definitions: Vec<String>,
+    /// Whether the target's intrinsics, or `KC_INLINE`, are needed.
     pub uses_vectors: bool,
     pub uses_floats: bool,
-    /// The number of each function that holds one thread's share of a kernel, by its parameters and body.
-    shares: HashMap<(Vec<String>, String), usize>,
+    /// The number of each function that has no name of its own, by its parameters and body.
+    numbers: HashMap<(Vec<String>, String), usize>,
     pub image_libraries: Vec<super::ImageLibrary>,
 }
 
 impl Helpers {
-    pub fn new(target: Target, is_generic: bool) -> Helpers {
+    pub fn new(target: &'static Target) -> Helpers {
         Helpers {
             target,
-            is_generic,
             names: HashSet::new(),
             definitions: Vec::new(),
             uses_vectors: false,
             uses_floats: false,
-            shares: HashMap::new(),
+            numbers: HashMap::new(),
             image_libraries: Vec::new(),
         }
     }
@@ -40,12 +38,12 @@ impl Helpers {
         name
     }
 
-    pub fn share_of_thread(&mut self, parameters: Vec<String>, body: &str) -> String {
-        let next = self.shares.len();
-        let number = *self.shares.entry((parameters.clone(), body.into())).or_insert(next);
-        self.get(&format!("share_{number}"), |_, name| {
-            let head = super::signature::declaration("KC_KERNEL void", name, parameters);
-            format!("{head} {{\n    KC_HAS_EFFECT;\n{body}}}\n")
+    /// A function of no result, which is named `kind` and a number.
+    pub fn numbered(&mut self, qualifiers: &str, kind: &str, parameters: Vec<String>, body: &str) -> String {
+        let next = self.numbers.len();
+        let number = *self.numbers.entry((parameters.clone(), body.into())).or_insert(next);
+        self.get(&format!("{kind}_{number}"), |_, name| {
+            definition(qualifiers, "void", name, &parameters.join(", "), body)
         })
     }
 

@@ -5,15 +5,15 @@ mod header;
 mod helpers;
 mod image;
 mod index;
-mod integer;
 mod literal;
 mod names;
+mod operation;
+mod primitives;
 mod public;
 mod scalar;
 mod signature;
 mod source;
 mod vector;
-mod vector_patterns;
 mod weights;
 
 pub use image::{ImageLibrary, check_image_libraries};

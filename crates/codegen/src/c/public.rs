@@ -5,7 +5,7 @@ use super::header::section_macro;
 use super::helpers::Helpers;
 use super::literal::{enclosed, stored_type};
 use super::signature::{Signature, declaration};
-use crate::entry::Module;
+use crate::lir::Module;
 use crate::memory::{ArenaPlan, capacity};
 use kilnc_ir::{Atom, Elem, Index, Program, Status, Symbol, Value};
 use std::collections::HashMap;

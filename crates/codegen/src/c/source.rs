@@ -8,30 +8,26 @@ use super::names::{comment_text, words};
 use super::public::Public;
 use super::signature::{Signature, declaration};
 use super::weights::{self, checksum};
-use crate::entry::Kernel;
-use crate::lir::Stmt;
-use crate::memory::Layout;
-use crate::{Generated, Options, Report, Target};
+use crate::lir::{Kernel, Stmt};
+use crate::target::Dialect;
+use crate::{Generated, MemoryPlan, Options, Report};
 use kilnc_ir::{Elem, Program, Value};
 use std::collections::HashMap;
 
-pub fn print(program: &Program, layout: &Layout, options: &Options) -> Generated {
-    let Layout { module, plan, .. } = layout;
-    let mut helpers = Helpers::new(options.target, options.generic_vectors);
+pub fn print(program: &Program, memory: &MemoryPlan, options: &Options) -> Generated {
+    let MemoryPlan { module, arena: plan, .. } = memory;
+    let mut helpers = Helpers::new(options.target);
     helpers.image_libraries = options.image_libraries.clone().unwrap_or_default();
     let (kernels, calls) = print_kernels(&module.kernels, &mut helpers, options);
     let mut constants: Vec<Value> = calls.iter().flat_map(|call| call.arrays.clone()).collect();
     Stmt::visit_all(&module.entry, &mut |stmt| {
         constants.extend(stmt.arrays().into_iter().map(|(a, _)| a.clone()))
     });
-    let aligned = match options.target {
-        Target::Portable => "",
-        target if target.is_microcontroller() => " __attribute__((aligned(8)))",
-        _ => " __attribute__((aligned(64)))",
-    };
+    let attribute = format!(" __attribute__((aligned({})))", options.target.align_bytes);
+    let aligned = if options.target.c.is_gnu { &attribute } else { "" };
     let seed = checksum(0, kernels.as_bytes());
     let weights = weights::lay_out(&constants, options, seed, aligned);
-    let mut report = Report::new(layout, calls.iter().map(|call| call.function.clone()), options.target);
+    let mut report = Report::new(memory, calls.iter().map(|call| call.function.clone()), options.target);
     (report.embedded_weight_bytes, report.external_weight_bytes) =
         (weights.embedded_bytes, weights.external_bytes);
     let arena_elems: Vec<Elem> = module.temporaries.iter().map(|lifetime| lifetime.array.elem()).collect();
@@ -69,19 +65,13 @@ pub fn print(program: &Program, layout: &Layout, options: &Options) -> Generated
 }
 
 fn prelude(options: &Options, helpers: &Helpers, has_weight_file: bool) -> String {
-    let (intrinsics, features) = match options.target {
-        _ if options.generic_vectors => ("", ""),
-        Target::Portable | Target::CortexM4 => ("", ""),
-        Target::CortexM55 => ("arm_mve.h", ""),
-        Target::X86_64V3 => ("immintrin.h", ", target(\"avx2,fma\")"),
-        Target::X86_64V4 => ("immintrin.h", ", target(\"avx2,fma,avx512f,avx512bw,avx512dq,avx512vl\")"),
-        Target::Aarch64 => ("arm_neon.h", ""),
-    };
-    let optional =
-        [(has_weight_file, "stdio.h"), (helpers.uses_vectors && !intrinsics.is_empty(), intrinsics)];
-    let includes = optional.into_iter().filter(|(is_used, _)| *is_used).map(|(_, file)| file);
-    let includes = ["math.h", "stddef.h", "stdint.h", "string.h"].into_iter().chain(includes);
+    let Dialect { intrinsics, features, prelude, .. } = options.target.c;
+    let features = if features.is_empty() { String::new() } else { format!(", target(\"{features}\")") };
+    let includes = ["math.h", "stddef.h", "stdint.h", "string.h"]
+        .into_iter()
+        .chain(has_weight_file.then_some("stdio.h"));
     let mut text = banner(options) + &includes.map(|file| format!("#include <{file}>\n")).collect::<String>();
+    text += if helpers.uses_vectors { intrinsics } else { "" };
     if helpers.uses_floats {
         text += include_str!("strict_floats.c");
     }
@@ -93,19 +83,11 @@ fn prelude(options: &Options, helpers: &Helpers, has_weight_file: bool) -> Strin
     text += "/* GCC may rewrite an address as an offset from null, and then drop the call as one without effect. */\n\
              #if defined(__GNUC__) && !defined(__clang__)\n#define KC_HAS_EFFECT __asm__ __volatile__(\"\" : : : \"memory\")\n\
              #else\n#define KC_HAS_EFFECT (void)0\n#endif\n";
-    if options.target.has_caches() {
-        // tests/compilers/predictive_commoning.c
-        text += "/* Fused multiply-adds are written out. GCC's reuse of loads between iterations spills the tiles. */\n\
-                 #if defined(__clang__)\n#pragma STDC FP_CONTRACT OFF\n#elif __GNUC__ >= 12\n\
-                 #pragma GCC optimize(\"fp-contract=off\", \"no-predictive-commoning\")\n#endif\n";
-    }
-    if options.target.is_microcontroller() {
-        text += "/* Loops are unrolled and vectorised already. More of that would pass the stated bound on the stack. */\n\
-                 #if !defined(__clang__) && __GNUC__ >= 12 && defined(__OPTIMIZE__) && !defined(__OPTIMIZE_SIZE__)\n\
-                 #pragma GCC optimize(\"O2\", \"no-tree-vectorize\", \"no-unroll-loops\")\n#endif\n";
-    }
+    text += prelude;
     if helpers.uses_vectors {
-        text += &format!("#define KC_VECTOR static inline __attribute__((always_inline{features}))\n");
+        text += &format!(
+            "#define KC_INLINE static inline __attribute__((always_inline, no_instrument_function{features}))\n"
+        );
     }
     if options.profile {
         text += &format!("\nvoid {}_profile(int kernel);\n", options.model_name);
@@ -149,8 +131,11 @@ fn print_kernels(kernels: &[Kernel], helpers: &mut Helpers, options: &Options) -
         parameters.extend((0..sizes.len()).map(|n| format!("ptrdiff_t n{n}")));
         parameters.extend((0..defined.len()).map(|n| format!("ptrdiff_t *size{n}")));
         let function = names.entry((parameters.clone(), text.clone())).or_insert_with(|| {
-            let operator =
-                kernel.origins.iter().map(|origin| words(&origin.operator)).min_by_key(|name| dullness(name));
+            let operator = kernel
+                .origins
+                .iter()
+                .map(|origin| words(&origin.operator))
+                .min_by_key(|name| naming_rank(name));
             let name = format!(
                 "kc_{}_{}",
                 operator.unwrap_or(if arrays.is_empty() { "sizes" } else { "copy" }.into()),
@@ -174,8 +159,8 @@ fn print_kernels(kernels: &[Kernel], helpers: &mut Helpers, options: &Options) -
     (definitions.join("\n"), calls)
 }
 
-/// How little an operator's name says about a kernel that also computes other nodes.
-fn dullness(operator: &str) -> u8 {
+/// The lowest names a kernel that computes several nodes.
+fn naming_rank(operator: &str) -> u8 {
     let views = [
         "reshape",
         "transpose",

@@ -3,8 +3,8 @@
 use super::function::FunctionPrinter;
 use super::helpers::{Helpers, definition};
 use super::literal::{enclosed, scalar_type, stored_type};
+use super::primitives::PRIMITIVES;
 use super::scalar::is_plain_bound;
-use super::vector_patterns::PATTERNS;
 use crate::lower::math;
 use kilnc_ir::{BinaryOp, Elem, Scalar, UnaryOp};
 
@@ -16,12 +16,29 @@ fn held_as(elem: Elem) -> &'static str {
 impl Helpers {
     pub fn vector_type(&mut self, elem: Elem) -> String {
         self.uses_vectors = true;
-        let elem = if matches!(elem, Elem::F32 | Elem::U32) { elem } else { Elem::I32 };
-        let lanes = self.target.lanes();
-        let define = |_: &mut Helpers, name: &str| {
-            format!("typedef {} {name} __attribute__((vector_size({})));", stored_type(elem), 4 * lanes)
-        };
-        self.get(&format!("{elem}x{lanes}"), define)
+        self.lanes_of(if elem == Elem::F32 { elem } else { Elem::I32 })
+    }
+
+    fn lanes_of(&mut self, elem: Elem) -> String {
+        let bytes = 4 * self.target.lanes;
+        self.get(&format!("{elem}x{}", bytes / elem.bytes()), |_, name| {
+            format!("typedef {} {name} __attribute__((vector_size({bytes})));", stored_type(elem))
+        })
+    }
+
+    /// The unsigned type of a lane of a vector that has so many.
+    pub fn lane_elem(&self, lanes: usize) -> Elem {
+        [Elem::U32, Elem::U16, Elem::U8][(lanes / self.target.lanes).ilog2() as usize]
+    }
+
+    /// Integer arithmetic, which wraps in the lanes.
+    pub fn wrapping(&mut self, op: BinaryOp, lane: Elem, [a, b]: [String; 2]) -> String {
+        let (kind, sign) = (self.lanes_of(lane), op.sign().unwrap_or_default());
+        let body = format!("return (I)(({kind})a {sign} ({kind})b);");
+        format!(
+            "{}({a}, {b})",
+            self.vector_function(&format!("{op:?}_{lane}").to_lowercase(), ["I", "I a, I b", &body])
+        )
     }
 
     /// Fills in the placeholders of a pattern's text.
@@ -31,29 +48,32 @@ impl Helpers {
         let expand = |token: &[char]| match String::from_iter(token) {
             token if token == "F" => self.vector_type(Elem::F32),
             token if token == "I" => self.vector_type(Elem::I32),
-            token if token == "U" => self.vector_type(Elem::U32),
-            token if token == "P" && self.has_predicates() => "mve_pred16_t".into(),
-            token if token == "P" => self.vector_type(Elem::I32),
-            token if token == "N" => self.target.lanes().to_string(),
+            token if token == "U" => self.lanes_of(Elem::U32),
+            token if token == "H" => self.lanes_of(Elem::U16),
+            token if token == "B" => self.lanes_of(Elem::U8),
+            token if token == "P" => {
+                self.target.c.predicate.map_or_else(|| self.vector_type(Elem::I32), String::from)
+            }
+            token if token == "N" => self.target.lanes.to_string(),
             token => token.strip_prefix('@').map_or(token.clone(), |name| self.primitive(name)),
         };
         chars.chunk_by(|&a, &b| is_word(a) && is_word(b)).map(expand).collect()
     }
 
-    fn vector_function(&mut self, name: &str, [result, parameters, body]: [&str; 3]) -> String {
+    /// The body is the given one unless the target has its own.
+    pub fn vector_function(&mut self, name: &str, [result, parameters, body]: [&str; 3]) -> String {
+        let mut own = self.target.c.primitives.iter().copied().flatten();
+        let body = own.find(|(other, _)| *other == name).map_or(body, |(_, body)| body);
         self.get(&format!("v{name}"), |helpers, name| {
             let [result, parameters, body] = [result, parameters, body].map(|text| helpers.expanded(text));
-            definition("KC_VECTOR", &result, name, &parameters, &body)
+            definition("KC_INLINE", &result, name, &parameters, &body)
         })
     }
 
     pub fn primitive(&mut self, name: &str) -> String {
-        let pattern =
-            PATTERNS.iter().find(|pattern| pattern.name == name).expect("the primitive is in the table");
-        self.vector_function(
-            name,
-            [pattern.result, pattern.parameters, pattern.body(self.target, self.is_generic)],
-        )
+        let (_, text) =
+            PRIMITIVES.iter().find(|(other, _)| *other == name).expect("the primitive is in the table");
+        self.vector_function(name, *text)
     }
 
     /// A load of a whole vector, or of its first `count` lanes.
@@ -82,6 +102,9 @@ impl Helpers {
         let Some(count) = count else {
             return format!("{}({address}, {value})", self.primitive(&format!("store_{elem}")));
         };
+        if elem == Elem::I8 {
+            return self.vector_store(Elem::U8, format!("(uint8_t *){address}"), value, Some(count));
+        }
         let (name, kind) = (format!("store_some_{elem}"), stored_type(elem));
         let body = format!(
             "{kind} padded[N];\n@store_{elem}(padded, a);\nmemcpy(p, padded, sizeof *p * (size_t)count);"
@@ -104,11 +127,7 @@ impl Helpers {
 
     /// Converts between a vector of bools and a predicate, by `mask` or `test`, where the two differ.
     pub fn predicate_as(&mut self, conversion: &str, a: String) -> String {
-        if self.has_predicates() { format!("{}({a})", self.primitive(conversion)) } else { a }
-    }
-
-    fn has_predicates(&self) -> bool {
-        self.target == crate::Target::CortexM55 && !self.is_generic
+        if self.target.c.predicate.is_some() { format!("{}({a})", self.primitive(conversion)) } else { a }
     }
 
     pub fn vector_select(&mut self, elem: Elem, [predicate, a, b]: [String; 3]) -> String {
@@ -129,12 +148,12 @@ impl Helpers {
     }
 
     fn math_routine(&mut self, op: UnaryOp, name: &str) -> String {
-        let (parameter, body) = math::routine(op, self.target.lanes()).expect("the function has a routine");
+        let (parameter, body) = math::routine(op, self.target.lanes).expect("the function has a routine");
         let kind = self.vector_type(Elem::F32);
         let mut printer = FunctionPrinter::new(self);
         let parameter = printer.local(&parameter.local);
         printer.block(&body);
-        format!("KC_VECTOR {kind} {name}({kind} {parameter}) {{\n{}}}", printer.text)
+        format!("KC_INLINE {kind} {name}({kind} {parameter}) {{\n{}}}", printer.text)
     }
 
     pub fn vector_binary(
@@ -166,9 +185,8 @@ impl Helpers {
             Min | Max => format!("{op:?}_{}", held_as(elem)).to_lowercase(),
             MulHigh => "mul_high".into(),
             Add | Sub | Mul | Shl if elem != Elem::F32 => {
-                let (name, body) =
-                    (format!("{op:?}_i32").to_lowercase(), format!("return (I)((U)a {sign} (U)b);"));
-                return format!("{}({a}, {b})", self.vector_function(&name, ["I", "I a, I b", &body]));
+                let wide = self.wrapping(op, Elem::U32, [a, b]);
+                return self.vector_cast(Elem::I32, elem, wide);
             }
             _ => return format!("{} {sign} {}", enclosed(a), enclosed(b)),
         };
@@ -177,6 +195,7 @@ impl Helpers {
 
     pub fn vector_cast(&mut self, from: Elem, to: Elem, a: String) -> String {
         let a = if from == Elem::Bool { format!("{} & 1", enclosed(a)) } else { a };
+        let (least, most) = to.int_range().unwrap_or_default();
         match (from, to) {
             (_, Elem::Bool) => {
                 let zero = self.splat(from, "0".into());
@@ -184,11 +203,10 @@ impl Helpers {
             }
             (_, Elem::F32) => format!("__builtin_convertvector({a}, {})", self.vector_type(to)),
             (Elem::F32, Elem::I32) => format!("{}({a})", self.primitive("to_i32")),
-            (Elem::F32, Elem::I8) => format!("{}({a}, -128.0f, 127.0f)", self.primitive("clamp_to_int")),
-            (Elem::F32, _) => format!("{}({a}, 0.0f, 255.0f)", self.primitive("clamp_to_int")),
-            (Elem::Bool, _) | (_, Elem::I32) => a,
+            (Elem::F32, _) => format!("{}({a}, {least}.0f, {most}.0f)", self.primitive("clamp_to_int")),
+            _ if from.int_range().is_some_and(|range| least <= range.0 && range.1 <= most) => a,
             (_, Elem::U8) => format!("{} & 255", enclosed(a)),
-            _ => format!("(({} & 255) ^ 128) - 128", enclosed(a)),
+            _ => format!("(({} & {}) ^ {2}) - {2}", enclosed(a), most - least, -least),
         }
     }
 
@@ -196,7 +214,7 @@ impl Helpers {
     pub fn across(&mut self, op: BinaryOp, elem: Elem, a: String) -> String {
         let name = format!("{op:?}_lanes_{elem}").to_lowercase();
         let helper = self.get(&format!("v{name}"), |helpers, name| {
-            let (kind, lanes) = (helpers.vector_type(elem), helpers.target.lanes());
+            let (kind, lanes) = (helpers.vector_type(elem), helpers.target.lanes);
             let mut body = String::new();
             for distance in (0..lanes.ilog2()).rev().map(|bit| 1 << bit) {
                 let swapped: Vec<String> = (0..lanes).map(|lane| format!("a[{}]", lane ^ distance)).collect();
@@ -204,7 +222,7 @@ impl Helpers {
                 body += &format!("a = {};\n", helpers.vector_binary(op, elem, operands, None));
             }
             body += &format!("return {};", from_lane(elem, "a[0]".into()));
-            definition("KC_VECTOR", scalar_type(elem), name, &format!("{kind} a"), &body)
+            definition("KC_INLINE", scalar_type(elem), name, &format!("{kind} a"), &body)
         });
         format!("{helper}({a})")
     }

@@ -2,12 +2,17 @@
 //!
 //! An array is a [`Value`] of rank 1. An [`Index`] here reads data only through scalar registers.
 
-mod routine;
+mod interpret;
+mod module;
 mod tidy;
+mod verify;
 
-pub use routine::{Channels, Dot, DotTile, Routine, RoutineCall};
+pub use interpret::interpret;
+pub use module::{Kernel, Lifetime, Module};
 pub use tidy::remove_unused;
+pub use verify::verify;
 
+use crate::target::{Dot, InnerLoop};
 use kilnc_ir::{BinaryOp, Elem, Index, Local, Scalar, Status, Symbol, UnaryOp, Value, Var};
 
 #[derive(Clone, PartialEq)]
@@ -16,7 +21,8 @@ pub struct Reg {
     pub lanes: usize,
 }
 
-/// A pure expression. In a vector, a bool is a lane of all ones or zeros, and every integer takes 32 bits.
+/// A pure expression. A vector fills a register, so the number of its lanes gives their width. An integer is
+/// extended to its lane, and a bool is a lane of all ones or zeros.
 #[derive(Clone)]
 pub struct Op {
     pub kind: OpKind,
@@ -45,6 +51,13 @@ pub enum OpKind {
     Lane(Box<Op>, Index),
     /// Combines the lanes into a scalar.
     Across(BinaryOp, Box<Op>),
+    /// The elements of the accesses in turn, over and over.
+    Runs(Vec<Access>),
+    /// `[sums, operand, weights...]` for one row of the operand, with the weights joined end to end. Lane `n` is
+    /// `sums[n]` plus `operand[row * depth + d] * weights[n * depth + d]` for each `d` below the depth.
+    Dot(&'static Dot, usize, Vec<Op>),
+    /// One of the vectors of sums of an instruction's rows. Until here a target may hold their lanes in any order.
+    DotResult(&'static Dot, usize, Vec<Op>),
 }
 
 /// Consecutive elements. A vector with fewer than all its lanes touches only those, and loads zeros in the rest.
@@ -63,7 +76,8 @@ pub enum Stmt {
     Store(Access, Op),
     /// To the first from the second, which do not overlap.
     Copy(Access, Access),
-    Clear(Access),
+    /// With a scalar: zero, or any byte.
+    Fill(Access, Op),
     Prefetch(Access),
     /// Declares an array on the stack.
     StackArray(Value),
@@ -75,11 +89,21 @@ pub enum Stmt {
     Return(Op),
     SetSize(Symbol, Index),
     Tick(Reg),
-    Routine(RoutineCall),
+    Override(Override),
     /// As in the IR, on whole arrays.
     DecodeImage([Value; 3]),
     /// Only in the entry point: runs the kernel of this number.
     Call(usize),
+}
+
+/// A target's own code for some statements.
+#[derive(Clone)]
+pub struct Override {
+    pub code: InnerLoop,
+    /// Where its operands, weights, sums and any scratch start.
+    pub starts: Vec<Access>,
+    /// What it computes.
+    pub meaning: Vec<Stmt>,
 }
 
 #[derive(Clone)]
@@ -166,7 +190,7 @@ impl Op {
             OpKind::Cast(a) | OpKind::Bitcast(a) | OpKind::Splat(a) => std::slice::from_ref(a),
             OpKind::Binary(_, pair) => &pair[..],
             OpKind::MultiplyAdd(triple) | OpKind::Select(triple) => &triple[..],
-            OpKind::Gather(lanes) => lanes,
+            OpKind::Gather(all) | OpKind::Dot(_, _, all) | OpKind::DotResult(_, _, all) => all,
             _ => &[],
         }
     }
@@ -183,8 +207,15 @@ impl Op {
     pub fn indices(&self) -> Vec<&Index> {
         match &self.kind {
             OpKind::Index(index) | OpKind::NonNegative(index) | OpKind::Lane(_, index) => vec![index],
-            OpKind::Load(access) => access.indices(),
-            _ => Vec::new(),
+            _ => self.accesses().iter().flat_map(Access::indices).collect(),
+        }
+    }
+
+    pub fn accesses(&self) -> &[Access] {
+        match &self.kind {
+            OpKind::Load(access) => std::slice::from_ref(access),
+            OpKind::Runs(accesses) => accesses,
+            _ => &[],
         }
     }
 }
@@ -225,6 +256,7 @@ impl Stmt {
         | Stmt::Set(_, root)
         | Stmt::SetLane(_, _, root)
         | Stmt::Store(_, root)
+        | Stmt::Fill(_, root)
         | Stmt::If(root, ..)
         | Stmt::Return(root) = self
         {
@@ -236,35 +268,31 @@ impl Stmt {
     /// Every index in the statement itself.
     pub fn indices(&self) -> Vec<&Index> {
         let mut indices = match self {
-            Stmt::Store(access, _) | Stmt::Clear(access) | Stmt::Prefetch(access) => access.indices(),
-            Stmt::Copy(to, from) => [to.indices(), from.indices()].concat(),
-            Stmt::Routine(call) => {
-                call.arrays.iter().map(|(access, _)| &access.at).chain(&call.sizes).collect()
-            }
             Stmt::For(repeat) => vec![&repeat.start, &repeat.end],
             Stmt::SetLane(_, index, _) | Stmt::SetSize(_, index) => vec![index],
-            _ => Vec::new(),
+            _ => self.accesses().into_iter().flat_map(|(access, _)| access.indices()).collect(),
         };
         indices.extend(self.ops().into_iter().flat_map(Op::indices));
         indices
     }
 
+    /// Those outside its operations, each with whether it is written.
+    fn accesses(&self) -> Vec<(&Access, bool)> {
+        match self {
+            Stmt::Store(access, _) | Stmt::Fill(access, _) => vec![(access, true)],
+            Stmt::Prefetch(access) => vec![(access, false)],
+            Stmt::Copy(to, from) => vec![(from, false), (to, true)],
+            Stmt::Override(own) => own.starts.iter().enumerate().map(|(n, start)| (start, n >= 2)).collect(),
+            _ => Vec::new(),
+        }
+    }
+
     /// The arrays that the statement itself touches, each with whether it is written.
     pub fn arrays(&self) -> Vec<(&Value, bool)> {
-        let loads = self.ops().into_iter().filter_map(|op| match &op.kind {
-            OpKind::Load(access) => Some((&access.array, false)),
-            _ => None,
-        });
-        let own = match self {
-            Stmt::Store(access, _) | Stmt::Clear(access) => vec![(&access.array, true)],
-            Stmt::Prefetch(access) => vec![(&access.array, false)],
-            Stmt::Routine(call) => {
-                call.arrays.iter().map(|(access, is_written)| (&access.array, *is_written)).collect()
-            }
-            Stmt::DecodeImage(arrays) => arrays.iter().map(|array| (array, true)).collect(),
-            Stmt::Copy(to, from) => vec![(&from.array, false), (&to.array, true)],
-            _ => Vec::new(),
-        };
-        loads.chain(own).collect()
+        if let Stmt::DecodeImage(arrays) = self {
+            return arrays.iter().map(|array| (array, true)).collect();
+        }
+        let loads = self.ops().into_iter().flat_map(Op::accesses).map(|access| (access, false));
+        loads.chain(self.accesses()).map(|(access, is_written)| (&access.array, is_written)).collect()
     }
 }

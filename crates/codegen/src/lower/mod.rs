@@ -8,7 +8,7 @@ pub mod math;
 mod statement;
 mod vector;
 
-pub use vector::{has_vector_form, is_vector_elem};
+pub use vector::{has_narrow_form, has_vector_form, is_vector_elem};
 
 use crate::lir::{Access, Op, OpKind, Reg, Stmt};
 use kilnc_ir::{Atom, BinaryOp, Elem, Expr, ExprKind, Index, Local, Reduction, Rewriter, Scalar, Var};
@@ -155,7 +155,7 @@ impl Emitter {
         if lanes == 1 || self.lane_of(expr).is_some() {
             return self.value(expr);
         }
-        self.recall(expr, true).unwrap_or_else(|| {
+        self.recall(expr, true).filter(|known| known.lanes == lanes).unwrap_or_else(|| {
             let is_load = expr.as_load().is_some() && self.recall(expr, false).is_none();
             let op = if is_load { self.uniform(expr) } else { self.value(expr) }.splat(lanes);
             if self.shared.contains(expr) && expr.as_const().is_none() {

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 
 /// Whether a vector register can hold the type.
 pub fn is_vector_elem(elem: Elem) -> bool {
-    matches!(elem, Elem::F32 | Elem::I32 | Elem::Bool | Elem::I8 | Elem::U8)
+    matches!(elem, Elem::F32 | Elem::I32 | Elem::Bool | Elem::I8 | Elem::U8 | Elem::I16)
 }
 
 /// Whether the operation at the root has a vector instruction or routine, given vector operands.
@@ -24,7 +24,7 @@ pub fn has_vector_form(expr: &Expr) -> bool {
                     && (math::has_routine(*op) || (*op <= UnaryOp::Sqrt && *op != UnaryOp::RoundAway))
             }
             ExprKind::Binary(op, a, b) => match (op, a.elem()) {
-                (Add | Sub | Mul, Elem::F32 | Elem::I32) | (Div, Elem::F32) | (MulHigh, _) => true,
+                (Add | Sub | Mul, _) | (Div, Elem::F32) | (MulHigh, _) => true,
                 (And | Or | Xor, _) => true,
                 (Min | Max | Equal | Less | LessEqual, operand) => {
                     is_vector_elem(operand) && operand != Elem::Bool
@@ -41,7 +41,33 @@ pub fn has_vector_form(expr: &Expr) -> bool {
         }
 }
 
+/// Whether the operation at the root can be done in lanes of so many bytes, fewer than four, as `lane` steps.
+pub fn has_narrow_form(expr: &Expr, lane_bytes: usize, lane: &Var) -> bool {
+    use BinaryOp::*;
+    let (elem, bytes) = (expr.elem(), expr.elem().bytes());
+    let holds = |inner: &Expr| {
+        inner.elem().int_range().zip(elem.int_range()).is_some_and(|(a, b)| b.0 <= a.0 && a.1 <= b.1)
+    };
+    (is_vector_elem(elem) && elem.is_int() && bytes <= lane_bytes)
+        && match expr.kind() {
+            ExprKind::Load(_, at) => at[0].stride(lane).is_some_and(|stride| stride.is(1)),
+            ExprKind::Binary(Add | Sub | Mul | And | Or | Xor, ..) => bytes == lane_bytes,
+            ExprKind::Cast(inner) => {
+                holds(inner) || (bytes, inner.elem().bytes()) == (lane_bytes, lane_bytes)
+            }
+            ExprKind::Select(condition, ..) => !condition.uses(lane),
+            _ => false,
+        }
+}
+
 impl Emitter {
+    /// Emits with another number of lanes in a vector.
+    pub fn with_width(&mut self, width: usize, emit: impl FnOnce(&mut Emitter)) {
+        let usual = std::mem::replace(&mut self.width, width);
+        self.isolated(emit);
+        self.width = usual;
+    }
+
     /// A variable over the first `count` lanes of a vector.
     pub fn new_lane(&mut self, count: impl Into<Index>) -> Var {
         let lane = Var::new(count);

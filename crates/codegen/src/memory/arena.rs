@@ -1,5 +1,6 @@
 //! Gives each temporary array an offset in the arena, so that no two that are alive together overlap.
 
+use crate::lir::Lifetime;
 use kilnc_ir::{Index, Symbol, Value};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -7,24 +8,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 /// The sum of all lifetimes, in steps, above which only the quick planner runs. The search takes time in
 /// proportion to it, which is quadratic when many arrays are alive together.
 const SEARCH_LIMIT: usize = 1 << 19;
-
-/// An array, and the first and last step of the entry point at which it holds something.
-#[derive(Clone)]
-pub struct Lifetime {
-    pub array: Value,
-    pub first: usize,
-    pub last: usize,
-}
-
-impl Lifetime {
-    pub fn size_bytes(&self) -> Index {
-        &self.array.shape()[0] * self.array.elem().bytes()
-    }
-
-    pub fn greatest_bytes(&self) -> u64 {
-        self.size_bytes().range().max.max(0) as u64
-    }
-}
 
 /// Records lifetimes as the entry point is written.
 #[derive(Default)]

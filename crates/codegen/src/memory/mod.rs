@@ -1,62 +1,18 @@
 //! Where tensors live: which share an array, and where each array lies in the arena.
 
 mod arena;
-mod budget;
 mod sharing;
 mod stack;
 mod states;
 
-pub use arena::{ArenaPlan, Lifetime, Lifetimes, plan_arena};
-pub use budget::fit;
+pub use arena::{ArenaPlan, Lifetimes, plan_arena};
 pub use sharing::assign_places;
+pub use stack::stack_bytes;
 pub use states::{shared_states, stage_old_states};
 
-use crate::entry::{Module, build_module};
-use crate::{Error, Options};
-
-use kilnc_ir::{Index, Program, Rewriter, Value};
+use kilnc_ir::{Index, Rewriter, Value};
 use std::cell::RefCell;
 use std::collections::HashMap;
-
-/// A program as loop IR, with all the memory that it needs.
-pub struct Layout {
-    pub module: Module,
-    pub plan: ArenaPlan,
-    pub stack_bytes: u64,
-}
-
-impl Layout {
-    pub fn new(program: &Program, options: &Options) -> Result<Layout, Error> {
-        let module = build_module(program.clone(), options)?;
-        let plan = plan_arena(&module.temporaries, options.target.arena_align());
-        let offsets_bytes = match &plan {
-            ArenaPlan::Slots { .. } if options.io_in_arena => {
-                return Err(Error(
-                    "--io-in-arena needs a bound on every open dimension; give --max-dim or --input-dim"
-                        .into(),
-                ));
-            }
-            ArenaPlan::Slots { sizes, .. } => 16 * (sizes.len() as u64 + 8),
-            ArenaPlan::Fixed { .. } => 0,
-        };
-        Ok(Layout { stack_bytes: stack::stack_bytes(&module, options.target) + offsets_bytes, module, plan })
-    }
-
-    /// The arena and the stack, if the arena's size is fixed.
-    pub fn ram_bytes(&self) -> Option<u64> {
-        match self.plan {
-            ArenaPlan::Fixed { total_bytes, .. } => Some(total_bytes + self.stack_bytes),
-            ArenaPlan::Slots { .. } => None,
-        }
-    }
-
-    /// Where one of the caller's buffers lies, if that is in the arena.
-    pub fn offset_of(&self, array: &Value) -> Option<u64> {
-        let ArenaPlan::Fixed { offsets, .. } = &self.plan else { return None };
-        let mut buffers = self.module.temporaries[..self.module.buffers_in_arena].iter();
-        Some(offsets[buffers.position(|lifetime| lifetime.array == *array)?])
-    }
-}
 
 /// A tensor's elements within a flat array.
 #[derive(Clone, PartialEq)]

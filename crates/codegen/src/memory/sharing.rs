@@ -5,7 +5,6 @@
 
 use super::{Place, Places, capacity};
 use kilnc_ir::{Expr, Index, Loop, Node, NodeKind, Program, Region, Update, Value, Var};
-use kilnc_opt::may_overwrite;
 use std::collections::{HashMap, HashSet};
 
 /// The shortest contiguous run with which a part may lie inside a concatenation.
@@ -89,7 +88,7 @@ impl<'a> Block<'a> {
         let is_whole = *place == Place::dense(&place.array, 0.into(), value);
         read_until.is_none_or(|&read_until| {
             read_until < written_at
-                || read_until == written_at && is_whole && may_overwrite(&self.nodes[written_at], old)
+                || read_until == written_at && is_whole && self.nodes[written_at].may_overwrite(old)
         })
     }
 
@@ -164,7 +163,7 @@ impl<'a> Block<'a> {
         }
         for operand in node.reads() {
             if self.last_use[&operand] == position
-                && may_overwrite(node, &operand)
+                && node.may_overwrite(&operand)
                 && self.offer(&operand, Place::dense(&place.array, 0.into(), &operand), position)
             {
                 return;
@@ -196,7 +195,7 @@ impl<'a> Block<'a> {
             let Some(&defined_at) = inner.defined_at.get(next) else { continue };
             let producer = &repeat.body.nodes[defined_at];
             let is_free = match inner.last_use.get(parameter) {
-                Some(&used_at) if used_at == defined_at => may_overwrite(producer, parameter),
+                Some(&used_at) if used_at == defined_at => producer.may_overwrite(parameter),
                 used_at => used_at.is_none_or(|&used_at| used_at < defined_at),
             };
             if is_free

@@ -4,8 +4,7 @@
 //! alive at the busiest point, twice over, an address for every access of a loop, and every vector of constants.
 
 use crate::Target;
-use crate::entry::Module;
-use crate::lir::{OpKind, Stmt};
+use crate::lir::{Module, OpKind, Stmt};
 use kilnc_ir::{Atom, BinaryOp, Elem, ExprKind, Index, Local, Term, UnaryOp};
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -13,8 +12,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 const FRAME_WORDS: u64 = 20;
 /// `memcpy` and the like, or a helper of our own.
 const LEAF_BYTES: u64 = 64;
-/// An integer routine's frame, or what inlining several of them adds to the kernel's.
-const ROUTINE_BYTES: u64 = 384;
+/// What a target's own inner loop saves on the stack, and makes its caller save.
+const OVERRIDE_BYTES: u64 = 256;
 /// The C library's exponentials and logarithms.
 const MATH_BYTES: u64 = 256;
 /// The coefficients and limits of a vector routine of our own, which is inlined.
@@ -26,11 +25,11 @@ const TRIGONOMETRY_BYTES: u64 = 1024;
 /// The image libraries keep their state on the heap, and a few blocks on the stack.
 const IMAGE_BYTES: u64 = 64 << 10;
 
-pub fn stack_bytes(module: &Module, target: Target) -> u64 {
-    let word = target.pointer_bytes().unwrap_or(8);
+pub fn stack_bytes(module: &Module, target: &Target) -> u64 {
+    let word = target.pointer_bytes.unwrap_or(8);
     let kernels = module.kernels.iter().map(|kernel| {
         let arguments = kernel.arrays().len() as u64 + sizes_in(&kernel.body);
-        frame_bytes(&kernel.body, word) + 2 * word * arguments + callee_bytes(&kernel.body)
+        frame_bytes(&kernel.body, word, target.lanes) + 2 * word * arguments + callee_bytes(&kernel.body)
     });
     let sizes = module
         .kernels
@@ -42,7 +41,7 @@ pub fn stack_bytes(module: &Module, target: Target) -> u64 {
     let kept = sizes.sum::<u64>()
         + 2 * (module.inputs.len() + module.outputs.len()) as u64
         + addresses_in_loops(module);
-    let callers = frame_bytes(&module.entry, word) + word * (kept + FRAME_WORDS);
+    let callers = frame_bytes(&module.entry, word, 1) + word * (kept + FRAME_WORDS);
     (callers + kernels.max().unwrap_or(0).max(callee_bytes(&module.entry))).next_multiple_of(16)
 }
 
@@ -80,7 +79,7 @@ fn callee_bytes(body: &[Stmt]) -> u64 {
     Stmt::visit_all(body, &mut |stmt| {
         most = most.max(match stmt {
             Stmt::DecodeImage(_) => IMAGE_BYTES,
-            Stmt::Routine(_) => ROUTINE_BYTES,
+            Stmt::Override(_) => OVERRIDE_BYTES,
             _ => 0,
         });
         for op in stmt.ops() {
@@ -96,8 +95,8 @@ fn callee_bytes(body: &[Stmt]) -> u64 {
     most
 }
 
-fn frame_bytes(body: &[Stmt], word: u64) -> u64 {
-    let mut frame = Frame { word, ..Frame::default() };
+fn frame_bytes(body: &[Stmt], word: u64, lanes: usize) -> u64 {
+    let mut frame = Frame { word, lanes, ..Frame::default() };
     let words = frame.walk(body);
     let mut changes: BTreeMap<usize, i64> = BTreeMap::new();
     for &(bytes, first, last) in frame.registers.values() {
@@ -108,16 +107,18 @@ fn frame_bytes(body: &[Stmt], word: u64) -> u64 {
         *alive += change;
         Some(*alive as u64)
     });
-    word * (FRAME_WORDS + words) + 2 * alive.max().unwrap_or(0) + frame.array_bytes + vector_bytes(body, word)
+    word * (FRAME_WORDS + words)
+        + 2 * alive.max().unwrap_or(0)
+        + frame.array_bytes
+        + vector_bytes(body, word, lanes)
 }
 
 /// The vectors that may be made ahead of the loops and then not find a register, and those that go through memory
 /// to be handled lane by lane, for which GCC shares no slots.
-fn vector_bytes(body: &[Stmt], word: u64) -> u64 {
-    let (mut constants, mut routines, mut lanes, mut slots) = (HashSet::new(), HashSet::new(), 0, 0);
+fn vector_bytes(body: &[Stmt], word: u64, lanes: usize) -> u64 {
+    let (mut constants, mut routines, mut slots) = (HashSet::new(), HashSet::new(), 0);
     Stmt::visit_all(body, &mut |stmt| {
         for op in stmt.ops().into_iter().filter(|op| op.lanes > 1) {
-            lanes = op.lanes;
             constants.extend(op.as_const());
             slots += match op.kind {
                 OpKind::Unary(function, _) if function.is_costly() => {
@@ -137,6 +138,7 @@ fn vector_bytes(body: &[Stmt], word: u64) -> u64 {
 #[derive(Default)]
 struct Frame {
     word: u64,
+    lanes: usize,
     position: usize,
     /// The bytes of each register, and the first and last statement at which it is alive.
     registers: HashMap<Local, (u64, usize, usize)>,
@@ -174,7 +176,8 @@ impl Frame {
             self.used.extend(read.cloned());
             match stmt {
                 Stmt::Let(register, _) | Stmt::Tick(register) => {
-                    let bytes = (register.local.elem().bytes().max(4) * register.lanes) as u64;
+                    let bytes =
+                        (register.local.elem().bytes().max(4) * register.lanes.min(self.lanes)) as u64;
                     self.registers.insert(register.local.clone(), (bytes, start, start));
                 }
                 Stmt::StackArray(array) => {

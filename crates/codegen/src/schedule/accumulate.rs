@@ -1,11 +1,13 @@
 //! Emits the reduction of a whole tile as one loop nest, so that its accumulators share their loads.
 
-use super::nest::{indices_in, merged};
-use super::tiling::WIDEST_WINDOW;
-use crate::lir::{Access, Op, Reg, Stmt};
+use super::cost_model::WIDEST_WINDOW;
+use super::nest::{indices_in, merged, widened_factors};
+use crate::lir::{Access, Op, OpKind, Reg, Stmt};
 use crate::lower::Emitter;
 use crate::lower::long_sums::{self, Cut};
-use kilnc_ir::{BinaryOp, Expr, Index, Rewriter, Scalar, Var};
+use crate::target::Dot;
+use kilnc_ir::{BinaryOp, Expr, Index, Rewriter, Scalar, Value, Var};
+use std::collections::HashMap;
 
 /// Accumulator updates in one loop body, up to which a short innermost loop is unrolled.
 const UNROLLED_UPDATES: usize = 48;
@@ -14,6 +16,8 @@ const UNROLLED_UPDATES: usize = 48;
 #[derive(Clone)]
 pub struct Contribution {
     pub accumulator: Reg,
+    /// Its row and strip in the tile.
+    pub cell: (usize, usize),
     pub guard: Vec<Expr>,
     pub term: Expr,
     /// A lane variable past whose extent the lanes must keep their value.
@@ -23,7 +27,7 @@ pub struct Contribution {
 }
 
 #[derive(Clone, Copy)]
-pub struct Accumulation {
+pub struct Accumulation<'a> {
     pub op: BinaryOp,
     /// The lanes that share the innermost axis; 1 if that axis is not vectorised.
     pub lanes: usize,
@@ -33,6 +37,8 @@ pub struct Accumulation {
     pub unrolls_guards: bool,
     /// The terms of a partial sum, until the loop that starts those has been emitted.
     pub block_length: Option<i64>,
+    /// An instruction, and the axis of the terms that it sums by itself.
+    pub dot: Option<(&'static Dot, &'a Var)>,
 }
 
 fn at(all: &[Contribution], rewriter: &mut Rewriter) -> Vec<Contribution> {
@@ -52,7 +58,7 @@ fn at_value(all: &[Contribution], axis: &Var, value: impl Into<Index>) -> Vec<Co
     at(all, &mut Rewriter::binding(std::slice::from_ref(axis), &[value.into()]))
 }
 
-impl Accumulation {
+impl Accumulation<'_> {
     pub fn emit(self, emitter: &mut Emitter, axes: &[Var], mut all: Vec<Contribution>) {
         let Some(first) = all.first() else { return };
         let common: Vec<Expr> = first
@@ -132,6 +138,14 @@ impl Accumulation {
                 steps.iter().for_each(|step| self.emit(emitter, &[], step.clone()));
             }
             Some(extent) if is_guarded => self.emit_segments(emitter, axis, extent, inner, &all),
+            // A step of dot products is so quick that the loop's own instructions count.
+            _ if self.dot.is_some() && inner.is_empty() && 2 * all.len() <= UNROLLED_UPDATES => {
+                for piece in super::pieces::columns(axis.extent(), 2, 1) {
+                    let step = Var::new(&piece.size);
+                    let part = at_value(&all, axis, piece.first() + &step);
+                    emitter.repeat(&piece.tile, |emitter| self.emit(emitter, &[step], part));
+                }
+            }
             _ => emitter.repeat(axis, |emitter| self.emit(emitter, inner, all)),
         }
     }
@@ -191,9 +205,41 @@ impl Accumulation {
         }
     }
 
+    fn emit_dots(emitter: &mut Emitter, dot: &'static Dot, own: &Var, all: &[Contribution]) {
+        let (rows, mut loaded) = (dot.rows().unwrap_or(1), HashMap::new());
+        let starts = |one: &Contribution| {
+            let vars: Vec<Var> = emitter.lane_of(&one.term).into_iter().chain([own.clone()]).collect();
+            let mut corner = Rewriter::binding(&vars, &vec![0.into(); vars.len()]);
+            (one.cell, widened_factors(&one.term).map(|(array, at)| (array.clone(), corner.index(at))))
+        };
+        let starts: HashMap<_, _> = all.iter().map(starts).collect();
+        for Contribution { accumulator, cell: (row, strip), .. } in all {
+            let [(array, _), (weights, first)] = &starts[&(*row, *strip)];
+            let lanes = accumulator.lanes * 4 / array.elem().bytes();
+            let mut load = |array: &Value, at: Vec<Index>, count: usize| {
+                let op = loaded.entry((array.clone(), at.clone())).or_insert_with(|| {
+                    let mut runs: Vec<Access> =
+                        at.iter().map(|at| Access::new(array, emitter.index(at), count)).collect();
+                    let kind = if count == lanes { OpKind::Load(runs.remove(0)) } else { OpKind::Runs(runs) };
+                    emitter.named(Op { kind, elem: array.elem(), lanes })
+                });
+                op.clone()
+            };
+            let runs = (0..rows).map(|n| starts[&(row / rows * rows + n, *strip)][0].1.clone()).collect();
+            let mut operands = vec![accumulator.get(), load(array, runs, dot.types.depth)];
+            let parts = (0..accumulator.lanes * dot.types.depth).step_by(lanes);
+            operands.extend(parts.map(|offset| load(weights, vec![first + offset], lanes)));
+            let kind = OpKind::Dot(dot, row % rows, operands);
+            emitter.push(Stmt::Set(accumulator.clone(), Op { kind, ..accumulator.get() }));
+        }
+    }
+
     fn emit_updates(self, emitter: &mut Emitter, all: &[Contribution]) {
+        if let Some((dot, own)) = self.dot {
+            return Self::emit_dots(emitter, dot, own, all);
+        }
         emitter.expect(all.iter().map(|one| one.term.clone()));
-        for Contribution { accumulator, guard, term, partial, prefetch } in all {
+        for Contribution { accumulator, guard, term, partial, prefetch, .. } in all {
             if let Some((array, at)) = prefetch.as_ref().and_then(Expr::as_load) {
                 emitter.push(Stmt::Prefetch(Access::new(array, &at[0], 1)));
             }

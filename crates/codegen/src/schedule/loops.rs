@@ -1,16 +1,19 @@
 //! Emits the loops around the tiles of a nest: their order, the packing of operands, and the split among threads.
 
+use super::block::Blocks;
+use super::cost_model::{Lanes, Tiling, panel_operand, window_of};
+use super::emit_tile::Tile;
 use super::nest::{Nest, Store, nominal_points};
 use super::pack::pack_constants;
+use super::panel::RowPanel;
 use super::pieces::{self, Piece};
-use super::tile::Tile;
-use super::tiling::{Lanes, Tiling, panel_operand, window_of};
-use crate::Target;
+use super::product::Product;
 use crate::lir::{Access, Loop, Stmt};
 use crate::lower::Emitter;
+use crate::target::{Form, Target};
 use kilnc_ir::{Expr, ExprKind, Index, Rewriter, UnaryOp, Value, Var};
 
-/// Operations below which waking the other threads costs more than they save.
+/// Instructions below which waking the other threads costs more than they save.
 const SMALLEST_SHARED_WORK: f64 = 60_000.0;
 /// The size of a block of rows, in second-level caches. Rows stream well from the third level, but not from memory.
 const ROW_BLOCK_CACHES: f64 = 2.0;
@@ -34,7 +37,7 @@ enum Level {
 }
 
 pub struct Loops {
-    target: Target,
+    target: &'static Target,
     tiling: Tiling,
     levels: Vec<Level>,
     columns: Vec<Columns>,
@@ -44,14 +47,15 @@ pub struct Loops {
     split: Option<(Var, Level)>,
     /// The number of the block of rows that all columns pass over before the next, and the level that it divides.
     blocks: Option<(Var, Level)>,
+    /// With the level at whose iterations it is filled.
+    row_panel: Option<(RowPanel, Level)>,
+    inner_loops: Option<Blocks>,
 }
 
 /// Emits a nest, and says how it is scheduled.
-pub fn emit_nest(emitter: &mut Emitter, nest: &Nest, target: Target, threads: usize) -> String {
+pub fn emit_nest(emitter: &mut Emitter, nest: &Nest, target: &'static Target, threads: usize) -> String {
     if emit_bulk_copy(emitter, nest) {
         return "copy".into();
-    } else if let Some(description) = super::integer::emit(emitter, nest, target, threads) {
-        return description;
     }
     let loops = Loops::new(nest, target, threads);
     let panels = loops.columns.iter().flat_map(|columns| &columns.panel);
@@ -71,11 +75,15 @@ pub fn emit_nest(emitter: &mut Emitter, nest: &Nest, target: Target, threads: us
         }
         None => loops.emit(emitter, &loops.levels, None, None),
     }
-    let Tiling { rows, registers, lanes, .. } = loops.tiling;
+    let Tiling { rows, registers, lanes, dot, group, .. } = loops.tiling;
+    if let Some(dot) = dot {
+        let columns = if lanes == Lanes::Columns { registers * target.lanes } else { group };
+        return format!("{rows}x{columns} integer dot products ({})", dot.name);
+    }
     match (lanes, nest.fold.is_some()) {
         (Lanes::Unused, _) if rows * registers == 1 => "scalar loops".into(),
         (Lanes::Reduction, _) => format!("{rows}x{registers} vector reductions"),
-        (_, true) => format!("{rows}x{} register tiles", registers * loops.tiling.register_width(target)),
+        (_, true) => format!("{rows}x{} register tiles", registers * loops.tiling.register_width()),
         (_, false) => "vector loops".into(),
     }
 }
@@ -84,7 +92,7 @@ fn is_step_function(expr: &Expr) -> bool {
     match expr.kind() {
         ExprKind::Unary(op, _) => (UnaryOp::Floor..=UnaryOp::RoundAway).contains(op),
         ExprKind::Binary(op, a, _) => op.is_comparison() && a.elem().is_float(),
-        ExprKind::Cast(a) => a.elem().is_float() && !expr.elem().is_float(),
+        ExprKind::Cast(a) | ExprKind::Bitcast(a) => a.elem().is_float() && !expr.elem().is_float(),
         _ => false,
     }
 }
@@ -112,20 +120,29 @@ fn emit_bulk_copy(emitter: &mut Emitter, nest: &Nest) -> bool {
 }
 
 impl Loops {
-    fn new(nest: &Nest, target: Target, threads: usize) -> Loops {
+    fn new(nest: &Nest, target: &'static Target, threads: usize) -> Loops {
         let tiling = Tiling::choose(nest, target);
         let panel = nest.fold.as_ref().and_then(|fold| panel_operand(nest, fold, &tiling));
-        let (levels, blocks) = order_levels(nest, &tiling, target, panel.as_ref());
+        let product = nest.fold.as_ref().zip(tiling.dot).and_then(|(fold, dot)| Product::of(fold, dot));
+        let copies_rows = product.is_some_and(|product| !product.runs(tiling.row_axis.as_ref()).is_direct);
+        let keeps_rows = copies_rows || tiling.dot.is_some_and(|dot| dot.inner_loop().is_some());
+        let (levels, blocks) = order_levels(nest, &tiling, target, panel.as_ref(), keeps_rows);
         let rows = match (&tiling.row_axis, &nest.fold) {
             (Some(axis), Some(fold)) => {
-                let guards: Vec<Expr> =
-                    fold.guard.conjuncts().into_iter().filter(|part| part.uses(axis)).collect();
+                let guards: Vec<Expr> = fold
+                    .guard
+                    .conjuncts()
+                    .into_iter()
+                    .filter(|part| part.uses(axis) && tiling.dot.is_none())
+                    .collect();
                 pieces::rows(axis, tiling.rows, &guards)
             }
             _ => vec![Piece::single()],
         };
         let slides = match (&nest.fold, &tiling.row_axis, &tiling.column_axis) {
-            (Some(fold), Some(row), Some(column)) if tiling.lanes == Lanes::Columns && tiling.rows > 1 => {
+            (Some(fold), Some(row), Some(column))
+                if tiling.lanes == Lanes::Columns && tiling.rows > 1 && tiling.dot.is_none() =>
+            {
                 let parts = fold.term.all();
                 parts
                     .iter()
@@ -135,14 +152,26 @@ impl Loops {
             _ => false,
         };
         let column_pieces = match &tiling.column_axis {
-            Some(axis) => pieces::columns(axis.extent(), tiling.registers, tiling.register_width(target)),
+            Some(axis) => pieces::columns(axis.extent(), tiling.registers, tiling.register_width()),
             None => vec![Piece::single()],
         };
-        let mut loops =
-            Loops { target, tiling, levels, columns: Vec::new(), rows, slides, split: None, blocks };
+        let mut loops = Loops {
+            target,
+            tiling,
+            levels,
+            columns: Vec::new(),
+            rows,
+            slides,
+            split: None,
+            blocks,
+            row_panel: None,
+            inner_loops: None,
+        };
         let work =
             nominal_points(&nest.axes) * nest.fold.as_ref().map_or(4.0, |fold| nominal_points(&fold.axes));
-        if threads > 1 && work >= SMALLEST_SHARED_WORK {
+        if threads > 1
+            && work / loops.tiling.dot.map_or(1, |dot| dot.types.depth.min(4)) as f64 >= SMALLEST_SHARED_WORK
+        {
             loops.split =
                 loops.most_even_level(&column_pieces, threads).map(|level| (Var::new(threads), level));
         }
@@ -174,17 +203,27 @@ impl Loops {
         self.levels.iter().find(|level| evenness(level) > 0.9).or_else(best).cloned()
     }
 
-    fn specialised(&self, nest: &Nest, piece: Piece, panel: Option<&Expr>) -> Columns {
+    fn specialised(&mut self, nest: &Nest, piece: Piece, panel: Option<&Expr>) -> Columns {
         let column = Var::new(&piece.size);
         let mut nest = match &self.tiling.column_axis {
             Some(axis) => nest.at(axis, piece.first() + &column),
             None => nest.clone(),
         };
         let Some(fold) = &mut nest.fold else { return Columns { piece, column, nest, panel: None } };
-        let width = self.tiling.register_width(self.target);
+        let width = self.tiling.register_width();
         let mut order: Vec<Var> =
             nest.axes.iter().filter(|&a| Some(a) != self.tiling.row_axis.as_ref()).cloned().collect();
         order.push(piece.tile.clone());
+        if let Some(dot) = self.tiling.dot {
+            let arranged =
+                Product::of(fold, dot).and_then(|product| self.arranged(&nest, &product, &order, &column));
+            return Columns {
+                piece,
+                column,
+                nest: arranged.expect("a product stays one in each piece"),
+                panel: None,
+            };
+        }
         match (self.tiling.lanes, fold.axes.clone().split_last()) {
             (Lanes::Reduction, Some((innermost, outer))) => {
                 order.extend(self.tiling.row_axis.iter().chain([&column]).chain(outer).cloned());
@@ -216,6 +255,35 @@ impl Loops {
         Columns { piece, column, nest, panel }
     }
 
+    /// The first piece of the columns also makes the working arrays that all share.
+    fn arranged(&mut self, nest: &Nest, product: &Product, order: &[Var], column: &Var) -> Option<Nest> {
+        let (runs, columns) = (product.runs(self.tiling.row_axis.as_ref()), column.extent().as_usize()?);
+        let thread = self.split.as_ref().map_or(Var::new(1), |(thread, _)| thread.clone());
+        if !runs.is_direct && self.row_panel.is_none() {
+            let (mut axes, mut length, mut level) = (product.reduced.clone(), runs.padded, Level::Rows);
+            if matches!(product.dot.form, Form::Channels { .. }) {
+                axes.push(column.clone());
+                (length, level) = (length * columns, Level::Columns);
+            }
+            let most_rows = self.rows.iter().map(|piece| piece.size.nominal() as usize).max()?;
+            self.row_panel =
+                Some((RowPanel::new(product.operand.clone(), axes, &thread, most_rows, length), level));
+        }
+        let operand = product.operand.element.elem();
+        self.inner_loops =
+            self.inner_loops.take().or_else(|| Blocks::new(&self.tiling, operand, runs.padded, &thread));
+        let width = self.tiling.register_width();
+        let strip =
+            if self.inner_loops.is_some() { self.tiling.group } else { columns.next_multiple_of(width) };
+        product.arranged(nest, &runs, order, (column, strip), self.row_panel.as_ref().map(|(panel, _)| panel))
+    }
+
+    fn fill_rows(&self, emitter: &mut Emitter, level: &Level, rows: Option<&Piece>) {
+        if let Some(((panel, _), rows)) = self.row_panel.as_ref().filter(|(_, own)| own == level).zip(rows) {
+            panel.fill(emitter, self.tiling.row_axis.as_ref(), rows, self.target);
+        }
+    }
+
     fn emit(&self, emitter: &mut Emitter, levels: &[Level], columns: Option<&Columns>, rows: Option<&Piece>) {
         let Some((level, inner)) = levels.split_first() else {
             let (columns, rows) = columns.zip(rows).expect("the levels include columns and rows");
@@ -225,7 +293,10 @@ impl Loops {
             Level::Axis(axis) => self.repeat(emitter, level, axis, |e| self.emit(e, inner, columns, rows)),
             Level::Rows => {
                 for piece in &self.rows {
-                    self.repeat(emitter, level, &piece.tile, |e| self.emit(e, inner, columns, Some(piece)));
+                    self.repeat(emitter, level, &piece.tile, |emitter| {
+                        self.fill_rows(emitter, level, Some(piece));
+                        self.emit(emitter, inner, columns, Some(piece));
+                    });
                 }
             }
             Level::Columns => {
@@ -233,9 +304,11 @@ impl Loops {
                     self.repeat(emitter, level, &columns.piece.tile, |emitter| {
                         if let Some(panel) = &columns.panel {
                             let row = Var::new(1);
-                            let tile = self.tile(panel, &row, columns, false);
+                            let tile =
+                                Tile::new(panel, &row, &columns.column, self.tiling.lanes, self.tiling.width);
                             emitter.repeat_over(&panel.axes, &mut |emitter| tile.emit(emitter));
                         }
+                        self.fill_rows(emitter, level, rows);
                         self.emit(emitter, inner, Some(columns), rows);
                     });
                 }
@@ -258,30 +331,21 @@ impl Loops {
         emitter.push(Stmt::For(Loop { var: var.clone(), start, end, parallel: false, body }));
     }
 
-    fn tile<'a>(&self, nest: &'a Nest, row: &'a Var, columns: &'a Columns, is_pinned: bool) -> Tile<'a> {
-        let (lanes, width) = (self.tiling.lanes, self.target.lanes());
-        Tile {
-            nest,
-            row,
-            column: &columns.column,
-            lanes,
-            width,
-            slides: self.slides,
-            is_pinned,
-            prefetch: None,
-        }
-    }
-
     fn emit_tile(&self, emitter: &mut Emitter, columns: &Columns, rows: &Piece) {
         let row = Var::new(&rows.size);
-        let nest = match &self.tiling.row_axis {
-            Some(axis) => columns.nest.at(axis, rows.first() + &row),
-            None => columns.nest.clone(),
-        };
+        let mut here = Rewriter::default();
+        self.tiling.row_axis.iter().for_each(|axis| here.set_var(axis, rows.first() + &row));
+        self.row_panel.iter().for_each(|(panel, _)| here.set_var(&panel.row, row.index()));
+        let nest = columns.nest.rewritten(&mut here);
         let is_pinned = rows.first().as_const().is_some()
             && self.tiling.row_axis.as_ref().is_none_or(|a| a.extent().as_const().is_some());
         let prefetch = self.next_panel_slice(columns, rows);
-        Tile { prefetch, ..self.tile(&nest, &row, columns, is_pinned) }.emit(emitter);
+        let (dot, slides) = (self.tiling.dot.filter(|dot| dot.rows().is_some()), self.slides);
+        let plain = Tile::new(&nest, &row, &columns.column, self.tiling.lanes, self.tiling.width);
+        match &self.inner_loops {
+            Some(blocks) => blocks.emit(emitter, &plain, self.target),
+            None => Tile { slides, is_pinned, prefetch, dot, ..plain }.emit(emitter),
+        }
     }
 
     /// Weights too large for the cache come from memory once per panel. Each tile fetches its share of the next
@@ -293,7 +357,11 @@ impl Loops {
             .clone()
             .filter_map(|level| if let Level::Axis(a) = level { Some(a.clone()) } else { None })
             .collect();
-        if !self.target.has_caches() || self.tiling.lanes != Lanes::Columns || inner.count() == 0 {
+        if self.target.caches.is_none()
+            || self.tiling.lanes != Lanes::Columns
+            || self.tiling.dot.is_some()
+            || inner.count() == 0
+        {
             return None;
         }
         let parts = fold.term.all();
@@ -333,8 +401,9 @@ impl Loops {
 fn order_levels(
     nest: &Nest,
     tiling: &Tiling,
-    target: Target,
+    target: &'static Target,
     panel: Option<&Expr>,
+    keeps_rows: bool,
 ) -> (Vec<Level>, Option<(Var, Level)>) {
     let (row, column) = (tiling.row_axis.as_ref(), tiling.column_axis.as_ref());
     let others = nest.axes.iter().filter(|&axis| Some(axis) != row && Some(axis) != column);
@@ -343,7 +412,7 @@ fn order_levels(
     let uses = |load: &Expr, axis: Option<&Var>| axis.is_some_and(|axis| load.uses(axis));
     let by_column = panel.or(loads.iter().find(|load| uses(load, column) && !uses(load, row)));
     let by_row = loads.iter().find(|load| uses(load, row) && !uses(load, column));
-    let Some((by_column, by_row)) = by_column.zip(by_row) else {
+    let Some((by_column, by_row)) = by_column.zip(by_row).filter(|_| !keeps_rows) else {
         return (others.cloned().map(Level::Axis).chain([Level::Rows, Level::Columns]).collect(), None);
     };
     let (outer, inner): (Vec<Var>, Vec<Var>) = others.cloned().partition(|axis| by_column.uses(axis));
@@ -361,7 +430,7 @@ fn order_levels(
     let is_fixed = nest.axes.iter().all(|axis| axis.extent().as_const().is_some());
     let block_count = (row_bytes / (ROW_BLOCK_CACHES * target.cache_bytes()[1] as f64)).ceil() as i64;
     let divided = inner.first().map_or(Level::Rows, |axis| Level::Axis(axis.clone()));
-    let blocks = (columns_first && is_fixed && target.has_caches() && block_count > 1)
+    let blocks = (columns_first && is_fixed && target.caches.is_some() && block_count > 1)
         .then(|| (Var::new(block_count), divided));
     levels.extend(blocks.iter().map(|(block, _)| Level::Axis(block.clone())));
     levels.extend(columns_first.then_some(Level::Columns));

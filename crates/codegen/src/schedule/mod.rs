@@ -1,18 +1,20 @@
 //! Turns one Compute, Update or Kernel node into loop IR.
 //!
 //! It recognises no operator. A node becomes loop nests over flat arrays; a cost model picks each nest's
-//! register tile; and one emitter writes every tile, whether it is part of a GEMM, a convolution or a pool.
+//! register tile; and one emitter writes every tile, whether it is part of a GEMM, a convolution or a pool,
+//! of floats or of integers.
 
 mod accumulate;
-mod integer;
+mod block;
+mod cost_model;
+mod elementwise;
+mod emit_tile;
 mod loops;
 mod nest;
 mod pack;
+mod panel;
 mod pieces;
-mod tile;
-mod tiling;
-
-pub use tiling::is_packable;
+mod product;
 
 use crate::Options;
 use crate::lir::{self, Access};
@@ -35,12 +37,8 @@ struct Scheduler<'a> {
 }
 
 pub fn schedule(node: &Node, places: &Places, options: &Options) -> Scheduled {
-    let mut scheduler = Scheduler {
-        places,
-        options,
-        emitter: Emitter::new(options.target.lanes()),
-        descriptions: Vec::new(),
-    };
+    let mut scheduler =
+        Scheduler { places, options, emitter: Emitter::new(options.target.lanes), descriptions: Vec::new() };
     let mut macs = Index::from(0);
     match &node.kind {
         NodeKind::Compute(compute) => {
@@ -73,11 +71,10 @@ pub fn schedule(node: &Node, places: &Places, options: &Options) -> Scheduled {
         NodeKind::Kernel(kernel) => {
             for value in node.outputs.iter().chain(&kernel.scratch).filter(|value| !value.count().is(0)) {
                 let place = places.of(value);
-                scheduler.emitter.push(lir::Stmt::Clear(Access::new(
-                    &place.array,
-                    &place.offset,
-                    value.count(),
-                )));
+                let zero = lir::Op::constant(kilnc_ir::Scalar::zero(value.elem()), 1);
+                scheduler
+                    .emitter
+                    .push(lir::Stmt::Fill(Access::new(&place.array, &place.offset, value.count()), zero));
             }
             let mut flat = node.clone();
             places.flattener().own_parts(&mut flat);

@@ -28,6 +28,22 @@ pub struct Fold {
     pub result: Local,
 }
 
+impl Fold {
+    pub fn factors(&self) -> [(&Value, &Index); 2] {
+        widened_factors(&self.term)
+    }
+}
+
+/// The arrays and positions of a term that was arranged for a dot instruction: the operand's, then the weights'.
+pub fn widened_factors(term: &Expr) -> [(&Value, &Index); 2] {
+    fn load(factor: &Expr) -> Option<(&Value, &Index)> {
+        let ExprKind::Cast(load) = factor.kind() else { return None };
+        load.as_load().map(|(array, at)| (array, &at[0]))
+    }
+    let factors = term.as_binary(BinaryOp::Mul).and_then(|(a, b)| Some([load(a)?, load(b)?]));
+    factors.expect("the term is a product of two widened loads")
+}
+
 pub fn nominal_points(axes: &[Var]) -> f64 {
     axes.iter().map(|axis| axis.extent().nominal() as f64).product()
 }

@@ -1,6 +1,5 @@
 //! Cuts an axis into runs of equal tiles.
 
-use super::tiling::balanced;
 use kilnc_ir::{Expr, Index, Rewriter, Var};
 
 /// The most tiles at the two ends of an axis that get code of their own because a guard cuts through them.
@@ -76,4 +75,14 @@ pub fn rows(axis: &Var, largest: usize, guards: &[Expr]) -> Vec<Piece> {
         (start, borders) = (start + size * count, borders + leading + trailing);
     }
     if borders <= MOST_BORDER_TILES { zoned } else { plain }
+}
+
+/// `(size, count)` of tiles of at most `largest` that cover an extent, and differ in size by one at most.
+pub fn balanced(extent: usize, largest: usize) -> Vec<(usize, usize)> {
+    let tiles = extent.div_ceil(largest).max(1);
+    let (size, larger) = (extent / tiles, extent % tiles);
+    [(size + 1, larger), (size, tiles - larger)]
+        .into_iter()
+        .filter(|&(size, count)| size * count > 0)
+        .collect()
 }

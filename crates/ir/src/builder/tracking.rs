@@ -60,7 +60,12 @@ pub(super) fn computed(compute: &Compute, output: usize) -> Value {
     let can_fold = || {
         let parts = result.all();
         let mut loaded = parts.iter().filter_map(|part| Some(part.as_load()?.0));
-        loaded.all(|value| value.data().is_some() || is_small(value)) || Index::product(&shape).is(0)
+        // Dequantised weights must stay what they are made from, or their layer could not be computed in integers.
+        let is_quantized =
+            |value: &Value| result.elem().is_float() && matches!(value.elem(), Elem::I8 | Elem::U8);
+        let is_known =
+            |value: &Value| if value.data().is_some() { !is_quantized(value) } else { is_small(value) };
+        loaded.all(is_known) || Index::product(&shape).is(0)
     };
     let elements = points(&shape)
         .filter(|_| can_fold())

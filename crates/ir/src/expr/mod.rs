@@ -10,7 +10,7 @@ pub use reduction::{Accumulator, Reduction, fold, reduce, sum};
 pub use sugar::IntoExpr;
 
 use crate::identity::{fingerprint, identified_by_fingerprint, identified_by_serial, next_serial};
-use crate::{Atom, Elem, Index, Scalar, Symbol, Value, Var};
+use crate::{Atom, Elem, Index, Scalar, Symbol, Term, Value, Var};
 use std::collections::HashSet;
 use std::rc::Rc;
 
@@ -103,6 +103,27 @@ impl Expr {
 
     pub fn as_load(&self) -> Option<(&Value, &[Index])> {
         if let ExprKind::Load(value, at) = self.kind() { Some((value, at)) } else { None }
+    }
+
+    /// The row-major position of a load from a constant, if it is in bounds and steps by fixed strides over no
+    /// more points than there are elements. Such a constant can be laid out again in any order.
+    pub fn constant_position(&self) -> Option<Index> {
+        let (value, at) = self.as_load()?;
+        let (count, position) = (value.data()?.len(), Index::flatten(at, value.shape()));
+        let is_plain =
+            |term: &Term| matches!(&term.factors[..], [Atom::Var(var)] if var.extent().as_const().is_some());
+        let points: f64 = position.atoms().map(|atom| atom.range().max as f64 + 1.0).product();
+        let is_dense = points <= count as f64 && position.terms().iter().all(is_plain);
+        (is_dense && position.is_within(&count.into())).then_some(position)
+    }
+
+    /// `(rest, constant)` of an integer that is their sum.
+    pub fn without_offset(&self) -> (&Expr, i64) {
+        let constant = |(rest, offset): (_, &Expr)| Some((rest, offset.as_const()?.to_i64()));
+        let subtracted =
+            self.as_binary(BinaryOp::Sub).and_then(constant).map(|(rest, n)| (rest, n.wrapping_neg()));
+        let split = self.as_binary(BinaryOp::Add).and_then(constant).or(subtracted);
+        split.filter(|_| self.elem().is_int()).unwrap_or((self, 0))
     }
 
     pub fn as_binary(&self, op: BinaryOp) -> Option<(&Expr, &Expr)> {

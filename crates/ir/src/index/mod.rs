@@ -351,7 +351,7 @@ impl Index {
 
 impl Atom {
     /// What an atom with operands computes from them.
-    pub(crate) fn operation(&self) -> fn(i64, i64) -> i64 {
+    pub fn operation(&self) -> fn(i64, i64) -> i64 {
         match self {
             Atom::Div(..) => |a, b| if b > 0 { a.div_euclid(b) } else { 0 },
             Atom::Mod(..) => |a, b| if b > 0 { a.rem_euclid(b) } else { 0 },

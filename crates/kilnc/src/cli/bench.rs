@@ -13,9 +13,9 @@ use crate::host::{files, fit};
 use crate::pipeline;
 use clap::Args;
 use kilnc_codegen::{Report, Target};
-use kilnc_ir::Program;
 use kilnc_onnx::Model;
 use kilnc_onnx::data::Data;
+use kilnc_opt::Optimized;
 use std::path::{Path, PathBuf};
 
 /// The two sides take turns, so that a change in the machine's load or clock meets both.
@@ -51,20 +51,24 @@ pub fn execute(arguments: Arguments) -> Result<()> {
         _ => arguments.random.generate(&model, &options)?,
     };
     let mut options = fit::pinned(&model, &options, &[&inputs]);
-    let program = super::optimize(super::lower(&model, &options)?, &options)?;
-    match Machine::for_target(&options.back)? {
+    let optimized = super::optimize(super::lower(&model, &options)?, &options)?;
+    match Machine::for_target(options.back.target)? {
         Machine::Host => options.back.profile = true,
-        Machine::Board(_) => return count_instructions(&arguments, &program, options, &inputs),
-        Machine::Aarch64 => {
-            return Err(Error::refused(
-                "times under an emulator mean nothing; run this on an AArch64 machine",
-            ));
+        machine if machine.board().is_some() => {
+            return count_instructions(&arguments, &optimized, options, &inputs);
+        }
+        Machine::Emulated(_) => {
+            let target = options.back.target.name;
+            return Err(Error::refused(format!(
+                "times under an emulator mean nothing; run this on an {target} machine"
+            )));
         }
     }
-    let code = progress("generating C", || pipeline::generate(&program, &options))?;
+    let code = progress("generating C", || pipeline::generate(&optimized, &options))?;
     let toolchain = arguments.build.toolchain(false)?;
-    let executable =
-        progress("building the C", || Executable::build(&program, &code, &options.back, &toolchain))?;
+    let executable = progress("building the C", || {
+        Executable::build(&optimized.program, &code, &options.back, &toolchain)
+    })?;
     execute::outputs(executable.run(&inputs)?)?;
 
     let mut peer = Runtime::find().and_then(|found| {
@@ -92,7 +96,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
 
     let ours = median(ours);
     let mut rows =
-        vec![vec![format!("kilnc, {}", options.back.target.name()), terminal::duration(ours), String::new()]];
+        vec![vec![format!("kilnc, {}", options.back.target.name), terminal::duration(ours), String::new()]];
     match timer {
         Ok(_) => {
             let theirs = median(theirs);
@@ -117,16 +121,17 @@ pub fn execute(arguments: Arguments) -> Result<()> {
 /// The total comes from a build of its own, as the calls that profile kernels would add to it.
 fn count_instructions(
     arguments: &Arguments,
-    program: &Program,
+    optimized: &Optimized,
     mut options: Options,
     inputs: &[Data],
 ) -> Result<()> {
     let toolchain = arguments.build.toolchain(false)?;
     let mut build = |profile| -> Result<_> {
         options.back.profile = profile;
-        let code = progress("generating C", || pipeline::generate(program, &options))?;
-        let executable =
-            progress("building the C", || Executable::build(program, &code, &options.back, &toolchain))?;
+        let code = progress("generating C", || pipeline::generate(optimized, &options))?;
+        let executable = progress("building the C", || {
+            Executable::build(&optimized.program, &code, &options.back, &toolchain)
+        })?;
         execute::outputs(progress("emulating", || executable.run(inputs))?).map(|_| (executable, code.report))
     };
     let total = build(false).and_then(|(executable, _)| progress("counting", || executable.footprint()))?;
@@ -144,7 +149,7 @@ fn count_instructions(
     terminal::print(&format!("{}\nKernels\n{table}", footprint(&total, options.back.target)))
 }
 
-pub fn footprint(total: &Footprint, target: Target) -> String {
+pub fn footprint(total: &Footprint, target: &Target) -> String {
     let [arena, stack, statics] = [total.arena, total.stack, total.statics].map(terminal::exact);
     let rows = [
         ("instructions", total.instructions, "for one run; they are not cycles".into()),
@@ -156,7 +161,7 @@ pub fn footprint(total: &Footprint, target: Target) -> String {
         ("flash", total.flash, "bytes of code and constants, without the C library".into()),
     ];
     let rows = rows.map(|(name, count, note)| vec![name.into(), terminal::exact(count), note]);
-    format!("On an emulated {}\n{}", target.name(), terminal::table("<><", &rows))
+    format!("On an emulated {}\n{}", target.name, terminal::table("<><", &rows))
 }
 
 /// Times batches for about `seconds`, as `driver.c` does.

@@ -11,6 +11,7 @@ use clap::{Args, ValueEnum};
 use kilnc_codegen::{Report, Target};
 use kilnc_ir::Program;
 use kilnc_onnx::Model;
+use kilnc_opt::{Optimized, Removed};
 use std::path::{Path, PathBuf};
 
 #[derive(Args)]
@@ -97,7 +98,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     inert.explain();
     let path = model.get();
     let output = output.unwrap_or_else(|| path.with_extension(emit.extension()));
-    let (mut options, model) = (flags.options(Target::Portable)?, Model::load(&path)?);
+    let (mut options, model) = (flags.options(Target::portable())?, Model::load(&path)?);
     options.back.data_file = extras.emit_data_file;
     options.back.truncate_weights_after = extras.truncate_weights_after;
     let program = super::lower(&model, &options)?;
@@ -118,7 +119,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
 }
 
 pub fn write_program(
-    mut program: Program,
+    program: Program,
     model: Option<&Model>,
     options: Options,
     destination: Destination,
@@ -133,13 +134,15 @@ pub fn write_program(
     let is_renamed = model_name.is_none() && kilnc_codegen::check_model_name(&stem).is_err();
     let options = options.model_name(model_name.unwrap_or_else(|| kilnc_codegen::model_name_from(&stem)));
     let needs_c = emit == Emit::C || report.is_some();
-    if needs_c || emit == Emit::Ir {
-        program = super::optimize(program, &options)?;
-    }
-    let mut compiled =
-        needs_c.then(|| progress("generating C", || Compiled::new(&program, model, &options))).transpose()?;
-    if let Some(((format, file), Compiled { code, .. })) = testbench.zip(compiled.as_mut()) {
-        let main = testbench::generate(&program, &code.report, &options.back.model_name, &format)?;
+    // The lowered program is given away, so that weights which are rewritten do not stay in memory twice.
+    let optimized = (needs_c || emit == Emit::Ir).then(|| super::optimize(program, &options)).transpose()?;
+    let program = optimized.as_ref().map(|optimized| &optimized.program);
+    let generated = |optimized| progress("generating C", || Compiled::new(optimized, model, &options));
+    let mut compiled = optimized.as_ref().filter(|_| needs_c).map(generated).transpose()?;
+    if let (Some((format, file)), Some(Compiled { code, .. }), Some(program)) =
+        (testbench, compiled.as_mut(), program)
+    {
+        let main = testbench::generate(program, &code.report, &options.back.model_name, &format)?;
         match file {
             Some(file) => attachments.push((file, main)),
             None => code.source += &format!("\n{main}"),
@@ -151,7 +154,10 @@ pub fn write_program(
     let mut paths = vec![output.clone()];
     match (emit, &compiled) {
         (Emit::C, Some(compiled)) => paths = compiled.stage(&output, &mut outputs)?,
-        _ => outputs.stage(&output, mlir.unwrap_or_else(|| program.to_string()).as_bytes())?,
+        _ => outputs.stage(
+            &output,
+            mlir.or_else(|| program.map(Program::to_string)).unwrap_or_default().as_bytes(),
+        )?,
     }
     for (path, text) in attachments {
         outputs.stage(&path, text.as_bytes())?;
@@ -169,9 +175,9 @@ pub fn write_program(
             let name = &options.back.model_name;
             terminal::say(format!("note: C cannot use the name '{stem}', so the symbols start with {name}"));
         }
-        if let Some(compiled) = compiled {
+        if let Some((compiled, optimized)) = compiled.zip(optimized) {
             terminal::say(
-                summary(&program, &compiled.code.report, options.back.target, &options.back.model_name)
+                summary(&optimized, &compiled.code.report, options.back.target, &options.back.model_name)
                     .trim_end(),
             );
         }
@@ -194,13 +200,13 @@ fn warn_of_a_hidden_header(source: &Path) {
 }
 
 /// Memory and work, in a few lines.
-pub fn summary(program: &Program, report: &Report, target: Target, name: &str) -> String {
+pub fn summary(optimized: &Optimized, report: &Report, target: &Target, name: &str) -> String {
     let arena = report.arena_bytes.map_or_else(
         || format!("depends on open dimensions: call {name}_arena_bytes, or fix it with --max-dim"),
         terminal::bytes,
     );
     let mut rows = vec![
-        ["target", target.name()].map(String::from),
+        ["target", target.name].map(String::from),
         ["arena".into(), arena],
         ["stack".into(), format!("at most {}", terminal::bytes(report.stack_bytes))],
         ["flash".into(), format!("{} of constants", terminal::bytes(report.embedded_weight_bytes))],
@@ -215,7 +221,14 @@ pub fn summary(program: &Program, report: &Report, target: Target, name: &str) -
     let macs = report.macs().map_or("depend on open dimensions,".into(), terminal::count);
     let kernels = report.kernels.len();
     rows.push(["MACs".into(), format!("{macs} in {kernels} kernel{}", if kernels == 1 { "" } else { "s" })]);
-    let leftovers = crate::report::float_leftovers(program);
+    let Removed { channels, subnormal_weights } = optimized.removed;
+    let removed = [(channels, "dead or unread channel"), (subnormal_weights, "subnormal weight")];
+    let counted = |(count, what): (usize, &str)| {
+        format!("{} {what}{}", terminal::exact(count as u64), if count == 1 { "" } else { "s" })
+    };
+    let removed = Vec::from_iter(removed.into_iter().filter(|(count, _)| *count > 0).map(counted));
+    rows.extend((!removed.is_empty()).then(|| ["removed".into(), removed.join(", ")]));
+    let leftovers = crate::report::float_leftovers(&optimized.plain);
     rows.extend((!leftovers.is_empty()).then(|| ["in float".into(), super::inspect::node_list(&leftovers)]));
     terminal::table("<<", &rows.into_iter().map(Vec::from).collect::<Vec<_>>())
 }

@@ -35,7 +35,7 @@ impl ModelPath {
 pub struct ModelFlags {
     /// The processor to write for [default: portable; native for run and bench]
     #[arg(long, value_parser = target())]
-    target: Option<Target>,
+    target: Option<&'static Target>,
     /// The prefix of every symbol [default: the stem of the C file]
     #[arg(long, value_name = "NAME", value_parser = model_name)]
     pub model_name: Option<String>,
@@ -84,6 +84,12 @@ pub struct ModelFlags {
     /// Compute 3x3 convolutions directly: Winograd's algorithm is faster, but rounds differently
     #[arg(long)]
     no_winograd: bool,
+    /// Keep subnormal weights, and products with float weights that are zero
+    #[arg(long)]
+    exact_weights: bool,
+    /// Print the IR to the standard error after this pass
+    #[arg(long, value_name = "PASS", value_parser = pass())]
+    dump_after: Vec<String>,
     /// Whether sums of float32 are taken in float32, or in float64, which is slower and more exact
     #[arg(long, value_name = "HOW", default_value = "simple", value_parser = ["simple", "fp64"])]
     fp32_accumulation_strategy: String,
@@ -99,9 +105,10 @@ pub struct ModelFlags {
 }
 
 impl ModelFlags {
-    pub fn options(&self, default_target: Target) -> Result<Options> {
+    pub fn options(&self, default_target: &'static Target) -> Result<Options> {
         let mut options = Options::new().threads(self.threads.into()).winograd(!self.no_winograd);
         options.back.target = self.target.unwrap_or(default_target);
+        (options.exact_weights, options.dump_after) = (self.exact_weights, self.dump_after.clone());
         options.wide_sums = self.fp32_accumulation_strategy == "fp64";
         options.front.rounds_every_half = self.fp16_accumulation_strategy == "simple";
         options.back.overlap = match (self.restrict_arrays, self.no_restrict_arrays) {
@@ -173,15 +180,22 @@ impl BuildFlags {
         Ok(Toolchain {
             cc: self.cc.clone(),
             sanitize,
+            simulates_target: false,
             timeout: Duration::from_secs(self.timeout.into()),
             place,
         })
     }
 }
 
-pub fn target() -> impl TypedValueParser<Value = Target> {
-    let names = Target::ALL.map(Target::name).into_iter().chain(["native"]);
-    PossibleValuesParser::new(names).map(|name| Target::from_name(&name).unwrap_or_default())
+pub fn target() -> impl TypedValueParser<Value = &'static Target> {
+    let names = Target::all().iter().map(|target| target.name).chain(["native"]);
+    PossibleValuesParser::new(names).map(|name| Target::from_name(&name).unwrap_or(Target::portable()))
+}
+
+fn pass() -> PossibleValuesParser {
+    PossibleValuesParser::new(
+        kilnc_opt::PASSES.iter().map(|pass| pass.name).chain([crate::budget::PASS, "all"]),
+    )
 }
 
 pub fn model_name(text: &str) -> Result<String, kilnc_codegen::Error> {

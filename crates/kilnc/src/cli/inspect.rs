@@ -30,7 +30,7 @@ pub struct Arguments {
 }
 
 pub fn execute(arguments: Arguments) -> Result<()> {
-    let options = arguments.flags.options(Target::Portable)?;
+    let options = arguments.flags.options(Target::portable())?;
     let model = Model::load(&arguments.model)?;
     terminal::print(&contents(&model))?;
     let compiled = super::lower(&model, &options)
@@ -39,13 +39,15 @@ pub fn execute(arguments: Arguments) -> Result<()> {
             Ok((progress("generating C", || Compiled::new(&program, Some(&model), &options))?, program))
         });
     // What the model declares helps to choose the flags that a refusal asks for.
-    let (compiled, program) =
+    let (compiled, optimized) =
         compiled.or_else(|error| terminal::print(&declared_interface(&model)).and(Err(error)))?;
 
     let report = &compiled.code.report;
-    let mut text = interface(&program);
-    text +=
-        &format!("\nCompiled\n{}", summary(&program, report, options.back.target, &options.back.model_name));
+    let mut text = interface(&optimized.program);
+    text += &format!(
+        "\nCompiled\n{}",
+        summary(&optimized, report, options.back.target, &options.back.model_name)
+    );
     text += &peak(report);
     if arguments.kernels {
         text += &format!("\nKernels\n{}", kernels(report));
@@ -53,7 +55,8 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     if let Some(path) = &arguments.html {
         let title = arguments.model.file_name().unwrap_or_default().to_string_lossy();
         let mut outputs = Outputs::sparing(output::sources(Some(&model), &options));
-        outputs.stage(path, page::render(&title, &program, report, options.back.target).as_bytes())?;
+        outputs
+            .stage(path, page::render(&title, &optimized.plain, report, options.back.target).as_bytes())?;
         outputs.commit()?;
     }
     terminal::print(&text)

@@ -112,7 +112,7 @@ fn lower(model: &Model, options: &Options) -> Result<Program> {
     Ok(program)
 }
 
-fn optimize(program: Program, options: &Options) -> Result<Program> {
+fn optimize(program: Program, options: &Options) -> Result<kilnc_opt::Optimized> {
     terminal::progress("optimising", || pipeline::optimize(program, options))
 }
 

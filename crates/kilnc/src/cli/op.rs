@@ -62,7 +62,7 @@ pub struct Compile {
     emit: Emit,
     /// The processor to write for [default: portable]
     #[arg(long, value_parser = flags::target())]
-    target: Option<Target>,
+    target: Option<&'static Target>,
     /// The prefix of every symbol [default: the stem of the C file]
     #[arg(long, value_name = "NAME", value_parser = flags::model_name)]
     model_name: Option<String>,
@@ -125,8 +125,8 @@ fn compile(arguments: Compile) -> Result<()> {
         .clone()
         .unwrap_or_else(|| Path::new(op.name()).with_extension(arguments.emit.extension()));
     let mut options = Options::new().ops(library);
-    options.back.target = arguments.target.unwrap_or(Target::Portable);
-    let program = pipeline::verified(program(&op, &arguments, &options)?, "instantiation")?;
+    options.back.target = arguments.target.unwrap_or(Target::portable());
+    let program = pipeline::checked(program(&op, &arguments, &options)?, "instantiation")?;
     let destination = super::compile::Destination {
         testbench: None,
         attachments: Vec::new(),

@@ -6,7 +6,7 @@ use kilnc_codegen::{KernelReport, Report, Target};
 use kilnc_ir::{Origin, Port, Program};
 use std::fmt::Write;
 
-pub fn render(title: &str, program: &Program, report: &Report, target: Target) -> String {
+pub fn render(title: &str, program: &Program, report: &Report, target: &Target) -> String {
     let figure = |name: &str, value: String| format!("<div><dt>{name}</dt><dd>{value}</dd></div>");
     let open = || "open".to_owned();
     let figures = [
@@ -56,7 +56,7 @@ pub fn render(title: &str, program: &Program, report: &Report, target: Target) -
         title = text(title),
         style = include_str!("page.css"),
         version = env!("CARGO_PKG_VERSION"),
-        target = target.name(),
+        target = target.name,
         figures = figures.concat(),
         arena = arena(report),
     )

@@ -46,10 +46,11 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let model = Model::load(&arguments.model)?;
     let (inputs, input_files) = arguments.files.read(&model)?;
     let options = fit::pinned(&model, &options, &[&inputs]);
-    let program = super::optimize(super::lower(&model, &options)?, &options)?;
+    let optimized = super::optimize(super::lower(&model, &options)?, &options)?;
+    let program = &optimized.program;
     let executable = progress("building the C", || {
-        let code = pipeline::generate(&program, &options)?;
-        Executable::build(&program, &code, &options.back, &arguments.build.toolchain(false)?)
+        let code = pipeline::generate(&optimized, &options)?;
+        Executable::build(program, &code, &options.back, &arguments.build.toolchain(false)?)
     })?;
     let results = execute::outputs(progress("running", || executable.run(&inputs))?)?;
 

@@ -8,7 +8,6 @@ use super::reference::{INTERPRETER, Oracle, Reference};
 use super::terminal::{self, progress};
 use crate::error::{Error, Result};
 use crate::host::execute::{self, Executable};
-use crate::host::machine::Machine;
 use crate::host::tolerance::{Distance, Tolerance};
 use crate::host::{compare, files, fit};
 use crate::options::Options;
@@ -18,6 +17,7 @@ use kilnc_codegen::Target;
 use kilnc_ir::Program;
 use kilnc_onnx::data::Data;
 use kilnc_onnx::{Model, escape};
+use kilnc_opt::Removed;
 use sha2::{Digest, Sha256};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -87,7 +87,7 @@ struct Trial {
 
 pub fn execute(arguments: Arguments) -> Result<()> {
     arguments.inert.explain();
-    let (mut options, path) = (arguments.flags.options(Target::Portable)?, arguments.model.get());
+    let (mut options, path) = (arguments.flags.options(Target::portable())?, arguments.model.get());
     options.back.truncate_weights_after = arguments.truncate_weights_after;
     let ReferenceFlags { rtol, atol, max_ulp, atol_eps, runtime, per_node_accuracy, .. } =
         arguments.reference;
@@ -97,8 +97,8 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let producers = if per_node_accuracy { inner_values::expose(&mut model) } else { Default::default() };
 
     let lowered = lower_to_fit(&model, &options, &trials)?;
-    let program = super::optimize(lowered.clone(), &options)?;
-    let code = progress("generating C", || pipeline::generate(&program, &options))?;
+    let optimized = super::optimize(lowered.clone(), &options)?;
+    let code = progress("generating C", || pipeline::generate(&optimized, &options))?;
     if let Some(expected) = &arguments.expected_checksum {
         let checksum: String =
             Sha256::digest(&code.source).iter().map(|byte| format!("{byte:02x}")).collect();
@@ -110,7 +110,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     }
     let toolchain = arguments.build.toolchain(arguments.sanitize)?;
     let executable =
-        progress("building the C", || Executable::build(&program, &code, &options.back, &toolchain))?;
+        progress("building the C", || Executable::build(&lowered, &code, &options.back, &toolchain))?;
 
     let reference =
         Reference { choice: runtime, model: &model, lowered: &lowered, timeout: toolchain.timeout };
@@ -124,7 +124,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
         };
         let mut rows = Vec::new();
         let distances = compare::outputs(&lowered, &got, &expected, &tolerance);
-        for ((port, got), distance) in program.outputs.iter().zip(&got).zip(distances) {
+        for ((port, got), distance) in lowered.outputs.iter().zip(&got).zip(distances) {
             let node = producers.get(&port.name).map(|node| escape(node));
             let [verdict, error] = summary(&distance);
             rows.push(vec![
@@ -139,11 +139,11 @@ pub fn execute(arguments: Arguments) -> Result<()> {
                 None => format!("output '{}': {fault}", escape(&port.name)),
             }));
         }
-        let (target, table) = (options.back.target.name(), terminal::table("<<<<<", &rows));
+        let (target, table) = (options.back.target.name, terminal::table("<<<<<", &rows));
         terminal::say(format!("{target} C against {judge}{place} {source}\n{table}"));
         judges.insert(judge);
     }
-    if let Machine::Board(_) = executable.machine {
+    if executable.machine.board().is_some() {
         terminal::say(super::bench::footprint(
             &progress("counting", || executable.footprint())?,
             options.back.target,
@@ -152,6 +152,10 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     faults.truncate(if per_node_accuracy { 1 } else { faults.len() });
     if !faults.is_empty() && runtime.is_none_or(|oracle| oracle == Oracle::Onnxruntime) {
         faults.extend(reference.saturation_hint());
+    }
+    let Removed { channels, subnormal_weights } = optimized.removed;
+    if !faults.is_empty() && !options.exact_weights && channels + subnormal_weights > 0 {
+        faults.push("zero or subnormal weights were left out, which shows on inputs that are huge or not finite; --exact-weights keeps them".into());
     }
     let is_self_check = judges.contains(INTERPRETER);
     let judges = Vec::from_iter(judges).join(" and ");

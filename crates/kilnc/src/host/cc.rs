@@ -14,6 +14,8 @@ pub struct Toolchain {
     /// The compiler with any arguments of its own, as a shell would split them. Default: `$CC` or the machine's.
     pub cc: Option<String>,
     pub sanitize: bool,
+    /// Whether `cc` turns the target's intrinsics into code that this machine runs.
+    pub simulates_target: bool,
     /// For the compiler, and again for each run of what it built.
     pub timeout: Duration,
     pub place: Place,
@@ -33,6 +35,7 @@ impl Default for Toolchain {
         Toolchain {
             cc: None,
             sanitize: false,
+            simulates_target: false,
             timeout: Duration::from_secs(600),
             place: Place::Temporary(None),
         }
@@ -60,8 +63,7 @@ pub struct Compiler<'a> {
 
 impl Toolchain {
     pub fn compiler(&self, machine: Machine) -> Result<Compiler<'_>> {
-        let of_host =
-            || std::env::var("CC").ok().filter(|cc| machine == Machine::Host && !cc.trim().is_empty());
+        let of_host = || std::env::var("CC").ok().filter(|cc| machine.is_host() && !cc.trim().is_empty());
         let line = self.cc.clone().or_else(of_host).unwrap_or(machine.compiler().program.into());
         let words = if Path::new(&line).is_file() { Some(vec![line.clone()]) } else { shlex::split(&line) };
         let Some(words) = words.filter(|words| !words.is_empty()) else {

@@ -1,15 +1,15 @@
 //! The two ways to run a program on this machine: the interpreter, and its C built around `driver.c`.
 
 use super::cc::{Place, Toolchain};
-use super::machine::{Machine, Tool};
+use super::machine::{Machine, Tool, linker_script};
 use super::marshal::Call;
 use super::process;
 use crate::error::{Error, Result};
 use crate::litter::Temporary;
 use crate::report;
 use bytes::Bytes;
-use kilnc_codegen::{Generated, Options, Target};
-use kilnc_ir::{Node, Program, RunError, Status};
+use kilnc_codegen::{Generated, MemoryPlan, Options};
+use kilnc_ir::{Node, Program, RunError, Status, Tensor};
 use kilnc_onnx::data::Data;
 use std::path::PathBuf;
 use std::process::Command;
@@ -36,7 +36,18 @@ pub fn outputs(outcome: Outcome) -> Result<Vec<Data>> {
 
 pub fn interpret(program: &Program, inputs: &[Data]) -> Result<Outcome> {
     let call = Call::new(program, inputs)?;
-    match kilnc_ir::interpret(program, &call.dims.values(), &call.buffers) {
+    outcome(program, &call, kilnc_ir::interpret(program, &call.dims.values(), &call.buffers))
+}
+
+/// Interprets the loop IR that was made of the program.
+pub fn interpret_loops(program: &Program, plan: &MemoryPlan, inputs: &[Data]) -> Result<Outcome> {
+    let call = Call::new(program, inputs)?;
+    let dims = program.dims.iter().cloned().zip(call.dims.values()).collect();
+    outcome(program, &call, plan.interpret(dims, &call.buffers))
+}
+
+fn outcome(program: &Program, call: &Call, run: Result<Vec<Tensor>, RunError>) -> Result<Outcome> {
+    match run {
         Ok(buffers) => {
             call.results(program, buffers.iter().map(|buffer| buffer.bytes().clone()).collect()).map(Ok)
         }
@@ -70,8 +81,9 @@ impl<'a> Executable<'a> {
         options: &Options,
         toolchain: &Toolchain,
     ) -> Result<Self> {
-        let machine = Machine::for_target(options)?;
-        if toolchain.sanitize && machine != Machine::Host {
+        let machine =
+            if toolchain.simulates_target { Machine::Host } else { Machine::for_target(options.target)? };
+        if toolchain.sanitize && !machine.is_host() {
             return Err(Error::refused(
                 "--sanitize needs a target that this machine runs; leave one of the two out",
             ));
@@ -89,21 +101,19 @@ impl<'a> Executable<'a> {
         executable.write("glue.h", glue(program, code, options).as_bytes())?;
         executable.write("driver.c", include_bytes!("driver.c"))?;
 
-        let mut flags = machine.flags(options);
+        let mut flags = machine.flags();
         flags.push(if toolchain.sanitize { "-O1" } else { "-O2" }.into());
         flags.extend(report::compile_flags(options).into_iter().map(String::from));
         let compiler = toolchain.compiler(machine)?;
         let build = |files: &[&str]| compiler.build(&executable.folder, &flags, files);
         let mut files = vec!["driver.c", "model.c", "-o", "driver"];
-        if let Machine::Board(board) = machine {
-            if options.target == Target::CortexM55 && compiler.has_word("-mfloat-abi=soft") {
-                return Err(Error::refused(
-                    "-mfloat-abi=soft turns off Helium, which cortex-m55 code needs; \
-                     use -mfloat-abi=softfp, which has the same calling convention",
-                ));
-            }
+        let refused = machine.emulation().and_then(|emulation| emulation.refused_flag);
+        if let Some([flag, cause]) = refused.filter(|[flag, _]| compiler.has_word(flag)) {
+            return Err(Error::refused(format!("{flag} {cause}")));
+        }
+        if let Some(board) = machine.board() {
             executable.write("board.c", include_bytes!("board.c"))?;
-            executable.write("board.ld", board.linker_script().as_bytes())?;
+            executable.write("board.ld", linker_script(board).as_bytes())?;
             let no_arena = format!("-D{}_NO_STATIC_ARENA", options.model_name.to_uppercase());
             if compiler.has("-flto") {
                 // The model is measured by its object file, so link-time optimisation has to finish there.
@@ -224,7 +234,7 @@ fn glue(program: &Program, code: &Generated, options: &Options) -> String {
         ("INPUTS", inputs.to_string()),
         ("BUFFERS", buffers.to_string()),
         ("KERNELS", code.report.kernels.len().to_string()),
-        ("LANES", if options.profile { options.target.lanes() } else { 1 }.to_string()),
+        ("LANES", if options.profile { options.target.lanes } else { 1 }.to_string()),
         ("ARENA_ALIGN", format!("{upper}_ARENA_ALIGN")),
         ("ARENA_BYTES", format!("{name}_arena_bytes({})", dims.join(", "))),
         ("LOAD", format!("{name}_load")),

@@ -14,7 +14,7 @@ pub const ALL: [Executor; 4] =
 const IN_TURN: [Executor; 7] = [
     Executor::Clang,
     Executor::Aarch64,
-    Executor::WideVectors,
+    Executor::Loops,
     Executor::Tcc,
     Executor::CortexM4,
     Executor::Threads,

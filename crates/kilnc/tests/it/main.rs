@@ -22,6 +22,8 @@ mod operators;
 mod overwriting;
 mod quantized;
 mod random_graphs;
+mod targets;
 mod threads;
 #[cfg(unix)]
 mod toolchains;
+mod weights;

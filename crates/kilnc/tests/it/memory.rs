@@ -183,7 +183,7 @@ fn any_chain_keeps_the_results() {
     for case in conformance::cases(folder.path()) {
         let model = kilnc_onnx::Model::load(&case.join("model.onnx")).unwrap();
         let lowered = kilnc_onnx::lower(&model, &Default::default()).unwrap().program;
-        let program = kilnc_opt::optimize(lowered, &Default::default());
+        let program = kilnc_opt::optimize(lowered, &Default::default(), &mut |_, _| {}).unwrap().plain;
         let input = |value: &Value| {
             let shape = value.static_shape().unwrap();
             Tensor::new(value.elem(), &shape, (0..shape.iter().product()).map(|_: usize| random.f32() - 0.5))

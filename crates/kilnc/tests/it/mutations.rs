@@ -95,10 +95,13 @@ impl Mutator<'_> {
             Err(error) => return Err(format!("no remedy: {error}")),
         };
         kilnc_ir::verify(&program).map_err(|error| format!("invalid IR: {error}"))?;
-        let optimized = kilnc_opt::optimize(program.clone(), &Default::default());
-        kilnc_ir::verify(&optimized).map_err(|error| format!("invalid optimised IR: {error}"))?;
+        let exact = kilnc_opt::Options { exact_weights: true, ..Default::default() };
+        let optimized = kilnc_opt::optimize(program.clone(), &exact, &mut |_, _| {});
+        let (optimized, options) =
+            (optimized.map_err(|invalid| format!("{invalid:?}"))?.program, Default::default());
         // It may refuse, but must not panic.
-        let _ = kilnc_codegen::generate(&optimized, &kilnc_codegen::Options::default());
+        let plan = kilnc_codegen::MemoryPlan::new(&optimized, &options);
+        let _ = plan.and_then(|plan| kilnc_codegen::generate(&optimized, &plan, &options));
         let Some((dims, inputs)) = self.inputs(&program).filter(|_| !self.used_huge) else {
             return Ok(Fate::OnlyCompiled);
         };

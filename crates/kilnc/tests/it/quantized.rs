@@ -10,7 +10,7 @@ fn single_layers_hold_to_one_step() {
     let seeds = std::env::var("KILNC_SEEDS").unwrap_or("0..84".into()).replace("..", " ");
     let folder = cases::generate("quantized_layers.py", &seeds);
     let all = conformance::cases(folder.path());
-    cases::assert_pass(&all, &[Executor::Optimized]);
+    cases::assert_pass(&all, &[Executor::Optimized, Executor::AllLoops]);
     // Each target gets a share, as building is what takes the time.
     let targets = [
         Executor::Portable,
@@ -19,6 +19,7 @@ fn single_layers_hold_to_one_step() {
         Executor::CortexM55,
         Executor::Aarch64,
         Executor::Threads,
+        Executor::WideVectors,
     ];
     for (first, target) in targets.into_iter().enumerate() {
         cases::assert_pass(
@@ -61,4 +62,30 @@ fn fixed_point_needs_no_float_and_no_library() {
     for line in sandbox.ok("arm-none-eabi-nm -u net.o").stdout.lines() {
         assert!(allowed.iter().any(|name| line.ends_with(name)), "{line}");
     }
+}
+
+#[test]
+fn a_layer_of_few_weights_stays_integer() {
+    let sandbox = Sandbox::with_cases(
+        "== small
+        weights w
+        atol 1
+        (int8[1,16] x, int8[16,2] w) => (y) <float s = {0.02}, float t = {0.1}, int8 z = {0}> {
+            a = DequantizeLinear(x, s, z)
+            v = DequantizeLinear(w, s, z)
+            p = MatMul(a, v)
+            y = QuantizeLinear(p, t, z)
+        }",
+    );
+    sandbox.ok("kilnc verify small/model.onnx --requantize fixed");
+    sandbox.ok("kilnc compile small/model.onnx small.c --requantize fixed");
+    assert!(!sandbox.read("small.c").contains("float"));
+}
+
+/// Where the host has VNNI it multiplies directly, so the transform is also interpreted.
+#[test]
+fn large_convolutions_hold_to_one_step() {
+    let folder = cases::generate("quantized_layers.py", "0 6 large_convolution");
+    let all = conformance::cases(folder.path());
+    cases::assert_pass(&all, &[Executor::Native, Executor::Optimized]);
 }

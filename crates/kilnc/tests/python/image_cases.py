@@ -76,8 +76,9 @@ def main():
     write(folder / "formats", "RGB", LIBRARIES, good + [(b, [np.zeros((0, 0, 3), np.uint8)]) for b in broken])
     for pixel_format in ("BGR", "Grayscale"):
         write(folder / pixel_format, pixel_format, "none", [(streams[0], [decode(streams[0], pixel_format)])])
-    write(folder / "too_large", "RGB", "none", [(encode(colours.resize((21, 4)), "BMP"), [])], fault="")
-    write(folder / "library_left_out", "RGB", "libpng", [(encode(colours, "JPEG"), [])], fault="")
+    too_large = encode(colours.resize((21, 4)), "BMP")
+    write(folder / "too_large", "RGB", "none", [(too_large, [])], fault="CapacityExceeded")
+    write(folder / "library_left_out", "RGB", "libpng", [(encode(colours, "JPEG"), [])], fault="InvalidValue")
     write(folder / "no_choice", "RGB", "", [], refused="--image-decoder-libs")
 
 

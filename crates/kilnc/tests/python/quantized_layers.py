@@ -1,4 +1,4 @@
-"""Usage: quantized_layers.py FOLDER < "FIRST LAST". Writes single quantised layers, one for each seed.
+"""Usage: quantized_layers.py FOLDER < "FIRST LAST [KIND...]". Writes single quantised layers, one for each seed.
 
 Sizes are odd, data and weights use the whole range, and zero points are anything. The expected outputs are
 computed in double precision, and one step is allowed. Odd seeds ask for fixed point.
@@ -49,6 +49,9 @@ class Layer:
         dtype = self.pick(np.int8, np.int8, np.uint8)
         channels = self.pick((), shape[axis])
         self.constants["w_q"] = values = self.bytes(shape, dtype)
+        if dtype == np.int8 and self.pick(False, False, True):
+            # Seven bits, as quantisers give for processors whose products of bytes saturate.
+            self.constants["w_q"] = values = np.clip(values, -64, 64)
         is_symmetric = dtype == np.int8 and self.pick(True, True, False)
         zero = np.zeros(channels, dtype) if is_symmetric else self.bytes(channels, dtype)
         scale = self.dequantize("w", values, 10 ** self.random.uniform(-3, -2, channels), zero, axis)
@@ -112,6 +115,18 @@ def convolution(layer, groups=None, depth=None, filters=None):
     return layer.finish(*nodes, helper.make_node("Conv", ["x", "w", "b"], ["y"], **settings))
 
 
+def large_convolution(layer):
+    """Large enough for Winograd's algorithm, with tiles that overhang or not."""
+    depth, size = layer.pick(16, 17, 32), layer.pick([24, 24], [23, 26])
+    scale = layer.input("t", [1, *size, depth])
+    kernel = layer.pick([3, 3], [3, 3], [3, 3], [3, 2])
+    layer.weights([layer.pick(40, 48), depth, *kernel], 0, scale)
+    return layer.finish(
+        helper.make_node("Transpose", ["t"], ["x"], perm=[0, 3, 1, 2]),
+        helper.make_node("Conv", ["x", "w", "b"], ["y"], pads=[layer.pick(1, 1, 0)] * 4),
+    )
+
+
 def depthwise(layer):
     return convolution(layer, layer.pick(3, 8, 16, 21, 40), 1, layer.pick(1, 1, 1, 2))
 
@@ -161,8 +176,10 @@ KINDS = [convolution, depthwise, product, binary, convolution, pool, activation,
 
 
 def main():
-    for seed in range(*map(int, sys.stdin.read().split())):
-        layer, kind = Layer(np.random.default_rng(seed)), KINDS[seed % len(KINDS)]
+    first, last, *named = sys.stdin.read().split()
+    kinds = [globals()[name] for name in named] or KINDS
+    for seed in range(int(first), int(last)):
+        layer, kind = Layer(np.random.default_rng(seed)), kinds[seed % len(kinds)]
         model, expected = kind(layer)
         folder = Path(sys.argv[1]) / f"{kind.__name__}_{seed}"
         write_case(folder, model, [(list(layer.feeds.values()), [expected])])

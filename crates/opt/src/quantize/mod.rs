@@ -23,13 +23,21 @@ const LARGEST: usize = 64;
 /// The most scales or offsets that one node gets a table of.
 const LARGEST_TABLE: usize = 1 << 18;
 
-pub fn compute_in_integers(program: &mut Program, fixed_point: bool) {
-    Pass { fixed_point, ..Pass::default() }.region(&mut program.nodes);
+pub fn compute_in_integers(program: &mut Program, options: &crate::Options) {
+    Pass {
+        fixed_point: options.fixed_point,
+        spends_memory: options.spends_memory,
+        multiplies_words: options.multiplies_words(),
+        ..Pass::default()
+    }
+    .region(&mut program.nodes);
 }
 
 #[derive(Default)]
 struct Pass {
     fixed_point: bool,
+    spends_memory: bool,
+    multiplies_words: bool,
     definitions: HashMap<Value, Compute>,
     assemblies: HashMap<Value, kilnc_ir::Update>,
     /// The greatest magnitude in each integer sum that the pass has made.

@@ -90,13 +90,17 @@ impl Quantized {
         }
     }
 
-    /// Limits an integer or a whole float, and converts it.
+    /// Limits an integer, and converts it.
     pub fn saturated(&self, steps: Expr, elem: Elem) -> Expr {
-        // A cast from a float saturates by itself.
-        let (least, most) =
-            elem.int_range().filter(|_| steps.elem().is_float()).unwrap_or((i128::MIN, i128::MAX));
-        let steps = if self.low > least as f64 { steps.greatest(self.low) } else { steps };
-        if self.high < most as f64 { steps.least(self.high) } else { steps }.cast(elem)
+        steps.clamped(self.low, self.high).cast(elem)
+    }
+
+    /// The quantised value of a float number of steps that is not NaN, as an `I32`. Adding 1.5 * 2^23 rounds to even
+    /// and leaves the integer in the low bits; the bits of sums too large for that still lie past the limits.
+    fn rounded(&self, steps: Expr) -> Expr {
+        const ROUNDER: f32 = 12582912.0;
+        let zero = f64::from(ROUNDER.to_bits()) - self.zero_point;
+        (steps + ROUNDER).bitcast(Elem::I32).clamped(zero + self.low, zero + self.high) - zero
     }
 }
 
@@ -183,7 +187,7 @@ impl Pass {
         let (real, offset) =
             (products.reduce(|sum, product| sum + product)?, offset.read(Elem::F32, |offset| offset));
         let real = if offset.is(0.0) { real } else { real + offset };
-        Some(quantized.saturated(real.round_even() + quantized.zero_point, elem))
+        Some(quantized.rounded(real).cast(elem))
     }
 
     fn linear(&self, expr: &Expr) -> Option<Linear> {

@@ -8,6 +8,9 @@ use crate::magnitudes::magnitudes;
 use crate::uses::reads_only_constants;
 use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Index, Reduction, Rewriter, Scalar, Tensor, Value, Var};
 
+/// With fewer rows, reading weights of twice the size costs more than the sums of the rows that it saves.
+const FEWEST_ROWS_FOR_WORDS: i64 = 16;
+
 /// `bytes - zero_point` where the guard holds, and 0 elsewhere.
 #[derive(Clone)]
 struct Centred {
@@ -117,18 +120,42 @@ impl Pass {
             [a, b] => (a.clone(), symmetric(b).unwrap_or(b.clone())),
             _ => unreachable!("a term has one or two factors"),
         };
+        let rows = Index::product(axes.iter().filter(|axis| !b.bytes.uses(axis)).map(Var::extent));
+        let is_worth_words = self.multiplies_words && rows.nominal() >= FEWEST_ROWS_FOR_WORDS;
+        let b = is_worth_words.then(|| in_words(&b)).flatten().unwrap_or(b);
         let has_columns = axes.iter().any(|axis| b.bytes.uses(axis) && !a.bytes.uses(axis));
         if !has_columns && !a.guard.is(1.0) {
             return self.total(axes, reduced, a.guarded() * b.guarded());
         }
         let mut sum = self.total(axes, reduced, a.padded() * b.padded());
         if !b.zero().is(0.0) {
-            sum = sum - b.zero() * self.total(axes, reduced, a.padded());
+            let term = self.summed_by_pixel(&a, reduced);
+            let (reduced, term) = term.unwrap_or_else(|| (reduced.to_vec(), a.padded()));
+            sum = sum - b.zero() * self.total(axes, &reduced, term);
         }
         if !a.zero().is(0.0) {
             sum = sum - a.zero() * (self.total(axes, reduced, b.padded()) - b.zero() * count);
         }
         sum
+    }
+
+    /// Windows overlap, so it saves work to sum each pixel's channels once. Gives the axes and the term that are left.
+    fn summed_by_pixel(&mut self, data: &Centred, reduced: &[Var]) -> Option<(Vec<Var>, Expr)> {
+        let (source, at) = data.bytes.as_load().filter(|_| self.spends_memory && reduced.len() > 1)?;
+        let is_channels = |&axis: &usize| {
+            at[axis].as_var().is_some_and(|var| {
+                let is_alone = at.iter().filter(|at| at.uses(var)).count() == 1 && !data.guard.uses(var);
+                reduced.contains(var) && is_alone && *var.extent() == source.shape()[axis]
+            })
+        };
+        let axis = (0..at.len()).find(is_channels)?;
+        let (pixel, channels) = (Var::over(source.shape()), at[axis].as_var()?);
+        let mut others = pixel.clone();
+        let channel = others.remove(axis);
+        let sums = self.total(&others, &[channel], source.at(&Var::indices(&pixel)).cast(Elem::I32));
+        let term =
+            data.guard.select(Rewriter::binding(&pixel, at).expr(&sums), data.zero() * channels.extent());
+        Some((reduced.iter().filter(|var| *var != channels).cloned().collect(), term))
     }
 
     /// A load of the sum, which is a constant or a node of its own.
@@ -153,10 +180,12 @@ impl Pass {
     pub(super) fn magnitude(&self, expr: &Expr) -> f64 {
         let by_type = expr.int_range().map_or(f64::MAX, |(low, high)| high.max(-low) as f64);
         by_type.min(match expr.kind() {
-            ExprKind::Load(value, _) => match value.data().filter(|data| data.elem() == Elem::I32) {
-                Some(data) => data.iter().fold(0.0, |largest, element| element.to_f64().abs().max(largest)),
+            ExprKind::Load(value, _) => match value.data().filter(|data| data.elem().bytes() > 1) {
+                Some(data) => data.magnitudes().1,
                 None => self.magnitudes.get(value).copied().unwrap_or(f64::MAX),
             },
+            ExprKind::Cast(inner) if inner.elem() == Elem::I16 => self.magnitude(inner),
+            ExprKind::Select(_, a, b) => self.magnitude(a).max(self.magnitude(b)),
             ExprKind::Binary(BinaryOp::Mul, a, b) => self.magnitude(a) * self.magnitude(b),
             ExprKind::Binary(BinaryOp::Add | BinaryOp::Sub, a, b) => self.magnitude(a) + self.magnitude(b),
             _ => f64::MAX,
@@ -230,12 +259,21 @@ fn symmetric(weights: &Centred) -> Option<Centred> {
     })
 }
 
-/// Sums signed bytes at affine subscripts directly, as large models have too many for the interpreter.
+/// Constant weights less their zero point, if that is not 0 already.
+fn in_words(weights: &Centred) -> Option<Centred> {
+    let ((value, at), zero) =
+        (weights.bytes.as_load()?, weights.zero_point.as_const().filter(|zero| zero.is_true())?);
+    let centred = value.data()?.iter().map(|byte| byte.to_i64() - zero.to_i64());
+    let bytes = Value::constant(Tensor::new(Elem::I16, value.data()?.shape(), centred)).at(at);
+    Some(Centred { guard: weights.guard.clone(), bytes, zero_point: Expr::zero(Elem::I16) })
+}
+
+/// Sums weights at affine subscripts directly, as large models have too many for the interpreter.
 fn constant_sums(axes: &[Var], reduced: &[Var], term: &Expr) -> Option<super::Table> {
     let ExprKind::Cast(load) = term.kind() else { return None };
     let (value, at) =
-        load.as_load().filter(|(value, at)| value.elem() == Elem::I8 && value.holds(at).is(1.0))?;
-    let (bytes, position) = (value.data()?.bytes(), Index::flatten(at, value.shape()));
+        load.as_load().filter(|(value, at)| value.elem().is_int() && value.holds(at).is(1.0))?;
+    let (data, position) = (value.data()?, Index::flatten(at, value.shape()));
     let axes: Vec<Var> = axes.iter().filter(|axis| position.uses(axis)).cloned().collect();
     let is_modest = |axes: &[Var]| {
         Index::product(&Var::extents(axes))
@@ -244,8 +282,7 @@ fn constant_sums(axes: &[Var], reduced: &[Var], term: &Expr) -> Option<super::Ta
     };
     let (starts, steps) =
         (is_modest(&axes) && is_modest(reduced)).then(|| position.starts_and_steps(&axes, reduced))??;
-    let total = |start: &i64| {
-        steps.iter().map(|step| i64::from(bytes[(start + step) as usize] as i8)).sum::<i64>() as i32
-    };
+    let total =
+        |start: &i64| steps.iter().map(|step| data.integer((start + step) as usize)).sum::<i64>() as i32;
     Some(super::Table { values: starts.iter().map(|start| total(start).into()).collect(), axes })
 }

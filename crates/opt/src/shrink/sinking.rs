@@ -35,7 +35,7 @@ pub fn sink_into_loops(program: &mut Program) {
             _ => {}
         }
     }
-    crate::remove_dead(program);
+    crate::dead::remove_dead(program);
 }
 
 fn sink(producer: &Node, repeat: &mut Loop) -> Option<()> {

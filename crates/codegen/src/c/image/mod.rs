@@ -3,7 +3,7 @@
 //! Each format's C is a file beside this one, with a function that says whether it decoded the stream.
 
 use super::helpers::Helpers;
-use crate::entry::Module;
+use crate::lir::Module;
 use crate::lir::Stmt;
 use crate::{Error, Options};
 

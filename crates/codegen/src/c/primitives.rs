@@ -1,0 +1,77 @@
+//! The vector primitives, each with a body in plain GNU C. A target may have a better one.
+//!
+//! In the text, `F`, `I` and `U` are the vector types of floats, signed and unsigned integers, `H` and `B` those of
+//! unsigned half words and bytes, `P` is the type of a
+//! comparison's outcome, `N` is the number of lanes, and `@name` is another primitive.
+
+macro_rules! primitives {
+    ($($result:literal $name:ident($parameters:literal) $body:literal;)*) => {
+        /// The name of each, and its result, parameters and body.
+        pub const PRIMITIVES: &[(&str, [&str; 3])] = &[$((stringify!($name), [$result, $parameters, $body])),*];
+    };
+}
+
+primitives! {
+    "F" splat_f32("float a") "return a - (F){0};";
+    "I" splat_i32("int32_t a") "return a - (I){0};";
+    "F" load_f32("const float *p") "F r;\nmemcpy(&r, p, sizeof r);\nreturn r;";
+    "void" store_f32("float *p, F a") "memcpy(p, &a, sizeof a);";
+    "I" load_i32("const int32_t *p") "I r;\nmemcpy(&r, p, sizeof r);\nreturn r;";
+    "void" store_i32("int32_t *p, I a") "memcpy(p, &a, sizeof a);";
+    "I" load_i8("const int8_t *p") "I r;\nfor (int n = 0; n < N; n++) r[n] = p[n];\nreturn r;";
+    "I" load_u8("const uint8_t *p") "return @load_i8((const int8_t *)p) & 255;";
+    "void" store_u8("uint8_t *p, I a") "for (int n = 0; n < N; n++) p[n] = (uint8_t)a[n];";
+    "void" store_i8("int8_t *p, I a") "@store_u8((uint8_t *)p, a);";
+    "I" load_i16("const int16_t *p") "I r;\nfor (int n = 0; n < N; n++) r[n] = p[n];\nreturn r;";
+    "void" store_i16("int16_t *p, I a") "for (int n = 0; n < N; n++) p[n] = (int16_t)a[n];";
+    "I" load_bool("const uint8_t *p") "return @mask(@less_i32(@splat_i32(0), @load_u8(p)));";
+    "void" store_bool("uint8_t *p, I a") "@store_u8(p, a & 1);";
+
+    "F" load_some_f32("const float *p, int count") "F r = {0};\nfor (int n = 0; n < count; n++) r[n] = p[n];\nreturn r;";
+    "void" store_some_f32("float *p, F a, int count") "for (int n = 0; n < count; n++) p[n] = a[n];";
+
+    // The value as it is, in a register.
+    "F" hold_f32("F a") "return a;";
+    "I" hold_i32("I a") "return a;";
+    "F" fma("F a, F b, F c") "return a * b + c;";
+    "I" mask("P p") "return p;";
+    "P" test("I mask") "return mask;";
+    "P" equal_i32("I a, I b") "return a == b;";
+    "P" less_i32("I a, I b") "return a < b;";
+    "P" lessequal_i32("I a, I b") "return a <= b;";
+    "P" equal_f32("F a, F b") "return a == b;";
+    "P" less_f32("F a, F b") "return a < b;";
+    "P" lessequal_f32("F a, F b") "return a <= b;";
+    "I" select_i32("P p, I a, I b") "return (p & a) | (~p & b);";
+    "F" select_f32("P p, F a, F b") "return (F)@select_i32(p, (I)a, (I)b);";
+    "F" at_least("F a, F bound") "return @select_f32(@lessequal_f32(a, bound), bound, a);";
+    "F" at_most("F a, F bound") "return @select_f32(@lessequal_f32(bound, a), bound, a);";
+    "F" rectify("F a") "return @at_least(a, @splat_f32(0));";
+    // Taken both ways round, the results differ only for NaN and for zeros of two signs.
+    "F" max_f32("F a, F b") "return (F)(((I)@at_least(a, b) & (I)@at_least(b, a)) | (a != a) | (b != b));";
+    "F" min_f32("F a, F b") "return (F)((I)@at_most(a, b) | (I)@at_most(b, a));";
+    "I" max_i32("I a, I b") "return @select_i32(a > b, a, b);";
+    "I" min_i32("I a, I b") "return @select_i32(a < b, a, b);";
+    "I" mul_high("I a, I b") "for (int n = 0; n < N; n++) a[n] = (int32_t)((int64_t)a[n] * b[n] >> 32);\nreturn a;";
+    "F" abs("F a") "return (F)((I)a & 0x7fffffff);";
+    "F" sqrt("F a") "for (int n = 0; n < N; n++) a[n] = sqrtf(a[n]);\nreturn a;";
+    "F" roundeven("F a") "for (int n = 0; n < N; n++) a[n] = rintf(a[n]);\nreturn a;";
+    "F" floor("F a") "for (int n = 0; n < N; n++) a[n] = floorf(a[n]);\nreturn a;";
+    "F" ceil("F a") "for (int n = 0; n < N; n++) a[n] = ceilf(a[n]);\nreturn a;";
+    "F" trunc("F a") "for (int n = 0; n < N; n++) a[n] = truncf(a[n]);\nreturn a;";
+    "I" clamp_to_int("F a, float low, float high")
+        "a = @at_most(@at_least(@select_f32(@equal_f32(a, a), a, @splat_f32(0)), @splat_f32(low)), @splat_f32(high));\n\
+         return __builtin_convertvector(a, I);";
+    "I" to_i32("F a")
+        "return @select_i32(@less_f32(@splat_f32(2147483520.0f), a), @splat_i32(INT32_MAX), @clamp_to_int(a, -2147483648.0f, 2147483520.0f));";
+
+    // Vectors of narrow lanes have the type `I` too. A target whose instructions need it gives the empty body.
+    "I" load_narrow("const void *p") "I r;\nmemcpy(&r, p, sizeof r);\nreturn r;";
+    "void" store_narrow("void *p, I a") "memcpy(p, &a, sizeof a);";
+    "I" load_i8_as_i16("const int8_t *p") "H r;\nfor (int n = 0; n < 2 * N; n++) r[n] = (uint16_t)p[n];\nreturn (I)r;";
+    "I" load_u8_as_i16("const uint8_t *p") "H r;\nfor (int n = 0; n < 2 * N; n++) r[n] = p[n];\nreturn (I)r;";
+    "I" splat_u16("uint16_t a") "return (I)(a - (H){0});";
+    "I" splat_u8("uint8_t a") "return (I)(a - (B){0});";
+    "I" repeat("const void *p") "int32_t run;\nmemcpy(&run, p, sizeof run);\nreturn @splat_i32(run);";
+    "I" join("const int8_t *p, const int8_t *q") "";
+}

@@ -1,0 +1,67 @@
+//! A whole program as loop IR.
+
+use super::Stmt;
+use kilnc_ir::{Index, Origin, Value};
+use std::collections::HashMap;
+use std::rc::Rc;
+
+pub struct Module {
+    pub entry: Vec<Stmt>,
+    pub kernels: Vec<Kernel>,
+    /// The caller's buffers.
+    pub inputs: Vec<Value>,
+    pub outputs: Vec<Value>,
+    /// The arrays of the arena.
+    pub temporaries: Vec<Lifetime>,
+    /// How many of those, from the first on, are the caller's buffers.
+    pub buffers_in_arena: usize,
+}
+
+pub struct Kernel {
+    pub body: Vec<Stmt>,
+    pub description: String,
+    pub origins: Vec<Rc<Origin>>,
+    /// Over all the iterations of the loops around it.
+    pub macs: Index,
+    pub macs_depend_on_data: bool,
+    /// The step of the entry point that calls it.
+    pub step: usize,
+}
+
+impl Kernel {
+    /// The arrays that it is passed, in order of first use, each with whether it is written.
+    pub fn arrays(&self) -> Vec<(Value, bool)> {
+        let (mut arrays, mut own, mut positions) = (Vec::<(Value, bool)>::new(), Vec::new(), HashMap::new());
+        Stmt::visit_all(&self.body, &mut |stmt| {
+            if let Stmt::StackArray(array) = stmt {
+                own.push(array);
+            }
+            for (array, is_written) in stmt.arrays().into_iter().filter(|(array, _)| !own.contains(array)) {
+                let next = arrays.len();
+                match arrays.get_mut(*positions.entry(array).or_insert(next)) {
+                    Some((_, written)) => *written |= is_written,
+                    None => arrays.push((array.clone(), is_written)),
+                }
+            }
+        });
+        arrays
+    }
+}
+
+/// An array, and the first and last step of the entry point at which it holds something.
+#[derive(Clone)]
+pub struct Lifetime {
+    pub array: Value,
+    pub first: usize,
+    pub last: usize,
+}
+
+impl Lifetime {
+    pub fn size_bytes(&self) -> Index {
+        &self.array.shape()[0] * self.array.elem().bytes()
+    }
+
+    pub fn greatest_bytes(&self) -> u64 {
+        self.size_bytes().range().max.max(0) as u64
+    }
+}

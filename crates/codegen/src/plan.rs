@@ -1,0 +1,104 @@
+//! A program as loop IR, with all the memory that it needs.
+
+use crate::entry::build_module;
+use crate::lir::{self, Module};
+use crate::memory::{ArenaPlan, plan_arena, stack_bytes};
+use crate::{Error, Options};
+use kilnc_ir::{Origin, Program, RunError, Symbol, Tensor, Value};
+use std::collections::{BTreeMap, HashMap};
+
+/// The largest arena that is accepted, far above what any real model needs.
+const ARENA_LIMIT_BYTES: u64 = 64 << 30;
+
+pub struct MemoryPlan {
+    pub(crate) module: Module,
+    pub(crate) arena: ArenaPlan,
+    pub stack_bytes: u64,
+}
+
+impl MemoryPlan {
+    pub fn new(program: &Program, options: &Options) -> Result<MemoryPlan, Error> {
+        let (module, target) = (build_module(program.clone(), options)?, options.target);
+        for body in module.kernels.iter().map(|kernel| &kernel.body).chain([&module.entry]) {
+            lir::verify(body, target).unwrap_or_else(|fault| panic!("invalid loop IR: {fault}"));
+        }
+        let arena = plan_arena(&module.temporaries, target.align_bytes);
+        let offsets_bytes = match &arena {
+            ArenaPlan::Slots { .. } if options.io_in_arena => {
+                return Err(Error(
+                    "--io-in-arena needs a bound on every open dimension; give --max-dim or --input-dim"
+                        .into(),
+                ));
+            }
+            ArenaPlan::Slots { sizes, .. } => 16 * (sizes.len() as u64 + 8),
+            ArenaPlan::Fixed { .. } => 0,
+        };
+        Ok(MemoryPlan { stack_bytes: stack_bytes(&module, target) + offsets_bytes, module, arena })
+    }
+
+    /// The arena and the stack, if the arena's size is fixed.
+    pub fn ram_bytes(&self) -> Option<u64> {
+        match self.arena {
+            ArenaPlan::Fixed { total_bytes, .. } => Some(total_bytes + self.stack_bytes),
+            ArenaPlan::Slots { .. } => None,
+        }
+    }
+
+    /// The nodes that run while the most bytes are alive.
+    pub fn peak(&self) -> Vec<&Origin> {
+        let Module { kernels, temporaries, .. } = &self.module;
+        let alive = |step: usize| -> u64 {
+            let lifetimes =
+                temporaries.iter().filter(|lifetime| (lifetime.first..=lifetime.last).contains(&step));
+            lifetimes.map(|lifetime| lifetime.greatest_bytes()).sum()
+        };
+        let peak = kernels.iter().map(|kernel| alive(kernel.step)).max();
+        let at_peak = kernels.iter().filter(|kernel| Some(alive(kernel.step)) == peak);
+        at_peak.flat_map(|kernel| &kernel.origins).map(|origin| &**origin).collect()
+    }
+
+    /// A streamed layer sits out some steps, which a count by trips does not see. It does no more than when whole.
+    pub fn limit_macs_by(&mut self, whole: &MemoryPlan) {
+        let counted = whole.module.kernels.iter().filter(|kernel| !kernel.macs.is(0));
+        let macs: BTreeMap<_, _> = counted.map(|kernel| (&kernel.origins, &kernel.macs)).collect();
+        for kernel in &mut self.module.kernels {
+            kernel.macs =
+                macs.get(&kernel.origins).map_or(kernel.macs.clone(), |whole| kernel.macs.least(*whole));
+        }
+    }
+
+    /// Runs the loop IR on the input buffers, and gives the output buffers.
+    pub fn interpret(&self, dims: HashMap<Symbol, i64>, inputs: &[Tensor]) -> Result<Vec<Tensor>, RunError> {
+        lir::interpret(&self.module, dims, inputs)
+    }
+
+    /// Where one of the caller's buffers lies, if that is in the arena.
+    pub(crate) fn offset_of(&self, array: &Value) -> Option<u64> {
+        let ArenaPlan::Fixed { offsets, .. } = &self.arena else { return None };
+        let mut buffers = self.module.temporaries[..self.module.buffers_in_arena].iter();
+        Some(offsets[buffers.position(|lifetime| lifetime.array == *array)?])
+    }
+
+    pub(crate) fn check_size(&self, options: &Options) -> Result<(), Error> {
+        let limit_bytes = if options.target.pointer_bytes == Some(4) { 2 << 30 } else { ARENA_LIMIT_BYTES };
+        if self.ram_bytes() >= Some(limit_bytes) { Err(too_large(&self.module, limit_bytes)) } else { Ok(()) }
+    }
+}
+
+fn too_large(module: &Module, limit_bytes: u64) -> Error {
+    let largest = module.temporaries.iter().max_by_key(|lifetime| lifetime.greatest_bytes());
+    let kernel =
+        largest.and_then(|largest| module.kernels.iter().find(|kernel| kernel.step >= largest.first));
+    let node = kernel.and_then(|kernel| kernel.origins.last());
+    Error(format!(
+        "the arena would exceed the limit of {} GiB: {} needs room for {} bytes; pin or lower the sizes that it \
+         depends on (--input-dim, --max-dim)",
+        limit_bytes >> 30,
+        node.map_or("a tensor".into(), |node| format!(
+            "{} node {:?}",
+            node.operator.escape_debug(),
+            node.name
+        )),
+        largest.map_or(0, |largest| largest.greatest_bytes()),
+    ))
+}

@@ -1,0 +1,132 @@
+//! Targets, as data. Each file describes a base processor and its features; nothing else knows one by name.
+
+mod aarch64;
+mod cortex_m4;
+mod cortex_m55;
+mod dot;
+mod portable;
+mod thumb;
+mod x86_64;
+
+pub use dot::{Block, Dot, Form, InnerLoop, Override};
+
+/// Of the targets that a machine runs, the last is its best.
+static TARGETS: &[Target] = &[
+    portable::PORTABLE,
+    x86_64::V3,
+    x86_64::V3_VNNI,
+    x86_64::V4,
+    x86_64::V4_VNNI,
+    aarch64::NEON,
+    aarch64::DOTPROD,
+    aarch64::I8MM,
+    cortex_m4::CORTEX_M4,
+    cortex_m55::CORTEX_M55,
+];
+
+pub struct Target {
+    pub name: &'static str,
+    /// 32-bit elements in a vector register; 1 for scalar code.
+    pub lanes: usize,
+    /// Those that a tile may fill.
+    pub(crate) registers: usize,
+    /// `None` where the C may be built for any processor.
+    pub(crate) pointer_bytes: Option<u64>,
+    /// Of the arena and the constants.
+    pub(crate) align_bytes: u64,
+    /// The first- and second-level data caches of a typical core, if it pays to block and prefetch for them.
+    pub(crate) caches: Option<[usize; 2]>,
+    /// Whether it pays to take more memory for fewer operations, and not the reverse.
+    pub spends_memory: bool,
+    /// No files to load weights from, and no threads.
+    pub is_bare_metal: bool,
+    /// Whether quantised layers rescale without floats, unless the user says otherwise.
+    pub prefers_fixed_point: bool,
+    pub dots: &'static [Dot],
+    pub(crate) c: Dialect,
+    pub runs_here: fn() -> bool,
+    /// For machines that do not run it.
+    pub emulation: Option<Emulation>,
+}
+
+/// The bodies of vector primitives by name, in the notation of `c/primitives.rs`.
+pub(crate) type Bodies = &'static [(&'static str, &'static str)];
+
+/// How the C asks for the processor's instructions.
+pub(crate) struct Dialect {
+    /// Whether GNU C's attributes may be used.
+    pub is_gnu: bool,
+    /// The lines that include them, for code with vectors.
+    pub intrinsics: &'static str,
+    /// The `target` attribute of kernels, so that they need no flag.
+    pub features: &'static str,
+    /// Follows the includes.
+    pub prelude: &'static str,
+    /// The type of a comparison's outcome, if it is no vector of masks.
+    pub predicate: Option<&'static str>,
+    /// The first table that has a primitive gives its body.
+    pub primitives: &'static [Bodies],
+    /// Statements that copy this many bytes to `to` from `from`, where the library's `memcpy` is worse.
+    pub copy: fn(usize) -> Option<String>,
+    /// Likewise, that set this many bytes at `to` to `byte`.
+    pub fill: fn(usize) -> Option<String>,
+}
+
+/// How to build for the target on a Debian machine, and run it under QEMU.
+pub struct Emulation {
+    pub compiler: &'static str,
+    pub compiler_packages: &'static str,
+    pub flags: &'static str,
+    /// A flag that the C cannot be built with, and what to do instead.
+    pub refused_flag: Option<[&'static str; 2]>,
+    pub emulator: &'static str,
+    pub emulator_package: &'static str,
+    /// `None` for a Linux program.
+    pub board: Option<Board>,
+}
+
+pub struct Board {
+    pub model: &'static str,
+    /// Start and size of the memory that holds code and constants. Vectors go to address 0.
+    pub flash: (u32, u32),
+    pub ram: (u32, u32),
+}
+
+impl Target {
+    pub fn all() -> &'static [Target] {
+        TARGETS
+    }
+
+    pub fn portable() -> &'static Target {
+        &TARGETS[0]
+    }
+
+    /// The best that this machine runs.
+    pub fn native() -> &'static Target {
+        TARGETS.iter().rfind(|target| (target.runs_here)()).unwrap_or(Target::portable())
+    }
+
+    pub fn from_name(name: &str) -> Option<&'static Target> {
+        if name == "native" {
+            Some(Target::native())
+        } else {
+            TARGETS.iter().find(|target| target.name == name)
+        }
+    }
+
+    /// Without known caches, schedules keep their working sets as small as for common ones.
+    pub fn cache_bytes(&self) -> [usize; 2] {
+        self.caches.unwrap_or([32 << 10, 512 << 10])
+    }
+}
+
+impl std::fmt::Debug for Target {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+/// The text for each number below `count`, joined.
+fn each(count: usize, text: impl Fn(usize) -> String) -> String {
+    (0..count).map(text).collect()
+}

@@ -1,0 +1,56 @@
+//! ISO C99, for any compiler and processor. The other targets start from this one.
+
+use super::{Dialect, Dot, Form, Target};
+use kilnc_ir::{DotTypes, Elem};
+
+pub const C99: Dialect = Dialect {
+    is_gnu: false,
+    intrinsics: "",
+    features: "",
+    prelude: "",
+    predicate: None,
+    primitives: &[],
+    copy: |_| None,
+    fill: |_| None,
+};
+
+pub const PORTABLE: Target = Target {
+    name: "portable",
+    lanes: 1,
+    // Of 32 scalar ones, or for a compiler that vectorises.
+    registers: 22,
+    pointer_bytes: None,
+    align_bytes: 8,
+    caches: None,
+    spends_memory: false,
+    is_bare_metal: false,
+    prefers_fixed_point: false,
+    // C compilers vectorise a dot product whose length is a multiple of their vectors.
+    dots: &[Dot {
+        name: "loop",
+        types: DotTypes::new(&[Elem::I8, Elem::U8], 16),
+        form: Form::Scalar { tiles: [[1, 4]; 2], inner_loop: None },
+    }],
+    c: C99,
+    runs_here: || true,
+    emulation: None,
+};
+
+/// An application processor with vectors.
+pub const HOST: Target = Target {
+    pointer_bytes: Some(8),
+    align_bytes: 64,
+    caches: Some([32 << 10, 512 << 10]),
+    spends_memory: true,
+    c: Dialect { is_gnu: true, prelude: HOST_PRELUDE, ..C99 },
+    ..PORTABLE
+};
+
+/// See tests/compilers/predictive_commoning.c.
+const HOST_PRELUDE: &str = r#"/* Fused multiply-adds are written out. GCC's reuse of loads between iterations spills the tiles. */
+#if defined(__clang__)
+#pragma STDC FP_CONTRACT OFF
+#elif __GNUC__ >= 12
+#pragma GCC optimize("fp-contract=off", "no-predictive-commoning")
+#endif
+"#;

@@ -1,0 +1,38 @@
+//! Streams runs of layers whose results outgrow the cache, such as the inverted residual blocks of MobileNet.
+
+use crate::Options;
+use crate::stream::{Chain, stream};
+use kilnc_ir::{Node, Program};
+
+const ROWS_PER_STEP: i64 = 2;
+
+pub fn stream_large_layers(program: &mut Program, options: &Options) {
+    // A row is too little work to share among threads.
+    if options.threads > 1 {
+        return;
+    }
+    let cache = options.cache_bytes;
+    let weight_bytes =
+        |node: &Node| node.reads().iter().filter_map(|read| Some(read.data()?.bytes().len())).sum::<usize>();
+    let is_light_layer =
+        |node: &Node| node.as_compute().is_some() && (1..=cache / 8).contains(&weight_bytes(node));
+    let is_large = |node: &Node| {
+        let bytes = node.outputs[0].count().as_usize().map(|count| count * node.outputs[0].elem().bytes());
+        bytes.is_some_and(|bytes| bytes > cache) && node.outputs[0].rank() >= 4
+    };
+    let (mut chains, mut start) = (Vec::new(), 0);
+    while start < program.nodes.len() {
+        let large =
+            program.nodes[start..].iter().take_while(|node| is_light_layer(node) && is_large(node)).count();
+        // The layer that shrinks the tensor again ends the chain.
+        let length =
+            large + usize::from(large > 0 && program.nodes.get(start + large).is_some_and(is_light_layer));
+        if length > 1 {
+            chains.push(Chain { nodes: start..start + length, rows_per_step: ROWS_PER_STEP });
+        }
+        start += length.max(1);
+    }
+    if !chains.is_empty() {
+        *program = stream(program, &chains);
+    }
+}

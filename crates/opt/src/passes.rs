@@ -1,0 +1,101 @@
+//! The one list of passes. The IR is verified after each.
+
+use crate::dead::remove_dead;
+use crate::fold::fold_constants;
+use crate::*;
+use kilnc_ir::{Program, VerifyError};
+
+pub struct Pass {
+    pub name: &'static str,
+    applies: fn(&Options) -> bool,
+    run: fn(&mut Program, &Options, &mut Removed),
+}
+
+const fn pass(name: &'static str, run: fn(&mut Program, &Options, &mut Removed)) -> Pass {
+    Pass { name, applies: |_| true, run }
+}
+
+impl Pass {
+    const fn when(self, applies: fn(&Options) -> bool) -> Pass {
+        Pass { applies, ..self }
+    }
+}
+
+/// A pass may leave nodes that nothing reads. They are removed after each.
+pub const PASSES: &[Pass] = &[
+    pass("remove-dead", |_, _, _| {}),
+    pass("inline-views", |program, _, _| fuse::inline_views(program)),
+    pass("cse", |program, _, _| cse::merge_equal_nodes(program)),
+    pass("integers", |program, options, _| quantize::compute_in_integers(program, options)),
+    pass("fold-constants", |program, _, _| fold_constants(program)),
+    pass("fuse", |program, _, _| fuse::fuse_producers(program)),
+    pass("flush-subnormals", |program, _, removed| removed.subnormal_weights = subnormals::flush(program))
+        .when(|options| !options.exact_weights),
+    pass("fold-scales", |program, _, _| {
+        scales::fold_scales_into_weights(program);
+        fold_constants(program);
+    }),
+    pass("prune-channels", |program, options, removed| {
+        removed.channels = prune::remove_idle_channels(program, options.exact_weights)
+    }),
+    pass("pad-wide-windows", |program, _, _| padding::materialize_wide_padding(program)),
+    pass("layout", |program, _, _| layout::choose_layouts(program)),
+    pass("match-signs", |program, options, _| staging::match_signs(program, options)),
+    pass("pack-subbyte", |program, _, _| pack_subbyte::pack_constants(program)),
+    pass(LAST_PLAIN_PASS, |program, _, _| order::order_for_low_peak(program)),
+    pass("widen-halves", |program, _, _| halves::hold_halves_in_floats(program))
+        .when(|options| options.spends_memory),
+    pass("winograd", |program, options, _| winograd::rewrite_convolutions(program, options))
+        .when(|options| options.spends_memory && options.winograd),
+    pass("stage-operands", |program, options, _| staging::stage_operands(program, options))
+        .when(|options| options.spends_memory),
+    pass("block-chains", |program, options, _| blocking::block_chains(program, options)),
+    pass("depth-first", |program, options, _| depth_first::stream_large_layers(program, options))
+        .when(|options| options.spends_memory),
+    pass("shrink", |program, _, _| shrink::shrink(program)).when(|options| !options.spends_memory),
+];
+
+/// Up to this pass each layer is one node, which is the form that [`stream`] takes.
+const LAST_PLAIN_PASS: &str = "order";
+
+pub struct Optimized {
+    pub program: Program,
+    /// Before the passes that trade memory against time. A budget for RAM starts from here.
+    pub plain: Program,
+    pub removed: Removed,
+}
+
+/// What the weights showed to be idle.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Removed {
+    /// Each is counted once, however many layers it passes through.
+    pub channels: usize,
+    pub subnormal_weights: usize,
+}
+
+#[derive(Debug)]
+pub struct InvalidIr {
+    pub pass: &'static str,
+    pub cause: VerifyError,
+}
+
+/// Gives a program with the same interface and results that does less work. `observe` sees it after each pass.
+pub fn optimize(
+    mut program: Program,
+    options: &Options,
+    observe: &mut dyn FnMut(&str, &Program),
+) -> Result<Optimized, InvalidIr> {
+    let (mut plain, mut removed) = Default::default();
+    for pass in PASSES {
+        if (pass.applies)(options) {
+            (pass.run)(&mut program, options, &mut removed);
+            remove_dead(&mut program);
+            kilnc_ir::verify(&program).map_err(|cause| InvalidIr { pass: pass.name, cause })?;
+        }
+        observe(pass.name, &program);
+        if pass.name == LAST_PLAIN_PASS {
+            plain = program.clone();
+        }
+    }
+    Ok(Optimized { program, plain, removed })
+}

@@ -1,0 +1,94 @@
+//! The constant factor of a sum of products, slice by slice.
+
+use kilnc_ir::{Elem, Expr, ExprKind, Index, Scalar, Tensor, Value, Var};
+use std::cell::OnceCell;
+
+pub struct Weights {
+    data: Tensor,
+    position: Index,
+    axes: Vec<Var>,
+    is_finite: OnceCell<bool>,
+}
+
+impl Weights {
+    /// A load of `F32` weights, or of narrow integers that are widened to `I32`.
+    pub fn of(factor: &Expr) -> Option<Weights> {
+        let load = match factor.kind() {
+            ExprKind::Cast(load)
+                if factor.elem() == Elem::I32 && load.elem().is_int() && load.elem().bytes() <= 2 =>
+            {
+                load
+            }
+            _ => Some(factor).filter(|factor| factor.elem() == Elem::F32)?,
+        };
+        let (data, position) = (load.as_load()?.0.data()?.clone(), load.constant_position()?);
+        Some(Weights { data, position, axes: load.free_vars(), is_finite: OnceCell::new() })
+    }
+
+    pub fn elem(&self) -> Elem {
+        self.data.elem()
+    }
+
+    pub fn uses(&self, axis: &Var) -> bool {
+        self.axes.contains(axis)
+    }
+
+    pub fn are_finite(&self) -> bool {
+        *self.is_finite.get_or_init(|| self.data.is_finite())
+    }
+
+    /// Stops at the first weight that is not zero, which in most slices is the first.
+    pub fn are_zero_at(&self, axis: &Var, value: usize) -> bool {
+        fn all_zero(data: &Tensor, first: i64, axes: &[(i64, i64)]) -> bool {
+            match axes.split_first() {
+                None => !data.get(first as usize).is_true(),
+                Some((&(extent, stride), inner)) => {
+                    (0..extent).all(|n| all_zero(data, first + n * stride, inner))
+                }
+            }
+        }
+        let (mut first, mut others) = (self.position.constant_term(), Vec::new());
+        for term in self.position.terms() {
+            match &term.factors[..] {
+                [kilnc_ir::Atom::Var(var)] if var == axis => first += term.coefficient * value as i64,
+                factors => others.push((factors[0].range().max + 1, term.coefficient)),
+            }
+        }
+        all_zero(&self.data, first, &others)
+    }
+
+    /// The sum, plus what the channels of `axis` that have a factor add to it.
+    pub fn added_to(&self, sum: &Expr, axis: &Var, factors: &[Option<Scalar>]) -> Expr {
+        let ExprKind::Reduce(reduction, _) = sum.kind() else { unreachable!("a sink is a reduction") };
+        let (taps, filters): (Vec<Var>, Vec<Var>) = self
+            .axes
+            .iter()
+            .filter(|var| *var != axis)
+            .cloned()
+            .partition(|var| reduction.axes.contains(var));
+        let (starts, steps) = self
+            .position
+            .starts_and_steps(&filters, &[std::slice::from_ref(axis), &taps].concat())
+            .expect("the position of weights has fixed strides");
+        let channels = || steps.chunks(steps.len() / factors.len()).zip(factors);
+        // Every product and partial sum of integers is exact in 64 bits, and then wraps as the sum would have.
+        let total = |start: &i64| {
+            let parts =
+                channels().filter_map(|(steps, factor)| Some((steps, factor.filter(|x| x.is_true())?)));
+            let terms = parts.flat_map(|(steps, x)| {
+                steps.iter().map(move |step| (x, self.data.get((start + step) as usize)))
+            });
+            match sum.elem() {
+                Elem::I32 => {
+                    Scalar::from(terms.map(|(x, w)| x.to_i64() * w.to_i64()).fold(0, i64::wrapping_add))
+                }
+                _ => Scalar::from(terms.map(|(x, w)| x.to_f64() * w.to_f64()).sum::<f64>()),
+            }
+        };
+        let shape: Vec<usize> = filters.iter().filter_map(|filter| filter.extent().as_usize()).collect();
+        match Tensor::new(sum.elem(), &shape, starts.iter().map(total)) {
+            totals if totals.iter().all(|total| !total.is_true()) => sum.clone(),
+            totals => sum + Value::constant(totals).at(&Var::indices(&filters)),
+        }
+    }
+}

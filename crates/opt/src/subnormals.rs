@@ -1,0 +1,39 @@
+//! Flushes subnormal weights to zero. Training leaves them where it has switched a weight off, and some processors
+//! take a hundred cycles for each product with one.
+
+use crate::uses::{as_contraction, reductions_in, replace_nodes};
+use kilnc_ir::{Elem, Program, Rewriter, Tensor, Value};
+use std::collections::HashMap;
+
+/// Gives the number of weights. A constant that is also read in another way keeps its values there.
+pub fn flush(program: &mut Program) -> usize {
+    let (mut flushed, mut count) = (HashMap::<Value, Option<Value>>::new(), 0);
+    replace_nodes(&mut program.nodes, &mut |mut node| {
+        let (mut rewriter, mut is_changed) = (Rewriter::default(), false);
+        for reduction in node.own_exprs().iter().flat_map(reductions_in) {
+            for factor in as_contraction(&reduction).into_iter().flat_map(|(a, b)| [a, b]) {
+                let Some((weights, at)) = factor.as_load() else { continue };
+                if let Some(new) =
+                    flushed.entry(weights.clone()).or_insert_with(|| without_subnormals(weights, &mut count))
+                {
+                    rewriter.set_expr(factor, new.at(at));
+                    is_changed = true;
+                }
+            }
+        }
+        if is_changed {
+            rewriter.own_parts(&mut node);
+        }
+        vec![node]
+    });
+    count
+}
+
+fn without_subnormals(weights: &Value, count: &mut usize) -> Option<Value> {
+    let data = weights.data().filter(|data| data.elem() == Elem::F32)?;
+    let floats = || data.bytes().as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes));
+    *count += Some(floats().filter(|weight| weight.is_subnormal()).count()).filter(|&found| found > 0)?;
+    let kept = floats().map(|weight| if weight.is_subnormal() { 0f32.copysign(weight) } else { weight });
+    let bytes: Vec<u8> = kept.flat_map(f32::to_le_bytes).collect();
+    Tensor::from_bytes(Elem::F32, data.shape().to_vec(), bytes).map(Value::constant)
+}
