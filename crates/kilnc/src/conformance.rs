@@ -127,7 +127,7 @@ fn run(case: &Path, executors: &[Executor]) -> Result<()> {
     if inputs.is_empty() {
         return Err(Error::refused("the case has no test data"));
     }
-    options = fit::roomy(&model, &options, &inputs.iter().map(Vec::as_slice).collect::<Vec<_>>());
+    options = fit::with_capacities(&model, &options, &inputs.iter().map(Vec::as_slice).collect::<Vec<_>>());
     let (lowered, _) = pipeline::lower(&model, &options)?;
     let judge = |run: &dyn Fn(&[Data]) -> Result<Outcome>| {
         let mut faults = settings.fault.iter().flat_map(|names| names.split(" | ")).cycle();

@@ -13,10 +13,10 @@
 #![cfg_attr(not(feature = "cli"), allow(dead_code))]
 
 mod budget;
+mod cleanup;
 mod compiled;
 mod custom;
 mod error;
-mod litter;
 pub mod ops;
 mod options;
 mod output;

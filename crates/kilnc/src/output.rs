@@ -1,8 +1,8 @@
 //! Writes a set of files whole or not at all, and never over a file that was read: each goes to a temporary
 //! beside its place, and none is moved there until all are complete.
 
+use crate::cleanup::{self, Temporary};
 use crate::error::{Error, Result};
-use crate::litter::{self, Temporary};
 use crate::options::Options;
 use kilnc_onnx::Model;
 use std::fs;
@@ -71,7 +71,7 @@ impl Outputs {
         // Second links to the earlier files, where the file system has them, let a failure put those back.
         let earlier = |place: &Path| place.exists().then(|| beside(place, |name| fs::hard_link(place, name)));
         let earlier: Vec<_> = self.staged.iter().map(|(_, place)| earlier(place)).collect();
-        let _no_interrupt = litter::lock();
+        let _no_interrupt = cleanup::lock();
         for (done, (temporary, place)) in self.staged.iter().enumerate() {
             let Err(cause) = fs::rename(temporary.path(), place) else { continue };
             for ((_, place), earlier) in self.staged.iter().zip(&earlier).take(done) {

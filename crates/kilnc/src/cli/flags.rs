@@ -1,8 +1,8 @@
 //! The flags that several commands share, and the syntax of their values.
 
+use crate::cleanup::Temporary;
 use crate::error::{Error, Result};
 use crate::host::cc::{Place, Toolchain};
-use crate::litter::Temporary;
 use crate::options::Options;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};

@@ -17,7 +17,7 @@ mod testbench;
 mod verify;
 
 use crate::error::Result;
-use crate::{Options, litter, pipeline};
+use crate::{Options, cleanup, pipeline};
 use clap::{CommandFactory, Parser, Subcommand};
 use kilnc_ir::Program;
 use kilnc_onnx::Model;
@@ -72,7 +72,7 @@ pub fn main() -> ExitCode {
     // Without a handler an interrupt still ends the program, so a failure to set one is no reason to stop.
     let _ = ctrlc::set_handler(|| {
         terminal::say("\nkilnc: interrupted");
-        litter::sweep_and_exit(130)
+        cleanup::sweep_and_exit(130)
     });
     if std::env::var_os("RUST_BACKTRACE").is_none_or(|value| value == "0") {
         // `guarded` reports the message.

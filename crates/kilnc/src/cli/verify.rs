@@ -175,9 +175,10 @@ pub fn execute(arguments: Arguments) -> Result<()> {
 /// The C that `compile` would write is the one to check, so dimensions stay open wherever they can.
 fn lower_to_fit(model: &Model, options: &Options, trials: &[Trial]) -> Result<Program> {
     let samples: Vec<&[Data]> = trials.iter().map(|trial| &trial.inputs[..]).collect();
-    let (roomy, pinned) = (fit::roomy(model, options, &samples), fit::pinned(model, options, &samples));
-    super::lower(model, &roomy).or_else(|error| {
-        let lowered = (pinned.front != roomy.front).then(|| super::lower(model, &pinned).ok()).flatten();
+    let (open, pinned) =
+        (fit::with_capacities(model, options, &samples), fit::pinned(model, options, &samples));
+    super::lower(model, &open).or_else(|error| {
+        let lowered = (pinned.front != open.front).then(|| super::lower(model, &pinned).ok()).flatten();
         let lowered = lowered.ok_or_else(|| error.clone())?;
         terminal::say(format!("note: sizes are pinned to those of the data, because of this:\n{error}"));
         Ok(lowered)

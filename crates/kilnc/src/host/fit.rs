@@ -9,7 +9,7 @@ use kilnc_onnx::{ElementExtent, Model};
 use std::collections::BTreeMap;
 
 /// Adds only what a model cannot be compiled without: unknown ranks, and room for sequences and strings.
-pub fn roomy(model: &Model, options: &Options, samples: &[&[Data]]) -> Options {
+pub fn with_capacities(model: &Model, options: &Options, samples: &[&[Data]]) -> Options {
     fitted(model, options, samples, false)
 }
 

@@ -1,8 +1,8 @@
 //! The reference evaluator of Python's onnx package, as an oracle for models whose ports are tensors.
 
 use super::process;
+use crate::cleanup::Temporary;
 use crate::error::{Error, Result};
-use crate::litter::Temporary;
 use kilnc_onnx::Model;
 use kilnc_onnx::data::Data;
 use std::path::Path;

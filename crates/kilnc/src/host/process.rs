@@ -1,6 +1,6 @@
 //! Runs another program under a time limit, and says in words how it ended.
 
-use crate::litter;
+use crate::cleanup;
 use std::io::{self, Read};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc;
@@ -20,9 +20,9 @@ pub fn run(mut command: Command, limit: Duration) -> io::Result<Finished> {
     #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(&mut command, 0);
     let mut child = {
-        let mut litter = litter::lock();
+        let mut cleanup = cleanup::lock();
         let child = command.spawn()?;
-        litter.process_groups.push(child.id());
+        cleanup.process_groups.push(child.id());
         child
     };
     // It holds the pipe's other end open.
@@ -36,11 +36,11 @@ pub fn run(mut command: Command, limit: Duration) -> io::Result<Finished> {
     });
     let output = receiver.recv_timeout(limit).ok();
     if output.is_none() {
-        litter::kill_group(child.id());
+        cleanup::kill_group(child.id());
         let _ = child.kill();
     }
     let status = child.wait();
-    litter::lock().process_groups.retain(|&id| id != child.id());
+    cleanup::lock().process_groups.retain(|&id| id != child.id());
     let status = output.is_some().then_some(status?);
     Ok(Finished { status, output: String::from_utf8_lossy(&output.unwrap_or_default()).into_owned() })
 }

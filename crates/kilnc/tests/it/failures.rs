@@ -125,7 +125,7 @@ fn a_crash_or_a_hang_is_reported() {
 
 #[cfg(unix)]
 #[test]
-fn an_interrupt_leaves_no_litter() {
+fn an_interrupt_leaves_no_file() {
     let sandbox = Sandbox::with_digits();
     sandbox.fails(&fake_compiler(&sandbox, "kill -INT $PPID; sleep 600"), 130, "interrupted");
     assert_eq!(names_in(sandbox.temporaries.path()), [""; 0]);

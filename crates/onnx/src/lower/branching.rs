@@ -1,6 +1,6 @@
 //! Joins the operands that two branches give.
 
-use super::{Context, Form, Operand};
+use super::{Context, Operand, StorageType};
 use crate::types::list;
 use crate::{Error, Result, ensure};
 use kilnc_ir::{Elem, Expr, Region, Value};
@@ -34,17 +34,17 @@ pub fn either(
         }
     }
     let joined = |(n, (a, b)): (usize, (&Operand, &Operand))| {
-        Form::of(a)?
-            .join(&Form::of(b)?)
+        StorageType::of(a)?
+            .join(&StorageType::of(b)?)
             .map_err(|error| error.note(format!("the branches give {a} and {b} as output {n}")))
     };
-    let forms = a.iter().zip(&b).enumerate().map(joined).collect::<Result<Vec<_>>>()?;
-    cx.finish_region(&mut then, |cx| cx.flatten_all(&a, &forms))?;
-    cx.finish_region(&mut otherwise, |cx| cx.flatten_all(&b, &forms))?;
+    let storage_types = a.iter().zip(&b).enumerate().map(joined).collect::<Result<Vec<_>>>()?;
+    cx.finish_region(&mut then, |cx| cx.flatten_all(&a, &storage_types))?;
+    cx.finish_region(&mut otherwise, |cx| cx.flatten_all(&b, &storage_types))?;
     let mut values = cx.branch(condition.clone(), then, otherwise)?.into_iter();
     let mut results = Vec::new();
-    for (form, (a, b)) in forms.iter().zip(a.iter().zip(&b)) {
-        let result = cx.rebuild(form, &mut values)?;
+    for (storage_type, (a, b)) in storage_types.iter().zip(a.iter().zip(&b)) {
+        let result = cx.rebuild(storage_type, &mut values)?;
         results.push(chosen_sizes(cx, &condition, a, b).map_or(result, Operand::from));
     }
     Ok(results)

@@ -1,9 +1,9 @@
 //! What a lowering works with: the node's operands and attributes, and (by `Deref`) the IR's builder.
 
-use super::ceilings::Ceilings;
-use super::formulas::Formulas;
 use super::reads::Reads;
 use super::sizes::Sizes;
+use super::symbolic_values::SymbolicValues;
+use super::value_bounds::ValueBounds;
 use super::{Extension, Operand, Options, StringTensor};
 use crate::data::Data;
 use crate::model::{Attribute, Graph, Model, Node};
@@ -34,8 +34,8 @@ pub struct Context<'a> {
     pub(super) nodes_lowered: u64,
     /// How often the rest of a graph was lowered once for each branch of an If.
     pub(super) splits: usize,
-    pub(super) formulas: Formulas,
-    pub(super) ceilings: Ceilings,
+    pub(super) symbolic_values: SymbolicValues,
+    pub(super) value_bounds: ValueBounds,
     pub(super) sizes: Sizes,
     /// The declared types of the model's outputs.
     pub(super) output_types: HashMap<&'a String, &'a Type>,
@@ -80,8 +80,8 @@ impl<'a> Context<'a> {
             depth: 0,
             nodes_lowered: 0,
             splits: 0,
-            formulas: Formulas::default(),
-            ceilings: Ceilings::default(),
+            symbolic_values: SymbolicValues::default(),
+            value_bounds: ValueBounds::default(),
             sizes: Sizes::default(),
             output_types: model
                 .outputs()

@@ -76,8 +76,8 @@ impl Context<'_> {
         self.current = outer;
         let outputs = outputs.map_err(|error| self.located(error, node))?;
         for node in &self.builder.nodes()[first_new..] {
-            self.formulas.follow(node);
-            self.ceilings.follow(node);
+            self.symbolic_values.follow(node);
+            self.value_bounds.follow(node);
         }
         let named = node.outputs.iter().zip(outputs).filter(|(name, _)| !name.is_empty());
         let scope = self.scopes.last_mut().expect("a node is in a graph");

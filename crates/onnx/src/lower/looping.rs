@@ -1,9 +1,9 @@
 //! Builds a Loop node whose carried values may change shape. The body is lowered on trial until the forms
 //! of what it takes and what it gives agree.
 
-use super::form::Capacity;
 use super::sizes::flag_extent;
-use super::{Context, Extent, Form, Operand, Optional, Sequence};
+use super::storage_type::Capacity;
+use super::{Context, Extent, Operand, Optional, Sequence, StorageType};
 use crate::{Error, Result, ensure};
 use kilnc_ir::{Elem, Expr, Index, LoopStart, Symbol, Value};
 use std::collections::BTreeMap;
@@ -39,7 +39,7 @@ enum Growth {
 struct Fixpoint {
     /// The most iterations, where that is a useful bound.
     trips: Option<Index>,
-    forms: Vec<Form>,
+    storage_types: Vec<StorageType>,
     /// With each, whether it has been uneven before.
     growth: BTreeMap<(usize, Capacity), (Growth, bool)>,
 }
@@ -55,12 +55,13 @@ impl Context<'_> {
         mut body: impl FnMut(&mut Self, &Index, Vec<Operand>) -> Result<Step>,
     ) -> Result<Vec<Operand>> {
         let is_bounded = trips.as_const().map_or(self.has_capacity(trips), |trips| trips <= PLAUSIBLE_TRIPS);
-        let forms = initial.iter().map(Form::of).collect::<Result<_>>()?;
+        let storage_types = initial.iter().map(StorageType::of).collect::<Result<_>>()?;
         let mut fixpoint =
-            Fixpoint { trips: is_bounded.then(|| trips.capacity()), forms, growth: BTreeMap::new() };
+            Fixpoint { trips: is_bounded.then(|| trips.capacity()), storage_types, growth: BTreeMap::new() };
         for _ in 0..MOST_ROUNDS {
             let warnings = self.warnings.len();
-            let (prelude, mut start) = self.region(|cx| cx.loop_start(trips, initial, &fixpoint.forms))?;
+            let (prelude, mut start) =
+                self.region(|cx| cx.loop_start(trips, initial, &fixpoint.storage_types))?;
             let (mut region, step) = self.region(|cx| {
                 let parameters = fixpoint.parameters(cx, &start.parameters)?;
                 body(cx, &start.counter.index(), parameters)
@@ -84,7 +85,7 @@ impl Context<'_> {
                     if unbounded { Some(self.capacity(initial.len(), 0)?) } else { stated };
             }
             self.finish_region(&mut region, |cx| {
-                let mut results = cx.flatten_all(&step.carried, &fixpoint.forms)?;
+                let mut results = cx.flatten_all(&step.carried, &fixpoint.storage_types)?;
                 results
                     .extend(is_conditional.then(|| cx.compute(Elem::Bool, &[], |_| step.proceeds.clone())));
                 for item in &step.items {
@@ -95,8 +96,8 @@ impl Context<'_> {
             })?;
             let mut values = self.add_loop(start, region)?.into_iter();
             let mut outputs = Vec::new();
-            for (form, last) in fixpoint.forms.iter().zip(&step.carried) {
-                let output = self.rebuild(form, &mut values)?;
+            for (storage_type, last) in fixpoint.storage_types.iter().zip(&step.carried) {
+                let output = self.rebuild(storage_type, &mut values)?;
                 outputs.push(if matches!(last, Operand::Optional(_)) {
                     output
                 } else {
@@ -105,7 +106,7 @@ impl Context<'_> {
             }
             let mut values = values.skip(is_conditional.into());
             for item in &step.items {
-                outputs.push(self.rebuild(&Form::of(item)?, &mut values)?);
+                outputs.push(self.rebuild(&StorageType::of(item)?, &mut values)?);
             }
             return Ok(outputs);
         }
@@ -113,18 +114,29 @@ impl Context<'_> {
             .remedy("carry values of a fixed shape"))
     }
 
-    pub fn flatten_all(&mut self, operands: &[Operand], forms: &[Form]) -> Result<Vec<Value>> {
-        let parts = operands.iter().zip(forms).map(|(operand, form)| self.flatten(operand, form));
+    pub fn flatten_all(&mut self, operands: &[Operand], storage_types: &[StorageType]) -> Result<Vec<Value>> {
+        let parts = operands
+            .iter()
+            .zip(storage_types)
+            .map(|(operand, storage_type)| self.flatten(operand, storage_type));
         Ok(parts.collect::<Result<Vec<_>>>()?.concat())
     }
 
-    fn loop_start(&mut self, trips: &Index, initial: &[Operand], forms: &[Form]) -> Result<LoopStart> {
+    fn loop_start(
+        &mut self,
+        trips: &Index,
+        initial: &[Operand],
+        storage_types: &[StorageType],
+    ) -> Result<LoopStart> {
         let mut start = LoopStart::new(trips, &[]);
-        for (operand, form) in initial.iter().zip(forms) {
-            for (part, value) in self.flatten(operand, form)?.into_iter().enumerate() {
+        for (operand, storage_type) in initial.iter().zip(storage_types) {
+            for (part, value) in self.flatten(operand, storage_type)?.into_iter().enumerate() {
                 let mut shape = value.shape().to_vec();
-                let extents =
-                    if part < form.dense_parts() && form.length.is_none() { form.extents() } else { &[] };
+                let extents = if part < storage_type.dense_parts() && storage_type.length.is_none() {
+                    storage_type.extents()
+                } else {
+                    &[]
+                };
                 for (place, extent) in shape.iter_mut().zip(extents) {
                     if let Extent::UpTo(room) = extent {
                         start.varying.push(Symbol::derived(room.greatest(1)));
@@ -144,8 +156,8 @@ impl Fixpoint {
     /// The carried values as the body sees them.
     fn parameters(&self, cx: &mut Context, values: &[Value]) -> Result<Vec<Operand>> {
         let mut values = values.iter().cloned();
-        let parameter = |(n, form): (usize, &Form)| {
-            let mut operand = cx.rebuild(form, &mut values)?;
+        let parameter = |(n, storage_type): (usize, &StorageType)| {
+            let mut operand = cx.rebuild(storage_type, &mut values)?;
             let inner = match &mut operand {
                 Operand::Optional(Optional { payload: Some(payload), .. }) => &mut **payload,
                 other => other,
@@ -156,16 +168,17 @@ impl Fixpoint {
             }
             Ok(operand)
         };
-        self.forms.iter().enumerate().map(parameter).collect()
+        self.storage_types.iter().enumerate().map(parameter).collect()
     }
 
     /// Widens the forms to hold what an iteration gave. True if they already did.
     fn settles(&mut self, cx: &mut Context, results: &[Operand]) -> Result<bool> {
         let mut settled = true;
-        for (n, result) in results.iter().enumerate().take(self.forms.len()) {
-            let mut old = self.forms[n].clone();
-            let mut new =
-                old.join(&Form::of(result)?).map_err(|error| error.note(format!("in carried value {n}")))?;
+        for (n, result) in results.iter().enumerate().take(self.storage_types.len()) {
+            let mut old = self.storage_types[n].clone();
+            let mut new = old
+                .join(&StorageType::of(result)?)
+                .map_err(|error| error.note(format!("in carried value {n}")))?;
             let before: BTreeMap<Capacity, &mut Index> = old.capacities().into_iter().collect();
             for (kind, capacity) in new.capacities() {
                 if let Some(before) = before.get(&kind).filter(|before| !capacity.is_at_most(before)) {
@@ -174,8 +187,8 @@ impl Fixpoint {
                     *capacity = (*before).clone();
                 }
             }
-            settled &= new == self.forms[n];
-            self.forms[n] = new;
+            settled &= new == self.storage_types[n];
+            self.storage_types[n] = new;
         }
         Ok(settled)
     }
@@ -191,7 +204,7 @@ impl Fixpoint {
     ) -> Result<Index> {
         let step = needed - before;
         let stated = match kind {
-            Capacity::Axis(axis) if self.forms[n].length.is_none() => cx.stated_capacity(n, axis),
+            Capacity::Axis(axis) if self.storage_types[n].length.is_none() => cx.stated_capacity(n, axis),
             _ => None,
         };
         let (history, was_uneven) = self.growth.get(&(n, kind)).cloned().unzip();

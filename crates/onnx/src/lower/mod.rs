@@ -3,12 +3,9 @@
 
 mod branching;
 mod broadcast;
-mod ceilings;
 mod checks;
 mod context;
 mod float_sizes;
-mod form;
-mod formulas;
 mod graph;
 mod half;
 mod inputs;
@@ -25,19 +22,22 @@ mod sequence;
 mod sequence_ports;
 mod sizes;
 mod splitting;
+mod storage_type;
 mod strings;
 mod support;
+mod symbolic_values;
+mod value_bounds;
 
 pub use branching::{condition, either};
 pub use broadcast::{broadcast_at, stretched};
 pub use checks::{choose, wrapped};
 pub use context::Context;
 pub use float_sizes::whole_number;
-pub use form::{Extent, Form};
 pub use looping::Step;
 pub use operand::{Operand, Optional, Outputs};
 pub use options::{ElementExtent, Options};
 pub use sequence::{Sequence, StoredSequence};
+pub use storage_type::{Extent, StorageType};
 pub use strings::{StringPool, StringTensor};
 
 use crate::model::{Model, Node};

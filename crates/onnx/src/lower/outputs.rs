@@ -1,7 +1,7 @@
 //! The model's outputs as ports. A declared extent binds only one that depends on data, and is then checked
 //! at run time; any other follows from the inputs.
 
-use super::{Context, Form, Operand, Optional, StringTensor, packing, sequence_ports};
+use super::{Context, Operand, Optional, StorageType, StringTensor, packing, sequence_ports};
 use crate::types::{Dim, Type, list};
 use crate::{Error, Result};
 use kilnc_ir::{Buffer, Elem, Expr, Index, Port, PortElem, Role, Value};
@@ -77,7 +77,7 @@ impl Declaration<'_, '_> {
             Some(payload @ (Operand::Tensor(_) | Operand::Strings(_))) => self.tensor(payload, None)?,
             Some(payload) => self.port(payload, declared)?,
             None => {
-                let nothing = self.cx.blank(&Form::empty(optional.elem), &[0.into()]);
+                let nothing = self.cx.blank(&StorageType::empty(optional.elem), &[0.into()]);
                 self.tensor(&nothing, None)?
             }
         };

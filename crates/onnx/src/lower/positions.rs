@@ -21,7 +21,7 @@ fn with_offsets_apart(element: &Expr) -> Index {
 impl Context<'_> {
     /// An element of a small tensor in terms of what it is computed from, as far as that was followed.
     pub fn resolved(&self, element: &Expr) -> Expr {
-        super::float_sizes::without_floats(&self.formulas.resolved(element))
+        super::float_sizes::without_floats(&self.symbolic_values.resolved(element))
     }
 
     /// An integer as a size or position: a constant where that is known, and saturated far from overflow.
@@ -83,13 +83,13 @@ impl Context<'_> {
     }
 
     /// A bound on the elements of a tensor that counts things. The caller must check it.
-    pub fn ceiling(&self, value: &Value) -> Option<Index> {
-        self.ceilings.of_value(value)
+    pub fn upper_bound(&self, value: &Value) -> Option<Index> {
+        self.value_bounds.of_value(value)
     }
 
     /// Says that each element of `sums` adds up at most `count` elements of `terms`, where the IR hides that.
     pub fn note_sums(&mut self, sums: &Value, terms: &Value, count: &Index) {
-        self.ceilings.follow_sums(sums, terms, count);
+        self.value_bounds.follow_sums(sums, terms, count);
     }
 
     /// The value as a constant, if it depends on constants alone.

@@ -1,6 +1,6 @@
 //! Sequences: a list of tensors while its length is known, else a count, a table of shapes and slots.
 
-use super::{Context, Extent, Form, Operand};
+use super::{Context, Extent, Operand, StorageType};
 use crate::Result;
 use crate::types::DataType;
 use kilnc_ir::{Elem, Expr, Index, Status, Value, Write, at, shape};
@@ -16,7 +16,7 @@ pub enum Sequence {
 
 #[derive(Clone)]
 pub struct StoredSequence {
-    pub form: Form,
+    pub storage_type: StorageType,
     pub count: Index,
     /// `I64`, `[capacity, rank]`. Rows from `count` on mean nothing.
     pub shapes: Value,
@@ -36,7 +36,7 @@ impl Sequence {
     pub fn elem(&self) -> DataType {
         match self {
             Sequence::Listed { elem, .. } => *elem,
-            Sequence::Stored(stored) => stored.form.elem,
+            Sequence::Stored(stored) => stored.storage_type.elem,
         }
     }
 
@@ -55,14 +55,14 @@ impl StoredSequence {
 
     /// The extent of one element on one axis; 1 on an axis that it lacks.
     pub fn extent(&self, slot: &Index, axis: usize) -> Index {
-        match &self.form.extents()[axis] {
+        match &self.storage_type.extents()[axis] {
             Extent::Same(extent) => extent.clone(),
             Extent::UpTo(room) => self.shapes.at(&shape![slot, axis]).abs().to_index().clamped(0, room),
         }
     }
 
     pub fn element_shape(&self, slot: &Index) -> Vec<Index> {
-        (0..self.form.extents().len()).map(|axis| self.extent(slot, axis)).collect()
+        (0..self.storage_type.extents().len()).map(|axis| self.extent(slot, axis)).collect()
     }
 }
 
@@ -80,30 +80,32 @@ fn shape_writes(shape: &[Index], slot: &Index, rank: usize) -> Vec<Write> {
 
 impl Context<'_> {
     pub fn stored(&mut self, sequence: &Sequence) -> Result<StoredSequence> {
-        let form = Form::of(&Operand::Sequence(sequence.clone()))?;
-        self.stored_as(sequence, &form)
+        let storage_type = StorageType::of(&Operand::Sequence(sequence.clone()))?;
+        self.stored_as(sequence, &storage_type)
     }
 
     /// The sequence in storage of another form; it is a fault if it does not fit.
-    pub fn stored_as(&mut self, sequence: &Sequence, form: &Form) -> Result<StoredSequence> {
-        let form = Form { optional: false, ..form.clone() };
-        let (capacity, count) = (form.length.clone().expect("the form of a sequence"), sequence.count());
-        let (storage, rank) = ([shape![&capacity], form.room()].concat(), form.extents().len());
-        self.check_limits(form.elem.elem().unwrap_or(Elem::I32), &storage)?;
+    pub fn stored_as(&mut self, sequence: &Sequence, storage_type: &StorageType) -> Result<StoredSequence> {
+        let storage_type = StorageType { optional: false, ..storage_type.clone() };
+        let (capacity, count) =
+            (storage_type.length.clone().expect("the storage type of a sequence"), sequence.count());
+        let (storage, rank) =
+            ([shape![&capacity], storage_type.room()].concat(), storage_type.extents().len());
+        self.check_limits(storage_type.elem.elem().unwrap_or(Elem::I32), &storage)?;
         self.check(count.at_most(&capacity), Status::CapacityExceeded, || {
             format!("a sequence of {count} tensors exceeds the capacity of {capacity}; raise --max-sequence-length")
         })?;
         let old = match sequence {
             Sequence::Stored(old) => old,
             Sequence::Listed { items, .. } => {
-                let slots = self.blank(&form, &storage);
+                let slots = self.blank(&storage_type, &storage);
                 let shapes = self.compute(Elem::I64, &shape![capacity, rank], |_| Expr::zero(Elem::I64));
-                let empty = StoredSequence { form, count, shapes, slots, keeps_capacity: false };
+                let empty = StoredSequence { storage_type, count, shapes, slots, keeps_capacity: false };
                 return self.put(empty, &0.into(), items);
             }
         };
-        let old_rank = old.form.extents().len();
-        for (axis, (was, is)) in old.form.room().iter().zip(form.room()).enumerate() {
+        let old_rank = old.storage_type.extents().len();
+        for (axis, (was, is)) in old.storage_type.room().iter().zip(storage_type.room()).enumerate() {
             if !was.is_at_most(&is) {
                 let fits = |at: &[Index]| old.extent(&at[0], axis).at_most(is);
                 self.require_all(&shape![&count], fits, Status::CapacityExceeded)?;
@@ -118,13 +120,13 @@ impl Context<'_> {
             let table = |at: &[Index]| old.shapes.holds(at).select(old.shapes.at(at), NO_AXIS);
             shapes = self.compute(Elem::I64, &shape![capacity, rank], table);
         }
-        let slots = self.with_width(slots, &form.width)?;
-        Ok(StoredSequence { form, count, shapes, slots, keeps_capacity: old.keeps_capacity })
+        let slots = self.with_width(slots, &storage_type.width)?;
+        Ok(StoredSequence { storage_type, count, shapes, slots, keeps_capacity: old.keeps_capacity })
     }
 
-    /// Overwrites the slots from `first` on, which must exist, with tensors that the form holds.
+    /// Overwrites the slots from `first` on, which must exist, with tensors that the storage type holds.
     pub fn put(&mut self, into: StoredSequence, first: &Index, items: &[Operand]) -> Result<StoredSequence> {
-        let (room, mut rows) = (into.form.room(), Vec::new());
+        let (room, mut rows) = (into.storage_type.room(), Vec::new());
         for (n, item) in items.iter().enumerate() {
             let shape = item.shape()?;
             self.require(
@@ -138,7 +140,8 @@ impl Context<'_> {
                 x[1..].iter().enumerate().map(|(n, item)| item_write(item, &(first + n), room.len()));
             Ok(cx.update(&x[0], writes.collect()))
         })?;
-        let (slots, shapes) = (self.with_width(slots, &into.form.width)?, self.update(&into.shapes, rows));
+        let (slots, shapes) =
+            (self.with_width(slots, &into.storage_type.width)?, self.update(&into.shapes, rows));
         Ok(StoredSequence { slots, shapes, ..into })
     }
 
@@ -165,7 +168,7 @@ impl Context<'_> {
             Extent::Same(extent) => Ok(extent.clone()),
             Extent::UpTo(room) => self.bounded(at!(shapes[slot, axis]).to_index(), room),
         };
-        stored.form.extents().iter().enumerate().map(extent).collect()
+        stored.storage_type.extents().iter().enumerate().map(extent).collect()
     }
 
     /// The tensor at a position that has been checked.
@@ -190,9 +193,9 @@ impl Context<'_> {
         item: Operand,
         position: Option<Index>,
     ) -> Result<Operand> {
-        let (count, mut form) = (sequence.count(), Form::empty(sequence.elem()));
-        form.length = Some(0.into());
-        form.holding(&item)?;
+        let (count, mut storage_type) = (sequence.count(), StorageType::empty(sequence.elem()));
+        storage_type.length = Some(0.into());
+        storage_type.holding(&item)?;
         let position = position.unwrap_or(count.clone());
         let keeps_capacity = match (sequence.clone(), position.as_usize()) {
             (Sequence::Listed { elem, mut items }, Some(position)) => {
@@ -202,11 +205,11 @@ impl Context<'_> {
             (Sequence::Stored(stored), _) => stored.keeps_capacity,
             _ => false,
         };
-        form = Form::of(&Operand::Sequence(sequence.clone()))?.holding(&item)?;
+        storage_type = StorageType::of(&Operand::Sequence(sequence.clone()))?.holding(&item)?;
         if !keeps_capacity {
-            form.length = form.length.map(|length| length.greatest(count.capacity() + 1));
+            storage_type.length = storage_type.length.map(|length| length.greatest(count.capacity() + 1));
         }
-        let mut stored = self.stored_as(&sequence, &form)?;
+        let mut stored = self.stored_as(&sequence, &storage_type)?;
         self.require(count.below(stored.capacity()), Status::CapacityExceeded)?;
         if position != count {
             stored = self.shuffled(stored, |slot| slot - (slot - &position).clamped(0, 1))?;

@@ -2,7 +2,9 @@
 
 use super::inputs::flagged;
 use super::sizes::flag_extent;
-use super::{Context, ElementExtent, Extent, Form, Operand, Sequence, StoredSequence, inputs, outputs};
+use super::{
+    Context, ElementExtent, Extent, Operand, Sequence, StorageType, StoredSequence, inputs, outputs,
+};
 use crate::types::{DataType, Dim};
 use crate::{Error, Result, ensure};
 use kilnc_ir::{Buffer, Elem, Expr, Index, Port, Role, Status, Value, at, shape};
@@ -47,8 +49,9 @@ pub(super) fn input(
     check_element_type(elem)?;
     let capacity = flag_extent(cx.options.max_sequence_length);
     let axes = element_extents(cx, name, declared)?;
-    let mut form = Form { axes: Some(axes.clone()), length: Some(capacity.clone()), ..Form::empty(elem) };
-    let room = form.room();
+    let mut storage_type =
+        StorageType { axes: Some(axes.clone()), length: Some(capacity.clone()), ..StorageType::empty(elem) };
+    let room = storage_type.room();
     let storage = [&shape![&capacity], &room[..]].concat();
     let (mut port, mut slots) = inputs::dense(cx, name, elem, &storage)?;
     let (table, length) =
@@ -70,7 +73,7 @@ pub(super) fn input(
         }
     }
     let mut stored = StoredSequence {
-        form: form.clone(),
+        storage_type: storage_type.clone(),
         count,
         shapes: table,
         slots: slots.clone(),
@@ -91,16 +94,16 @@ pub(super) fn input(
     }
     if let Operand::Strings(strings) = &slots {
         inputs::check_lengths(cx, strings)?;
-        form.width = strings.width().clone();
+        storage_type.width = strings.width().clone();
     }
-    (stored.form, stored.slots) = (form, slots);
+    (stored.storage_type, stored.slots) = (storage_type, slots);
     Ok((port, stored.into()))
 }
 
 pub(super) fn output(cx: &mut Context, name: &str, sequence: &Sequence) -> Result<Port> {
     check_element_type(sequence.elem())?;
     let stored = cx.stored(sequence)?;
-    let (room, storage) = (stored.form.room(), stored.slots.shape()?.to_vec());
+    let (room, storage) = (stored.storage_type.room(), stored.slots.shape()?.to_vec());
     let slots = cx.moved(std::slice::from_ref(&stored.slots), |cx, x| {
         Ok(cx.compute(x[0].elem(), &storage, |at| {
             let (shape, position) = (stored.element_shape(&at[0]), Index::flatten(&at[1..], &room));

@@ -61,7 +61,7 @@ impl Context<'_> {
             let bound = size.capacity();
             return self.extent_up_to(size, &bound, output, axis);
         }
-        let counted = self.ceilings.capacity(&size);
+        let counted = self.value_bounds.capacity(&size);
         if least_capacity(&counted) <= PLAUSIBLE_EXTENT {
             return self.extent_up_to(size, &counted, output, axis);
         }

@@ -1,8 +1,8 @@
 //! An If whose branches differ in rank, as PyTorch writes for `squeeze` on an open dimension. No tensor can hold
 //! both results, so the rest of the graph is lowered once for each branch, and the two meet at its outputs.
 
-use super::form::RANK_REMEDY;
 use super::graph::GENERAL_REMEDY;
+use super::storage_type::RANK_REMEDY;
 use super::{Context, Operand, condition, either};
 use crate::model::{Graph, Node, ValueInfo};
 use crate::types::Type;

@@ -113,7 +113,7 @@ fn concat(cx: &mut Context) -> Result<Outputs> {
     let mut shape = cx.shape_in(&stored, &0.into())?;
     let axis = cx.normal_axis(axis, shape.len() + usize::from(stacks))?;
     for (other, extent) in
-        stored.form.extents().iter().enumerate().filter(|(_, e)| matches!(e, Extent::UpTo(_)))
+        stored.storage_type.extents().iter().enumerate().filter(|(_, e)| matches!(e, Extent::UpTo(_)))
     {
         let fits = |at: &[Index]| match at!(shapes[&at[0], other]).to_index() {
             own if other == axis && !stacks => own.within(extent.room() + 1),
@@ -129,7 +129,7 @@ fn concat(cx: &mut Context) -> Result<Outputs> {
             return Ok(cx.compute(slots.elem(), &shape, read));
         }
         let (starts, total) = offsets(cx, count, |slot| stored.extent(slot, axis));
-        shape[axis] = stored.form.room()[axis].clone();
+        shape[axis] = stored.storage_type.room()[axis].clone();
         let domain = [shape![count], shape.clone()].concat();
         shape[axis] = cx.extent_up_to(total, &(count * &shape[axis]), 0, axis)?;
         let write = Write::combining(slots.elem(), &domain, |at, _| {
@@ -181,7 +181,7 @@ fn split(cx: &mut Context) -> Result<Outputs> {
         }
         Some(_) => {
             let sizes = cx.folded(cx.ranked(1, 1..=1)?);
-            let room = cx.ceiling(&sizes).map_or(extent.clone(), |most| extent.least(most));
+            let room = cx.upper_bound(&sizes).map_or(extent.clone(), |most| extent.least(most));
             let given = |n: &Index| at!(sizes[n]).to_index();
             let fills = sum(sizes.shape(), |n| given(&n[0]).into()).equals(extent);
             let fills = cx.compute(Elem::Bool, &[], |_| fills);
@@ -211,26 +211,30 @@ fn split(cx: &mut Context) -> Result<Outputs> {
         return Ok(listed(x.data_type(), items).into());
     }
     let capacity = count.capacity();
-    let like = Form::of(&x)?;
-    let mut form = Form { length: Some(capacity.clone()), ..Form::empty(like.elem) }.holding(&x)?;
+    let like = StorageType::of(&x)?;
+    let mut storage_type =
+        StorageType { length: Some(capacity.clone()), ..StorageType::empty(like.elem) }.holding(&x)?;
     let own = if sizes.is_none() { Extent::Same(room) } else { Extent::UpTo(room.capacity()) };
-    form.axes.iter_mut().for_each(|axes| drop(axes.splice(axis..=axis, (!drops_axis).then(|| own.clone()))));
+    storage_type
+        .axes
+        .iter_mut()
+        .for_each(|axes| drop(axes.splice(axis..=axis, (!drops_axis).then(|| own.clone()))));
     let (starts, _) = offsets(cx, &count, &size);
     let slots = cx.moved(std::slice::from_ref(&x), |cx, x| {
-        Ok(cx.compute(x[0].elem(), &[shape![&capacity], form.room()].concat(), |at| {
+        Ok(cx.compute(x[0].elem(), &[shape![&capacity], storage_type.room()].concat(), |at| {
             let mut source = at[1..].to_vec();
             source.splice(axis..axis, drops_axis.then(|| 0.into()));
             source[axis] = starts(&at[0]) + &source[axis];
             at[0].below(&count).select(x[0].holds(&source).select(x[0].at(&source), 0), 0)
         }))
     })?;
-    let shapes = cx.compute(Elem::I64, &shape![&capacity, form.extents().len()], |at| {
+    let shapes = cx.compute(Elem::I64, &shape![&capacity, storage_type.extents().len()], |at| {
         let extents = with(shape, size(&at[0])).into_iter().enumerate();
         let extent =
             extents.fold(Expr::zero(Elem::I64), |other, (n, extent)| at[1].equals(n).select(extent, other));
         at[0].below(&count).select(extent, 0)
     });
-    Ok(StoredSequence { form, count, shapes, slots, keeps_capacity: false }.into())
+    Ok(StoredSequence { storage_type, count, shapes, slots, keeps_capacity: false }.into())
 }
 
 fn map(cx: &mut Context) -> Result<Outputs> {

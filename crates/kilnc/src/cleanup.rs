@@ -5,24 +5,24 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub struct Litter {
+pub struct Cleanup {
     pub paths: Vec<PathBuf>,
     /// Children that lead their own process group.
     pub process_groups: Vec<u32>,
 }
 
-static LITTER: Mutex<Litter> = Mutex::new(Litter { paths: Vec::new(), process_groups: Vec::new() });
+static CLEANUP: Mutex<Cleanup> = Mutex::new(Cleanup { paths: Vec::new(), process_groups: Vec::new() });
 
 /// An interrupt waits while the guard is held.
-pub fn lock() -> MutexGuard<'static, Litter> {
-    LITTER.lock().unwrap_or_else(PoisonError::into_inner)
+pub fn lock() -> MutexGuard<'static, Cleanup> {
+    CLEANUP.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Ends every child, removes every temporary and exits.
 pub fn sweep_and_exit(status: i32) -> ! {
-    let litter = lock();
-    litter.process_groups.iter().copied().for_each(kill_group);
-    litter.paths.iter().for_each(|path| remove(path));
+    let cleanup = lock();
+    cleanup.process_groups.iter().copied().for_each(kill_group);
+    cleanup.paths.iter().for_each(|path| remove(path));
     std::process::exit(status)
 }
 
@@ -65,9 +65,9 @@ impl Temporary {
 
     /// Takes charge of the path that `create` makes.
     pub fn track(create: impl FnOnce() -> std::io::Result<PathBuf>) -> std::io::Result<Temporary> {
-        let mut litter = lock();
+        let mut cleanup = lock();
         let path = create()?;
-        litter.paths.push(path.clone());
+        cleanup.paths.push(path.clone());
         Ok(Temporary(path))
     }
 

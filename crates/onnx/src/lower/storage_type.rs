@@ -1,5 +1,5 @@
 //! What values must have in common to share storage: across the arms of an If, the iterations of a Loop, or
-//! the slots of a sequence. An operand flattens to plain tensors under a form, and is rebuilt from them.
+//! the slots of a sequence. An operand flattens to plain tensors under a storage type, and is rebuilt from them.
 
 use super::{Context, Operand, Optional, Sequence, StoredSequence, StringTensor};
 use crate::types::DataType;
@@ -17,7 +17,7 @@ pub enum Extent {
 }
 
 #[derive(Clone, PartialEq)]
-pub struct Form {
+pub struct StorageType {
     pub elem: DataType,
     /// Of the tensor or of a sequence's elements; `None` while there has been none.
     pub axes: Option<Vec<Extent>>,
@@ -30,7 +30,7 @@ pub struct Form {
     pub optional: bool,
 }
 
-/// One of the capacities in a form.
+/// One of the capacities in a storage type.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Capacity {
     Length,
@@ -52,52 +52,53 @@ impl Extent {
     }
 }
 
-impl Form {
+impl StorageType {
     /// The form of no tensor at all.
-    pub fn empty(elem: DataType) -> Form {
-        Form { elem, axes: None, mixed_rank: false, width: 1.into(), length: None, optional: false }
+    pub fn empty(elem: DataType) -> StorageType {
+        StorageType { elem, axes: None, mixed_rank: false, width: 1.into(), length: None, optional: false }
     }
 
-    pub fn of(operand: &Operand) -> Result<Form> {
-        let mut form = Form::empty(operand.data_type());
+    pub fn of(operand: &Operand) -> Result<StorageType> {
+        let mut storage_type = StorageType::empty(operand.data_type());
         match operand {
             Operand::Tensor(_) | Operand::Strings(_) => {
-                form.axes = Some(operand.shape()?.iter().cloned().map(Extent::Same).collect());
+                storage_type.axes = Some(operand.shape()?.iter().cloned().map(Extent::Same).collect());
                 if let Operand::Strings(strings) = operand {
-                    form.width = strings.width().clone();
+                    storage_type.width = strings.width().clone();
                 }
             }
-            Operand::Sequence(Sequence::Stored(stored)) => form = stored.form.clone(),
+            Operand::Sequence(Sequence::Stored(stored)) => storage_type = stored.storage_type.clone(),
             Operand::Sequence(Sequence::Listed { items, .. }) => {
-                form.length = Some(items.len().into());
-                form = items.iter().try_fold(form, |form, item| form.holding(item))?;
+                storage_type.length = Some(items.len().into());
+                storage_type =
+                    items.iter().try_fold(storage_type, |storage_type, item| storage_type.holding(item))?;
             }
             Operand::Optional(Optional { payload, .. }) => {
-                form = payload.as_deref().map_or(Ok(form), Form::of)?.unscoped();
-                form.optional = true;
+                storage_type = payload.as_deref().map_or(Ok(storage_type), StorageType::of)?.unscoped();
+                storage_type.optional = true;
             }
             Operand::Maps { .. } | Operand::Map { .. } => {
                 bail!("maps cannot pass through control flow or containers")
             }
         }
-        Ok(form)
+        Ok(storage_type)
     }
 
     /// The form of a sequence that can also hold this tensor.
-    pub fn holding(&self, item: &Operand) -> Result<Form> {
+    pub fn holding(&self, item: &Operand) -> Result<StorageType> {
         item.shape()?;
-        self.join(&Form { length: self.length.clone(), ..Form::of(item)?.unscoped() })
+        self.join(&StorageType { length: self.length.clone(), ..StorageType::of(item)?.unscoped() })
     }
 
     /// Without sizes that depend on data, which may belong to a region that the value leaves.
-    fn unscoped(mut self) -> Form {
+    fn unscoped(mut self) -> StorageType {
         for extent in self.axes.iter_mut().flatten().filter(|extent| !extent.room().is_known_at_entry()) {
             *extent = Extent::UpTo(extent.room().capacity());
         }
         self
     }
 
-    pub fn join(&self, other: &Form) -> Result<Form> {
+    pub fn join(&self, other: &StorageType) -> Result<StorageType> {
         let length = match (&self.length, &other.length) {
             _ if self.elem != other.elem => bail!("type mismatch: {} and {}", self.elem, other.elem),
             (Some(a), Some(b)) => Some(a.greatest(b)),
@@ -123,14 +124,14 @@ impl Form {
             (a, b) => a.clone().or(b.clone()),
         };
         let (width, optional) = (self.width.greatest(&other.width), self.optional || other.optional);
-        Ok(Form { elem: self.elem, axes, mixed_rank, width, length, optional })
+        Ok(StorageType { elem: self.elem, axes, mixed_rank, width, length, optional })
     }
 
     pub fn extents(&self) -> &[Extent] {
         self.axes.as_deref().unwrap_or_default()
     }
 
-    /// The shape that holds any tensor, or any element of a sequence, of this form.
+    /// The shape that holds any tensor, or any element of a sequence, of this storage type.
     pub fn room(&self) -> Vec<Index> {
         self.extents().iter().map(|extent| extent.room().clone()).collect()
     }
@@ -152,12 +153,12 @@ impl Form {
 
 impl Context<'_> {
     /// Zeros, or empty strings.
-    pub fn blank(&mut self, form: &Form, shape: &[Index]) -> Operand {
+    pub fn blank(&mut self, storage_type: &StorageType, shape: &[Index]) -> Operand {
         let mut zeros = |elem: Elem, shape: &[Index]| self.compute(elem, shape, |_| Expr::zero(elem));
-        match form.elem {
+        match storage_type.elem {
             DataType::Elem(elem) => zeros(elem, shape).into(),
             DataType::String => {
-                let bytes = zeros(Elem::U8, &[shape, std::slice::from_ref(&form.width)].concat());
+                let bytes = zeros(Elem::U8, &[shape, std::slice::from_ref(&storage_type.width)].concat());
                 StringTensor { bytes, lengths: zeros(Elem::I32, shape) }.into()
             }
         }
@@ -180,34 +181,41 @@ impl Context<'_> {
     }
 
     /// The elements, then a sequence's shapes and count, then an optional's flag.
-    pub fn flatten(&mut self, operand: &Operand, form: &Form) -> Result<Vec<Value>> {
+    pub fn flatten(&mut self, operand: &Operand, storage_type: &StorageType) -> Result<Vec<Value>> {
         let (present, payload) = match operand {
             Operand::Optional(optional) => (optional.present.clone(), optional.payload.as_deref()),
             other => (true.into(), Some(other)),
         };
         let (dense, mut rest) = match payload {
             Some(Operand::Sequence(sequence)) => {
-                let stored = self.stored_as(sequence, form)?;
+                let stored = self.stored_as(sequence, storage_type)?;
                 let count = self.compute(Elem::I64, &[], |_| stored.count.into());
                 (stored.slots, vec![stored.shapes, count])
             }
-            Some(dense) => (self.with_width(dense.clone(), &form.width)?, Vec::new()),
+            Some(dense) => (self.with_width(dense.clone(), &storage_type.width)?, Vec::new()),
             None => {
                 let least =
                     |extent: &Extent| if let Extent::Same(same) = extent { same.clone() } else { 0.into() };
-                (self.blank(form, &form.extents().iter().map(least).collect::<Vec<_>>()), Vec::new())
+                (
+                    self.blank(storage_type, &storage_type.extents().iter().map(least).collect::<Vec<_>>()),
+                    Vec::new(),
+                )
             }
         };
-        if form.optional {
+        if storage_type.optional {
             rest.push(self.compute(Elem::Bool, &[], |_| present));
         }
         Ok(dense.storage().into_iter().cloned().chain(rest).collect())
     }
 
     /// The inverse of [`Context::flatten`], on the next values.
-    pub fn rebuild(&mut self, form: &Form, values: &mut impl Iterator<Item = Value>) -> Result<Operand> {
-        let mut next = || values.next().expect("the values were flattened under this form");
-        let mut operand = match form.elem {
+    pub fn rebuild(
+        &mut self,
+        storage_type: &StorageType,
+        values: &mut impl Iterator<Item = Value>,
+    ) -> Result<Operand> {
+        let mut next = || values.next().expect("the values were flattened under this storage type");
+        let mut operand = match storage_type.elem {
             DataType::Elem(_) => next().into(),
             DataType::String => {
                 // A region gives each tensor its own symbols, and these two must share theirs.
@@ -216,15 +224,18 @@ impl Context<'_> {
                 StringTensor { bytes: self.restated(&bytes, &shape), lengths }.into()
             }
         };
-        if let Some(capacity) = &form.length {
+        if let Some(capacity) = &storage_type.length {
             let shapes = next();
             let count = self.bounded(next().at(&[]).to_index(), capacity)?;
-            let form = Form { optional: false, ..form.clone() };
-            operand = StoredSequence { form, count, shapes, slots: operand, keeps_capacity: false }.into();
+            let storage_type = StorageType { optional: false, ..storage_type.clone() };
+            operand =
+                StoredSequence { storage_type, count, shapes, slots: operand, keeps_capacity: false }.into();
         }
-        if form.optional {
-            let payload = (form.axes.is_some() || form.length.is_some()).then(|| Box::new(operand));
-            operand = Operand::Optional(Optional { present: next().at(&[]), elem: form.elem, payload });
+        if storage_type.optional {
+            let payload =
+                (storage_type.axes.is_some() || storage_type.length.is_some()).then(|| Box::new(operand));
+            operand =
+                Operand::Optional(Optional { present: next().at(&[]), elem: storage_type.elem, payload });
         }
         Ok(operand)
     }

@@ -15,9 +15,9 @@ const LARGEST_COEFFICIENT: u64 = 1 << 24;
 
 /// Holds the tensors whose elements are never negative, each with a bound on them.
 #[derive(Default)]
-pub(super) struct Ceilings(HashMap<Value, Index>);
+pub(super) struct ValueBounds(HashMap<Value, Index>);
 
-impl Ceilings {
+impl ValueBounds {
     pub(super) fn follow(&mut self, node: &Node) {
         let results = node.as_compute().into_iter().flat_map(|compute| &compute.results);
         for (output, result) in node.outputs.iter().zip(results) {
@@ -30,14 +30,14 @@ impl Ceilings {
         self.note(sums, self.of_value(terms).map(|term| term * count.capacity()));
     }
 
-    fn note(&mut self, value: &Value, ceiling: Option<Index>) {
-        let is_short = |ceiling: &Index| {
+    fn note(&mut self, value: &Value, upper_bound: Option<Index>) {
+        let is_short = |upper_bound: &Index| {
             let coefficients =
-                ceiling.terms().iter().map(|term| term.coefficient).chain([ceiling.constant_term()]);
+                upper_bound.terms().iter().map(|term| term.coefficient).chain([upper_bound.constant_term()]);
             coefficients.map(i64::unsigned_abs).all(|size| size <= LARGEST_COEFFICIENT)
-                && !ceiling.has_more_atoms_than(MOST_TERMS)
+                && !upper_bound.has_more_atoms_than(MOST_TERMS)
         };
-        self.0.extend(ceiling.filter(is_short).map(|ceiling| (value.clone(), ceiling)));
+        self.0.extend(upper_bound.filter(is_short).map(|upper_bound| (value.clone(), upper_bound)));
     }
 
     /// The capacity of a size that is read from such tensors.

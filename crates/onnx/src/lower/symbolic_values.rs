@@ -10,9 +10,9 @@ const MOST_ELEMENTS: usize = 64;
 const MOST_PARTS: usize = 32;
 
 #[derive(Default)]
-pub(super) struct Formulas(HashMap<Value, Vec<Expr>>);
+pub(super) struct SymbolicValues(HashMap<Value, Vec<Expr>>);
 
-impl Formulas {
+impl SymbolicValues {
     pub(super) fn follow(&mut self, node: &Node) {
         let [output] = &node.outputs[..] else { return };
         let count = output.count().as_usize().filter(|&count| count <= MOST_ELEMENTS);
@@ -28,22 +28,22 @@ impl Formulas {
         };
         let Some(elements): Option<Vec<Expr>> = elements else { return };
         let short = |(position, element): (usize, &Expr)| {
-            let formula = self.resolved(element);
-            let parts = formula.all();
+            let symbolic = self.resolved(element);
+            let parts = symbolic.all();
             let is_short =
                 parts.len() <= MOST_PARTS && !parts.iter().any(|p| matches!(p.kind(), ExprKind::Reduce(..)));
-            if is_short { formula } else { output.at_flat(position) }
+            if is_short { symbolic } else { output.at_flat(position) }
         };
-        let formulas = elements.iter().enumerate().map(short).collect();
-        self.0.insert(output.clone(), formulas);
+        let symbolic_values = elements.iter().enumerate().map(short).collect();
+        self.0.insert(output.clone(), symbolic_values);
     }
 
     /// The expression with the followed elements written out.
     pub(super) fn resolved(&self, expr: &Expr) -> Expr {
-        let formula = |value: &Value, at: &[Index]| {
+        let symbolic = |value: &Value, at: &[Index]| {
             self.0.get(value)?.get(Index::flatten(at, value.shape()).as_usize()?).cloned()
         };
-        Rewriter::default().on_load(formula).expr(expr)
+        Rewriter::default().on_load(symbolic).expr(expr)
     }
 }
 
