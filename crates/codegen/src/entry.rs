@@ -2,17 +2,15 @@
 
 use crate::lir::{self, Access, Kernel, Module, Op, OpKind, Stmt};
 use crate::lower::Emitter;
-use crate::memory::{Lifetimes, Places, assign_places, shared_states, stage_old_states};
+use crate::memory::{Lifetimes, Places, assign_places, shared_states};
 use crate::schedule::schedule;
 use crate::{Error, Options, Overlap};
-use kilnc_ir::{Atom, Builder, Elem, Index, Loop, Node, NodeKind, Program, Status, Symbol, Value, Var};
+use kilnc_ir::{Atom, Elem, Index, Loop, Node, NodeKind, Program, Status, Symbol, Value, Var};
 use std::collections::HashSet;
 
-pub fn build_module(mut program: Program, options: &Options) -> Result<Module, Error> {
-    let states = shared_states(&program, options)?;
-    stage_old_states(&mut program, &states);
-    program.nodes.iter_mut().for_each(stage_swapped_parameters);
-    let places = assign_places(&program, &states);
+pub fn build_module(program: &Program, options: &Options) -> Result<Module, Error> {
+    let states = shared_states(program, options)?;
+    let places = assign_places(program, &states);
     let mut writer = Writer {
         places: &places,
         options,
@@ -49,19 +47,6 @@ pub fn build_module(mut program: Program, options: &Options) -> Result<Module, E
     let mut entry = emitter.finish();
     lir::remove_unused(&mut entry);
     Ok(Module { entry, kernels, inputs, outputs, temporaries, buffers_in_arena })
-}
-
-/// Carried values are updated one after another, so one that takes over another's old value needs a copy of it.
-fn stage_swapped_parameters(node: &mut Node) {
-    node.regions_mut().into_iter().flat_map(|region| &mut region.nodes).for_each(stage_swapped_parameters);
-    let NodeKind::Loop(Loop { parameters, body, .. }) = &mut node.kind else { return };
-    let mut builder = Builder::default();
-    for (next, parameter) in body.results.iter_mut().zip(&*parameters) {
-        if next != parameter && parameters.contains(next) {
-            *next = builder.map(next, |element| element);
-        }
-    }
-    body.nodes.extend(builder.into_nodes());
 }
 
 struct Writer<'a> {

@@ -16,6 +16,7 @@ mod target;
 
 pub use c::WeightFile;
 pub use c::{ImageLibrary, check_model_name, model_name_from};
+pub use memory::shared_states;
 pub use plan::MemoryPlan;
 pub use report::{Allocation, KernelReport, Report};
 pub use target::{Board, Emulation, Target};

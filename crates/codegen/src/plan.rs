@@ -18,7 +18,7 @@ pub struct MemoryPlan {
 
 impl MemoryPlan {
     pub fn new(program: &Program, options: &Options) -> Result<MemoryPlan, Error> {
-        let (module, target) = (build_module(program.clone(), options)?, options.target);
+        let (module, target) = (build_module(program, options)?, options.target);
         for body in module.kernels.iter().map(|kernel| &kernel.body).chain([&module.entry]) {
             lir::verify(body, target).unwrap_or_else(|fault| panic!("invalid loop IR: {fault}"));
         }
@@ -81,24 +81,17 @@ impl MemoryPlan {
 
     pub(crate) fn check_size(&self, options: &Options) -> Result<(), Error> {
         let limit_bytes = if options.target.pointer_bytes == Some(4) { 2 << 30 } else { ARENA_LIMIT_BYTES };
-        if self.ram_bytes() >= Some(limit_bytes) { Err(too_large(&self.module, limit_bytes)) } else { Ok(()) }
+        let largest = self.module.temporaries.iter().max_by_key(|lifetime| lifetime.greatest_bytes());
+        let Some(largest) = largest.filter(|_| self.ram_bytes() >= Some(limit_bytes)) else { return Ok(()) };
+        let kernel = self.module.kernels.iter().find(|kernel| kernel.step >= largest.first);
+        let node = kernel.and_then(|kernel| kernel.origins.last());
+        let node = node.map(|node| format!("{} node {:?}", node.operator.escape_debug(), node.name));
+        Err(Error(format!(
+            "the arena would exceed the limit of {} GiB: {} needs room for {} bytes; pin or lower the sizes that it \
+             depends on (--input-dim, --max-dim)",
+            limit_bytes >> 30,
+            node.unwrap_or("a tensor".into()),
+            largest.greatest_bytes(),
+        )))
     }
-}
-
-fn too_large(module: &Module, limit_bytes: u64) -> Error {
-    let largest = module.temporaries.iter().max_by_key(|lifetime| lifetime.greatest_bytes());
-    let kernel =
-        largest.and_then(|largest| module.kernels.iter().find(|kernel| kernel.step >= largest.first));
-    let node = kernel.and_then(|kernel| kernel.origins.last());
-    Error(format!(
-        "the arena would exceed the limit of {} GiB: {} needs room for {} bytes; pin or lower the sizes that it \
-         depends on (--input-dim, --max-dim)",
-        limit_bytes >> 30,
-        node.map_or("a tensor".into(), |node| format!(
-            "{} node {:?}",
-            node.operator.escape_debug(),
-            node.name
-        )),
-        largest.map_or(0, |largest| largest.greatest_bytes()),
-    ))
 }

@@ -24,6 +24,11 @@ impl<'a> Rewriter<'a> {
         Rewriter { vars: vars.iter().cloned().zip(indices.iter().cloned()).collect(), ..Rewriter::default() }
     }
 
+    /// Replaces each variable by 0.
+    pub fn at_origin(vars: &[Var]) -> Rewriter<'a> {
+        Rewriter::binding(vars, &vec![0.into(); vars.len()])
+    }
+
     /// Offers each load to `rule`, after its tensor and subscripts are rewritten.
     pub fn on_load(mut self, rule: impl FnMut(&Value, &[Index]) -> Option<Expr> + 'a) -> Rewriter<'a> {
         self.load_rule = Some(Box::new(rule));

@@ -52,6 +52,7 @@ pub fn optimize(program: Program, options: &Options) -> Result<Optimized> {
         spends_memory: target.spends_memory,
         lanes: target.lanes,
         cache_bytes: target.cache_bytes()[1],
+        shared_states: kilnc_codegen::shared_states(&program, &options.back).map_err(Error::refused)?,
         dots: target.dots.iter().map(|dot| dot.types).collect(),
     };
     kilnc_opt::optimize(program, &choices, &mut |pass, program| options.dump(pass, program))

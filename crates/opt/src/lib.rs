@@ -7,6 +7,7 @@ mod accumulation;
 mod block_fold;
 mod blocking;
 mod byte_operand;
+mod copies;
 mod cse;
 mod dead;
 mod depth_first;
@@ -52,6 +53,8 @@ pub struct Options {
     pub cache_bytes: usize,
     /// In order of preference.
     pub dots: Vec<DotTypes>,
+    /// The input buffers and output buffers that are one array.
+    pub shared_states: Vec<(usize, usize)>,
 }
 
 /// A scalar processor with little memory.
@@ -66,6 +69,7 @@ impl Default for Options {
             lanes: 1,
             cache_bytes: 512 << 10,
             dots: Vec::new(),
+            shared_states: Vec::new(),
         }
     }
 }

@@ -42,7 +42,10 @@ pub const PASSES: &[Pass] = &[
     pass("layout", |program, _, _| layout::choose_layouts(program)),
     pass("match-signs", |program, options, _| staging::match_signs(program, options)),
     pass("pack-subbyte", |program, _, _| pack_subbyte::pack_constants(program)),
-    pass(LAST_PLAIN_PASS, |program, _, _| order::order_for_low_peak(program)),
+    pass("order", |program, _, _| order::order_for_low_peak(program)),
+    pass(LAST_PLAIN_PASS, |program, options, _| {
+        copies::stage_replaced_values(program, &options.shared_states)
+    }),
     pass("widen-halves", |program, _, _| halves::hold_halves_in_floats(program))
         .when(|options| options.spends_memory),
     pass("winograd", |program, options, _| winograd::rewrite_convolutions(program, options))
@@ -56,7 +59,7 @@ pub const PASSES: &[Pass] = &[
 ];
 
 /// Up to this pass each layer is one node, which is the form that [`stream`] takes.
-const LAST_PLAIN_PASS: &str = "order";
+const LAST_PLAIN_PASS: &str = "stage-copies";
 
 pub struct Optimized {
     pub program: Program,

@@ -3,6 +3,7 @@
 use crate::Target;
 use std::collections::{HashMap, HashSet};
 
+#[derive(Default)]
 pub struct Helpers {
     pub target: &'static Target,
     names: HashSet<String>,
@@ -16,16 +17,8 @@ pub struct Helpers {
 }
 
 impl Helpers {
-    pub fn new(target: &'static Target) -> Helpers {
-        Helpers {
-            target,
-            names: HashSet::new(),
-            definitions: Vec::new(),
-            uses_vectors: false,
-            uses_floats: false,
-            numbers: HashMap::new(),
-            image_libraries: Vec::new(),
-        }
+    pub fn new(target: &'static Target, image_libraries: Vec<super::ImageLibrary>) -> Helpers {
+        Helpers { target, image_libraries, ..Helpers::default() }
     }
 
     /// The C name of a helper. `define` gets that name, and may ask for the helpers that it needs in turn.

@@ -5,7 +5,7 @@ use super::helpers::Helpers;
 use super::literal::{enclosed, operand, scalar_type};
 use super::vector::{as_lane, from_lane};
 use crate::lir::{Access, Op, OpKind};
-use kilnc_ir::Elem;
+use kilnc_ir::{BinaryOp, Elem};
 
 impl FunctionPrinter<'_> {
     pub fn element(&mut self, access: &Access) -> String {
@@ -47,7 +47,7 @@ impl FunctionPrinter<'_> {
 
     /// C may keep the result of float arithmetic in a wider format until it is cast or assigned, as on the x87.
     fn rounded(&mut self, op: &Op) -> String {
-        use kilnc_ir::BinaryOp::{Add, Div, Mul, Sub};
+        use BinaryOp::{Add, Div, Mul, Sub};
         match op.kind {
             OpKind::Binary(Add | Sub | Mul | Div, _) if op.elem.is_float() && op.lanes == 1 => {
                 format!("({})({})", scalar_type(op.elem), self.op(op))
@@ -66,8 +66,14 @@ impl FunctionPrinter<'_> {
         }
         self.helpers.uses_floats |=
             op.operands().iter().chain([op]).any(|op| matches!(op.elem, Elem::F32 | Elem::F64));
-        let operands: Vec<String> = op.operands().iter().map(|operand| self.rounded(operand)).collect();
-        let text = |n: usize| operands[n].clone();
+        // The vector forms of a shift and of a rectifier hold their constant. Clang warns of a helper that is not used.
+        let holds_constant = match &op.kind {
+            OpKind::Binary(BinaryOp::Max, pair) => pair[1].as_const() == Some(0f32.into()),
+            kind => matches!(kind, OpKind::Binary(BinaryOp::Shl | BinaryOp::Shr, _)),
+        };
+        let printed = op.operands().iter().take(if is_vector && holds_constant { 1 } else { usize::MAX });
+        let operands: Vec<String> = printed.map(|operand| self.rounded(operand)).collect();
+        let text = |n: usize| operands.get(n).cloned().unwrap_or_default();
         match &op.kind {
             OpKind::Const(value) => operand(*value),
             OpKind::Reg(local) => self.local(local),

@@ -16,8 +16,7 @@ use std::collections::HashMap;
 
 pub fn print(program: &Program, memory: &MemoryPlan, options: &Options) -> Generated {
     let MemoryPlan { module, arena: plan, .. } = memory;
-    let mut helpers = Helpers::new(options.target);
-    helpers.image_libraries = options.image_libraries.clone().unwrap_or_default();
+    let mut helpers = Helpers::new(options.target, options.image_libraries.clone().unwrap_or_default());
     let (kernels, calls) = print_kernels(&module.kernels, &mut helpers, options);
     let mut constants: Vec<Value> = calls.iter().flat_map(|call| call.arrays.clone()).collect();
     Stmt::visit_all(&module.entry, &mut |stmt| {

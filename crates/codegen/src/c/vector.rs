@@ -5,7 +5,6 @@ use super::helpers::{Helpers, definition};
 use super::literal::{enclosed, scalar_type, stored_type};
 use super::primitives::PRIMITIVES;
 use super::scalar::is_plain_bound;
-use crate::lower::math;
 use kilnc_ir::{BinaryOp, Elem, Scalar, UnaryOp};
 
 /// The name in the primitives of the register type that holds `elem`.
@@ -139,7 +138,7 @@ impl Helpers {
         let helper = match op {
             UnaryOp::Neg => return format!("-{}", enclosed(a)),
             UnaryOp::Not => return format!("~{}", enclosed(a)),
-            _ if math::has_routine(op) => {
+            _ if op.approximation().is_some() => {
                 self.get(&format!("v{name}"), |helpers, name| helpers.math_routine(op, name))
             }
             _ => self.primitive(&name),
@@ -148,7 +147,8 @@ impl Helpers {
     }
 
     fn math_routine(&mut self, op: UnaryOp, name: &str) -> String {
-        let (parameter, body) = math::routine(op, self.target.lanes).expect("the function has a routine");
+        let (parameter, body) =
+            crate::lower::routine(op, self.target.lanes).expect("the function has a routine");
         let kind = self.vector_type(Elem::F32);
         let mut printer = FunctionPrinter::new(self);
         let parameter = printer.local(&parameter.local);
@@ -184,7 +184,13 @@ impl Helpers {
             }
             Min | Max => format!("{op:?}_{}", held_as(elem)).to_lowercase(),
             MulHigh => "mul_high".into(),
-            Add | Sub | Mul | Shl if elem != Elem::F32 => {
+            // With a plain number, compilers choose the instruction that holds its count.
+            Shl | Shr => {
+                let (count, signed) = (constant.map_or(0, Scalar::to_i64), self.vector_type(elem));
+                let shifted = if op == Shl { self.lanes_of(Elem::U32) } else { signed.clone() };
+                return format!("({signed})(({shifted}){} {sign} {count})", enclosed(a));
+            }
+            Add | Sub | Mul if elem != Elem::F32 => {
                 let wide = self.wrapping(op, Elem::U32, [a, b]);
                 return self.vector_cast(Elem::I32, elem, wide);
             }

@@ -153,31 +153,8 @@ pub fn checksum(seed: u64, bytes: &[u8]) -> u64 {
 }
 
 fn loader(model: &str, header: &[u8], seed: u64, sum: u64) -> String {
-    let header: Vec<String> = header.iter().map(u8::to_string).collect();
-    format!(
-        r#"_Bool {model}_load(const char *path) {{
-    static const unsigned char expected[32] = {{{header}}};
-    unsigned char header[32];
-    uint64_t sum = {seed:#x}u, word;
-    int is_whole;
-    FILE *file = path ? fopen(path, "rb") : NULL;
-    if (!file) return 0;
-    is_whole = fread(header, 1, sizeof header, file) == sizeof header;
-    for (size_t i = 0; is_whole && i < sizeof header; i++) is_whole = header[i] == expected[i];
-    if (is_whole) {{
-        kc_loaded = 0;
-        is_whole = fread(&kc_weights, 1, sizeof kc_weights, file) == sizeof kc_weights && fgetc(file) == EOF;
-    }}
-    fclose(file);
-    if (!is_whole) return 0;
-    for (size_t i = 0; i < sizeof kc_weights; i += sizeof word) {{
-        memcpy(&word, (const unsigned char *)&kc_weights + i, sizeof word);
-        sum = ((sum >> 29 | sum << 35) ^ word) * {CHECKSUM_FACTOR:#x}u;
-    }}
-    kc_loaded = sum == {sum:#x}u;
-    return kc_loaded;
-}}
-"#,
-        header = header.join(", ")
-    )
+    let header = header.iter().map(u8::to_string).collect::<Vec<_>>().join(", ");
+    let text = include_str!("loader.c").replace("@MODEL", model).replace("@HEADER", &header);
+    let numbers = [("@SEED", seed), ("@SUM", sum), ("@FACTOR", CHECKSUM_FACTOR)];
+    numbers.iter().fold(text, |text, (name, number)| text.replace(name, &format!("{number:#x}")))
 }

@@ -13,7 +13,7 @@ pub use tidy::remove_unused;
 pub use verify::verify;
 
 use crate::target::{Dot, InnerLoop};
-use kilnc_ir::{BinaryOp, Elem, Index, Local, Scalar, Status, Symbol, UnaryOp, Value, Var};
+use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Index, Local, Scalar, Status, Symbol, UnaryOp, Value, Var};
 
 #[derive(Clone, PartialEq)]
 pub struct Reg {
@@ -274,6 +274,19 @@ impl Stmt {
         };
         indices.extend(self.ops().into_iter().flat_map(Op::indices));
         indices
+    }
+
+    pub fn registers_read(&self) -> Vec<Local> {
+        let own = |op: &Op| if let OpKind::Reg(local) = &op.kind { Some(local.clone()) } else { None };
+        let read = self
+            .indices()
+            .into_iter()
+            .filter(|index| index.reads_data())
+            .flat_map(|index| Expr::from(index).children());
+        let read = read.filter_map(|read| {
+            if let ExprKind::Local(local) = read.kind() { Some(local.clone()) } else { None }
+        });
+        self.ops().into_iter().filter_map(own).chain(read).collect()
     }
 
     /// Those outside its operations, each with whether it is written.

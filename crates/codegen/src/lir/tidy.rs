@@ -1,7 +1,7 @@
 //! Removes what has no effect, which C compilers would otherwise warn about.
 
-use super::{OpKind, Stmt};
-use kilnc_ir::{Atom, ExprKind, Local};
+use super::Stmt;
+use kilnc_ir::Local;
 use std::collections::HashSet;
 
 /// Drops registers that are never read, and the loops and branches that this leaves empty.
@@ -10,32 +10,12 @@ pub fn remove_unused(block: &mut Vec<Stmt>) {
         let mut read = HashSet::new();
         Stmt::visit_all(block, &mut |stmt| {
             let itself = if let Stmt::Set(reg, _) = stmt { Some(&reg.local) } else { None };
-            read.extend(registers_read(stmt).into_iter().filter(|local| Some(local) != itself));
+            read.extend(stmt.registers_read().into_iter().filter(|local| Some(local) != itself));
         });
         if !sweep(block, &read) {
             return;
         }
     }
-}
-
-fn registers_read(stmt: &Stmt) -> Vec<Local> {
-    let mut read = Vec::new();
-    for op in stmt.ops() {
-        if let OpKind::Reg(local) = &op.kind {
-            read.push(local.clone());
-        }
-    }
-    for index in stmt.indices() {
-        index.any_atom(&mut |atom| {
-            if let Atom::Read(expr, _) = atom
-                && let ExprKind::Local(local) = expr.kind()
-            {
-                read.push(local.clone());
-            }
-            false
-        });
-    }
-    read
 }
 
 fn sweep(block: &mut Vec<Stmt>, read: &HashSet<Local>) -> bool {

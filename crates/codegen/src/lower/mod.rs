@@ -4,11 +4,10 @@
 //! lane, so any expression can be vectorised.
 
 pub mod long_sums;
-pub mod math;
 mod statement;
 mod vector;
 
-pub use vector::{has_narrow_form, has_vector_form, is_vector_elem};
+pub use vector::{has_narrow_form, has_vector_form, is_vector_elem, routine};
 
 use crate::lir::{Access, Op, OpKind, Reg, Stmt};
 use kilnc_ir::{Atom, BinaryOp, Elem, Expr, ExprKind, Index, Local, Reduction, Rewriter, Scalar, Var};

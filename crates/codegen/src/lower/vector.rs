@@ -1,6 +1,6 @@
 //! The vector forms of expressions and stores, and the lane-by-lane fallback for the rest.
 
-use super::{Emitter, math};
+use super::Emitter;
 use crate::lir::{Access, Op, OpKind, Reg, Stmt};
 use kilnc_ir::{
     Atom, BinaryOp, Elem, Expr, ExprKind, Index, Interval, Rewriter, Scalar, UnaryOp, Value, Var,
@@ -21,7 +21,7 @@ pub fn has_vector_form(expr: &Expr) -> bool {
             ExprKind::Unary(UnaryOp::Not, _) => elem == Elem::Bool,
             ExprKind::Unary(op, _) => {
                 elem == Elem::F32
-                    && (math::has_routine(*op) || (*op <= UnaryOp::Sqrt && *op != UnaryOp::RoundAway))
+                    && (op.approximation().is_some() || (*op <= UnaryOp::Sqrt && *op != UnaryOp::RoundAway))
             }
             ExprKind::Binary(op, a, b) => match (op, a.elem()) {
                 (Add | Sub | Mul, _) | (Div, Elem::F32) | (MulHigh, _) => true,
@@ -58,6 +58,18 @@ pub fn has_narrow_form(expr: &Expr, lane_bytes: usize, lane: &Var) -> bool {
             ExprKind::Select(condition, ..) => !condition.uses(lane),
             _ => false,
         }
+}
+
+/// The parameter and the body of a function on vectors.
+pub fn routine(op: UnaryOp, width: usize) -> Option<(Reg, Vec<Stmt>)> {
+    let mut emitter = Emitter { fuses_products: true, ..Emitter::new(width) };
+    let (parameter, lane) = (Reg::new(Elem::F32, width), emitter.new_lane(width));
+    emitter.vector_locals.insert(parameter.local.clone(), lane);
+    let result = op.approximation()?(&parameter.local.get());
+    emitter.expect([result.clone()]);
+    let result = emitter.value(&result);
+    emitter.push(Stmt::Return(result));
+    Some((parameter, emitter.finish()))
 }
 
 impl Emitter {

@@ -8,7 +8,7 @@ mod states;
 pub use arena::{ArenaPlan, Lifetimes, plan_arena};
 pub use sharing::assign_places;
 pub use stack::stack_bytes;
-pub use states::{shared_states, stage_old_states};
+pub use states::shared_states;
 
 use kilnc_ir::{Index, Rewriter, Value};
 use std::cell::RefCell;

@@ -5,7 +5,7 @@
 
 use crate::Target;
 use crate::lir::{Module, OpKind, Stmt};
-use kilnc_ir::{Atom, BinaryOp, Elem, ExprKind, Index, Local, Term, UnaryOp};
+use kilnc_ir::{BinaryOp, Elem, Index, Local, Term, UnaryOp};
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// The return address, the saved registers and the alignment of one frame, in words.
@@ -28,35 +28,27 @@ const IMAGE_BYTES: u64 = 64 << 10;
 pub fn stack_bytes(module: &Module, target: &Target) -> u64 {
     let word = target.pointer_bytes.unwrap_or(8);
     let kernels = module.kernels.iter().map(|kernel| {
-        let arguments = kernel.arrays().len() as u64 + sizes_in(&kernel.body);
+        let (read, set) = sizes_in(&kernel.body);
+        let arguments = kernel.arrays().len() as u64 + read + set;
         frame_bytes(&kernel.body, word, target.lanes) + 2 * word * arguments + callee_bytes(&kernel.body)
     });
-    let sizes = module
-        .kernels
-        .iter()
-        .map(|kernel| &kernel.body)
-        .chain([&module.entry])
-        .map(|body| sizes_set_in(body));
+    let bodies = module.kernels.iter().map(|kernel| &kernel.body).chain([&module.entry]);
     // The entry point keeps the sizes, its parameters, and the addresses that a loop's calls pass.
-    let kept = sizes.sum::<u64>()
+    let kept = bodies.map(|body| sizes_in(body).1).sum::<u64>()
         + 2 * (module.inputs.len() + module.outputs.len()) as u64
         + addresses_in_loops(module);
     let callers = frame_bytes(&module.entry, word, 1) + word * (kept + FRAME_WORDS);
     (callers + kernels.max().unwrap_or(0).max(callee_bytes(&module.entry))).next_multiple_of(16)
 }
 
-fn sizes_in(body: &[Stmt]) -> u64 {
-    let mut symbols = HashSet::new();
+/// How many sizes the statements read, and how many they set.
+fn sizes_in(body: &[Stmt]) -> (u64, u64) {
+    let (mut read, mut set) = (HashSet::new(), 0);
     Stmt::visit_all(body, &mut |stmt| {
-        symbols.extend(stmt.indices().into_iter().flat_map(|index| index.symbols()))
+        read.extend(stmt.indices().into_iter().flat_map(|index| index.symbols()));
+        set += u64::from(matches!(stmt, Stmt::SetSize(..)));
     });
-    symbols.len() as u64 + sizes_set_in(body)
-}
-
-fn sizes_set_in(body: &[Stmt]) -> u64 {
-    let mut count = 0;
-    Stmt::visit_all(body, &mut |stmt| count += u64::from(matches!(stmt, Stmt::SetSize(..))));
-    count
+    (read.len() as u64, set)
 }
 
 fn addresses_in_loops(module: &Module) -> u64 {
@@ -155,25 +147,11 @@ impl Frame {
         for stmt in block {
             self.position += 1;
             let (start, first_use) = (self.position, self.used.len());
-            for index in stmt.indices() {
-                if !index.terms().is_empty() {
-                    streams.insert(index.terms());
-                    addresses.insert(index);
-                }
-                index.any_atom(&mut |atom| {
-                    if let Atom::Read(read, _) = atom
-                        && let ExprKind::Local(local) = read.kind()
-                    {
-                        self.used.push(local.clone());
-                    }
-                    false
-                });
+            for index in stmt.indices().into_iter().filter(|index| !index.terms().is_empty()) {
+                streams.insert(index.terms());
+                addresses.insert(index);
             }
-            let read = stmt
-                .ops()
-                .into_iter()
-                .filter_map(|op| if let OpKind::Reg(local) = &op.kind { Some(local) } else { None });
-            self.used.extend(read.cloned());
+            self.used.extend(stmt.registers_read());
             match stmt {
                 Stmt::Let(register, _) | Stmt::Tick(register) => {
                     let bytes =

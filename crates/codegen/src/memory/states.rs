@@ -1,7 +1,7 @@
 //! Inputs and outputs that may be one buffer, such as a recurrent network's state.
 
 use crate::{Error, Options};
-use kilnc_ir::{Builder, Port, Program};
+use kilnc_ir::{Port, Program};
 
 /// The positions among the input buffers and the output buffers of each shared state.
 pub fn shared_states(program: &Program, options: &Options) -> Result<Vec<(usize, usize)>, Error> {
@@ -29,17 +29,4 @@ pub fn shared_states(program: &Program, options: &Options) -> Result<Vec<(usize,
         pairs.push((from, to));
     }
     Ok(pairs)
-}
-
-/// Outputs are copied to their buffers last, so one that is another's old state needs a copy of it first.
-pub fn stage_old_states(program: &mut Program, states: &[(usize, usize)]) {
-    let (inputs, mut outputs, mut builder) =
-        (program.input_values(), program.output_values(), Builder::default());
-    for (position, output) in outputs.iter_mut().enumerate() {
-        if states.iter().any(|&(from, to)| inputs[from] == *output && to != position) {
-            *output = builder.map(output, |element| element);
-        }
-    }
-    program.nodes.extend(builder.into_nodes());
-    program.set_output_values(outputs);
 }

@@ -1,7 +1,7 @@
 //! Emits the reduction of a whole tile as one loop nest, so that its accumulators share their loads.
 
-use super::cost_model::WIDEST_WINDOW;
 use super::nest::{indices_in, merged, widened_factors};
+use super::shape::WIDEST_WINDOW;
 use crate::lir::{Access, Op, OpKind, Reg, Stmt};
 use crate::lower::Emitter;
 use crate::lower::long_sums::{self, Cut};
@@ -205,15 +205,22 @@ impl Accumulation<'_> {
         }
     }
 
+    fn emit_prefetch(emitter: &mut Emitter, load: &Option<Expr>) {
+        if let Some((array, at)) = load.as_ref().and_then(Expr::as_load) {
+            emitter.push(Stmt::Prefetch(Access::new(array, &at[0], 1)));
+        }
+    }
+
     fn emit_dots(emitter: &mut Emitter, dot: &'static Dot, own: &Var, all: &[Contribution]) {
         let (rows, mut loaded) = (dot.rows().unwrap_or(1), HashMap::new());
         let starts = |one: &Contribution| {
             let vars: Vec<Var> = emitter.lane_of(&one.term).into_iter().chain([own.clone()]).collect();
-            let mut corner = Rewriter::binding(&vars, &vec![0.into(); vars.len()]);
+            let mut corner = Rewriter::at_origin(&vars);
             (one.cell, widened_factors(&one.term).map(|(array, at)| (array.clone(), corner.index(at))))
         };
         let starts: HashMap<_, _> = all.iter().map(starts).collect();
-        for Contribution { accumulator, cell: (row, strip), .. } in all {
+        for Contribution { accumulator, cell: (row, strip), prefetch, .. } in all {
+            Self::emit_prefetch(emitter, prefetch);
             let [(array, _), (weights, first)] = &starts[&(*row, *strip)];
             let lanes = accumulator.lanes * 4 / array.elem().bytes();
             let mut load = |array: &Value, at: Vec<Index>, count: usize| {
@@ -240,9 +247,7 @@ impl Accumulation<'_> {
         }
         emitter.expect(all.iter().map(|one| one.term.clone()));
         for Contribution { accumulator, guard, term, partial, prefetch, .. } in all {
-            if let Some((array, at)) = prefetch.as_ref().and_then(Expr::as_load) {
-                emitter.push(Stmt::Prefetch(Access::new(array, &at[0], 1)));
-            }
+            Self::emit_prefetch(emitter, prefetch);
             let (varying, uniform): (Vec<Expr>, Vec<Expr>) =
                 guard.iter().cloned().partition(|part| emitter.lane_of(part).is_some());
             let identity = self.op.identity(term.elem()).expect("the operator of a fold has an identity");

@@ -3,10 +3,10 @@
 //! That loop takes every register, and on Helium its sums are scalars. So they go to memory, and the nest's stores
 //! follow as an elementwise nest, in vectors.
 
-use super::cost_model::{Lanes, Tiling};
 use super::elementwise;
 use super::emit_tile::Tile;
-use super::nest::{Nest, Store};
+use super::nest::{Nest, Store, widened_factors};
+use super::shape::{Lanes, Tiling};
 use crate::Target;
 use crate::lir::{self, Access, Stmt};
 use crate::lower::Emitter;
@@ -56,9 +56,8 @@ impl Blocks {
         let tile = Tile::new(&sums, row, &member, Lanes::Unused, 1);
         let (meaning, ()) = emitter.nested(|emitter| emitter.repeat(&group, |emitter| tile.emit(emitter)));
 
-        let corner = [&fold.axes[..], &[row.clone(), column.clone()]].concat();
-        let mut corner = Rewriter::binding(&corner, &vec![0.into(); corner.len()]);
-        let [operand, weights] = fold.factors();
+        let mut corner = Rewriter::at_origin(&[&fold.axes[..], &[row.clone(), column.clone()]].concat());
+        let [operand, weights] = widened_factors(&fold.term);
         let row_stride = operand.1.stride(row).and_then(|stride| stride.as_usize()).expect("rows lie evenly");
         let code = (self.inner_loop)(&Block { rows, groups, row_stride, ..self.largest });
         let mut starts = vec![

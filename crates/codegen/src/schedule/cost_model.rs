@@ -3,9 +3,10 @@
 use super::nest::{Fold, Nest, Store, nominal_points};
 use super::pieces::balanced;
 use super::product::Product;
+use super::shape::{Lanes, Tiling, panel_operand, window_of};
 use crate::lower::{has_narrow_form, has_vector_form, is_vector_elem};
-use crate::target::{Dot, Form, Target};
-use kilnc_ir::{BinaryOp, Expr, ExprKind, Index, Var};
+use crate::target::{Form, Target};
+use kilnc_ir::{Expr, ExprKind, Var};
 
 /// Cycles before an accumulator can be used again. With two units, eight accumulators keep a core busy.
 const LATENCY: f64 = 4.0;
@@ -13,42 +14,12 @@ const LATENCY: f64 = 4.0;
 const ISSUE_WIDTH: f64 = 2.0;
 /// Cycles per vector that streams from the second-level cache.
 const FAR_LOAD_CYCLES: f64 = 2.1;
-/// The widest window that is unrolled so that neighbouring rows share their loads.
-pub const WIDEST_WINDOW: i64 = 7;
-/// Rows that must reuse an operand before copying it into a panel pays.
-const PANEL_REUSE: f64 = 8.0;
 /// A reduction of fewer operations than this is not worth the code of a tile.
 const SMALLEST_TILED_WORK: f64 = 48.0;
-
 /// The columns of a block of tiles, and the bytes of its panel if each column has operands of its own. RAM is what
 /// is scarce where there are blocks, and a larger one would only save their start.
 const BLOCK_COLUMNS: usize = 64;
 const BLOCK_PANEL_BYTES: usize = 640;
-
-#[derive(Clone, Copy, PartialEq, Debug)]
-pub enum Lanes {
-    /// Scalar code.
-    Unused,
-    /// Each lane is one column.
-    Columns,
-    /// The lanes share the innermost reduced axis, and are combined at the end.
-    Reduction,
-}
-
-/// A tile holds `rows` by `registers` accumulators.
-#[derive(Clone)]
-pub struct Tiling {
-    pub lanes: Lanes,
-    pub column_axis: Option<Var>,
-    pub registers: usize,
-    pub row_axis: Option<Var>,
-    pub rows: usize,
-    /// The lanes of a vector.
-    pub width: usize,
-    pub dot: Option<&'static Dot>,
-    /// With a target's inner loop, `registers` counts the columns of a block, and this those of each of its tiles.
-    pub group: usize,
-}
 
 /// How one load of the reduction moves along a candidate's axes.
 struct Operand {
@@ -65,16 +36,7 @@ struct Operand {
 impl Tiling {
     pub fn choose(nest: &Nest, target: &Target) -> Tiling {
         let width = target.lanes;
-        let plain = Tiling {
-            lanes: Lanes::Unused,
-            width,
-            column_axis: None,
-            registers: 1,
-            row_axis: None,
-            rows: 1,
-            dot: None,
-            group: 1,
-        };
+        let plain = Tiling { width, registers: 1, rows: 1, ..Tiling::default() };
         let Some(fold) = &nest.fold else {
             let column = nest.axes.last().filter(|axis| width > 1 && suits_elementwise(nest, axis, width));
             return column.map_or(plain.clone(), |axis| Tiling {
@@ -128,11 +90,8 @@ impl Tiling {
             Form::Vector { .. } => return None,
             Form::Scalar { tiles, inner_loop } => {
                 // The innermost axis keeps neighbouring rows close, unless it is too short to fill a tile.
-                row = nest
-                    .axes
-                    .iter()
-                    .filter(|axis| product.suits_rows(axis))
-                    .max_by_key(|axis| axis.extent().nominal().min(4));
+                let rows = nest.axes.iter().filter(|axis| product.suits_rows(axis));
+                row = rows.max_by_key(|axis| axis.extent().nominal().min(4));
                 let tile = tiles[usize::from(row.is_some())];
                 (tile, columns.min(if inner_loop.is_some() { BLOCK_COLUMNS } else { tile[1] }))
             }
@@ -143,11 +102,6 @@ impl Tiling {
         };
         let (column_axis, row_axis) = (Some(column.clone()), row.cloned());
         Some(Tiling { column_axis, registers, row_axis, rows, dot: Some(product.dot), group, ..*self })
-    }
-
-    /// Columns in one register.
-    pub fn register_width(&self) -> usize {
-        if self.lanes == Lanes::Columns { self.width } else { 1 }
     }
 }
 
@@ -179,45 +133,8 @@ fn suits_elementwise(nest: &Nest, axis: &Var, width: usize) -> bool {
         && nest.stores.iter().all(|store| has_vector_form(&store.value) || !store.value.uses(axis))
 }
 
-/// The reduced axis along which a load slides with the rows, as in a depthwise convolution, and its step.
-pub fn window_of(at: &Index, row: &Var, fold: &Fold) -> Option<(Var, i64)> {
-    let row_stride = at.stride(row).filter(|stride| !stride.is(0))?;
-    let axis = fold.axes.last()?;
-    let (width, stride) = (axis.extent().as_const()?, at.stride(axis)?);
-    let step = (1..width.min(WIDEST_WINDOW)).find(|&step| &stride * step == row_stride)?;
-    (width <= WIDEST_WINDOW).then(|| (axis.clone(), step))
-}
-
 fn is_packable(load: &Expr) -> bool {
     load.constant_position().is_some()
-}
-
-/// The factor of a product that is the same for all rows and that is better read from a copied panel.
-pub fn panel_operand(nest: &Nest, fold: &Fold, tiling: &Tiling) -> Option<Expr> {
-    let (row, column) =
-        (tiling.row_axis.as_ref()?, tiling.column_axis.as_ref().filter(|_| tiling.dot.is_none())?);
-    let (a, b) = fold.term.as_binary(BinaryOp::Mul).filter(|_| tiling.lanes == Lanes::Columns)?;
-    let operand = [b, a].into_iter().find(|factor| factor.uses(column) && !factor.uses(row))?;
-    let reusing: Vec<Var> = nest.axes.iter().filter(|axis| !operand.uses(axis)).cloned().collect();
-    let reuse = nominal_points(&reusing);
-    let is_slow = match operand.as_load() {
-        _ if is_packable(operand) => false,
-        Some((_, at)) if at[0].stride(column).is_some_and(|stride| stride.is(1)) => {
-            // Long rows put a panel's lines into few cache sets.
-            let step =
-                fold.axes.last().and_then(|axis| at[0].stride(axis)).map_or(0, |stride| stride.nominal());
-            reuse >= 4.0 * PANEL_REUSE && step as f64 * nominal_points(&fold.axes) > 16384.0
-        }
-        _ => true,
-    };
-    // The panel is filled outside the guard, so nothing in it may need one.
-    let is_safe = fold.guard.is(1.0)
-        || operand
-            .all()
-            .iter()
-            .filter_map(Expr::as_load)
-            .all(|(array, at)| at[0].is_within(&array.shape()[0]));
-    (is_slow && is_safe && reuse >= PANEL_REUSE).then(|| operand.clone())
 }
 
 /// What the stores add to each accumulator, be that one element or a vector of them.

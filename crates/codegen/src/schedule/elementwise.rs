@@ -1,9 +1,9 @@
 //! Emits a nest that has no fold, on the present thread, within the loops of another.
 
-use super::cost_model::Tiling;
 use super::emit_tile::Tile;
 use super::nest::Nest;
 use super::pieces::{self, Piece};
+use super::shape::Tiling;
 use crate::Target;
 use crate::lower::Emitter;
 use kilnc_ir::Var;

@@ -1,8 +1,8 @@
 //! Emits one register tile: its accumulators, their reduction, and the stores with whatever is fused to them.
 
 use super::accumulate::{Accumulation, Contribution, loosest_removed};
-use super::cost_model::Lanes;
 use super::nest::{Nest, Store};
+use super::shape::Lanes;
 use crate::lir::{Op, OpKind, Reg, Stmt};
 use crate::lower::{Emitter, long_sums};
 use crate::target::Dot;
@@ -211,7 +211,12 @@ impl<'a> Tile<'a> {
         let mut values = Vec::new();
         for store in &stores {
             let value = emitter.value(&store.value);
-            values.push(if stores.len() > 1 { emitter.named(value) } else { value });
+            values.push(match value.kind {
+                _ if stores.len() == 1 => value,
+                // A store narrows for free.
+                OpKind::Cast(wide) => Op { kind: OpKind::Cast(emitter.named(*wide).into()), ..value },
+                _ => emitter.named(value),
+            });
         }
         for (store, value) in stores.iter().zip(values) {
             emitter.store(&store.array, &store.at, value, strip.lane.as_ref());

@@ -1,13 +1,14 @@
 //! Emits the loops around the tiles of a nest: their order, the packing of operands, and the split among threads.
 
 use super::block::Blocks;
-use super::cost_model::{Lanes, Tiling, panel_operand, window_of};
 use super::emit_tile::Tile;
 use super::nest::{Nest, Store, nominal_points};
+use super::order::{Level, most_even_level, order_levels};
 use super::pack::pack_constants;
-use super::panel::RowPanel;
+use super::panel::{RowPanel, column_panel};
 use super::pieces::{self, Piece};
 use super::product::Product;
+use super::shape::{Lanes, Tiling, panel_operand, window_of};
 use crate::lir::{Access, Loop, Stmt};
 use crate::lower::Emitter;
 use crate::target::{Form, Target};
@@ -15,8 +16,6 @@ use kilnc_ir::{Expr, ExprKind, Index, Rewriter, UnaryOp, Value, Var};
 
 /// Instructions below which waking the other threads costs more than they save.
 const SMALLEST_SHARED_WORK: f64 = 60_000.0;
-/// The size of a block of rows, in second-level caches. Rows stream well from the third level, but not from memory.
-const ROW_BLOCK_CACHES: f64 = 2.0;
 /// Elements from which a plain copy is left to `memcpy`.
 const SHORTEST_BULK_COPY: i64 = 64;
 
@@ -27,13 +26,6 @@ struct Columns {
     nest: Nest,
     /// Fills the panel that the tiles of one column read.
     panel: Option<Nest>,
-}
-
-#[derive(Clone, PartialEq)]
-enum Level {
-    Axis(Var),
-    Columns,
-    Rows,
 }
 
 pub struct Loops {
@@ -65,13 +57,8 @@ pub fn emit_nest(emitter: &mut Emitter, nest: &Nest, target: &'static Target, th
     match &loops.split {
         Some((thread, _)) => {
             let (body, ()) = emitter.nested(|emitter| loops.emit(emitter, &loops.levels, None, None));
-            emitter.push(Stmt::For(Loop {
-                var: thread.clone(),
-                start: 0.into(),
-                end: threads.into(),
-                parallel: true,
-                body,
-            }));
+            let (var, start, end) = (thread.clone(), 0.into(), threads.into());
+            emitter.push(Stmt::For(Loop { var, start, end, parallel: true, body }));
         }
         None => loops.emit(emitter, &loops.levels, None, None),
     }
@@ -127,80 +114,35 @@ impl Loops {
         let copies_rows = product.is_some_and(|product| !product.runs(tiling.row_axis.as_ref()).is_direct);
         let keeps_rows = copies_rows || tiling.dot.is_some_and(|dot| dot.inner_loop().is_some());
         let (levels, blocks) = order_levels(nest, &tiling, target, panel.as_ref(), keeps_rows);
-        let rows = match (&tiling.row_axis, &nest.fold) {
-            (Some(axis), Some(fold)) => {
-                let guards: Vec<Expr> = fold
-                    .guard
-                    .conjuncts()
-                    .into_iter()
-                    .filter(|part| part.uses(axis) && tiling.dot.is_none())
-                    .collect();
-                pieces::rows(axis, tiling.rows, &guards)
-            }
-            _ => vec![Piece::single()],
-        };
-        let slides = match (&nest.fold, &tiling.row_axis, &tiling.column_axis) {
-            (Some(fold), Some(row), Some(column))
-                if tiling.lanes == Lanes::Columns && tiling.rows > 1 && tiling.dot.is_none() =>
-            {
-                let parts = fold.term.all();
-                parts
-                    .iter()
-                    .filter_map(Expr::as_load)
-                    .any(|(_, at)| at[0].uses(column) && window_of(&at[0], row, fold).is_some())
-            }
-            _ => false,
-        };
-        let column_pieces = match &tiling.column_axis {
-            Some(axis) => pieces::columns(axis.extent(), tiling.registers, tiling.register_width()),
-            None => vec![Piece::single()],
-        };
-        let mut loops = Loops {
-            target,
-            tiling,
-            levels,
-            columns: Vec::new(),
-            rows,
-            slides,
-            split: None,
-            blocks,
-            row_panel: None,
-            inner_loops: None,
-        };
+        // A dot instruction meets no guard, and has no window to slide.
+        let plain = nest.fold.as_ref().filter(|_| tiling.dot.is_none());
+        let (row, column) = (tiling.row_axis.as_ref(), tiling.column_axis.as_ref());
+        let rows = row.map_or(vec![Piece::single()], |axis| {
+            let guards = plain.iter().flat_map(|fold| fold.guard.conjuncts()).filter(|part| part.uses(axis));
+            pieces::rows(axis, tiling.rows, &Vec::from_iter(guards))
+        });
+        let slides = plain.zip(row.zip(column)).is_some_and(|(fold, (row, column))| {
+            let slides =
+                |(_, at): (&Value, &[Index])| at[0].uses(column) && window_of(&at[0], row, fold).is_some();
+            tiling.lanes == Lanes::Columns
+                && tiling.rows > 1
+                && fold.term.all().iter().filter_map(Expr::as_load).any(slides)
+        });
+        let width = tiling.register_width();
+        let column_pieces = column
+            .map_or(vec![Piece::single()], |axis| pieces::columns(axis.extent(), tiling.registers, width));
+        let terms = nest.fold.as_ref().map_or(4.0, |fold| nominal_points(&fold.axes));
         let work =
-            nominal_points(&nest.axes) * nest.fold.as_ref().map_or(4.0, |fold| nominal_points(&fold.axes));
-        if threads > 1
-            && work / loops.tiling.dot.map_or(1, |dot| dot.types.depth.min(4)) as f64 >= SMALLEST_SHARED_WORK
-        {
-            loops.split =
-                loops.most_even_level(&column_pieces, threads).map(|level| (Var::new(threads), level));
-        }
+            nominal_points(&nest.axes) * terms / tiling.dot.map_or(1, |dot| dot.types.depth.min(4)) as f64;
+        let shared = (threads > 1 && work >= SMALLEST_SHARED_WORK)
+            .then(|| most_even_level(&levels, &rows, &column_pieces, threads));
+        let split = shared.flatten().map(|level| (Var::new(threads), level));
+        let (columns, row_panel, inner_loops) = Default::default();
+        let mut loops =
+            Loops { target, tiling, levels, columns, rows, slides, split, blocks, row_panel, inner_loops };
         loops.columns =
             column_pieces.into_iter().map(|piece| loops.specialised(nest, piece, panel.as_ref())).collect();
         loops
-    }
-
-    /// The outermost level whose iterations divide well among the threads, else the one that divides best.
-    fn most_even_level(&self, columns: &[Piece], threads: usize) -> Option<Level> {
-        let evenness = |level: &Level| {
-            let share = |count: &Index, size: &Index| {
-                let (count, size) = (count.nominal() as f64, size.nominal() as f64);
-                (count * size, (count / threads as f64).ceil() * size)
-            };
-            let parts: Vec<(f64, f64)> = match level {
-                Level::Axis(axis) => vec![share(axis.extent(), &1.into())],
-                Level::Columns => {
-                    columns.iter().map(|piece| share(piece.tile.extent(), &piece.size)).collect()
-                }
-                Level::Rows => {
-                    self.rows.iter().map(|piece| share(piece.tile.extent(), &piece.size)).collect()
-                }
-            };
-            parts.iter().map(|part| part.0).sum::<f64>()
-                / parts.iter().map(|part| part.1 * threads as f64).sum::<f64>()
-        };
-        let best = || self.levels.iter().rev().max_by(|a, b| evenness(a).total_cmp(&evenness(b)));
-        self.levels.iter().find(|level| evenness(level) > 0.9).or_else(best).cloned()
     }
 
     fn specialised(&mut self, nest: &Nest, piece: Piece, panel: Option<&Expr>) -> Columns {
@@ -215,14 +157,9 @@ impl Loops {
             nest.axes.iter().filter(|&a| Some(a) != self.tiling.row_axis.as_ref()).cloned().collect();
         order.push(piece.tile.clone());
         if let Some(dot) = self.tiling.dot {
-            let arranged =
+            let nest =
                 Product::of(fold, dot).and_then(|product| self.arranged(&nest, &product, &order, &column));
-            return Columns {
-                piece,
-                column,
-                nest: arranged.expect("a product stays one in each piece"),
-                panel: None,
-            };
+            return Columns { piece, column, nest: nest.expect("each piece is a product"), panel: None };
         }
         match (self.tiling.lanes, fold.axes.clone().split_last()) {
             (Lanes::Reduction, Some((innermost, outer))) => {
@@ -238,27 +175,19 @@ impl Loops {
         let is_panel = |factor: &&Expr| {
             self.tiling.row_axis.as_ref().is_some_and(|row| !factor.uses(row)) && factor.uses(&column)
         };
-        let panel = factors.and_then(|(a, b)| [b, a].into_iter().find(is_panel)).cloned().map(|operand| {
-            let thread = self.split.iter().map(|(thread, _)| thread.clone());
-            let axes: Vec<Var> =
-                thread.chain(fold.axes.iter().filter(|axis| operand.uses(axis)).cloned()).collect();
-            let mut shape = Var::extents(&axes);
-            shape.push(Index::from((piece.size.range().max as usize).next_multiple_of(width)));
-            let array = Value::new(operand.elem(), &[Index::product(&shape).capacity()]);
-            let at = Index::flatten(&[Var::indices(&axes), vec![column.index()]].concat(), &shape);
-            let mut rewriter = Rewriter::default();
-            rewriter.set_expr(&operand, array.at(std::slice::from_ref(&at)));
-            fold.term = rewriter.expr(&fold.term);
-            let axes = axes[usize::from(self.split.is_some())..].to_vec();
-            Nest { axes, fold: None, stores: vec![Store { array, at, value: operand }] }
-        });
+        let operand = factors.and_then(|(a, b)| [b, a].into_iter().find(is_panel)).cloned();
+        let panel = operand.map(|operand| column_panel(fold, operand, &self.thread(), &column, width));
         Columns { piece, column, nest, panel }
+    }
+
+    fn thread(&self) -> Var {
+        self.split.as_ref().map_or(Var::new(1), |(thread, _)| thread.clone())
     }
 
     /// The first piece of the columns also makes the working arrays that all share.
     fn arranged(&mut self, nest: &Nest, product: &Product, order: &[Var], column: &Var) -> Option<Nest> {
         let (runs, columns) = (product.runs(self.tiling.row_axis.as_ref()), column.extent().as_usize()?);
-        let thread = self.split.as_ref().map_or(Var::new(1), |(thread, _)| thread.clone());
+        let thread = self.thread();
         if !runs.is_direct && self.row_panel.is_none() {
             let (mut axes, mut length, mut level) = (product.reduced.clone(), runs.padded, Level::Rows);
             if matches!(product.dot.form, Form::Channels { .. }) {
@@ -322,10 +251,8 @@ impl Loops {
         if parts.is_empty() {
             return emitter.repeat(var, body);
         }
-        let (part, count) = (
-            Index::flatten(&Var::indices(&parts), &Var::extents(&parts)),
-            Index::product(&Var::extents(&parts)),
-        );
+        let extents = Var::extents(&parts);
+        let (part, count) = (Index::flatten(&Var::indices(&parts), &extents), Index::product(&extents));
         let [start, end] = [&part + 0, part + 1].map(|boundary| var.extent() * boundary / &count);
         let (body, ()) = emitter.nested(body);
         emitter.push(Stmt::For(Loop { var: var.clone(), start, end, parallel: false, body }));
@@ -353,31 +280,18 @@ impl Loops {
     fn next_panel_slice(&self, columns: &Columns, rows: &Piece) -> Option<Expr> {
         let (fold, row_axis) = columns.nest.fold.as_ref().zip(self.tiling.row_axis.as_ref())?;
         let inner = self.levels.iter().skip_while(|level| **level != Level::Columns).skip(1);
-        let mut row_axes: Vec<Var> = inner
-            .clone()
-            .filter_map(|level| if let Level::Axis(a) = level { Some(a.clone()) } else { None })
-            .collect();
-        if self.target.caches.is_none()
-            || self.tiling.lanes != Lanes::Columns
-            || self.tiling.dot.is_some()
-            || inner.count() == 0
-        {
-            return None;
-        }
-        let parts = fold.term.all();
-        let (array, at) = parts
-            .iter()
-            .filter_map(Expr::as_load)
-            .find(|(array, at)| array.data().is_some() && at[0].uses(&columns.column))?;
-        let (width, steps) = (
-            at[0].stride(fold.axes.last()?)?.as_const()?,
-            Index::product(&Var::extents(&fold.axes)).as_const()?,
-        );
-        let corner = Rewriter::binding(
-            &[&fold.axes[..], std::slice::from_ref(&columns.column)].concat(),
-            &vec![0.into(); fold.axes.len() + 1],
-        )
-        .index(&at[0]);
+        let as_axis = |level: &Level| if let Level::Axis(axis) = level { Some(axis.clone()) } else { None };
+        let mut row_axes: Vec<Var> = inner.clone().filter_map(as_axis).collect();
+        let [_, cache_bytes] =
+            self.target.caches.filter(|_| self.tiling.lanes == Lanes::Columns && inner.count() > 0)?;
+        let is_panel =
+            |(array, at): &(&Value, &[Index])| array.data().is_some() && at[0].uses(&columns.column);
+        let (parts, axes) = (fold.term.all(), &fold.axes[..fold.axes.len() - self.tiling.dot.iter().len()]);
+        let (array, at) = parts.iter().filter_map(Expr::as_load).find(is_panel)?;
+        let width = at[0].stride(axes.last()?)?.as_const()?;
+        let (steps, bytes) = (Index::product(&Var::extents(axes)).as_const()?, array.elem().bytes() as i64);
+        let corner = [&fold.axes[..], std::slice::from_ref(&columns.column)].concat();
+        let corner = Rewriter::at_origin(&corner).index(&at[0]);
         let mut first_row = Var::indices(&row_axes);
         first_row.push(rows.first());
         row_axes.push(row_axis.clone());
@@ -388,53 +302,8 @@ impl Loops {
         let start = corner
             + width * steps
             + Index::flatten(&first_row, &Var::extents(&row_axes)) * (width * steps / all_rows);
-        let is_far = array.shape()[0].nominal() * 4 >= self.target.cache_bytes()[1] as i64 / 2;
-        (is_far && per_step <= 16).then(|| {
-            array.at(&[
-                start + Index::flatten(&Var::indices(&fold.axes), &Var::extents(&fold.axes)) * per_step
-            ])
-        })
+        let is_far = array.shape()[0].nominal() * 4 >= cache_bytes as i64 / 2;
+        let step = Index::flatten(&Var::indices(axes), &Var::extents(axes));
+        (is_far && per_step * bytes <= 64).then(|| array.at(&[start + step * per_step]))
     }
-}
-
-/// Keeps in the cache whichever operand is read again: the columns' while rows pass by, or the rows'.
-fn order_levels(
-    nest: &Nest,
-    tiling: &Tiling,
-    target: &'static Target,
-    panel: Option<&Expr>,
-    keeps_rows: bool,
-) -> (Vec<Level>, Option<(Var, Level)>) {
-    let (row, column) = (tiling.row_axis.as_ref(), tiling.column_axis.as_ref());
-    let others = nest.axes.iter().filter(|&axis| Some(axis) != row && Some(axis) != column);
-    let parts = nest.fold.iter().flat_map(|fold| fold.term.all());
-    let loads: Vec<Expr> = parts.filter(|part| part.as_load().is_some()).collect();
-    let uses = |load: &Expr, axis: Option<&Var>| axis.is_some_and(|axis| load.uses(axis));
-    let by_column = panel.or(loads.iter().find(|load| uses(load, column) && !uses(load, row)));
-    let by_row = loads.iter().find(|load| uses(load, row) && !uses(load, column));
-    let Some((by_column, by_row)) = by_column.zip(by_row).filter(|_| !keeps_rows) else {
-        return (others.cloned().map(Level::Axis).chain([Level::Rows, Level::Columns]).collect(), None);
-    };
-    let (outer, inner): (Vec<Var>, Vec<Var>) = others.cloned().partition(|axis| by_column.uses(axis));
-    let bytes = |operand: &Expr| {
-        let axes: Vec<Var> = operand.free_vars().into_iter().filter(|axis| !outer.contains(axis)).collect();
-        let whole = operand.as_load().map_or(f64::INFINITY, |(array, _)| array.shape()[0].nominal() as f64);
-        nominal_points(&axes).min(whole) * operand.elem().bytes() as f64
-    };
-    let (column_bytes, row_bytes) = (bytes(by_column), bytes(by_row));
-    let columns_first = panel.is_some()
-        || column_bytes > target.cache_bytes()[1] as f64 / 2.0
-        || (column_bytes > target.cache_bytes()[0] as f64 && row_bytes < column_bytes);
-    let mut levels: Vec<Level> = outer.iter().cloned().map(Level::Axis).collect();
-    // A size that is open may be far smaller than it is assumed to be, and then blocks only cost.
-    let is_fixed = nest.axes.iter().all(|axis| axis.extent().as_const().is_some());
-    let block_count = (row_bytes / (ROW_BLOCK_CACHES * target.cache_bytes()[1] as f64)).ceil() as i64;
-    let divided = inner.first().map_or(Level::Rows, |axis| Level::Axis(axis.clone()));
-    let blocks = (columns_first && is_fixed && target.caches.is_some() && block_count > 1)
-        .then(|| (Var::new(block_count), divided));
-    levels.extend(blocks.iter().map(|(block, _)| Level::Axis(block.clone())));
-    levels.extend(columns_first.then_some(Level::Columns));
-    levels.extend(inner.into_iter().map(Level::Axis).chain([Level::Rows]));
-    levels.extend((!columns_first).then_some(Level::Columns));
-    (levels, blocks)
 }

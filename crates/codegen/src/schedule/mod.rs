@@ -11,10 +11,12 @@ mod elementwise;
 mod emit_tile;
 mod loops;
 mod nest;
+mod order;
 mod pack;
 mod panel;
 mod pieces;
 mod product;
+mod shape;
 
 use crate::Options;
 use crate::lir::{self, Access};

@@ -28,12 +28,6 @@ pub struct Fold {
     pub result: Local,
 }
 
-impl Fold {
-    pub fn factors(&self) -> [(&Value, &Index); 2] {
-        widened_factors(&self.term)
-    }
-}
-
 /// The arrays and positions of a term that was arranged for a dot instruction: the operand's, then the weights'.
 pub fn widened_factors(term: &Expr) -> [(&Value, &Index); 2] {
     fn load(factor: &Expr) -> Option<(&Value, &Index)> {

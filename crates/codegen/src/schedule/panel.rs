@@ -1,7 +1,7 @@
 //! Panels: copies of an operand, converted and side by side in the order in which tiles read them.
 
 use super::elementwise;
-use super::nest::{Nest, Store};
+use super::nest::{Fold, Nest, Store};
 use super::pieces::Piece;
 use crate::Target;
 use crate::lir::{Access, Stmt};
@@ -81,6 +81,20 @@ impl RowPanel {
     }
 }
 
+/// Makes the fold read an operand from a panel of one tile's columns, each step padded to whole vectors. Gives the
+/// nest that fills it.
+pub fn column_panel(fold: &mut Fold, operand: Expr, thread: &Var, column: &Var, width: usize) -> Nest {
+    let axes: Vec<Var> = fold.axes.iter().filter(|axis| operand.uses(axis)).cloned().collect();
+    let all = [std::slice::from_ref(thread), &axes].concat();
+    let row = (column.extent().range().max as usize).next_multiple_of(width);
+    let array = Value::new(operand.elem(), &[(Index::product(&Var::extents(&all)) * row).capacity()]);
+    let at = Index::flatten(&Var::indices(&all), &Var::extents(&all)) * row + column;
+    let mut rewriter = Rewriter::default();
+    rewriter.set_expr(&operand, array.at(std::slice::from_ref(&at)));
+    fold.term = rewriter.expr(&fold.term);
+    Nest { axes, fold: None, stores: vec![Store { array, at, value: operand }] }
+}
+
 /// The outer axes, and the length of the run that the others cover in memory under one value of the guard.
 pub fn dense_run<'a>(at: &Index, axes: &'a [Var], guard: &Expr) -> (&'a [Var], usize) {
     let (mut outer, mut length) = (axes, 1);
@@ -111,8 +125,8 @@ impl Window<'_> {
     fn copy(&self, emitter: &mut Emitter, guard: &Expr) {
         let (outer, length) = dense_run(self.from, self.axes, guard);
         let emit_run = |emitter: &mut Emitter, point: &[Index]| {
-            let inner = vec![Index::from(0); self.axes.len() - outer.len()];
-            let mut rewriter = Rewriter::binding(self.axes, &[point, &inner].concat());
+            let mut rewriter = Rewriter::at_origin(self.axes);
+            outer.iter().zip(point).for_each(|(axis, at)| rewriter.set_var(axis, at.clone()));
             let (to, from) =
                 (Access::new(self.panel, rewriter.index(self.to), length), rewriter.index(self.from));
             emitter.either(

@@ -82,56 +82,43 @@ pub const I8MM: Target = Target {
     ..NEON
 };
 
-const FEATURES: Bodies = &[
-    ("sdot", "return vdotq_s32(sum, (int8x16_t)a, (int8x16_t)b);"),
-    ("smmla", "return vmmlaq_s32(sum, (int8x16_t)a, (int8x16_t)(row ? high : low));"),
-    (
-        "smmla_result",
-        "return (I)(row ? vzip2q_s64((int64x2_t)a, (int64x2_t)b) : vzip1q_s64((int64x2_t)a, (int64x2_t)b));",
-    ),
-];
+const FEATURES: Bodies = bodies! {
+    sdot "return vdotq_s32(sum, (int8x16_t)a, (int8x16_t)b);";
+    smmla "return vmmlaq_s32(sum, (int8x16_t)a, (int8x16_t)(row ? high : low));";
+    smmla_result "return (I)(row ? vzip2q_s64((int64x2_t)a, (int64x2_t)b) : vzip1q_s64((int64x2_t)a, (int64x2_t)b));";
+};
 
-const BASE: Bodies = &[
-    ("load_f32", "return vld1q_f32(p);"),
-    ("store_f32", "vst1q_f32(p, a);"),
-    ("load_i16", "return vmovl_s16(vld1_s16(p));"),
-    ("store_i16", "vst1_s16(p, vmovn_s32(a));"),
-    (
-        "load_i8",
-        "uint32_t word;\nmemcpy(&word, p, 4);\nreturn vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(word))));",
-    ),
-    (
-        "store_u8",
-        "int16x4_t words = vmovn_s32(a);\nint8x8_t bytes = vmovn_s16(vcombine_s16(words, words));\nmemcpy(p, &bytes, 4);",
-    ),
-    ("fma", "return vfmaq_f32(c, a, b);"),
-    ("at_least", "return vmaxq_f32(a, bound);"),
-    ("at_most", "return vminq_f32(a, bound);"),
-    ("max_f32", "return vmaxq_f32(a, b);"),
-    ("min_f32", "return vminq_f32(a, b);"),
-    ("max_i32", "return vmaxq_s32(a, b);"),
-    ("min_i32", "return vminq_s32(a, b);"),
-    ("sqrt", "return vsqrtq_f32(a);"),
-    ("roundeven", "return vrndnq_f32(a);"),
-    ("floor", "return vrndmq_f32(a);"),
-    ("ceil", "return vrndpq_f32(a);"),
-    ("trunc", "return vrndq_f32(a);"),
-    ("load_i8_as_i16", "return (I)vmovl_s8(vld1_s8(p));"),
-    ("load_u8_as_i16", "return (I)vmovl_u8(vld1_u8(p));"),
-    ("join", "return (I)vcombine_s8(vld1_s8(p), vld1_s8(q));"),
-    (
-        "sdot",
-        "int8x16_t x = (int8x16_t)a, w = (int8x16_t)b;\n\
+const BASE: Bodies = bodies! {
+    load_f32 "return vld1q_f32(p);";
+    store_f32 "vst1q_f32(p, a);";
+    load_i16 "return vmovl_s16(vld1_s16(p));";
+    store_i16 "vst1_s16(p, vmovn_s32(a));";
+    load_i8 "uint32_t word;\nmemcpy(&word, p, 4);\nreturn vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(word))));";
+    store_u8
+        "int16x4_t words = vmovn_s32(a);\nint8x8_t bytes = vmovn_s16(vcombine_s16(words, words));\nmemcpy(p, &bytes, 4);";
+    fma "return vfmaq_f32(c, a, b);";
+    at_least "return vmaxq_f32(a, bound);";
+    at_most "return vminq_f32(a, bound);";
+    max_f32 "return vmaxq_f32(a, b);";
+    min_f32 "return vminq_f32(a, b);";
+    max_i32 "return vmaxq_s32(a, b);";
+    min_i32 "return vminq_s32(a, b);";
+    sqrt "return vsqrtq_f32(a);";
+    roundeven "return vrndnq_f32(a);";
+    floor "return vrndmq_f32(a);";
+    ceil "return vrndpq_f32(a);";
+    trunc "return vrndq_f32(a);";
+    load_i8_as_i16 "return (I)vmovl_s8(vld1_s8(p));";
+    load_u8_as_i16 "return (I)vmovl_u8(vld1_u8(p));";
+    join "return (I)vcombine_s8(vld1_s8(p), vld1_s8(q));";
+    sdot "int8x16_t x = (int8x16_t)a, w = (int8x16_t)b;\n\
         #ifdef __ARM_FEATURE_DOTPROD\n\
         return vdotq_s32(sum, x, w);\n\
         #else\n\
         int16x8_t first = vmull_s8(vget_low_s8(x), vget_low_s8(w));\n\
         return vaddq_s32(sum, vpaddq_s32(vpaddlq_s16(first), vpaddlq_s16(vmull_high_s8(x, w))));\n\
-        #endif",
-    ),
-    (
-        "smmla",
-        "#ifdef __ARM_FEATURE_MATMUL_INT8\n\
+        #endif";
+    smmla "#ifdef __ARM_FEATURE_MATMUL_INT8\n\
         return vmmlaq_s32(sum, (int8x16_t)a, (int8x16_t)(row ? high : low));\n\
         #else\n\
         int8x16_t first = (int8x16_t)vuzp1q_s32(low, high), second = (int8x16_t)vuzp2q_s32(low, high);\n\
@@ -144,14 +131,10 @@ const BASE: Bodies = &[
         I left = vpadalq_s16(vpaddlq_s16(vmull_s8(vget_low_s8(x), vget_low_s8(first))), vmull_s8(vget_low_s8(y), vget_low_s8(second)));\n\
         return vaddq_s32(sum, vpaddq_s32(left, vpadalq_s16(vpaddlq_s16(vmull_high_s8(x, first)), vmull_high_s8(y, second))));\n\
         #endif\n\
-        #endif",
-    ),
-    (
-        "smmla_result",
-        "#ifdef __ARM_FEATURE_MATMUL_INT8\n\
+        #endif";
+    smmla_result "#ifdef __ARM_FEATURE_MATMUL_INT8\n\
         return (I)(row ? vzip2q_s64((int64x2_t)a, (int64x2_t)b) : vzip1q_s64((int64x2_t)a, (int64x2_t)b));\n\
         #else\n\
         return row ? b : a;\n\
-        #endif",
-    ),
-];
+        #endif";
+};

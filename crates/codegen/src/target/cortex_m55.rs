@@ -62,92 +62,62 @@ macro_rules! predicated {
 
 /// Helium's own "less" holds for NaN, so all are written as `b` against `a`.
 macro_rules! comparison {
-    ($condition:literal, $kind:literal, $suffix:literal, $vector:literal) => {
+    ($intrinsic:literal, $vector:literal, $instruction:literal) => {
         predicated!(
-            concat!("return vcmp", $condition, "q_", $kind, "((", $vector, ")b, (", $vector, ")a);"),
+            concat!("return ", $intrinsic, "((", $vector, ")b, (", $vector, ")a);"),
             concat!(
-                "P p;\n__asm__(\"vcmp.",
-                $suffix,
-                " ",
-                $condition,
+                "P p;\n__asm__(\"",
+                $instruction,
                 ", %q1, %q2\" : \"=Up\"(p) : \"w\"(b), \"w\"(a));\nreturn p;"
             )
         )
     };
 }
 
-const HELIUM: Bodies = &[
-    ("splat_f32", "return (F)vdupq_n_f32(a);"),
-    ("splat_i32", "return (I)vdupq_n_s32(a);"),
-    ("load_f32", "return (F)vldrwq_f32(p);"),
-    ("store_f32", "vstrwq_f32(p, (float32x4_t)a);"),
-    ("load_narrow", "return (I)vldrbq_s8((const int8_t *)p);"),
-    ("store_narrow", "vstrbq_s8((int8_t *)p, (int8x16_t)a);"),
-    ("load_i32", "return (I)vldrwq_s32(p);"),
-    ("store_i32", "vstrwq_s32(p, (int32x4_t)a);"),
+const HELIUM: Bodies = bodies! {
+    splat_f32 "return (F)vdupq_n_f32(a);";
+    splat_i32 "return (I)vdupq_n_s32(a);";
+    load_f32 "return (F)vldrwq_f32(p);";
+    store_f32 "vstrwq_f32(p, (float32x4_t)a);";
+    load_narrow "return (I)vldrbq_s8((const int8_t *)p);";
+    store_narrow "vstrbq_s8((int8_t *)p, (int8x16_t)a);";
+    load_i32 "return (I)vldrwq_s32(p);";
+    store_i32 "vstrwq_s32(p, (int32x4_t)a);";
     // GCC 12 takes the intrinsics that widen or narrow to touch one byte, and reorders other accesses past them:
     // tests/compilers/helium_widening.c.
-    (
-        "load_i8",
-        "I r;\n__asm__(\"vldrb.s32 %q0, [%1]\" : \"=w\"(r) : \"l\"(p), \"m\"(*(const int8_t(*)[4])p));\nreturn r;",
-    ),
-    (
-        "load_u8",
-        "I r;\n__asm__(\"vldrb.u32 %q0, [%1]\" : \"=w\"(r) : \"l\"(p), \"m\"(*(const uint8_t(*)[4])p));\nreturn r;",
-    ),
-    (
-        "load_i16",
-        "I r;\n__asm__(\"vldrh.s32 %q0, [%1]\" : \"=w\"(r) : \"l\"(p), \"m\"(*(const int16_t(*)[4])p));\nreturn r;",
-    ),
-    ("store_i16", "__asm__(\"vstrh.32 %q1, [%2]\" : \"=m\"(*(int16_t(*)[4])p) : \"w\"(a), \"l\"(p));"),
-    ("store_u8", "__asm__(\"vstrb.32 %q1, [%2]\" : \"=m\"(*(uint8_t(*)[4])p) : \"w\"(a), \"l\"(p));"),
-    (
-        "load_some_f32",
-        predicated!(
-            "return (F)vldrwq_z_f32(p, vctp32q((uint32_t)count));",
-            "F r;\n__asm__(\"vctp.32 %2\\n\\tvpst\\n\\tvldrwt.32 %q0, [%1]\" : \"=w\"(r) : \"r\"(p), \"r\"(count) : \"p0\", \"memory\");\nreturn r;"
-        ),
-    ),
-    (
-        "store_some_f32",
-        predicated!(
-            "vstrwq_p_f32(p, (float32x4_t)a, vctp32q((uint32_t)count));",
-            "__asm__ __volatile__(\"vctp.32 %2\\n\\tvpst\\n\\tvstrwt.32 %q0, [%1]\" : : \"w\"(a), \"r\"(p), \"r\"(count) : \"p0\", \"memory\");"
-        ),
-    ),
-    ("mask", "return @select_i32(p, @splat_i32(-1), @splat_i32(0));"),
-    ("test", "return @less_i32(mask, @splat_i32(0));"),
-    (
-        "select_i32",
-        predicated!(
-            "return (I)vpselq_s32((int32x4_t)a, (int32x4_t)b, p);",
-            "I r;\n__asm__(\"vpsel %q0, %q1, %q2\" : \"=w\"(r) : \"w\"(a), \"w\"(b), \"Up\"(p));\nreturn r;"
-        ),
-    ),
-    ("equal_i32", comparison!("eq", "s32", "i32", "int32x4_t")),
-    ("less_i32", comparison!("gt", "s32", "s32", "int32x4_t")),
-    ("lessequal_i32", comparison!("ge", "s32", "s32", "int32x4_t")),
-    ("equal_f32", comparison!("eq", "f32", "f32", "float32x4_t")),
-    ("less_f32", comparison!("gt", "f32", "f32", "float32x4_t")),
-    ("lessequal_f32", comparison!("ge", "f32", "f32", "float32x4_t")),
+    load_i8 "I r;\n__asm__(\"vldrb.s32 %q0, [%1]\" : \"=w\"(r) : \"l\"(p), \"m\"(*(const int8_t(*)[4])p));\nreturn r;";
+    load_u8 "I r;\n__asm__(\"vldrb.u32 %q0, [%1]\" : \"=w\"(r) : \"l\"(p), \"m\"(*(const uint8_t(*)[4])p));\nreturn r;";
+    load_i16 "I r;\n__asm__(\"vldrh.s32 %q0, [%1]\" : \"=w\"(r) : \"l\"(p), \"m\"(*(const int16_t(*)[4])p));\nreturn r;";
+    store_i16 "__asm__(\"vstrh.32 %q1, [%2]\" : \"=m\"(*(int16_t(*)[4])p) : \"w\"(a), \"l\"(p));";
+    store_u8 "__asm__(\"vstrb.32 %q1, [%2]\" : \"=m\"(*(uint8_t(*)[4])p) : \"w\"(a), \"l\"(p));";
+    load_some_f32 predicated!("return (F)vldrwq_z_f32(p, vctp32q((uint32_t)count));",
+        "F r;\n__asm__(\"vctp.32 %2\\n\\tvpst\\n\\tvldrwt.32 %q0, [%1]\" : \"=w\"(r) : \"r\"(p), \"r\"(count) : \"p0\", \"memory\");\nreturn r;");
+    store_some_f32 predicated!("vstrwq_p_f32(p, (float32x4_t)a, vctp32q((uint32_t)count));",
+        "__asm__ __volatile__(\"vctp.32 %2\\n\\tvpst\\n\\tvstrwt.32 %q0, [%1]\" : : \"w\"(a), \"r\"(p), \"r\"(count) : \"p0\", \"memory\");");
+    mask "return @select_i32(p, @splat_i32(-1), @splat_i32(0));";
+    test "return @less_i32(mask, @splat_i32(0));";
+    select_i32 predicated!("return (I)vpselq_s32((int32x4_t)a, (int32x4_t)b, p);",
+        "I r;\n__asm__(\"vpsel %q0, %q1, %q2\" : \"=w\"(r) : \"w\"(a), \"w\"(b), \"Up\"(p));\nreturn r;");
+    equal_i32 comparison!("vcmpeqq_s32", "int32x4_t", "vcmp.i32 eq");
+    less_i32 comparison!("vcmpgtq_s32", "int32x4_t", "vcmp.s32 gt");
+    lessequal_i32 comparison!("vcmpgeq_s32", "int32x4_t", "vcmp.s32 ge");
+    equal_f32 comparison!("vcmpeqq_f32", "float32x4_t", "vcmp.f32 eq");
+    less_f32 comparison!("vcmpgtq_f32", "float32x4_t", "vcmp.f32 gt");
+    lessequal_f32 comparison!("vcmpgeq_f32", "float32x4_t", "vcmp.f32 ge");
     // The instructions order the zeros, but drop a NaN.
-    (
-        "max_f32",
-        "F r = (F)vmaxnmq_f32((float32x4_t)a, (float32x4_t)b);\nreturn @select_f32(@equal_f32(a, a), @select_f32(@equal_f32(b, b), r, b), a);",
-    ),
-    (
-        "min_f32",
-        "F r = (F)vminnmq_f32((float32x4_t)a, (float32x4_t)b);\nreturn @select_f32(@equal_f32(a, a), @select_f32(@equal_f32(b, b), r, b), a);",
-    ),
-    ("fma", "return (F)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);"),
-    ("max_i32", "return (I)vmaxq_s32((int32x4_t)a, (int32x4_t)b);"),
-    ("min_i32", "return (I)vminq_s32((int32x4_t)a, (int32x4_t)b);"),
-    ("mul_high", "return (I)vmulhq_s32((int32x4_t)a, (int32x4_t)b);"),
-    ("roundeven", "return (F)vrndnq_f32((float32x4_t)a);"),
-    ("floor", "return (F)vrndmq_f32((float32x4_t)a);"),
-    ("ceil", "return (F)vrndpq_f32((float32x4_t)a);"),
-    ("trunc", "return (F)vrndq_f32((float32x4_t)a);"),
-];
+    max_f32
+        "F r = (F)vmaxnmq_f32((float32x4_t)a, (float32x4_t)b);\nreturn @select_f32(@equal_f32(a, a), @select_f32(@equal_f32(b, b), r, b), a);";
+    min_f32
+        "F r = (F)vminnmq_f32((float32x4_t)a, (float32x4_t)b);\nreturn @select_f32(@equal_f32(a, a), @select_f32(@equal_f32(b, b), r, b), a);";
+    fma "return (F)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);";
+    max_i32 "return (I)vmaxq_s32((int32x4_t)a, (int32x4_t)b);";
+    min_i32 "return (I)vminq_s32((int32x4_t)a, (int32x4_t)b);";
+    mul_high "return (I)vmulhq_s32((int32x4_t)a, (int32x4_t)b);";
+    roundeven "return (F)vrndnq_f32((float32x4_t)a);";
+    floor "return (F)vrndmq_f32((float32x4_t)a);";
+    ceil "return (F)vrndpq_f32((float32x4_t)a);";
+    trunc "return (F)vrndq_f32((float32x4_t)a);";
+};
 
 const OPERANDS: &[&str] = &["x", "w", "sums"];
 const VECTORS: &str = r#""q0", "q1", "q2", "q3", "#;

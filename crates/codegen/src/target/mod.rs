@@ -1,5 +1,9 @@
 //! Targets, as data. Each file describes a base processor and its features; nothing else knows one by name.
 
+macro_rules! bodies {
+    ($($name:ident $body:expr;)*) => { &[$((stringify!($name), $body)),*] };
+}
+
 mod aarch64;
 mod cortex_m4;
 mod cortex_m55;
@@ -117,6 +121,12 @@ impl Target {
     /// Without known caches, schedules keep their working sets as small as for common ones.
     pub fn cache_bytes(&self) -> [usize; 2] {
         self.caches.unwrap_or([32 << 10, 512 << 10])
+    }
+}
+
+impl Default for &Target {
+    fn default() -> Self {
+        Target::portable()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Scalar expressions: the bodies of comprehensions. They are pure, shared, and folded as they are built.
 
+mod approximate;
 mod construct;
 mod operator;
 mod reduction;

@@ -106,8 +106,8 @@ fn buffers_can_be_restricted_or_allowed_to_overlap() {
         }\n";
     fs::write(sandbox.path("main.c"), main).unwrap();
     for (flag, output, entry) in [
-        ("--restrict-arrays", "apart", "void m(const float input0_x[restrict 2][3], "),
-        ("--restrict-arrays --no-restrict-arrays", "x", "void m(const float input0_x[2][3], "),
+        ("--restrict-arrays", "apart", "int m(const float input0_x[restrict 2][3], "),
+        ("--restrict-arrays --no-restrict-arrays", "x", "int m(const float input0_x[2][3], "),
     ] {
         sandbox.ok(&format!("kilnc compile m/model.onnx m.c {flag}"));
         assert_holds(&sandbox.read("m.c"), entry);

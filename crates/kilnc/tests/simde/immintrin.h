@@ -43,3 +43,5 @@ STORE(_mm512_mask_cvtepi32_storeu_epi16, int16_t, __m512i, int32_t)
 STORE(_mm512_mask_cvtepi32_storeu_epi8, int8_t, __m512i, int32_t)
 #endif
 #define _mm256_dpbusd_avx_epi32 _mm256_dpbusd_epi32
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16

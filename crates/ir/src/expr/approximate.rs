@@ -1,11 +1,9 @@
-//! The transcendental functions of vector code, as branch-free `F32` expressions.
+//! Transcendental functions as branch-free `F32` expressions, which vector code computes in their place.
 //!
 //! The coefficients are minimax fits of relative error over the stated ranges. The tests hold each function to
 //! its documented error and to the right values at infinities and NaN.
 
-use super::Emitter;
-use crate::lir::{Reg, Stmt};
-use kilnc_ir::{Elem, Expr, Scalar, UnaryOp};
+use crate::{Elem, Expr, Scalar, UnaryOp};
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LOG2_E};
 
 /// `(exp(r) - 1 - r) / r^2` for `|r| <= ln(2) / 2`.
@@ -27,32 +25,18 @@ const ERF_NEAR: [f64; 7] =
 const ERF_FAR: [f64; 7] =
     [1.0006905, 0.06753152, 0.0476452, 0.004176331, 0.0028539547, -0.0004806793, 0.0001304024];
 
-fn definition(op: UnaryOp) -> Option<fn(&Expr) -> Expr> {
-    Some(match op {
-        UnaryOp::Exp => exp,
-        UnaryOp::Expm1 => |x| x.abs().below(LN_2 / 2.0).select(exp_minus_one(x), exp(x) - 1.0),
-        UnaryOp::Log => log,
-        UnaryOp::Log1p => log1p,
-        UnaryOp::Tanh => tanh,
-        UnaryOp::Erf => erf,
-        _ => return None,
-    })
-}
-
-pub fn has_routine(op: UnaryOp) -> bool {
-    definition(op).is_some()
-}
-
-/// The parameter and the body of a function on vectors.
-pub fn routine(op: UnaryOp, width: usize) -> Option<(Reg, Vec<Stmt>)> {
-    let mut emitter = Emitter { fuses_products: true, ..Emitter::new(width) };
-    let (parameter, lane) = (Reg::new(Elem::F32, width), emitter.new_lane(width));
-    emitter.vector_locals.insert(parameter.local.clone(), lane);
-    let result = definition(op)?(&parameter.local.get());
-    emitter.expect([result.clone()]);
-    let result = emitter.value(&result);
-    emitter.push(Stmt::Return(result));
-    Some((parameter, emitter.finish()))
+impl UnaryOp {
+    pub fn approximation(self) -> Option<fn(&Expr) -> Expr> {
+        Some(match self {
+            UnaryOp::Exp => exp,
+            UnaryOp::Expm1 => |x| x.abs().below(LN_2 / 2.0).select(exp_minus_one(x), exp(x) - 1.0),
+            UnaryOp::Log => log,
+            UnaryOp::Log1p => log1p,
+            UnaryOp::Tanh => tanh,
+            UnaryOp::Erf => erf,
+            _ => return None,
+        })
+    }
 }
 
 fn polynomial(x: &Expr, coefficients: &[f64]) -> Expr {
@@ -118,10 +102,10 @@ fn with_sign_of(x: &Expr, magnitude: Expr) -> Expr {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use kilnc_ir::{Builder, Tensor, Value};
+    use crate::{Builder, Tensor, Value};
 
     #[test]
-    fn routines_keep_their_error_bounds_and_special_values() {
+    fn approximations_keep_their_error_bounds_and_special_values() {
         let specials = [0.0, -0.0, -1.0, f32::INFINITY, f32::NEG_INFINITY, f32::NAN, 88.72, 88.73, -103.0];
         let spread = (0..u32::MAX).step_by(400_009).map(f32::from_bits);
         let dense = (-5000..5000).map(|n| n as f32 * 0.002);
@@ -129,7 +113,7 @@ mod tests {
         use UnaryOp::*;
         for (op, ulps) in [(Exp, 1), (Expm1, 4), (Log, 3), (Log1p, 4), (Tanh, 6), (Erf, 6)] {
             let mut builder = Builder::default();
-            let results = builder.map(&Value::constant(points.clone()), |x| definition(op).unwrap()(&x));
+            let results = builder.map(&Value::constant(points.clone()), |x| op.approximation().unwrap()(&x));
             for (x, got) in points.iter().zip(builder.evaluate(&results).unwrap().iter()) {
                 let expected = op.apply(x);
                 let is_close = match expected.to_f64() {
