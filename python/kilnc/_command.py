@@ -12,6 +12,8 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol, TypedDict
 
+import numpy as np
+
 
 class Error(Exception):
     """A model was refused, a tool failed, or a run ended with a status. The message names the cause."""
@@ -33,6 +35,11 @@ class Options(TypedDict, total=False):
     model_name: str
     input_dims: Mapping[str, int]
     max_dims: Mapping[str, int]
+    state: Mapping[str, str]
+    """The output that becomes each input."""
+    stream: Mapping[str, tuple[int, int]]
+    """The axis and the hop of each input."""
+    input_values: Mapping[str, float | Sequence[float]]
     flags: Sequence[str]
 
 
@@ -92,4 +99,8 @@ def flags(options: Options) -> list[str]:
     words += [f"--model-name={options['model_name']}"] if "model_name" in options else []
     words += [f"--input-dim={name}={size}" for name, size in options.get("input_dims", {}).items()]
     words += [f"--max-dim={name}={size}" for name, size in options.get("max_dims", {}).items()]
+    words += [f"--state={name}={output}" for name, output in options.get("state", {}).items()]
+    words += [f"--stream={name}:{axis}={hop}" for name, (axis, hop) in options.get("stream", {}).items()]
+    for name, value in options.get("input_values", {}).items():
+        words.append(f"--input-value={name}={','.join(map(str, np.ravel(value)))}")
     return [*words, *options.get("flags", ())]

@@ -5,7 +5,7 @@ It needs the onnx package, and builds the C again for each run.
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -83,8 +83,11 @@ def with_copied_ops(flags: Sequence[str], folder: Path) -> Iterator[str]:
 class FileRunner:
     """Works on its own copies of the model, its external data and its ops, so later changes do not reach it."""
 
-    def __init__(self, model: Path | onnx.ModelProto, options: _command.Options) -> None:
-        """A path must have been compiled before, which checks that its data lies in its folder."""
+    def __init__(self, model: Path | onnx.ModelProto, options: _command.Options, inputs: Collection[str] | None = None) -> None:
+        """A path must have been compiled before, which checks that its data lies in its folder.
+
+        `inputs` are those that stay parameters, unless all do.
+        """
         folder = _command.folder_of(self)
         if isinstance(model, Path):
             original, path = model, copy(model, folder / "model" / model.name)
@@ -98,7 +101,8 @@ class FileRunner:
             path = _command.model_file(model, folder)
         flags = with_copied_ops(_command.flags(options), folder)
         self._arguments = ["run", str(path), "--output-format=pb", *flags]
-        self._inputs, self._outputs = interface(model.graph)
+        declared, self._outputs = interface(model.graph)
+        self._inputs = [info for info in declared if inputs is None or info.name in inputs]
 
     def run(self, values: Sequence[Any]) -> list[Any]:
         with tempfile.TemporaryDirectory(prefix="kilnc-") as folder:

@@ -7,7 +7,9 @@ import subprocess
 import threading
 import weakref
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -63,7 +65,16 @@ class Library:
             raise Error("the model did not accept its weight file")
         self._run, self._output_shape = library[f"{name}_run"], library[f"{name}_output_shape"]
         self._report = report
-        self._per_thread = threading.local()
+        # A model with state is one stream, which has one arena and takes one call at a time.
+        self._reset = library[f"{name}_reset"] if report["state"] else None
+        self._memory = SimpleNamespace() if self._reset else threading.local()
+        self._turn = threading.Lock() if self._reset else nullcontext()
+        self.reset()
+
+    def reset(self) -> None:
+        if self._reset:
+            with self._turn:
+                self._reset(self._arena(self._report["state_bytes"]))
 
     def run(self, values: Sequence[Any]) -> list[Any]:
         sizes: dict[str, int] = {}
@@ -80,9 +91,9 @@ class Library:
 
         outputs = [self._room(number, port, dims) for number, port in enumerate(self._report["outputs"])]
         arrays = [array for buffers in inputs + outputs for array in buffers]
-        status = self._run(
-            self._arena(dims), *dims, *(ctypes.c_void_p(array.ctypes.data) for array in arrays)
-        )
+        pointers = [ctypes.c_void_p(array.ctypes.data) for array in arrays]
+        with self._turn:
+            status = self._run(self._arena(self._arena_bytes(*dims)), *dims, *pointers)
         if status != 0:
             raise Error(f"the model returned status {status}: {self._report['statuses'][str(status)]}")
         return [
@@ -97,9 +108,12 @@ class Library:
             raise Error("the inputs are too large for this model")
         return _buffers.empty(port, capacity[:rank])
 
-    def _arena(self, dims: list[int]) -> ctypes.c_void_p:
-        align = self._report["arena_align"]
-        size = self._arena_bytes(*dims) + align
-        if len(getattr(self._per_thread, "arena", ())) < size:
-            self._per_thread.arena = np.empty(size, np.uint8)
-        return ctypes.c_void_p(-(-self._per_thread.arena.ctypes.data // align) * align)
+    def _arena(self, size: int) -> ctypes.c_void_p:
+        old = getattr(self._memory, "arena", None)
+        if old is None or len(old) < size:
+            align, kept = self._report["arena_align"], self._report["state_bytes"]
+            block = np.empty(size + align, np.uint8)
+            self._memory.arena = block[-block.ctypes.data % align :][:size]
+            if old is not None:
+                self._memory.arena[:kept] = old[:kept]
+        return ctypes.c_void_p(self._memory.arena.ctypes.data)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,7 +29,7 @@ class Port:
 class Session:
     """A model, compiled for this machine and built with `$CC`. Threads may share one.
 
-    Its methods are those of `onnxruntime.InferenceSession`.
+    Its methods are those of `onnxruntime.InferenceSession`, and `reset`.
     """
 
     def __init__(self, model: _command.Model, **options: Unpack[_command.Options]) -> None:
@@ -40,12 +40,25 @@ class Session:
             path = _command.model_file(model, folder)
             self.report = _compile.write(path, folder / "model.c", folder, options)
             """The interface, sizes, kernels and arena plan, as `--report` writes them."""
-            if all(map(_buffers.is_supported, self.report["inputs"] + self.report["outputs"])):
-                self._run = _library.Library(folder / "model.c", self.report).run
+            ports = self.report["inputs"] + self.report["outputs"]
+            unusual = [port["name"] for port in ports if not _buffers.is_supported(port)]
+            self._reset: Callable[[], None] = lambda: None
+            if not unusual:
+                library = _library.Library(folder / "model.c", self.report)
+                self._run, self._reset = library.run, library.reset
+            elif self.report["state"]:
+                raise Error(
+                    f"a session with state takes and gives only NumPy arrays, and '{unusual[0]}' is none; "
+                    "pass the state as inputs and outputs, or call the C"
+                )
             else:
                 from ._files import FileRunner
 
-                self._run = FileRunner(path, options).run
+                self._run = FileRunner(path, options, [port["name"] for port in self.report["inputs"]]).run
+
+    def reset(self) -> None:
+        """Starts a new stream: the next run finds the state as the first did."""
+        self._reset()
 
     def get_inputs(self) -> list[Port]:
         return [Port(port["name"], port["type"], port["shape"]) for port in self.report["inputs"]]

@@ -2,18 +2,18 @@
 
 use crate::lir::{self, Access, Kernel, Module, Op, OpKind, Stmt};
 use crate::lower::Emitter;
-use crate::memory::{Lifetimes, Places, assign_places, shared_states};
+use crate::memory::{Lifetimes, Places, assign_places, reset_statements};
 use crate::schedule::schedule;
-use crate::{Error, Options, Overlap};
+use crate::{Options, Overlap};
 use kilnc_ir::{Atom, Elem, Index, Loop, Node, NodeKind, Program, Status, Symbol, Value, Var};
 use std::collections::HashSet;
 
-pub fn build_module(program: &Program, options: &Options) -> Result<Module, Error> {
-    let states = shared_states(program, options)?;
-    let places = assign_places(program, &states);
+pub fn build_module(program: &Program, options: &Options) -> Module {
+    let places = assign_places(program);
     let mut writer = Writer {
         places: &places,
         options,
+        is_stepwise: program.has_growing_state(),
         kernels: Vec::new(),
         lifetimes: Lifetimes::default(),
         trips: 1.into(),
@@ -27,7 +27,9 @@ pub fn build_module(program: &Program, options: &Options) -> Result<Module, Erro
     writer.lifetimes.step += 1;
     places.outputs.iter().for_each(|output| writer.lifetimes.touch(output));
     let Writer { kernels, lifetimes, .. } = writer;
-    let Places { inputs, mut outputs, .. } = places;
+    let Places { mut inputs, mut outputs, .. } = places;
+    let states = inputs.split_off(inputs.len() - program.states.len());
+    outputs.truncate(outputs.len() - states.len());
     if options.overlap == Overlap::Allowed {
         for (output, array) in program.output_values().iter().zip(&mut outputs) {
             let (staged, count) =
@@ -38,7 +40,8 @@ pub fn build_module(program: &Program, options: &Options) -> Result<Module, Erro
         }
     }
     let callers: HashSet<&Value> = inputs.iter().chain(&outputs).collect();
-    let variable = lifetimes.all.into_iter().filter(|lifetime| lifetime.array.data().is_none());
+    let kept: HashSet<&Value> = states.iter().collect();
+    let variable = lifetimes.all.into_iter().filter(|l| l.array.data().is_none() && !kept.contains(&l.array));
     let (mut temporaries, own): (Vec<_>, Vec<_>) =
         variable.partition(|lifetime| callers.contains(&lifetime.array));
     temporaries.retain(|_| options.io_in_arena);
@@ -46,12 +49,14 @@ pub fn build_module(program: &Program, options: &Options) -> Result<Module, Erro
     temporaries.extend(own);
     let mut entry = emitter.finish();
     lir::remove_unused(&mut entry);
-    Ok(Module { entry, kernels, inputs, outputs, temporaries, buffers_in_arena })
+    let reset = reset_statements(&program.states, &states);
+    Module { entry, reset, kernels, inputs, outputs, states, temporaries, buffers_in_arena }
 }
 
 struct Writer<'a> {
     places: &'a Places,
     options: &'a Options,
+    is_stepwise: bool,
     kernels: Vec<Kernel>,
     lifetimes: Lifetimes,
     /// The most times that the present region runs.
@@ -80,7 +85,7 @@ impl Writer<'_> {
     }
 
     fn call(&mut self, emitter: &mut Emitter, node: &Node) {
-        let scheduled = schedule(node, self.places, self.options);
+        let scheduled = schedule(node, self.places, self.options, self.is_stepwise);
         if scheduled.body.is_empty() {
             return;
         }

@@ -2,7 +2,8 @@
 //!
 //! For a model named `m`, the C has `int m_run(void *arena, int dims..., const T *inputs..., T *outputs...)`
 //! with one pointer per buffer of each port, `size_t m_arena_bytes(int dims...)`, `M_ARENA_ALIGN`,
-//! `_Bool m_load(const char *path)`, and, where every dimension is bounded, `M_ARENA_BYTES` and `int m(...)`.
+//! `_Bool m_load(const char *path)`, and, where every dimension is bounded, `M_ARENA_BYTES` and `int m(...)`. One
+//! with state also has `void m_reset(void *arena)` and `M_STATE_BYTES`.
 
 mod c;
 mod entry;
@@ -16,7 +17,6 @@ mod target;
 
 pub use c::WeightFile;
 pub use c::{ImageLibrary, check_model_name, model_name_from};
-pub use memory::shared_states;
 pub use plan::MemoryPlan;
 pub use report::{Allocation, KernelReport, Report};
 pub use target::{Board, Emulation, Target};
@@ -43,8 +43,6 @@ pub struct Options {
     pub truncate_weights_after: Option<usize>,
     /// Gives the inputs and outputs places in the arena.
     pub io_in_arena: bool,
-    /// The names of an input and an output that may be one buffer.
-    pub shared_states: Vec<(String, String)>,
     pub overlap: Overlap,
 }
 
@@ -79,7 +77,7 @@ impl Default for Options {
             data_file: false,
             truncate_weights_after: None,
             io_in_arena: false,
-            shared_states: Vec::new(),
+
             overlap: Overlap::Forbidden,
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::entry::build_module;
 use crate::lir::{self, Module};
-use crate::memory::{ArenaPlan, plan_arena, stack_bytes};
+use crate::memory::{ArenaPlan, StateLayout, plan_arena, stack_bytes};
 use crate::{Error, Options};
 use kilnc_ir::{Origin, Program, RunError, Symbol, Tensor, Value};
 use std::collections::{BTreeMap, HashMap};
@@ -12,17 +12,23 @@ const ARENA_LIMIT_BYTES: u64 = 64 << 30;
 
 pub struct MemoryPlan {
     pub(crate) module: Module,
+    pub(crate) state: StateLayout,
+    /// Its offsets and size count the state.
     pub(crate) arena: ArenaPlan,
     pub stack_bytes: u64,
 }
 
 impl MemoryPlan {
     pub fn new(program: &Program, options: &Options) -> Result<MemoryPlan, Error> {
-        let (module, target) = (build_module(program, options)?, options.target);
-        for body in module.kernels.iter().map(|kernel| &kernel.body).chain([&module.entry]) {
+        let (module, target) = (build_module(program, options), options.target);
+        for body in module.kernels.iter().map(|kernel| &kernel.body).chain([&module.entry, &module.reset]) {
             lir::verify(body, target).unwrap_or_else(|fault| panic!("invalid loop IR: {fault}"));
         }
-        let arena = plan_arena(&module.temporaries, target.align_bytes);
+        let state = StateLayout::new(&module.states, target.align_bytes);
+        let mut arena = plan_arena(&module.temporaries, target.align_bytes);
+        if let ArenaPlan::Fixed { offsets, total_bytes } = &mut arena {
+            offsets.iter_mut().chain([total_bytes]).for_each(|bytes| *bytes += state.bytes);
+        }
         let offsets_bytes = match &arena {
             ArenaPlan::Slots { .. } if options.io_in_arena => {
                 return Err(Error(
@@ -33,7 +39,7 @@ impl MemoryPlan {
             ArenaPlan::Slots { sizes, .. } => 16 * (sizes.len() as u64 + 8),
             ArenaPlan::Fixed { .. } => 0,
         };
-        Ok(MemoryPlan { stack_bytes: stack_bytes(&module, target) + offsets_bytes, module, arena })
+        Ok(MemoryPlan { stack_bytes: stack_bytes(&module, target) + offsets_bytes, module, state, arena })
     }
 
     /// The arena and the stack, if the arena's size is fixed.
@@ -67,7 +73,7 @@ impl MemoryPlan {
         }
     }
 
-    /// Runs the loop IR on the input buffers, and gives the output buffers.
+    /// Runs the loop IR, as [`kilnc_ir::interpret`] runs the program.
     pub fn interpret(&self, dims: HashMap<Symbol, i64>, inputs: &[Tensor]) -> Result<Vec<Tensor>, RunError> {
         lir::interpret(&self.module, dims, inputs)
     }
@@ -81,6 +87,12 @@ impl MemoryPlan {
 
     pub(crate) fn check_size(&self, options: &Options) -> Result<(), Error> {
         let limit_bytes = if options.target.pointer_bytes == Some(4) { 2 << 30 } else { ARENA_LIMIT_BYTES };
+        if self.state.bytes >= limit_bytes {
+            let (bytes, limit) = (self.state.bytes, limit_bytes >> 30);
+            return Err(Error(format!(
+                "the state takes {bytes} bytes, and the limit is {limit} GiB; lower --max-dim"
+            )));
+        }
         let largest = self.module.temporaries.iter().max_by_key(|lifetime| lifetime.greatest_bytes());
         let Some(largest) = largest.filter(|_| self.ram_bytes() >= Some(limit_bytes)) else { return Ok(()) };
         let kernel = self.module.kernels.iter().find(|kernel| kernel.step >= largest.first);

@@ -11,6 +11,10 @@ pub struct Report {
     /// `None` if it depends on a dimension with no bound; `NAME_arena_bytes(dims...)` then gives it.
     pub arena_bytes: Option<u64>,
     pub arena_align: u64,
+    /// The state starts the arena.
+    pub state_bytes: u64,
+    /// Of each of the program's states.
+    pub state_offsets: Vec<u64>,
     /// A bound on the stack that one run takes, on one thread.
     pub stack_bytes: u64,
     /// With the inputs and outputs in the arena, the offset of each of their buffers, in the order of the parameters.
@@ -52,7 +56,7 @@ pub struct Allocation {
 
 impl Report {
     pub(crate) fn new(plan: &MemoryPlan, functions: impl Iterator<Item = String>, target: &Target) -> Report {
-        let MemoryPlan { module, arena, stack_bytes } = plan;
+        let MemoryPlan { module, state, arena, stack_bytes } = plan;
         let kernel = |(kernel, function): (&Kernel, String)| KernelReport {
             function,
             schedule: kernel.description.clone(),
@@ -71,6 +75,8 @@ impl Report {
             arena_align: target.align_bytes,
             kernels,
             stack_bytes: *stack_bytes,
+            state_bytes: state.bytes,
+            state_offsets: state.offsets.clone(),
             ..Report::default()
         };
         report.buffer_offsets =

@@ -3,7 +3,7 @@
 //! Only plain tensors exist inside the IR. A port says what the model's input or output means, and lists the
 //! buffers that carry it; each buffer is one pointer parameter of the C function, in order.
 
-use crate::{Elem, Index, Node, Symbol, Value};
+use crate::{Elem, Index, Node, State, Symbol, Value};
 
 #[derive(Clone, Default)]
 pub struct Program {
@@ -12,6 +12,9 @@ pub struct Program {
     pub inputs: Vec<Port>,
     /// Their buffers may be any values: also inputs, constants, or one value twice.
     pub outputs: Vec<Port>,
+    /// The positions of the input buffers and output buffers that the caller may pass as one.
+    pub shared_buffers: Vec<(usize, usize)>,
+    pub states: Vec<State>,
     pub nodes: Vec<Node>,
 }
 
@@ -96,6 +99,10 @@ impl Port {
         self.buffers.iter().find(|buffer| buffer.role == role).map(|buffer| &buffer.value)
     }
 
+    pub fn buffers_of(ports: &[Port]) -> Vec<Value> {
+        ports.iter().flat_map(|port| &port.buffers).map(|buffer| buffer.value.clone()).collect()
+    }
+
     pub fn is_sequence(&self) -> bool {
         self.buffer(Role::Count).is_some()
     }
@@ -106,22 +113,24 @@ impl Port {
 }
 
 impl Program {
+    /// The inputs' buffers, then the states that a call finds.
     pub fn input_values(&self) -> Vec<Value> {
-        buffer_values(&self.inputs)
+        let states = self.states.iter().map(|state| state.before.clone());
+        Port::buffers_of(&self.inputs).into_iter().chain(states).collect()
     }
 
+    /// The outputs' buffers, then the states that a call leaves.
     pub fn output_values(&self) -> Vec<Value> {
-        buffer_values(&self.outputs)
+        let states = self.states.iter().map(|state| state.after.clone());
+        Port::buffers_of(&self.outputs).into_iter().chain(states).collect()
     }
 
-    /// Replaces the outputs' buffers, in the order of [`Program::output_values`].
+    /// Replaces [`Program::output_values`].
     pub fn set_output_values(&mut self, values: Vec<Value>) {
-        for (buffer, value) in self.outputs.iter_mut().flat_map(|port| &mut port.buffers).zip(values) {
-            buffer.value = value;
+        let buffers =
+            self.outputs.iter_mut().flat_map(|port| &mut port.buffers).map(|buffer| &mut buffer.value);
+        for (old, new) in buffers.chain(self.states.iter_mut().map(|state| &mut state.after)).zip(values) {
+            *old = new;
         }
     }
-}
-
-fn buffer_values(ports: &[Port]) -> Vec<Value> {
-    ports.iter().flat_map(|port| &port.buffers).map(|buffer| buffer.value.clone()).collect()
 }

@@ -15,6 +15,7 @@ mod minifloat;
 mod node;
 mod rewrite;
 mod scalar;
+mod state;
 mod tensor;
 #[cfg(test)]
 mod tests;
@@ -35,6 +36,7 @@ pub use minifloat::{Minifloat, Specials};
 pub use node::{Compute, If, Kernel, Loop, Node, NodeKind, Origin, Region, Status, Stmt, Update, Write};
 pub use rewrite::Rewriter;
 pub use scalar::Scalar;
+pub use state::{State, StateKind};
 pub use tensor::Tensor;
 pub use value::Value;
 pub use verify::{VerifyError, verify};

@@ -266,6 +266,22 @@ impl Node {
         }
     }
 
+    /// Whether the node may end the program with a status.
+    pub fn may_fail(&self) -> bool {
+        let differ = |a: &[Value], b: &[Value]| a.iter().zip(b).any(|(a, b)| a.shape() != b.shape());
+        let by_itself = match &self.kind {
+            NodeKind::Kernel(kernel) => Stmt::all_in(&kernel.body).iter().any(|s| matches!(s, Stmt::Fail(_))),
+            NodeKind::If(_) => self.regions().iter().any(|arm| differ(&arm.results, &self.outputs)),
+            NodeKind::Loop(Loop { initial, parameters, body, .. }) => {
+                differ(initial, parameters) || differ(&body.results, parameters)
+            }
+            NodeKind::Compute(_) | NodeKind::Update(_) => false,
+        };
+        by_itself
+            || !self.defines.is_empty()
+            || self.regions().iter().flat_map(|region| &region.nodes).any(Node::may_fail)
+    }
+
     /// Whether two runs on the same operands can differ.
     pub fn is_random(&self) -> bool {
         match &self.kind {

@@ -301,8 +301,13 @@ printed!(
             printer.line(format!("dim {dim}"));
         }
         printer.ports("input", &program.inputs);
+        let states = |side: fn(&State) -> &Value| {
+            Vec::from_iter(program.states.iter().map(|state| Port::tensor(&state.name, side(state).clone())))
+        };
+        printer.ports("state", &states(|state| &state.before));
         program.nodes.iter().for_each(|node| printer.node(node));
         printer.ports("output", &program.outputs);
+        printer.ports("keep", &states(|state| &state.after));
         printer.lines.join("\n") + "\n"
     }
 );

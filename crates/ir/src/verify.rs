@@ -24,9 +24,18 @@ pub fn verify(program: &Program) -> Result<(), VerifyError> {
         program.dims.iter().for_each(|symbol| scope.symbols.push(symbol));
         program.input_values().iter().try_for_each(|value| scope.define(value))?;
         program.nodes.iter().try_for_each(|node| scope.node(node))?;
-        program.output_values().iter().try_for_each(|value| scope.use_value(value))
+        program.output_values().iter().try_for_each(|value| scope.use_value(value))?;
+        program.states.iter().try_for_each(keeps_its_type)
     };
     check().map_err(VerifyError)
+}
+
+fn keeps_its_type(State { name, before, after, initial, .. }: &State) -> Verdict {
+    let is_kept = (before.elem(), before.shape()) == (after.elem(), after.shape());
+    ensure!(is_kept && before.static_shape().is_some(), "the state {name:?} goes from {before} to {after}");
+    let fits = |pattern: &Tensor| pattern.elem() == before.elem() && !pattern.is_empty();
+    ensure!(initial.as_ref().is_none_or(fits), "the state {name:?} cannot start as {initial:?}");
+    Ok(())
 }
 
 /// A set that can be cut back to an earlier state.

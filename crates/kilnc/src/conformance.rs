@@ -2,14 +2,14 @@
 //!
 //! It is stricter than `kilnc verify`. Besides a tolerance, a folder's `data.json` may hold `flags` for the
 //! compiler, `refused` (text that the compiler's refusal must hold) and `fault` (the status that a run must
-//! give, or one for each data set, as `A | B`).
+//! give, or one for each data set, as `A | ok`). The data sets of a model with state are consecutive calls.
 
 use crate::cli::flags::ModelFlags;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::cc::Toolchain;
-use crate::host::execute::{self, Executable, Outcome};
+use crate::host::execute::{self, Executable, Interpreter, Outcome};
 use crate::host::tolerance::Tolerance;
-use crate::host::{compare, files, fit};
+use crate::host::{calls, compare, files, fit};
 use crate::{Options, pipeline};
 use clap::{Parser, ValueEnum};
 use kilnc_codegen::Target;
@@ -121,28 +121,35 @@ fn run(case: &Path, executors: &[Executor]) -> Result<()> {
 
     let tolerance = Tolerance { strict: true, ..Tolerance::default() }.or_beside(&path)?;
     let model = Model::load(&path)?;
-    let sets = files::data_sets(case);
+    let (sets, called) = (files::data_sets(case), calls::as_called(&model, &options));
     let inputs: Vec<Vec<Data>> =
-        sets.iter().map(|set| files::read_inputs(set, &model)).collect::<Result<_>>()?;
+        sets.iter().map(|set| files::read_inputs(set, &called)).collect::<Result<_>>()?;
     if inputs.is_empty() {
         return Err(Error::refused("the case has no test data"));
     }
     options = fit::with_capacities(&model, &options, &inputs.iter().map(Vec::as_slice).collect::<Vec<_>>());
     let (lowered, _) = pipeline::lower(&model, &options)?;
-    let judge = |run: &dyn Fn(&[Data]) -> Result<Outcome>| {
+    let judge = |run: &mut dyn FnMut(&[Data]) -> Result<Outcome>| {
         let mut faults = settings.fault.iter().flat_map(|names| names.split(" | ")).cycle();
-        sets.iter().zip(&inputs).try_for_each(|(set, inputs)| match (run(inputs)?, faults.next()) {
-            (Err(status), Some(fault)) if format!("{status:?}") == fault => Ok(()),
-            (Err(status), Some(fault)) => Err(Error::mismatch(format!("it gives {status:?}, not {fault}"))),
-            (Ok(_), Some(fault)) => Err(Error::mismatch(format!("it ran, but must give {fault}"))),
-            (outcome, None) => {
-                let (got, expected) = (execute::outputs(outcome)?, files::read_outputs(set, &model)?);
-                let distances = compare::outputs(&lowered, &got, &expected, &tolerance);
-                let fault =
-                    lowered.outputs.iter().zip(distances).find_map(|(port, d)| Some((&port.name, d.fault?)));
-                fault.map_or(Ok(()), |(output, fault)| {
-                    Err(Error::mismatch(format!("{}, '{output}': {fault}", name(set))))
-                })
+        sets.iter().zip(&inputs).try_for_each(|(set, inputs)| {
+            match (run(inputs)?, faults.next().filter(|&fault| fault != "ok")) {
+                (Err(status), Some(fault)) if format!("{status:?}") == fault => Ok(()),
+                (Err(status), Some(fault)) => {
+                    Err(Error::mismatch(format!("it gives {status:?}, not {fault}")))
+                }
+                (Ok(_), Some(fault)) => Err(Error::mismatch(format!("it ran, but must give {fault}"))),
+                (outcome, None) => {
+                    let (got, expected) = (execute::outputs(outcome)?, files::read_outputs(set, &called)?);
+                    let distances = compare::outputs(&lowered, &got, &expected, &tolerance);
+                    let fault = lowered
+                        .outputs
+                        .iter()
+                        .zip(distances)
+                        .find_map(|(port, d)| Some((&port.name, d.fault?)));
+                    fault.map_or(Ok(()), |(output, fault)| {
+                        Err(Error::mismatch(format!("{}, '{output}': {fault}", name(set))))
+                    })
+                }
             }
         })
     };
@@ -165,28 +172,32 @@ fn run(case: &Path, executors: &[Executor]) -> Result<()> {
             };
             Ok((Executable::build(&lowered, &code, &options.back, &toolchain)?, code.report.stack_bytes))
         };
+        let interpreted = |mut interpreter: Interpreter| judge(&mut |inputs| interpreter.run(inputs));
         match executor {
-            Executor::Interpreter => judge(&|inputs| execute::interpret(&lowered, inputs)),
-            Executor::Optimized => prepared(1)
-                .and_then(|(optimized, _)| judge(&|inputs| execute::interpret(&optimized.program, inputs))),
+            Executor::Interpreter => interpreted(Interpreter::new(&lowered, None)),
+            Executor::Optimized => interpreted(Interpreter::new(&prepared(1)?.0.program, None)),
             Executor::Loops | Executor::AllLoops => {
-                let plan = prepared(1 + turn % 2)
-                    .and_then(|(optimized, options)| pipeline::plan(&optimized, &options))?;
-                judge(&|inputs| execute::interpret_loops(&lowered, &plan, inputs))
+                let (optimized, options) = prepared(1 + turn % 2)?;
+                interpreted(Interpreter::new(
+                    &optimized.program,
+                    Some(&pipeline::plan(&optimized, &options)?),
+                ))
             }
             Executor::Threads => {
                 let (one, two) = (build(1)?.0, build(2)?.0);
-                judge(&|inputs| match (one.run(inputs)?, two.run(inputs)?) {
+                judge(&mut |inputs| match (one.run(inputs)?, two.run(inputs)?) {
                     (first, second) if first == second => Ok(second),
                     _ => Err(Error::mismatch("two threads give other bits than one")),
                 })
             }
             _ => {
                 let (built, stated) = build(1)?;
-                judge(&|inputs| built.run(inputs))?;
-                match (built.machine.board().is_some() && settings.fault.is_none())
-                    .then(|| built.footprint())
-                    .transpose()?
+                judge(&mut |inputs| built.run(inputs))?;
+                match (built.machine.board().is_some()
+                    && settings.fault.is_none()
+                    && !lowered.has_growing_state())
+                .then(|| built.footprint())
+                .transpose()?
                 {
                     Some(used) if used.stack > stated => Err(Error::mismatch(format!(
                         "{} bytes of stack, past the stated {stated}",

@@ -22,6 +22,7 @@ mod options;
 mod output;
 mod pipeline;
 mod report;
+mod state;
 
 // The command's own parts, which its binary, tests and developer tools share. They are no public API.
 #[cfg(feature = "cli")]

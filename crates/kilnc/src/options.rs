@@ -40,6 +40,7 @@ pub enum Requantization {
 pub struct Options {
     pub(crate) front: kilnc_onnx::Options,
     pub(crate) back: kilnc_codegen::Options,
+    pub(crate) state: crate::state::StateOptions,
     /// Whether sums of `F32` are taken in `F64`.
     pub(crate) wide_sums: bool,
     /// Whether the user chose these two capacities, which sample inputs then do not raise.
@@ -203,7 +204,31 @@ impl Options {
 
     /// Lets an output be written over an input of its type and size, such as a recurrent network's state.
     pub fn share_state(mut self, input: impl Into<String>, output: impl Into<String>) -> Options {
-        self.back.shared_states.push((input.into(), output.into()));
+        self.state.shared.push((input.into(), output.into()));
+        self
+    }
+
+    /// Keeps an output in the arena, as the next call's input. A `*` in both names stands for the same text.
+    pub fn state(mut self, input: impl Into<String>, output: impl Into<String>) -> Options {
+        self.state.carried.push((input.into(), output.into()));
+        self
+    }
+
+    /// Makes an input take `hop` new positions along an axis. The outputs are the model's on the latest window.
+    pub fn stream(mut self, input: impl Into<String>, axis: usize, hop: usize) -> Options {
+        self.state.streams.push(crate::state::Stream { input: input.into(), axis, hop });
+        self
+    }
+
+    /// Fixes the elements of an input, in row-major order. It is then no parameter.
+    pub fn input_value(
+        mut self,
+        input: impl Into<String>,
+        values: impl IntoIterator<Item: ToString>,
+    ) -> Options {
+        self.front
+            .input_values
+            .insert(input.into(), values.into_iter().map(|value| value.to_string()).collect());
         self
     }
 

@@ -31,6 +31,7 @@ pub fn guarded<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
 /// Also gives the warnings.
 pub fn lower(model: &Model, options: &Options) -> Result<(Program, Vec<String>)> {
     let mut lowered = kilnc_onnx::lower_with(model, &options.front, Some(&options.custom))?;
+    options.state.apply(&mut lowered.program)?;
     if options.front.rounds_every_half {
         kilnc_opt::round_half_sums(&mut lowered.program.nodes);
     }
@@ -52,7 +53,7 @@ pub fn optimize(program: Program, options: &Options) -> Result<Optimized> {
         spends_memory: target.spends_memory,
         lanes: target.lanes,
         cache_bytes: target.cache_bytes()[1],
-        shared_states: kilnc_codegen::shared_states(&program, &options.back).map_err(Error::refused)?,
+        block_dots: target.block_dots.iter().map(|block| block.dot.types).collect(),
         dots: target.dots.iter().map(|dot| dot.types).collect(),
     };
     kilnc_opt::optimize(program, &choices, &mut |pass, program| options.dump(pass, program))

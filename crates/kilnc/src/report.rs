@@ -1,7 +1,7 @@
 //! Describes a compilation: as versioned JSON, and in the words that the commands print.
 
 use kilnc_codegen::{KernelReport, Options, Report};
-use kilnc_ir::{Expr, ExprKind, Index, Labels, Origin, Port, PortElem, Program, Status};
+use kilnc_ir::{Expr, ExprKind, Index, Labels, Origin, Port, PortElem, Program, State, StateKind, Status};
 use kilnc_opt::Optimized;
 use serde_json::{Value as Json, json};
 use std::collections::BTreeSet;
@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 const VERSION: u32 = 1;
 
 pub fn json(optimized: &Optimized, frozen_inputs: &[String], report: &Report, options: &Options) -> String {
-    let Optimized { program, removed, .. } = optimized;
+    let Optimized { program, removed, streaming, .. } = optimized;
     let dims = program.dims.iter().map(|dim| {
         json!({ "name": dim.name(), "min": dim.range().min, "max": (!dim.is_unbounded()).then(|| dim.range().max) })
     });
@@ -32,6 +32,9 @@ pub fn json(optimized: &Optimized, frozen_inputs: &[String], report: &Report, op
         "dims": Json::from_iter(dims),
         "inputs": Json::from_iter(program.inputs.iter().map(port_json)),
         "outputs": Json::from_iter(program.outputs.iter().map(port_json)),
+        "state": Json::from_iter(program.states.iter().zip(&report.state_offsets).map(state_json)),
+        "state_bytes": report.state_bytes,
+        "computed_whole": Json::from_iter(streaming.whole.iter().map(|layer| json!({ "nodes": nodes_json(&layer.origins), "cause": layer.cause }))),
         "frozen_inputs": frozen_inputs,
         "statuses": Json::from_iter(Status::ALL.map(|status| ((status as i32).to_string(), status.to_string()))),
         "arena_bytes": report.arena_bytes,
@@ -89,12 +92,35 @@ pub fn shape_json(extents: &[Index]) -> Json {
         .collect()
 }
 
+fn state_json((state, offset): (&State, &u64)) -> Json {
+    let (kind, output, axis, hop) = match &state.kind {
+        StateKind::Carried { output, growing_axis } => ("carried", Some(output), *growing_axis, None),
+        StateKind::Length { .. } => ("length", None, None, None),
+        StateKind::Window { axis, hop } => ("window", None, Some(*axis), Some(hop)),
+        StateKind::Ring => ("ring", None, None, None),
+        StateKind::Position => ("position", None, None, None),
+    };
+    json!({
+        "name": state.name,
+        "kind": kind,
+        "output": output,
+        "axis": axis,
+        "hop": hop,
+        "type": state.before.elem().to_string(),
+        "shape": shape_json(state.before.shape()),
+        "offset_bytes": offset,
+    })
+}
+
+fn nodes_json(origins: &[Origin]) -> Json {
+    origins.iter().map(|node| json!({ "operator": node.operator, "name": node.name })).collect()
+}
+
 fn kernel_json(kernel: &KernelReport) -> Json {
-    let nodes = kernel.origins.iter().map(|node| json!({ "operator": node.operator, "name": node.name }));
     json!({
         "function": kernel.function,
         "schedule": kernel.schedule,
-        "nodes": Json::from_iter(nodes),
+        "nodes": nodes_json(&kernel.origins),
         "macs": kernel.macs,
         "weight_bytes": kernel.weight_bytes,
     })

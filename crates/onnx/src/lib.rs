@@ -12,5 +12,5 @@ pub mod schema;
 pub mod types;
 
 pub use error::{Error, Result, escape, printable};
-pub use lower::{Context, ElementExtent, Extension, Lowered, Options, lower, lower_with};
+pub use lower::{Context, ElementExtent, Extension, Lowered, Options, fixed_input, lower, lower_with};
 pub use model::Model;

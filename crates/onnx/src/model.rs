@@ -10,7 +10,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Model {
     pub path: Option<PathBuf>,
     /// Every file of external data that was read, as a path beside the model's, sorted.
@@ -84,7 +84,7 @@ pub struct Graph {
 /// Domain, name and overload.
 pub type FunctionName = (String, String, String);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Function {
     pub body: Graph,
     pub defaults: BTreeMap<String, Attribute>,

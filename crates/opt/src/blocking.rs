@@ -4,7 +4,7 @@
 //! one loop over heads and blocks of rows, whichever way the model spelled it.
 
 use crate::Options;
-use kilnc_ir::{Builder, Compute, Expr, ExprKind, Index, Node, Program, Rewriter, Value, Var, Write};
+use kilnc_ir::{Atom, Builder, Compute, Expr, ExprKind, Index, Node, Program, Rewriter, Value, Var, Write};
 use std::collections::HashMap;
 
 const LONGEST_CHAIN: usize = 12;
@@ -12,6 +12,9 @@ const LONGEST_CHAIN: usize = 12;
 const LARGEST_CONSTANT_BYTES: usize = 16 << 10;
 /// Blocks of rows are a multiple of this, which whole register tiles divide.
 const ROW_MULTIPLE: i64 = 12;
+
+/// With fewer rows than this, a block would cost more in reading the other operand again than the cache saves.
+const FEWEST_ROWS: i64 = 24;
 
 /// The nodes of a chain, and for each axis that can be blocked, its position in each of them.
 struct Chain<'a> {
@@ -95,7 +98,11 @@ impl<'a> Chain<'a> {
             }
             live /= likely(extent);
             let fitting = budget / live.max(1);
-            let size = if fitting >= ROW_MULTIPLE { fitting / ROW_MULTIPLE * ROW_MULTIPLE } else { 1 };
+            // Where the rows are open, the other extents are bounds that a run seldom reaches.
+            let is_open_rows =
+                sizes.len() + 1 == self.axes.len() && !sizes.is_empty() && extent.as_const().is_none();
+            let least = if is_open_rows { FEWEST_ROWS } else { self.group(positions) };
+            let size = least.max(fitting / ROW_MULTIPLE * ROW_MULTIPLE);
             live *= size;
             sizes.push(size);
             counts.push(extent.div_ceil(size));
@@ -109,6 +116,18 @@ impl<'a> Chain<'a> {
         let mut nodes = builder.into_nodes();
         nodes.last_mut()?.outputs = last.outputs.clone();
         Some(nodes)
+    }
+
+    /// How many neighbours along an axis share an operand, as grouped queries share their keys.
+    fn group(&self, positions: &[usize]) -> i64 {
+        let divisor = |(node, &position): (&Node, &usize)| {
+            let (axis, parts) = (&compute(node).axes[position], compute(node).results[0].all());
+            parts.iter().flat_map(Expr::indices).flat_map(Index::atoms).find_map(|atom| match atom {
+                Atom::Div(dividend, divisor) if dividend.as_var() == Some(axis) => divisor.as_const(),
+                _ => None,
+            })
+        };
+        self.nodes.iter().zip(positions).find_map(divisor).filter(|&size| size <= ROW_MULTIPLE).unwrap_or(1)
     }
 
     fn loops(

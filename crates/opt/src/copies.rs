@@ -2,14 +2,14 @@
 
 use kilnc_ir::{Builder, Loop, Node, NodeKind, Program};
 
-/// `states` pairs the input buffers and output buffers that are one array.
-pub fn stage_replaced_values(program: &mut Program, states: &[(usize, usize)]) {
-    stage_old_states(program, states);
+pub fn stage_replaced_values(program: &mut Program) {
+    stage_old_states(program);
     program.nodes.iter_mut().for_each(stage_swapped_parameters);
 }
 
 /// Outputs are copied to their buffers last, so one that is another's old state needs a copy of it first.
-fn stage_old_states(program: &mut Program, states: &[(usize, usize)]) {
+fn stage_old_states(program: &mut Program) {
+    let states = program.updated_pairs();
     let (inputs, mut outputs, mut builder) =
         (program.input_values(), program.output_values(), Builder::default());
     for (position, output) in outputs.iter_mut().enumerate() {

@@ -26,6 +26,7 @@ mod quantize;
 mod scales;
 mod shrink;
 mod staging;
+pub mod state;
 pub mod stream;
 mod subnormals;
 mod uses;
@@ -53,8 +54,8 @@ pub struct Options {
     pub cache_bytes: usize,
     /// In order of preference.
     pub dots: Vec<DotTypes>,
-    /// The input buffers and output buffers that are one array.
-    pub shared_states: Vec<(usize, usize)>,
+    /// For weights that are quantised in blocks, in order of preference.
+    pub block_dots: Vec<DotTypes>,
 }
 
 /// A scalar processor with little memory.
@@ -69,7 +70,7 @@ impl Default for Options {
             lanes: 1,
             cache_bytes: 512 << 10,
             dots: Vec::new(),
-            shared_states: Vec::new(),
+            block_dots: Vec::new(),
         }
     }
 }

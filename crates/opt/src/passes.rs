@@ -8,10 +8,10 @@ use kilnc_ir::{Program, VerifyError};
 pub struct Pass {
     pub name: &'static str,
     applies: fn(&Options) -> bool,
-    run: fn(&mut Program, &Options, &mut Removed),
+    run: fn(&mut Program, &Options, &mut Findings),
 }
 
-const fn pass(name: &'static str, run: fn(&mut Program, &Options, &mut Removed)) -> Pass {
+const fn pass(name: &'static str, run: fn(&mut Program, &Options, &mut Findings)) -> Pass {
     Pass { name, applies: |_| true, run }
 }
 
@@ -25,27 +25,30 @@ impl Pass {
 pub const PASSES: &[Pass] = &[
     pass("remove-dead", |_, _, _| {}),
     pass("inline-views", |program, _, _| fuse::inline_views(program)),
+    pass("checks-first", |program, _, _| state::run_checks_first(program)),
+    pass("append-in-place", |program, _, _| state::append_in_place(program)),
     pass("cse", |program, _, _| cse::merge_equal_nodes(program)),
     pass("integers", |program, options, _| quantize::compute_in_integers(program, options)),
     pass("fold-constants", |program, _, _| fold_constants(program)),
     pass("fuse", |program, _, _| fuse::fuse_producers(program)),
-    pass("flush-subnormals", |program, _, removed| removed.subnormal_weights = subnormals::flush(program))
-        .when(|options| !options.exact_weights),
+    pass("flush-subnormals", |program, _, found| {
+        found.removed.subnormal_weights = subnormals::flush(program)
+    })
+    .when(|options| !options.exact_weights),
     pass("fold-scales", |program, _, _| {
         scales::fold_scales_into_weights(program);
         fold_constants(program);
     }),
-    pass("prune-channels", |program, options, removed| {
-        removed.channels = prune::remove_idle_channels(program, options.exact_weights)
+    pass("prune-channels", |program, options, found| {
+        found.removed.channels = prune::remove_idle_channels(program, options.exact_weights)
     }),
     pass("pad-wide-windows", |program, _, _| padding::materialize_wide_padding(program)),
     pass("layout", |program, _, _| layout::choose_layouts(program)),
+    pass("slide", |program, _, found| found.streaming = state::slide_windows(program)),
     pass("match-signs", |program, options, _| staging::match_signs(program, options)),
-    pass("pack-subbyte", |program, _, _| pack_subbyte::pack_constants(program)),
+    pass("pack-subbyte", |program, options, _| pack_subbyte::pack_constants(program, options)),
     pass("order", |program, _, _| order::order_for_low_peak(program)),
-    pass(LAST_PLAIN_PASS, |program, options, _| {
-        copies::stage_replaced_values(program, &options.shared_states)
-    }),
+    pass(LAST_PLAIN_PASS, |program, _, _| copies::stage_replaced_values(program)),
     pass("widen-halves", |program, _, _| halves::hold_halves_in_floats(program))
         .when(|options| options.spends_memory),
     pass("winograd", |program, options, _| winograd::rewrite_convolutions(program, options))
@@ -66,6 +69,13 @@ pub struct Optimized {
     /// Before the passes that trade memory against time. A budget for RAM starts from here.
     pub plain: Program,
     pub removed: Removed,
+    pub streaming: state::Streaming,
+}
+
+#[derive(Default)]
+struct Findings {
+    removed: Removed,
+    streaming: state::Streaming,
 }
 
 /// What the weights showed to be idle.
@@ -88,10 +98,10 @@ pub fn optimize(
     options: &Options,
     observe: &mut dyn FnMut(&str, &Program),
 ) -> Result<Optimized, InvalidIr> {
-    let (mut plain, mut removed) = Default::default();
+    let (mut plain, mut findings) = (Program::default(), Findings::default());
     for pass in PASSES {
         if (pass.applies)(options) {
-            (pass.run)(&mut program, options, &mut removed);
+            (pass.run)(&mut program, options, &mut findings);
             remove_dead(&mut program);
             kilnc_ir::verify(&program).map_err(|cause| InvalidIr { pass: pass.name, cause })?;
         }
@@ -100,5 +110,5 @@ pub fn optimize(
             plain = program.clone();
         }
     }
-    Ok(Optimized { program, plain, removed })
+    Ok(Optimized { program, plain, removed: findings.removed, streaming: findings.streaming })
 }

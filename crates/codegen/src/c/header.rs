@@ -79,16 +79,27 @@ pub fn print(program: &Program, options: &Options, report: &Report, arena_elems:
         text += "/* Declare an arena with this type, or allocate it: C does not let a char array hold other types. */\n";
         text += &format!("typedef union {{\n{}}} {model}_arena_t;\n", arena_members(arena_elems, bytes));
     }
-    text += "\n/* Runs the model. Reentrant; the arena needs no initial contents, and no two buffers may overlap. */\n";
+    if program.states.is_empty() {
+        text += "\n/* Runs the model. Reentrant; the arena needs no initial contents, and no two buffers may overlap. */\n";
+    } else {
+        text += &format!(
+            "\n/* The state is this many bytes at the start of the arena. Reset it once, and then keep it between runs. */\n\
+             #define {prefix}_STATE_BYTES {}\n\n\
+             /* Starts a stream. NULL means the private arena, which starts reset. */\n\
+             void {model}_reset(void *arena);\n\n\
+             /* Runs the next step. Each arena is a stream of its own; a run that fails leaves its state as it was. No two\n * buffers may overlap. */\n",
+            report.state_bytes
+        );
+    }
     if options.overlap == Overlap::Allowed {
         text += "/* But outputs may overlap inputs. */\n";
     }
-    for (input, output) in &options.shared_states {
-        text += &format!(
-            "/* But \"{}\" and \"{}\" may be one buffer. */\n",
-            comment_text(input),
-            comment_text(output)
-        );
+    for &(from, to) in &program.shared_buffers {
+        let (inputs, outputs): (Vec<_>, Vec<_>) =
+            signature.buffers.iter().partition(|buffer| buffer.is_input);
+        let [input, output] = [&program.inputs[inputs[from].port], &program.outputs[outputs[to].port]]
+            .map(|port| comment_text(&port.name));
+        text += &format!("/* But \"{input}\" and \"{output}\" may be one buffer. */\n");
     }
     text += &format!("{};\n\n", signature.run(model));
     if !report.buffer_offsets.is_empty() {

@@ -13,6 +13,7 @@ mod public;
 mod scalar;
 mod signature;
 mod source;
+mod state;
 mod vector;
 mod weights;
 

@@ -69,9 +69,11 @@ impl FunctionPrinter<'_> {
         // The vector forms of a shift and of a rectifier hold their constant. Clang warns of a helper that is not used.
         let holds_constant = match &op.kind {
             OpKind::Binary(BinaryOp::Max, pair) => pair[1].as_const() == Some(0f32.into()),
-            kind => matches!(kind, OpKind::Binary(BinaryOp::Shl | BinaryOp::Shr, _)),
+            OpKind::Binary(BinaryOp::Shl | BinaryOp::Shr, pair) => pair[1].as_const().is_some(),
+            _ => false,
         };
-        let printed = op.operands().iter().take(if is_vector && holds_constant { 1 } else { usize::MAX });
+        let printed =
+            op.operands().iter().take(if is_vector && !is_narrow && holds_constant { 1 } else { usize::MAX });
         let operands: Vec<String> = printed.map(|operand| self.rounded(operand)).collect();
         let text = |n: usize| operands.get(n).cloned().unwrap_or_default();
         match &op.kind {
@@ -118,6 +120,13 @@ impl FunctionPrinter<'_> {
                     "{}({}{row})",
                     self.helpers.vector_function(dot.name, ["I", parameters, ""]),
                     operands.join(", ")
+                )
+            }
+            OpKind::DotResult(dot, _, all) if all.len() == 1 => {
+                format!(
+                    "{}({})",
+                    self.helpers.vector_function(&format!("{}_result", dot.name), ["I", "I a", ""]),
+                    text(0)
                 )
             }
             OpKind::DotResult(dot, row, _) => {

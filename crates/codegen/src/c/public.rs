@@ -6,13 +6,14 @@ use super::helpers::Helpers;
 use super::literal::{enclosed, stored_type};
 use super::signature::{Signature, declaration};
 use crate::lir::Module;
-use crate::memory::{ArenaPlan, capacity};
+use crate::memory::{ArenaPlan, StateLayout, capacity};
 use kilnc_ir::{Atom, Elem, Index, Program, Status, Symbol, Value};
 use std::collections::HashMap;
 
 pub struct Public<'a> {
     pub program: &'a Program,
     pub module: &'a Module,
+    pub state: &'a StateLayout,
     pub plan: &'a ArenaPlan,
     pub model: &'a str,
     pub signature: Signature,
@@ -20,7 +21,7 @@ pub struct Public<'a> {
 }
 
 impl Public<'_> {
-    fn printer(&mut self) -> FunctionPrinter<'_> {
+    pub(super) fn printer(&mut self) -> FunctionPrinter<'_> {
         let mut printer = FunctionPrinter::new(self.helpers);
         printer.symbols.extend(
             self.signature.dims.iter().map(|(dim, name)| (dim.clone(), format!("(ptrdiff_t){name}"))),
@@ -47,9 +48,9 @@ impl Public<'_> {
         match self.plan {
             ArenaPlan::Fixed { total_bytes, .. } => body += &format!("    return {total_bytes};\n"),
             ArenaPlan::Slots { sizes, .. } => {
-                let mut printer = self.printer();
+                let (state_bytes, mut printer) = (self.state.bytes, self.printer());
                 dims.iter().for_each(|dim| printer.line(&format!("(void){dim};")));
-                printer.line("offset[0] = 0;");
+                printer.line(&format!("offset[0] = {state_bytes};"));
                 for (n, size) in sizes.iter().enumerate() {
                     let size = enclosed(printer.index(&size.greatest(0)));
                     printer
@@ -134,7 +135,7 @@ impl Public<'_> {
         start.extend(calls.iter().any(|call| call.can_fail).then(|| "int status;".to_owned()));
         start.extend(
             self.dims_are_wrong()
-                .map(|wrong| format!("if ({wrong}) return {};", Status::DimOutOfRange as i32)),
+                .map(|wrong| format!("if ({wrong}) return {};", self.status_of_wrong_dims())),
         );
         start.extend(
             has_weight_file.then(|| format!("if (!kc_loaded) return {};", Status::WeightsNotLoaded as i32)),
@@ -191,7 +192,16 @@ impl Public<'_> {
         (before, after)
     }
 
-    pub fn on_static_arena(&mut self, members: &str, aligned: &str) -> String {
+    pub fn static_arena(&self, members: &str, aligned: &str) -> String {
+        let flag = if self.program.states.is_empty() { "" } else { "static _Bool kc_was_reset;\n" };
+        format!(
+            "#ifndef {}_NO_STATIC_ARENA\n{}static union {{\n{members}}} kc_arena{aligned} KC_ARENA_SECTION;\n{flag}#endif\n",
+            self.model.to_uppercase(),
+            section_macro(self.model, "ARENA")
+        )
+    }
+
+    pub fn on_static_arena(&mut self) -> String {
         let buffers = self
             .signature
             .buffers
@@ -202,28 +212,23 @@ impl Public<'_> {
         let outputs = self.signature.buffers.iter().filter(|buffer| !buffer.is_input);
         let sizes: Vec<(String, Index)> =
             outputs.map(|b| (b.name.clone(), capacity(&b.value) * b.value.elem().bytes())).collect();
-        let (model, head, has_dims) =
-            (self.model, self.signature.on_static_arena(self.model), !self.signature.dims.is_empty());
+        let (model, head) = (self.model, self.signature.on_static_arena(self.model));
+        let (dims, has_state) = (self.dim_names().join(", "), !self.program.states.is_empty());
         let mut printer = self.printer();
+        if has_state {
+            printer.line(&format!("if (!kc_was_reset) {model}_reset(NULL);"));
+        }
         printer.line(&format!("int status = {model}_run({});", arguments.join(", ")));
         printer.line("if (status == 0) return 0;");
         for (name, bytes) in sizes.iter().filter(|(_, bytes)| !bytes.is(0)) {
             let size = enclosed(printer.index(bytes));
             // With a dimension out of range, the size of a buffer that depends on it is unknown.
-            let is_known = format!("if (status != {} && {size} > 0) ", Status::DimOutOfRange as i32);
-            let guard = if has_dims && bytes.as_const().is_none() { &is_known } else { "" };
+            let is_known = format!("if (kc_dims_fit({dims}) && {size} > 0) ");
+            let guard = if !dims.is_empty() && bytes.as_const().is_none() { &is_known } else { "" };
             printer.line(&format!("{guard}memset({name}, 0, (size_t){size});"));
         }
         printer.line("return status;");
-        let arena = format!(
-            "{}static union {{\n{members}}} kc_arena{aligned} KC_ARENA_SECTION;",
-            section_macro(model, "ARENA")
-        );
-        format!(
-            "#ifndef {}_NO_STATIC_ARENA\n{arena}\n\n{head} {{\n{}}}\n#endif\n",
-            model.to_uppercase(),
-            printer.text
-        )
+        format!("#ifndef {}_NO_STATIC_ARENA\n{head} {{\n{}}}\n#endif\n", model.to_uppercase(), printer.text)
     }
 
     pub fn output_shape(&mut self) -> String {

@@ -15,32 +15,45 @@ use kilnc_ir::{Elem, Program, Value};
 use std::collections::HashMap;
 
 pub fn print(program: &Program, memory: &MemoryPlan, options: &Options) -> Generated {
-    let MemoryPlan { module, arena: plan, .. } = memory;
+    let MemoryPlan { module, state, arena: plan, .. } = memory;
     let mut helpers = Helpers::new(options.target, options.image_libraries.clone().unwrap_or_default());
     let (kernels, calls) = print_kernels(&module.kernels, &mut helpers, options);
     let mut constants: Vec<Value> = calls.iter().flat_map(|call| call.arrays.clone()).collect();
-    Stmt::visit_all(&module.entry, &mut |stmt| {
-        constants.extend(stmt.arrays().into_iter().map(|(a, _)| a.clone()))
-    });
+    let arrays_in = |block: &[Stmt]| {
+        let mut arrays = Vec::new();
+        Stmt::visit_all(block, &mut |stmt| arrays.extend(stmt.arrays().into_iter().map(|(a, _)| a.clone())));
+        arrays
+    };
+    constants.extend(arrays_in(&module.entry));
     let attribute = format!(" __attribute__((aligned({})))", options.target.align_bytes);
     let aligned = if options.target.c.is_gnu { &attribute } else { "" };
     let seed = checksum(0, kernels.as_bytes());
-    let weights = weights::lay_out(&constants, options, seed, aligned);
+    let weights = weights::lay_out(&constants, &arrays_in(&module.reset), options, seed, aligned);
     let mut report = Report::new(memory, calls.iter().map(|call| call.function.clone()), options.target);
     (report.embedded_weight_bytes, report.external_weight_bytes) =
         (weights.embedded_bytes, weights.external_bytes);
-    let arena_elems: Vec<Elem> = module.temporaries.iter().map(|lifetime| lifetime.array.elem()).collect();
+    let arena_elems: Vec<Elem> = module
+        .temporaries
+        .iter()
+        .map(|lifetime| &lifetime.array)
+        .chain(&module.states)
+        .map(Value::elem)
+        .collect();
 
     let signature = Signature::for_source(program, options.overlap);
     let mut public =
-        Public { program, module, plan, model: &options.model_name, signature, helpers: &mut helpers };
+        Public { program, module, state, plan, model: &options.model_name, signature, helpers: &mut helpers };
+    let mut arrays = weights.names;
+    arrays.extend(public.state_arrays());
     let mut functions = vec![
         public.sizes(),
-        public.run(&calls, weights.names, weights.file.is_some(), &report.buffer_offsets),
+        public.run(&calls, arrays.clone(), weights.file.is_some(), &report.buffer_offsets),
     ];
     functions.extend(
-        report.arena_bytes.map(|bytes| public.on_static_arena(&arena_members(&arena_elems, bytes), aligned)),
+        report.arena_bytes.map(|bytes| public.static_arena(&arena_members(&arena_elems, bytes), aligned)),
     );
+    functions.extend((!program.states.is_empty()).then(|| public.reset(arrays)));
+    functions.extend(report.arena_bytes.map(|_| public.on_static_arena()));
     functions.extend([weights.loader, public.output_shape()]);
 
     let prelude = prelude(options, &helpers, weights.file.is_some());

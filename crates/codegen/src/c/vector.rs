@@ -186,8 +186,10 @@ impl Helpers {
             MulHigh => "mul_high".into(),
             // With a plain number, compilers choose the instruction that holds its count.
             Shl | Shr => {
-                let (count, signed) = (constant.map_or(0, Scalar::to_i64), self.vector_type(elem));
-                let shifted = if op == Shl { self.lanes_of(Elem::U32) } else { signed.clone() };
+                let (signed, shifted) =
+                    (self.vector_type(elem), self.lanes_of(if op == Shl { Elem::U32 } else { Elem::I32 }));
+                let count = constant
+                    .map_or(format!("({shifted}){}", enclosed(b)), |count| count.to_i64().to_string());
                 return format!("({signed})(({shifted}){} {sign} {count})", enclosed(a));
             }
             Add | Sub | Mul if elem != Elem::F32 => {

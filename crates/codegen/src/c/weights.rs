@@ -49,15 +49,16 @@ pub struct Weights {
     pub external_bytes: u64,
 }
 
-/// Equal arrays are stored once. `seed` stands for the code, so that no other compilation accepts the file.
-pub fn lay_out(arrays: &[Value], options: &Options, seed: u64, aligned: &str) -> Weights {
+/// Equal arrays are stored once. `seed` stands for the code, so that no other compilation accepts the file. The
+/// `resident` arrays are read before any file is, and stay in the source.
+pub fn lay_out(arrays: &[Value], resident: &[Value], options: &Options, seed: u64, aligned: &str) -> Weights {
     let (model, threshold, mut data) = (&options.model_name, options.weight_threshold(), String::new());
     // Arrays in a file of their own are global, and so carry the model's name.
     let prefix = if options.data_file { format!("{model}_") } else { "kc_".into() };
     let mut numbers: HashMap<&Tensor, usize> = HashMap::new();
     let mut distinct: Vec<&Tensor> = Vec::new();
     let mut number_of = HashMap::new();
-    for (array, tensor) in arrays.iter().filter_map(|array| Some((array, array.data()?))) {
+    for (array, tensor) in arrays.iter().chain(resident).filter_map(|array| Some((array, array.data()?))) {
         number_of.entry(array).or_insert_with(|| {
             *numbers.entry(tensor).or_insert_with(|| {
                 distinct.push(tensor);
@@ -67,8 +68,12 @@ pub fn lay_out(arrays: &[Value], options: &Options, seed: u64, aligned: &str) ->
     }
     let total: u64 = distinct.iter().map(|tensor| tensor.bytes().len() as u64).sum();
     let smallest = SMALLEST_EXTERNAL_BYTES.min(threshold as usize).max(1);
-    let is_external =
-        |tensor: &Tensor| threshold > 0 && total > threshold && tensor.bytes().len() >= smallest;
+    let is_external = |tensor: &Tensor| {
+        threshold > 0
+            && total > threshold
+            && tensor.bytes().len() >= smallest
+            && !resident.iter().any(|array| array.data() == Some(tensor))
+    };
     let (mut definitions, mut members, mut file, mut embedded_bytes) =
         (String::new(), String::new(), Vec::new(), 0);
     for (n, tensor) in distinct.iter().enumerate() {

@@ -21,16 +21,22 @@ struct Machine<'a> {
     ticks: u64,
 }
 
-/// Gives the whole of each output buffer.
+/// Takes the input buffers and the states, and gives the whole of each output buffer and state.
 pub fn interpret(module: &Module, dims: HashMap<Symbol, i64>, inputs: &[Tensor]) -> Run<Vec<Tensor>> {
-    let arrays =
-        module.inputs.iter().cloned().zip(inputs.iter().map(|input| input.iter().collect())).collect();
+    let arrays = module
+        .inputs
+        .iter()
+        .chain(&module.states)
+        .cloned()
+        .zip(inputs.iter().map(|input| input.iter().collect()))
+        .collect();
     let mut machine =
         Machine { module, arrays, sizes: dims, vars: HashMap::new(), registers: HashMap::new(), ticks: 0 };
     machine.block(&module.entry)?;
     module
         .outputs
         .iter()
+        .chain(&module.states)
         .map(|array| Ok(Tensor::vector(array.elem(), machine.array(array).clone())))
         .collect()
 }

@@ -56,7 +56,7 @@ pub enum OpKind {
     /// `[sums, operand, weights...]` for one row of the operand, with the weights joined end to end. Lane `n` is
     /// `sums[n]` plus `operand[row * depth + d] * weights[n * depth + d]` for each `d` below the depth.
     Dot(&'static Dot, usize, Vec<Op>),
-    /// One of the vectors of sums of an instruction's rows. Until here a target may hold their lanes in any order.
+    /// One of the vectors of sums of an instruction's rows. Until here a target may hold them in any order or form.
     DotResult(&'static Dot, usize, Vec<Op>),
 }
 

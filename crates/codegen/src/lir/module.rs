@@ -7,11 +7,14 @@ use std::rc::Rc;
 
 pub struct Module {
     pub entry: Vec<Stmt>,
+    pub reset: Vec<Stmt>,
     pub kernels: Vec<Kernel>,
     /// The caller's buffers.
     pub inputs: Vec<Value>,
     pub outputs: Vec<Value>,
-    /// The arrays of the arena.
+    /// The arrays that start the arena, and last from call to call.
+    pub states: Vec<Value>,
+    /// The other arrays of the arena.
     pub temporaries: Vec<Lifetime>,
     /// How many of those, from the first on, are the caller's buffers.
     pub buffers_in_arena: usize,

@@ -136,9 +136,10 @@ impl Verifier<'_> {
                 };
                 matches!(dot.form, Form::Vector { rows, .. } if *row < rows && rows * dot.types.depth <= operand.lanes)
                     && (is_like(sums) && op.elem == Elem::I32 && dot.types.operands.contains(&operand.elem))
-                    && weights
-                        .iter()
-                        .all(|part| part.lanes == operand.lanes && dot.types.weights.contains(&part.elem))
+                    && weights.iter().all(|part| {
+                        part.lanes == operand.lanes
+                            && dot.types.weights.iter().any(|elem| elem.arithmetic() == part.elem)
+                    })
                     && weights.len() * operand.lanes == op.lanes * dot.types.depth
             }
             OpKind::DotResult(_, row, all) => *row < all.len() && all.iter().all(is_like),

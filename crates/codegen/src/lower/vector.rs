@@ -2,9 +2,7 @@
 
 use super::Emitter;
 use crate::lir::{Access, Op, OpKind, Reg, Stmt};
-use kilnc_ir::{
-    Atom, BinaryOp, Elem, Expr, ExprKind, Index, Interval, Rewriter, Scalar, UnaryOp, Value, Var,
-};
+use kilnc_ir::{Atom, BinaryOp, Elem, Expr, ExprKind, Index, Rewriter, Scalar, UnaryOp, Value, Var};
 use std::collections::HashMap;
 
 /// Whether a vector register can hold the type.
@@ -29,7 +27,7 @@ pub fn has_vector_form(expr: &Expr) -> bool {
                 (Min | Max | Equal | Less | LessEqual, operand) => {
                     is_vector_elem(operand) && operand != Elem::Bool
                 }
-                (Shl | Shr, Elem::I32) => b.as_const().is_some_and(|count| (0..32).contains(&count.to_int())),
+                (Shl | Shr, Elem::I32) => b.int_range().is_some_and(|(least, most)| least >= 0 && most < 32),
                 _ => false,
             },
             ExprKind::Cast(a) => is_vector_elem(a.elem()),
@@ -170,9 +168,9 @@ impl Emitter {
 
     fn vector_condition(&mut self, index: &Index, lane: &Var) -> Option<Op> {
         let (first, stride) = self.along(index, lane)?;
-        let small = Interval::new(-(1 << 30), 1 << 30);
-        let stride =
-            stride.as_const().filter(|stride| stride.abs() < 1 << 20 && first.range().within(small))?;
+        let stride = stride.as_const().filter(|stride| stride.abs() < 1 << 20)?;
+        // No lane is that far from the first.
+        let first = first.clamped(-(1 << 30), 1 << 30);
         let steps = self.lane_numbers(-stride);
         Some(steps.binary(BinaryOp::LessEqual, self.value_in(&Expr::from(first).cast(Elem::I32), self.width)))
     }

@@ -3,12 +3,12 @@
 mod arena;
 mod sharing;
 mod stack;
-mod states;
+mod state;
 
 pub use arena::{ArenaPlan, Lifetimes, plan_arena};
 pub use sharing::assign_places;
 pub use stack::stack_bytes;
-pub use states::shared_states;
+pub use state::{StateLayout, reset_statements};
 
 use kilnc_ir::{Index, Rewriter, Value};
 use std::cell::RefCell;
@@ -49,7 +49,7 @@ pub fn capacity(value: &Value) -> Index {
 #[derive(Default)]
 pub struct Places {
     assigned: RefCell<HashMap<Value, Place>>,
-    /// The caller's buffers, in the order of the program's.
+    /// The arrays of the program's input values and output values.
     pub inputs: Vec<Value>,
     pub outputs: Vec<Value>,
 }

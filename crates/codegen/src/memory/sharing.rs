@@ -10,15 +10,19 @@ use std::collections::{HashMap, HashSet};
 /// The shortest contiguous run with which a part may lie inside a concatenation.
 const SHORTEST_RUN: i64 = 8;
 
-/// `states` pairs the inputs and outputs that are one array.
-pub fn assign_places(program: &Program, states: &[(usize, usize)]) -> Places {
+pub fn assign_places(program: &Program) -> Places {
+    let states = program.updated_pairs();
     let (mut places, inputs, outputs) = (Places::default(), program.input_values(), program.output_values());
     places.inputs = inputs.iter().map(|input| places.of(input).array).collect();
     places.outputs = outputs.iter().map(|output| Value::new(output.elem(), &[capacity(output)])).collect();
     states.iter().for_each(|&(from, to)| places.outputs[to] = places.inputs[from].clone());
     let mut block = Block::new(&places, &program.nodes, &outputs);
-    block.occupants =
-        states.iter().map(|&(from, _)| (places.inputs[from].clone(), inputs[from].clone())).collect();
+    let last_failure = program.nodes.iter().rposition(Node::may_fail);
+    let occupant = |(n, &(from, _)): (usize, &(usize, usize))| {
+        let whole_until = last_failure.filter(|_| n >= program.shared_buffers.len());
+        (places.inputs[from].clone(), (inputs[from].clone(), whole_until))
+    };
+    block.occupants = states.iter().enumerate().map(occupant).collect();
     for (output, array) in outputs.iter().zip(&places.outputs) {
         block.offer(output, Place::dense(array, 0.into(), output), usize::MAX);
     }
@@ -37,8 +41,8 @@ struct Block<'a> {
     overwritten_at: HashMap<Value, usize>,
     /// Tensors whose memory is taken until they are defined.
     sealed: HashSet<Value>,
-    /// The input that each shared state's array holds at first.
-    occupants: HashMap<Value, Value>,
+    /// The input that each updated array holds at first, and the last node after which a failed call must find it whole.
+    occupants: HashMap<Value, (Value, Option<usize>)>,
 }
 
 impl<'a> Block<'a> {
@@ -83,13 +87,14 @@ impl<'a> Block<'a> {
 
     /// Whether the old state in an array, if there is one, is done with when a tensor is written there.
     fn is_vacant_for(&self, value: &Value, place: &Place) -> bool {
-        let Some(old) = self.occupants.get(&place.array) else { return true };
+        let Some((old, whole_until)) = self.occupants.get(&place.array) else { return true };
         let (written_at, read_until) = (self.defined_at[value], self.last_use.get(old));
         let is_whole = *place == Place::dense(&place.array, 0.into(), value);
-        read_until.is_none_or(|&read_until| {
-            read_until < written_at
-                || read_until == written_at && is_whole && self.nodes[written_at].may_overwrite(old)
-        })
+        Some(written_at) > *whole_until
+            && read_until.is_none_or(|&read_until| {
+                read_until < written_at
+                    || read_until == written_at && is_whole && self.nodes[written_at].may_overwrite(old)
+            })
     }
 
     fn assign(&mut self) {

@@ -3,6 +3,7 @@
 use super::nest::{Fold, Nest, Store, nominal_points};
 use super::pieces::balanced;
 use super::product::Product;
+use super::scaled_blocks::BlockProduct;
 use super::shape::{Lanes, Tiling, panel_operand, window_of};
 use crate::lower::{has_narrow_form, has_vector_form, is_vector_elem};
 use crate::target::{Form, Target};
@@ -46,6 +47,10 @@ impl Tiling {
                 ..plain
             });
         };
+        if let Some(tiling) = BlockProduct::of(fold, target).and_then(|product| product.tiling(nest, target))
+        {
+            return tiling;
+        }
         let is_tiny = nominal_points(&nest.axes) * nominal_points(&fold.axes) < SMALLEST_TILED_WORK;
         let parts = fold.term.all();
         if is_tiny || parts.len() > 40 || parts.iter().any(|part| matches!(part.kind(), ExprKind::Reduce(..)))

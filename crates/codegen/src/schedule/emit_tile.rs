@@ -89,7 +89,19 @@ impl<'a> Tile<'a> {
         if let Some(middle) = contributions.len().checked_sub(1).map(|last| last / 2) {
             contributions[middle].prefetch = self.prefetch.clone();
         }
-        accumulation.emit(emitter, &fold.axes[..fold.axes.len() - dot.iter().len()], contributions);
+        match &fold.block {
+            Some(block) => {
+                let operands = Vec::from_iter(
+                    (0..rows).map(|row| self.cell(row.into(), &strips[0]).expr(&block.operand)),
+                );
+                let lanes = Vec::from_iter(strips.iter().filter_map(|strip| strip.lane.clone()));
+                emitter
+                    .repeat(&fold.axes[0], |emitter| block.emit(emitter, &operands, &lanes, &contributions));
+            }
+            None => {
+                accumulation.emit(emitter, &fold.axes[..fold.axes.len() - dot.iter().len()], contributions)
+            }
+        }
 
         if let Some(dot) = self.dot.filter(|_| together > 1) {
             let held = cells.clone();

@@ -8,6 +8,7 @@ use super::pack::pack_constants;
 use super::panel::{RowPanel, column_panel};
 use super::pieces::{self, Piece};
 use super::product::Product;
+use super::scaled_blocks::BlockProduct;
 use super::shape::{Lanes, Tiling, panel_operand, window_of};
 use crate::lir::{Access, Loop, Stmt};
 use crate::lower::Emitter;
@@ -18,6 +19,11 @@ use kilnc_ir::{Expr, ExprKind, Index, Rewriter, UnaryOp, Value, Var};
 const SMALLEST_SHARED_WORK: f64 = 60_000.0;
 /// Elements from which a plain copy is left to `memcpy`.
 const SHORTEST_BULK_COPY: i64 = 64;
+
+pub const CACHE_LINE_BYTES: usize = 64;
+
+/// How far ahead weights are fetched where each is used once. The processor's own prefetcher stops at every page.
+pub const STREAM_AHEAD_BYTES: usize = 4096;
 
 /// The tiles of one width, with the nest specialised to them.
 struct Columns {
@@ -45,11 +51,61 @@ pub struct Loops {
 }
 
 /// Emits a nest, and says how it is scheduled.
-pub fn emit_nest(emitter: &mut Emitter, nest: &Nest, target: &'static Target, threads: usize) -> String {
+pub fn emit_nest(
+    emitter: &mut Emitter,
+    nest: &Nest,
+    target: &'static Target,
+    threads: usize,
+    is_stepwise: bool,
+) -> String {
     if emit_bulk_copy(emitter, nest) {
         return "copy".into();
     }
-    let loops = Loops::new(nest, target, threads);
+    let tiling = Tiling::choose(nest, target);
+    let Some((is_single, row, row_tiling)) = single_row(nest, &tiling, target, is_stepwise) else {
+        return emit_tiled(emitter, nest, tiling, target, threads);
+    };
+    let mut description = String::new();
+    emitter.either(
+        &is_single,
+        |emitter| drop(emit_tiled(emitter, &row, row_tiling, target, threads)),
+        |emitter| description = emit_tiled(emitter, nest, tiling, target, threads),
+    );
+    description
+}
+
+/// Where the rows are open, a schedule for just one and its condition, if that is far from the one for many.
+fn single_row(
+    nest: &Nest,
+    tiling: &Tiling,
+    target: &Target,
+    is_stepwise: bool,
+) -> Option<(Expr, Nest, Tiling)> {
+    let fold = nest.fold.as_ref().filter(|_| target.spends_memory)?;
+    let is_open =
+        |axis: &&Var| axis.extent().as_const().is_none() && Some(*axis) != tiling.column_axis.as_ref();
+    let axis = tiling.row_axis.iter().chain(&nest.axes).find(is_open)?;
+    let (row, parts) = (nest.at(axis, 0.into()), fold.term.all());
+    let has_weights = parts.iter().filter_map(Expr::as_load).any(|(array, _)| array.data().is_some());
+    let own = match has_weights {
+        // The same columns pack the same weights, which are then stored once.
+        true => panel_operand(nest, fold, tiling)
+            .filter(|_| tiling.row_axis.as_ref() == Some(axis))
+            .map(|_| Tiling { row_axis: None, rows: 1, ..tiling.clone() }),
+        false => (is_stepwise && fold.term.as_binary(kilnc_ir::BinaryOp::Mul).is_some_and(|(a, b)| a != b))
+            .then(|| Tiling::choose(&row, target)),
+    };
+    Some((axis.extent().equals(1), row, own?)).filter(|(is_single, ..)| is_single.as_const().is_none())
+}
+
+fn emit_tiled(
+    emitter: &mut Emitter,
+    nest: &Nest,
+    tiling: Tiling,
+    target: &'static Target,
+    threads: usize,
+) -> String {
+    let loops = Loops::new(nest, tiling, target, threads);
     let panels = loops.columns.iter().flat_map(|columns| &columns.panel);
     emitter.padded_arrays.extend(panels.map(|panel| panel.stores[0].array.clone()));
     // One rounding less can move a value across a step, as in the coordinates of a resampling.
@@ -63,7 +119,7 @@ pub fn emit_nest(emitter: &mut Emitter, nest: &Nest, target: &'static Target, th
         None => loops.emit(emitter, &loops.levels, None, None),
     }
     let Tiling { rows, registers, lanes, dot, group, .. } = loops.tiling;
-    if let Some(dot) = dot {
+    if let Some(dot) = dot.or(loops.tiling.block_dot.map(|block| &block.dot)) {
         let columns = if lanes == Lanes::Columns { registers * target.lanes } else { group };
         return format!("{rows}x{columns} integer dot products ({})", dot.name);
     }
@@ -107,8 +163,7 @@ fn emit_bulk_copy(emitter: &mut Emitter, nest: &Nest) -> bool {
 }
 
 impl Loops {
-    fn new(nest: &Nest, target: &'static Target, threads: usize) -> Loops {
-        let tiling = Tiling::choose(nest, target);
+    fn new(nest: &Nest, tiling: Tiling, target: &'static Target, threads: usize) -> Loops {
         let panel = nest.fold.as_ref().and_then(|fold| panel_operand(nest, fold, &tiling));
         let product = nest.fold.as_ref().zip(tiling.dot).and_then(|(fold, dot)| Product::of(fold, dot));
         let copies_rows = product.is_some_and(|product| !product.runs(tiling.row_axis.as_ref()).is_direct);
@@ -131,7 +186,8 @@ impl Loops {
         let width = tiling.register_width();
         let column_pieces = column
             .map_or(vec![Piece::single()], |axis| pieces::columns(axis.extent(), tiling.registers, width));
-        let terms = nest.fold.as_ref().map_or(4.0, |fold| nominal_points(&fold.axes));
+        let terms = nest.fold.as_ref().map_or(4.0, |fold| nominal_points(&fold.axes))
+            * tiling.block_dot.map_or(1.0, |_| 8.0);
         let work =
             nominal_points(&nest.axes) * terms / tiling.dot.map_or(1, |dot| dot.types.depth.min(4)) as f64;
         let shared = (threads > 1 && work >= SMALLEST_SHARED_WORK)
@@ -160,6 +216,12 @@ impl Loops {
             let nest =
                 Product::of(fold, dot).and_then(|product| self.arranged(&nest, &product, &order, &column));
             return Columns { piece, column, nest: nest.expect("each piece is a product"), panel: None };
+        }
+        if self.tiling.block_dot.is_some() {
+            let arranged = BlockProduct::of(fold, self.target)
+                .and_then(|product| product.arrange(fold, &order, &column, width));
+            arranged.expect("each piece is a product");
+            return Columns { piece, column, nest, panel: None };
         }
         match (self.tiling.lanes, fold.axes.clone().split_last()) {
             (Lanes::Reduction, Some((innermost, outer))) => {
@@ -275,9 +337,31 @@ impl Loops {
         }
     }
 
+    /// A single row is as slow as memory, if its weights are too large to stay in the cache.
+    fn further_weights(&self, columns: &Columns) -> Option<Expr> {
+        let ([_, cache_bytes], fold) = self.target.caches.zip(columns.nest.fold.as_ref())?;
+        let parts = fold.term.all();
+        let loads = parts
+            .iter()
+            .filter_map(Expr::as_load)
+            .filter(|(array, at)| array.data().is_some() && at[0].uses(&columns.column));
+        let (array, at) = loads.max_by_key(|(array, _)| array.count().nominal())?;
+        let bytes = array.elem().bytes();
+        let is_far = self.tiling.lanes == Lanes::Columns
+            && self.tiling.dot.is_none()
+            && array.count().nominal() as usize * bytes >= cache_bytes / 2;
+        let first = Rewriter::at_origin(std::slice::from_ref(&columns.column)).index(&at[0]);
+        is_far.then(|| array.at(&[first + STREAM_AHEAD_BYTES / bytes]))
+    }
+
     /// Weights too large for the cache come from memory once per panel. Each tile fetches its share of the next
     /// panel, so that the transfer spreads over all the work on this one.
     fn next_panel_slice(&self, columns: &Columns, rows: &Piece) -> Option<Expr> {
+        if rows.size.is(1)
+            && let Some(ahead) = self.further_weights(columns)
+        {
+            return Some(ahead);
+        }
         let (fold, row_axis) = columns.nest.fold.as_ref().zip(self.tiling.row_axis.as_ref())?;
         let inner = self.levels.iter().skip_while(|level| **level != Level::Columns).skip(1);
         let as_axis = |level: &Level| if let Level::Axis(axis) = level { Some(axis.clone()) } else { None };

@@ -1,5 +1,6 @@
 //! A loop nest over flat arrays, and the normal form in which schedules look at it.
 
+use super::scaled_blocks::BlockSum;
 use kilnc_ir::{Atom, BinaryOp, Expr, ExprKind, Index, Local, Rewriter, Value, Var};
 
 /// Stores at every point of the axes. The points are independent: no two touch an element that one writes.
@@ -26,6 +27,8 @@ pub struct Fold {
     pub guard: Expr,
     pub term: Expr,
     pub result: Local,
+    /// An integer sum that each term scales.
+    pub block: Option<BlockSum>,
 }
 
 /// The arrays and positions of a term that was arranged for a dot instruction: the operand's, then the weights'.
@@ -77,6 +80,7 @@ impl Nest {
         let fold = self.fold.as_ref().map(|fold| Fold {
             guard: rewriter.expr(&fold.guard),
             term: rewriter.expr(&fold.term),
+            block: fold.block.as_ref().map(|block| block.rewritten(rewriter)),
             ..fold.clone()
         });
         Nest { axes: self.axes.clone(), fold, stores }
@@ -117,7 +121,8 @@ impl Nest {
                     rewriter
                         .set_expr(&expr, with_initial(op, &reduction.accumulators[0].initial, result.get()));
                     *self = self.rewritten(&mut rewriter);
-                    self.fold = Some(Fold { op, axes: reduction.axes.clone(), guard, term, result });
+                    self.fold =
+                        Some(Fold { op, axes: reduction.axes.clone(), guard, term, result, block: None });
                     return;
                 }
                 // A quantised layer may end by looking its result up in a table.

@@ -4,7 +4,7 @@ use super::nest::{Nest, nominal_points};
 use super::pieces::Piece;
 use super::shape::Tiling;
 use crate::Target;
-use kilnc_ir::{Expr, Var};
+use kilnc_ir::{Expr, Index, Var};
 
 /// The size of a block of rows, in second-level caches. Rows stream well from the third level, but not from memory.
 const ROW_BLOCK_CACHES: f64 = 2.0;
@@ -45,12 +45,17 @@ pub fn order_levels(
         || column_bytes > target.cache_bytes()[1] as f64 / 2.0
         || (column_bytes > target.cache_bytes()[0] as f64 && row_bytes < column_bytes);
     let mut levels: Vec<Level> = outer.iter().cloned().map(Level::Axis).collect();
-    // A size that is open may be far smaller than it is assumed to be, and then blocks only cost.
-    let is_fixed = nest.axes.iter().all(|axis| axis.extent().as_const().is_some());
-    let block_count = (row_bytes / (ROW_BLOCK_CACHES * target.cache_bytes()[1] as f64)).ceil() as i64;
+    // The count follows an open size, so that few rows are one block and many do not outgrow the cache.
+    let rows = Index::product(
+        nest.axes.iter().filter(|axis| by_row.uses(axis) && !outer.contains(axis)).map(Var::extent),
+    );
+    let block_bytes = ROW_BLOCK_CACHES * target.cache_bytes()[1] as f64;
+    let block_count =
+        rows.div_ceil((rows.nominal() as f64 * block_bytes / row_bytes.max(1.0)).clamp(1.0, 1e9) as i64);
     let divided = inner.first().map_or(Level::Rows, |axis| Level::Axis(axis.clone()));
-    let blocks = (columns_first && is_fixed && target.caches.is_some() && block_count > 1)
-        .then(|| (Var::new(block_count), divided));
+    let blocks =
+        (columns_first && target.caches.is_some() && block_count.range().max > 1 && block_count.is_size())
+            .then(|| (Var::new(block_count), divided));
     levels.extend(blocks.iter().map(|(block, _)| Level::Axis(block.clone())));
     levels.extend(columns_first.then_some(Level::Columns));
     levels.extend(inner.into_iter().map(Level::Axis).chain([Level::Rows]));

@@ -1,7 +1,7 @@
 //! The shape of a nest's register tile, and what follows from it for the operands.
 
 use super::nest::{Fold, Nest, nominal_points};
-use crate::target::Dot;
+use crate::target::{BlockDot, Dot};
 use kilnc_ir::{BinaryOp, Expr, Index, Var};
 
 /// The widest window that is unrolled so that neighbouring rows share their loads.
@@ -31,6 +31,7 @@ pub struct Tiling {
     /// The lanes of a vector.
     pub width: usize,
     pub dot: Option<&'static Dot>,
+    pub block_dot: Option<&'static BlockDot>,
     /// With a target's inner loop, `registers` counts the columns of a block, and this those of each of its tiles.
     pub group: usize,
 }
@@ -53,8 +54,10 @@ pub fn window_of(at: &Index, row: &Var, fold: &Fold) -> Option<(Var, i64)> {
 
 /// The factor of a product that is the same for all rows and that is better read from a copied panel.
 pub fn panel_operand(nest: &Nest, fold: &Fold, tiling: &Tiling) -> Option<Expr> {
-    let (row, column) =
-        (tiling.row_axis.as_ref()?, tiling.column_axis.as_ref().filter(|_| tiling.dot.is_none())?);
+    let (row, column) = (
+        tiling.row_axis.as_ref()?,
+        tiling.column_axis.as_ref().filter(|_| tiling.dot.is_none() && tiling.block_dot.is_none())?,
+    );
     let (a, b) = fold.term.as_binary(BinaryOp::Mul).filter(|_| tiling.lanes == Lanes::Columns)?;
     let operand = [b, a].into_iter().find(|factor| factor.uses(column) && !factor.uses(row))?;
     let reusing: Vec<Var> = nest.axes.iter().filter(|axis| !operand.uses(axis)).cloned().collect();

@@ -2,7 +2,7 @@
 //! own with no flag.
 
 use super::portable::HOST;
-use super::{Bodies, Dialect, Dot, Emulation, Form, Target};
+use super::{BlockDot, Bodies, Dialect, Dot, Emulation, Form, Target};
 use kilnc_ir::{DotTypes, Elem};
 
 macro_rules! detected {
@@ -34,6 +34,10 @@ pub const NEON: Target = Target {
     lanes: 4,
     registers: 32,
     dots: &[SDOT, SMMLA],
+    block_dots: &[BlockDot {
+        dot: Dot { types: DotTypes { weights: &[Elem::U4, Elem::I8], ..SDOT.types }, ..SDOT },
+        span: None,
+    }],
     c: Dialect { intrinsics: "#include <arm_neon.h>\n", primitives: &[BASE], ..HOST.c },
     runs_here: detected!("neon"),
     emulation: Some(Emulation {

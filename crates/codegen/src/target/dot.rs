@@ -27,6 +27,13 @@ impl Dot {
     }
 }
 
+/// An instruction in vector form for weights that are quantised in blocks. Those of four bits lie two steps to a byte.
+pub struct BlockDot {
+    pub dot: Dot,
+    /// Where its sums are narrower than 32 bits: the terms that they hold, after which `NAME_result` widens them.
+    pub(crate) span: Option<usize>,
+}
+
 pub enum Form {
     /// Each lane of a vector of sums is a column.
     Vector {

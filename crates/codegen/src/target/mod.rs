@@ -12,7 +12,7 @@ mod portable;
 mod thumb;
 mod x86_64;
 
-pub use dot::{Block, Dot, Form, InnerLoop, Override};
+pub use dot::{Block, BlockDot, Dot, Form, InnerLoop, Override};
 
 /// Of the targets that a machine runs, the last is its best.
 static TARGETS: &[Target] = &[
@@ -47,6 +47,7 @@ pub struct Target {
     /// Whether quantised layers rescale without floats, unless the user says otherwise.
     pub prefers_fixed_point: bool,
     pub dots: &'static [Dot],
+    pub block_dots: &'static [BlockDot],
     pub(crate) c: Dialect,
     pub runs_here: fn() -> bool,
     /// For machines that do not run it.

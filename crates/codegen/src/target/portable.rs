@@ -31,6 +31,7 @@ pub const PORTABLE: Target = Target {
         types: DotTypes::new(&[Elem::I8, Elem::U8], 16),
         form: Form::Scalar { tiles: [[1, 4]; 2], inner_loop: None },
     }],
+    block_dots: &[],
     c: C99,
     runs_here: || true,
     emulation: None,

@@ -1,7 +1,7 @@
 //! x86-64 with AVX2 and FMA or with AVX-512, each with or without VNNI.
 
 use super::portable::HOST;
-use super::{Bodies, Dialect, Dot, Form, Target};
+use super::{BlockDot, Bodies, Dialect, Dot, Form, Target};
 use kilnc_ir::{DotTypes, Elem};
 
 macro_rules! detected {
@@ -36,11 +36,31 @@ const VPDPBUSD: Dot = Dot {
     form: Form::Vector { rows: 1, slots: 1.0, spare: 0 },
 };
 
+/// The weights are the unsigned operand. Sixteen of their products with bytes fit the 16 bits of a pair's sum.
+const NIBBLES: BlockDot = BlockDot {
+    dot: Dot {
+        name: "vpmaddubsw_nibbles",
+        types: DotTypes { weights: &[Elem::U4], ..DotTypes::new(&[Elem::I8], 4) },
+        ..VPMADDUBSW
+    },
+    span: Some(32),
+};
+
+const UNSIGNED_WEIGHTS: BlockDot = BlockDot {
+    dot: Dot {
+        name: "vpdpbusd_swapped",
+        types: DotTypes { weights: &[Elem::U4, Elem::U8], ..DotTypes::new(&[Elem::I8], 4) },
+        ..VPDPBUSD
+    },
+    span: None,
+};
+
 pub const V3: Target = Target {
     name: "x86-64-v3",
     lanes: 8,
     registers: 16,
     dots: &[VPMADDUBSW, VPMADDWD],
+    block_dots: &[NIBBLES, BlockDot { dot: VPMADDWD, span: None }],
     c: Dialect {
         intrinsics: "#include <immintrin.h>\n",
         features: "avx2,fma",
@@ -54,6 +74,7 @@ pub const V3: Target = Target {
 pub const V3_VNNI: Target = Target {
     name: "x86-64-v3+vnni",
     dots: &[VPDPBUSD],
+    block_dots: &[UNSIGNED_WEIGHTS],
     c: Dialect { features: "avx2,fma,avxvnni", ..V3.c },
     runs_here: detected!("avx2", "fma", "avxvnni"),
     ..V3
@@ -76,6 +97,7 @@ pub const V4: Target = Target {
 pub const V4_VNNI: Target = Target {
     name: "x86-64-v4+vnni",
     dots: &[VPDPBUSD],
+    block_dots: &[UNSIGNED_WEIGHTS],
     c: Dialect { features: "avx2,fma,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni", ..V4.c },
     runs_here: detected!("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"),
     ..V4
@@ -130,6 +152,9 @@ const AVX2: Bodies = bodies! {
     vpmaddubsw "__m256i pairs = _mm256_maddubs_epi16((__m256i)a, (__m256i)b);\n\
         return @hold_i32((I)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))));";
     load_u8_as_i16 "return (I)_mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i *)p));";
+    vpmaddubsw_nibbles "return @hold_i32((I)_mm256_add_epi16((__m256i)sum, _mm256_maddubs_epi16((__m256i)b, (__m256i)a)));";
+    vpmaddubsw_nibbles_result "return (I)_mm256_madd_epi16((__m256i)a, _mm256_set1_epi16(1));";
+    vpdpbusd_swapped "return @hold_i32((I)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)b, (__m256i)a));";
     vpdpbusd "return @hold_i32((I)_mm256_dpbusd_avx_epi32((__m256i)sum, (__m256i)a, (__m256i)b));";
 };
 
@@ -169,5 +194,8 @@ const AVX512: Bodies = bodies! {
     vpmaddubsw "__m512i pairs = _mm512_maddubs_epi16((__m512i)a, (__m512i)b);\n\
         return @hold_i32((I)_mm512_add_epi32((__m512i)sum, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1))));";
     load_u8_as_i16 "return (I)_mm512_cvtepu8_epi16(_mm256_loadu_si256((const __m256i *)p));";
+    vpmaddubsw_nibbles "return @hold_i32((I)_mm512_add_epi16((__m512i)sum, _mm512_maddubs_epi16((__m512i)b, (__m512i)a)));";
+    vpmaddubsw_nibbles_result "return (I)_mm512_madd_epi16((__m512i)a, _mm512_set1_epi16(1));";
+    vpdpbusd_swapped "return @hold_i32((I)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)b, (__m512i)a));";
     vpdpbusd "return @hold_i32((I)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)a, (__m512i)b));";
 };

@@ -87,7 +87,7 @@ impl Builder {
     }
 
     pub fn finish(self, dims: Vec<Symbol>, inputs: Vec<Port>, outputs: Vec<Port>) -> Program {
-        Program { dims, inputs, outputs, nodes: self.nodes }
+        Program { dims, inputs, outputs, nodes: self.nodes, ..Program::default() }
     }
 
     pub fn push(&mut self, kind: NodeKind, outputs: Vec<Value>, defines: Vec<Symbol>) {

@@ -6,7 +6,7 @@ use crate::Expr;
 /// Atoms that one proof may eliminate; enough for the subscripts of a rank-6 tensor with open extents.
 const PROOF_STEPS: u32 = 48;
 
-/// The value that cost estimates assume for an open dimension.
+/// The value that cost estimates assume for an open dimension with no bound, and at least for one that may reach it.
 const NOMINAL_EXTENT: i64 = 128;
 
 /// Stands for a size that overflows. It is past any real one, and can still be scaled.
@@ -15,7 +15,10 @@ const HUGE_SIZE: i64 = 1 << 40;
 impl Index {
     /// A typical value of a size, for cost estimates.
     pub fn nominal(&self) -> i64 {
-        let typical = |symbol: &Symbol| Some(NOMINAL_EXTENT.min(symbol.range().max));
+        let typical = |symbol: &Symbol| match symbol.range().max {
+            _ if symbol.is_unbounded() => Some(NOMINAL_EXTENT),
+            most => Some(most.min(NOMINAL_EXTENT).max(most / 2)),
+        };
         self.capacity().evaluate(&typical).unwrap_or(HUGE_SIZE)
     }
 

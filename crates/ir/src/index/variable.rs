@@ -2,6 +2,7 @@
 
 use super::{Atom, Index, Interval, MAX_EXTENT};
 use crate::identity::{identified_by_serial, next_serial};
+use std::cell::OnceCell;
 use std::rc::Rc;
 
 /// An iteration variable: it takes the values from 0 up to, but not including, its extent.
@@ -50,7 +51,7 @@ struct SymbolData {
     serial: u64,
     name: String,
     range: Interval,
-    bound: Option<Index>,
+    bound: OnceCell<Index>,
 }
 
 identified_by_serial!(Symbol);
@@ -59,14 +60,24 @@ impl Symbol {
     /// An open dimension. The generated code refuses values outside `min..=max`.
     pub fn open(name: &str, min: i64, max: Option<i64>) -> Symbol {
         let range = Interval::new(min, max.unwrap_or(MAX_EXTENT).min(MAX_EXTENT));
-        Symbol(Rc::new(SymbolData { serial: next_serial(), name: name.to_owned(), range, bound: None }))
+        Symbol(Rc::new(SymbolData {
+            serial: next_serial(),
+            name: name.to_owned(),
+            range,
+            bound: OnceCell::new(),
+        }))
     }
 
     /// A size from 0 to `bound`, which the node that defines it enforces.
     pub fn derived(bound: impl Into<Index>) -> Symbol {
         let bound = bound.into();
         let range = Interval::new(0, bound.range().max.clamp(0, MAX_EXTENT));
-        Symbol(Rc::new(SymbolData { serial: next_serial(), name: String::new(), range, bound: Some(bound) }))
+        Symbol(Rc::new(SymbolData { serial: next_serial(), name: String::new(), range, bound: bound.into() }))
+    }
+
+    /// Turns an open dimension into a size that a node defines. Its range stays, and so all that was derived from it.
+    pub fn withdraw(&self) {
+        self.0.bound.get_or_init(|| self.0.range.max.into());
     }
 
     /// The model's name for an open dimension; empty for a derived size.
@@ -80,12 +91,12 @@ impl Symbol {
 
     /// The greatest value of a derived size; `None` for an open dimension.
     pub fn bound(&self) -> Option<&Index> {
-        self.0.bound.as_ref()
+        self.0.bound.get()
     }
 
     /// Whether this is an open dimension with no stated maximum.
     pub fn is_unbounded(&self) -> bool {
-        self.0.bound.is_none() && self.0.range.max == MAX_EXTENT
+        self.bound().is_none() && self.0.range.max == MAX_EXTENT
     }
 
     pub fn index(&self) -> Index {

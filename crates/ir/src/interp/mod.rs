@@ -18,19 +18,15 @@ pub enum RunError {
     Invalid(String),
 }
 
-/// Runs a program on the values of its open dimensions and its input buffers, and gives its output buffers.
+/// Runs one call: from the open dimensions and [`Program::input_values`] to [`Program::output_values`].
 pub fn interpret(program: &Program, dims: &[i64], inputs: &[Tensor]) -> Result<Vec<Tensor>, RunError> {
     let parameters = program.input_values();
     if dims.len() != program.dims.len() || inputs.len() != parameters.len() {
         return Err(RunError::Invalid("the number of dimensions or input buffers is wrong".into()));
     }
+    program.check_dims(dims, &inputs[inputs.len() - program.states.len()..])?;
     let mut machine = Machine::default();
-    for (symbol, &value) in program.dims.iter().zip(dims) {
-        if !Interval::point(value).within(symbol.range()) {
-            return Err(Status::DimOutOfRange.into());
-        }
-        machine.sizes.insert(symbol.clone(), value);
-    }
+    machine.sizes.extend(program.dims.iter().cloned().zip(dims.iter().copied()));
     for (parameter, tensor) in parameters.iter().zip(inputs) {
         machine.bind(parameter, tensor.clone())?;
     }

@@ -9,10 +9,11 @@ use crate::error::{Error, Result};
 use crate::host::execute::{self, Executable, Footprint};
 use crate::host::machine::Machine;
 use crate::host::onnxruntime::Runtime;
-use crate::host::{files, fit};
+use crate::host::{calls, files, fit};
 use crate::pipeline;
 use clap::Args;
 use kilnc_codegen::{Report, Target};
+use kilnc_ir::Program;
 use kilnc_onnx::Model;
 use kilnc_onnx::data::Data;
 use kilnc_opt::Optimized;
@@ -46,12 +47,17 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let model = Model::load(&arguments.model)?;
     let sizes_are_given = !options.front.input_dims.is_empty() || !options.front.max_dims.is_empty();
     let inputs = match files::data_sets(arguments.model.parent().unwrap_or(Path::new(""))).first() {
-        _ if !arguments.files.input.is_empty() => arguments.files.read(&model)?.0,
-        Some(folder) if !arguments.random.is_set() && !sizes_are_given => files::read_inputs(folder, &model)?,
-        _ => arguments.random.generate(&model, &options)?,
+        _ if !arguments.files.input.is_empty() => arguments.files.read(&model, &options)?.0.remove(0),
+        Some(folder) if !arguments.random.is_set() && !sizes_are_given => {
+            files::read_inputs(folder, &calls::as_called(&model, &options))?
+        }
+        _ => arguments.random.generate(&model, &options, 0)?,
     };
     let mut options = fit::pinned(&model, &options, &[&inputs]);
-    let optimized = super::optimize(super::lower(&model, &options)?, &options)?;
+    let lowered = super::lower(&model, &options)?;
+    // The nodes are left out, so that weights which are rewritten do not stay in memory twice.
+    let interface = Program { nodes: Vec::new(), ..lowered.clone() };
+    let optimized = super::optimize(lowered, &options)?;
     match Machine::for_target(options.back.target)? {
         Machine::Host => options.back.profile = true,
         machine if machine.board().is_some() => {
@@ -71,12 +77,13 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     })?;
     execute::outputs(executable.run(&inputs)?)?;
 
+    let whole_inputs = calls::Carrier::new(&model, &interface, &options)?.inputs(&inputs);
     let mut peer = Runtime::find().and_then(|found| {
         let runtime = found.ok_or_else(Runtime::missing)?;
         Ok((runtime.name(), runtime.tuned(&model, options.back.threads)?))
     });
     let (name, mut timer) = match &mut peer {
-        Ok((name, session)) => (name.clone(), session.timer(&inputs)),
+        Ok((name, session)) => (name.clone(), session.timer(&whole_inputs)),
         Err(error) => (String::new(), Err(error.clone())),
     };
 
@@ -103,6 +110,9 @@ pub fn execute(arguments: Arguments) -> Result<()> {
             rows.push(vec![name, terminal::duration(theirs), format!("{:.2} times as long", theirs / ours)]);
         }
         Err(error) => terminal::say(format!("note: {error}")),
+    }
+    if interface.has_growing_state() {
+        terminal::say("note: both sides are timed on the first call, whose state is empty");
     }
     let shapes: Vec<String> = inputs.iter().map(crate::host::compare::describe).collect();
     let threads = match options.back.threads {

@@ -11,6 +11,7 @@ use clap::{Args, ValueEnum};
 use kilnc_codegen::{Report, Target};
 use kilnc_ir::Program;
 use kilnc_onnx::Model;
+use kilnc_opt::state::{Streaming, WholeLayer};
 use kilnc_opt::{Optimized, Removed};
 use std::path::{Path, PathBuf};
 
@@ -211,6 +212,10 @@ pub fn summary(optimized: &Optimized, report: &Report, target: &Target, name: &s
         ["stack".into(), format!("at most {}", terminal::bytes(report.stack_bytes))],
         ["flash".into(), format!("{} of constants", terminal::bytes(report.embedded_weight_bytes))],
     ];
+    if !optimized.program.states.is_empty() {
+        let size = terminal::bytes(report.state_bytes);
+        rows.insert(2, ["state".into(), format!("{size} of the arena; {name}_reset starts it anew")]);
+    }
     if report.external_weight_bytes > 0 {
         let size = terminal::bytes(report.external_weight_bytes);
         rows.push([
@@ -228,7 +233,20 @@ pub fn summary(optimized: &Optimized, report: &Report, target: &Target, name: &s
     };
     let removed = Vec::from_iter(removed.into_iter().filter(|(count, _)| *count > 0).map(counted));
     rows.extend((!removed.is_empty()).then(|| ["removed".into(), removed.join(", ")]));
+    rows.extend(streaming_rows(&optimized.streaming));
     let leftovers = crate::report::float_leftovers(&optimized.plain);
     rows.extend((!leftovers.is_empty()).then(|| ["in float".into(), super::inspect::node_list(&leftovers)]));
     terminal::table("<<", &rows.into_iter().map(Vec::from).collect::<Vec<_>>())
+}
+
+fn streaming_rows(Streaming { layers, whole }: &Streaming) -> Vec<[String; 2]> {
+    let counted = |count: usize| format!("{count} layer{}", if count == 1 { "" } else { "s" });
+    let explained = |layer: &WholeLayer| {
+        Some(format!("{}: {}", super::inspect::node_list(&layer.origins), layer.cause.as_ref()?))
+    };
+    let mut lines = Vec::from_iter(whole.iter().filter_map(explained));
+    let following = whole.len() - lines.len();
+    lines.extend((following > 0).then(|| format!("{} after that", counted(following))));
+    let streamed = (layers + whole.len() > 0).then(|| ["streamed".into(), counted(*layers)]);
+    streamed.into_iter().chain(lines.into_iter().map(|line| ["whole".into(), line])).collect()
 }

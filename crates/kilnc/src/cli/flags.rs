@@ -75,6 +75,15 @@ pub struct ModelFlags {
     /// Give the inputs and outputs places in the arena, so that their bytes are reused
     #[arg(long)]
     io_in_arena: bool,
+    /// Keep OUTPUT in the arena as the next call's INPUT; a * on both sides stands for the same text
+    #[arg(long, value_name = "INPUT=OUTPUT", value_parser = state)]
+    state: Vec<(String, String)>,
+    /// Pass only HOP new positions of a window that slides along AXIS, and compute only what they change
+    #[arg(long, value_name = "INPUT:AXIS=HOP", value_parser = stream)]
+    stream: Vec<(String, usize, usize)>,
+    /// Fix the value of a small input, which is then no parameter
+    #[arg(long, value_name = "NAME=V[,V...]", value_parser = input_value)]
+    input_value: Vec<(String, String)>,
     /// Let this input and this output be one buffer, updated in place
     #[arg(long, value_name = "INPUT=OUTPUT", value_parser = state)]
     share_state: Vec<(String, String)>,
@@ -132,6 +141,15 @@ impl ModelFlags {
             .share_state
             .iter()
             .fold(options, |options, (input, output)| options.share_state(input, output));
+        options = self.state.iter().fold(options, |options, (input, output)| options.state(input, output));
+        options = self
+            .stream
+            .iter()
+            .fold(options, |options, (input, axis, hop)| options.stream(input, *axis, *hop));
+        options = self
+            .input_value
+            .iter()
+            .fold(options, |options, (input, values)| options.input_value(input, values.split(',')));
         options.requantize = self.requantize;
         self.ops.iter().try_for_each(|path| options.custom.library.add_file(path))?;
         for (input, shape) in &self.sequence_element_shape {
@@ -219,6 +237,20 @@ fn dim(text: &str) -> Result<(String, u32), String> {
 fn state(text: &str) -> Result<(String, String), String> {
     let (input, output) = text.split_once('=').ok_or("expected INPUT=OUTPUT")?;
     Ok((input.into(), output.into()))
+}
+
+fn stream(text: &str) -> Result<(String, usize, usize), String> {
+    let parse = || {
+        let (place, hop) = text.rsplit_once('=')?;
+        let (input, axis) = place.rsplit_once(':')?;
+        Some((input.into(), axis.parse().ok()?, hop.parse().ok()?))
+    };
+    parse().ok_or("expected INPUT:AXIS=HOP, as in audio:1=160; axes count from 0".into())
+}
+
+fn input_value(text: &str) -> Result<(String, String), String> {
+    let (input, values) = text.rsplit_once('=').ok_or("expected NAME=V or NAME=V,V, as in rate=16000")?;
+    Ok((input.into(), values.into()))
 }
 
 fn element_shape(text: &str) -> Result<(String, String), String> {

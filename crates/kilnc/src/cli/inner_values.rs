@@ -43,7 +43,7 @@ pub fn shapes_json(path: &Path, options: &Options) -> Result<String> {
     let interface: BTreeMap<String, _> =
         interface.map(|(kind, info)| (info.name.clone(), (kind, info.declared.clone()))).collect();
     expose(&mut model);
-    let (program, _) = pipeline::lower(&model, options)?;
+    let (program, _) = pipeline::lower(&model, &Options { state: Default::default(), ..options.clone() })?;
     let entry = |port: &Port| {
         let hint = || ("internal", model.graph.hints.get(&port.name).cloned());
         let (kind, declared) = interface.get(&port.name).cloned().unwrap_or_else(hint);

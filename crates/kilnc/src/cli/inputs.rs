@@ -3,7 +3,7 @@
 use super::terminal;
 use crate::error::{Error, Result};
 use crate::host::random::{self, Range};
-use crate::host::{files, fit};
+use crate::host::{calls, files, fit};
 use crate::options::Options;
 use clap::Args;
 use kilnc_onnx::Model;
@@ -15,7 +15,8 @@ use std::path::{Path, PathBuf};
 #[derive(Args)]
 #[command(next_help_heading = "Inputs")]
 pub struct FileFlags {
-    /// An input, from a .npy or .pb file. A model with one input needs only the file
+    /// An input, from a .npy or .pb file. A model with one input needs only the file. With state, a file may
+    /// hold consecutive calls: along a new first axis, or along a streamed one
     #[arg(long, value_name = "NAME=FILE")]
     pub input: Vec<String>,
 }
@@ -42,8 +43,9 @@ fn range(text: &str) -> Result<(String, Range), String> {
 }
 
 impl FileFlags {
-    /// Every input of the model must be given, unless it is optional. Also gives the files that were read.
-    pub fn read(&self, model: &Model) -> Result<(Vec<Data>, Vec<PathBuf>)> {
+    /// The inputs of each call. All must be given, unless they are optional. Also gives the files that were read.
+    pub fn read(&self, model: &Model, options: &Options) -> Result<(Vec<Vec<Data>>, Vec<PathBuf>)> {
+        let model = &calls::as_called(model, options);
         let (inputs, mut sources) = (model.inputs(), Vec::new());
         let mut values: Vec<Option<Data>> = vec![None; inputs.len()];
         for argument in &self.input {
@@ -76,7 +78,7 @@ impl FileFlags {
                 Err(Error::refused(format!("the input '{0}' is not given; add --input {0}=FILE", input.name)))
             }
         });
-        Ok((given.collect::<Result<_>>()?, sources))
+        Ok((calls::split(model, options, given.collect::<Result<_>>()?)?, sources))
     }
 }
 
@@ -89,23 +91,25 @@ impl RandomFlags {
         format!("random inputs (seed {})", self.seed.unwrap_or(0))
     }
 
-    /// An open dimension gets its pinned size, else its greatest, else 1.
-    pub fn generate(&self, model: &Model, options: &Options) -> Result<Vec<Data>> {
+    /// For the call of this number. An open dimension gets its pinned size, else its greatest, else 1.
+    pub fn generate(&self, model: &Model, options: &Options, call: usize) -> Result<Vec<Data>> {
         if let Some((name, _)) =
             self.input_range.iter().find(|(name, _)| model.frozen_inputs().contains(name))
         {
             return Err(files::frozen(name));
         }
-        let mut guessed = BTreeSet::new();
-        let inputs = random::inputs(model, self.seed.unwrap_or(0), &self.input_range, |input, axis, dim| {
+        let (mut guessed, growing) = (BTreeSet::new(), calls::sizes_of_call(model, options, call));
+        let (called, seed) =
+            (calls::as_called(model, options), self.seed.unwrap_or(0).wrapping_add(call as u64));
+        let inputs = random::inputs(&called, seed, &self.input_range, |input, axis, dim| {
             let name = if let Dim::Named(name) = dim { name.clone() } else { format!("{input}:{axis}") };
             let size = fit::given_size(model, options, &name).map(|size| size as usize);
-            size.unwrap_or_else(|| {
+            growing.get(&name).copied().or(size).unwrap_or_else(|| {
                 guessed.insert(name);
                 1
             })
         })?;
-        for name in guessed {
+        for name in guessed.into_iter().filter(|_| call == 0) {
             terminal::say(format!(
                 "note: '{name}' is 1 in the random inputs; --input-dim {name}=SIZE sets it"
             ));

@@ -9,7 +9,7 @@ use crate::output::{self, Outputs};
 use crate::{Compiled, report};
 use clap::Args;
 use kilnc_codegen::{Report, Target};
-use kilnc_ir::{Origin, Port, Program};
+use kilnc_ir::{Origin, Port, Program, State, StateKind};
 use kilnc_onnx::model::{Graph, ValueInfo};
 use kilnc_onnx::{Model, escape};
 use std::collections::BTreeMap;
@@ -103,8 +103,21 @@ fn interface(program: &Program) -> String {
         vec!["dimension".into(), escape(dim.name()), bound, String::new()]
     });
     let inputs = program.inputs.iter().map(|port| row("input", port));
+    let state = |state: &State| {
+        let note = match &state.kind {
+            StateKind::Carried { output, growing_axis: None } => format!("from {}", escape(output)),
+            StateKind::Carried { output, growing_axis: Some(axis) } => {
+                format!("from {}; grows along axis {axis}", escape(output))
+            }
+            StateKind::Ring => "earlier positions".into(),
+            _ => return None,
+        };
+        let kind = report::port_type(&Port::tensor(&state.name, state.before.clone()));
+        Some(vec!["state".into(), escape(&state.name), kind, note])
+    };
+    let outputs = program.outputs.iter().map(|port| row("output", port));
     let rows: Vec<_> =
-        dims.chain(inputs).chain(program.outputs.iter().map(|port| row("output", port))).collect();
+        dims.chain(inputs).chain(outputs).chain(program.states.iter().filter_map(state)).collect();
     format!("\nInterface\n{}", table("<<<<", &rows))
 }
 

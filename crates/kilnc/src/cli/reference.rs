@@ -1,8 +1,11 @@
 //! What `verify` compares with, where test data holds no answer.
 
 use super::terminal::{self, progress};
+use crate::Options;
 use crate::error::Result;
-use crate::host::onnxruntime::Runtime;
+use crate::host::calls::Carrier;
+use crate::host::execute::Interpreter;
+use crate::host::onnxruntime::{Loaded, Runtime};
 use crate::host::{execute, onnx_reference};
 use clap::ValueEnum;
 use kilnc_ir::Program;
@@ -23,15 +26,31 @@ pub enum Oracle {
 /// What a comparison is with when nothing outside kilnc answers.
 pub const INTERPRETER: &str = "kilnc's own interpreter";
 
+/// Answers consecutive calls.
 pub struct Reference<'a> {
     /// `None` is ONNX Runtime if it is there and can run the model, else the interpreter.
-    pub choice: Option<Oracle>,
-    pub model: &'a Model,
-    pub lowered: &'a Program,
-    pub timeout: Duration,
+    choice: Option<Oracle>,
+    model: &'a Model,
+    timeout: Duration,
+    carrier: Carrier<'a>,
+    interpreter: Interpreter<'a>,
+    /// The runtime's name and session, once it has answered.
+    session: Option<(String, Loaded<'a>)>,
 }
 
-impl Reference<'_> {
+impl<'a> Reference<'a> {
+    pub fn new(
+        choice: Option<Oracle>,
+        model: &'a Model,
+        lowered: &'a Program,
+        options: &Options,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let (carrier, interpreter) =
+            (Carrier::new(model, lowered, options)?, Interpreter::new(lowered, None));
+        Ok(Reference { choice, model, timeout, carrier, interpreter, session: None })
+    }
+
     /// Where the fault may be the reference's.
     pub fn saturation_hint(&self) -> Option<String> {
         let multiplies_bytes = |name: &str| {
@@ -56,23 +75,35 @@ impl Reference<'_> {
     }
 
     /// The name of the oracle that answered, and its outputs.
-    pub fn consult(&self, inputs: &[Data]) -> Result<(String, Vec<Data>)> {
+    pub fn consult(&mut self, parameters: &[Data]) -> Result<(String, Vec<Data>)> {
+        let inputs = self.carrier.inputs(parameters);
         if self.choice == Some(Oracle::OnnxReference) {
-            let outputs = progress("evaluating", || onnx_reference::run(self.model, inputs, self.timeout))?;
-            return Ok(("onnx's reference evaluator".into(), outputs));
+            let outputs = progress("evaluating", || onnx_reference::run(self.model, &inputs, self.timeout))?;
+            return Ok(("onnx's reference evaluator".into(), self.carrier.outputs(outputs)));
         }
         if self.choice != Some(Oracle::Interpreter) {
-            let answer = Runtime::find()?.ok_or_else(Runtime::missing).and_then(|runtime| {
-                progress("running ONNX Runtime", || {
-                    Ok((runtime.name(), runtime.oracle(self.model)?.run(inputs)?))
-                })
-            });
-            match answer {
-                Err(error) if self.choice.is_none() => terminal::say(format!("note: {error}")),
+            // A library that does not load is never passed over.
+            Runtime::find()?;
+            // The interpreter cannot take over in the middle of a stream.
+            let is_committed = self.choice.is_some() || (self.session.is_some() && self.carrier.has_state());
+            match progress("running ONNX Runtime", || self.ask_runtime(&inputs)) {
+                Err(error) if !is_committed => terminal::say(format!("note: {error}")),
                 answer => return answer,
             }
+            self.choice = self.carrier.has_state().then_some(Oracle::Interpreter);
         }
-        let outcome = progress("interpreting", || execute::interpret(self.lowered, inputs))?;
+        let outcome = progress("interpreting", || self.interpreter.run(parameters))?;
         Ok((INTERPRETER.into(), execute::outputs(outcome)?))
+    }
+
+    fn ask_runtime(&mut self, inputs: &[Data]) -> Result<(String, Vec<Data>)> {
+        let (name, session) = match &mut self.session {
+            Some(open) => open,
+            none => {
+                let runtime = Runtime::find()?.ok_or_else(Runtime::missing)?;
+                none.insert((runtime.name(), runtime.oracle(self.model)?))
+            }
+        };
+        Ok((name.clone(), self.carrier.outputs(session.run(inputs)?)))
     }
 }

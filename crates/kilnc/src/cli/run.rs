@@ -5,7 +5,7 @@ use super::inputs::FileFlags;
 use super::terminal::{self, progress};
 use crate::error::Result;
 use crate::host::execute::{self, Executable};
-use crate::host::{compare, fit, maps, marshal, npy};
+use crate::host::{calls, compare, fit, maps, marshal, npy};
 use crate::output::{self, Outputs};
 use crate::pipeline;
 use clap::{Args, ValueEnum};
@@ -44,15 +44,18 @@ enum Format {
 pub fn execute(arguments: Arguments) -> Result<()> {
     let options = arguments.flags.options(Target::native())?;
     let model = Model::load(&arguments.model)?;
-    let (inputs, input_files) = arguments.files.read(&model)?;
-    let options = fit::pinned(&model, &options, &[&inputs]);
+    let (inputs, input_files) = arguments.files.read(&model, &options)?;
+    let options = fit::pinned(&model, &options, &Vec::from_iter(inputs.iter().map(Vec::as_slice)));
     let optimized = super::optimize(super::lower(&model, &options)?, &options)?;
     let program = &optimized.program;
     let executable = progress("building the C", || {
         let code = pipeline::generate(&optimized, &options)?;
         Executable::build(program, &code, &options.back, &arguments.build.toolchain(false)?)
     })?;
-    let results = execute::outputs(progress("running", || executable.run(&inputs))?)?;
+    let call = |inputs: &Vec<Data>| execute::outputs(executable.run(inputs)?);
+    let by_call: Vec<Vec<Data>> = progress("running", || inputs.iter().map(call).collect::<Result<_>>())?;
+    let output = |n: usize| calls::stacked(by_call.iter().map(|outputs| outputs[n].clone()).collect());
+    let results = Vec::from_iter((0..program.outputs.len()).map(output));
 
     let mut outputs = Outputs::sparing([output::sources(Some(&model), &options), input_files].concat());
     let (mut taken, mut rows) = (BTreeSet::new(), Vec::new());

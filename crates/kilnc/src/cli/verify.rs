@@ -9,7 +9,7 @@ use super::terminal::{self, progress};
 use crate::error::{Error, Result};
 use crate::host::execute::{self, Executable};
 use crate::host::tolerance::{Distance, Tolerance};
-use crate::host::{compare, files, fit};
+use crate::host::{calls, compare, files, fit};
 use crate::options::Options;
 use crate::pipeline;
 use clap::Args;
@@ -55,6 +55,9 @@ struct ReferenceFlags {
     /// A folder of input_N.pb and output_N.pb, or of test_data_set_N folders [default: beside the model]
     #[arg(long, value_name = "DIR", conflicts_with_all = ["input", "seed", "input_range"])]
     test_data_dir: Option<PathBuf>,
+    /// With state, how many consecutive calls get random inputs [default: 8, or enough to renew a window]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..), conflicts_with_all = ["input", "test_data_dir"])]
+    calls: Option<u16>,
     /// Take only the inputs from the test data
     #[arg(long)]
     test_data_inputs_only: bool,
@@ -112,18 +115,33 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let executable =
         progress("building the C", || Executable::build(&lowered, &code, &options.back, &toolchain))?;
 
-    let reference =
-        Reference { choice: runtime, model: &model, lowered: &lowered, timeout: toolchain.timeout };
+    let mut reference = Reference::new(runtime, &model, &lowered, &options, toolchain.timeout)?;
     let (mut faults, mut judges) = (Vec::new(), BTreeSet::new());
-    for Trial { source, inputs, expected } in trials {
+    let first_inputs = trials[0].inputs.clone();
+    // Consecutive calls share one table, with each output's greatest error.
+    let (count, is_stream, mut worst) = (trials.len(), !lowered.states.is_empty(), Vec::<Distance>::new());
+    for (call, Trial { source, inputs, expected }) in trials.into_iter().enumerate() {
+        let place_of_call =
+            if is_stream { format!("call {} of {count}, {source}", call + 1) } else { source.clone() };
         let got = progress("running", || executable.run(&inputs)).and_then(execute::outputs);
-        let got = got.map_err(|error| error.at(&source))?;
+        let got = got.map_err(|error| error.at(&place_of_call))?;
         let (judge, place, expected) = match expected {
             Some(expected) => ("the test data".into(), " in", expected),
             None => reference.consult(&inputs).map(|(judge, outputs)| (judge, ", on", outputs))?,
         };
         let mut rows = Vec::new();
-        let distances = compare::outputs(&lowered, &got, &expected, &tolerance);
+        let mut distances = compare::outputs(&lowered, &got, &expected, &tolerance);
+        let is_right = distances.iter().all(|distance| distance.fault.is_none());
+        if is_stream && is_right {
+            for (distance, earlier) in distances.iter_mut().zip(&worst) {
+                distance.largest_error = distance.largest_error.max(earlier.largest_error);
+                distance.largest_magnitude = distance.largest_magnitude.max(earlier.largest_magnitude);
+            }
+            if call + 1 < count {
+                worst = distances;
+                continue;
+            }
+        }
         for ((port, got), distance) in lowered.outputs.iter().zip(&got).zip(distances) {
             let node = producers.get(&port.name).map(|node| escape(node));
             let [verdict, error] = summary(&distance);
@@ -140,12 +158,20 @@ pub fn execute(arguments: Arguments) -> Result<()> {
             }));
         }
         let (target, table) = (options.back.target.name, terminal::table("<<<<<", &rows));
+        let source = if is_stream && is_right {
+            format!("{count} consecutive calls, the last with {source}")
+        } else {
+            place_of_call
+        };
         terminal::say(format!("{target} C against {judge}{place} {source}\n{table}"));
         judges.insert(judge);
+        if is_stream {
+            break;
+        }
     }
     if executable.machine.board().is_some() {
         terminal::say(super::bench::footprint(
-            &progress("counting", || executable.footprint())?,
+            &progress("counting", || executable.prepare(&first_inputs).and_then(|_| executable.footprint()))?,
             options.back.target,
         ));
     }
@@ -200,20 +226,29 @@ fn trials(arguments: &Arguments, model: &Model, options: &Options) -> Result<Vec
     let ReferenceFlags { ref test_data_dir, test_data_inputs_only, runtime, per_node_accuracy, .. } =
         arguments.reference;
     if !arguments.files.input.is_empty() {
-        let (inputs, _) = arguments.files.read(model)?;
-        return Ok(vec![Trial { source: "the given inputs".into(), inputs, expected: None }]);
+        let trial = |inputs| Trial { source: "the given inputs".into(), inputs, expected: None };
+        return Ok(arguments.files.read(model, options)?.0.into_iter().map(trial).collect());
     }
     let folders = match test_data_dir.as_ref().map(|folder| arguments.model.resolve(folder)) {
         Some(folder) => {
             Some(files::data_sets(&folder)).filter(|sets| !sets.is_empty()).unwrap_or(vec![folder])
         }
-        None if arguments.random.is_set() => Vec::new(),
+        None if arguments.random.is_set() || arguments.reference.calls.is_some() => Vec::new(),
         None => files::data_sets(arguments.model.get().parent().unwrap_or(Path::new(""))),
     };
     if folders.is_empty() {
-        let inputs = arguments.random.generate(model, options)?;
-        return Ok(vec![Trial { source: arguments.random.describe(), inputs, expected: None }]);
+        let trial = |call: usize| {
+            let inputs = arguments.random.generate(model, options, call)?;
+            Ok(Trial { source: arguments.random.describe(), inputs, expected: None })
+        };
+        return (0..arguments
+            .reference
+            .calls
+            .map_or_else(|| calls::usual_count(model, options), usize::from))
+            .map(trial)
+            .collect();
     }
+    let model = &calls::as_called(model, options);
     let has_outputs = !test_data_inputs_only && runtime.is_none() && !per_node_accuracy;
     let trial = |folder: &PathBuf| {
         let inputs = files::read_inputs(folder, model)?;

@@ -10,6 +10,7 @@
  *   driver peak             prints the floating-point operations per second of bare multiply-adds
  *   driver memory           on a board, prints the bytes of flash, static RAM, arena and stack
  *
+ * A run takes its state from state.bin, if there is one, and leaves it there. Measurements start from a reset.
  * Cost is seconds, or instructions on a board.
  */
 #define _POSIX_C_SOURCE 200809L
@@ -56,10 +57,36 @@ static void kc_prepare(void) {
 
     size_t align = KC_ARENA_ALIGN < sizeof(void *) ? sizeof(void *) : KC_ARENA_ALIGN;
     kc_arena_size = KC_ARENA_BYTES;
-    if (kc_arena_size == SIZE_MAX) kc_arena_size = 0; /* a dimension is out of range, and the run says so */
+    if (kc_arena_size == SIZE_MAX) kc_arena_size = KC_STATE_BYTES; /* a dimension is out of range, and the run says so */
     kc_need(!posix_memalign(&kc_arena, align, kc_arena_size), "not enough memory for the arena");
     kc_need(KC_LOAD("weights.bin"), "the model did not accept its weight file");
 }
+
+#if KC_STATE_BYTES
+/* Reads the arena's state, writes it, or says whether the file holds it. */
+static int kc_state_file(const char *path, char action) {
+    FILE *file = fopen(path, action == 'w' ? "wb" : "rb");
+    size_t done = 0;
+    if (!file) return 0;
+    if (action == 'r') done = fread(kc_arena, 1, KC_STATE_BYTES, file);
+    if (action == 'w') done = fwrite(kc_arena, 1, KC_STATE_BYTES, file);
+    while (action == '=' && done < KC_STATE_BYTES && fgetc(file) == ((unsigned char *)kc_arena)[done]) done++;
+    return fclose(file) == 0 && done == KC_STATE_BYTES;
+}
+
+static int kc_next_call(int is_kept) {
+    if (!kc_state_file("state.bin", 'r')) {
+        KC_RESET;
+        kc_need(kc_state_file("state.bin", 'w'), "cannot write the state; is the disk full?");
+    }
+    int status = KC_RUN;
+    if (status) kc_need(kc_state_file("state.bin", '='), "the model returned a status, yet changed its state");
+    else if (is_kept) kc_need(kc_state_file("state.bin", 'w'), "cannot write the state; is the disk full?");
+    return status;
+}
+#else
+#define kc_next_call(is_kept) KC_RUN
+#endif
 
 static void kc_run_twice(void) {
     FILE *file = fopen("result.bin", "wb");
@@ -68,7 +95,7 @@ static void kc_run_twice(void) {
         int garbage = pass ? 0xA5 : 0xFF; /* 0xFF is a NaN in every float type */
         if (kc_arena_size) memset(kc_arena, garbage, kc_arena_size);
         for (int n = KC_INPUTS; n < KC_BUFFERS; n++) memset(kc_buffers[n], garbage, kc_sizes[n]);
-        written = fputc(KC_RUN, file) != EOF;
+        written = fputc(kc_next_call(pass), file) != EOF;
         for (int n = 0; n < KC_BUFFERS; n++)
             written = written && fwrite(kc_buffers[n], 1, kc_sizes[n], file) == kc_sizes[n];
     }
@@ -104,7 +131,10 @@ static double kc_tick;
 static double kc_batch(long runs) {
     uint64_t start = kc_ticks(), reading = kc_ticks() - start;
     start = kc_ticks();
-    for (long run = 0; run < runs; run++) kc_need(KC_RUN == 0, "the model returned a status");
+    for (long run = 0; run < runs; run++) {
+        if (KC_GROWS) KC_RESET; /* the inputs suit only the first call */
+        kc_need(KC_RUN == 0, "the model returned a status");
+    }
     uint64_t ticks = kc_ticks() - start;
     return kc_tick * (double)(ticks > reading ? ticks - reading : 1);
 }
@@ -183,7 +213,7 @@ static void kc_peak(void) {
 
 int main(int count, char **arguments) {
     kc_prepare();
-    if (count > 1) kc_tick = kc_tick_size();
+    if (count > 1) kc_tick = kc_tick_size(), KC_RESET;
     if (count == 1) kc_run_twice();
     else if (strcmp(arguments[1], "peak") == 0) kc_peak();
     else if (strcmp(arguments[1], "memory") == 0) kc_memory();

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::report;
 use bytes::Bytes;
 use kilnc_codegen::{Generated, MemoryPlan, Options};
-use kilnc_ir::{Node, Program, RunError, Status, Tensor};
+use kilnc_ir::{Node, Port, Program, RunError, State, Status, Tensor};
 use kilnc_onnx::data::Data;
 use std::path::PathBuf;
 use std::process::Command;
@@ -34,25 +34,37 @@ pub fn outputs(outcome: Outcome) -> Result<Vec<Data>> {
     })
 }
 
-pub fn interpret(program: &Program, inputs: &[Data]) -> Result<Outcome> {
-    let call = Call::new(program, inputs)?;
-    outcome(program, &call, kilnc_ir::interpret(program, &call.dims.values(), &call.buffers))
+/// Runs consecutive calls, starting from a reset.
+pub struct Interpreter<'a> {
+    program: &'a Program,
+    /// The loop IR that was made of the program, if that is to run in its place.
+    loops: Option<&'a MemoryPlan>,
+    state: Vec<Tensor>,
 }
 
-/// Interprets the loop IR that was made of the program.
-pub fn interpret_loops(program: &Program, plan: &MemoryPlan, inputs: &[Data]) -> Result<Outcome> {
-    let call = Call::new(program, inputs)?;
-    let dims = program.dims.iter().cloned().zip(call.dims.values()).collect();
-    outcome(program, &call, plan.interpret(dims, &call.buffers))
-}
+impl<'a> Interpreter<'a> {
+    pub fn new(program: &'a Program, loops: Option<&'a MemoryPlan>) -> Interpreter<'a> {
+        Interpreter { program, loops, state: program.states.iter().map(State::initial_tensor).collect() }
+    }
 
-fn outcome(program: &Program, call: &Call, run: Result<Vec<Tensor>, RunError>) -> Result<Outcome> {
-    match run {
-        Ok(buffers) => {
-            call.results(program, buffers.iter().map(|buffer| buffer.bytes().clone()).collect()).map(Ok)
+    pub fn run(&mut self, inputs: &[Data]) -> Result<Outcome> {
+        let (program, call) = (self.program, Call::new(self.program, inputs)?);
+        let (dims, values) = (call.dims.values(), [&call.buffers[..], &self.state].concat());
+        let run = match self.loops {
+            None => kilnc_ir::interpret(program, &dims, &values),
+            Some(plan) => (program.check_dims(&dims, &self.state).map_err(RunError::from))
+                .and_then(|()| plan.interpret(program.dims.iter().cloned().zip(dims).collect(), &values)),
+        };
+        match run {
+            Ok(mut buffers) => {
+                self.state = buffers.split_off(buffers.len() - self.state.len());
+                call.results(program, buffers.iter().map(|buffer| buffer.bytes().clone()).collect()).map(Ok)
+            }
+            Err(RunError::Fault(status)) => Ok(Err(status)),
+            Err(RunError::Invalid(cause)) => {
+                Err(Error::internal(format!("the interpreter stopped: {cause}")))
+            }
         }
-        Err(RunError::Fault(status)) => Ok(Err(status)),
-        Err(RunError::Invalid(cause)) => Err(Error::internal(format!("the interpreter stopped: {cause}"))),
     }
 }
 
@@ -131,7 +143,8 @@ impl<'a> Executable<'a> {
         Ok(executable)
     }
 
-    /// Also checks that the inputs stay as they are, and that nothing depends on what memory held before.
+    /// The next of consecutive calls. Also checks that the inputs stay as they are, that a failure leaves the state
+    /// whole, and that nothing else depends on what memory held before.
     pub fn run(&self, inputs: &[Data]) -> Result<Outcome> {
         let call = self.prepare(inputs)?;
         self.launch(&[])?;
@@ -148,7 +161,7 @@ impl<'a> Executable<'a> {
                     return Err(Error::internal("the generated C wrote to an input"));
                 }
             }
-            let outputs = self.program.output_values();
+            let outputs = Port::buffers_of(&self.program.outputs);
             let buffers = outputs.iter().map(|value| take(call.dims.bytes(value)?)).collect::<Result<_>>()?;
             match Status::ALL.into_iter().find(|&status| status as u8 == code) {
                 Some(status) => Ok(Err(status)),
@@ -169,7 +182,9 @@ impl<'a> Executable<'a> {
     pub fn prepare(&self, inputs: &[Data]) -> Result<Call> {
         let call = Call::new(self.program, inputs)?;
         let mut words: Vec<u64> = call.dims.values().iter().map(|&dim| dim as u64).collect();
-        for buffer in self.program.input_values().iter().chain(&self.program.output_values()) {
+        for buffer in
+            [&self.program.inputs, &self.program.outputs].map(|ports| Port::buffers_of(ports)).concat().iter()
+        {
             words.extend([call.dims.bytes(buffer)? as u64, buffer.elem().bytes() as u64]);
         }
         let mut file: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
@@ -223,8 +238,8 @@ impl<'a> Executable<'a> {
 
 fn glue(program: &Program, code: &Generated, options: &Options) -> String {
     let (name, upper) = (&options.model_name, options.model_name.to_uppercase());
-    let inputs = program.input_values().len();
-    let buffers = inputs + program.output_values().len();
+    let inputs = Port::buffers_of(&program.inputs).len();
+    let buffers = inputs + Port::buffers_of(&program.outputs).len();
     let dims: Vec<String> = (0..program.dims.len()).map(|n| format!("kc_dims[{n}]")).collect();
     let pointers = (0..buffers).map(|n| format!("kc_buffers[{n}]"));
     let arguments: Vec<String> =
@@ -237,6 +252,12 @@ fn glue(program: &Program, code: &Generated, options: &Options) -> String {
         ("LANES", if options.profile { options.target.lanes } else { 1 }.to_string()),
         ("ARENA_ALIGN", format!("{upper}_ARENA_ALIGN")),
         ("ARENA_BYTES", format!("{name}_arena_bytes({})", dims.join(", "))),
+        ("STATE_BYTES", code.report.state_bytes.to_string()),
+        (
+            "RESET",
+            if program.states.is_empty() { "(void)0".into() } else { format!("{name}_reset(kc_arena)") },
+        ),
+        ("GROWS", u8::from(program.has_growing_state()).to_string()),
         ("LOAD", format!("{name}_load")),
         ("PROFILE", format!("{name}_profile")),
         ("RUN", format!("{name}_run({})", arguments.join(", "))),

@@ -1,5 +1,5 @@
 //! Takes the sizes that a model leaves open from sample inputs. Their values never reach the compiler, and a
-//! flag that the user gave always stands.
+//! flag that the user gave always stands. A sample holds the parameters of one call.
 
 use super::marshal::tensors;
 use crate::options::Options;
@@ -22,7 +22,7 @@ fn fitted(model: &Model, given: &Options, samples: &[&[Data]], pin: bool) -> Opt
     let mut options = given.clone();
     let front = &mut options.front;
     let mut pins: BTreeMap<String, Option<u64>> = BTreeMap::new();
-    for (position, input) in model.inputs().iter().enumerate() {
+    for (position, input) in super::calls::as_called(model, given).inputs().iter().enumerate() {
         let Some(declared) = &input.declared else { continue };
         let values = || samples.iter().map(|sample| tensors(&sample[position]));
         if !given.has_max_sequence_length {
@@ -81,8 +81,17 @@ fn holds_sequence(declared: &Type) -> bool {
         || matches!(declared, Type::Optional(inner) if holds_sequence(inner))
 }
 
-/// What `--input-dim`, or else `--max-dim`, says of a dimension, under its name or at any of its places.
+/// What `--input-dim`, or else `--max-dim`, says of a dimension.
 pub fn given_size(model: &Model, options: &Options, dim: &str) -> Option<u64> {
+    pinned_size(model, options, dim).or_else(|| flagged(model, &options.front.max_dims, dim))
+}
+
+pub fn pinned_size(model: &Model, options: &Options, dim: &str) -> Option<u64> {
+    flagged(model, &options.front.input_dims, dim)
+}
+
+/// A flag's value for a dimension, under its name or at any of its places.
+fn flagged(model: &Model, flag: &BTreeMap<String, u64>, dim: &str) -> Option<u64> {
     let mut keys = vec![dim.to_owned()];
     for input in model.inputs() {
         let dims =
@@ -90,8 +99,5 @@ pub fn given_size(model: &Model, options: &Options, dim: &str) -> Option<u64> {
         let places = dims.filter(|(_, other)| matches!(other, Dim::Named(name) if name == dim));
         keys.extend(places.map(|(axis, _)| format!("{}:{axis}", input.name)));
     }
-    [&options.front.input_dims, &options.front.max_dims]
-        .iter()
-        .find_map(|flag| keys.iter().find_map(|key| flag.get(key)))
-        .copied()
+    keys.iter().find_map(|key| flag.get(key)).copied()
 }

@@ -1,5 +1,6 @@
 //! Runs compiled models on this machine, and judges their results.
 
+pub mod calls;
 pub mod cc;
 pub mod compare;
 pub mod execute;

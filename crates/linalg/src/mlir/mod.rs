@@ -53,7 +53,12 @@ pub fn to_mlir(program: &Program, function: &str, registry: &Registry) -> Result
         parameters.push(format!("{name}: index"));
         printer.symbols.insert(dim.clone(), name);
     }
-    for (value, typed) in labelled_types(&printer, &program.inputs)? {
+    // A function has no memory, so it takes each state last and gives it back.
+    let with_states = |ports: &[Port], side: fn(&kilnc_ir::State) -> &Value| {
+        let states = program.states.iter().map(|state| Port::tensor(&state.name, side(state).clone()));
+        Vec::from_iter(ports.iter().cloned().chain(states))
+    };
+    for (value, typed) in labelled_types(&printer, &with_states(&program.inputs, |state| &state.before))? {
         let name = printer.fresh();
         parameters.push(format!("{name}: {typed}"));
         printer.tensors.insert(value, name);
@@ -73,7 +78,10 @@ pub fn to_mlir(program: &Program, function: &str, registry: &Registry) -> Result
     let outputs = printer.operands(&program.output_values())?;
     printer.terminate("return", &outputs);
     let results: Vec<String> =
-        labelled_types(&printer, &program.outputs)?.into_iter().map(|result| result.1).collect();
+        labelled_types(&printer, &with_states(&program.outputs, |state| &state.after))?
+            .into_iter()
+            .map(|result| result.1)
+            .collect();
     let name = printer.attribute("SymbolRefAttr", function)?;
     let (parameters, results) = (parameters.join(", "), results.join(", "));
     Ok(format!(

@@ -1,7 +1,7 @@
 //! The model's inputs as ports, with their open dimensions pinned, bounded or left as arguments.
 
 use super::sizes::flag_extent;
-use super::{Context, Operand, Optional, StringTensor, maps, packing, sequence_ports, support};
+use super::{Context, Operand, Optional, StringTensor, fixed_inputs, maps, packing, sequence_ports, support};
 use crate::types::{DataType, Dim, Type};
 use crate::{Error, Result, bail, ensure, limits};
 use kilnc_ir::{Buffer, Elem, Expr, Index, MAX_EXTENT, Port, PortElem, Role, Status, Symbol, Value};
@@ -9,8 +9,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) fn declare(cx: &mut Context) -> Result<(Vec<Symbol>, Vec<Port>, Vec<Operand>)> {
     check_flags(cx)?;
+    fixed_inputs::check_names(cx.model, cx.options)?;
     let (mut dims, mut ports, mut operands) = (Dims::default(), Vec::new(), Vec::new());
     for input in cx.model.inputs() {
+        if let Some(tensor) = fixed_inputs::fixed_input(input, cx.options)? {
+            operands.push(Value::constant(tensor).into());
+            continue;
+        }
         let declared = input.declared.as_ref().expect("the reader checks that inputs have types");
         cx.set_origin("input", &input.name);
         let (port, operand) = port(cx, &mut dims, &input.name, declared)

@@ -8,6 +8,8 @@ pub struct Options {
     pub input_dims: BTreeMap<String, u64>,
     /// `--max-dim`. Keys as above; `VALUE:AXIS` for any node's output bounds a size that depends on data.
     pub max_dims: BTreeMap<String, u64>,
+    /// `--input-value`: the text of each element, by input.
+    pub input_values: BTreeMap<String, Vec<String>>,
     /// `--max-extent`: the capacity of every size that depends on data and has no other.
     pub max_extent: Option<u64>,
     /// `--max-sequence-length`: the capacity of input sequences, and of those whose length has no other bound.
@@ -25,6 +27,7 @@ impl Default for Options {
         Options {
             input_dims: BTreeMap::new(),
             max_dims: BTreeMap::new(),
+            input_values: BTreeMap::new(),
             max_extent: None,
             max_sequence_length: 32,
             max_string_bytes: 256,

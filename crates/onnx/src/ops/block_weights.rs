@@ -34,13 +34,46 @@ fn as_matrix(cx: &mut Context, n: usize, rows: i64, columns: i64) -> Result<Valu
     Ok(cx.reshape(&value, &shape))
 }
 
+/// The numbers of each row, one to an element. Constant ones are unpacked now, so that later stages see what they are.
+fn numbers(cx: &mut Context, packed: &Value, bits: i64) -> Value {
+    let (rows, bytes) = (&packed.shape()[0], &packed.shape()[1]);
+    let (shape, elem) =
+        (shape![rows, bytes * (8 / bits)], [Elem::U2, Elem::U4, Elem::U8][bits.ilog2() as usize - 1]);
+    let fixed = Vec::from_iter(shape.iter().filter_map(Index::as_usize));
+    match packed.data().and_then(|data| crate::data::unpack(elem, fixed, data.bytes().clone())) {
+        Some(tensor) => Value::constant(tensor),
+        None => cx.compute(Elem::U8, &shape, |at| unpacked(bits, &at[1], |n| at!(packed[&at[0], n]))),
+    }
+}
+
+/// Rounds each block of the last axis to 255 steps of a scale of its own, as ONNX Runtime does. A short last block is
+/// filled up with zeros.
+fn quantized_in_blocks(cx: &mut Context, a: &Value, blocks: i64, block: i64) -> Value {
+    let (outer, rank) = (&a.shape()[..a.rank() - 1], a.rank());
+    let element = |at: &[Index]| {
+        let at = [&at[..rank - 1], &[&at[rank - 1] * block + &at[rank]]].concat();
+        a.holds(&at).select(a.at(&at), 0)
+    };
+    let grid = [outer, &shape![blocks]].concat();
+    let most = cx.compute(Elem::F32, &grid, |at| {
+        reduce(BinaryOp::Max, &shape![block], |n| element(&[at, n].concat()).abs())
+    });
+    let inverse = cx.map(&most, |most| most.equals(0).select(Expr::zero(Elem::F32), 127.0 / most.clone()));
+    let steps = cx.compute(Elem::I8, &[&grid[..], &shape![block]].concat(), |at| {
+        (element(at) * inverse.at(&at[..rank])).round_even()
+    });
+    let scales = cx.map(&most, |most| most / 127);
+    cx.compute(Elem::F32, &[outer, &shape![blocks * block]].concat(), |at| {
+        let place = [&at[..rank - 1], &[&at[rank - 1] / block]].concat();
+        steps.at(&[&place[..], &[&at[rank - 1] % block]].concat()).cast(Elem::F32) * scales.at(&place)
+    })
+}
+
 fn matmul(cx: &mut Context) -> Result<Outputs> {
-    // It allows a lower precision, and never demands one.
-    cx.ignore(&["accuracy_level"]);
     ensure!(!cx.flag("weight_prepacked"), "weights that are prepacked for a GPU are not supported");
-    let (a, bits, block) = (cx.ranked(0, 1..)?, bits(cx)?, cx.positive("block_size")?);
+    let (mut a, bits, block) = (cx.ranked(0, 1..)?, bits(cx)?, cx.positive("block_size")?);
     ensure!(block % 8 == 0, "attribute 'block_size' is {block}, and must be a multiple of 8");
-    let (depth, columns) = (cx.positive("K")?, cx.positive("N")?);
+    let (mut depth, columns) = (cx.positive("K")?, cx.positive("N")?);
     let blocks = (depth + block - 1) / block;
     let (packed, scales) =
         (as_matrix(cx, 1, columns, blocks * (block / 8) * bits)?, as_matrix(cx, 2, columns, blocks)?);
@@ -51,14 +84,23 @@ fn matmul(cx: &mut Context) -> Result<Outputs> {
     let covers = Expr::every(groups.iter().map(|groups| groups.count().at_least(depth)));
     cx.check(covers, Status::ShapeMismatch, || "g_idx is shorter than K".into())?;
 
+    // Level 4 allows bytes for A. They are used where ONNX Runtime uses them, so that both round alike.
+    let has_float_zeros = zeros.as_ref().is_some_and(|zeros| zeros.elem().is_float());
+    let has_kernel =
+        bits > 2 && [16, 32, 64, 128, 256].contains(&block) && groups.is_none() && !has_float_zeros;
+    if cx.int("accuracy_level")? == 4 && has_kernel && a.elem() == Elem::F32 && packed.data().is_some() {
+        cx.same_extent(&a.shape()[a.rank() - 1], &depth.into(), "the inner dimensions")?;
+        let exact = cx.restated(&a, &[&a.shape()[..a.rank() - 1], &shape![depth]].concat());
+        (a, depth) = (quantized_in_blocks(cx, &exact, blocks, block), blocks * block);
+    }
+    let codes = numbers(cx, &packed, bits);
+    let zeros = zeros.map(|zeros| if has_float_zeros { zeros } else { numbers(cx, &zeros, bits) });
     let weights = cx.compute(a.elem(), &shape![depth, columns], |at| {
         let (group, column) = (group_of.map_or(&at[0] / block, |group_of| group_of(&at[..1])), &at[1]);
-        let zero = match zeros {
-            Some(zeros) if zeros.elem() == Elem::U8 => unpacked(bits, &group, |n| at!(zeros[column, n])),
-            Some(zeros) => at!(zeros[column, &group]).cast(Elem::F32),
-            None => Expr::int(Elem::F32, 1 << (bits - 1)),
-        };
-        (unpacked(bits, &at[0], |n| at!(packed[column, n])) - zero) * at!(scales[column, group])
+        let zero = zeros.map_or(Expr::int(Elem::F32, 1 << (bits - 1)), |zeros| {
+            at!(zeros[column, &group]).cast(Elem::F32)
+        });
+        (at!(codes[column, &at[0]]).cast(Elem::F32) - zero) * at!(scales[column, group])
     });
     let y = product(cx, &a, &weights)?;
     let Some(bias) = cx.optional(5)? else { return Ok(y.into()) };

@@ -256,16 +256,29 @@ fn group_query(cx: &mut Context) -> Result<Outputs> {
         cx.ignore_inputs(&[7, 8, 9]);
     }
 
+    // The cache is copied first and whole, which is the form that lets a state grow in place.
+    let least_start = reduce(BinaryOp::Min, &shape![&batch], |at| start(&at[0]).into()).to_index();
+    let unused = cx.bounded((&room - &length - least_start).clamped(0, &room), &room)?;
     let mut present = |n: usize, new: &Value| {
         let (past, name) = (cx.optional(n)?, cx.input_name(n));
         let shape = |extent: &Index| shape![&batch, &new.shape()[1], extent, &new.shape()[3]];
         past.iter().try_for_each(|past| cx.expect_shape(past, &shape(&cached), &name))?;
-        Ok::<_, Error>(cx.compute(new.elem(), &shape(&room), |i| {
-            let step = &i[2] - start(&i[0]);
-            let fresh = step.within(&length).select(at!(new[&i[0], &i[1], &step, &i[3]]), 0);
-            past.iter()
-                .fold(fresh, |fresh, past| step.below(0).and(i[2].below(&cached)).select(past.at(i), fresh))
-        }))
+        let copy = past.map(|past| Write::new(&shape(&cached), |at| (at.to_vec(), past.at(at))));
+        let added =
+            Write::new(&shape(&length), |i| (shape![&i[0], &i[1], start(&i[0]) + &i[2], &i[3]], new.at(i)));
+        let cleared = Write::combining(new.elem(), &shape(&unused), |i, _| {
+            let place = &room - &unused + &i[2];
+            (
+                place.at_least(start(&i[0]) + &length),
+                shape![&i[0], &i[1], place, &i[3]],
+                Expr::zero(new.elem()),
+            )
+        });
+        Ok::<_, Error>(cx.assemble(
+            new.elem(),
+            &shape(&room),
+            copy.into_iter().chain([added, cleared]).collect(),
+        ))
     };
     let (key, value) = (present(3, &key)?, present(4, &value)?);
     let heads = Heads::new(cx, query, key, value)?;

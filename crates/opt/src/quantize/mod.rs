@@ -5,6 +5,7 @@
 //! integers or a function of one byte. Float nodes that nothing reads any more are left for `remove_dead`.
 //! Each result stays within one step of the exact one.
 
+mod blocks;
 mod fixed_point;
 mod requantize;
 mod softmax;
@@ -28,6 +29,7 @@ pub fn compute_in_integers(program: &mut Program, options: &crate::Options) {
         fixed_point: options.fixed_point,
         spends_memory: options.spends_memory,
         multiplies_words: options.multiplies_words(),
+        block_dots: options.block_dots.clone(),
         ..Pass::default()
     }
     .region(&mut program.nodes);
@@ -38,6 +40,7 @@ struct Pass {
     fixed_point: bool,
     spends_memory: bool,
     multiplies_words: bool,
+    block_dots: Vec<kilnc_ir::DotTypes>,
     definitions: HashMap<Value, Compute>,
     assemblies: HashMap<Value, kilnc_ir::Update>,
     /// The greatest magnitude in each integer sum that the pass has made.

@@ -50,7 +50,10 @@ impl Pass {
             match part.kind() {
                 _ if !seen.insert(part.clone()) => {}
                 ExprKind::Reduce(reduction, _) => {
-                    if let Some(integer) = self.integer_reduction(axes, reduction) {
+                    if let Some(integer) = self
+                        .integer_reduction(axes, reduction)
+                        .or_else(|| self.block_product(axes, reduction))
+                    {
                         rewriter.set_expr(&part, integer);
                     }
                 }

@@ -1,0 +1,12 @@
+//! State between calls: making it of a program's ports, and the passes that let a call do only what is new.
+
+mod append;
+mod checks;
+mod declare;
+mod slide;
+
+pub(crate) use append::append_in_place;
+pub(crate) use checks::run_checks_first;
+pub use declare::{StateError, carry, share, window};
+pub(crate) use slide::slide_windows;
+pub use slide::{Streaming, WholeLayer};
