@@ -13,7 +13,7 @@ pub fn build_module(program: &Program, options: &Options) -> Module {
     let mut writer = Writer {
         places: &places,
         options,
-        is_stepwise: program.has_growing_state(),
+
         kernels: Vec::new(),
         lifetimes: Lifetimes::default(),
         trips: 1.into(),
@@ -56,7 +56,6 @@ pub fn build_module(program: &Program, options: &Options) -> Module {
 struct Writer<'a> {
     places: &'a Places,
     options: &'a Options,
-    is_stepwise: bool,
     kernels: Vec<Kernel>,
     lifetimes: Lifetimes,
     /// The most times that the present region runs.
@@ -85,7 +84,7 @@ impl Writer<'_> {
     }
 
     fn call(&mut self, emitter: &mut Emitter, node: &Node) {
-        let scheduled = schedule(node, self.places, self.options, self.is_stepwise);
+        let scheduled = schedule(node, self.places, self.options);
         if scheduled.body.is_empty() {
             return;
         }

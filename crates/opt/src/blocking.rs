@@ -4,7 +4,9 @@
 //! one loop over heads and blocks of rows, whichever way the model spelled it.
 
 use crate::Options;
-use kilnc_ir::{Atom, Builder, Compute, Expr, ExprKind, Index, Node, Program, Rewriter, Value, Var, Write};
+use kilnc_ir::{
+    Atom, Builder, Compute, Elem, Expr, ExprKind, Index, Node, Program, Rewriter, Value, Var, Write,
+};
 use std::collections::HashMap;
 
 const LONGEST_CHAIN: usize = 12;
@@ -13,8 +15,8 @@ const LARGEST_CONSTANT_BYTES: usize = 16 << 10;
 /// Blocks of rows are a multiple of this, which whole register tiles divide.
 const ROW_MULTIPLE: i64 = 12;
 
-/// With fewer rows than this, a block would cost more in reading the other operand again than the cache saves.
-const FEWEST_ROWS: i64 = 24;
+/// The rows of a block where vectors run along them.
+const ROWS_IN_LANES: i64 = 16;
 
 /// The nodes of a chain, and for each axis that can be blocked, its position in each of them.
 struct Chain<'a> {
@@ -22,14 +24,26 @@ struct Chain<'a> {
     axes: Vec<Vec<usize>>,
 }
 
-pub fn block_chains(program: &mut Program, options: &Options) {
-    let outputs = program.output_values();
-    block_region(&mut program.nodes, &outputs, options);
+/// How a chain is cut, along its first axes.
+#[derive(Default)]
+struct Blocks {
+    sizes: Vec<i64>,
+    counts: Vec<Index>,
+    /// Whether the last of those axes is the innermost in every piece.
+    has_rows_last: bool,
 }
 
-fn block_region(nodes: &mut Vec<Node>, results: &[Value], options: &Options) {
+/// What stands for a tensor: a piece, its corner, and the axis that is last in the piece.
+type Pieces = HashMap<Value, (Value, Vec<Index>, usize)>;
+
+pub fn block_chains(program: &mut Program, options: &Options) {
+    let (outputs, is_stepwise) = (program.output_values(), program.has_growing_state());
+    block_region(&mut program.nodes, &outputs, options, is_stepwise);
+}
+
+fn block_region(nodes: &mut Vec<Node>, results: &[Value], options: &Options, is_stepwise: bool) {
     for region in nodes.iter_mut().flat_map(Node::regions_mut) {
-        block_region(&mut region.nodes, &region.results, options);
+        block_region(&mut region.nodes, &region.results, options, is_stepwise);
     }
     let mut last_use: HashMap<Value, usize> = HashMap::new();
     for (position, node) in nodes.iter().enumerate() {
@@ -50,7 +64,7 @@ fn block_region(nodes: &mut Vec<Node>, results: &[Value], options: &Options) {
             (end - 1 - inner..end - 1).filter(|&start| is_member(&nodes[end - 1]) && is_large(&nodes[start]));
         let blocked = starts
             .into_iter()
-            .find_map(|start| Some((start, Chain::new(&nodes[start..end]).blocked(budget)?)));
+            .find_map(|start| Some((start, Chain::new(&nodes[start..end]).blocked(budget, is_stepwise)?)));
         let (start, replacement) = blocked.unwrap_or_else(|| (end - 1, vec![nodes[end - 1].clone()]));
         reversed.extend(replacement.into_iter().rev());
         end = start;
@@ -86,36 +100,69 @@ impl<'a> Chain<'a> {
         Chain { nodes, axes: candidates.filter_map(|axis| followed_back(nodes, axis)).collect() }
     }
 
-    fn blocked(&self, budget: i64) -> Option<Vec<Node>> {
-        let (last, inner) = self.nodes.split_last()?;
-        let output = &last.outputs[0];
-        let mut live = inner.iter().map(|node| bytes(&node.outputs[0])).max()?;
-        let (mut sizes, mut counts) = (Vec::new(), Vec::new());
+    fn extent(&self, positions: &[usize]) -> &Index {
+        &self.nodes[self.nodes.len() - 1].outputs[0].shape()[positions[self.nodes.len() - 1]]
+    }
+
+    fn blocked(&self, budget: i64, is_stepwise: bool) -> Option<Vec<Node>> {
+        let (mut builder, rows) = (Builder::default(), self.extent(self.axes.last()?));
+        if is_stepwise && rows.as_const().is_none() {
+            let [one, many] = [true, false].map(|is_one| {
+                builder.begin_region();
+                let result = self.emit(&mut builder, &self.for_steps(is_one));
+                builder.end_region(result.into_iter().collect())
+            });
+            builder.branch(rows.equals(1), one, many).ok()?;
+        } else {
+            self.emit(&mut builder, &self.fitting(budget)?)?;
+        }
+        let mut nodes = builder.into_nodes();
+        nodes.last_mut()?.outputs = self.nodes.last()?.outputs.clone();
+        Some(nodes)
+    }
+
+    fn fitting(&self, budget: i64) -> Option<Blocks> {
+        let (mut live, mut blocks) =
+            (self.nodes.split_last()?.1.iter().map(|node| bytes(&node.outputs[0])).max()?, Blocks::default());
         for positions in &self.axes {
-            let extent = &output.shape()[positions[inner.len()]];
+            let extent = self.extent(positions);
             if live <= budget {
                 break;
             }
             live /= likely(extent);
-            let fitting = budget / live.max(1);
-            // Where the rows are open, the other extents are bounds that a run seldom reaches.
-            let is_open_rows =
-                sizes.len() + 1 == self.axes.len() && !sizes.is_empty() && extent.as_const().is_none();
-            let least = if is_open_rows { FEWEST_ROWS } else { self.group(positions) };
-            let size = least.max(fitting / ROW_MULTIPLE * ROW_MULTIPLE);
+            let is_last = blocks.sizes.len() + 1 == self.axes.len();
+            let size = (budget / live.max(1) / ROW_MULTIPLE * ROW_MULTIPLE).max(if is_last {
+                self.group(positions)
+            } else {
+                1
+            });
             live *= size;
-            sizes.push(size);
-            counts.push(extent.div_ceil(size));
+            blocks.sizes.push(size);
+            blocks.counts.push(extent.div_ceil(size));
         }
-        if sizes.is_empty() || !counts.iter().all(Index::is_known_at_entry) {
-            return None;
+        Some(blocks)
+            .filter(|blocks| !blocks.sizes.is_empty() && blocks.counts.iter().all(Index::is_known_at_entry))
+    }
+
+    /// A model that is called step by step has one row, or a prompt of many, against a long cache. One row joins
+    /// those that share its part of the cache, which is then read once. Many lie in the lanes of vectors, so that the
+    /// cache is read as it lies and never transposed.
+    fn for_steps(&self, is_one_row: bool) -> Blocks {
+        let mut blocks = Blocks { has_rows_last: !is_one_row, ..Blocks::default() };
+        for (n, positions) in self.axes.iter().enumerate() {
+            let size = match (n + 1 == self.axes.len(), is_one_row) {
+                (true, false) => ROWS_IN_LANES,
+                (false, true) => self.group(positions),
+                _ => 1,
+            };
+            blocks.sizes.push(size);
+            blocks.counts.push(if n + 1 == self.axes.len() && is_one_row {
+                1.into()
+            } else {
+                self.extent(positions).div_ceil(size)
+            });
         }
-        let mut builder = Builder::default();
-        let empty = builder.assemble(output.elem(), output.shape(), Vec::new());
-        self.loops(&mut builder, &empty, &sizes, &counts, &[])?;
-        let mut nodes = builder.into_nodes();
-        nodes.last_mut()?.outputs = last.outputs.clone();
-        Some(nodes)
+        blocks
     }
 
     /// How many neighbours along an axis share an operand, as grouped queries share their keys.
@@ -130,31 +177,66 @@ impl<'a> Chain<'a> {
         self.nodes.iter().zip(positions).find_map(divisor).filter(|&size| size <= ROW_MULTIPLE).unwrap_or(1)
     }
 
+    fn emit(&self, builder: &mut Builder, blocks: &Blocks) -> Option<Value> {
+        let output = &self.nodes.last()?.outputs[0];
+        let empty = builder.assemble(output.elem(), output.shape(), Vec::new());
+        let turned = if blocks.has_rows_last { self.turned_operands(builder) } else { Pieces::new() };
+        self.loops(builder, &empty, (blocks, &turned), &[])
+    }
+
+    /// Copies with their rows last, of the operands that every head adds to its scores, such as a mask.
+    fn turned_operands(&self, builder: &mut Builder) -> Pieces {
+        let mut turned = Pieces::new();
+        for (n, node) in self.nodes.iter().enumerate() {
+            let vars = Vec::from_iter(self.axes.iter().map(|positions| &compute(node).axes[positions[n]]));
+            let [head, .., row] = vars[..] else { continue };
+            for (value, at) in compute(node).results[0].all().iter().filter_map(Expr::as_load) {
+                let is_shared = value.data().is_none()
+                    && !at.iter().any(|at| at.uses(head))
+                    && !turned.contains_key(value);
+                let axis = at
+                    .iter()
+                    .position(|at| at.as_var() == Some(row))
+                    .filter(|&axis| is_shared && !is_last(axis, value));
+                if let Some(axis) = axis.filter(|_| self.nodes.iter().all(|node| node.outputs[0] != *value)) {
+                    let copy = with_axis_last(builder, value.elem(), value.shape(), axis, |at| value.at(at));
+                    turned.insert(value.clone(), (copy, vec![0.into(); value.rank()], axis));
+                }
+            }
+        }
+        turned
+    }
+
     fn loops(
         &self,
         builder: &mut Builder,
         so_far: &Value,
-        sizes: &[i64],
-        counts: &[Index],
+        (blocks, turned): (&Blocks, &Pieces),
         starts: &[Index],
     ) -> Option<Value> {
-        let Some(count) = counts.get(starts.len()) else {
-            return Some(self.block(builder, so_far, sizes, starts));
+        let Some(count) = blocks.counts.get(starts.len()) else {
+            return Some(self.block(builder, so_far, blocks, turned.clone(), starts));
         };
         let body = |builder: &mut Builder, step: &Index, carried: &[Value]| {
-            let starts = [starts, &[step * sizes[starts.len()]]].concat();
-            self.loops(builder, &carried[0], sizes, counts, &starts).into_iter().collect()
+            let starts = [starts, &[step * blocks.sizes[starts.len()]]].concat();
+            self.loops(builder, &carried[0], (blocks, turned), &starts).into_iter().collect()
         };
         builder.repeat(count, std::slice::from_ref(so_far), body).ok()?.pop()
     }
 
-    fn block(&self, builder: &mut Builder, so_far: &Value, sizes: &[i64], starts: &[Index]) -> Value {
-        let mut pieces: HashMap<Value, (Value, Vec<Index>)> = HashMap::new();
+    fn block(
+        &self,
+        builder: &mut Builder,
+        so_far: &Value,
+        blocks: &Blocks,
+        mut pieces: Pieces,
+        starts: &[Index],
+    ) -> Value {
         let mut result = so_far.clone();
         for (n, node) in self.nodes.iter().enumerate() {
             let (mut shape, mut corner) =
                 (node.outputs[0].shape().to_vec(), vec![Index::from(0); node.outputs[0].rank()]);
-            for ((positions, &size), start) in self.axes.iter().zip(sizes).zip(starts) {
+            for ((positions, &size), start) in self.axes.iter().zip(&blocks.sizes).zip(starts) {
                 let extent = &mut shape[positions[n]];
                 *extent = if extent.is_multiple_of(&size.into()) {
                     size.into()
@@ -168,7 +250,9 @@ impl<'a> Chain<'a> {
             };
             let element = |at: &[Index]| {
                 let in_piece = |value: &Value, at: &[Index]| {
-                    pieces.get(value).map(|(piece, corner)| piece.at(&moved(at, corner, -1)))
+                    pieces.get(value).map(|(piece, corner, axis)| {
+                        piece.at(&rotated(moved(at, corner, -1), *axis, <[_]>::rotate_left))
+                    })
                 };
                 Rewriter::binding(&compute(node).axes, &moved(at, &corner, 1))
                     .on_load(in_piece)
@@ -179,12 +263,36 @@ impl<'a> Chain<'a> {
                 result = builder
                     .update(so_far, vec![Write::new(&shape, |at| (moved(at, &corner, 1), element(at)))]);
             } else {
-                let piece = builder.compute(node.outputs[0].elem(), &shape, element);
-                pieces.insert(node.outputs[0].clone(), (piece, corner));
+                let axis = self
+                    .axes
+                    .last()
+                    .filter(|_| blocks.has_rows_last)
+                    .map_or(shape.len(), |positions| positions[n]);
+                let piece = with_axis_last(builder, node.outputs[0].elem(), &shape, axis, element);
+                pieces.insert(node.outputs[0].clone(), (piece, corner, axis));
             }
         }
         result
     }
+}
+
+fn rotated(mut all: Vec<Index>, axis: usize, turn: fn(&mut [Index], usize)) -> Vec<Index> {
+    let by = usize::from(axis < all.len());
+    turn(&mut all[axis..], by);
+    all
+}
+
+/// An axis past the rank leaves the order as it is.
+fn with_axis_last(
+    builder: &mut Builder,
+    elem: Elem,
+    shape: &[Index],
+    axis: usize,
+    element: impl FnOnce(&[Index]) -> Expr,
+) -> Value {
+    builder.compute(elem, &rotated(shape.to_vec(), axis, <[_]>::rotate_left), |at| {
+        element(&rotated(at.to_vec(), axis, <[_]>::rotate_right))
+    })
 }
 
 fn is_last(axis: usize, value: &Value) -> bool {

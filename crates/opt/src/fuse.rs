@@ -4,7 +4,7 @@
 //! joins the reduction that feeds it. A producer that is no longer read is left for `remove_dead`.
 
 use crate::uses::{Uses, nominal, reads_only_constants, reductions_in};
-use kilnc_ir::{Atom, BinaryOp, Expr, ExprKind, Index, Node, NodeKind, Program, Rewriter, Value, Var};
+use kilnc_ir::{Atom, Expr, ExprKind, Index, Node, NodeKind, Program, Rewriter, Value, Var};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
@@ -38,7 +38,6 @@ struct Site<'a> {
 
 struct Fuser {
     uses: Uses,
-    states: HashSet<Value>,
     producers: HashMap<Value, Rc<Producer>>,
     views_only: bool,
     changed: bool,
@@ -59,9 +58,7 @@ pub fn fuse_producers(program: &mut Program) {
 
 /// Says whether anything was fused.
 fn run(program: &mut Program, views_only: bool) -> bool {
-    let states = program.states.iter().map(|state| state.after.clone()).collect();
-    let mut fuser =
-        Fuser { uses: Uses::of(program), states, producers: HashMap::new(), views_only, changed: false };
+    let mut fuser = Fuser { uses: Uses::of(program), producers: HashMap::new(), views_only, changed: false };
     fuser.region(&mut program.nodes, 0);
     fuser.changed
 }
@@ -154,13 +151,6 @@ impl Fuser {
         }
         if !site.is_in_same_region || !site.keeps_reduction_regular() {
             return false;
-        }
-        // A cache of keys is scaled as it is read. Its copy would cost more than the whole product for one token.
-        if let Some((view, scale)) = site.body.as_binary(BinaryOp::Mul)
-            && let Some((source, _)) = view.as_load().filter(|_| is_view(view) && scale.as_const().is_some())
-            && self.states.contains(source)
-        {
-            return true;
         }
         if is_narrow_padding(&site.body) {
             return self.uses.is_loaded_once(site.value);

@@ -4,7 +4,9 @@
 //! else follows its largest operand. That yields channels-last networks with no transposes inside.
 
 use crate::uses::{Uses, as_contraction, nominal, reads_only_constants, reductions_in};
-use kilnc_ir::{Expr, Index, Node, NodeKind, Program, Rewriter, Update, Value, Var};
+use kilnc_ir::{
+    Builder, Compute, Expr, Index, Node, NodeKind, Program, Region, Rewriter, Update, Value, Var,
+};
 use std::collections::HashMap;
 
 /// Axis `n` in memory is axis `order[n]` of the tensor.
@@ -15,8 +17,39 @@ struct Chooser {
     moved: HashMap<Value, (Value, Order)>,
 }
 
-pub fn choose_layouts(program: &mut Program) {
+pub fn choose_layouts(program: &mut Program, options: &crate::Options) {
     Chooser { uses: Uses::of(program), moved: HashMap::new() }.region(&mut program.nodes);
+    if options.spends_memory {
+        turn_shared_tables(&mut program.nodes);
+    }
+}
+
+/// An elementwise node that reads a table across its rows, and each element several times, gets a transposed copy,
+/// which later such nodes share. Rotary embeddings are made that way round.
+fn turn_shared_tables(nodes: &mut Vec<Node>) {
+    const FEWEST_USES: f64 = 3.0;
+    let (mut builder, mut copies) = (Builder::default(), HashMap::new());
+    for mut node in std::mem::take(nodes) {
+        let is_elementwise =
+            |compute: &&Compute| compute.results.iter().all(|result| reductions_in(result).is_empty());
+        if let Some(last) =
+            node.as_compute().filter(is_elementwise).and_then(|compute| compute.axes.last().cloned())
+        {
+            let points = nominal(&node.outputs[0].count());
+            let turned = |table: &Value, at: &[Index]| {
+                let axis = at.iter().position(|at| at.as_var() == Some(&last))?;
+                let is_across = !Index::product(&table.shape()[axis + 1..]).is(1) && table.data().is_none();
+                (is_across && points >= FEWEST_USES * nominal(&table.count())).then_some(())?;
+                let order = Vec::from_iter((0..at.len()).filter(|&other| other != axis).chain([axis]));
+                let copy =
+                    copies.entry((table.clone(), axis)).or_insert_with(|| builder.transpose(table, &order));
+                Some(copy.at(&permuted(at, &order)))
+            };
+            Rewriter::default().on_load(turned).own_parts(&mut node);
+        }
+        builder.inline(Region { nodes: vec![node], results: Vec::new() });
+    }
+    *nodes = builder.into_nodes();
 }
 
 fn permuted<T: Clone>(items: &[T], order: &[usize]) -> Vec<T> {

@@ -26,7 +26,10 @@ pub const PASSES: &[Pass] = &[
     pass("remove-dead", |_, _, _| {}),
     pass("inline-views", |program, _, _| fuse::inline_views(program)),
     pass("checks-first", |program, _, _| state::run_checks_first(program)),
-    pass("append-in-place", |program, _, _| state::append_in_place(program)),
+    pass("append-in-place", |program, _, _| {
+        state::append_in_place(program);
+        state::unscale_caches(program);
+    }),
     pass("cse", |program, _, _| cse::merge_equal_nodes(program)),
     pass("integers", |program, options, _| quantize::compute_in_integers(program, options)),
     pass("fold-constants", |program, _, _| fold_constants(program)),
@@ -43,7 +46,7 @@ pub const PASSES: &[Pass] = &[
         found.removed.channels = prune::remove_idle_channels(program, options.exact_weights)
     }),
     pass("pad-wide-windows", |program, _, _| padding::materialize_wide_padding(program)),
-    pass("layout", |program, _, _| layout::choose_layouts(program)),
+    pass("layout", |program, options, _| layout::choose_layouts(program, options)),
     pass("slide", |program, _, found| found.streaming = state::slide_windows(program)),
     pass("match-signs", |program, options, _| staging::match_signs(program, options)),
     pass("pack-subbyte", |program, options, _| pack_subbyte::pack_constants(program, options)),

@@ -3,7 +3,7 @@
 use super::helpers::{Helpers, definition};
 use super::literal::{enclosed, scalar_type, stored_type};
 use super::vector::as_lane;
-use crate::lir::{Access, Loop, Op, OpKind, Override, Reg, Stmt};
+use crate::lir::{Access, Loop, Manner, Op, OpKind, Override, Reg, Stmt};
 use kilnc_ir::{Elem, Local, Symbol, Value, Var};
 use std::collections::{HashMap, HashSet};
 
@@ -258,13 +258,13 @@ impl<'a> FunctionPrinter<'a> {
         }
     }
 
-    fn counted_loop(&mut self, Loop { var, start, end, parallel, body }: &Loop) -> String {
+    fn counted_loop(&mut self, Loop { var, start, end, manner, body }: &Loop) -> String {
         let kind = if self.needs_64_bits(end) { "int64_t" } else { "ptrdiff_t" };
         let (name, start, end) = (format!("i{}", self.loop_depth), self.index(start), self.index(end));
         let head = format!("for ({kind} {name} = {start}; {name} < {end}; {name}++)");
         let outer = self.vars.insert(var.clone(), name.clone());
         self.loop_depth += 1;
-        if *parallel {
+        if *manner == Manner::Parallel {
             let call = self.outlined(body);
             self.text += &format!(
                 "#ifdef _OPENMP\n#pragma omp parallel for num_threads({end}) schedule(static)\n#endif\n"
@@ -272,6 +272,12 @@ impl<'a> FunctionPrinter<'a> {
             self.line(&format!("{head} {{"));
             self.line(&format!("    {call};"));
         } else {
+            if *manner == Manner::Unrolled {
+                let request = self.helpers.get("unroll", |_, name| {
+                    format!("#if __GNUC__ >= 8 || __clang_major__ >= 13\n#define {name} _Pragma(\"GCC unroll 4\")\n#else\n#define {name}\n#endif")
+                });
+                self.line(&request);
+            }
             self.braced(&head, body);
         }
         self.loop_depth -= 1;

@@ -8,7 +8,7 @@ _Bool @MODEL_load(const char *path) {
     is_whole = fread(header, 1, sizeof header, file) == sizeof header;
     for (size_t i = 0; is_whole && i < sizeof header; i++) is_whole = header[i] == expected[i];
     if (is_whole) {
-        kc_loaded = 0;
+        @ADVISEkc_loaded = 0;
         is_whole = fread(&kc_weights, 1, sizeof kc_weights, file) == sizeof kc_weights && fgetc(file) == EOF;
     }
     fclose(file);

@@ -19,6 +19,8 @@ const FILE_ALIGN: usize = 64;
 const SMALLEST_EXTERNAL_BYTES: usize = 256;
 /// Weights from this size on may not link in the default code model, beside the program's own data.
 const NEAR_BYTES: u64 = 1 << 30;
+/// Weights from this size on are past what the translation buffers cover in small pages.
+const LARGE_PAGES_FROM_BYTES: u64 = 16 << 20;
 const CHECKSUM_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// The contents of `NAME.bin`, in parts that share the arrays' bytes, so that it can be written without a copy.
@@ -116,7 +118,8 @@ pub fn lay_out(arrays: &[Value], resident: &[Value], options: &Options, seed: u6
     let header =
         [*FILE_MAGIC, FILE_VERSION.to_le_bytes(), external_bytes.to_le_bytes(), sum.to_le_bytes()].concat();
     definitions += &storage(model, &members, aligned, external_bytes);
-    let loader = loader(model, &header, seed, sum);
+    let has_large_pages = options.target.spends_memory && external_bytes >= LARGE_PAGES_FROM_BYTES;
+    let loader = loader(model, &header, seed, sum, has_large_pages);
     file.insert(0, header.into());
     let file = WeightFile { parts: file, whole: OnceLock::new() };
     Weights { names, definitions, data, loader, file: Some(file), embedded_bytes, external_bytes }
@@ -157,9 +160,16 @@ pub fn checksum(seed: u64, bytes: &[u8]) -> u64 {
     bytes.as_chunks().0.iter().fold(seed, mix)
 }
 
-fn loader(model: &str, header: &[u8], seed: u64, sum: u64) -> String {
+fn loader(model: &str, header: &[u8], seed: u64, sum: u64, has_large_pages: bool) -> String {
     let header = header.iter().map(u8::to_string).collect::<Vec<_>>().join(", ");
     let text = include_str!("loader.c").replace("@MODEL", model).replace("@HEADER", &header);
+    let text = match has_large_pages {
+        true => {
+            include_str!("large_pages.c").to_owned()
+                + &text.replace("@ADVISE", "kc_ask_for_large_pages();\n        ")
+        }
+        false => text.replace("@ADVISE", ""),
+    };
     let numbers = [("@SEED", seed), ("@SUM", sum), ("@FACTOR", CHECKSUM_FACTOR)];
     numbers.iter().fold(text, |text, (name, number)| text.replace(name, &format!("{number:#x}")))
 }

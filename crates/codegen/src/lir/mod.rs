@@ -112,9 +112,17 @@ pub struct Loop {
     /// The part of the variable's range that is visited.
     pub start: Index,
     pub end: Index,
-    /// Whether each iteration runs on a thread of its own.
-    pub parallel: bool,
+    pub manner: Manner,
     pub body: Vec<Stmt>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Manner {
+    Plain,
+    /// The C compiler is asked to repeat the body, where the loop's own instructions compete with a full tile's.
+    Unrolled,
+    /// Each iteration runs on a thread of its own.
+    Parallel,
 }
 
 impl Reg {
@@ -222,7 +230,7 @@ impl Op {
 
 impl Stmt {
     pub fn repeat(var: &Var, end: Index, body: Vec<Stmt>) -> Stmt {
-        Stmt::For(Loop { var: var.clone(), start: 0.into(), end, parallel: false, body })
+        Stmt::For(Loop { var: var.clone(), start: 0.into(), end, manner: Manner::Plain, body })
     }
 
     pub fn blocks(&self) -> Vec<&Vec<Stmt>> {

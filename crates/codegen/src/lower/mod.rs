@@ -9,7 +9,7 @@ mod vector;
 
 pub use vector::{has_narrow_form, has_vector_form, is_vector_elem, routine};
 
-use crate::lir::{Access, Op, OpKind, Reg, Stmt};
+use crate::lir::{Access, Loop, Manner, Op, OpKind, Reg, Stmt};
 use kilnc_ir::{Atom, BinaryOp, Elem, Expr, ExprKind, Index, Local, Reduction, Rewriter, Scalar, Var};
 use std::collections::{HashMap, HashSet};
 
@@ -72,6 +72,25 @@ impl Emitter {
         let end = self.index(var.extent());
         let (body, ()) = self.nested(body);
         self.push(Stmt::repeat(var, end, body));
+    }
+
+    pub fn repeat_unrolled(&mut self, var: &Var, body: impl FnOnce(&mut Emitter)) {
+        self.repeat(var, body);
+        if let Some(Stmt::For(repeat)) = self.block.last_mut() {
+            repeat.manner = Manner::Unrolled;
+        }
+    }
+
+    /// Over one of equal parts of the variable's range. The values of `parts` together choose it.
+    pub fn repeat_part(&mut self, var: &Var, parts: &[Var], body: impl FnOnce(&mut Emitter)) {
+        if parts.is_empty() {
+            return self.repeat(var, body);
+        }
+        let extents = Var::extents(parts);
+        let (part, count) = (Index::flatten(&Var::indices(parts), &extents), Index::product(&extents));
+        let [start, end] = [&part + 0, part + 1].map(|boundary| var.extent() * boundary / &count);
+        let (body, ()) = self.nested(body);
+        self.push(Stmt::For(Loop { var: var.clone(), start, end, manner: Manner::Plain, body }));
     }
 
     pub fn repeat_over(&mut self, axes: &[Var], body: &mut dyn FnMut(&mut Emitter)) {

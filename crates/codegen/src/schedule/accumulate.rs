@@ -2,6 +2,7 @@
 
 use super::nest::{indices_in, merged, widened_factors};
 use super::shape::WIDEST_WINDOW;
+use super::streams::STREAMS;
 use crate::lir::{Access, Op, OpKind, Reg, Stmt};
 use crate::lower::Emitter;
 use crate::lower::long_sums::{self, Cut};
@@ -11,6 +12,8 @@ use std::collections::HashMap;
 
 /// Accumulator updates in one loop body, up to which a short innermost loop is unrolled.
 const UNROLLED_UPDATES: usize = 48;
+
+const SHORTEST_UNROLLED_LOOP: i64 = 64;
 
 /// One accumulator's part of the reduction.
 #[derive(Clone)]
@@ -33,6 +36,8 @@ pub struct Accumulation<'a> {
     pub lanes: usize,
     /// Whether neighbouring accumulators read the same elements at different steps of the innermost axis.
     pub slides: bool,
+    /// Whether each turn of the loop takes a step from each of several parts of the axis.
+    pub interleaves: bool,
     /// Whether a guard that differs between accumulators may be resolved by unrolling.
     pub unrolls_guards: bool,
     /// The terms of a partial sum, until the loop that starts those has been emitted.
@@ -52,6 +57,14 @@ fn at(all: &[Contribution], rewriter: &mut Rewriter) -> Vec<Contribution> {
         })
     };
     all.iter().filter_map(rewrite).collect()
+}
+
+/// Whether wide vectors keep both multipliers busy, with no test between them.
+fn is_full_tile(all: &[Contribution]) -> bool {
+    all.len() >= 10
+        && all.iter().all(|one| {
+            one.accumulator.lanes >= 8 && one.guard.is_empty() && one.term.as_binary(BinaryOp::Mul).is_some()
+        })
 }
 
 fn at_value(all: &[Contribution], axis: &Var, value: impl Into<Index>) -> Vec<Contribution> {
@@ -138,6 +151,15 @@ impl Accumulation<'_> {
                 steps.iter().for_each(|step| self.emit(emitter, &[], step.clone()));
             }
             Some(extent) if is_guarded => self.emit_segments(emitter, axis, extent, inner, &all),
+            None if self.interleaves => {
+                let (turn, rest) = (Var::new(axis.extent() / STREAMS), Var::new(axis.extent() % STREAMS));
+                let step =
+                    |emitter: &mut Emitter, at: Index| self.emit(emitter, &[], at_value(&all, axis, at));
+                emitter.repeat(&turn, |emitter| {
+                    (0..STREAMS).for_each(|part| step(emitter, turn.extent() * part + &turn))
+                });
+                emitter.repeat(&rest, |emitter| step(emitter, turn.extent() * STREAMS + &rest));
+            }
             // A step of dot products is so quick that the loop's own instructions count.
             _ if self.dot.is_some() && inner.is_empty() && 2 * all.len() <= UNROLLED_UPDATES => {
                 for piece in super::pieces::columns(axis.extent(), 2, 1) {
@@ -145,6 +167,13 @@ impl Accumulation<'_> {
                     let part = at_value(&all, axis, piece.first() + &step);
                     emitter.repeat(&piece.tile, |emitter| self.emit(emitter, &[step], part));
                 }
+            }
+            _ if inner.is_empty()
+                && self.dot.is_none()
+                && axis.extent().nominal() >= SHORTEST_UNROLLED_LOOP
+                && is_full_tile(&all) =>
+            {
+                emitter.repeat_unrolled(axis, |emitter| self.emit(emitter, inner, all))
             }
             _ => emitter.repeat(axis, |emitter| self.emit(emitter, inner, all)),
         }

@@ -2,6 +2,7 @@
 
 use super::accumulate::{Accumulation, Contribution, loosest_removed};
 use super::nest::{Nest, Store};
+use super::scaled_blocks::BlockSum;
 use super::shape::Lanes;
 use crate::lir::{Op, OpKind, Reg, Stmt};
 use crate::lower::{Emitter, long_sums};
@@ -23,6 +24,7 @@ pub struct Tile<'a> {
     pub lanes: Lanes,
     pub width: usize,
     pub slides: bool,
+    pub interleaves: bool,
     /// Whether the tile's position along the rows is known, so that its guards fold.
     pub is_pinned: bool,
     /// An element to fetch into the cache at each step of the reduction.
@@ -39,7 +41,18 @@ struct Strip {
 
 impl<'a> Tile<'a> {
     pub fn new(nest: &'a Nest, row: &'a Var, column: &'a Var, lanes: Lanes, width: usize) -> Tile<'a> {
-        Tile { nest, row, column, lanes, width, slides: false, is_pinned: false, prefetch: None, dot: None }
+        Tile {
+            nest,
+            row,
+            column,
+            lanes,
+            width,
+            slides: false,
+            interleaves: false,
+            is_pinned: false,
+            prefetch: None,
+            dot: None,
+        }
     }
 
     pub fn emit(&self, emitter: &mut Emitter) {
@@ -83,20 +96,28 @@ impl<'a> Tile<'a> {
         let unrolls_guards = self.is_pinned && !fold.guard.uses(self.column);
         let dot = self.dot.zip(fold.axes.last());
         let block_length = long_sums::block_length(fold.op, &fold.term, &fold.axes, lanes);
-        let accumulation =
-            Accumulation { op: fold.op, lanes, slides: self.slides, unrolls_guards, block_length, dot };
+        let accumulation = Accumulation {
+            op: fold.op,
+            lanes,
+            slides: self.slides,
+            interleaves: self.interleaves,
+            unrolls_guards,
+            block_length,
+            dot,
+        };
         let mut contributions: Vec<Contribution> = order.into_iter().filter_map(contribution).collect();
         if let Some(middle) = contributions.len().checked_sub(1).map(|last| last / 2) {
             contributions[middle].prefetch = self.prefetch.clone();
         }
         match &fold.block {
             Some(block) => {
-                let operands = Vec::from_iter(
-                    (0..rows).map(|row| self.cell(row.into(), &strips[0]).expr(&block.operand)),
+                let by_row = Vec::from_iter(
+                    (0..rows).map(|row| block.rewritten(&mut self.cell(row.into(), &strips[0]))),
                 );
                 let lanes = Vec::from_iter(strips.iter().filter_map(|strip| strip.lane.clone()));
-                emitter
-                    .repeat(&fold.axes[0], |emitter| block.emit(emitter, &operands, &lanes, &contributions));
+                emitter.repeat(&fold.axes[0], |emitter| {
+                    BlockSum::emit(emitter, &by_row, &lanes, &contributions)
+                });
             }
             None => {
                 accumulation.emit(emitter, &fold.axes[..fold.axes.len() - dot.iter().len()], contributions)

@@ -10,7 +10,8 @@ use super::pieces::{self, Piece};
 use super::product::Product;
 use super::scaled_blocks::BlockProduct;
 use super::shape::{Lanes, Tiling, panel_operand, window_of};
-use crate::lir::{Access, Loop, Stmt};
+use super::streams;
+use crate::lir::{Access, Loop, Manner, Stmt};
 use crate::lower::Emitter;
 use crate::target::{Form, Target};
 use kilnc_ir::{Expr, ExprKind, Index, Rewriter, UnaryOp, Value, Var};
@@ -20,18 +21,13 @@ const SMALLEST_SHARED_WORK: f64 = 60_000.0;
 /// Elements from which a plain copy is left to `memcpy`.
 const SHORTEST_BULK_COPY: i64 = 64;
 
-pub const CACHE_LINE_BYTES: usize = 64;
-
-/// How far ahead weights are fetched where each is used once. The processor's own prefetcher stops at every page.
-pub const STREAM_AHEAD_BYTES: usize = 4096;
-
 /// The tiles of one width, with the nest specialised to them.
 struct Columns {
     piece: Piece,
     column: Var,
     nest: Nest,
-    /// Fills the panel that the tiles of one column read.
-    panel: Option<Nest>,
+    /// The nest that fills the panel which the tiles of one column read, and the term that does without it.
+    panel: Option<(Nest, Expr)>,
 }
 
 pub struct Loops {
@@ -41,6 +37,8 @@ pub struct Loops {
     columns: Vec<Columns>,
     rows: Vec<Piece>,
     slides: bool,
+    /// Whether the rows of a tile, and the steps of its reduction, are taken from places far apart.
+    scatters: [bool; 2],
     /// The thread's number, and the level whose iterations are divided.
     split: Option<(Var, Level)>,
     /// The number of the block of rows that all columns pass over before the next, and the level that it divides.
@@ -51,72 +49,30 @@ pub struct Loops {
 }
 
 /// Emits a nest, and says how it is scheduled.
-pub fn emit_nest(
-    emitter: &mut Emitter,
-    nest: &Nest,
-    target: &'static Target,
-    threads: usize,
-    is_stepwise: bool,
-) -> String {
+pub fn emit_nest(emitter: &mut Emitter, nest: &Nest, target: &'static Target, threads: usize) -> String {
     if emit_bulk_copy(emitter, nest) {
         return "copy".into();
     }
-    let tiling = Tiling::choose(nest, target);
-    let Some((is_single, row, row_tiling)) = single_row(nest, &tiling, target, is_stepwise) else {
-        return emit_tiled(emitter, nest, tiling, target, threads);
+    let loops = Loops::new(nest, target, threads);
+    let is_one_row = streams::condition(nest, &loops.tiling, target);
+    let emit_all = |emitter: &mut Emitter| {
+        emitter.either(
+            &is_one_row,
+            |emitter| loops.emit_one_row(emitter),
+            |emitter| loops.emit(emitter, &loops.levels, None, None),
+        )
     };
-    let mut description = String::new();
-    emitter.either(
-        &is_single,
-        |emitter| drop(emit_tiled(emitter, &row, row_tiling, target, threads)),
-        |emitter| description = emit_tiled(emitter, nest, tiling, target, threads),
-    );
-    description
-}
-
-/// Where the rows are open, a schedule for just one and its condition, if that is far from the one for many.
-fn single_row(
-    nest: &Nest,
-    tiling: &Tiling,
-    target: &Target,
-    is_stepwise: bool,
-) -> Option<(Expr, Nest, Tiling)> {
-    let fold = nest.fold.as_ref().filter(|_| target.spends_memory)?;
-    let is_open =
-        |axis: &&Var| axis.extent().as_const().is_none() && Some(*axis) != tiling.column_axis.as_ref();
-    let axis = tiling.row_axis.iter().chain(&nest.axes).find(is_open)?;
-    let (row, parts) = (nest.at(axis, 0.into()), fold.term.all());
-    let has_weights = parts.iter().filter_map(Expr::as_load).any(|(array, _)| array.data().is_some());
-    let own = match has_weights {
-        // The same columns pack the same weights, which are then stored once.
-        true => panel_operand(nest, fold, tiling)
-            .filter(|_| tiling.row_axis.as_ref() == Some(axis))
-            .map(|_| Tiling { row_axis: None, rows: 1, ..tiling.clone() }),
-        false => (is_stepwise && fold.term.as_binary(kilnc_ir::BinaryOp::Mul).is_some_and(|(a, b)| a != b))
-            .then(|| Tiling::choose(&row, target)),
-    };
-    Some((axis.extent().equals(1), row, own?)).filter(|(is_single, ..)| is_single.as_const().is_none())
-}
-
-fn emit_tiled(
-    emitter: &mut Emitter,
-    nest: &Nest,
-    tiling: Tiling,
-    target: &'static Target,
-    threads: usize,
-) -> String {
-    let loops = Loops::new(nest, tiling, target, threads);
     let panels = loops.columns.iter().flat_map(|columns| &columns.panel);
-    emitter.padded_arrays.extend(panels.map(|panel| panel.stores[0].array.clone()));
+    emitter.padded_arrays.extend(panels.map(|(panel, _)| panel.stores[0].array.clone()));
     // One rounding less can move a value across a step, as in the coordinates of a resampling.
     emitter.fuses_products = !nest.exprs().iter().any(is_step_function);
     match &loops.split {
         Some((thread, _)) => {
-            let (body, ()) = emitter.nested(|emitter| loops.emit(emitter, &loops.levels, None, None));
+            let (body, ()) = emitter.nested(emit_all);
             let (var, start, end) = (thread.clone(), 0.into(), threads.into());
-            emitter.push(Stmt::For(Loop { var, start, end, parallel: true, body }));
+            emitter.push(Stmt::For(Loop { var, start, end, manner: Manner::Parallel, body }));
         }
-        None => loops.emit(emitter, &loops.levels, None, None),
+        None => emit_all(emitter),
     }
     let Tiling { rows, registers, lanes, dot, group, .. } = loops.tiling;
     if let Some(dot) = dot.or(loops.tiling.block_dot.map(|block| &block.dot)) {
@@ -163,7 +119,8 @@ fn emit_bulk_copy(emitter: &mut Emitter, nest: &Nest) -> bool {
 }
 
 impl Loops {
-    fn new(nest: &Nest, tiling: Tiling, target: &'static Target, threads: usize) -> Loops {
+    fn new(nest: &Nest, target: &'static Target, threads: usize) -> Loops {
+        let tiling = streams::narrowed(nest, Tiling::choose(nest, target), target);
         let panel = nest.fold.as_ref().and_then(|fold| panel_operand(nest, fold, &tiling));
         let product = nest.fold.as_ref().zip(tiling.dot).and_then(|(fold, dot)| Product::of(fold, dot));
         let copies_rows = product.is_some_and(|product| !product.runs(tiling.row_axis.as_ref()).is_direct);
@@ -193,9 +150,25 @@ impl Loops {
         let shared = (threads > 1 && work >= SMALLEST_SHARED_WORK)
             .then(|| most_even_level(&levels, &rows, &column_pieces, threads));
         let split = shared.flatten().map(|level| (Var::new(threads), level));
+        let reduced = nest.fold.as_ref().and_then(|fold| fold.axes.first().filter(|_| fold.axes.len() == 1));
+        let scatters = [(row, Lanes::Reduction), (reduced, Lanes::Columns)].map(|(axis, lanes)| {
+            tiling.lanes == lanes
+                && axis.is_some_and(|axis| streams::is_long_cache(nest, &tiling, axis, target))
+        });
         let (columns, row_panel, inner_loops) = Default::default();
-        let mut loops =
-            Loops { target, tiling, levels, columns, rows, slides, split, blocks, row_panel, inner_loops };
+        let mut loops = Loops {
+            target,
+            tiling,
+            levels,
+            columns,
+            rows,
+            slides,
+            scatters,
+            split,
+            blocks,
+            row_panel,
+            inner_loops,
+        };
         loops.columns =
             column_pieces.into_iter().map(|piece| loops.specialised(nest, piece, panel.as_ref())).collect();
         loops
@@ -238,7 +211,9 @@ impl Loops {
             self.tiling.row_axis.as_ref().is_some_and(|row| !factor.uses(row)) && factor.uses(&column)
         };
         let operand = factors.and_then(|(a, b)| [b, a].into_iter().find(is_panel)).cloned();
-        let panel = operand.map(|operand| column_panel(fold, operand, &self.thread(), &column, width));
+        let direct = fold.term.clone();
+        let panel =
+            operand.map(|operand| (column_panel(fold, operand, &self.thread(), &column, width), direct));
         Columns { piece, column, nest, panel }
     }
 
@@ -293,7 +268,7 @@ impl Loops {
             Level::Columns => {
                 for columns in &self.columns {
                     self.repeat(emitter, level, &columns.piece.tile, |emitter| {
-                        if let Some(panel) = &columns.panel {
+                        if let Some((panel, _)) = &columns.panel {
                             let row = Var::new(1);
                             let tile =
                                 Tile::new(panel, &row, &columns.column, self.tiling.lanes, self.tiling.width);
@@ -310,20 +285,28 @@ impl Loops {
     fn repeat(&self, emitter: &mut Emitter, level: &Level, var: &Var, body: impl FnOnce(&mut Emitter)) {
         let dividing = self.blocks.iter().chain(&self.split).filter(|(_, divided)| divided == level);
         let parts: Vec<Var> = dividing.map(|(part, _)| part.clone()).collect();
-        if parts.is_empty() {
-            return emitter.repeat(var, body);
+        emitter.repeat_part(var, &parts, body);
+    }
+
+    fn emit_one_row(&self, emitter: &mut Emitter) {
+        let thread = Vec::from_iter(self.split.iter().map(|(thread, _)| thread.clone()));
+        for Columns { piece, column, nest, panel } in &self.columns {
+            let mut nest = nest.clone();
+            nest.fold.iter_mut().zip(panel).for_each(|(fold, (_, direct))| fold.term = direct.clone());
+            let nest = self.tiling.row_axis.iter().fold(nest, |nest, row| nest.at(row, 0.into()));
+            streams::emit(emitter, &nest, (&piece.tile, column), self.tiling.width, &thread);
         }
-        let extents = Var::extents(&parts);
-        let (part, count) = (Index::flatten(&Var::indices(&parts), &extents), Index::product(&extents));
-        let [start, end] = [&part + 0, part + 1].map(|boundary| var.extent() * boundary / &count);
-        let (body, ()) = emitter.nested(body);
-        emitter.push(Stmt::For(Loop { var: var.clone(), start, end, parallel: false, body }));
     }
 
     fn emit_tile(&self, emitter: &mut Emitter, columns: &Columns, rows: &Piece) {
         let row = Var::new(&rows.size);
         let mut here = Rewriter::default();
-        self.tiling.row_axis.iter().for_each(|axis| here.set_var(axis, rows.first() + &row));
+        let place = if self.scatters[0] {
+            row.index() * rows.tile.extent() + &rows.tile + &rows.start
+        } else {
+            rows.first() + &row
+        };
+        self.tiling.row_axis.iter().for_each(|axis| here.set_var(axis, place.clone()));
         self.row_panel.iter().for_each(|(panel, _)| here.set_var(&panel.row, row.index()));
         let nest = columns.nest.rewritten(&mut here);
         let is_pinned = rows.first().as_const().is_some()
@@ -333,35 +316,14 @@ impl Loops {
         let plain = Tile::new(&nest, &row, &columns.column, self.tiling.lanes, self.tiling.width);
         match &self.inner_loops {
             Some(blocks) => blocks.emit(emitter, &plain, self.target),
-            None => Tile { slides, is_pinned, prefetch, dot, ..plain }.emit(emitter),
+            None => Tile { slides, interleaves: self.scatters[1], is_pinned, prefetch, dot, ..plain }
+                .emit(emitter),
         }
-    }
-
-    /// A single row is as slow as memory, if its weights are too large to stay in the cache.
-    fn further_weights(&self, columns: &Columns) -> Option<Expr> {
-        let ([_, cache_bytes], fold) = self.target.caches.zip(columns.nest.fold.as_ref())?;
-        let parts = fold.term.all();
-        let loads = parts
-            .iter()
-            .filter_map(Expr::as_load)
-            .filter(|(array, at)| array.data().is_some() && at[0].uses(&columns.column));
-        let (array, at) = loads.max_by_key(|(array, _)| array.count().nominal())?;
-        let bytes = array.elem().bytes();
-        let is_far = self.tiling.lanes == Lanes::Columns
-            && self.tiling.dot.is_none()
-            && array.count().nominal() as usize * bytes >= cache_bytes / 2;
-        let first = Rewriter::at_origin(std::slice::from_ref(&columns.column)).index(&at[0]);
-        is_far.then(|| array.at(&[first + STREAM_AHEAD_BYTES / bytes]))
     }
 
     /// Weights too large for the cache come from memory once per panel. Each tile fetches its share of the next
     /// panel, so that the transfer spreads over all the work on this one.
     fn next_panel_slice(&self, columns: &Columns, rows: &Piece) -> Option<Expr> {
-        if rows.size.is(1)
-            && let Some(ahead) = self.further_weights(columns)
-        {
-            return Some(ahead);
-        }
         let (fold, row_axis) = columns.nest.fold.as_ref().zip(self.tiling.row_axis.as_ref())?;
         let inner = self.levels.iter().skip_while(|level| **level != Level::Columns).skip(1);
         let as_axis = |level: &Level| if let Level::Axis(axis) = level { Some(axis.clone()) } else { None };

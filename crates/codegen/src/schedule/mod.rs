@@ -18,6 +18,7 @@ mod pieces;
 mod product;
 mod scaled_blocks;
 mod shape;
+mod streams;
 
 use crate::Options;
 use crate::lir::{self, Access};
@@ -35,20 +36,13 @@ pub struct Scheduled {
 struct Scheduler<'a> {
     places: &'a Places,
     options: &'a Options,
-    is_stepwise: bool,
     emitter: Emitter,
     descriptions: Vec<String>,
 }
 
-/// `is_stepwise` says that open rows are often just one, as in a model that is called for each token.
-pub fn schedule(node: &Node, places: &Places, options: &Options, is_stepwise: bool) -> Scheduled {
-    let mut scheduler = Scheduler {
-        places,
-        options,
-        is_stepwise,
-        emitter: Emitter::new(options.target.lanes),
-        descriptions: Vec::new(),
-    };
+pub fn schedule(node: &Node, places: &Places, options: &Options) -> Scheduled {
+    let mut scheduler =
+        Scheduler { places, options, emitter: Emitter::new(options.target.lanes), descriptions: Vec::new() };
     let mut macs = Index::from(0);
     match &node.kind {
         NodeKind::Compute(compute) => {
@@ -117,13 +111,7 @@ impl Scheduler<'_> {
         }
         if !flat.is_empty() && axes.iter().all(|axis| axis.extent().range().max > 0) {
             let nest = Nest::new(axes.to_vec(), flat);
-            self.descriptions.push(loops::emit_nest(
-                &mut self.emitter,
-                &nest,
-                self.options.target,
-                threads,
-                self.is_stepwise,
-            ));
+            self.descriptions.push(loops::emit_nest(&mut self.emitter, &nest, self.options.target, threads));
         }
     }
 
@@ -140,17 +128,11 @@ impl Scheduler<'_> {
         let (value, guard) = (current.expr(&write.value), self.places.flattener().expr(&write.guard));
         let threads =
             if ordered.iter().all(|axis| axis.extent().range().max <= 1) { self.options.threads } else { 1 };
-        let (places, options, is_stepwise, descriptions) =
-            (self.places, self.options, self.is_stepwise, &mut self.descriptions);
+        let (places, options, descriptions) = (self.places, self.options, &mut self.descriptions);
         self.emitter.repeat_over(&ordered, &mut |emitter| {
             emitter.when(&guard, |emitter| {
-                let mut inner = Scheduler {
-                    places,
-                    options,
-                    is_stepwise,
-                    emitter: std::mem::take(emitter),
-                    descriptions: Vec::new(),
-                };
+                let mut inner =
+                    Scheduler { places, options, emitter: std::mem::take(emitter), descriptions: Vec::new() };
                 inner.nest(&free, vec![(output, &write.subscripts, &value)], threads);
                 *emitter = inner.emitter;
                 descriptions.extend(inner.descriptions);

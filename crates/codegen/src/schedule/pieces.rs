@@ -47,13 +47,16 @@ pub fn columns(extent: &Index, registers: usize, width: usize) -> Vec<Piece> {
 /// Tiles of at most `largest` rows. Those that `guards` cut through stand apart, so that the rest need no test.
 pub fn rows(axis: &Var, largest: usize, guards: &[Expr]) -> Vec<Piece> {
     let Some(extent) = axis.extent().as_usize() else {
-        let (mut pieces, mut start, mut rest) = (Vec::new(), Index::from(0), axis.extent().clone());
-        let mut sizes = vec![largest, largest.div_ceil(2), 1];
-        sizes.dedup();
-        for size in sizes {
-            pieces.push(Piece::new(&start, &rest / size, size));
-            (start, rest) = (start + &rest / size * size, rest % size);
-        }
+        // A tile of one row takes as long as one of four. So a short rest joins a full tile, to make two of `middle`.
+        let (extent, middle) = (axis.extent(), (2 * largest).div_ceil(3));
+        let (full, rest) = (extent / largest, extent % largest);
+        let is_short = (&rest + largest + 1 - 2 * middle).least(-rest + middle).least(&full).clamped(0, 1);
+        let full = if middle < largest { (full - is_short).greatest(0) } else { full };
+        let left = (extent - &full * largest).clamped(0, largest + middle - 1);
+        let mut pieces = vec![Piece::new(0, &full, largest)];
+        pieces.extend((middle < largest).then(|| Piece::new(&full * largest, &left / middle, middle)));
+        let singles = (&left % middle).least(extent);
+        pieces.push(Piece::new(extent - &singles, singles, 1));
         pieces.retain(|piece| piece.tile.extent().range().max > 0);
         return pieces;
     };

@@ -14,6 +14,9 @@ use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Index, Local, Rewriter, Scalar, T
 /// The terms of a block that are written out; a longer one is a loop.
 const UNROLLED_TERMS: usize = 32;
 
+/// How far ahead a tile of several rows fetches weights, which the first of a strip's tiles would else wait for.
+const AHEAD_BYTES: usize = 4096;
+
 /// The integer sum in a fold's term, as it was found.
 pub struct BlockProduct {
     dot: &'static BlockDot,
@@ -30,7 +33,7 @@ pub struct BlockSum {
     result: Local,
     terms: usize,
     /// The first element of the block.
-    pub operand: Expr,
+    operand: Expr,
     /// The first byte of the block, for all the tile's columns.
     weights: (Value, Index),
     /// Steps of the instruction in one byte.
@@ -141,8 +144,26 @@ impl BlockSum {
         BlockSum { operand: rewriter.expr(&self.operand), weights, ..self.clone() }
     }
 
-    /// One step of the fold. `operands` are the starts of the block in each row, and `lanes` those of each strip.
-    pub fn emit(&self, emitter: &mut Emitter, operands: &[Expr], lanes: &[Var], all: &[Contribution]) {
+    /// One step of the fold, with the sum of each row and the lanes of each strip.
+    pub fn emit(emitter: &mut Emitter, rows: &[BlockSum], lanes: &[Var], all: &[Contribution]) {
+        let numbered = Vec::from_iter(rows.iter().enumerate());
+        for sharing in numbered.chunk_by(|(_, a), (_, b)| a.weights == b.weights) {
+            let operands = Vec::from_iter(sharing.iter().map(|(row, sum)| (*row, sum.operand.clone())));
+            let own = Vec::from_iter(
+                all.iter().filter(|one| operands.iter().any(|(row, _)| *row == one.cell.0)).cloned(),
+            );
+            sharing[0].1.emit_rows(emitter, &operands, lanes, &own);
+        }
+    }
+
+    /// For rows that share their weights, each with its number and the start of its block.
+    fn emit_rows(
+        &self,
+        emitter: &mut Emitter,
+        operands: &[(usize, Expr)],
+        lanes: &[Var],
+        all: &[Contribution],
+    ) {
         let zero = Expr::zero(Elem::I32);
         let declare = |emitter: &mut Emitter| {
             Vec::from_iter(all.iter().map(|one| emitter.declare(&zero, Some(&lanes[one.cell.1]))))
@@ -172,7 +193,7 @@ impl BlockSum {
         &self,
         emitter: &mut Emitter,
         first: Index,
-        operands: &[Expr],
+        operands: &[(usize, Expr)],
         sums: &[Reg],
         strips: usize,
         all: &[Contribution],
@@ -188,12 +209,8 @@ impl BlockSum {
         let mut load = |strip: usize| {
             let at =
                 emitter.index(&(&block + &first / self.steps_per_byte * (strips * width) + strip * count));
-            if (strip * count) % super::loops::CACHE_LINE_BYTES == 0 {
-                emitter.push(Stmt::Prefetch(Access::new(
-                    &weights,
-                    &at + super::loops::STREAM_AHEAD_BYTES,
-                    1,
-                )));
+            if strip == 0 && operands.len() > 1 {
+                emitter.push(Stmt::Prefetch(Access::new(&weights, &at + AHEAD_BYTES, 1)));
             }
             emitter.named(Op {
                 kind: OpKind::Load(Access::new(&weights, at, count)),
@@ -209,7 +226,7 @@ impl BlockSum {
                 _ => emitter.named(packed.clone().binary(BinaryOp::Shr, byte(4))),
             };
             let unpacked = Vec::from_iter(loaded.iter().map(unpack));
-            for (row, (array, at)) in operands.iter().map(start).enumerate() {
+            for (row, (array, at)) in operands.iter().map(|(row, load)| (*row, start(load))) {
                 let run = Access::new(&array, emitter.index(&(at + &first + step * depth)), depth);
                 let run =
                     emitter.named(Op { kind: OpKind::Runs(vec![run]), elem: array.elem(), lanes: count });

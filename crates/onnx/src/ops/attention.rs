@@ -60,6 +60,16 @@ impl Heads {
         cx.check_limits(heads.query.elem(), &heads.score_shape()).map(|()| heads)
     }
 
+    /// `count` queries from `first` on, against the first `keys` keys.
+    pub fn part(&self, cx: &mut Context, first: &Index, count: &Index, keys: &Index) -> Heads {
+        let mut cut = |x: &Value, first: &Index, count: &Index| {
+            let shape = shape![&x.shape()[0], &x.shape()[1], count, &x.shape()[3]];
+            cx.compute(x.elem(), &shape, |i| at!(x[&i[0], &i[1], first + &i[2], &i[3]]))
+        };
+        let [key, value] = [&self.key, &self.value].map(|x| cut(x, &0.into(), keys));
+        Heads { query: cut(&self.query, first, count), key, value, group: self.group.clone() }
+    }
+
     /// `[batch, heads, queries, keys]`.
     pub fn score_shape(&self) -> Vec<Index> {
         [&self.query.shape()[..3], &self.key.shape()[2..3]].concat()

@@ -1,29 +1,27 @@
-//! ONNX Runtime's attention operators, as its transformer optimiser and model builders write them.
+//! ONNX Runtime's attention operators, as its transformer optimiser writes them.
 
-use super::attention::{Heads, capped, extended, merge_heads, split_heads, weights};
+use super::attention::{Heads, extended, merge_heads, split_heads, weights};
 use super::matmul::product;
 use super::prelude::*;
 use super::quantized_products::scaled_product;
-use super::rotary::Rotation;
 
 pub(super) const OPERATORS: &[Operator] = &[
     op("Attention", projecting).domain("com.microsoft"),
     op("QAttention", quantized).domain("com.microsoft"),
     op("MultiHeadAttention", multi_head).domain("com.microsoft"),
-    op("GroupQueryAttention", group_query).domain("com.microsoft"),
 ];
 
-fn unsupported(what: &str) -> Error {
+pub fn unsupported(what: &str) -> Error {
     Error::new(format!("{what} is not supported")).remedy("export the model without this fusion")
 }
 
 /// The attribute, where 0 stands for the default.
-fn scale(cx: &Context) -> Option<f32> {
+pub fn scale(cx: &Context) -> Option<f32> {
     cx.opt_float("scale").filter(|&scale| scale != 0.0)
 }
 
 /// `count` features of `[batch, sequence, features]` from `first` on, plus those of a bias from `bias.1` on.
-fn features(
+pub fn features(
     cx: &mut Context,
     x: &Value,
     first: &Index,
@@ -196,135 +194,4 @@ fn multi_head(cx: &mut Context) -> Result<Outputs> {
     let past = cx.optional(6)?.map_or(0.into(), |cache| cache.shape()[2].clone());
     let (y, scores) = attend(cx, &heads, &past, 4, Some(5))?;
     Ok([y, heads.key, heads.value, scores].into())
-}
-
-/// Each sequence of the batch has its own length, and the cache may have room past it.
-fn group_query(cx: &mut Context) -> Result<Outputs> {
-    if cx.wants(3) {
-        return Err(unsupported("the output 'output_qk'"));
-    }
-    // These serve only an output and inputs that are refused.
-    cx.ignore(&["qk_output", "kv_cache_bit_width", "k_norm_epsilon", "q_norm_epsilon", "qk_norm_epsilon"]);
-    let [mut query, mut key, value] = grouped_operands(cx)?;
-    let (batch, length, last) = (query.shape()[0].clone(), query.shape()[2].clone(), cx.input(5)?);
-    cx.same_extent(&last.count(), &batch, "the batch and seqlens_k")?;
-    cx.same_extent(&key.shape()[2], &length, "the numbers of queries and of new keys")?;
-    cx.expect_shape(&value, &[&query.shape()[..1], &key.shape()[1..]].concat(), "the value")?;
-    cx.expect_shape(&key, value.shape(), "the key")?;
-    ensure!(cx.has_input(3) == cx.has_input(4), "past_key and past_value must be given together");
-    let cached = if cx.has_input(3) { cx.ranked(3, 4..=4)?.shape()[2].clone() } else { 0.into() };
-    let total = cx.index(6)?;
-    let room = cx.extent_up_to(total.greatest(&cached), &(&cached + &length), 1, 2)?;
-    let end = |row: &Index| last.at_flat(row).to_index() + 1;
-    let start = |row: &Index| (end(row) - &length).greatest(0);
-    let fits = |at: &[Index]| {
-        (end(&at[0]) - 1)
-            .within(&total)
-            .and(start(&at[0]).at_most(&cached))
-            .and((start(&at[0]) + &length).at_most(&room))
-    };
-    cx.check_all(&shape![&batch], fits, Status::IndexOutOfRange, || {
-        "seqlens_k does not suit the cache".into()
-    })?;
-
-    if cx.flag("do_rotary") {
-        let (cos, positions) =
-            (cx.ranked(7, 2..=2)?, cx.has_input(9).then(|| cx.ranked(9, 2..=2)).transpose()?);
-        let (pairs, places) = (cos.shape()[1].clone(), shape![&batch, &length]);
-        let is_first_prompt = total.equals(&length);
-        if let Some(positions) = &positions {
-            let shape = positions.shape();
-            let fits = shape[0].equals(&batch).and(shape[1].at_least(&length));
-            cx.check(fits, Status::ShapeMismatch, || {
-                format!("position_ids has shape {}, and must cover {}", list(shape), list(&places))
-            })?;
-        }
-        let rotation = Rotation { cos, sin: cx.input(8)?, interleaved: cx.flag("rotary_interleaved") };
-        let position = |row: &Index, step: &Index| match &positions {
-            // Every sequence of a first prompt counts up from the first element.
-            Some(positions) => choose(
-                is_first_prompt.clone(),
-                at!(positions[0, 0]).to_index() + step,
-                positions.at_flat(&(row * &length + step)).to_index(),
-            ),
-            None => start(row) + step,
-        };
-        query = rotation.apply_at(cx, &query, &pairs, position)?;
-        key = rotation.apply_at(cx, &key, &pairs, position)?;
-    } else {
-        cx.ignore(&["rotary_interleaved"]);
-        cx.ignore_inputs(&[7, 8, 9]);
-    }
-
-    // The cache is copied first and whole, which is the form that lets a state grow in place.
-    let least_start = reduce(BinaryOp::Min, &shape![&batch], |at| start(&at[0]).into()).to_index();
-    let unused = cx.bounded((&room - &length - least_start).clamped(0, &room), &room)?;
-    let mut present = |n: usize, new: &Value| {
-        let (past, name) = (cx.optional(n)?, cx.input_name(n));
-        let shape = |extent: &Index| shape![&batch, &new.shape()[1], extent, &new.shape()[3]];
-        past.iter().try_for_each(|past| cx.expect_shape(past, &shape(&cached), &name))?;
-        let copy = past.map(|past| Write::new(&shape(&cached), |at| (at.to_vec(), past.at(at))));
-        let added =
-            Write::new(&shape(&length), |i| (shape![&i[0], &i[1], start(&i[0]) + &i[2], &i[3]], new.at(i)));
-        let cleared = Write::combining(new.elem(), &shape(&unused), |i, _| {
-            let place = &room - &unused + &i[2];
-            (
-                place.at_least(start(&i[0]) + &length),
-                shape![&i[0], &i[1], place, &i[3]],
-                Expr::zero(new.elem()),
-            )
-        });
-        Ok::<_, Error>(cx.assemble(
-            new.elem(),
-            &shape(&room),
-            copy.into_iter().chain([added, cleared]).collect(),
-        ))
-    };
-    let (key, value) = (present(3, &key)?, present(4, &value)?);
-    let heads = Heads::new(cx, query, key, value)?;
-    let (shape, scores) = (heads.score_shape(), heads.scores(cx, scale(cx)));
-    let scores = capped(cx, scores, cx.opt_float("softcap").unwrap_or(0.0));
-
-    let (bias, sinks) = (cx.has_input(10).then(|| cx.ranked(10, 4..=4)).transpose()?, cx.optional(11)?);
-    let bias_shape = [&shape[..3], &bias.as_ref().map_or(&shape[..], Value::shape)[3..]].concat();
-    bias.iter().try_for_each(|bias| cx.broadcast_to(bias, &bias_shape, "attention_bias"))?;
-    cx.check(total.at_most(&bias_shape[3]), Status::ShapeMismatch, || "attention_bias is too short".into())?;
-    sinks.iter().try_for_each(|sinks| cx.expect_shape(sinks, &shape[1..2], "head_sink"))?;
-    let (window, is_causal) = (cx.int("local_window_size")?.min(1 << 40), cx.flag("causal"));
-    let scores = cx.compute(scores.elem().arithmetic(), &shape, |at| {
-        let (key, position) = (&at[3], start(&at[0]) + &at[2]);
-        let is_seen = key.at_most(&position).or(!is_causal).and(key.above(&position - window).or(window < 0));
-        let score = bias
-            .iter()
-            .fold(scores.at(at).widened(), |score, bias| score + broadcast_at(bias, &bias_shape, at));
-        is_seen.and(key.below(end(&at[0]))).and(key.below(&bias_shape[3])).select(score, f64::NEG_INFINITY)
-    });
-    let sink =
-        |at: &[Index]| sinks.as_ref().map_or(Expr::zero(scores.elem()), |sinks| at!(sinks[&at[1]]).widened());
-    let has_sink = cx.int("smooth_softmax")? == 1 || sinks.is_some();
-    let weights = weights(cx, &scores, scores.elem(), has_sink.then_some(&sink));
-    let y = heads.mix(cx, &weights);
-    Ok([merge_heads(cx, &y), heads.key, heads.value].into())
-}
-
-/// The query, key and value in heads. Without inputs 1 and 2, input 0 holds all three side by side.
-fn grouped_operands(cx: &mut Context) -> Result<[Value; 3]> {
-    let (queries, keys, packed) =
-        (cx.positive("num_heads")?, cx.positive("kv_num_heads")?, cx.ranked(0, 3..=3)?);
-    let size = &packed.shape()[2] / (queries + 2 * keys);
-    if !cx.has_input(1) {
-        cx.same_extent(
-            &(&size * (queries + 2 * keys)),
-            &packed.shape()[2],
-            "the heads and the packed features",
-        )?;
-    }
-    let mut part = |n: usize, before: i64, heads: i64| {
-        let part = match cx.has_input(1) {
-            true => cx.input(n)?,
-            false => features(cx, &packed, &(&size * before), &(&size * heads), None),
-        };
-        split_heads(cx, &part, heads, &cx.input_name(n))
-    };
-    Ok([part(0, 0, queries)?, part(1, queries, keys)?, part(2, queries + keys, keys)?])
 }

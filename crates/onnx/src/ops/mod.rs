@@ -22,7 +22,8 @@ pub mod fused_attention;
 pub mod fused_norms;
 pub mod gather;
 pub mod gradient;
-pub mod image;
+pub mod group_query;
+mod image;
 pub mod losses;
 pub mod matmul;
 pub mod ml;
@@ -86,6 +87,7 @@ const FAMILIES: &[&[Operator]] = &[
     dropout::OPERATORS,
     einsum::OPERATORS,
     fused_attention::OPERATORS,
+    group_query::OPERATORS,
     fused_norms::OPERATORS,
     gather::OPERATORS,
     gradient::OPERATORS,
