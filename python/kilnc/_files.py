@@ -83,7 +83,9 @@ def with_copied_ops(flags: Sequence[str], folder: Path) -> Iterator[str]:
 class FileRunner:
     """Works on its own copies of the model, its external data and its ops, so later changes do not reach it."""
 
-    def __init__(self, model: Path | onnx.ModelProto, options: _command.Options, inputs: Collection[str] | None = None) -> None:
+    def __init__(
+        self, model: Path | onnx.ModelProto, options: _command.Options, inputs: Collection[str] | None = None
+    ) -> None:
         """A path must have been compiled before, which checks that its data lies in its folder.
 
         `inputs` are those that stay parameters, unless all do.

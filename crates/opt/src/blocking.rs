@@ -50,7 +50,8 @@ fn block_region(nodes: &mut Vec<Node>, results: &[Value], options: &Options, is_
         last_use.extend(node.reads().into_iter().map(|read| (read, position)));
     }
     last_use.extend(results.iter().map(|result| (result.clone(), usize::MAX)));
-    let budget = (options.cache_bytes * options.threads) as i64 * 3 / 8;
+    // Blocks for steps change the order of sums, which the number of threads must not.
+    let budget = (options.cache_bytes * if is_stepwise { 1 } else { options.threads }) as i64 * 3 / 8;
     let (mut reversed, mut end) = (Vec::new(), nodes.len());
     while end > 0 {
         let is_inner =

@@ -75,3 +75,9 @@ pub fn replace_nodes(nodes: &mut Vec<Node>, replace: &mut impl FnMut(Node) -> Ve
         nodes.extend(replace(node));
     }
 }
+
+/// Whether no `select` stands between an expression and a part of it.
+pub fn is_always_evaluated(whole: &Expr, part: &Expr) -> bool {
+    let guards = |expr: &Expr| matches!(expr.kind(), ExprKind::Select(condition, ..) if expr.contains(part) && !condition.contains(part));
+    !whole.all().iter().any(guards)
+}

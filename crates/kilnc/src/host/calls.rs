@@ -78,11 +78,12 @@ pub fn usual_count(model: &Model, options: &Options) -> usize {
         };
         (window.unwrap_or(0) as usize).div_ceil(*hop.max(&1)) + 2
     };
+    // A call fits if the state does after it, which is before the next.
     let fits = |call: &usize| {
         let is_within = |(dim, size): (String, usize)| {
             super::fit::given_size(model, options, &dim).is_none_or(|most| size as u64 <= most)
         };
-        sizes_of_call(model, options, *call).into_iter().all(is_within)
+        sizes_of_call(model, options, call + 1).into_iter().all(is_within)
     };
     let least = if options.state.carried.is_empty() { 1 } else { CARRIED };
     (0..options.state.streams.iter().map(hops).fold(least, usize::max).min(MOST))

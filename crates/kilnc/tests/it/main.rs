@@ -6,6 +6,7 @@ mod command;
 mod mutator;
 
 mod api;
+mod block_weights;
 mod boards;
 mod c_flags;
 mod commands;
@@ -22,6 +23,8 @@ mod operators;
 mod overwriting;
 mod quantized;
 mod random_graphs;
+mod state;
+mod streams;
 mod targets;
 mod threads;
 #[cfg(unix)]

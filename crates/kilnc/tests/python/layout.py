@@ -16,15 +16,16 @@ def to_proto(value, info):
     return convert.get(kind, numpy_helper.from_array)(value, info.name)
 
 
-def write_case(folder, model, data_sets):
+def write_case(folder, model, data_sets, ports=None):
+    input_ports, output_ports = ports or (model.graph.input, model.graph.output)
     folder.mkdir(parents=True)
     (folder / "model.onnx").write_bytes(model.SerializeToString())
     for number, (inputs, outputs) in enumerate(data_sets):
         data = folder / f"test_data_set_{number}"
         data.mkdir()
         for kind, values, infos in (
-            ("input", inputs, model.graph.input),
-            ("output", outputs, model.graph.output),
+            ("input", inputs, input_ports),
+            ("output", outputs, output_ports),
         ):
             for position, (value, info) in enumerate(zip(values, infos, strict=False)):
                 (data / f"{kind}_{position}.pb").write_bytes(to_proto(value, info).SerializeToString())

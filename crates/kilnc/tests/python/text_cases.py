@@ -14,7 +14,11 @@ before the first case apply to every case.
     oracle reference          onnx's reference evaluator, for what ONNX Runtime (the default) lacks
     expect y = EXPR | EXPR    an output's values, where neither serves; give all outputs or none
     refused TEXT              compiling must fail with this in the message
-    fault ShapeMismatch       running must give this status; `fault A | B` names one for each data set
+    fault ShapeMismatch       running must give this status; `fault A | ok` names one for each data set
+    calls 12                  at least this many data sets
+
+Under `--state`, `--stream` and `--input-value` the data sets are consecutive calls, and the oracle gets whole
+windows and carried states.
 """
 
 import json
@@ -30,9 +34,10 @@ import onnxruntime
 from layout import write_case
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
+from stateful import Calls
 
 DIRECTIVE = re.compile(
-    r"\s*(opset|weights|feed|dim|flags|rtol|atol|oracle|expect|refused|fault)\b(?!\s*[=,])(.*)"
+    r"\s*(opset|weights|feed|dim|flags|rtol|atol|oracle|expect|refused|fault|calls)\b(?!\s*[=,])(.*)"
 )
 DOMAINS = {
     "com.microsoft": 1,
@@ -123,31 +128,33 @@ def write(folder, text):
         graph.initializer.append(numpy_helper.from_array(make_input(info, settings, 0, random), info.name))
         graph.input.remove(info)
 
-    data_sets = []
+    data_sets, calls, session = [], Calls(graph, settings.get("flags", "").split()), None
+    faults = settings.get("fault", "ok").split(" | ")
     choices = [len(c) for kind in ("feed", "dim") for c in settings[kind].values()]
-    for number in range(0 if "refused" in settings else max(choices, default=1)):
-        feeds = {info.name: make_input(info, settings, number, random) for info in graph.input}
-        if "fault" in settings:
+    for number in range(0 if "refused" in settings else max([*choices, int(settings.get("calls", 1))])):
+        feeds = {info.name: make_input(info, settings, number, random) for info in calls.inputs}
+        if choose(faults, number) != "ok":
             outputs = []
         elif settings["expect"]:
             outputs = [evaluate(choose(settings["expect"][o.name], number), o, **feeds) for o in graph.output]
         else:
             try:
-                outputs = oracle(model, settings).run(None, feeds)
+                session = session or oracle(model, settings)
+                outputs = calls.run(session, feeds)
             except Exception as error:
                 raise OracleError(error) from error
         data_sets.append((list(feeds.values()), outputs))
-    for info, value in zip(graph.input, data_sets[0][0] if data_sets else [], strict=False):
+    for info, value in zip(calls.inputs, data_sets[0][0] if data_sets else [], strict=False):
         if info.type.HasField("tensor_type") and not info.type.tensor_type.HasField("shape"):
             info.type.CopyFrom(helper.make_tensor_type_proto(info.type.tensor_type.elem_type, value.shape))
-    for position, info in enumerate(graph.output):
+    for position, info in enumerate(calls.outputs):
         if not info.HasField("type"):
             value = data_sets[0][1][position] if data_sets and data_sets[0][1] else np.float32(0)
             item = value[0] if isinstance(value, list) else value
             kind = helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(item.dtype), None)
             info.type.CopyFrom(kind if item is value else helper.make_sequence_type_proto(kind))
 
-    write_case(folder, model, data_sets)
+    write_case(folder, model, data_sets, (calls.inputs, calls.outputs))
     data = {key: float(settings[key]) for key in ("rtol", "atol") if key in settings}
     data |= {key: settings[key] for key in ("refused", "fault") if key in settings}
     (folder / "data.json").write_text(json.dumps(data | {"flags": settings.get("flags", "").split()}))

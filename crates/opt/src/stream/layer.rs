@@ -1,5 +1,6 @@
 //! A node seen as a maker of rows, and the rows of its operands that each of those needs.
 
+use crate::uses::is_always_evaluated;
 use kilnc_ir::{
     BinaryOp, Compute, Expr, ExprKind, Index, Node, NodeKind, Origin, Rewriter, Update, Value, Var, Write,
 };
@@ -172,12 +173,6 @@ impl Layer {
     pub fn result(&self) -> &Value {
         self.accumulation.as_ref().map_or(&self.output, |accumulation| &accumulation.finish.outputs[0])
     }
-}
-
-/// Whether no `select` stands between an expression and a part of it.
-fn is_always_evaluated(whole: &Expr, part: &Expr) -> bool {
-    let guards = |expr: &Expr| matches!(expr.kind(), ExprKind::Select(condition, ..) if expr.contains(part) && !condition.contains(part));
-    !whole.all().iter().any(guards)
 }
 
 /// The least and greatest value of a subscript. One that reads a constant table, as Resize does, is tried

@@ -7,10 +7,10 @@ mod layer;
 mod plan;
 mod ring;
 
-use crate::uses::{nominal, reductions_in};
+use crate::uses::{is_always_evaluated, nominal, reductions_in};
 use kilnc_ir::{
-    Builder, Compute, Elem, Expr, Index, Node, NodeKind, Origin, Port, Program, Rewriter, State, StateKind,
-    Tensor, Value, Var, Write,
+    Builder, Compute, Elem, Expr, ExprKind, Index, Node, NodeKind, Origin, Port, Program, Rewriter, State,
+    StateKind, Tensor, Value, Var, Write,
 };
 use layer::{Layer, Rows, Sliding, Slidings, loads_in, rewritten, with_row};
 use plan::{Plan, common, holds, hull};
@@ -51,7 +51,7 @@ pub fn slide_windows(program: &mut Program) -> Streaming {
     if fresh.is_empty() {
         return Streaming::default();
     }
-    let (layers, streaming) = find_layers(&program.nodes, &mut slidings, &fresh);
+    let (layers, streaming) = find_layers(&mut program.nodes, &mut slidings, &fresh);
 
     // A window's own state gives way to a ring. It stays listed, with no elements.
     for state in program.states.iter_mut().filter(|state| fresh.contains_key(&state.after)) {
@@ -78,37 +78,60 @@ pub fn slide_windows(program: &mut Program) -> Streaming {
 
 /// For each node the layer that it is, if it slides.
 fn find_layers(
-    nodes: &[Node],
+    nodes: &mut Vec<Node>,
     slidings: &mut Slidings,
     windows: &HashMap<Value, Port>,
 ) -> (Vec<Option<Layer>>, Streaming) {
-    let (mut streaming, mut changing) = (Streaming::default(), HashSet::new());
-    let classify = |node: &Node| {
-        let reads = node.reads();
-        let reads_sliding = reads.iter().any(|read| slidings.contains_key(read));
-        if node.outputs.iter().any(|output| windows.contains_key(output))
-            || !(reads_sliding || reads.iter().any(|read| changing.contains(read)))
-        {
-            return None;
-        }
-        let layer =
-            Layer::of(node).ok_or_else(|| "it has steps of its own, or a size that is open".to_owned());
-        match reads_sliding.then(|| layer.and_then(|layer| Ok((layer.sliding(slidings)?, layer)))).transpose()
-        {
+    let (mut layers, mut streaming, mut changing) = (Vec::new(), Streaming::default(), HashSet::new());
+    let mut pending = Vec::from_iter(std::mem::take(nodes).into_iter().rev());
+    while let Some(node) = pending.pop() {
+        let (reads, mut slides) = (node.reads(), None);
+        let as_layer = |node: &Node| {
+            let layer = Layer::of(node).ok_or("it has steps of its own, or a size that is open")?;
+            Ok::<_, String>((layer.sliding(slidings)?, layer))
+        };
+        let is_window = node.outputs.iter().any(|output| windows.contains_key(output));
+        match reads.iter().any(|read| slidings.contains_key(read)).then(|| as_layer(&node)).transpose() {
             Ok(Some((sliding, layer))) => {
                 streaming.layers += 1;
                 slidings.insert(layer.output.clone(), sliding);
-                Some(layer)
+                slides = Some(layer);
             }
+            Ok(None) if is_window || !reads.iter().any(|read| changing.contains(read)) => {}
             outcome => {
+                if let Some([sum, rest]) =
+                    unfused(&node).filter(|[sum, _]| outcome.is_err() && as_layer(sum).is_ok())
+                {
+                    pending.extend([rest, sum]);
+                    continue;
+                }
                 changing.extend(node.outputs.iter().cloned());
                 let origins = node.origins.iter().map(|origin| Origin::clone(origin)).collect();
                 streaming.whole.push(WholeLayer { origins, cause: outcome.err() });
-                None
             }
         }
-    };
-    (nodes.iter().map(classify).collect(), streaming)
+        layers.push(slides);
+        nodes.push(node);
+    }
+    (layers, streaming)
+}
+
+/// A node's reduction, and what follows it. The first may slide where the second does not, as before a table of
+/// positions.
+fn unfused(node: &Node) -> Option<[Node; 2]> {
+    let Compute { axes, results } = node.as_compute()?;
+    let [result] = &results[..] else { return None };
+    let sum = result.all().into_iter().find(|part| matches!(part.kind(), ExprKind::Reduce(..)))?;
+    let (stored, mut rest) = (Value::new(sum.elem(), node.outputs[0].shape()), node.clone());
+    let mut rewriter = Rewriter::default();
+    rewriter.set_expr(&sum, stored.at(&Var::indices(axes)));
+    rewriter.own_parts(&mut rest);
+    // Which of the model's nodes is which is no longer known, but the last is not the reduction's.
+    let mut origins = node.origins.clone();
+    rest.origins = origins.split_off(origins.len().saturating_sub(1));
+    let kind = NodeKind::Compute(Compute { axes: axes.clone(), results: vec![sum.clone()] });
+    (sum != *result && is_always_evaluated(result, &sum))
+        .then(|| [Node { kind, outputs: vec![stored], defines: Vec::new(), origins }, rest])
 }
 
 #[derive(Default)]
