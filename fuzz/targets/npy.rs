@@ -1,22 +1,7 @@
 //! Any `.npy` file is refused, or holds data that can be written and read again.
 #![no_main]
 
-// The reader is private to the command, so it is built here with an error type of its own.
-#[path = "../../crates/kilnc/src/host/npy.rs"]
-mod npy;
-
-mod error {
-    pub type Result<T> = std::result::Result<T, Error>;
-
-    #[derive(Debug)]
-    pub struct Error;
-
-    impl Error {
-        pub fn refused(_cause: impl std::fmt::Display) -> Error {
-            Error
-        }
-    }
-}
+use kilnc_nn::npy;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // Byte strings that are not UTF-8 can be read, but not written.

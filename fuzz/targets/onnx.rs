@@ -6,13 +6,14 @@ mod mutator;
 
 use kilnc_codegen::Target;
 use kilnc_onnx::proto::{Message, ModelProto};
-use kilnc_onnx::{Model, Options};
+use kilnc_nn::{FrontEnd, NoCustomOps, Options};
+use kilnc_onnx::Model;
 use libfuzzer_sys::{fuzz_mutator, fuzz_target, fuzzer_mutate};
 
 fuzz_target!(|bytes: &[u8]| {
     let options = Options { max_extent: Some(6), ..Options::default() };
     let lowered =
-        match Model::from_bytes(bytes.to_vec()).and_then(|model| kilnc_onnx::lower(&model, &options)) {
+        match Model::read(bytes.to_vec(), None).and_then(|model| model.lower(&options, &NoCustomOps)) {
             Ok(lowered) => lowered,
             Err(error) => return assert!(!error.to_string().contains('\x1b')),
         };

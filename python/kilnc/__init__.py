@@ -4,8 +4,19 @@ kilnc.compile("model.onnx", "net.c", target="native", input_dims={"batch": 1})
 (probabilities,) = kilnc.Session("model.onnx").run(None, {"image": image})
 """
 
-from ._command import Error
 from ._compile import Compiled, compile
+from ._errors import Error, InternalError, MismatchError, RefusedError, StatusError, ToolError
 from ._session import Port, Session
 
-__all__ = ["Compiled", "Error", "Port", "Session", "compile"]
+__all__ = [
+    "Compiled",
+    "Error",
+    "InternalError",
+    "MismatchError",
+    "Port",
+    "RefusedError",
+    "Session",
+    "StatusError",
+    "ToolError",
+    "compile",
+]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._command import Error
+from ._errors import RefusedError
 
 Port = dict[str, Any]
 
@@ -35,7 +35,7 @@ def filled(port: Port, value: Any, sizes: dict[str, int]) -> list[NDArray[Any]]:
     texts = [text if isinstance(text, bytes) else str(text).encode() for text in array.flat]
     lengths, width = np.array([len(text) for text in texts], np.int32), string_width(port)
     if (longest := lengths.max(initial=0)) > width:
-        raise Error(
+        raise RefusedError(
             f"a string of input '{port['name']}' has {longest} bytes; raise --max-string-bytes from {width}"
         )
     return [np.array(texts, f"S{width}"), lengths]
@@ -59,7 +59,7 @@ def checked(port: Port, value: Any, sizes: dict[str, int]) -> NDArray[Any]:
     ]
     if array.dtype != dtype or array.ndim != len(port["shape"]) or list(array.shape) != shape:
         known = "".join(f", with {name} = {size}" for name, size in sizes.items() if name in port["shape"])
-        raise Error(
+        raise RefusedError(
             f"input '{port['name']}' is {array.dtype}{list(array.shape)}, but the model takes {dtype}{port['shape']}{known}"
         )
     return np.require(array, requirements=["C", "A"])

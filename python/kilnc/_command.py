@@ -2,6 +2,7 @@
 
 import functools
 import importlib.metadata
+import json
 import os
 import shutil
 import subprocess
@@ -14,9 +15,9 @@ from typing import Protocol, TypedDict
 
 import numpy as np
 
+from ._errors import RefusedError, ToolError, from_message
 
-class Error(Exception):
-    """A model was refused, a tool failed, or a run ended with a status. The message names the cause."""
+USAGE_STATUS = 2
 
 
 class Message(Protocol):
@@ -53,26 +54,34 @@ def executable() -> str:
     installed = [Path(str(file.locate())) for file in files if file.name in ("kilnc", "kilnc.exe")]
     found = next((str(path) for path in installed if path.is_file()), None) or shutil.which("kilnc")
     if found is None:
-        raise Error("the kilnc command was not found; reinstall the package, or put it on the PATH")
+        raise ToolError(
+            "the kilnc command was not found", remedy="reinstall the package, or put it on the PATH"
+        )
     return found
 
 
 def call(arguments: Sequence[str | os.PathLike[str]]) -> None:
-    done = subprocess.run([executable(), *arguments], capture_output=True, encoding="utf-8", errors="replace")
+    command = [executable(), "--json", *arguments]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
+    # Wrong usage is reported before `--json` is read.
+    if done.returncode == USAGE_STATUS:
+        raise RefusedError(done.stderr.strip())
+    # Only `--dump-after` writes lines of another kind.
+    for message in (json.loads(line) for line in done.stderr.split("\n") if line.startswith('{"')):
+        if message["level"] == "warning":
+            warnings.warn(message["message"], stacklevel=3)
+        elif message["level"] == "error":
+            raise from_message(message)
     if done.returncode != 0:
-        raise Error(
-            done.stderr.strip().removeprefix("error: ") or f"kilnc ended with status {done.returncode}"
-        )
-    for warning in ("\n" + done.stderr).split("\nwarning: ")[1:]:
-        warnings.warn(warning.strip(), stacklevel=3)
+        raise ToolError(f"kilnc ended with status {done.returncode}")
 
 
 def refuse_frozen(fed: Collection[str], frozen: Sequence[str]) -> None:
     for name in frozen:
         if name in fed:
-            raise Error(
-                f"the input '{name}' has an initializer, so it is compiled as a constant and cannot be fed; "
-                "leave it out, or remove the initializer from the model"
+            raise RefusedError(
+                f"the input '{name}' has an initializer, so it is compiled as a constant and cannot be fed",
+                remedy="leave it out, or remove the initializer from the model",
             )
 
 

@@ -14,6 +14,7 @@ import onnx
 from onnx import numpy_helper
 
 from . import _command
+from ._errors import ToolError
 
 
 def interface(graph: onnx.GraphProto) -> tuple[list[onnx.ValueInfoProto], list[onnx.ValueInfoProto]]:
@@ -67,7 +68,7 @@ def copy(source: Path, target: Path) -> Path:
         target.parent.mkdir(parents=True, exist_ok=True)
         return shutil.copyfile(source, target)
     except OSError as cause:
-        raise _command.Error(f"cannot copy {source}: {cause.strerror}") from None
+        raise ToolError(f"cannot copy {source}: {cause.strerror}") from None
 
 
 def with_copied_ops(flags: Sequence[str], folder: Path) -> Iterator[str]:

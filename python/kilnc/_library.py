@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _buffers
-from ._command import Error
+from ._errors import RefusedError, StatusError, ToolError
 
 MOST_AXES = 64
 
@@ -31,9 +31,11 @@ def build(source: Path, report: dict[str, Any]) -> Path:
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     except FileNotFoundError:
-        raise Error(f"the C compiler `{compiler[0]}` was not found; install one, or name it in CC") from None
+        raise ToolError(
+            f"the C compiler `{compiler[0]}` was not found", remedy="install one, or name it in CC"
+        ) from None
     if done.returncode != 0:
-        raise Error(f"the C compiler failed:\n{done.stderr[:2000]}")
+        raise ToolError(f"the C compiler failed:\n{done.stderr[:2000]}")
     return path
 
 
@@ -62,7 +64,7 @@ class Library:
         load, self._arena_bytes = library[f"{name}_load"], library[f"{name}_arena_bytes"]
         load.restype, self._arena_bytes.restype = ctypes.c_bool, ctypes.c_size_t
         if not load(os.fsencode(source.with_name(f"{name}.bin"))):
-            raise Error("the model did not accept its weight file")
+            raise RefusedError("the model did not accept its weight file")
         self._run, self._output_shape = library[f"{name}_run"], library[f"{name}_output_shape"]
         self._report = report
         # A model with state is one stream, which has one arena and takes one call at a time.
@@ -85,7 +87,7 @@ class Library:
         dims = [sizes[dim["name"]] for dim in self._report["dims"]]
         for dim, size in zip(self._report["dims"], dims, strict=True):
             if size < dim["min"] or size > (dim["max"] if dim["max"] is not None else 2**31 - 1):
-                raise Error(
+                raise RefusedError(
                     f"the dimension '{dim['name']}' is {size}, outside the range that was compiled for"
                 )
 
@@ -95,7 +97,9 @@ class Library:
         with self._turn:
             status = self._run(self._arena(self._arena_bytes(*dims)), *dims, *pointers)
         if status != 0:
-            raise Error(f"the model returned status {status}: {self._report['statuses'][str(status)]}")
+            raise StatusError(
+                f"the model returned status {status}: {self._report['statuses'][str(status)]}", status=status
+            )
         return [
             _buffers.read(port, buffers)
             for port, buffers in zip(self._report["outputs"], outputs, strict=True)
@@ -105,7 +109,7 @@ class Library:
         capacity = (ctypes.c_int64 * MOST_AXES)()
         rank = self._output_shape(*dims, number, capacity)
         if rank < 0:
-            raise Error("the inputs are too large for this model")
+            raise RefusedError("the inputs are too large for this model")
         return _buffers.empty(port, capacity[:rank])
 
     def _arena(self, size: int) -> ctypes.c_void_p:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import _buffers, _command, _compile, _library
-from ._command import Error
+from ._errors import RefusedError
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -47,7 +47,7 @@ class Session:
                 library = _library.Library(folder / "model.c", self.report)
                 self._run, self._reset = library.run, library.reset
             elif self.report["state"]:
-                raise Error(
+                raise RefusedError(
                     f"a session with state takes and gives only NumPy arrays, and '{unusual[0]}' is none; "
                     "pass the state as inputs and outputs, or call the C"
                 )
@@ -72,8 +72,8 @@ class Session:
         _command.refuse_frozen(input_feed, self.report["frozen_inputs"])
         needed = {port["name"] for port in self.report["inputs"] if not port["optional"]}
         if not needed <= set(input_feed) <= set(inputs):
-            raise Error(f"the inputs given are {list(input_feed)}, but the model takes {inputs}")
+            raise RefusedError(f"the inputs given are {list(input_feed)}, but the model takes {inputs}")
         if not set(output_names or ()) <= set(outputs):
-            raise Error(f"the outputs asked for are {output_names}, but the model gives {outputs}")
+            raise RefusedError(f"the outputs asked for are {output_names}, but the model gives {outputs}")
         results = self._run([input_feed.get(name) for name in inputs])
         return [results[outputs.index(name)] for name in output_names] if output_names else results

@@ -9,6 +9,7 @@ from onnx import helper
 from onnx.backend import base
 
 from . import _command
+from ._errors import RefusedError
 from ._files import FileRunner, interface
 from ._session import Session
 
@@ -39,7 +40,7 @@ class BackendRep(base.BackendRep):
         if len(values) > len(self._names):
             _command.refuse_frozen(self._frozen, self._frozen)
         if len(values) != len(self._names):
-            raise _command.Error(f"{len(values)} of the inputs are given, but the model takes {self._names}")
+            raise RefusedError(f"{len(values)} of the inputs are given, but the model takes {self._names}")
         if isinstance(self._runner, FileRunner):
             return self._results(*self._runner.run(values))
         return self._results(*self._runner.run(None, dict(zip(self._names, values, strict=True))))
@@ -63,7 +64,7 @@ class Backend(base.Backend):
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
         """Takes the options of `kilnc.Session`, and ignores others, as test runners pass their own."""
         if not cls.supports_device(device):
-            raise _command.Error(f"the device {device} is not supported; use CPU")
+            raise RefusedError(f"the device {device} is not supported; use CPU")
         options: Any = {
             key: value for key, value in kwargs.items() if key in _command.Options.__annotations__
         }

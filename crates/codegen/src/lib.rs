@@ -21,7 +21,7 @@ pub use plan::MemoryPlan;
 pub use report::{Allocation, KernelReport, Report};
 pub use target::{Board, Emulation, Target};
 
-use kilnc_ir::Program;
+use kilnc_ir::{Error, Program};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -93,11 +93,6 @@ pub struct Generated {
     pub weights: Option<WeightFile>,
     pub report: Report,
 }
-
-/// A program that cannot be compiled, with the cause and the remedy.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(String);
 
 /// Prints the plan that was made of the program with these options.
 pub fn generate(program: &Program, plan: &MemoryPlan, options: &Options) -> Result<Generated, Error> {

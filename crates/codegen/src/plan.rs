@@ -31,10 +31,8 @@ impl MemoryPlan {
         }
         let offsets_bytes = match &arena {
             ArenaPlan::Slots { .. } if options.io_in_arena => {
-                return Err(Error(
-                    "--io-in-arena needs a bound on every open dimension; give --max-dim or --input-dim"
-                        .into(),
-                ));
+                return Err(Error::new("--io-in-arena needs a bound on every open dimension")
+                    .remedy("give --max-dim or --input-dim"));
             }
             ArenaPlan::Slots { sizes, .. } => 16 * (sizes.len() as u64 + 8),
             ArenaPlan::Fixed { .. } => 0,
@@ -89,21 +87,18 @@ impl MemoryPlan {
         let limit_bytes = if options.target.pointer_bytes == Some(4) { 2 << 30 } else { ARENA_LIMIT_BYTES };
         if self.state.bytes >= limit_bytes {
             let (bytes, limit) = (self.state.bytes, limit_bytes >> 30);
-            return Err(Error(format!(
-                "the state takes {bytes} bytes, and the limit is {limit} GiB; lower --max-dim"
-            )));
+            return Err(Error::new(format!("the state takes {bytes} bytes, and the limit is {limit} GiB"))
+                .remedy("lower --max-dim"));
         }
         let largest = self.module.temporaries.iter().max_by_key(|lifetime| lifetime.greatest_bytes());
         let Some(largest) = largest.filter(|_| self.ram_bytes() >= Some(limit_bytes)) else { return Ok(()) };
         let kernel = self.module.kernels.iter().find(|kernel| kernel.step >= largest.first);
         let node = kernel.and_then(|kernel| kernel.origins.last());
-        let node = node.map(|node| format!("{} node {:?}", node.operator.escape_debug(), node.name));
-        Err(Error(format!(
-            "the arena would exceed the limit of {} GiB: {} needs room for {} bytes; pin or lower the sizes that it \
-             depends on (--input-dim, --max-dim)",
-            limit_bytes >> 30,
-            node.unwrap_or("a tensor".into()),
-            largest.greatest_bytes(),
-        )))
+        let (limit, bytes) = (limit_bytes >> 30, largest.greatest_bytes());
+        Err(Error::new(format!(
+            "the arena would exceed the limit of {limit} GiB: a tensor needs room for {bytes} bytes"
+        ))
+        .in_origin(node)
+        .remedy("pin or lower the sizes that it depends on (--input-dim, --max-dim)"))
     }
 }

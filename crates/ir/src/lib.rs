@@ -4,6 +4,7 @@
 
 pub mod attr;
 mod builder;
+mod diagnostic;
 mod dot;
 mod elem;
 mod expr;
@@ -24,6 +25,7 @@ mod value;
 mod verify;
 
 pub use builder::{AlwaysFails, Builder, KernelBuilder, LoopStart, RegionError};
+pub use diagnostic::{Error, ErrorKind, Reason, Result, escape, printable};
 pub use dot::DotTypes;
 pub use elem::Elem;
 pub use expr::{
@@ -33,7 +35,9 @@ pub use index::{Atom, Index, Interval, MAX_EXTENT, Symbol, Term, Var};
 pub use interface::{Buffer, Labels, Port, PortElem, Program, Quantization, Role};
 pub use interp::{Machine, RunError, interpret};
 pub use minifloat::{Minifloat, Specials};
-pub use node::{Compute, If, Kernel, Loop, Node, NodeKind, Origin, Region, Status, Stmt, Update, Write};
+pub use node::{
+    Compute, If, Kernel, Loop, Node, NodeKind, Origin, OriginKind, Region, Status, Stmt, Update, Write,
+};
 pub use rewrite::Rewriter;
 pub use scalar::Scalar;
 pub use state::{State, StateKind};

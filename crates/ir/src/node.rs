@@ -19,6 +19,18 @@ pub struct Origin {
     pub position: usize,
     pub operator: String,
     pub name: String,
+    pub kind: OriginKind,
+}
+
+/// What a source node does with quantised values.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum OriginKind {
+    #[default]
+    Plain,
+    /// Quantises or dequantises.
+    Conversion,
+    /// Computes on quantised values.
+    Quantized,
 }
 
 #[derive(Clone)]

@@ -1,9 +1,9 @@
 //! Fits a program into a RAM budget: the fastest way to stream it whose arena and stack are small enough.
 
-use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::pipeline::{checked, memory_plan};
 use kilnc_codegen::MemoryPlan;
+use kilnc_ir::{Error, Result};
 use kilnc_opt::{Optimized, stream};
 
 /// Estimates leave out scratch memory, so the smallest few choices are always tried.
@@ -16,9 +16,8 @@ pub const PASS: &str = "stream";
 pub fn fit(optimized: &Optimized, fastest: MemoryPlan, budget: u64, options: &Options) -> Result<MemoryPlan> {
     match fastest.ram_bytes() {
         None => {
-            return Err(Error::refused(
-                "--ram-budget needs a bound on every open dimension; give --max-dim or --input-dim",
-            ));
+            return Err(Error::new("--ram-budget needs a bound on every open dimension")
+                .remedy("give --max-dim or --input-dim"));
         }
         Some(bytes) if bytes <= budget => return Ok(fastest),
         Some(_) => {}
@@ -52,11 +51,12 @@ fn refusal(smallest: &MemoryPlan, budget: u64) -> Error {
     let at_peak = smallest.peak().into_iter().take(NODES_SHOWN);
     let names: Vec<String> =
         at_peak.map(|node| format!("{} {:?}", node.operator.escape_debug(), node.name)).collect();
-    let place =
-        if names.is_empty() { String::new() } else { format!("; the peak is at {}", names.join(", ")) };
-    Error::refused(format!(
-        "the model does not fit in {budget} bytes of RAM. The least that fits is --ram-budget {least} \
-         ({} of arena and {stack} of stack){place}",
+    let mut error = Error::new(format!("the model does not fit in {budget} bytes of RAM"));
+    if !names.is_empty() {
+        error = error.note(format!("the peak is at {}", names.join(", ")));
+    }
+    error.remedy(format!(
+        "the least that fits is --ram-budget {least} ({} of arena and {stack} of stack)",
         least - stack
     ))
 }

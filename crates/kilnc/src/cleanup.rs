@@ -1,6 +1,6 @@
 //! Tracks temporary files and child processes, so that none outlives an error or an interrupt.
 
-use crate::error::{Error, Result};
+use kilnc_ir::{Error, Result};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -1,16 +1,16 @@
 //! The public way in, and what comes out.
 
-use crate::error::{Error, Result};
+use crate::model::Model;
 use crate::options::Options;
 use crate::output::{self, Outputs};
 use crate::{pipeline, report};
 use kilnc_codegen::{Generated, WeightFile};
-use kilnc_onnx::Model;
+use kilnc_ir::{Error, Result};
 use kilnc_opt::Optimized;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-/// Compiles an ONNX file. The same model and options give the same bytes.
+/// Compiles an ONNX or TFLite file. The same model and options give the same bytes.
 pub fn compile(model: impl AsRef<Path>, options: &Options) -> Result<Compiled, Error> {
     let path = model.as_ref();
     pipeline::guarded(|| Compiled::from_model(&Model::load(path)?, options))
@@ -19,7 +19,7 @@ pub fn compile(model: impl AsRef<Path>, options: &Options) -> Result<Compiled, E
 /// Compiles a serialised model that has no external data.
 pub fn compile_bytes(model: impl Into<Vec<u8>>, options: &Options) -> Result<Compiled, Error> {
     let bytes = model.into();
-    pipeline::guarded(|| Compiled::from_model(&Model::from_bytes(bytes)?, options))
+    pipeline::guarded(|| Compiled::from_model(&Model::new(bytes.into(), None)?, options))
 }
 
 /// A model as C, in memory.
@@ -35,15 +35,16 @@ impl Compiled {
     fn from_model(model: &Model, options: &Options) -> Result<Compiled> {
         let (program, warnings) = pipeline::lower(model, options)?;
         Ok(Compiled {
-            warnings,
+            warnings: warnings.iter().map(Error::to_string).collect(),
             ..Compiled::new(&pipeline::optimize(program, options)?, Some(model), options)?
         })
     }
 
     pub(crate) fn new(program: &Optimized, model: Option<&Model>, options: &Options) -> Result<Compiled> {
         let code = pipeline::generate(program, options)?;
-        let frozen_inputs = model.map_or(&[][..], Model::frozen_inputs);
-        let report = report::json(program, frozen_inputs, &code.report, &options.back);
+        let frozen_inputs =
+            Vec::from_iter(model.iter().flat_map(|model| &model.frozen_inputs).map(|input| &*input.0));
+        let report = report::json(program, &frozen_inputs, &code.report, &options.back);
         let (name, sources) = (options.back.model_name.clone(), output::sources(model, options));
         Ok(Compiled { code, name, report, warnings: Vec::new(), sources })
     }

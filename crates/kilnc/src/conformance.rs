@@ -5,16 +5,16 @@
 //! give, or one for each data set, as `A | ok`). The data sets of a model with state are consecutive calls.
 
 use crate::cli::flags::ModelFlags;
-use crate::error::{Error, ErrorKind, Result};
 use crate::host::cc::Toolchain;
 use crate::host::execute::{self, Executable, Interpreter, Outcome};
 use crate::host::tolerance::Tolerance;
 use crate::host::{calls, compare, files, fit};
+use crate::model::Model;
 use crate::{Options, pipeline};
 use clap::{Parser, ValueEnum};
 use kilnc_codegen::Target;
-use kilnc_onnx::Model;
-use kilnc_onnx::data::Data;
+use kilnc_ir::{Error, ErrorKind, Result};
+use kilnc_nn::data::Data;
 use kilnc_opt::Optimized;
 use serde::Deserialize;
 use std::fs;
@@ -108,9 +108,9 @@ fn run(case: &Path, executors: &[Executor]) -> Result<()> {
     let path = case.join("model.onnx");
     let settings =
         fs::read(case.join("data.json")).ok().map(|text| serde_json::from_slice::<Settings>(&text));
-    let settings = settings.transpose().map_err(Error::refused)?.unwrap_or_default();
+    let settings = settings.transpose().map_err(Error::new)?.unwrap_or_default();
     let mut options =
-        Flags::try_parse_from(&settings.flags).map_err(Error::refused)?.flags.options(Target::portable())?;
+        Flags::try_parse_from(&settings.flags).map_err(Error::new)?.flags.options(Target::portable())?;
     if let Some(cause) = &settings.refused {
         return match crate::compile(&path, &options) {
             Err(error) if error.kind() == ErrorKind::Refused && error.to_string().contains(cause) => Ok(()),
@@ -125,7 +125,7 @@ fn run(case: &Path, executors: &[Executor]) -> Result<()> {
     let inputs: Vec<Vec<Data>> =
         sets.iter().map(|set| files::read_inputs(set, &called)).collect::<Result<_>>()?;
     if inputs.is_empty() {
-        return Err(Error::refused("the case has no test data"));
+        return Err(Error::new("the case has no test data"));
     }
     options = fit::with_capacities(&model, &options, &inputs.iter().map(Vec::as_slice).collect::<Vec<_>>());
     let (lowered, _) = pipeline::lower(&model, &options)?;

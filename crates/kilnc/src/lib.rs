@@ -1,4 +1,4 @@
-//! Compiles ONNX models to plain C with no runtime and no heap.
+//! Compiles ONNX and TFLite models to plain C with no runtime and no heap.
 //!
 //! ```no_run
 //! use kilnc::{Options, Target};
@@ -16,7 +16,7 @@ mod budget;
 mod cleanup;
 mod compiled;
 mod custom;
-mod error;
+mod model;
 pub mod ops;
 mod options;
 mod output;
@@ -35,5 +35,5 @@ pub mod conformance;
 mod host;
 
 pub use compiled::{Compiled, compile, compile_bytes};
-pub use error::{Error, ErrorKind};
+pub use kilnc_ir::{Error, ErrorKind};
 pub use options::{Options, Requantization, Target};

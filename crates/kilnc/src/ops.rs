@@ -41,9 +41,3 @@ pub use kilnc_linalg::{
 pub mod attr {
     pub use kilnc_ir::attr::{AttrError, Attribute, Plain, Registry, Signedness, Type};
 }
-
-impl From<OpError> for crate::Error {
-    fn from(error: OpError) -> crate::Error {
-        crate::Error::refused(error)
-    }
-}

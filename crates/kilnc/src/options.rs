@@ -1,6 +1,6 @@
 //! What a user can choose about a compilation.
 
-use crate::error::Error;
+use kilnc_ir::Error;
 
 /// The processor that the C is written for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,13 +32,15 @@ pub enum Requantization {
     Float,
     /// With integers only, rounding halves up
     Fixed,
+    /// As TFLite Micro does, bit for bit
+    Tflite,
 }
 
 /// Options for [`compile`](crate::compile). Each method is the command-line flag of its name.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Options {
-    pub(crate) front: kilnc_onnx::Options,
+    pub(crate) front: kilnc_nn::Options,
     pub(crate) back: kilnc_codegen::Options,
     pub(crate) state: crate::state::StateOptions,
     /// Whether sums of `F32` are taken in `F64`.
@@ -80,7 +82,8 @@ impl Options {
     pub fn target_named(mut self, name: &str) -> Result<Options, Error> {
         let known =
             || Vec::from_iter(kilnc_codegen::Target::all().iter().map(|target| target.name)).join(", ");
-        let unknown = || Error::refused(format!("'{name}' is no target; there are native, {}", known()));
+        let unknown =
+            || Error::new(format!("'{name}' is no target")).remedy(format!("there are native, {}", known()));
         self.back.target = kilnc_codegen::Target::from_name(name).ok_or_else(unknown)?;
         Ok(self)
     }
@@ -125,16 +128,23 @@ impl Options {
 
     /// The shape of the tensors in an input sequence, such as `[<=100,4]`. Other text is an error.
     pub fn sequence_element_shape(mut self, input: impl Into<String>, shape: &str) -> Result<Options, Error> {
-        let extents = kilnc_onnx::ElementExtent::parse_shape(shape);
+        let extents = kilnc_nn::ElementExtent::parse_shape(shape);
         let extents =
-            extents.ok_or_else(|| Error::refused(format!("'{shape}' is not a shape such as [<=100,4]")))?;
+            extents.ok_or_else(|| Error::new(format!("'{shape}' is not a shape such as [<=100,4]")))?;
         self.front.sequence_element_shapes.insert(input.into(), extents);
         Ok(self)
     }
 
-    /// The default is fixed point on Cortex-M, and float elsewhere.
+    /// The default for a `.tflite` file is its own. For ONNX it is fixed point on Cortex-M, and float elsewhere.
     pub fn requantize(mut self, requantization: Requantization) -> Options {
         self.requantize = Some(requantization);
+        self.front.exact_requantization = Some(requantization == Requantization::Tflite);
+        self
+    }
+
+    /// Gives the quantised type to the inputs that the model quantises first, and the outputs that it dequantises last.
+    pub fn quantized_io(mut self, enabled: bool) -> Options {
+        self.front.quantized_io = enabled;
         self
     }
 
@@ -155,7 +165,9 @@ impl Options {
         let all = kilnc_codegen::ImageLibrary::ALL;
         let find = |name: &str| {
             let known = || all.map(|library| library.name()).join(", ");
-            let unknown = || Error::refused(format!("'{name}' is no image library; there are {}", known()));
+            let unknown = || {
+                Error::new(format!("'{name}' is no image library")).remedy(format!("there are {}", known()))
+            };
             all.into_iter().find(|library| library.name() == name).ok_or_else(unknown)
         };
         let names = names.split(',').map(str::trim).filter(|name| *name != "none");

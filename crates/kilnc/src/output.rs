@@ -2,9 +2,9 @@
 //! beside its place, and none is moved there until all are complete.
 
 use crate::cleanup::{self, Temporary};
-use crate::error::{Error, Result};
+use crate::model::Model;
 use crate::options::Options;
-use kilnc_onnx::Model;
+use kilnc_ir::{Error, Result};
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
@@ -55,7 +55,7 @@ impl Outputs {
         let mut others = self.staged.iter().map(|(_, other)| other);
         let cause = if let Some(source) = self.spared.iter().find(|source| is_here(source)) {
             format!("it is read as {} and would be overwritten", source.display())
-        } else if ends_in("onnx") && place.is_file() {
+        } else if (ends_in("onnx") || ends_in("tflite")) && place.is_file() {
             "it is a model and would be overwritten".into()
         } else if others.any(|other| is_here(other) || other.starts_with(place) || place.starts_with(other)) {
             "two outputs have this name".into()
@@ -64,7 +64,8 @@ impl Outputs {
         };
         let for_weights = if ends_in("bin") { ", or name the weight file with --model-name" } else { "" };
         let path = path.display();
-        Err(Error::refused(format!("cannot write {path}: {cause}; choose another output path{for_weights}")))
+        Err(Error::new(format!("cannot write {path}: {cause}"))
+            .remedy(format!("choose another output path{for_weights}")))
     }
 
     pub fn commit(self) -> Result<()> {
@@ -141,6 +142,9 @@ mod tests {
     #[test]
     fn a_full_disk_is_named() {
         let error = Outputs::sparing(Vec::new()).stage(Path::new("/dev/full"), b"x").unwrap_err().to_string();
-        assert_eq!(error, "cannot write /dev/full: No space left on device; free some space and try again");
+        assert_eq!(
+            error,
+            "cannot write /dev/full: No space left on device (os error 28)\n  help: free some space and try again"
+        );
     }
 }

@@ -1,10 +1,10 @@
 //! The stages from a model to C. The IR is verified after each, and a panic in any becomes an error.
 
-use crate::error::{Error, Result};
+use crate::model::Model;
 use crate::options::Options;
 use kilnc_codegen::{Generated, MemoryPlan};
+use kilnc_ir::{Error, Result};
 use kilnc_ir::{Program, VerifyError};
-use kilnc_onnx::Model;
 use kilnc_opt::Optimized;
 
 /// Expressions and subgraphs are walked recursively, to a depth that the front end limits. Only the pages that
@@ -29,8 +29,12 @@ pub fn guarded<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
 }
 
 /// Also gives the warnings.
-pub fn lower(model: &Model, options: &Options) -> Result<(Program, Vec<String>)> {
-    let mut lowered = kilnc_onnx::lower_with(model, &options.front, Some(&options.custom))?;
+pub fn lower(model: &Model, options: &Options) -> Result<(Program, Vec<Error>)> {
+    let lowered = model
+        .check_names(&options.front)
+        .and_then(|()| model.front_end.lower(&options.front, &options.custom));
+    let mut lowered =
+        lowered.map_err(|error| model.path.iter().fold(error, |error, path| error.in_file(path)))?;
     options.state.apply(&mut lowered.program)?;
     if options.front.rounds_every_half {
         kilnc_opt::round_half_sums(&mut lowered.program.nodes);
@@ -38,7 +42,7 @@ pub fn lower(model: &Model, options: &Options) -> Result<(Program, Vec<String>)>
     if options.wide_sums {
         kilnc_opt::widen_sums(&mut lowered.program.nodes);
     }
-    Ok((checked(lowered.program, "lowering")?, lowered.warnings.iter().map(ToString::to_string).collect()))
+    Ok((checked(lowered.program, "lowering")?, lowered.warnings))
 }
 
 pub fn optimize(program: Program, options: &Options) -> Result<Optimized> {
@@ -46,7 +50,7 @@ pub fn optimize(program: Program, options: &Options) -> Result<Optimized> {
     let choices = kilnc_opt::Options {
         fixed_point: options
             .requantize
-            .map_or(target.prefers_fixed_point, |how| how == crate::Requantization::Fixed),
+            .map_or(target.prefers_fixed_point, |how| how != crate::Requantization::Float),
         exact_weights: options.exact_weights,
         winograd: !options.avoids_winograd,
         threads: options.back.threads,
@@ -61,7 +65,7 @@ pub fn optimize(program: Program, options: &Options) -> Result<Optimized> {
 }
 
 pub fn memory_plan(program: &Program, options: &Options) -> Result<MemoryPlan> {
-    MemoryPlan::new(program, &options.back).map_err(Error::refused)
+    MemoryPlan::new(program, &options.back)
 }
 
 /// Schedules the program, within any budget.
@@ -75,7 +79,6 @@ pub fn plan(optimized: &Optimized, options: &Options) -> Result<MemoryPlan> {
 
 pub fn generate(optimized: &Optimized, options: &Options) -> Result<Generated> {
     kilnc_codegen::generate(&optimized.program, &plan(optimized, options)?, &options.back)
-        .map_err(Error::refused)
 }
 
 pub fn checked(program: Program, stage: &str) -> Result<Program> {

@@ -1,7 +1,9 @@
 //! Describes a compilation: as versioned JSON, and in the words that the commands print.
 
 use kilnc_codegen::{KernelReport, Options, Report};
-use kilnc_ir::{Expr, ExprKind, Index, Labels, Origin, Port, PortElem, Program, State, StateKind, Status};
+use kilnc_ir::{
+    Expr, ExprKind, Index, Labels, Origin, OriginKind, Port, PortElem, Program, State, StateKind, Status,
+};
 use kilnc_opt::Optimized;
 use serde_json::{Value as Json, json};
 use std::collections::BTreeSet;
@@ -9,7 +11,7 @@ use std::collections::BTreeSet;
 /// Rises when a field changes its meaning or goes away. New fields leave it as it is.
 const VERSION: u32 = 1;
 
-pub fn json(optimized: &Optimized, frozen_inputs: &[String], report: &Report, options: &Options) -> String {
+pub fn json(optimized: &Optimized, frozen_inputs: &[&str], report: &Report, options: &Options) -> String {
     let Optimized { program, removed, streaming, .. } = optimized;
     let dims = program.dims.iter().map(|dim| {
         json!({ "name": dim.name(), "min": dim.range().min, "max": (!dim.is_unbounded()).then(|| dim.range().max) })
@@ -128,13 +130,13 @@ fn kernel_json(kernel: &KernelReport) -> Json {
 
 /// The nodes of a quantised model that are still computed in floating point, leaving out the conversions.
 pub fn float_leftovers(program: &Program) -> Vec<Origin> {
-    let is_conversion = |origin: &Origin| origin.operator.ends_with("uantizeLinear");
+    let is_conversion = |origin: &Origin| origin.kind == OriginKind::Conversion;
     let (mut pending, mut leftovers, mut is_quantised) =
         (Vec::from_iter(&program.nodes), BTreeSet::new(), false);
     while let Some(node) = pending.pop() {
         pending.extend(node.regions().into_iter().flat_map(|region| &region.nodes));
         let origins = || node.origins.iter().map(|origin| &**origin);
-        is_quantised |= origins().any(|origin| is_conversion(origin) || origin.operator.contains("QLinear"));
+        is_quantised |= origins().any(|origin| origin.kind != OriginKind::Plain);
         // Requantising an integer sum may use floats, but it reads none from memory and adds none up.
         let is_float_work = |expr: &Expr| match expr.kind() {
             ExprKind::Load(value, _) => value.elem().is_float() && value.data().is_none(),

@@ -1,8 +1,8 @@
 //! What the user says about state, applied to a lowered program.
 
-use crate::error::{Error, Result};
+use kilnc_ir::Result;
 use kilnc_ir::{Port, Program};
-use kilnc_opt::state::{self, StateError};
+use kilnc_opt::state;
 
 /// The name of an input and of an output.
 pub type Pair = (String, String);
@@ -25,14 +25,11 @@ impl StateOptions {
     pub fn apply(&self, program: &mut Program) -> Result<()> {
         let inputs: Vec<String> = program.inputs.iter().map(|port: &Port| port.name.clone()).collect();
         let (carried, shared) = (expanded(&self.carried, &inputs), expanded(&self.shared, &inputs));
-        let mut apply = || {
-            state::carry(program, &carried)?;
-            self.streams
-                .iter()
-                .try_for_each(|stream| state::window(program, &stream.input, stream.axis, stream.hop))?;
-            state::share(program, &shared)
-        };
-        apply().map_err(|StateError(message)| Error::refused(message))
+        state::carry(program, &carried)?;
+        self.streams
+            .iter()
+            .try_for_each(|stream| state::window(program, &stream.input, stream.axis, stream.hop))?;
+        state::share(program, &shared)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Op files as text, and errors that point into them.
 
-use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+use annotate_snippets::{Annotation, AnnotationKind, Group, Level, Renderer, Snippet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -71,6 +71,16 @@ impl OpError {
         OpError { source: self.source.or(source.cloned()), ..self }
     }
 
+    fn snippet(&self) -> Option<Snippet<'_, Annotation<'_>>> {
+        let (source, (start, end)) = self.source.as_ref().zip(self.span.0)?;
+        source.text.get(start..end)?;
+        Some(
+            Snippet::source(&source.text)
+                .path(&source.path)
+                .annotation(AnnotationKind::Primary.span(start..end)),
+        )
+    }
+
     /// The cause, in one line.
     pub fn message(&self) -> &str {
         &self.message
@@ -85,16 +95,10 @@ impl OpError {
 
 impl fmt::Display for OpError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let located = self.source.as_ref().zip(self.span.0);
-        let Some((source, (start, end))) =
-            located.filter(|(file, span)| file.text.get(span.0..span.1).is_some())
-        else {
+        let Some(snippet) = self.snippet() else {
             f.write_str(&self.message)?;
             return self.help.iter().try_for_each(|help| write!(f, "; {help}"));
         };
-        let snippet = Snippet::source(&source.text)
-            .path(&source.path)
-            .annotation(AnnotationKind::Primary.span(start..end));
         let mut report = Level::ERROR.no_name().primary_title(&self.message).element(snippet);
         if let Some(help) = &self.help {
             report = report.element(Level::HELP.message(help));
@@ -104,3 +108,16 @@ impl fmt::Display for OpError {
 }
 
 impl std::error::Error for OpError {}
+
+impl From<OpError> for kilnc_ir::Error {
+    fn from(error: OpError) -> kilnc_ir::Error {
+        let excerpt = error
+            .snippet()
+            .map(|snippet| Renderer::plain().render(&[Group::with_level(Level::ERROR).element(snippet)]));
+        let located = excerpt
+            .unwrap_or_default()
+            .lines()
+            .fold(kilnc_ir::Error::new(&error.message), kilnc_ir::Error::note);
+        error.help.into_iter().fold(located, kilnc_ir::Error::remedy)
+    }
+}

@@ -23,5 +23,5 @@ pub use error::OpError;
 pub use function::{Function, FunctionKind, with_function_kinds};
 pub use instantiate::{Arguments, DeclaredOutput, Parameter};
 pub use library::OpLibrary;
-pub use mlir::{ExportError, to_mlir};
+pub use mlir::to_mlir;
 pub use model::{Expr, Interface, Op, element_type};

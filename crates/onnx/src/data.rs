@@ -1,35 +1,14 @@
-//! Values on the host: a model's constants, and test data in ONNX's `.pb` files.
-//!
-//! A [`Tensor`] takes a byte for each element narrower than that; [`pack`] and [`unpack`] convert to and from
-//! ONNX's packing.
+//! Test data in ONNX's `.pb` files.
 
 use crate::proto::{MapProto, Message, OptionalProto, SequenceProto, TensorProto};
-use crate::read::{Storage, map_file};
-use crate::types::{DataType, Type};
+use crate::read::Storage;
+use crate::types::{DataType, Type, code_of, data_type};
 use crate::{Error, Result, bail, ensure};
 use bytes::Bytes;
-use kilnc_ir::{Elem, Tensor};
+use kilnc_ir::Tensor;
+pub use kilnc_nn::data::*;
+use kilnc_nn::file::map_file;
 use std::path::{Path, PathBuf};
-
-/// A row-major tensor of byte strings.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Strings {
-    pub shape: Vec<usize>,
-    pub values: Vec<Bytes>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Data {
-    Tensor(Tensor),
-    Strings(Strings),
-    Sequence(Vec<Data>),
-    Optional(Option<Box<Data>>),
-    /// `keys` is a vector of integers or strings, with a value for each.
-    Map {
-        keys: Box<Data>,
-        values: Vec<Data>,
-    },
-}
 
 /// `SequenceProto.DataType`, which `OptionalProto` shares.
 mod kind {
@@ -39,84 +18,28 @@ mod kind {
     pub const OPTIONAL: i32 = 5;
 }
 
-impl Data {
-    /// Reads a `.pb` file. The messages cannot be told apart, so `declared` picks one; `None` means a tensor.
-    pub fn read(path: &Path, declared: Option<&Type>) -> Result<Data> {
-        Data::read_with_files(path, declared).map(|(data, _)| data)
-    }
-
-    /// Also gives the files of its external data.
-    pub fn read_with_files(path: &Path, declared: Option<&Type>) -> Result<(Data, Vec<PathBuf>)> {
-        let mut storage = Storage::beside(path);
-        let data = map_file(path).and_then(|bytes| decode(bytes, declared, &mut storage));
-        Ok((data.map_err(|error| error.in_file(path))?, storage.files()))
-    }
-
-    /// As [`Data::read`], from memory.
-    pub fn decode(bytes: Bytes, declared: Option<&Type>) -> Result<Data> {
-        decode(bytes, declared, &mut Storage::default())
-    }
-
-    /// The bytes of a `.pb` file.
-    pub fn encode(&self, name: &str) -> Vec<u8> {
-        let name = name.to_owned();
-        match self {
-            Data::Tensor(tensor) => TensorProto { name, ..tensor_proto(tensor) }.encode_to_vec(),
-            Data::Strings(strings) => TensorProto { name, ..strings_proto(strings) }.encode_to_vec(),
-            Data::Sequence(items) => SequenceProto { name, ..sequence_proto(items) }.encode_to_vec(),
-            Data::Optional(item) => OptionalProto { name, ..optional_proto(item.as_deref()) }.encode_to_vec(),
-            Data::Map { keys, values } => MapProto { name, ..map_proto(keys, values) }.encode_to_vec(),
-        }
-    }
-
-    /// The shape of a tensor of numbers or strings.
-    pub fn shape(&self) -> Option<&[usize]> {
-        match self {
-            Data::Tensor(tensor) => Some(tensor.shape()),
-            Data::Strings(strings) => Some(&strings.shape),
-            _ => None,
-        }
-    }
+/// Also gives the files of its external data. The messages cannot be told apart, so `declared` picks one; `None`
+/// means a tensor.
+pub fn read(path: &Path, declared: Option<&Type>) -> Result<(Data, Vec<PathBuf>)> {
+    let mut storage = Storage::beside(path);
+    let data = map_file(path).and_then(|bytes| decode(bytes, declared, &mut storage));
+    Ok((data.map_err(|error| error.in_file(path))?, storage.files()))
 }
 
-/// Elements as ONNX stores them: those narrower than a byte form a stream of bits, lowest first.
-pub fn pack(tensor: &Tensor) -> Bytes {
-    let bits = tensor.elem().bits() as usize;
-    if bits >= 8 {
-        return tensor.bytes().clone();
-    }
-    let mut packed = vec![0u8; (tensor.len() * bits).div_ceil(8) + 1];
-    for (position, value) in tensor.iter().enumerate() {
-        let shifted = value.bits() << (position * bits % 8);
-        packed[position * bits / 8] |= shifted as u8;
-        packed[position * bits / 8 + 1] |= (shifted >> 8) as u8;
-    }
-    packed.pop();
-    packed.into()
+/// The name in a file that holds a tensor.
+pub fn name_in(path: &Path) -> Option<String> {
+    Some(TensorProto::decode(map_file(path).ok()?).ok()?.name)
 }
 
-/// The inverse of [`pack`]; `None` unless `packed` has exactly the size that the shape calls for.
-pub fn unpack(elem: Elem, shape: Vec<usize>, packed: Bytes) -> Option<Tensor> {
-    let bits = elem.bits() as usize;
-    if bits >= 8 {
-        return Tensor::from_bytes(elem, shape, packed);
-    }
-    let count = element_count(&shape)?;
-    if count.checked_mul(bits)?.div_ceil(8) != packed.len() {
-        return None;
-    }
-    let element = |position: usize| {
-        let at = position * bits / 8;
-        let window = u16::from_le_bytes([packed[at], packed.get(at + 1).copied().unwrap_or(0)]);
-        (window >> (position * bits % 8)) as u8 & ((1 << bits) - 1)
-    };
-    Tensor::from_bytes(elem, shape, (0..count).map(element).collect::<Vec<u8>>())
-}
-
-pub(crate) fn element_count(shape: &[usize]) -> Option<usize> {
-    match shape.contains(&0) {
-        true => Some(0),
-        false => shape.iter().try_fold(1usize, |count, &extent| count.checked_mul(extent)),
+/// The bytes of a `.pb` file.
+pub fn encode(data: &Data, name: &str) -> Vec<u8> {
+    let name = name.to_owned();
+    match data {
+        Data::Tensor(tensor) => TensorProto { name, ..tensor_proto(tensor) }.encode_to_vec(),
+        Data::Strings(strings) => TensorProto { name, ..strings_proto(strings) }.encode_to_vec(),
+        Data::Sequence(items) => SequenceProto { name, ..sequence_proto(items) }.encode_to_vec(),
+        Data::Optional(item) => OptionalProto { name, ..optional_proto(item.as_deref()) }.encode_to_vec(),
+        Data::Map { keys, values } => MapProto { name, ..map_proto(keys, values) }.encode_to_vec(),
     }
 }
 
@@ -158,7 +81,7 @@ fn optional(proto: &OptionalProto, storage: &mut Storage) -> Result<Data> {
 
 fn map(proto: &MapProto, storage: &mut Storage) -> Result<Data> {
     let values = proto.values.as_ref().map_or(Ok(Vec::new()), |values| sequence(values, storage))?;
-    let keys = match DataType::from_code(proto.key_type.into())? {
+    let keys = match data_type(proto.key_type.into())? {
         DataType::Elem(elem) => Data::Tensor(Tensor::vector(elem, proto.keys.iter().copied())),
         DataType::String => {
             Data::Strings(Strings { shape: vec![proto.string_keys.len()], values: proto.string_keys.clone() })
@@ -178,7 +101,7 @@ pub fn strings_proto(strings: &Strings) -> TensorProto {
 
 fn header(elem: DataType, shape: &[usize]) -> TensorProto {
     let dims = shape.iter().map(|&extent| extent as i64).collect();
-    TensorProto { dims, data_type: elem.code() as i32, ..TensorProto::default() }
+    TensorProto { dims, data_type: code_of(elem) as i32, ..TensorProto::default() }
 }
 
 fn kind_of(data: &Data) -> i32 {
@@ -222,11 +145,11 @@ fn map_proto(keys: &Data, values: &[Data]) -> MapProto {
     let mut proto = MapProto { values: Some(sequence_proto(values)), ..MapProto::default() };
     match keys {
         Data::Tensor(keys) => {
-            proto.key_type = DataType::Elem(keys.elem()).code() as i32;
+            proto.key_type = code_of(DataType::Elem(keys.elem())) as i32;
             proto.keys = keys.iter().map(|key| key.to_i64()).collect();
         }
         Data::Strings(keys) => {
-            proto.key_type = DataType::String.code() as i32;
+            proto.key_type = code_of(DataType::String) as i32;
             proto.string_keys = keys.values.clone();
         }
         _ => unreachable!("a map's keys are a vector"),
@@ -237,18 +160,6 @@ fn map_proto(keys: &Data, values: &[Data]) -> MapProto {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn narrow_elements_pack_from_the_lowest_bit() {
-        let nibbles = Tensor::vector(Elem::I4, [1, -2, 7]);
-        assert_eq!(&pack(&nibbles)[..], [0xe1, 0x07]);
-        let sixes = Tensor::from_bytes(Elem::F6E2M3, vec![3], vec![0x3f, 0x01, 0x2a]).unwrap();
-        assert_eq!(&pack(&sixes)[..], [0x7f, 0xa0, 0x02]);
-        for tensor in [nibbles, sixes] {
-            assert_eq!(unpack(tensor.elem(), vec![3], pack(&tensor)), Some(tensor));
-        }
-        assert_eq!(unpack(Elem::U2, vec![5], Bytes::from_static(&[0])), None);
-    }
 
     #[test]
     fn containers_survive_a_round_trip() {
@@ -263,14 +174,17 @@ mod tests {
             (Data::Optional(Some(Box::new(Data::Sequence(vec![words])))), Type::Optional(Box::new(tensor))),
         ];
         for (data, declared) in cases {
-            assert_eq!(Data::decode(data.encode("x").into(), Some(&declared)).unwrap(), data);
+            assert_eq!(
+                decode(encode(&data, "x").into(), Some(&declared), &mut Storage::default()).unwrap(),
+                data
+            );
         }
     }
 
     #[test]
     fn a_bool_is_zero_or_one() {
         let proto = TensorProto { data_type: 9, raw_data: Some(vec![0x54].into()), ..Default::default() };
-        let error = Data::decode(proto.encode_to_vec().into(), None).unwrap_err();
+        let error = decode(proto.encode_to_vec().into(), None, &mut Storage::default()).unwrap_err();
         assert!(error.to_string().contains("holds 84 as a bool"), "{error}");
     }
 }

@@ -1,16 +1,17 @@
 //! Internal to kilnc: reads ONNX models and lowers them to IR.
 
 pub mod data;
-mod error;
+mod front_end;
+mod input_ranges;
 pub mod limits;
-pub mod lower;
-pub mod model;
-pub mod ops;
+mod lower;
+mod model;
+mod ops;
 pub mod proto;
 mod read;
-pub mod schema;
+mod schema;
 pub mod types;
 
-pub use error::{Error, Result, escape, printable};
-pub use lower::{Context, ElementExtent, Extension, Lowered, Options, fixed_input, lower, lower_with};
+pub use front_end::with_more_outputs;
+use kilnc_ir::{Error, Result, bail, ensure};
 pub use model::Model;

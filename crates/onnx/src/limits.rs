@@ -1,7 +1,6 @@
 //! The stated limits. Each is well above real use, and a refusal names the one that was passed.
 
-/// Axes of one tensor.
-pub const RANK: usize = 32;
+pub use kilnc_nn::limits::*;
 
 /// Subgraphs inside one another. The protobuf decoder stops at 100 messages, and a subgraph takes three.
 pub const GRAPH_NESTING: usize = 30;
@@ -11,12 +10,6 @@ pub const CALL_NESTING: usize = 64;
 
 /// Ifs whose branches differ in rank, each of which has the nodes after it lowered twice.
 pub const RANK_SPLITS: usize = 64;
-
-/// Nodes after every function call is expanded.
-pub const EXPANDED_NODES: u64 = 2_000_000;
-
-/// Bytes of one tensor.
-pub const TENSOR_BYTES: u64 = 1 << 36;
 
 /// Bytes of all sparse tensors together once they are dense, and of one constant's strings once padded.
 pub const DENSIFIED_BYTES: u64 = 1 << 30;

@@ -1,9 +1,10 @@
 //! A model as read: every name is defined once, nodes stand in an order in which they can run, no function
 //! calls itself, and every tensor's bytes match its shape. It knows nothing of the IR's graph.
 
-use crate::Result;
 use crate::data::Data;
 use crate::types::Type;
+pub use crate::types::ValueInfo;
+use crate::{Error, Result};
 use bytes::Bytes;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,7 +13,6 @@ use std::sync::Arc;
 
 #[derive(Clone, Debug)]
 pub struct Model {
-    pub path: Option<PathBuf>,
     /// Every file of external data that was read, as a path beside the model's, sorted.
     pub external_files: Vec<PathBuf>,
     /// The exporter's name and version.
@@ -25,14 +25,9 @@ pub struct Model {
 }
 
 impl Model {
-    /// Maps the file and any external data; weights are not copied.
-    pub fn load(path: &Path) -> Result<Model> {
-        crate::read::load(path).map_err(|error| error.in_file(path))
-    }
-
-    /// Reads a model that has no external data.
-    pub fn from_bytes(bytes: impl Into<Bytes>) -> Result<Model> {
-        crate::read::decode(bytes.into(), &mut Default::default())
+    /// Maps any external data, which lies beside the path; weights are not copied.
+    pub fn read(bytes: impl Into<Bytes>, path: Option<&Path>) -> Result<Model> {
+        crate::read::decode(bytes.into(), &mut path.map(crate::read::Storage::beside).unwrap_or_default())
     }
 
     /// What a caller passes: the graph's inputs without its initializers. Each has a type.
@@ -45,11 +40,6 @@ impl Model {
         &self.graph.frozen_inputs
     }
 
-    /// Every file that was read: the model's own, then its external data. Any may be a link.
-    pub fn files(&self) -> impl Iterator<Item = &Path> {
-        self.path.iter().chain(&self.external_files).map(PathBuf::as_path)
-    }
-
     pub fn outputs(&self) -> &[ValueInfo] {
         &self.graph.outputs
     }
@@ -58,12 +48,6 @@ impl Model {
     pub fn function(&self, node: &Node) -> Option<&Function> {
         if self.functions.is_empty() { None } else { self.functions.get(&node.callee()) }
     }
-}
-
-#[derive(Clone, Debug)]
-pub struct ValueInfo {
-    pub name: String,
-    pub declared: Option<Type>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -135,6 +119,10 @@ impl Node {
     pub fn reads(&self) -> impl Iterator<Item = &String> {
         let captures = self.subgraphs().flat_map(|graph| &graph.captures);
         self.inputs.iter().filter(|name| !name.is_empty()).chain(captures)
+    }
+
+    pub fn blamed(&self, error: Error) -> Error {
+        error.blaming(&self.operator(), self.label()).within(self)
     }
 
     pub fn callee(&self) -> FunctionName {

@@ -1,16 +1,9 @@
-//! ONNX's types, as a model declares them.
+//! ONNX's codes and messages for types.
 
 use crate::proto::TypeProto;
 use crate::{Error, Result, bail, ensure, limits};
 use kilnc_ir::Elem;
-use std::fmt;
-
-/// The type of a tensor's elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum DataType {
-    Elem(Elem),
-    String,
-}
+pub use kilnc_nn::types::*;
 
 const STRING_CODE: i64 = 8;
 
@@ -24,131 +17,48 @@ const CODES: [(i64, Elem); 25] = [
     (25, Elem::U2), (26, Elem::I2), (27, Elem::F6E2M3), (28, Elem::F6E3M2),
 ];
 
-impl DataType {
-    pub fn from_code(code: i64) -> Result<DataType> {
-        match (code, CODES.iter().find(|entry| entry.0 == code)) {
-            (_, Some(entry)) => Ok(DataType::Elem(entry.1)),
-            (STRING_CODE, _) => Ok(DataType::String),
-            (14 | 15, _) => Err(Error::new("complex element types are not supported")
-                .remedy("export real and imaginary parts as a last axis of size 2")),
-            (0, _) => bail!("the element type is not given"),
-            _ => bail!("unknown element type {code}"),
-        }
-    }
-
-    pub fn code(self) -> i64 {
-        CODES.iter().find(|entry| DataType::Elem(entry.1) == self).map_or(STRING_CODE, |entry| entry.0)
-    }
-
-    /// The type of numbers; strings are refused.
-    pub fn elem(self) -> Result<Elem> {
-        match self {
-            DataType::Elem(elem) => Ok(elem),
-            DataType::String => bail!("strings are not supported here"),
-        }
+pub fn data_type(code: i64) -> Result<DataType> {
+    match (code, CODES.iter().find(|entry| entry.0 == code)) {
+        (_, Some(entry)) => Ok(DataType::Elem(entry.1)),
+        (STRING_CODE, _) => Ok(DataType::String),
+        (14 | 15, _) => Err(Error::new("complex element types are not supported")
+            .remedy("export real and imaginary parts as a last axis of size 2")),
+        (0, _) => bail!("the element type is not given"),
+        _ => bail!("unknown element type {code}"),
     }
 }
 
-impl fmt::Display for DataType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            DataType::Elem(elem) => elem.fmt(f),
-            DataType::String => f.pad("string"),
-        }
-    }
+pub fn code_of(data_type: DataType) -> i64 {
+    CODES.iter().find(|entry| DataType::Elem(entry.1) == data_type).map_or(STRING_CODE, |entry| entry.0)
 }
 
-/// A declared extent.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Dim {
-    Fixed(i64),
-    /// Open, and the same wherever an input has this name.
-    Named(String),
-    /// Open, and tied to no other: unset, negative, or named `?` or `-1`.
-    Unknown,
-}
-
-impl fmt::Display for Dim {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Dim::Fixed(extent) => extent.fmt(f),
-            Dim::Named(name) => name.fmt(f),
-            Dim::Unknown => "?".fmt(f),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Type {
-    /// With no `shape`, even the rank is unknown.
-    Tensor {
-        elem: DataType,
-        shape: Option<Vec<Dim>>,
-    },
-    Sequence(Box<Type>),
-    Optional(Box<Type>),
-    Map {
-        key: DataType,
-        value: Box<Type>,
-    },
-}
-
-impl Type {
-    /// `None` where the message leaves the type, or a part of it, out.
-    pub fn from_proto(proto: &TypeProto) -> Result<Option<Type>> {
-        let inner = |proto: &Option<Box<TypeProto>>| -> Result<Option<Box<Type>>> {
-            Ok(proto.as_deref().map(Type::from_proto).transpose()?.flatten().map(Box::new))
-        };
-        if let Some(tensor) = proto.tensor_type.as_ref().filter(|tensor| tensor.elem_type != 0) {
-            let rank = tensor.shape.as_ref().map_or(0, |shape| shape.dim.len());
-            ensure!(rank <= limits::RANK, "rank {rank} exceeds the limit of {}", limits::RANK);
-            let shape = tensor.shape.as_ref().map(|shape| {
-                let dims = shape.dim.iter().map(|dim| match (dim.dim_value, dim.dim_param.as_deref()) {
-                    (Some(extent @ 0..), _) => Dim::Fixed(extent),
-                    (_, None | Some("" | "?" | "-1")) => Dim::Unknown,
-                    (_, Some(name)) => Dim::Named(name.to_owned()),
-                });
-                dims.collect()
+/// `None` where the message leaves the type, or a part of it, out.
+pub fn declared_type(proto: &TypeProto) -> Result<Option<Type>> {
+    let inner = |proto: &Option<Box<TypeProto>>| -> Result<Option<Box<Type>>> {
+        Ok(proto.as_deref().map(declared_type).transpose()?.flatten().map(Box::new))
+    };
+    if let Some(tensor) = proto.tensor_type.as_ref().filter(|tensor| tensor.elem_type != 0) {
+        let rank = tensor.shape.as_ref().map_or(0, |shape| shape.dim.len());
+        ensure!(rank <= limits::RANK, "rank {rank} exceeds the limit of {}", limits::RANK);
+        let shape = tensor.shape.as_ref().map(|shape| {
+            let dims = shape.dim.iter().map(|dim| match (dim.dim_value, dim.dim_param.as_deref()) {
+                (Some(extent @ 0..), _) => Dim::Fixed(extent),
+                (_, None | Some("" | "?" | "-1")) => Dim::Unknown,
+                (_, Some(name)) => Dim::Named(name.to_owned()),
             });
-            Ok(Some(Type::Tensor { elem: DataType::from_code(tensor.elem_type.into())?, shape }))
-        } else if let Some(sequence) = &proto.sequence_type {
-            Ok(inner(&sequence.elem_type)?.map(Type::Sequence))
-        } else if let Some(optional) = &proto.optional_type {
-            Ok(inner(&optional.elem_type)?.map(Type::Optional))
-        } else if let Some(map) = &proto.map_type {
-            let key = DataType::from_code(map.key_type.into())?;
-            Ok(inner(&map.value_type)?.map(|value| Type::Map { key, value }))
-        } else if proto.sparse_tensor_type.is_some() {
-            Err(Error::new("sparse tensors are supported only as constants").remedy("pass a dense tensor"))
-        } else {
-            Ok(None)
-        }
+            dims.collect()
+        });
+        Ok(Some(Type::Tensor { elem: data_type(tensor.elem_type.into())?, shape }))
+    } else if let Some(sequence) = &proto.sequence_type {
+        Ok(inner(&sequence.elem_type)?.map(Type::Sequence))
+    } else if let Some(optional) = &proto.optional_type {
+        Ok(inner(&optional.elem_type)?.map(Type::Optional))
+    } else if let Some(map) = &proto.map_type {
+        let key = data_type(map.key_type.into())?;
+        Ok(inner(&map.value_type)?.map(|value| Type::Map { key, value }))
+    } else if proto.sparse_tensor_type.is_some() {
+        Err(Error::new("sparse tensors are supported only as constants").remedy("pass a dense tensor"))
+    } else {
+        Ok(None)
     }
-
-    /// The element type and shape of the tensors inside any containers.
-    pub fn innermost(&self) -> (DataType, Option<&[Dim]>) {
-        match self {
-            Type::Tensor { elem, shape } => (*elem, shape.as_deref()),
-            Type::Sequence(inner) | Type::Optional(inner) | Type::Map { value: inner, .. } => {
-                inner.innermost()
-            }
-        }
-    }
-}
-
-impl fmt::Display for Type {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Type::Tensor { elem, shape: None } => write!(f, "{elem}[...]"),
-            Type::Tensor { elem, shape: Some(shape) } => write!(f, "{elem}{}", list(shape)),
-            Type::Sequence(inner) => write!(f, "sequence({inner})"),
-            Type::Optional(inner) => write!(f, "optional({inner})"),
-            Type::Map { key, value } => write!(f, "map({key}, {value})"),
-        }
-    }
-}
-
-/// `[a, b, c]`, for shapes in messages.
-pub fn list<T: fmt::Display>(items: &[T]) -> String {
-    format!("[{}]", items.iter().map(T::to_string).collect::<Vec<_>>().join(", "))
 }

@@ -53,7 +53,8 @@ fn objection(name: &str) -> Option<String> {
 pub fn check_model_name(name: &str) -> Result<(), Error> {
     objection(name).map_or(Ok(()), |cause| {
         let nearest = model_name_from(name);
-        Err(Error(format!("{name:?} cannot be a model name: {cause}; try --model-name {nearest}")))
+        Err(Error::new(format!("{name:?} cannot be a model name: {cause}"))
+            .remedy(format!("try --model-name {nearest}")))
     })
 }
 

@@ -61,10 +61,14 @@ pub struct AlwaysFails(pub Status);
 
 impl Builder {
     /// Attributes the nodes that follow to a node of the source model. Gives the origin until now.
-    pub fn set_origin(&mut self, operator: &str, name: &str) -> Option<Rc<Origin>> {
+    pub fn set_origin(&mut self, operator: &str, name: &str, kind: OriginKind) -> Option<Rc<Origin>> {
         self.origins_made += 1;
-        let origin =
-            Origin { position: self.origins_made, operator: operator.to_owned(), name: name.to_owned() };
+        let origin = Origin {
+            position: self.origins_made,
+            operator: operator.to_owned(),
+            name: name.to_owned(),
+            kind,
+        };
         std::mem::replace(&mut self.origins, vec![Rc::new(origin)]).pop()
     }
 

@@ -5,17 +5,17 @@ use super::inputs::{FileFlags, RandomFlags};
 use super::inspect::node_list;
 use super::terminal::{self, progress};
 use crate::Options;
-use crate::error::{Error, Result};
 use crate::host::execute::{self, Executable, Footprint};
 use crate::host::machine::Machine;
 use crate::host::onnxruntime::Runtime;
 use crate::host::{calls, files, fit};
+use crate::model::Model;
 use crate::pipeline;
 use clap::Args;
 use kilnc_codegen::{Report, Target};
 use kilnc_ir::Program;
-use kilnc_onnx::Model;
-use kilnc_onnx::data::Data;
+use kilnc_ir::{Error, Result};
+use kilnc_nn::data::Data;
 use kilnc_opt::Optimized;
 use std::path::{Path, PathBuf};
 
@@ -24,7 +24,7 @@ const ROUNDS: usize = 5;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The ONNX file
+    /// The ONNX or TFLite file
     model: PathBuf,
     /// How long to time each side
     #[arg(long, default_value_t = 1.0, value_parser = nonnegative)]
@@ -65,9 +65,8 @@ pub fn execute(arguments: Arguments) -> Result<()> {
         }
         Machine::Emulated(_) => {
             let target = options.back.target.name;
-            return Err(Error::refused(format!(
-                "times under an emulator mean nothing; run this on an {target} machine"
-            )));
+            return Err(Error::new("times under an emulator mean nothing")
+                .remedy(format!("run this on an {target} machine")));
         }
     }
     let code = progress("generating C", || pipeline::generate(&optimized, &options))?;
@@ -109,10 +108,10 @@ pub fn execute(arguments: Arguments) -> Result<()> {
             let theirs = median(theirs);
             rows.push(vec![name, terminal::duration(theirs), format!("{:.2} times as long", theirs / ours)]);
         }
-        Err(error) => terminal::say(format!("note: {error}")),
+        Err(error) => terminal::note(error),
     }
     if interface.has_growing_state() {
-        terminal::say("note: both sides are timed on the first call, whose state is empty");
+        terminal::note("both sides are timed on the first call, whose state is empty");
     }
     let shapes: Vec<String> = inputs.iter().map(crate::host::compare::describe).collect();
     let threads = match options.back.threads {

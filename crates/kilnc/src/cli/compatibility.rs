@@ -22,7 +22,7 @@ impl InertFlags {
             (self.replicate_ort_bugs, "--replicate-ort-bugs", "results follow the specification"),
         ];
         for (_, flag, reason) in notes.into_iter().filter(|note| note.0) {
-            terminal::say(format!("note: {flag} has no effect: {reason}"));
+            terminal::note(format!("{flag} has no effect: {reason}"));
         }
     }
 }

@@ -4,13 +4,13 @@ use super::compatibility::InertFlags;
 use super::flags::{ModelFlags, ModelPath};
 use super::terminal::{self, progress};
 use super::{inner_values, testbench};
-use crate::error::{Error, Result};
+use crate::model::Model;
 use crate::output::{self, Outputs};
 use crate::{Compiled, Options};
 use clap::{Args, ValueEnum};
 use kilnc_codegen::{Report, Target};
 use kilnc_ir::Program;
-use kilnc_onnx::Model;
+use kilnc_ir::{Error, Result};
 use kilnc_opt::state::{Streaming, WholeLayer};
 use kilnc_opt::{Optimized, Removed};
 use std::path::{Path, PathBuf};
@@ -130,7 +130,7 @@ pub fn write_program(
     let function = model_name.as_deref().unwrap_or("model");
     let mlir =
         (emit == Emit::Mlir).then(|| kilnc_linalg::to_mlir(&program, function, &options.custom.registry));
-    let mlir = mlir.transpose().map_err(Error::refused)?;
+    let mlir = mlir.transpose()?;
     let stem = output.file_stem().unwrap_or_default().to_string_lossy();
     let is_renamed = model_name.is_none() && kilnc_codegen::check_model_name(&stem).is_err();
     let options = options.model_name(model_name.unwrap_or_else(|| kilnc_codegen::model_name_from(&stem)));
@@ -174,7 +174,7 @@ pub fn write_program(
         terminal::say(format!("wrote {}", names.join(", ")));
         if is_renamed && emit == Emit::C {
             let name = &options.back.model_name;
-            terminal::say(format!("note: C cannot use the name '{stem}', so the symbols start with {name}"));
+            terminal::note(format!("C cannot use the name '{stem}', so the symbols start with {name}"));
         }
         if let Some((compiled, optimized)) = compiled.zip(optimized) {
             terminal::say(
@@ -193,10 +193,8 @@ fn warn_of_a_hidden_header(source: &Path) {
         time unistd wchar";
     if let Some(stem) = STANDARD.split(' ').find(|&name| source.file_stem().is_some_and(|stem| stem == name))
     {
-        terminal::say(format!(
-            "warning: {stem}.h hides the C library's <{stem}.h> if its folder is on the include path; \
-             give the C file another name"
-        ));
+        let cause = format!("{stem}.h hides the C library's <{stem}.h> if its folder is on the include path");
+        terminal::warn(&Error::new(cause).remedy("give the C file another name"));
     }
 }
 

@@ -1,19 +1,19 @@
 //! The flags that several commands share, and the syntax of their values.
 
 use crate::cleanup::Temporary;
-use crate::error::{Error, Result};
 use crate::host::cc::{Place, Toolchain};
 use crate::options::Options;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use kilnc_codegen::{Overlap, Target};
+use kilnc_ir::{Error, Result};
 use std::path::PathBuf;
 use std::time::Duration;
 
 /// The model, and the folder that its path starts from.
 #[derive(Args)]
 pub struct ModelPath {
-    /// The ONNX file
+    /// The ONNX or TFLite file
     model: PathBuf,
     /// The folder that the paths of the model and its test data start from
     #[arg(long, short = 'B', value_name = "DIR")]
@@ -57,9 +57,12 @@ pub struct ModelFlags {
     /// The shape of the tensors in an input sequence, as in boxes=[<=100,4]
     #[arg(long, value_name = "INPUT=SHAPE", value_parser = element_shape)]
     sequence_element_shape: Vec<(String, String)>,
-    /// How quantised layers rescale their sums [default: fixed on Cortex-M, else float]
+    /// How quantised layers rescale their sums [default: tflite for such a file, else fixed on Cortex-M, else float]
     #[arg(long, value_enum, value_name = "HOW")]
     requantize: Option<crate::Requantization>,
+    /// Give the quantised type to inputs that are quantised first, and outputs that are dequantised last
+    #[arg(long)]
+    quantized_io: bool,
     /// Definitions for nodes outside the standard domains, in the op language or LLVM's YAML
     #[arg(long, value_name = "FILE")]
     ops: Vec<PathBuf>,
@@ -150,7 +153,8 @@ impl ModelFlags {
             .input_value
             .iter()
             .fold(options, |options, (input, values)| options.input_value(input, values.split(',')));
-        options.requantize = self.requantize;
+        options =
+            self.requantize.into_iter().fold(options.quantized_io(self.quantized_io), Options::requantize);
         self.ops.iter().try_for_each(|path| options.custom.library.add_file(path))?;
         for (input, shape) in &self.sequence_element_shape {
             options = options.sequence_element_shape(input, shape)?;
@@ -190,7 +194,7 @@ impl BuildFlags {
         let root = self.temp_dir.as_ref().or(self.temp_dir_root.as_ref()).map(created).transpose()?;
         let place = if self.temp_dir.is_some() || self.keep_temp_dir {
             let folder = Temporary::folder(root.as_deref())?.keep();
-            super::terminal::say(format!("note: the build is kept in {}", folder.display()));
+            super::terminal::note(format!("the build is kept in {}", folder.display()));
             Place::Kept(folder)
         } else {
             Place::Temporary(root)
@@ -216,7 +220,7 @@ fn pass() -> PossibleValuesParser {
     )
 }
 
-pub fn model_name(text: &str) -> Result<String, kilnc_codegen::Error> {
+pub fn model_name(text: &str) -> Result<String> {
     kilnc_codegen::check_model_name(text).map(|()| text.into())
 }
 
@@ -255,7 +259,7 @@ fn input_value(text: &str) -> Result<(String, String), String> {
 
 fn element_shape(text: &str) -> Result<(String, String), String> {
     let mut splits = text.match_indices('=').map(|(at, _)| (&text[..at], &text[at + 1..]));
-    let split = splits.find(|(_, shape)| kilnc_onnx::ElementExtent::parse_shape(shape).is_some());
+    let split = splits.find(|(_, shape)| kilnc_nn::ElementExtent::parse_shape(shape).is_some());
     split
         .map(|(input, shape)| (input.into(), shape.into()))
         .ok_or("expected INPUT=SHAPE, as in boxes=[<=100,4]".into())

@@ -1,51 +1,29 @@
-//! Looks inside a model by making every value of its main graph an output.
+//! The types of the values inside a model.
 
-use crate::error::Result;
+use crate::model::Model;
 use crate::options::Options;
 use crate::pipeline;
+use kilnc_ir::Result;
 use kilnc_ir::{Elem, Port, PortElem};
-use kilnc_onnx::Model;
-use kilnc_onnx::model::ValueInfo;
-use kilnc_onnx::types::{DataType, Dim, Type};
+use kilnc_nn::types::{DataType, Dim, Type};
 use serde_json::{Map, Value as Json, json};
 use std::collections::BTreeMap;
 use std::path::Path;
-
-/// Puts the nodes' results first among the outputs, in the order in which they are computed. Gives the node of
-/// each, for messages.
-pub fn expose(model: &mut Model) -> BTreeMap<String, String> {
-    let graph = &mut model.graph;
-    let declared: BTreeMap<&String, &Option<Type>> =
-        graph.outputs.iter().map(|o| (&o.name, &o.declared)).collect();
-    let (mut outputs, mut producers) = (Vec::new(), BTreeMap::new());
-    for node in graph.nodes.iter().filter(|node| node.op_type != "Constant") {
-        for name in node.outputs.iter().filter(|name| !name.is_empty()) {
-            outputs.push(ValueInfo {
-                name: name.clone(),
-                declared: declared.get(name).and_then(|&d| d.clone()),
-            });
-            producers.insert(name.clone(), node.to_string());
-        }
-    }
-    outputs.extend(graph.outputs.iter().filter(|output| !producers.contains_key(&output.name)).cloned());
-    graph.outputs = outputs;
-    producers
-}
 
 /// The declared and the inferred type of each value, in the format of emx-onnx-cgen.
 pub fn shapes_json(path: &Path, options: &Options) -> Result<String> {
     let mut model = Model::load(path)?;
     let interface = model
-        .inputs()
+        .inputs
         .iter()
         .map(|info| ("input", info))
-        .chain(model.outputs().iter().map(|info| ("output", info)));
+        .chain(model.outputs.iter().map(|info| ("output", info)));
     let interface: BTreeMap<String, _> =
         interface.map(|(kind, info)| (info.name.clone(), (kind, info.declared.clone()))).collect();
-    expose(&mut model);
+    model.expose_inner_values();
     let (program, _) = pipeline::lower(&model, &Options { state: Default::default(), ..options.clone() })?;
     let entry = |port: &Port| {
-        let hint = || ("internal", model.graph.hints.get(&port.name).cloned());
+        let hint = || ("internal", model.front_end.inner_type(&port.name));
         let (kind, declared) = interface.get(&port.name).cloned().unwrap_or_else(hint);
         let elem =
             if let PortElem::Number(elem) = port.elem { DataType::Elem(elem) } else { DataType::String };

@@ -1,14 +1,14 @@
 //! Where the inputs of `verify`, `run` and `bench` come from: files, or a seeded generator.
 
 use super::terminal;
-use crate::error::{Error, Result};
 use crate::host::random::{self, Range};
 use crate::host::{calls, files, fit};
 use crate::options::Options;
 use clap::Args;
-use kilnc_onnx::Model;
-use kilnc_onnx::data::Data;
-use kilnc_onnx::types::Dim;
+use kilnc_ir::{Error, Result};
+use kilnc_nn::Interface;
+use kilnc_nn::data::Data;
+use kilnc_nn::types::Dim;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -44,9 +44,9 @@ fn range(text: &str) -> Result<(String, Range), String> {
 
 impl FileFlags {
     /// The inputs of each call. All must be given, unless they are optional. Also gives the files that were read.
-    pub fn read(&self, model: &Model, options: &Options) -> Result<(Vec<Vec<Data>>, Vec<PathBuf>)> {
+    pub fn read(&self, model: &Interface, options: &Options) -> Result<(Vec<Vec<Data>>, Vec<PathBuf>)> {
         let model = &calls::as_called(model, options);
-        let (inputs, mut sources) = (model.inputs(), Vec::new());
+        let (inputs, mut sources) = (&model.inputs, Vec::new());
         let mut values: Vec<Option<Data>> = vec![None; inputs.len()];
         for argument in &self.input {
             // Both a name and a path may hold `=`, so the model's names decide.
@@ -56,16 +56,14 @@ impl FileFlags {
             let named = (0..inputs.len()).filter_map(file_for).min_by_key(|(_, file)| file.len());
             let Some((position, file)) = named.or(alone) else {
                 let is_named = |name: &&String| argument.starts_with(&format!("{name}="));
-                let sole =
-                    model.frozen_inputs().first().filter(|_| inputs.is_empty() && !argument.contains('='));
-                if let Some(name) = model.frozen_inputs().iter().find(is_named).or(sole) {
+                let frozen = || model.frozen_inputs.iter().map(|input| &input.0);
+                let sole = frozen().next().filter(|_| inputs.is_empty() && !argument.contains('='));
+                if let Some(name) = frozen().find(is_named).or(sole) {
                     return Err(files::frozen(name));
                 }
                 let names: Vec<String> = inputs.iter().map(|input| format!("'{}'", input.name)).collect();
-                return Err(Error::refused(format!(
-                    "--input {argument} names no input of the model; its inputs are {}",
-                    names.join(", ")
-                )));
+                return Err(Error::new(format!("--input {argument} names no input of the model"))
+                    .remedy(format!("its inputs are {}", names.join(", "))));
             };
             let (value, files) = files::read_value(Path::new(file), inputs[position].declared.as_ref())?;
             values[position] = Some(value);
@@ -73,10 +71,9 @@ impl FileFlags {
         }
         let given = inputs.iter().zip(values).map(|(input, value)| match (value, &input.declared) {
             (Some(value), _) => Ok(value),
-            (None, Some(kilnc_onnx::types::Type::Optional(_))) => Ok(Data::Optional(None)),
-            _ => {
-                Err(Error::refused(format!("the input '{0}' is not given; add --input {0}=FILE", input.name)))
-            }
+            (None, Some(kilnc_nn::types::Type::Optional(_))) => Ok(Data::Optional(None)),
+            _ => Err(Error::new(format!("the input '{0}' is not given", input.name))
+                .remedy(format!("add --input {0}=FILE", input.name))),
         });
         Ok((calls::split(model, options, given.collect::<Result<_>>()?)?, sources))
     }
@@ -92,10 +89,8 @@ impl RandomFlags {
     }
 
     /// For the call of this number. An open dimension gets its pinned size, else its greatest, else 1.
-    pub fn generate(&self, model: &Model, options: &Options, call: usize) -> Result<Vec<Data>> {
-        if let Some((name, _)) =
-            self.input_range.iter().find(|(name, _)| model.frozen_inputs().contains(name))
-        {
+    pub fn generate(&self, model: &Interface, options: &Options, call: usize) -> Result<Vec<Data>> {
+        if let Some((name, _)) = self.input_range.iter().find(|(name, _)| model.is_frozen(name)) {
             return Err(files::frozen(name));
         }
         let (mut guessed, growing) = (BTreeSet::new(), calls::sizes_of_call(model, options, call));
@@ -110,9 +105,7 @@ impl RandomFlags {
             })
         })?;
         for name in guessed.into_iter().filter(|_| call == 0) {
-            terminal::say(format!(
-                "note: '{name}' is 1 in the random inputs; --input-dim {name}=SIZE sets it"
-            ));
+            terminal::note(format!("'{name}' is 1 in the random inputs; --input-dim {name}=SIZE sets it"));
         }
         Ok(inputs)
     }

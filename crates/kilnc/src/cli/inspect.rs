@@ -4,20 +4,21 @@ use super::compile::summary;
 use super::flags::ModelFlags;
 use super::page;
 use super::terminal::{self, progress, table};
-use crate::error::Result;
+use crate::model::Model;
 use crate::output::{self, Outputs};
 use crate::{Compiled, report};
 use clap::Args;
 use kilnc_codegen::{Report, Target};
+use kilnc_ir::Result;
+use kilnc_ir::escape;
 use kilnc_ir::{Origin, Port, Program, State, StateKind};
-use kilnc_onnx::model::{Graph, ValueInfo};
-use kilnc_onnx::{Model, escape};
+use kilnc_nn::types::ValueInfo;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The ONNX file
+    /// The ONNX or TFLite file
     model: PathBuf,
     /// Also list each kernel, with the nodes that it computes
     #[arg(long)]
@@ -64,31 +65,17 @@ pub fn execute(arguments: Arguments) -> Result<()> {
 
 fn contents(model: &Model) -> String {
     let mut counts: BTreeMap<String, usize> = BTreeMap::new();
-    let mut graphs: Vec<&Graph> =
-        model.functions.values().map(|function| &function.body).chain([&model.graph]).collect();
-    while let Some(graph) = graphs.pop() {
-        for node in &graph.nodes {
-            *counts.entry(escape(&node.operator())).or_default() += 1;
-            graphs.extend(node.subgraphs());
-        }
-    }
+    let kilnc_nn::Contents { about, operators } = model.front_end.contents();
+    operators.iter().for_each(|operator| *counts.entry(escape(operator)).or_default() += 1);
     let mut counts: Vec<(String, usize)> = counts.into_iter().collect();
     counts.sort_by_key(|entry| std::cmp::Reverse(entry.1));
 
-    let opset = |(domain, version): (&String, &i64)| match domain.is_empty() {
-        true => format!("opset {version}"),
-        false => format!("{} {version}", escape(domain)),
-    };
-    let mut about: Vec<String> = model.opsets.iter().map(opset).collect();
-    about.extend(
-        (!model.producer.trim().is_empty()).then(|| format!("from {}", escape(model.producer.trim()))),
-    );
     let cell = |entry: Option<&(String, usize)>| {
         entry.map_or(Default::default(), |(name, n)| [n.to_string(), name.clone()])
     };
     let rows: Vec<Vec<String>> =
         counts.chunks(4).map(|row| (0..4).flat_map(|n| cell(row.get(n))).collect()).collect();
-    format!("Operators ({})\n{}", about.join(", "), table("><><><><", &rows))
+    format!("Operators ({})\n{}", escape(&about.join(", ")), table("><><><><", &rows))
 }
 
 fn interface(program: &Program) -> String {
@@ -127,8 +114,8 @@ fn declared_interface(model: &Model) -> String {
             value.declared.as_ref().map_or(String::new(), |declared| escape(&declared.to_string()));
         vec![role.into(), escape(&value.name), declared]
     };
-    let inputs = model.inputs().iter().map(|value| row("input", value));
-    let rows: Vec<_> = inputs.chain(model.outputs().iter().map(|value| row("output", value))).collect();
+    let inputs = model.inputs.iter().map(|value| row("input", value));
+    let rows: Vec<_> = inputs.chain(model.outputs.iter().map(|value| row("output", value))).collect();
     format!("\nInterface, as declared\n{}\n", table("<<<", &rows))
 }
 

@@ -16,14 +16,14 @@ mod terminal;
 mod testbench;
 mod verify;
 
-use crate::error::Result;
+use crate::model::Model;
 use crate::{Options, cleanup, pipeline};
 use clap::{CommandFactory, Parser, Subcommand};
 use kilnc_ir::Program;
-use kilnc_onnx::Model;
+use kilnc_ir::Result;
 use std::process::ExitCode;
 
-/// Compiles ONNX models to plain C with no runtime and no heap.
+/// Compiles ONNX and TFLite models to plain C with no runtime and no heap.
 #[derive(Parser)]
 #[command(name = "kilnc", version, after_help = EXAMPLES, max_term_width = 110)]
 struct Cli {
@@ -35,6 +35,9 @@ struct Cli {
     /// Whether messages are coloured
     #[arg(long, global = true, value_name = "WHEN", default_value = "auto", help_heading = "Messages")]
     color: clap::ColorChoice,
+    /// Write each message as a line of JSON
+    #[arg(long, global = true, help_heading = "Messages")]
+    json: bool,
 }
 
 const EXAMPLES: &str = "\
@@ -65,7 +68,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    terminal::configure(cli.color, cli.verbose);
+    terminal::configure(cli.color, cli.verbose, cli.json);
     // ONNX Runtime otherwise starts its telemetry client, which leaves a file behind, before it can be told not to.
     // SAFETY: no other thread exists yet.
     unsafe { std::env::set_var("ORT_DISABLE_TELEMETRY", "1") };
@@ -77,13 +80,13 @@ pub fn main() -> ExitCode {
     if std::env::var_os("RUST_BACKTRACE").is_none_or(|value| value == "0") {
         // `guarded` reports the message.
         std::panic::set_hook(Box::new(|panic| {
-            panic.location().inspect(|place| terminal::say(format!("note: kilnc stopped at {place}")));
+            panic.location().inspect(|place| terminal::note(format!("kilnc stopped at {place}")));
         }));
     }
     match pipeline::guarded(|| execute(cli.command)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            terminal::say(format!("error: {error}"));
+            terminal::fail(&error);
             ExitCode::FAILURE
         }
     }
@@ -108,7 +111,7 @@ fn execute(command: Command) -> Result<()> {
 /// Lowers a model, and shows the warnings.
 fn lower(model: &Model, options: &Options) -> Result<Program> {
     let (program, warnings) = terminal::progress("lowering", || pipeline::lower(model, options))?;
-    warnings.iter().for_each(|warning| terminal::say(format!("warning: {warning}")));
+    warnings.iter().for_each(terminal::warn);
     Ok(program)
 }
 

@@ -2,12 +2,12 @@
 
 use super::compile::{Emit, write_program};
 use super::{flags, terminal};
-use crate::error::{Error, Result};
 use crate::{Options, pipeline};
 use clap::{Args, Subcommand};
 use kilnc_codegen::Target;
 use kilnc_ir::attr::{AttrError, Plain, Type};
 use kilnc_ir::{Builder, Elem, Index, MAX_EXTENT, Port, Program, Symbol, Value};
+use kilnc_ir::{Error, Result};
 use kilnc_linalg::{Arguments, DeclaredOutput, Op, OpLibrary};
 use std::path::{Path, PathBuf};
 
@@ -112,7 +112,7 @@ fn library(file: &Path) -> Result<OpLibrary> {
 fn select(library: &OpLibrary, file: &Path, names: &[String]) -> Result<Vec<Op>> {
     let find = |name: &String| {
         let missing = || format!("{0} has no op '{name}'; `kilnc op list {0}` lists them", file.display());
-        library.get(name).cloned().ok_or_else(|| Error::refused(missing()))
+        library.get(name).cloned().ok_or_else(|| Error::new(missing()))
     };
     if names.is_empty() { Ok(library.ops().to_vec()) } else { names.iter().map(find).collect() }
 }
@@ -145,13 +145,10 @@ fn program(op: &Op, arguments: &Compile, options: &Options) -> Result<Program> {
     for (position, (name, _)) in arguments.types.iter().enumerate() {
         if !parameters.iter().any(|parameter| parameter.name == name) {
             let known: Vec<&str> = parameters.iter().map(|parameter| parameter.name).collect();
-            return Err(Error::refused(format!(
-                "{} has no operand '{name}'; it has {}",
-                op.name(),
-                known.join(", ")
-            )));
+            return Err(Error::new(format!("{} has no operand '{name}'", op.name()))
+                .remedy(format!("it has {}", known.join(", "))));
         } else if arguments.types[..position].iter().any(|earlier| earlier.0 == *name) {
-            return Err(Error::refused(format!("--type {name} is given twice")));
+            return Err(Error::new(format!("--type {name} is given twice")));
         }
     }
     let (mut dims, mut inputs, mut starts) = (Vec::new(), Vec::new(), Vec::new());
@@ -161,7 +158,7 @@ fn program(op: &Op, arguments: &Compile, options: &Options) -> Result<Program> {
         let ty = arguments.types.iter().find(|ty| ty.0 == name).map(|ty| &ty.1);
         let shape = ty.and_then(|ty| ty.shape.as_ref()).map(|shape| extents(name, shape, &mut dims));
         let needed = |why: &str| {
-            Error::refused(format!("{why} needs the type of '{name}', as in --type '{name}=f32[2,3]'"))
+            Error::new(format!("{why} needs the type of '{name}', as in --type '{name}=f32[2,3]'"))
         };
         if parameter.is_output {
             let mut initial = None;
@@ -180,14 +177,14 @@ fn program(op: &Op, arguments: &Compile, options: &Options) -> Result<Program> {
     }
     inputs.append(&mut starts);
     let mut builder = Builder::default();
-    builder.set_origin(op.name(), "");
+    builder.set_origin(op.name(), "", Default::default());
     let results = op.instantiate(&mut builder, &options.custom.registry, &given)?;
     let names = parameters.iter().filter(|parameter| parameter.is_output).map(|parameter| parameter.name);
     let outputs: Vec<Port> = names.zip(results).map(|(name, value)| Port::tensor(name, value)).collect();
     for port in inputs.iter().chain(&outputs) {
         let count = port.shape.iter().map(|extent| extent.range().min.max(1) as f64).product::<f64>();
         if count > MAX_EXTENT as f64 {
-            return Err(Error::refused(format!("'{}' has more than {MAX_EXTENT} elements", port.name)));
+            return Err(Error::new(format!("'{}' has more than {MAX_EXTENT} elements", port.name)));
         }
     }
     Ok(builder.finish(dims, inputs, outputs))

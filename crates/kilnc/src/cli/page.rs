@@ -64,7 +64,7 @@ pub fn render(title: &str, program: &Program, report: &Report, target: &Target) 
 
 /// A model's text, unable to form markup.
 fn text(raw: &str) -> String {
-    kilnc_onnx::escape(raw)
+    kilnc_ir::escape(raw)
         .replace('&', "&amp;")
         .replace('<', "&lt;")
         .replace('>', "&gt;")

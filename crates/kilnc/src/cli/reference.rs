@@ -2,15 +2,15 @@
 
 use super::terminal::{self, progress};
 use crate::Options;
-use crate::error::Result;
 use crate::host::calls::Carrier;
 use crate::host::execute::Interpreter;
 use crate::host::onnxruntime::{Loaded, Runtime};
 use crate::host::{execute, onnx_reference};
+use crate::model::Model;
 use clap::ValueEnum;
 use kilnc_ir::Program;
-use kilnc_onnx::Model;
-use kilnc_onnx::data::Data;
+use kilnc_ir::Result;
+use kilnc_nn::data::Data;
 use std::time::Duration;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -66,11 +66,12 @@ impl<'a> Reference<'a> {
             .iter()
             .any(|part| name.contains(part))
         };
-        let node = self.model.graph.nodes.iter().find(|node| multiplies_bytes(&node.op_type))?;
+        let operator =
+            self.model.front_end.contents().operators.into_iter().find(|name| multiplies_bytes(name))?;
         Some(format!(
             "note: on x86 without VNNI, ONNX Runtime's {} saturates when it multiplies uint8 by int8; \
              try --runtime onnx-reference or --runtime interpreter",
-            kilnc_onnx::escape(&node.op_type)
+            kilnc_ir::escape(&operator)
         ))
     }
 
@@ -87,7 +88,7 @@ impl<'a> Reference<'a> {
             // The interpreter cannot take over in the middle of a stream.
             let is_committed = self.choice.is_some() || (self.session.is_some() && self.carrier.has_state());
             match progress("running ONNX Runtime", || self.ask_runtime(&inputs)) {
-                Err(error) if !is_committed => terminal::say(format!("note: {error}")),
+                Err(error) if !is_committed => terminal::note(error),
                 answer => return answer,
             }
             self.choice = self.carrier.has_state().then_some(Oracle::Interpreter);

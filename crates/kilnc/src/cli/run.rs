@@ -3,21 +3,22 @@
 use super::flags::{BuildFlags, ModelFlags};
 use super::inputs::FileFlags;
 use super::terminal::{self, progress};
-use crate::error::Result;
 use crate::host::execute::{self, Executable};
-use crate::host::{calls, compare, fit, maps, marshal, npy};
+use crate::host::{calls, compare, fit, maps, marshal};
+use crate::model::Model;
 use crate::output::{self, Outputs};
 use crate::pipeline;
 use clap::{Args, ValueEnum};
 use kilnc_codegen::Target;
-use kilnc_onnx::Model;
-use kilnc_onnx::data::Data;
+use kilnc_ir::Result;
+use kilnc_nn::data::Data;
+use kilnc_nn::npy;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The ONNX file
+    /// The ONNX or TFLite file
     model: PathBuf,
     /// Write each output to a file in this folder, instead of printing its first values
     #[arg(long, value_name = "DIR")]
@@ -65,15 +66,20 @@ pub fn execute(arguments: Arguments) -> Result<()> {
             None => preview(&plain),
             Some(folder) => {
                 let (name, bytes) = match (arguments.output_format, npy::encode(&plain)) {
-                    (Format::Pb, _) => (format!("output_{position}.pb"), result.encode(&port.name)),
+                    (Format::Pb, _) => {
+                        (format!("output_{position}.pb"), crate::model::encode_pb(result, &port.name))
+                    }
                     (_, Some(bytes)) => (file_stem(&port.name, &mut taken) + ".npy", bytes),
-                    (_, None) => (file_stem(&port.name, &mut taken) + ".pb", result.encode(&port.name)),
+                    (_, None) => (
+                        file_stem(&port.name, &mut taken) + ".pb",
+                        crate::model::encode_pb(result, &port.name),
+                    ),
                 };
                 outputs.stage(&folder.join(&name), &bytes)?;
                 folder.join(name).display().to_string()
             }
         };
-        rows.push(vec![kilnc_onnx::escape(&port.name), compare::describe(&plain), detail]);
+        rows.push(vec![kilnc_ir::escape(&port.name), compare::describe(&plain), detail]);
     }
     outputs.commit()?;
     terminal::print(&terminal::table("<<<", &rows))

@@ -1,9 +1,11 @@
 //! What the commands show: messages, progress, tables and quantities. Nothing that passes here can steer a
 //! terminal, and a closed pipe is no failure.
 
-use crate::error::{Error, Result};
 use clap::ColorChoice;
-use kilnc_onnx::printable;
+use kilnc_ir::printable;
+use kilnc_ir::{Error, Result};
+use serde_json::{Value as Json, json};
+use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,27 +15,78 @@ use std::time::{Duration, Instant};
 static IS_COLOURED: AtomicBool = AtomicBool::new(false);
 static IS_VERBOSE: AtomicBool = AtomicBool::new(false);
 
-/// The words that may begin a line, and their ANSI colours.
-const COLOURS: [(&str, u8); 5] =
-    [("error:", 31), ("warning:", 33), ("note:", 36), ("  WRONG ", 31), ("  ok ", 32)];
+static IS_JSON: AtomicBool = AtomicBool::new(false);
 
-pub fn configure(colour: ColorChoice, is_verbose: bool) {
+/// ANSI colours.
+pub const RED: u8 = 31;
+pub const GREEN: u8 = 32;
+const YELLOW: u8 = 33;
+const CYAN: u8 = 36;
+
+pub fn configure(colour: ColorChoice, is_verbose: bool, is_json: bool) {
     let is_unwanted = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
     let is_automatic = colour == ColorChoice::Auto && io::stderr().is_terminal() && !is_unwanted;
     IS_COLOURED.store(colour == ColorChoice::Always || is_automatic, Ordering::Relaxed);
     IS_VERBOSE.store(is_verbose, Ordering::Relaxed);
+    IS_JSON.store(is_json, Ordering::Relaxed);
+}
+
+/// A line on standard error: the fields under `--json`, else the text behind its label.
+fn emit(label: Option<(&str, u8)>, text: &str, fields: Json) {
+    let line = match label {
+        _ if IS_JSON.load(Ordering::Relaxed) => fields.to_string(),
+        Some((label, code)) if IS_COLOURED.load(Ordering::Relaxed) => {
+            format!("\x1b[1;{code}m{label}\x1b[0m{}", printable(text))
+        }
+        _ => format!("{}{}", label.map_or("", |label| label.0), printable(text)),
+    };
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
 /// A message on standard error.
 pub fn say(message: impl AsRef<str>) {
-    let line = |line: &str| match COLOURS.iter().find(|(word, _)| line.starts_with(word)) {
-        Some((word, code)) if IS_COLOURED.load(Ordering::Relaxed) => {
-            format!("\x1b[1;{code}m{word}\x1b[0m{}\n", &line[word.len()..])
-        }
-        _ => format!("{line}\n"),
-    };
-    let _ =
-        io::stderr().write_all(printable(message.as_ref()).lines().map(line).collect::<String>().as_bytes());
+    let message = message.as_ref().trim_end();
+    emit(None, message, json!({ "level": "info", "message": printable(message) }));
+}
+
+/// A line that starts with a coloured label.
+pub fn say_labelled(label: &str, colour: u8, rest: &str) {
+    emit(
+        Some((label, colour)),
+        rest,
+        json!({ "level": "info", "message": printable(&format!("{label}{rest}")) }),
+    );
+}
+
+pub fn note(message: impl Display) {
+    emit(
+        Some(("note:", CYAN)),
+        &format!(" {message}"),
+        json!({ "level": "note", "message": printable(&message.to_string()) }),
+    );
+}
+
+pub fn warn(warning: &Error) {
+    diagnose("warning", YELLOW, warning);
+}
+
+pub fn fail(error: &Error) {
+    diagnose("error", RED, error);
+}
+
+fn diagnose(level: &str, colour: u8, error: &Error) {
+    let fields = json!({
+        "level": level,
+        "message": error.to_string(),
+        "kind": format!("{:?}", error.kind()).to_lowercase(),
+        "cause": error.cause(),
+        "node": error.node().map(|(operator, name)| json!({ "operator": operator, "name": name })),
+        "places": error.places(),
+        "notes": error.notes(),
+        "status": error.fault().map(|status| status as i32),
+        "remedy": error.help(),
+    });
+    emit(Some((&format!("{level}:"), colour)), &format!(" {error}"), fields);
 }
 
 /// A message that only `--verbose` shows.
@@ -56,7 +109,11 @@ pub fn print(text: &str) -> Result<()> {
 /// On a terminal, shows what is being done once it has taken a second.
 pub fn progress<T>(activity: &str, work: impl FnOnce() -> T) -> T {
     let start = Instant::now();
-    let result = if io::stderr().is_terminal() { with_clock(activity, work) } else { work() };
+    let result = if io::stderr().is_terminal() && !IS_JSON.load(Ordering::Relaxed) {
+        with_clock(activity, work)
+    } else {
+        work()
+    };
     detail(format!("{activity}: {}", duration(start.elapsed().as_secs_f64())));
     result
 }

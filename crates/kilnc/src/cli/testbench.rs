@@ -1,9 +1,9 @@
 //! Writes a `main` that runs the model once and prints its outputs. It reads the inputs' bytes, one after the
 //! other, from the file that its argument names, or else makes them up.
 
-use crate::error::{Error, Result};
 use kilnc_codegen::Report;
 use kilnc_ir::{Elem, Port, PortElem, Program};
+use kilnc_ir::{Error, Result};
 use std::fmt::Write;
 
 #[derive(Clone)]
@@ -39,12 +39,12 @@ impl Array {
             (PortElem::Number(elem), Some(shape)) if !elem.is_storage() => {
                 Ok(Array { variable, name: port.name.clone(), elem, count: shape.iter().product(), shape })
             }
-            _ => Err(Error::refused(format!(
-                "a testbench needs fixed shapes and element types that C has, but '{}' is {}; \
-                 pin dimensions with --input-dim, or use `kilnc run`",
+            _ => Err(Error::new(format!(
+                "a testbench needs fixed shapes and element types that C has, but '{}' is {}",
                 port.name,
                 crate::report::port_type(port)
-            ))),
+            ))
+            .remedy("pin dimensions with --input-dim, or use `kilnc run`")),
         }
     }
 
@@ -66,7 +66,7 @@ impl Array {
     }
 
     fn print(&self, format: &Format) -> String {
-        let (element, label) = (format!("{}[i]", self.variable), kilnc_onnx::escape(&self.name));
+        let (element, label) = (format!("{}[i]", self.variable), kilnc_ir::escape(&self.name));
         let number = match self.elem {
             elem if elem.is_float() => format!("printf(\"\\\"%a\\\"\", (double){element});"),
             elem if elem.is_signed_int() => format!("printf(\"%lld\", (long long){element});"),

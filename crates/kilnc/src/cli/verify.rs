@@ -2,21 +2,21 @@
 
 use super::compatibility::InertFlags;
 use super::flags::{BuildFlags, ModelFlags, ModelPath, nonnegative};
-use super::inner_values;
 use super::inputs::{FileFlags, RandomFlags};
 use super::reference::{INTERPRETER, Oracle, Reference};
 use super::terminal::{self, progress};
-use crate::error::{Error, Result};
 use crate::host::execute::{self, Executable};
 use crate::host::tolerance::{Distance, Tolerance};
 use crate::host::{calls, compare, files, fit};
+use crate::model::Model;
 use crate::options::Options;
 use crate::pipeline;
 use clap::Args;
 use kilnc_codegen::Target;
 use kilnc_ir::Program;
-use kilnc_onnx::data::Data;
-use kilnc_onnx::{Model, escape};
+use kilnc_ir::escape;
+use kilnc_ir::{Error, Result};
+use kilnc_nn::data::Data;
 use kilnc_opt::Removed;
 use sha2::{Digest, Sha256};
 use std::collections::BTreeSet;
@@ -97,7 +97,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let mut model = Model::load(&path)?;
     let tolerance = Tolerance { rtol, atol, max_ulp, atol_eps, ..Tolerance::default() }.or_beside(&path)?;
     let trials = trials(&arguments, &model, &options)?;
-    let producers = if per_node_accuracy { inner_values::expose(&mut model) } else { Default::default() };
+    let producers = if per_node_accuracy { model.expose_inner_values() } else { Default::default() };
 
     let lowered = lower_to_fit(&model, &options, &trials)?;
     let optimized = super::optimize(lowered.clone(), &options)?;
@@ -109,7 +109,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
             terminal::say("CHECKSUM: the C is the one expected, and was not run");
             return Ok(());
         }
-        terminal::say(format!("note: the C has another checksum, {checksum}"));
+        terminal::note(format!("the C has another checksum, {checksum}"));
     }
     let toolchain = arguments.build.toolchain(arguments.sanitize)?;
     let executable =
@@ -132,6 +132,8 @@ pub fn execute(arguments: Arguments) -> Result<()> {
         let mut rows = Vec::new();
         let mut distances = compare::outputs(&lowered, &got, &expected, &tolerance);
         let is_right = distances.iter().all(|distance| distance.fault.is_none());
+        let verdicts = Vec::from_iter(distances.iter().map(|distance| distance.fault.is_none()));
+        let width = if is_right { 0 } else { "  WRONG".len() };
         if is_stream && is_right {
             for (distance, earlier) in distances.iter_mut().zip(&worst) {
                 distance.largest_error = distance.largest_error.max(earlier.largest_error);
@@ -144,9 +146,8 @@ pub fn execute(arguments: Arguments) -> Result<()> {
         }
         for ((port, got), distance) in lowered.outputs.iter().zip(&got).zip(distances) {
             let node = producers.get(&port.name).map(|node| escape(node));
-            let [verdict, error] = summary(&distance);
+            let error = summary(&distance);
             rows.push(vec![
-                verdict,
                 escape(&port.name),
                 compare::describe(got),
                 error,
@@ -157,13 +158,18 @@ pub fn execute(arguments: Arguments) -> Result<()> {
                 None => format!("output '{}': {fault}", escape(&port.name)),
             }));
         }
-        let (target, table) = (options.back.target.name, terminal::table("<<<<<", &rows));
+        let (target, table) = (options.back.target.name, terminal::table("<<<<", &rows));
         let source = if is_stream && is_right {
             format!("{count} consecutive calls, the last with {source}")
         } else {
             place_of_call
         };
-        terminal::say(format!("{target} C against {judge}{place} {source}\n{table}"));
+        terminal::say(format!("{target} C against {judge}{place} {source}"));
+        for (row, is_right) in table.lines().zip(verdicts) {
+            let (label, colour) =
+                if is_right { ("  ok", terminal::GREEN) } else { ("  WRONG", terminal::RED) };
+            terminal::say_labelled(&format!("{label:width$}"), colour, row);
+        }
         judges.insert(judge);
         if is_stream {
             break;
@@ -186,8 +192,8 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let is_self_check = judges.contains(INTERPRETER);
     let judges = Vec::from_iter(judges).join(" and ");
     if !faults.is_empty() {
-        let faults = faults.join("\n  ");
-        return Err(Error::mismatch(format!("the C does not match its reference, {judges}\n  {faults}")));
+        let error = Error::mismatch(format!("the C does not match its reference, {judges}"));
+        return Err(faults.into_iter().fold(error, Error::note));
     }
     terminal::say(match is_self_check {
         true => format!(
@@ -206,20 +212,17 @@ fn lower_to_fit(model: &Model, options: &Options, trials: &[Trial]) -> Result<Pr
     super::lower(model, &open).or_else(|error| {
         let lowered = (pinned.front != open.front).then(|| super::lower(model, &pinned).ok()).flatten();
         let lowered = lowered.ok_or_else(|| error.clone())?;
-        terminal::say(format!("note: sizes are pinned to those of the data, because of this:\n{error}"));
+        terminal::note(format!("sizes are pinned to those of the data, because of this:\n{error}"));
         Ok(lowered)
     })
 }
 
-/// The verdict, and the size of the error.
-fn summary(distance: &Distance) -> [String; 2] {
-    let Distance { largest_error, largest_magnitude, fault } = distance;
-    let error = match (*largest_error, fault) {
+fn summary(Distance { largest_error, largest_magnitude, fault }: &Distance) -> String {
+    match (*largest_error, fault) {
         (0.0, None) => "equal".into(),
         (0.0, Some(_)) => String::new(),
         _ => format!("largest error {largest_error:.1e}, in values up to {largest_magnitude:.1e}"),
-    };
-    [if fault.is_some() { "WRONG" } else { "ok" }.into(), error]
+    }
 }
 
 fn trials(arguments: &Arguments, model: &Model, options: &Options) -> Result<Vec<Trial>> {

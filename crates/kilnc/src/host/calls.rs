@@ -1,17 +1,17 @@
 //! A model with state as a run of calls: what its caller sees, and the same run on a reference that has no state.
 
-use crate::error::{Error, Result};
 use crate::options::Options;
 use crate::state::{Pair, Stream, expanded};
+use kilnc_ir::{Error, Result};
 use kilnc_ir::{Program, StateKind, Tensor};
-use kilnc_onnx::Model;
-use kilnc_onnx::data::Data;
-use kilnc_onnx::model::ValueInfo;
-use kilnc_onnx::types::{Dim, Type};
+use kilnc_nn::Interface;
+use kilnc_nn::data::Data;
+use kilnc_nn::types::ValueInfo;
+use kilnc_nn::types::{Dim, Type};
 use std::collections::BTreeMap;
 
-fn carried(model: &Model, options: &Options) -> Vec<Pair> {
-    expanded(&options.state.carried, &Vec::from_iter(model.inputs().iter().map(|input| input.name.clone())))
+fn carried(model: &Interface, options: &Options) -> Vec<Pair> {
+    expanded(&options.state.carried, &Vec::from_iter(model.inputs.iter().map(|input| input.name.clone())))
 }
 
 fn declared_dims<'a>(values: &'a [ValueInfo], name: &str) -> &'a [Dim] {
@@ -20,15 +20,12 @@ fn declared_dims<'a>(values: &'a [ValueInfo], name: &str) -> &'a [Dim] {
 }
 
 /// The model with only the inputs and outputs that are parameters, as the caller passes them.
-pub fn as_called(model: &Model, options: &Options) -> Model {
+pub fn as_called(model: &Interface, options: &Options) -> Interface {
     let (pairs, mut called) = (carried(model, options), model.clone());
     let is_fixed = |name: &String| options.front.input_values.contains_key(name);
-    called
-        .graph
-        .inputs
-        .retain(|input| !is_fixed(&input.name) && pairs.iter().all(|pair| pair.0 != input.name));
-    called.graph.outputs.retain(|output| pairs.iter().all(|pair| pair.1 != output.name));
-    for input in &mut called.graph.inputs {
+    called.inputs.retain(|input| !is_fixed(&input.name) && pairs.iter().all(|pair| pair.0 != input.name));
+    called.outputs.retain(|output| pairs.iter().all(|pair| pair.1 != output.name));
+    for input in &mut called.inputs {
         for stream in options.state.streams.iter().filter(|stream| stream.input == input.name) {
             if let Some(Type::Tensor { shape: Some(dims), .. }) = &mut input.declared {
                 dims.get_mut(stream.axis).into_iter().for_each(|dim| *dim = Dim::Fixed(stream.hop as i64));
@@ -40,13 +37,13 @@ pub fn as_called(model: &Model, options: &Options) -> Model {
 
 /// Sizes of named dimensions that suit the call of this number, where a state grows. Each call adds one position, or
 /// as many as a dimension is pinned to that the state does not have.
-pub fn sizes_of_call(model: &Model, options: &Options, call: usize) -> BTreeMap<String, usize> {
+pub fn sizes_of_call(model: &Interface, options: &Options, call: usize) -> BTreeMap<String, usize> {
     let pinned = |name: &str| super::fit::pinned_size(model, options, name).map(|size| size as usize);
     let name = |dim: &Dim| if let Dim::Named(name) = dim { Some(name.clone()) } else { None };
     let (mut of_states, mut lengths) = (Vec::new(), BTreeMap::new());
     for (input, output) in carried(model, options) {
-        let after = declared_dims(model.outputs(), &output);
-        for (axis, dim) in declared_dims(model.inputs(), &input).iter().enumerate() {
+        let after = declared_dims(&model.outputs, &output);
+        for (axis, dim) in declared_dims(&model.inputs, &input).iter().enumerate() {
             let Some(before) = name(dim) else { continue };
             if pinned(&before).is_none() {
                 lengths.extend(after.get(axis).and_then(name).map(|after| (after, call + 1)));
@@ -59,7 +56,7 @@ pub fn sizes_of_call(model: &Model, options: &Options, call: usize) -> BTreeMap<
         return lengths;
     }
     let all =
-        model.inputs().iter().flat_map(|input| declared_dims(model.inputs(), &input.name)).filter_map(name);
+        model.inputs.iter().flat_map(|input| declared_dims(&model.inputs, &input.name)).filter_map(name);
     let others = all.filter(|dim| !of_states.contains(dim) && !lengths.contains_key(dim));
     let others = BTreeMap::from_iter(others.map(|dim| (dim.clone(), pinned(&dim).unwrap_or(1))));
     let step = others.values().copied().max().unwrap_or(1);
@@ -67,11 +64,11 @@ pub fn sizes_of_call(model: &Model, options: &Options, call: usize) -> BTreeMap<
 }
 
 /// Enough calls to replace each window whole and to go round its rings, or to show that a state is carried.
-pub fn usual_count(model: &Model, options: &Options) -> usize {
+pub fn usual_count(model: &Interface, options: &Options) -> usize {
     const CARRIED: usize = 8;
     const MOST: usize = 512;
     let hops = |Stream { input, axis, hop }: &Stream| {
-        let window = match declared_dims(model.inputs(), input).get(*axis) {
+        let window = match declared_dims(&model.inputs, input).get(*axis) {
             Some(Dim::Fixed(extent)) => Some(*extent as u64),
             Some(Dim::Named(name)) => super::fit::pinned_size(model, options, name),
             _ => super::fit::pinned_size(model, options, &format!("{input}:{axis}")),
@@ -94,7 +91,7 @@ pub fn usual_count(model: &Model, options: &Options) -> usize {
 
 /// The calls in the values of some files. One holds several if it has one more axis, in front, or if it is streamed
 /// and has several hops. Any other is passed to each call.
-pub fn split(called: &Model, options: &Options, inputs: Vec<Data>) -> Result<Vec<Vec<Data>>> {
+pub fn split(called: &Interface, options: &Options, inputs: Vec<Data>) -> Result<Vec<Vec<Data>>> {
     let parts = |(input, data): (&ValueInfo, &Data)| {
         let (Data::Tensor(tensor), Some(Type::Tensor { shape: Some(dims), .. })) = (data, &input.declared)
         else {
@@ -114,15 +111,14 @@ pub fn split(called: &Model, options: &Options, inputs: Vec<Data>) -> Result<Vec
     };
     let has_state = !options.state.carried.is_empty() || !options.state.streams.is_empty();
     let several = |input| parts(input).filter(|parts: &Vec<Tensor>| has_state && !parts.is_empty());
-    let parts: Vec<Option<Vec<Tensor>>> = called.inputs().iter().zip(&inputs).map(several).collect();
+    let parts: Vec<Option<Vec<Tensor>>> = called.inputs.iter().zip(&inputs).map(several).collect();
     let count = parts.iter().flatten().map(Vec::len).max().unwrap_or(1);
     for (input, own) in
-        called.inputs().iter().zip(&parts).filter_map(|(input, own)| Some((&input.name, own.as_ref()?.len())))
+        called.inputs.iter().zip(&parts).filter_map(|(input, own)| Some((&input.name, own.as_ref()?.len())))
     {
         if own != count {
-            return Err(Error::refused(format!(
-                "the input '{input}' holds {own} calls, and another {count}; give each as many"
-            )));
+            return Err(Error::new(format!("the input '{input}' holds {own} calls, and another {count}"))
+                .remedy("give each as many"));
         }
     }
     let call = |n: usize| {
@@ -151,18 +147,18 @@ pub fn stacked(mut results: Vec<Data>) -> Data {
 
 /// Keeps the state for the model as it was exported.
 pub struct Carrier<'a> {
-    model: &'a Model,
+    model: &'a Interface,
     lowered: &'a Program,
     /// What the model's inputs hold, apart from the parameters.
     values: BTreeMap<String, Data>,
 }
 
 impl<'a> Carrier<'a> {
-    pub fn new(model: &'a Model, lowered: &'a Program, options: &Options) -> Result<Carrier<'a>> {
+    pub fn new(model: &'a Interface, lowered: &'a Program, options: &Options) -> Result<Carrier<'a>> {
         let mut values = BTreeMap::new();
-        for input in model.inputs() {
+        for input in &model.inputs {
             values.extend(
-                kilnc_onnx::fixed_input(input, &options.front)?
+                kilnc_nn::fixed_input(input, &options.front)?
                     .map(|value| (input.name.clone(), Data::Tensor(value))),
             );
         }
@@ -198,13 +194,13 @@ impl<'a> Carrier<'a> {
             };
             self.values.insert(port.name.clone(), value);
         }
-        self.model.inputs().iter().map(|input| self.values[&input.name].clone()).collect()
+        self.model.inputs.iter().map(|input| self.values[&input.name].clone()).collect()
     }
 
     /// Keeps the state among all the model's outputs, and gives the others.
     pub fn outputs(&mut self, all: Vec<Data>) -> Vec<Data> {
         let mut others = Vec::new();
-        for (info, data) in self.model.outputs().iter().zip(all) {
+        for (info, data) in self.model.outputs.iter().zip(all) {
             let takes_it =
                 |kind: &StateKind| matches!(kind, StateKind::Carried { output, .. } if *output == info.name);
             match self.lowered.states.iter().find(|state| takes_it(&state.kind)) {

@@ -2,7 +2,7 @@
 
 use super::machine::Machine;
 use super::process;
-use crate::error::{Error, Result};
+use kilnc_ir::{Error, Result};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -67,7 +67,7 @@ impl Toolchain {
         let line = self.cc.clone().or_else(of_host).unwrap_or(machine.compiler().program.into());
         let words = if Path::new(&line).is_file() { Some(vec![line.clone()]) } else { shlex::split(&line) };
         let Some(words) = words.filter(|words| !words.is_empty()) else {
-            return Err(Error::refused(format!("`{line}` is not a command; check --cc and CC")));
+            return Err(Error::new(format!("`{line}` is not a command")).remedy("check --cc and CC"));
         };
         Ok(Compiler { toolchain: self, machine, line, words })
     }
@@ -101,14 +101,11 @@ impl Compiler<'_> {
         command.args(words.iter().filter(|word| word.starts_with("-fno-sanitize="))).args(files);
         match process::run(command, timeout) {
             Ok(finished) if finished.succeeded() => Ok(()),
-            Ok(finished) => {
-                Err(Error::system(format!("the C compiler `{line}` {}", finished.describe(timeout))))
+            Ok(finished) => Err(finished.failure(&format!("the C compiler `{line}`"), timeout)),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+                Err(Error::system(format!("the C compiler `{}` was not found", words[0]))
+                    .remedy(machine.compiler().remedy))
             }
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Err(Error::system(format!(
-                "the C compiler `{}` was not found; {}",
-                words[0],
-                machine.compiler().remedy
-            ))),
             Err(cause) => Err(Error::io("start the C compiler", Path::new(&words[0]), cause)),
         }
     }

@@ -3,7 +3,7 @@
 use super::maps;
 use super::tolerance::{Distance, Precision, Tolerance};
 use kilnc_ir::{Elem, Node, PortElem, Program, Tensor};
-use kilnc_onnx::data::Data;
+use kilnc_nn::data::Data;
 
 /// The distance of each output from its reference.
 pub fn outputs(program: &Program, got: &[Data], expected: &[Data], tolerance: &Tolerance) -> Vec<Distance> {

@@ -5,12 +5,12 @@ use super::machine::{Machine, Tool, linker_script};
 use super::marshal::Call;
 use super::process;
 use crate::cleanup::Temporary;
-use crate::error::{Error, Result};
 use crate::report;
 use bytes::Bytes;
 use kilnc_codegen::{Generated, MemoryPlan, Options};
+use kilnc_ir::{Error, Result};
 use kilnc_ir::{Node, Port, Program, RunError, State, Status, Tensor};
-use kilnc_onnx::data::Data;
+use kilnc_nn::data::Data;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
@@ -22,15 +22,16 @@ pub type Outcome = Result<Vec<Data>, Status>;
 /// For callers to which a status is a failure.
 pub fn outputs(outcome: Outcome) -> Result<Vec<Data>> {
     outcome.map_err(|status| {
-        let remedy = match status {
-            Status::DimOutOfRange => "; see --max-dim",
-            Status::CapacityExceeded => "; see --max-dim, --max-sequence-length and --max-string-bytes",
-            _ => "",
-        };
-        Error::refused(format!(
-            "on these inputs the model returns status {}: {status}{remedy}",
-            status as i32
-        ))
+        let error =
+            Error::new(format!("on these inputs the model returns status {}: {status}", status as i32))
+                .always(status);
+        match status {
+            Status::DimOutOfRange => error.remedy("see --max-dim"),
+            Status::CapacityExceeded => {
+                error.remedy("see --max-dim, --max-sequence-length and --max-string-bytes")
+            }
+            _ => error,
+        }
     })
 }
 
@@ -96,9 +97,8 @@ impl<'a> Executable<'a> {
         let machine =
             if toolchain.simulates_target { Machine::Host } else { Machine::for_target(options.target)? };
         if toolchain.sanitize && !machine.is_host() {
-            return Err(Error::refused(
-                "--sanitize needs a target that this machine runs; leave one of the two out",
-            ));
+            return Err(Error::new("--sanitize needs a target that this machine runs")
+                .remedy("leave one of the two out"));
         }
         let (folder, _temporary) = match &toolchain.place {
             Place::Kept(folder) => (folder.clone(), None),
@@ -121,7 +121,7 @@ impl<'a> Executable<'a> {
         let mut files = vec!["driver.c", "model.c", "-o", "driver"];
         let refused = machine.emulation().and_then(|emulation| emulation.refused_flag);
         if let Some([flag, cause]) = refused.filter(|[flag, _]| compiler.has_word(flag)) {
-            return Err(Error::refused(format!("{flag} {cause}")));
+            return Err(Error::new(format!("{flag} {cause}")));
         }
         if let Some(board) = machine.board() {
             executable.write("board.c", include_bytes!("board.c"))?;
@@ -225,13 +225,13 @@ impl<'a> Executable<'a> {
         command.current_dir(&self.folder);
         let failure = |cause: io::Error| match emulator.filter(|_| cause.kind() == io::ErrorKind::NotFound) {
             Some(Tool { program, remedy }) => {
-                Error::system(format!("the emulator `{program}` was not found; {remedy}"))
+                Error::system(format!("the emulator `{program}` was not found")).remedy(remedy)
             }
             None => Error::io("start", &path, cause),
         };
         match process::run(command, self.timeout).map_err(failure)? {
             finished if finished.succeeded() => Ok(finished.output),
-            finished => Err(Error::system(format!("the built model {}", finished.describe(self.timeout)))),
+            finished => Err(finished.failure("the built model", self.timeout)),
         }
     }
 }

@@ -1,13 +1,12 @@
 //! Finds and reads data files: single `.npy` and `.pb` values, and folders in ONNX's test-data layout.
 
-use super::npy;
-use crate::error::{Error, Result};
-use bytes::Bytes;
-use kilnc_onnx::Model;
-use kilnc_onnx::data::Data;
-use kilnc_onnx::model::ValueInfo;
-use kilnc_onnx::proto::{Message, TensorProto};
-use kilnc_onnx::types::Type;
+use crate::model::{name_in_pb, read_pb};
+use kilnc_ir::{Error, Result};
+use kilnc_nn::Interface;
+use kilnc_nn::data::Data;
+use kilnc_nn::npy;
+use kilnc_nn::types::Type;
+use kilnc_nn::types::ValueInfo;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -20,24 +19,26 @@ pub fn read_value(path: &Path, declared: Option<&Type>) -> Result<(Data, Vec<Pat
         return Ok(with_path((data, Vec::new())));
     }
     if bytes.starts_with(b"PK\x03\x04") {
-        return Err(Error::refused("this is an archive; save each array with numpy.save").at(path.display()));
+        return Err(Error::new("this is an archive")
+            .remedy("save each array with numpy.save")
+            .at(path.display()));
     }
     // A tensor may stand for a sequence of maps, as it does in the C. Its bytes parse as an empty sequence.
     if matches!(declared, Some(Type::Sequence(item)) if matches!(**item, Type::Map { .. }))
-        && let Ok(tensor) = Data::read_with_files(path, None)
+        && let Ok(tensor) = read_pb(path, None)
         && tensor.0.shape().is_some_and(|shape| shape.len() == 2)
     {
         return Ok(with_path(tensor));
     }
-    Ok(with_path(Data::read_with_files(path, declared)?))
+    Ok(with_path(read_pb(path, declared)?))
 }
 
 /// The refusal of a value for an input that has an initializer.
 pub fn frozen(input: &str) -> Error {
-    Error::refused(format!(
-        "the input '{input}' has an initializer, so it is compiled as a constant and cannot be fed; \
-         leave it out, or remove the initializer from the model"
+    Error::new(format!(
+        "the input '{input}' has an initializer, so it is compiled as a constant and cannot be fed"
     ))
+    .remedy("leave it out, or remove the initializer from the model")
 }
 
 /// The `test_data_set_N` folders in `folder`, in order.
@@ -50,7 +51,7 @@ pub fn data_sets(folder: &Path) -> Vec<PathBuf> {
     names.iter().map(|name| folder.join(name)).filter(|path| path.is_dir()).collect()
 }
 
-pub fn read_inputs(folder: &Path, model: &Model) -> Result<Vec<Data>> {
+pub fn read_inputs(folder: &Path, model: &Interface) -> Result<Vec<Data>> {
     let mut files = Vec::new();
     for file in numbered(folder, "input")? {
         // Some test data lists the initializers too, which does no harm while it repeats their values.
@@ -63,21 +64,21 @@ pub fn read_inputs(folder: &Path, model: &Model) -> Result<Vec<Data>> {
         }
     }
     // Files without a name go by position, so one too many can only be meant for such an input.
-    if let Some((name, file)) = model.frozen_inputs().first().zip(files.get(model.inputs().len())) {
+    if let Some(((name, _), file)) = model.frozen_inputs.first().zip(files.get(model.inputs.len())) {
         return Err(frozen(name).at(format!("{} is one input too many", file.display())));
     }
-    read_all(folder, "input", &files, model.inputs())
+    read_all(folder, "input", &files, &model.inputs)
 }
 
-pub fn read_outputs(folder: &Path, model: &Model) -> Result<Vec<Data>> {
-    read_all(folder, "output", &numbered(folder, "output")?, model.outputs())
+pub fn read_outputs(folder: &Path, model: &Interface) -> Result<Vec<Data>> {
+    read_all(folder, "output", &numbered(folder, "output")?, &model.outputs)
 }
 
 /// The initializer of the input that a `.pb` file names, if it has one.
-fn frozen_input_in<'a>(file: &Path, model: &'a Model) -> Option<&'a (String, Data)> {
-    model.frozen_inputs().first()?;
-    let name = TensorProto::decode(Bytes::from(fs::read(file).ok()?)).ok()?.name;
-    model.graph.initializers.iter().find(|entry| entry.0 == name && model.frozen_inputs().contains(&name))
+fn frozen_input_in<'a>(file: &Path, model: &'a Interface) -> Option<&'a (String, Data)> {
+    model.frozen_inputs.first()?;
+    let name = name_in_pb(file)?;
+    model.frozen_inputs.iter().find(|entry| entry.0 == name)
 }
 
 /// `KIND_0`, `KIND_1` and so on, up to the first that is missing.
@@ -93,7 +94,7 @@ fn numbered(folder: &Path, kind: &str) -> Result<Vec<PathBuf>> {
 fn read_all(folder: &Path, kind: &str, files: &[PathBuf], values: &[ValueInfo]) -> Result<Vec<Data>> {
     let read = |(position, value): (usize, &ValueInfo)| match files.get(position) {
         Some(file) => Ok(read_value(file, value.declared.as_ref())?.0),
-        None => Err(Error::refused(format!(
+        None => Err(Error::new(format!(
             "{} has no {kind}_{position}.pb for the {kind} '{}'",
             folder.display(),
             value.name

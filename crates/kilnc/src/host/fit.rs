@@ -3,26 +3,27 @@
 
 use super::marshal::tensors;
 use crate::options::Options;
-use kilnc_onnx::data::{Data, Strings};
-use kilnc_onnx::types::{Dim, Type};
-use kilnc_onnx::{ElementExtent, Model};
+use kilnc_nn::ElementExtent;
+use kilnc_nn::Interface;
+use kilnc_nn::data::{Data, Strings};
+use kilnc_nn::types::{Dim, Type};
 use std::collections::BTreeMap;
 
 /// Adds only what a model cannot be compiled without: unknown ranks, and room for sequences and strings.
-pub fn with_capacities(model: &Model, options: &Options, samples: &[&[Data]]) -> Options {
+pub fn with_capacities(model: &Interface, options: &Options, samples: &[&[Data]]) -> Options {
     fitted(model, options, samples, false)
 }
 
 /// Also pins each open dimension on which the samples agree.
-pub fn pinned(model: &Model, options: &Options, samples: &[&[Data]]) -> Options {
+pub fn pinned(model: &Interface, options: &Options, samples: &[&[Data]]) -> Options {
     fitted(model, options, samples, true)
 }
 
-fn fitted(model: &Model, given: &Options, samples: &[&[Data]], pin: bool) -> Options {
+fn fitted(model: &Interface, given: &Options, samples: &[&[Data]], pin: bool) -> Options {
     let mut options = given.clone();
     let front = &mut options.front;
     let mut pins: BTreeMap<String, Option<u64>> = BTreeMap::new();
-    for (position, input) in super::calls::as_called(model, given).inputs().iter().enumerate() {
+    for (position, input) in super::calls::as_called(model, given).inputs.iter().enumerate() {
         let Some(declared) = &input.declared else { continue };
         let values = || samples.iter().map(|sample| tensors(&sample[position]));
         if !given.has_max_sequence_length {
@@ -82,18 +83,18 @@ fn holds_sequence(declared: &Type) -> bool {
 }
 
 /// What `--input-dim`, or else `--max-dim`, says of a dimension.
-pub fn given_size(model: &Model, options: &Options, dim: &str) -> Option<u64> {
+pub fn given_size(model: &Interface, options: &Options, dim: &str) -> Option<u64> {
     pinned_size(model, options, dim).or_else(|| flagged(model, &options.front.max_dims, dim))
 }
 
-pub fn pinned_size(model: &Model, options: &Options, dim: &str) -> Option<u64> {
+pub fn pinned_size(model: &Interface, options: &Options, dim: &str) -> Option<u64> {
     flagged(model, &options.front.input_dims, dim)
 }
 
 /// A flag's value for a dimension, under its name or at any of its places.
-fn flagged(model: &Model, flag: &BTreeMap<String, u64>, dim: &str) -> Option<u64> {
+fn flagged(model: &Interface, flag: &BTreeMap<String, u64>, dim: &str) -> Option<u64> {
     let mut keys = vec![dim.to_owned()];
-    for input in model.inputs() {
+    for input in &model.inputs {
         let dims =
             input.declared.iter().flat_map(|declared| declared.innermost().1.unwrap_or(&[])).enumerate();
         let places = dims.filter(|(_, other)| matches!(other, Dim::Named(name) if name == dim));

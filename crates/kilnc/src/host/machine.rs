@@ -1,7 +1,7 @@
 //! Where the C of a target can run: on this machine, or under QEMU.
 
-use crate::error::{Error, Result};
 use kilnc_codegen::{Board, Emulation, Target};
+use kilnc_ir::{Error, Result};
 
 #[derive(Clone, Copy)]
 pub enum Machine {
@@ -20,10 +20,8 @@ impl Machine {
         match &target.emulation {
             _ if (target.runs_here)() => Ok(Machine::Host),
             Some(emulation) => Ok(Machine::Emulated(emulation)),
-            None => Err(Error::refused(format!(
-                "this machine cannot run {} code; use --target native",
-                target.name
-            ))),
+            None => Err(Error::new(format!("this machine cannot run {} code", target.name))
+                .remedy("use --target native")),
         }
     }
 

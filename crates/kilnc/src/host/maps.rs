@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use kilnc_ir::{Elem, Labels, Port, PortElem, Scalar, Tensor};
-use kilnc_onnx::data::{Data, Strings};
+use kilnc_nn::data::{Data, Strings};
 use std::collections::BTreeMap;
 
 /// The sequence of maps that a ZipMap output stands for.

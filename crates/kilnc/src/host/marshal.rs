@@ -3,10 +3,10 @@
 
 use super::compare::describe;
 use super::maps;
-use crate::error::{Error, Result};
 use bytes::Bytes;
 use kilnc_ir::{Elem, Index, Port, PortElem, Program, Role, Symbol, Tensor, Value};
-use kilnc_onnx::data::{self, Data, Strings};
+use kilnc_ir::{Error, Result};
+use kilnc_nn::data::{self, Data, Strings};
 
 /// In a sequence's table of shapes, an axis that an element of lower rank lacks.
 const NO_AXIS: i64 = -1;
@@ -29,7 +29,7 @@ impl Dims {
     fn capacity(&self, extent: &Index) -> Result<usize> {
         let value_of = |symbol: &Symbol| self.0.iter().find(|entry| entry.0 == *symbol).map(|entry| entry.1);
         let extent = extent.capacity().evaluate(&value_of).map(|extent| extent.max(0) as usize);
-        extent.ok_or_else(|| Error::refused("a buffer's size overflows for these inputs"))
+        extent.ok_or_else(|| Error::new("a buffer's size overflows for these inputs"))
     }
 
     fn shape(&self, extents: &[Index]) -> Result<Vec<usize>> {
@@ -45,7 +45,7 @@ impl Dims {
 impl Call {
     pub fn new(program: &Program, inputs: &[Data]) -> Result<Call> {
         let in_port = |port: &Port| {
-            let name = kilnc_onnx::escape(&port.name);
+            let name = kilnc_ir::escape(&port.name);
             move |error: Error| error.at(format!("input '{name}'"))
         };
         let plain = |(port, data): (&Port, &Data)| maps::as_row(port, data).unwrap_or_else(|| data.clone());
@@ -96,8 +96,7 @@ struct Solver<'a> {
 impl Solver<'_> {
     fn fit(&mut self, port: &Port, data: &Data) -> Result<()> {
         let wanted = crate::report::port_type(port);
-        let misfit =
-            || Error::refused(format!("the data is {}, but the model takes {wanted}", describe(data)));
+        let misfit = || Error::new(format!("the data is {}, but the model takes {wanted}", describe(data)));
         let content = if let Data::Optional(Some(inner)) = data { inner } else { data };
         let fits_kind = match content {
             Data::Optional(_) => port.is_optional(),
@@ -106,10 +105,8 @@ impl Solver<'_> {
         let buffer = port.buffer(Role::Data).filter(|_| fits_kind).ok_or_else(misfit)?;
         let items = tensors(data);
         if port.is_sequence() && !self.hold(&buffer.shape()[0], items.len(), false)? {
-            return Err(Error::refused(format!(
-                "{} items exceed the capacity; raise --max-sequence-length",
-                items.len()
-            )));
+            return Err(Error::new(format!("{} items exceed the capacity", items.len()))
+                .remedy("raise --max-sequence-length"));
         }
         for item in items {
             let shape = match (item, port.elem) {
@@ -117,9 +114,8 @@ impl Solver<'_> {
                 (Data::Strings(strings), PortElem::String) => {
                     let longest = strings.values.iter().map(Bytes::len).max().unwrap_or(0);
                     if !self.hold(&buffer.shape()[buffer.rank() - 1], longest, false)? {
-                        return Err(Error::refused(format!(
-                            "a string has {longest} bytes; raise --max-string-bytes"
-                        )));
+                        return Err(Error::new(format!("a string has {longest} bytes"))
+                            .remedy("raise --max-string-bytes"));
                     }
                     &strings.shape
                 }
@@ -145,7 +141,7 @@ impl Solver<'_> {
         };
         let (name, (known, is_fixed)) = (self.program.dims[position].name(), self.sizes[position]);
         if is_fixed && (size > known || (exact && size != known)) {
-            return Err(Error::refused(format!("the dimension '{name}' is {size} here, but {known} before")));
+            return Err(Error::new(format!("the dimension '{name}' is {size} here, but {known} before")));
         }
         if !is_fixed {
             self.sizes[position] = (if exact { size } else { size.max(known) }, exact);
@@ -193,7 +189,7 @@ fn fill(port: &Port, data: &Data, dims: &Dims) -> Result<Vec<Tensor>> {
                 bytes.into()
             }
         };
-        Tensor::from_bytes(value.elem(), shape, bytes).ok_or_else(|| Error::refused("the data does not fit"))
+        Tensor::from_bytes(value.elem(), shape, bytes).ok_or_else(|| Error::new("the data does not fit"))
     };
     port.buffers.iter().map(|each| buffer(each.role, &each.value)).collect()
 }

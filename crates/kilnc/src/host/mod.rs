@@ -9,7 +9,6 @@ pub mod fit;
 pub mod machine;
 pub mod maps;
 pub mod marshal;
-pub mod npy;
 pub mod onnx_reference;
 pub mod onnxruntime;
 mod process;

@@ -2,9 +2,9 @@
 
 use super::process;
 use crate::cleanup::Temporary;
-use crate::error::{Error, Result};
-use kilnc_onnx::Model;
-use kilnc_onnx::data::Data;
+use crate::model::Model;
+use kilnc_ir::{Error, Result};
+use kilnc_nn::data::Data;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -15,13 +15,13 @@ pub fn run(model: &Model, inputs: &[Data], timeout: Duration) -> Result<Vec<Data
         let path = folder.path().join(name);
         std::fs::write(&path, bytes).map_err(|cause| Error::io("write", &path, cause)).map(|()| path)
     };
-    for (n, (input, data)) in model.inputs().iter().zip(inputs).enumerate() {
+    for (n, (input, data)) in model.inputs.iter().zip(inputs).enumerate() {
         if data.shape().is_none() {
-            return Err(Error::refused(
-                "--runtime onnx-reference takes only tensors; choose another runtime",
-            ));
+            return Err(
+                Error::new("--runtime onnx-reference takes only tensors").remedy("choose another runtime")
+            );
         }
-        write(&format!("input_{n}.pb"), &data.encode(&input.name))?;
+        write(&format!("input_{n}.pb"), &crate::model::encode_pb(data, &input.name))?;
     }
     let python = if cfg!(windows) { "python" } else { "python3" };
     let mut command = Command::new(python);
@@ -29,14 +29,14 @@ pub fn run(model: &Model, inputs: &[Data], timeout: Duration) -> Result<Vec<Data
         .arg(write("evaluate.py", include_bytes!("onnx_reference.py"))?)
         .args(&model.path)
         .arg(folder.path());
-    command.args(model.outputs().iter().map(|output| &output.name));
+    command.args(model.outputs.iter().map(|output| &output.name));
     let finished =
         process::run(command, timeout).map_err(|cause| Error::io("start", Path::new(python), cause))?;
     if !finished.succeeded() {
         let cause = finished.output.lines().last().unwrap_or("it gave no answer");
         return Err(Error::system(format!("the reference evaluator (`pip install onnx`) failed: {cause}")));
     }
-    (0..model.outputs().len())
-        .map(|n| Ok(Data::read(&folder.path().join(format!("output_{n}.pb")), None)?))
+    (0..model.outputs.len())
+        .map(|n| Ok(crate::model::read_pb(&folder.path().join(format!("output_{n}.pb")), None)?.0))
         .collect()
 }

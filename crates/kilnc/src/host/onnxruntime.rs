@@ -1,13 +1,12 @@
 //! ONNX Runtime, loaded at run time: the oracle of `verify` and the yardstick of `bench`.
 
 use super::process;
-use crate::error::{Error, Result};
+use crate::model::Model;
 use bytes::Bytes;
 use kilnc_ir::Elem;
-use kilnc_onnx::Model;
-use kilnc_onnx::data::{self, Data, Strings};
-use kilnc_onnx::proto::{GraphProto, Message, ModelProto, ValueInfoProto};
-use kilnc_onnx::types::DataType;
+use kilnc_ir::{Error, Result};
+use kilnc_nn::data::{self, Data, Strings};
+use kilnc_nn::types::DataType;
 use ort::environment::Environment;
 use ort::logging::LogLevel;
 use ort::memory::Allocator;
@@ -40,12 +39,13 @@ impl Runtime {
     }
 
     pub fn missing() -> Error {
-        Error::system(format!("ONNX Runtime was not found; {HOW_TO_GET}"))
+        Error::system("ONNX Runtime was not found").remedy(HOW_TO_GET)
     }
 
     fn load(library: &Path) -> Result<Runtime> {
-        let builder = ort::init_from(library)
-            .map_err(|cause| Error::system(format!("cannot load ONNX Runtime: {cause}; {HOW_TO_GET}")))?;
+        let builder = ort::init_from(library).map_err(|cause| {
+            Error::system(format!("cannot load ONNX Runtime: {cause}")).remedy(HOW_TO_GET)
+        })?;
         let environment = builder.with_telemetry(false).build().map_err(failure)?;
         environment.set_log_level(LogLevel::Fatal);
         let name = library.file_name().unwrap_or_default().to_string_lossy();
@@ -82,13 +82,10 @@ impl Runtime {
         };
         let mut session = builder()?.commit_from_file(path)?;
         let known: HashSet<&str> = session.outputs().iter().map(|output| output.name()).collect();
-        let added = model.outputs().iter().filter(|output| !known.contains(&*output.name));
-        let output: Vec<_> =
-            added.map(|info| ValueInfoProto { name: info.name.clone(), ..Default::default() }).collect();
-        if !output.is_empty() {
-            // Outputs that the file lacks: two protobuf messages, one after the other, are read as their merger.
-            let addition =
-                ModelProto { graph: Some(GraphProto { output, ..Default::default() }), ..Default::default() };
+        let added = Vec::from_iter(
+            model.outputs.iter().map(|output| &*output.name).filter(|name| !known.contains(name)),
+        );
+        if !added.is_empty() {
             let file = std::fs::read(path).map_err(|cause| ort::Error::new(cause.to_string()))?;
             let folder = path.with_file_name(".");
             session = builder()?
@@ -96,7 +93,7 @@ impl Runtime {
                     "session.model_external_initializers_file_folder_path",
                     folder.to_string_lossy(),
                 )?
-                .commit_from_memory(&[file, addition.encode_to_vec()].concat())?;
+                .commit_from_memory(&crate::model::onnx_with_more_outputs(&file, &added))?;
         }
         // The bindings crash on an output that is absent.
         if session.outputs().iter().any(|output| matches!(output.dtype(), ValueType::Optional(_))) {
@@ -121,7 +118,7 @@ fn library_in_python() -> Option<PathBuf> {
 }
 
 fn failure(cause: ort::Error) -> Error {
-    Error::system(format!("ONNX Runtime failed: {}", kilnc_onnx::escape(cause.to_string().trim())))
+    Error::system(format!("ONNX Runtime failed: {}", kilnc_ir::escape(cause.to_string().trim())))
 }
 
 pub struct Loaded<'a> {
@@ -135,7 +132,7 @@ impl Loaded<'_> {
         let results = self.session.run(feeds).map_err(failure)?;
         let read =
             |name: &str| from_ort(results.get(name).ok_or_else(|| ort::Error::new("an output is missing"))?);
-        self.model.outputs().iter().map(|output| read(&output.name).map_err(failure)).collect()
+        self.model.outputs.iter().map(|output| read(&output.name).map_err(failure)).collect()
     }
 
     /// Gives a function that runs the model a number of times, and returns the seconds that one run took.
@@ -152,7 +149,7 @@ impl Loaded<'_> {
     }
 
     fn feeds(&self, inputs: &[Data]) -> ort::Result<Vec<(String, DynValue)>> {
-        let named = self.model.inputs().iter().zip(inputs).filter(|(_, data)| **data != Data::Optional(None));
+        let named = self.model.inputs.iter().zip(inputs).filter(|(_, data)| **data != Data::Optional(None));
         named.map(|(input, data)| Ok((input.name.clone(), to_ort(data)?))).collect()
     }
 }

@@ -1,6 +1,7 @@
 //! Runs another program under a time limit, and says in words how it ended.
 
 use crate::cleanup;
+use kilnc_ir::Error;
 use std::io::{self, Read};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc;
@@ -50,20 +51,17 @@ impl Finished {
         self.status.is_some_and(|status| status.success())
     }
 
-    /// Completes a sentence whose subject is the program, and adds the start of its output.
-    pub fn describe(&self, limit: Duration) -> String {
+    /// How the program that `subject` names ended, with the start of its output.
+    pub fn failure(&self, subject: &str, limit: Duration) -> Error {
         const LINES_SHOWN: usize = 20;
-        let mut text = match self.status {
-            None => format!("did not finish in {} s and was stopped; --timeout allows more", limit.as_secs()),
-            Some(status) => match status.code() {
-                Some(code) => format!("failed with exit status {code}"),
-                None => format!("crashed ({status})"),
-            },
+        let error = match self.status.map(|status| (status, status.code())) {
+            None => {
+                Error::system(format!("{subject} did not finish in {} s and was stopped", limit.as_secs()))
+                    .remedy("--timeout allows more")
+            }
+            Some((_, Some(code))) => Error::system(format!("{subject} failed with exit status {code}")),
+            Some((status, None)) => Error::system(format!("{subject} crashed ({status})")),
         };
-        for line in self.output.lines().take(LINES_SHOWN) {
-            text += "\n  ";
-            text.extend(line.chars().take(200));
-        }
-        text
+        self.output.lines().take(LINES_SHOWN).fold(error, Error::note)
     }
 }

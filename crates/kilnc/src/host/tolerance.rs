@@ -1,7 +1,7 @@
 //! When a tensor is close enough to its reference, and how far off it is.
 
-use crate::error::{Error, Result};
 use kilnc_ir::{Elem, Scalar, Tensor};
+use kilnc_ir::{Error, Result};
 use serde::Deserialize;
 use std::path::Path;
 
@@ -49,8 +49,7 @@ impl Tolerance {
             return Ok(self);
         }
         let text = std::fs::read(&path).map_err(|cause| Error::io("read", &path, cause))?;
-        let file: Tolerance =
-            serde_json::from_slice(&text).map_err(|e| Error::refused(e).at(path.display()))?;
+        let file: Tolerance = serde_json::from_slice(&text).map_err(|e| Error::new(e).at(path.display()))?;
         if self.max_ulp.is_some() || self.atol_eps.is_some() {
             return Ok(self);
         }

@@ -95,7 +95,7 @@ fn a_newer_format_gives_a_warning() {
 #[test]
 fn a_missing_or_failing_tool_is_named() {
     let sandbox = Sandbox::with_digits();
-    sandbox.fails("kilnc verify model.onnx --cc no-such-cc", 1, "`no-such-cc` was not found; install");
+    sandbox.fails("kilnc verify model.onnx --cc no-such-cc", 1, "`no-such-cc` was not found\n  help: install");
     sandbox.fails("kilnc verify model.onnx --cc 'cc --no-such-flag'", 1, "no-such-flag");
     assert_holds(
         &sandbox.finish(sandbox.command("kilnc verify model.onnx").env("CC", "other-cc")).stderr,

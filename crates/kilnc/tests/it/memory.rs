@@ -181,8 +181,9 @@ fn any_chain_keeps_the_results() {
     let folder = cases::write(&crate::random_graphs::networks("0..24").concat());
     let (mut random, mut streamed) = (fastrand::Rng::with_seed(0), 0);
     for case in conformance::cases(folder.path()) {
-        let model = kilnc_onnx::Model::load(&case.join("model.onnx")).unwrap();
-        let lowered = kilnc_onnx::lower(&model, &Default::default()).unwrap().program;
+        let model = kilnc_onnx::Model::read(std::fs::read(case.join("model.onnx")).unwrap(), None).unwrap();
+        let lowered =
+            kilnc_nn::FrontEnd::lower(&model, &Default::default(), &kilnc_nn::NoCustomOps).unwrap().program;
         let program = kilnc_opt::optimize(lowered, &Default::default(), &mut |_, _| {}).unwrap().plain;
         let input = |value: &Value| {
             let shape = value.static_shape().unwrap();

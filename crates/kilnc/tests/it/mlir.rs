@@ -80,7 +80,7 @@ fn exported_models_run_in_mlir() {
 #[test]
 fn what_mlir_cannot_express_is_refused_by_name() {
     let sandbox = Sandbox::with_cases("== noise\n(float[2] x) => (y) { [dither] y = RandomNormalLike(x) }");
-    let refusal = "RandomNormalLike \"dither\": MLIR cannot express the state of a random generator";
+    let refusal = "MLIR cannot express the state of a random generator\n  in node 'dither'";
     sandbox.fails("kilnc compile noise/model.onnx out.mlir --emit mlir", 1, refusal);
     assert!(!sandbox.path("out.mlir").exists());
 }

@@ -7,8 +7,9 @@ use crate::mutator::{HUGE, Mutator, SMALL};
 use fastrand::Rng;
 use kilnc::conformance;
 use kilnc_ir::{Elem, NodeKind, Program, RunError, Scalar, Tensor};
+use kilnc_nn::{FrontEnd, NoCustomOps, Options};
+use kilnc_onnx::Model;
 use kilnc_onnx::proto::{AttributeProto, Message, ModelProto};
-use kilnc_onnx::{Model, Options};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -88,7 +89,7 @@ impl Mutator<'_> {
             ..Options::default()
         };
         let lowered =
-            Model::from_bytes(proto.encode_to_vec()).and_then(|model| kilnc_onnx::lower(&model, &options));
+            Model::read(proto.encode_to_vec(), None).and_then(|model| model.lower(&options, &NoCustomOps));
         let program = match lowered {
             Ok(lowered) => lowered.program,
             Err(error) if error.help().is_some() => return Ok(Fate::Refused),

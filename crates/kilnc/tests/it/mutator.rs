@@ -67,7 +67,8 @@ impl Mutator<'_> {
                 let dims = tensor.shape.iter().flat_map(|shape| &shape.dim);
                 let shape: Vec<usize> =
                     dims.take(5).map(|dim| dim.dim_value.unwrap_or(2).clamp(0, 6) as usize).collect();
-                let elem = DataType::from_code(tensor.elem_type.into()).and_then(DataType::elem).ok()?;
+                let elem =
+                    kilnc_onnx::types::data_type(tensor.elem_type.into()).and_then(DataType::elem).ok()?;
                 let values: Vec<i64> = (0..shape.iter().product()).map(|_| self.number()).collect();
                 let mut constant = tensor_proto(&Tensor::new(elem, &shape, values));
                 constant.name = input.name.clone();

@@ -48,7 +48,7 @@ fn the_model_and_its_data_are_spared() {
         "kilnc compile model.onnx a.c --shape-inference-json model.bin",
         "kilnc inspect model.onnx --html model.bin",
     ];
-    assert_refused(&sandbox, "would be overwritten; choose another output path", &lines);
+    assert_refused(&sandbox, "would be overwritten\n  help: choose another output path", &lines);
     sandbox.ok("kilnc compile model.onnx --large-weight-threshold 1K --model-name net");
     sandbox.ok("kilnc compile model.onnx");
 }

@@ -25,10 +25,17 @@ pub(super) fn check(definition: &Definition) -> Result<()> {
                     Trial { definition, comprehension, reads: &reads, axis_symbol: extent.as_symbol() };
                 if let Some(side) = trial.leaves(subscript, extent) {
                     let name = &access.operand;
-                    let message = format!("the subscript `{subscript}` can leave `{name}`: it {side}");
-                    let help = "give the output a symbol of its own, and its extent is the largest that fits";
-                    let error = subscript.span.error(message);
-                    return Err(if side.contains("past") { error.help(help) } else { error });
+                    let error = |how: &str| {
+                        subscript
+                            .span
+                            .error(format!("the subscript `{subscript}` can leave `{name}`: it {how}"))
+                    };
+                    return Err(match side {
+                        Side::Start => error("goes below 0"),
+                        Side::End => error(&format!("goes past the extent `{extent}`")).help(
+                            "give the output a symbol of its own, and its extent is the largest that fits",
+                        ),
+                    });
                 }
             }
         }
@@ -47,6 +54,11 @@ fn axes<'a>(
         .zip(definition.operand(&access.operand.text).map_or(&[][..], |operand| operand.shape()))
 }
 
+enum Side {
+    Start,
+    End,
+}
+
 struct Trial<'a> {
     definition: &'a Definition,
     comprehension: &'a Comprehension,
@@ -55,7 +67,7 @@ struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    fn leaves(&self, subscript: &Affine, extent: &Affine) -> Option<String> {
+    fn leaves(&self, subscript: &Affine, extent: &Affine) -> Option<Side> {
         // With a dimension twice in a subscript, interval arithmetic overstates its range.
         let mut dims: Vec<&str> = subscript.dims().collect();
         dims.sort_unstable();
@@ -68,11 +80,11 @@ impl Trial<'_> {
             _ => None,
         })?;
         if low < 0 {
-            return Some("goes below 0".to_string());
+            return Some(Side::Start);
         }
         // A compound extent only introduces symbols.
         let is_exact = !matches!(extent.term, Term::Binary(..));
-        (is_exact && high >= self.size(extent)?).then(|| format!("goes past the extent `{extent}`"))
+        (is_exact && high >= self.size(extent)?).then_some(Side::End)
     }
 
     fn known_size(&self, symbol: &str) -> Option<i64> {

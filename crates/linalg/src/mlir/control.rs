@@ -1,7 +1,7 @@
 //! The loops and branches of `scf`, and the If and Loop nodes made of them.
 
 use super::printer::{Operand, Printer, names, tensor_type, types};
-use super::{ExportError, Result};
+use super::{Result, inexpressible};
 use kilnc_ir::{If, Index, Loop, Node, Region, Status, Symbol, Value};
 
 fn assignments(arguments: &[Operand], initial: &[Operand]) -> String {
@@ -111,7 +111,7 @@ impl Printer<'_> {
         for stack in stacks {
             let item_shape = &stack.shape()[1..];
             if item_shape.iter().flat_map(Index::symbols).any(|symbol| node.defines.contains(&symbol)) {
-                return Err(ExportError::new("stacking tensors whose shape is found inside the loop"));
+                return Err(inexpressible("stacking tensors whose shape is found inside the loop"));
             }
             initial.push(
                 self.empty(&Value::new(

@@ -15,29 +15,11 @@ use kilnc_ir::attr::Registry;
 use kilnc_ir::{Index, MAX_EXTENT, Node, NodeKind, Port, Program, Status, Value};
 use printer::Printer;
 
-/// A part of the program that has no counterpart in MLIR.
-#[derive(Clone, Debug)]
-pub struct ExportError {
-    what: String,
-    node: Option<String>,
+use kilnc_ir::{Error, Result};
+
+fn inexpressible(what: impl std::fmt::Display) -> Error {
+    Error::new(format!("MLIR cannot express {what}")).remedy("compile to C instead")
 }
-
-type Result<T> = std::result::Result<T, ExportError>;
-
-impl ExportError {
-    fn new(what: impl Into<String>) -> ExportError {
-        ExportError { what: what.into(), node: None }
-    }
-}
-
-impl std::fmt::Display for ExportError {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.node.iter().try_for_each(|node| write!(f, "{node}: "))?;
-        write!(f, "MLIR cannot express {}; compile to C instead", self.what)
-    }
-}
-
-impl std::error::Error for ExportError {}
 
 /// A module with one function, which takes the input buffers and returns the output buffers. An open
 /// dimension that is no input's extent is an `index` parameter before them.
@@ -96,8 +78,8 @@ fn labelled_types(printer: &Printer, ports: &[Port]) -> Result<Vec<(Value, Strin
     for port in ports {
         let name = printer.attribute("StrAttr", port.name.as_str())?;
         for buffer in &port.buffers {
-            let ty = printer::tensor_type(&buffer.value)
-                .map_err(|error| ExportError { node: Some(format!("{:?}", port.name)), ..error })?;
+            let ty =
+                printer::tensor_type(&buffer.value).map_err(|error| error.at(format!("{:?}", port.name)))?;
             types.push((buffer.value.clone(), format!("{ty} {{kilnc.name = {name}}}")));
         }
     }
@@ -121,7 +103,7 @@ impl Printer<'_> {
                 NodeKind::Loop(repeat) => self.repeat(node, repeat),
                 NodeKind::Kernel(kernel) => self.kernel(kernel, &node.outputs),
             };
-            printed.map_err(|error| ExportError { node: error.node.or(label), ..error })?;
+            printed.map_err(|error| error.in_origin(origin))?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The text being written, the SSA names of what it has defined, and types and constants.
 
-use super::{ExportError, Result};
+use super::{Result, inexpressible};
 use kilnc_ir::attr::{Plain, Registry, Type};
 use kilnc_ir::{Elem, Expr, Index, Local, Scalar, Status, Symbol, Tensor, Value, Var};
 use std::collections::HashMap;
@@ -31,7 +31,7 @@ pub(super) struct Printer<'a> {
 }
 
 pub(super) fn scalar_type(elem: Elem) -> Result<String> {
-    Ok(Type::from_elem(elem).ok_or_else(|| ExportError::new(format!("the element type {elem}")))?.to_string())
+    Ok(Type::from_elem(elem).ok_or_else(|| inexpressible(format!("the element type {elem}")))?.to_string())
 }
 
 pub(super) fn tensor_type(value: &Value) -> Result<String> {
@@ -77,7 +77,7 @@ impl<'a> Printer<'a> {
         let built = self.registry.build(kind, value);
         built
             .map(|attribute| attribute.to_string())
-            .map_err(|error| ExportError::new(format!("a {kind} ({error})")))
+            .map_err(|error| inexpressible(format!("a {kind} ({error})")))
     }
 
     pub fn fresh(&mut self) -> String {

@@ -1,7 +1,7 @@
 //! Kernels in SSA form: each loop and branch carries the variables and tensors that it changes.
 
 use super::printer::{Operand, Printer, scalar_type};
-use super::{ExportError, Result};
+use super::{Result, inexpressible};
 use kilnc_ir::{Elem, Expr, Kernel, Local, Scalar, Status, Stmt, Value};
 use std::collections::BTreeSet;
 
@@ -153,8 +153,8 @@ impl Printer<'_> {
                 self.assert_order(&0.into(), &size, "sle", Status::ShapeMismatch)?;
                 self.define_size(symbol, size)?;
             }
-            Stmt::DecodeImage(_) => return Err(ExportError::new("decoding an image")),
-            Stmt::Tick(_) => return Err(ExportError::new("the state of a random generator")),
+            Stmt::DecodeImage(_) => return Err(inexpressible("decoding an image")),
+            Stmt::Tick(_) => return Err(inexpressible("the state of a random generator")),
             Stmt::Break => unreachable!("its loop has removed it"),
         }
         Ok(())

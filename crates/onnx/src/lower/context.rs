@@ -4,14 +4,15 @@ use super::reads::Reads;
 use super::sizes::Sizes;
 use super::symbolic_values::SymbolicValues;
 use super::value_bounds::ValueBounds;
-use super::{Extension, Operand, Options, StringTensor};
+use super::{Checks, Operand, Options, StringTensor};
 use crate::data::Data;
 use crate::model::{Attribute, Graph, Model, Node};
 use crate::schema::Schema;
 use crate::types::{DataType, Type, list};
 use crate::{Error, Result, bail, ensure};
 use bytes::Bytes;
-use kilnc_ir::{Builder, Expr, Status, Tensor, Value};
+use kilnc_ir::{Builder, Elem, Expr, Index, Status, Value};
+use kilnc_nn::{CustomOps, QuantizedValues};
 use std::collections::{BTreeMap, HashMap};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -21,7 +22,8 @@ pub(super) type Scope = HashMap<String, Operand>;
 pub struct Context<'a> {
     pub model: &'a Model,
     pub options: &'a Options,
-    pub(super) extension: Option<&'a dyn Extension>,
+    pub(super) custom: &'a dyn CustomOps,
+    pub(super) quantized: QuantizedValues,
     pub(super) builder: Builder,
     pub(super) warnings: Vec<Error>,
     pub(super) current: Current,
@@ -66,12 +68,23 @@ impl DerefMut for Context<'_> {
     }
 }
 
+impl Checks for Context<'_> {
+    fn bounded(&mut self, size: Index, bound: &Index) -> Result<Index> {
+        self.bounded_size(size, bound)
+    }
+
+    fn check_limits(&self, elem: Elem, shape: &[Index]) -> Result<()> {
+        self.check_size(elem, shape)
+    }
+}
+
 impl<'a> Context<'a> {
-    pub(super) fn new(model: &'a Model, options: &'a Options, extension: Option<&'a dyn Extension>) -> Self {
+    pub(super) fn new(model: &'a Model, options: &'a Options, custom: &'a dyn CustomOps) -> Self {
         Context {
             model,
             options,
-            extension,
+            custom,
+            quantized: QuantizedValues::default(),
             builder: Builder::default(),
             warnings: Vec::new(),
             current: Current::default(),
@@ -123,7 +136,7 @@ impl<'a> Context<'a> {
 
     /// Tells the user of an assumption about this node.
     pub fn warn(&mut self, warning: Error) {
-        let warning = warning.within(self.node());
+        let warning = self.node().blamed(warning);
         // A loop's body is lowered more than once, and a long list would not be read.
         if self.warnings.len() < 20 && !self.warnings.contains(&warning) {
             self.warnings.push(warning);
@@ -197,15 +210,6 @@ impl Context<'_> {
         }
     }
 
-    /// The contents of an input that must be known when the model is compiled.
-    pub fn constant(&self, n: usize) -> Result<Tensor> {
-        self.evaluate(&self.input(n)?).ok_or_else(|| {
-            Error::new(format!("{} must be a constant", self.input_name(n))).remedy(
-                "make it an initializer; if it follows from open dimensions, pin them with --input-dim",
-            )
-        })
-    }
-
     /// The one element of an input, whatever its rank.
     pub fn scalar(&mut self, n: usize) -> Result<Expr> {
         let (value, name) = (self.input(n)?, self.input_name(n));
@@ -257,6 +261,11 @@ impl Context<'_> {
         self.node().attributes.get(name).or_else(|| self.current.schema?.default(name))
     }
 
+    /// [`Checks::normal_axis`] of an attribute.
+    pub fn axis(&self, attribute: &str, rank: usize) -> Result<usize> {
+        self.normal_axis(self.int(attribute)?, rank)
+    }
+
     /// Whether the node itself gives the attribute.
     pub fn has(&self, name: &str) -> bool {
         self.node().attributes.contains_key(name)
@@ -285,6 +294,6 @@ impl Context<'_> {
 
     /// An attribute that holds a `TensorProto.DataType`.
     pub fn data_type(&self, name: &str) -> Result<Option<DataType>> {
-        self.opt_int(name).map(DataType::from_code).transpose()
+        self.opt_int(name).map(crate::types::data_type).transpose()
     }
 }

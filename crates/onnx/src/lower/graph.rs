@@ -5,10 +5,8 @@ use super::reads::Reads;
 use super::{Context, Operand, Outputs, StringPool};
 use crate::model::{Attribute, Function, Graph, Node};
 use crate::{Error, Result, bail, ensure, limits, ops, schema};
+use kilnc_nn::Checks;
 use std::mem::replace;
-
-pub(super) const GENERAL_REMEDY: &str =
-    "check the model with onnx.checker, and any sizes given with --input-dim";
 
 impl Context<'_> {
     /// Lowers a subgraph of the current node on the given arguments, and gives its outputs.
@@ -69,9 +67,10 @@ impl Context<'_> {
         inputs.truncate(inputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1));
         let current = Current { node: self.with_bindings(node), inputs, ..Current::default() };
         let outer = replace(&mut self.current, current);
-        let origin = self.set_origin(&node.operator(), node.label());
+        let origin = self.set_origin(&node.operator(), node.label(), super::quantization::kind(node));
         let first_new = self.nodes().len();
         let outputs = self.dispatch().and_then(|outputs| self.checked(outputs));
+        outputs.iter().for_each(|outputs| self.mark_quantized(outputs));
         self.restore_origin(origin);
         self.current = outer;
         let outputs = outputs.map_err(|error| self.located(error, node))?;
@@ -108,10 +107,8 @@ impl Context<'_> {
         if let Some(function) = self.model.function(self.node()) {
             return self.call(function);
         }
-        let (schema, operator) = match (schema::find(self.node()), ops::find(self.node()), self.extension) {
-            (Ok(schema), Some(operator), _) => (schema, operator),
-            (_, _, Some(extension)) => return extension.lower(self),
-            _ => unreachable!("every node was found to be supported"),
+        let (Ok(schema), Some(operator)) = (schema::find(self.node()), ops::find(self.node())) else {
+            return self.apply_custom();
         };
         schema.check_node(self.node())?;
         let types: Vec<_> =
@@ -175,13 +172,13 @@ impl Context<'_> {
     /// Names the node, and for the innermost one its operands.
     fn located(&self, mut error: Error, node: &Node) -> Error {
         const OPERANDS_SHOWN: usize = 10;
-        if !error.has_place() {
+        if error.places().is_empty() {
             for (n, name) in node.inputs.iter().enumerate().take(OPERANDS_SHOWN) {
                 if let Some(operand) = self.lookup(name) {
                     error = error.note(format!("input {n}, '{name}': {operand}"));
                 }
             }
         }
-        error.within(node).remedy(GENERAL_REMEDY)
+        node.blamed(error)
     }
 }

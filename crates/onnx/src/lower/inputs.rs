@@ -1,23 +1,23 @@
 //! The model's inputs as ports, with their open dimensions pinned, bounded or left as arguments.
 
 use super::sizes::flag_extent;
-use super::{Context, Operand, Optional, StringTensor, fixed_inputs, maps, packing, sequence_ports, support};
+use super::{Context, Operand, Optional, StringTensor, fixed_input, maps, packing, sequence_ports, support};
 use crate::types::{DataType, Dim, Type};
 use crate::{Error, Result, bail, ensure, limits};
 use kilnc_ir::{Buffer, Elem, Expr, Index, MAX_EXTENT, Port, PortElem, Role, Status, Symbol, Value};
+use kilnc_nn::Checks;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) fn declare(cx: &mut Context) -> Result<(Vec<Symbol>, Vec<Port>, Vec<Operand>)> {
     check_flags(cx)?;
-    fixed_inputs::check_names(cx.model, cx.options)?;
     let (mut dims, mut ports, mut operands) = (Dims::default(), Vec::new(), Vec::new());
     for input in cx.model.inputs() {
-        if let Some(tensor) = fixed_inputs::fixed_input(input, cx.options)? {
+        if let Some(tensor) = fixed_input(input, cx.options)? {
             operands.push(Value::constant(tensor).into());
             continue;
         }
         let declared = input.declared.as_ref().expect("the reader checks that inputs have types");
-        cx.set_origin("input", &input.name);
+        cx.set_origin("input", &input.name, Default::default());
         let (port, operand) = port(cx, &mut dims, &input.name, declared)
             .map_err(|error| error.within(format!("input '{}': {declared}", input.name)))?;
         ports.push(port);

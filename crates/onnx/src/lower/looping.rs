@@ -6,6 +6,7 @@ use super::storage_type::Capacity;
 use super::{Context, Extent, Operand, Optional, Sequence, StorageType};
 use crate::{Error, Result, ensure};
 use kilnc_ir::{Elem, Expr, Index, LoopStart, Symbol, Value};
+use kilnc_nn::Checks;
 use std::collections::BTreeMap;
 
 /// Every capacity settles in a few rounds, and each may wait for another's.

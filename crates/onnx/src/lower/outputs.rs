@@ -5,11 +5,12 @@ use super::{Context, Operand, Optional, StorageType, StringTensor, packing, sequ
 use crate::types::{Dim, Type, list};
 use crate::{Error, Result};
 use kilnc_ir::{Buffer, Elem, Expr, Index, Port, PortElem, Role, Value};
+use kilnc_nn::Checks;
 
 pub(super) fn declare<'a>(cx: &mut Context, results: impl Iterator<Item = &'a Operand>) -> Result<Vec<Port>> {
     let (mut ports, mut restricted) = (Vec::new(), false);
     for (output, result) in cx.model.outputs().iter().zip(results) {
-        cx.set_origin("output", &output.name);
+        cx.set_origin("output", &output.name, Default::default());
         let mut declaration = Declaration { cx, name: &output.name, restricted: &mut restricted };
         let port = declaration.port(result, output.declared.as_ref());
         ports.push(port.map_err(|error| error.within(format!("output '{}'", output.name)))?);

@@ -1,26 +1,16 @@
-//! Finds the scale and zero point of integer ports, from the nodes that read or write them.
+//! Which values are quantised, as the nodes that read or write them say.
 
-use super::Context;
-use super::context::Scope;
+use super::{Context, Operand};
 use crate::model::Node;
-use kilnc_ir::{Port, PortElem, Quantization, Scalar};
-use std::collections::HashMap;
+use kilnc_ir::{OriginKind, Quantization};
 
-/// Operators whose outputs hold elements of their first input, and so share its scale.
-const MOVERS: [&str; 12] = [
-    "DepthToSpace",
-    "Expand",
-    "Flatten",
-    "Gather",
-    "Identity",
-    "MaxPool",
-    "Reshape",
-    "Slice",
-    "SpaceToDepth",
-    "Squeeze",
-    "Transpose",
-    "Unsqueeze",
-];
+pub(super) fn kind(node: &Node) -> OriginKind {
+    match node.op_type.as_str() {
+        "QuantizeLinear" | "DequantizeLinear" | "DynamicQuantizeLinear" => OriginKind::Conversion,
+        name if name.starts_with("QLinear") => OriginKind::Quantized,
+        _ => OriginKind::Plain,
+    }
+}
 
 /// The inputs that have their scale and zero point in the next two, and the input that is the output's scale.
 fn layout(node: &Node) -> (Vec<usize>, Option<usize>) {
@@ -36,42 +26,20 @@ fn layout(node: &Node) -> (Vec<usize>, Option<usize>) {
     }
 }
 
-pub(super) fn annotate(cx: &Context, scope: &Scope, inputs: &mut [Port], outputs: &mut [Port]) {
-    let is_integer =
-        |port: &Port| matches!(port.elem, PortElem::Number(elem) if elem.is_int() && elem.bits() <= 16);
-    if !inputs.iter().chain(&*outputs).any(is_integer) {
-        return;
-    }
-    let scalar = |name: &String| -> Option<Scalar> {
-        let value = scope.get(name)?.tensor().ok().filter(|value| value.count().is(1))?;
-        Some(cx.evaluate(value)?.get(0))
-    };
-    let parameters = |node: &Node, scale: usize| {
-        let zero_point = match node.inputs.get(scale + 1).filter(|name| !name.is_empty()) {
-            Some(name) => scalar(name)?.to_i64(),
-            None => 0,
+impl Context<'_> {
+    pub(super) fn mark_quantized(&mut self, outputs: &[Operand]) {
+        let input = |n: usize| self.current.inputs.get(n)?.as_ref()?.tensor().ok();
+        let scalar = |n: usize| Some(self.evaluate(input(n).filter(|value| value.count().is(1))?)?.get(0));
+        let parameters = |scale: usize| {
+            let zero_point = if self.has_input(scale + 1) { scalar(scale + 1)?.to_i64() } else { 0 };
+            Some(Quantization { scale: scalar(scale)?.to_f64() as f32, zero_point })
         };
-        Some(Quantization { scale: scalar(node.inputs.get(scale)?)?.to_f64() as f32, zero_point })
-    };
-    let nodes = &cx.model.graph.nodes;
-    let mut known: HashMap<&String, Quantization> = HashMap::new();
-    for node in nodes {
-        let (read, written) = layout(node);
-        let read = read.into_iter().map(|n| (node.inputs.get(n), n + 1));
-        for (name, scale) in read.chain(written.map(|scale| (node.outputs.first(), scale))) {
-            if let Some((name, found)) = name.zip(parameters(node, scale)) {
-                known.entry(name).or_insert(found);
-            }
+        let (read, written) = layout(self.node());
+        let read = read.into_iter().filter_map(|n| Some((input(n)?.clone(), parameters(n + 1)?)));
+        let written =
+            written.and_then(|scale| Some((outputs.first()?.tensor().ok()?.clone(), parameters(scale)?)));
+        for (value, quantization) in Vec::from_iter(read.chain(written)) {
+            self.quantized.mark(&value, quantization);
         }
-    }
-    let movers = nodes.iter().filter(|node| MOVERS.contains(&node.op_type.as_str()));
-    let moves = movers.filter_map(|node| node.inputs.first().zip(node.outputs.first()));
-    for (from, to) in moves.clone().chain(moves.rev().map(|(input, output)| (output, input))) {
-        if let Some(&found) = known.get(from) {
-            known.entry(to).or_insert(found);
-        }
-    }
-    for port in inputs.iter_mut().chain(outputs).filter(|port| is_integer(port)) {
-        port.quantization = known.get(&port.name).copied();
     }
 }

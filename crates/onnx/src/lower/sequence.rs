@@ -4,6 +4,7 @@ use super::{Context, Extent, Operand, StorageType};
 use crate::Result;
 use crate::types::DataType;
 use kilnc_ir::{Elem, Expr, Index, Status, Value, Write, at, shape};
+use kilnc_nn::Checks;
 
 /// In a table of shapes, an axis that an element of lower rank lacks.
 const NO_AXIS: i64 = -1;

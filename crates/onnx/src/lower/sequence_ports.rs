@@ -8,6 +8,7 @@ use super::{
 use crate::types::{DataType, Dim};
 use crate::{Error, Result, ensure};
 use kilnc_ir::{Buffer, Elem, Expr, Index, Port, Role, Status, Value, at, shape};
+use kilnc_nn::Checks;
 
 fn element_extents(cx: &Context, name: &str, declared: Option<&[Dim]>) -> Result<Vec<Extent>> {
     if let Some(given) = cx.options.sequence_element_shapes.get(name) {

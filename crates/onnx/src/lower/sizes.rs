@@ -9,6 +9,7 @@ use crate::model::ValueInfo;
 use crate::types::{Dim, Type, list};
 use crate::{Error, Result, ensure, limits};
 use kilnc_ir::{Elem, Index, MAX_EXTENT, Region, Status, Symbol, Value};
+use kilnc_nn::Checks;
 use std::collections::HashMap;
 
 /// A derived capacity above this comes from the range of a type, not from the model.
@@ -84,7 +85,7 @@ impl Context<'_> {
     }
 
     /// A size that is never above `bound`, as a symbol if it is read from data.
-    pub fn bounded(&mut self, size: Index, bound: &Index) -> Result<Index> {
+    pub(super) fn bounded_size(&mut self, size: Index, bound: &Index) -> Result<Index> {
         if !size.is_size() {
             return Ok(self.define_size(size, bound));
         }
@@ -156,7 +157,7 @@ impl Context<'_> {
     }
 
     /// Refuses a tensor that passes a limit.
-    pub fn check_limits(&self, elem: Elem, shape: &[Index]) -> Result<()> {
+    pub(super) fn check_size(&self, elem: Elem, shape: &[Index]) -> Result<()> {
         // Strings and sequences each add an axis to their storage.
         ensure!(
             shape.len() <= limits::RANK + 2,

@@ -1,19 +1,21 @@
 //! An If whose branches differ in rank, as PyTorch writes for `squeeze` on an open dimension. No tensor can hold
 //! both results, so the rest of the graph is lowered once for each branch, and the two meet at its outputs.
 
-use super::graph::GENERAL_REMEDY;
 use super::storage_type::RANK_REMEDY;
 use super::{Context, Operand, condition, either};
 use crate::model::{Graph, Node, ValueInfo};
 use crate::types::Type;
 use crate::{Error, Result, limits};
-use kilnc_ir::{Elem, Status, Tensor, Value};
+use kilnc_ir::{Elem, Reason, Status, Tensor, Value};
 use std::mem::replace;
 
 impl Context<'_> {
     pub(super) fn can_split(&self, node: &Node, error: &Error) -> bool {
         let is_if = node.domain.is_empty() && node.op_type == "If";
-        is_if && error.help() == Some(RANK_REMEDY) && error.depth() == 1 && self.splits < limits::RANK_SPLITS
+        is_if
+            && error.reason() == Some(Reason::VaryingRank)
+            && error.places().len() == 1
+            && self.splits < limits::RANK_SPLITS
     }
 
     /// Lowers `nodes`, the first of which is the If, and defines the graph's outputs.
@@ -28,15 +30,15 @@ impl Context<'_> {
             cx.scopes.push([(name.clone(), known.into())].into());
             let results = cx.lower_nodes(graph, nodes).and_then(|()| cx.ranked_results(graph));
             cx.scopes.pop();
-            // What the schema or a rank rules out fails in any runtime. Other errors are limits of kilnc.
+            // What the schema or a rank rules out fails in any runtime. An error with a remedy is a limit of kilnc.
             results.map_err(|error| match error.help() {
-                Some(GENERAL_REMEDY) if error.fault().is_none() => error.always(Status::ShapeMismatch),
+                None if error.fault().is_none() => error.always(Status::ShapeMismatch),
                 _ => error,
             })
         });
         self.current.node = outer;
-        let results =
-            results.map_err(|error| if error.has_place() { error } else { error.within(&nodes[0]) })?;
+        let results = results
+            .map_err(|error| if !error.places().is_empty() { error } else { nodes[0].blamed(error) })?;
         let scope = self.scopes.last_mut().expect("a node is in a graph");
         scope.extend(graph.outputs.iter().map(|output| output.name.clone()).zip(results));
         Ok(())
@@ -53,7 +55,10 @@ impl Context<'_> {
             {
                 let cause =
                     format!("output '{}' is declared as {declared}, and would be {result}", output.name);
-                Err(Error::new(cause).remedy(RANK_REMEDY).always(Status::ShapeMismatch))
+                Err(Error::new(cause)
+                    .remedy(RANK_REMEDY)
+                    .because(Reason::VaryingRank)
+                    .always(Status::ShapeMismatch))
             }
             (result, _) => Ok(result),
         };

@@ -5,6 +5,7 @@ use super::{Context, Operand, Optional, Sequence, StoredSequence, StringTensor};
 use crate::types::DataType;
 use crate::{Error, Result, bail};
 use kilnc_ir::{Elem, Expr, Index, Status, Value};
+use kilnc_nn::Checks;
 
 pub(super) const RANK_REMEDY: &str =
     "ranks must be known when compiling; pin the open dimensions with --input-dim";
@@ -113,7 +114,8 @@ impl StorageType {
                     a.len(),
                     b.len()
                 ))
-                .remedy(RANK_REMEDY));
+                .remedy(RANK_REMEDY)
+                .because(kilnc_ir::Reason::VaryingRank));
             }
             (Some(a), Some(b)) => {
                 mixed_rank |= a.len() != b.len();

@@ -2,7 +2,6 @@
 
 use super::{Context, Operand};
 use crate::{Result, ensure, limits};
-use bytes::Bytes;
 use kilnc_ir::{Builder, Elem, Expr, Index, Tensor, Value, Write, at, shape};
 
 #[derive(Clone)]
@@ -52,14 +51,6 @@ impl StringTensor {
     pub fn byte_or_zero(&self, at: &[Index], position: &Index) -> Expr {
         let inside = position.below(self.width()).and(self.lengths.at(at).above(position));
         inside.select(self.byte(at, position), 0)
-    }
-
-    /// The strings in row-major order, if they depend on constants alone.
-    pub fn evaluate(&self, builder: &Builder) -> Option<Vec<Bytes>> {
-        let (bytes, lengths) = (builder.evaluate(&self.bytes)?, builder.evaluate(&self.lengths)?);
-        let width = self.width().as_usize()?;
-        let string = |n: usize| bytes.bytes().slice(n * width..n * width + lengths.get(n).to_i64() as usize);
-        Some((0..lengths.len()).map(string).collect())
     }
 }
 

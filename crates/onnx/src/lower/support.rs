@@ -1,11 +1,12 @@
 //! Finds every node that cannot be lowered before any is, so that one message lists them all.
 
-use super::Extension;
+use super::custom::is_custom;
 use crate::model::{Graph, Model, Node};
 use crate::{Error, Result, ops, schema};
+use kilnc_nn::CustomOps;
 use std::collections::{BTreeMap, BTreeSet};
 
-pub(super) fn check(model: &Model, extension: Option<&dyn Extension>) -> Result<()> {
+pub(super) fn check(model: &Model, custom: &dyn CustomOps) -> Result<()> {
     let mut unsupported: BTreeMap<String, (Error, Vec<&Node>)> = BTreeMap::new();
     let mut malformed = Ok(());
     for node in reachable(model) {
@@ -20,9 +21,13 @@ pub(super) fn check(model: &Model, extension: Option<&dyn Extension>) -> Result<
         });
         match found {
             Ok(schema) => {
-                malformed = malformed.and_then(|()| schema.check_node(node).map_err(|e| e.within(node)))
+                malformed = malformed.and_then(|()| schema.check_node(node).map_err(|e| node.blamed(e)))
             }
-            Err(_) if extension.is_some_and(|extension| extension.defines(node)) => {}
+            Err(_) if is_custom(node) && custom.defines(&node.op_type) => {}
+            Err(error) if is_custom(node) && !custom.names().is_empty() => {
+                let error = Error::new(error.cause()).remedy(custom.remedy());
+                unsupported.entry(error.cause().to_owned()).or_insert((error, Vec::new())).1.push(node)
+            }
             Err(error) => {
                 unsupported.entry(error.cause().to_owned()).or_insert((error, Vec::new())).1.push(node)
             }
@@ -30,7 +35,9 @@ pub(super) fn check(model: &Model, extension: Option<&dyn Extension>) -> Result<
     }
     let mut kinds: Vec<(Error, Vec<&Node>)> = unsupported.into_values().collect();
     if kinds.len() <= 1 {
-        return kinds.pop().map_or(malformed, |(error, nodes)| Err(error.within(named(&nodes))));
+        return kinds.pop().map_or(malformed, |(error, nodes)| {
+            Err(error.blaming(&nodes[0].operator(), nodes[0].label()).within(named(&nodes)))
+        });
     }
     const KINDS_SHOWN: usize = 100;
     let mut all = Error::new(format!("{} operators cannot be compiled", kinds.len()));

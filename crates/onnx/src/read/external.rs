@@ -1,9 +1,9 @@
 //! External data, which only ever comes from the model's own folder.
 
-use super::file::{is_lfs_pointer, map_file};
 use crate::proto::TensorProto;
 use crate::{Error, Result, bail};
 use bytes::Bytes;
+use kilnc_nn::file::{is_lfs_pointer, map_file};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 

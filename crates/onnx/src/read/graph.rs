@@ -1,11 +1,10 @@
 //! Graph, function and node messages to their checked forms.
 
-use super::{Storage, file, order};
+use super::{Storage, damage, order};
 use crate::model::{Attribute, Function, Graph, Node, ValueInfo};
 use crate::proto::{
     AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, ValueInfoProto,
 };
-use crate::types::Type;
 use crate::{Error, Result, bail, ensure, limits};
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -56,7 +55,7 @@ impl Reader<'_> {
 
     fn graph(&mut self, proto: GraphProto, depth: usize) -> Result<Graph> {
         if depth > limits::GRAPH_NESTING {
-            return Err(file::too_deep());
+            return Err(damage::too_deep());
         }
         let mut graph = Graph { name: proto.name, ..Graph::default() };
         for tensor in proto.initializer {
@@ -150,7 +149,9 @@ impl Reader<'_> {
                 proto.tensors.iter().map(|t| self.storage.tensor(t)).collect::<Result<_>>()?,
             ),
             11 => Attribute::Tensor(self.storage.sparse(&*proto.sparse_tensor.ok_or_else(missing)?)?),
-            13 => Attribute::Type(Type::from_proto(&*proto.tp.ok_or_else(missing)?)?.ok_or_else(missing)?),
+            13 => Attribute::Type(
+                crate::types::declared_type(&*proto.tp.ok_or_else(missing)?)?.ok_or_else(missing)?,
+            ),
             _ => bail!("attribute '{name}' is of kind {kind}, which no supported operator takes"),
         })
     }
@@ -158,7 +159,7 @@ impl Reader<'_> {
 
 fn value_info(proto: ValueInfoProto, role: &str) -> Result<ValueInfo> {
     ensure!(!proto.name.is_empty(), "a graph's {role} has no name");
-    match proto.value_type.as_ref().map(Type::from_proto).transpose() {
+    match proto.value_type.as_ref().map(crate::types::declared_type).transpose() {
         Ok(declared) => Ok(ValueInfo { name: proto.name, declared: declared.flatten() }),
         Err(error) => Err(error.within(format!("{role} '{}'", proto.name))),
     }

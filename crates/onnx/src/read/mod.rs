@@ -1,24 +1,17 @@
 //! Bytes to [`Model`]. Any input gives a model that keeps its guarantees, or an error.
 
 mod calls;
+mod damage;
 mod external;
-mod file;
 mod graph;
 mod order;
 mod tensor;
 
 pub(crate) use external::Storage;
-pub(crate) use file::map_file;
 
 use crate::proto::{Message, ModelProto};
 use crate::{Error, Model, Result};
 use bytes::Bytes;
-use std::path::Path;
-
-pub(crate) fn load(path: &Path) -> Result<Model> {
-    let model = decode(map_file(path)?, &mut Storage::beside(path))?;
-    Ok(Model { path: Some(path.to_owned()), ..model })
-}
 
 pub(crate) fn decode(bytes: Bytes, storage: &mut Storage) -> Result<Model> {
     assemble(bytes, storage)
@@ -28,13 +21,12 @@ pub(crate) fn decode(bytes: Bytes, storage: &mut Storage) -> Result<Model> {
 fn assemble(bytes: Bytes, storage: &mut Storage) -> Result<Model> {
     let mut proto = match ModelProto::decode(bytes.clone()) {
         Ok(proto) => proto,
-        Err(cause) => return Err(file::diagnose(&bytes, Some(&cause))),
+        Err(cause) => return Err(damage::diagnose(&bytes, Some(&cause))),
     };
-    let Some(main) = proto.graph.take() else { return Err(file::diagnose(&bytes, None)) };
+    let Some(main) = proto.graph.take() else { return Err(damage::diagnose(&bytes, None)) };
     let opsets = graph::opsets(&proto.opset_import, proto.ir_version)?;
     let graph = graph::Reader { storage, opsets: &opsets, in_function: false }.main(main)?;
     let mut model = Model {
-        path: None,
         external_files: Vec::new(),
         producer: format!("{} {}", proto.producer_name, proto.producer_version).trim().to_owned(),
         ir_version: proto.ir_version,

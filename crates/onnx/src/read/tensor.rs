@@ -19,7 +19,7 @@ impl Storage {
     }
 
     fn dense(&mut self, proto: &TensorProto) -> Result<Data> {
-        let data_type = DataType::from_code(proto.data_type.into())?;
+        let data_type = crate::types::data_type(proto.data_type.into())?;
         let (shape, count) = checked_shape(&proto.dims, data_type)?;
         let mismatch = |needed: usize, found: usize, unit: &str| {
             let (name, shape) = (&proto.name, list(&proto.dims));
@@ -61,7 +61,7 @@ impl Storage {
     }
 
     fn densify(&mut self, proto: &SparseTensorProto, values: &TensorProto) -> Result<Data> {
-        let data_type = DataType::from_code(values.data_type.into())?;
+        let data_type = crate::types::data_type(values.data_type.into())?;
         let (shape, count) = checked_shape(&proto.dims, data_type)?;
         let element_bytes = data_type.elem().map_or(size_of::<Bytes>(), Elem::bytes);
         self.densified_bytes += count as u64 * element_bytes as u64;
@@ -153,7 +153,7 @@ mod tests {
     use crate::data::tensor_proto;
 
     fn read(elem: Elem, dims: &[i64], int32_data: &[i32]) -> Result<Data> {
-        let data_type = DataType::Elem(elem).code() as i32;
+        let data_type = crate::types::code_of(DataType::Elem(elem)) as i32;
         let proto =
             TensorProto { dims: dims.into(), data_type, int32_data: int32_data.into(), ..Default::default() };
         Storage::default().tensor(&proto)

@@ -59,11 +59,13 @@ static DOMAINS: LazyLock<BTreeMap<&'static str, Domain>> = LazyLock::new(|| {
 });
 
 /// Every version of every operator, by domain, name and version.
+#[cfg(test)]
 pub fn all() -> impl Iterator<Item = &'static Schema> {
     DOMAINS.values().flat_map(|domain| domain.operators.values().flatten())
 }
 
 /// The newest opset of a known domain.
+#[cfg(test)]
 pub fn newest_opset(domain: &str) -> Option<i64> {
     DOMAINS.get(domain).map(|domain| domain.newest)
 }
@@ -217,7 +219,6 @@ fn allows(allowed: &str, given: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::types::DataType;
 
     fn node(op_type: &str, opset: i64, inputs: &[&str], attributes: &[(&str, Attribute)]) -> Node {
         Node {
@@ -232,7 +233,7 @@ mod tests {
 
     #[test]
     fn schemas_spell_types_as_the_ir_does() {
-        let known: Vec<String> = (1..=28).flat_map(DataType::from_code).map(|t| t.to_string()).collect();
+        let known: Vec<String> = (1..=28).flat_map(crate::types::data_type).map(|t| t.to_string()).collect();
         for (_, allowed) in all().flat_map(|schema| &schema.constraints) {
             for word in allowed.split([',', '/', ':']) {
                 assert!(

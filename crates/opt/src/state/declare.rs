@@ -1,31 +1,16 @@
 //! Makes state of the ports that the user names, in the plainest form. It knows no model format.
 
 use kilnc_ir::{
-    Buffer, Builder, Compute, Elem, Expr, Index, Kernel, NodeKind, Port, PortElem, Program, Role, Scalar,
-    State, StateKind, Status, Stmt, Symbol, Tensor, Update, Value, Var, Write,
+    Buffer, Builder, Compute, Elem, Error, Expr, Index, Kernel, NodeKind, Port, PortElem, Program, Result,
+    Role, Scalar, State, StateKind, Status, Stmt, Symbol, Tensor, Update, Value, Var, Write,
 };
-
-/// The cause and the remedy.
-pub struct StateError(pub String);
-
-type Result<T> = std::result::Result<T, StateError>;
-
-macro_rules! ensure {
-    ($condition:expr, $($message:tt)*) => {
-        if !$condition {
-            return Err(StateError(format!($($message)*)));
-        }
-    };
-}
 
 fn find(ports: &[Port], name: &str, flag: &str, side: &str) -> Result<usize> {
     let names = || Vec::from_iter(ports.iter().take(12).map(|port| format!("'{}'", port.name))).join(", ");
     let position = ports.iter().position(|port| port.name == name);
     position.ok_or_else(|| {
-        StateError(format!(
-            "{flag} names '{name}', which is no {side} of the model; choose among {}",
-            names()
-        ))
+        Error::new(format!("{flag} names '{name}', which is no {side} of the model"))
+            .remedy(format!("choose among {}", names()))
     })
 }
 
@@ -34,11 +19,13 @@ fn tensor(port: &Port, flag: &str) -> Result<Value> {
     let is_plain = matches!(port.elem, PortElem::Number(elem) if elem.bits() >= 8)
         && !port.is_sequence()
         && !port.is_optional();
-    ensure!(
-        is_plain,
-        "{flag} needs a tensor of numbers of 8 bits or more, and '{}' is none; leave it a parameter",
-        port.name
-    );
+    if !is_plain {
+        return Err(Error::new(format!(
+            "{flag} needs a tensor of numbers of 8 bits or more, and '{}' is none",
+            port.name
+        ))
+        .remedy("leave it a parameter"));
+    }
     Ok(port.buffers[0].value.clone())
 }
 
@@ -56,23 +43,27 @@ fn described(value: &Value) -> String {
 pub fn share(program: &mut Program, pairs: &[(String, String)]) -> Result<()> {
     let buffer = |ports: &[Port], name: &str, side: &str| {
         let port = find(ports, name, "--share-state", side)?;
-        ensure!(
-            ports[port].buffers.len() == 1,
-            "--share-state needs a tensor of numbers whose shape is known, and '{name}' is none; leave the flag out"
-        );
+        if ports[port].buffers.len() != 1 {
+            return Err(Error::new(format!(
+                "--share-state needs a tensor of numbers whose shape is known, and '{name}' is none"
+            ))
+            .remedy("leave the flag out"));
+        }
         Ok((Port::buffers_of(&ports[..port]).len(), ports[port].buffers[0].value.clone()))
     };
     for (input, output) in pairs {
         let ((from, old), (to, new)) =
             (buffer(&program.inputs, input, "input")?, buffer(&program.outputs, output, "output")?);
-        ensure!(
-            (old.elem(), old.count()) == (new.elem(), new.count()),
-            "'{input}' and '{output}' cannot share a buffer: their types or sizes differ; pin any open dimensions"
-        );
-        ensure!(
-            program.shared_buffers.iter().all(|&(a, b)| a != from && b != to),
-            "--share-state names '{input}' or '{output}' twice; name each once"
-        );
+        if (old.elem(), old.count()) != (new.elem(), new.count()) {
+            return Err(Error::new(format!(
+                "'{input}' and '{output}' cannot share a buffer: their types or sizes differ"
+            ))
+            .remedy("pin any open dimensions"));
+        }
+        if program.shared_buffers.iter().any(|&(a, b)| a == from || b == to) {
+            return Err(Error::new(format!("--share-state names '{input}' or '{output}' twice"))
+                .remedy("name each once"));
+        }
         program.shared_buffers.push((from, to));
     }
     Ok(())
@@ -81,26 +72,23 @@ pub fn share(program: &mut Program, pairs: &[(String, String)]) -> Result<()> {
 /// Makes an input take `hop` new positions along an axis, and keeps the others.
 pub fn window(program: &mut Program, name: &str, axis: usize, hop: usize) -> Result<()> {
     let position = find(&program.inputs, name, "--stream", "input")?;
-    ensure!(
-        program.states.iter().all(|state| state.name != name),
-        "--stream names '{name}' twice; name each input once"
-    );
+    if program.states.iter().any(|state| state.name == name) {
+        return Err(Error::new(format!("--stream names '{name}' twice")).remedy("name each input once"));
+    }
     let (port, whole) = (&program.inputs[position], tensor(&program.inputs[position], "--stream")?);
     let (elem, kind) = (whole.elem(), described(&whole));
-    ensure!(
-        axis < whole.rank(),
-        "--stream names axis {axis} of '{name}', which is {kind}; axes count from 0"
-    );
+    if axis >= whole.rank() {
+        return Err(Error::new(format!("--stream names axis {axis} of '{name}', which is {kind}"))
+            .remedy("axes count from 0"));
+    }
     let shape = whole.static_shape().ok_or_else(|| {
-        StateError(format!(
-            "--stream needs a window of a fixed shape, and '{name}' is {kind}; pin it with --input-dim"
-        ))
+        Error::new(format!("--stream needs a window of a fixed shape, and '{name}' is {kind}"))
+            .remedy("pin it with --input-dim")
     })?;
-    ensure!(
-        (1..=shape[axis]).contains(&hop),
-        "the hop of '{name}' is {hop}; give one from 1 to the window's {}",
-        shape[axis]
-    );
+    if !(1..=shape[axis]).contains(&hop) {
+        return Err(Error::new(format!("the hop of '{name}' is {hop}"))
+            .remedy(format!("give one from 1 to the window's {}", shape[axis])));
+    }
 
     let with =
         |extent: usize| [&whole.shape()[..axis], &[extent.into()], &whole.shape()[axis + 1..]].concat();
@@ -128,10 +116,11 @@ pub fn window(program: &mut Program, name: &str, axis: usize, hop: usize) -> Res
 pub fn carry(program: &mut Program, pairs: &[(String, String)]) -> Result<()> {
     let mut ports = Vec::new();
     for (n, (input, output)) in pairs.iter().enumerate() {
-        ensure!(
-            pairs[..n].iter().all(|(a, b)| a != input && b != output),
-            "--state names '{input}' or '{output}' twice; name each once"
-        );
+        if pairs[..n].iter().any(|(a, b)| a == input || b == output) {
+            return Err(
+                Error::new(format!("--state names '{input}' or '{output}' twice")).remedy("name each once")
+            );
+        }
         let (from, to) = (
             find(&program.inputs, input, "--state", "input")?,
             find(&program.outputs, output, "--state", "output")?,
@@ -162,9 +151,10 @@ impl Carrier<'_> {
         let (old, new, name) = (tensor(input, "--state")?, tensor(output, "--state")?, &input.name);
         let misfit = |remedy: &str| {
             let (from, to, output) = (described(&old), described(&new), &output.name);
-            StateError(format!(
-                "--state cannot carry '{output}', which is {to}, into '{name}', which is {from}; {remedy}"
+            Error::new(format!(
+                "--state cannot carry '{output}', which is {to}, into '{name}', which is {from}"
             ))
+            .remedy(remedy)
         };
         let differs = || misfit("pair an input with an output of its type and shape");
         if (old.elem(), old.rank()) != (new.elem(), new.rank()) {
@@ -252,11 +242,10 @@ impl Carrier<'_> {
         };
         for port in &mut self.program.outputs {
             let depends = port.buffers.iter().any(|buffer| buffer.value.shape().iter().any(is_hidden));
-            ensure!(
-                !depends || !port.is_sequence(),
-                "the sequence '{}' grows with the state; leave --state out, and pass the state as parameters",
-                port.name
-            );
+            if depends && port.is_sequence() {
+                return Err(Error::new(format!("the sequence '{}' grows with the state", port.name))
+                    .remedy("leave --state out, and pass the state as parameters"));
+            }
             if depends && port.buffer(Role::Shape).is_none() {
                 let value = self.end.vector(Elem::I64, &Vec::from_iter(port.shape.iter().map(Expr::from)));
                 let place = port.buffers.len() - usize::from(port.is_optional());

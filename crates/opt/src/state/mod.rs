@@ -8,7 +8,7 @@ mod slide;
 
 pub(crate) use append::append_in_place;
 pub(crate) use checks::run_checks_first;
-pub use declare::{StateError, carry, share, window};
+pub use declare::{carry, share, window};
 pub(crate) use scaled_cache::unscale_caches;
 pub(crate) use slide::slide_windows;
 pub use slide::{Streaming, WholeLayer};

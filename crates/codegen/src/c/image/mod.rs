@@ -74,15 +74,10 @@ pub fn check_image_libraries(module: &Module, options: &Options) -> Result<(), E
     else {
         return Ok(());
     };
-    let node = kernel
-        .origins
-        .last()
-        .map_or("the model".into(), |node| format!("{} node {:?}", node.operator.escape_debug(), node.name));
-    Err(Error(format!(
-        "{node} decodes images, which takes system libraries; choose among {} with --image-decoder-libs, \
-         or give `none` if BMP and PNM are enough",
-        ImageLibrary::ALL.map(ImageLibrary::name).join(",")
-    )))
+    let names = ImageLibrary::ALL.map(ImageLibrary::name).join(",");
+    Err(Error::new("decoding images takes system libraries").in_origin(kernel.origins.last()).remedy(
+        format!("choose among {names} with --image-decoder-libs, or give `none` if BMP and PNM are enough"),
+    ))
 }
 
 impl Helpers {

@@ -1,10 +1,10 @@
 //! Operators that look each element up in a table of keys.
 
-use super::super::ordering::{KeyTable, gathered};
-use super::super::prelude::*;
-use super::super::text::string_vector;
 use crate::data::Data;
 use crate::model::Attribute;
+use crate::ops::movement::ordering::{KeyTable, gathered};
+use crate::ops::prelude::*;
+use crate::ops::strings::text::string_vector;
 
 /// An attribute of one or more numbers or strings, as a vector.
 fn vector_of(cx: &Context, name: &str) -> Result<Data> {
@@ -124,5 +124,5 @@ pub(super) fn cast_map(cx: &mut Context) -> Result<Outputs> {
         let cause = "a sparse map cannot be cast to or from text, as a missing key is not passed";
         return Err(Error::new(cause).remedy("cast the result with a Cast node instead"));
     }
-    super::super::cast::cast_operand(cx, row, to)
+    crate::ops::math::cast::cast_operand(cx, row, to)
 }

@@ -1,7 +1,7 @@
 //! Operators that pick, fill in and rescale features, which lie along the last axis.
 
-use super::super::prelude::*;
 use super::vector;
+use crate::ops::prelude::*;
 
 pub(super) fn extract(cx: &mut Context) -> Result<Outputs> {
     let (x, indices) = (cx.ranked(0, 1..)?, cx.input(1)?);

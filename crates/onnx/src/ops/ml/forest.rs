@@ -1,8 +1,8 @@
 //! Decision trees as tables, and the kernel that walks them.
 
-use super::super::ordering::trusted;
-use super::super::prelude::*;
 use super::vector;
+use crate::ops::movement::ordering::trusted;
+use crate::ops::prelude::*;
 
 #[derive(Clone, Copy)]
 pub(super) enum Link {

@@ -1,8 +1,8 @@
 //! LinearRegressor and LinearClassifier.
 
-use super::super::prelude::*;
 use super::scores::{Classes, Transform};
 use super::{matrix, samples, vector};
+use crate::ops::prelude::*;
 
 /// Combines each sample with each row of `rows`: `finish` gets the sum of `term` over the features.
 pub(super) fn against_rows(

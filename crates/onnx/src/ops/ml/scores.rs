@@ -1,8 +1,8 @@
 //! From a model's raw scores, of shape `[samples, classes]`, to its labels and probabilities.
 
-use super::super::ordering::gathered;
-use super::super::prelude::*;
 use super::vector;
+use crate::ops::movement::ordering::gathered;
+use crate::ops::prelude::*;
 use kilnc_ir::Labels;
 use std::f64::consts::{PI, SQRT_2};
 

@@ -1,9 +1,9 @@
 //! Support vector machines in LIBSVM's form: a classifier has one machine for each pair of classes.
 
-use super::super::prelude::*;
 use super::linear::against_rows;
 use super::scores::{Classes, Transform};
 use super::{matrix, vector};
+use crate::ops::prelude::*;
 use kilnc_ir::KernelBuilder;
 
 /// The kernel function of each sample and each support vector.

@@ -1,10 +1,10 @@
 //! The three tree operators: reading their two encodings into a [`Forest`], and finishing its scores.
 
-use super::super::prelude::*;
 use super::forest::{Forest, Link, Split, Test};
 use super::scores::{Classes, Transform};
 use super::{samples, vector};
 use crate::data::Data;
+use crate::ops::prelude::*;
 use std::collections::{HashMap, HashSet};
 
 /// Numbers that come as a list of floats, as a tensor, or as a tensor under `NAME_as_tensor`. None if absent.

@@ -1,0 +1,34 @@
+//! Internal to kilnc: what no model format owns. A front end reads attributes, and calls this.
+
+mod broadcast;
+mod checks;
+mod convolution;
+pub mod data;
+pub mod file;
+mod fixed_inputs;
+mod front_end;
+mod grouping;
+pub mod limits;
+mod normalization;
+pub mod npy;
+mod options;
+mod ports;
+mod product;
+mod quantize;
+pub mod types;
+mod window;
+
+pub use broadcast::{Broadcasts, broadcast_at, stretched};
+pub use checks::{Checks, choose, wrapped};
+pub use convolution::{Convolution, Tap, convolve_transposed};
+pub use fixed_inputs::fixed_input;
+pub use front_end::{Contents, CustomCall, CustomOps, FrontEnd, Interface, Lowered, NoCustomOps};
+pub use grouping::{Grouping, extreme_position, log_softmax, softmax};
+pub use normalization::{Along, Statistics};
+pub use options::{ElementExtent, Options};
+pub use ports::QuantizedValues;
+pub use product::Product;
+pub use quantize::{dequantized, saturated};
+pub use window::{Channels, Window, WindowAxis};
+
+use kilnc_ir::{Error, Result, bail};

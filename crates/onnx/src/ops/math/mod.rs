@@ -1,0 +1,25 @@
+//! Arithmetic, reductions and products.
+
+pub mod activation;
+pub mod arithmetic;
+pub mod cast;
+pub mod cumulative;
+pub mod determinant;
+pub mod einsum;
+pub mod matmul;
+pub mod random;
+pub mod reduce;
+pub mod softmax;
+
+pub const TABLES: &[&[super::Operator]] = &[
+    activation::OPERATORS,
+    arithmetic::OPERATORS,
+    cast::OPERATORS,
+    cumulative::OPERATORS,
+    determinant::OPERATORS,
+    einsum::OPERATORS,
+    matmul::OPERATORS,
+    random::OPERATORS,
+    reduce::OPERATORS,
+    softmax::OPERATORS,
+];

@@ -1,0 +1,149 @@
+//! Operators that reorder, repeat or join whole tensors.
+
+use crate::ops::prelude::*;
+
+pub const OPERATORS: &[Operator] = &[
+    op("Concat", concat).moves_strings(),
+    op("DepthToSpace", depth_to_space).moves_strings(),
+    op("Expand", expand).moves_strings(),
+    op("SpaceToDepth", space_to_depth).moves_strings(),
+    op("Tile", tile).moves_strings(),
+    op("Transpose", transpose).moves_strings(),
+    op("Trilu", trilu).moves_strings(),
+];
+
+fn concat(cx: &mut Context) -> Result<Outputs> {
+    let (parts, axis) = (cx.inputs(0)?, cx.opt_int("axis").unwrap_or(1));
+    Ok(joined(cx, parts, axis)?.into())
+}
+
+/// The concatenation of tensors, whose shapes it checks.
+pub fn joined(cx: &mut Context, mut parts: Vec<Value>, axis: i64) -> Result<Value> {
+    // Exporters start from an empty tensor of any shape, and ONNX Runtime ignores it.
+    if let Some(filled) = parts.iter().find(|part| part.count().range().min > 0).cloned() {
+        let along = cx.normal_axis(axis, filled.rank())?;
+        parts.retain(|part| !(part.rank() == filled.rank() && part.shape()[along].is(0)));
+    }
+    let Some(first) = parts.first() else { bail!("there is nothing to concatenate") };
+    let (axis, mut shape) = (cx.normal_axis(axis, first.rank())?, first.shape().to_vec());
+    for part in &parts[1..] {
+        let cause = || {
+            format!("rank mismatch: cannot concatenate {} and {}", list(first.shape()), list(part.shape()))
+        };
+        cx.check((part.rank() == shape.len()).into(), Status::ShapeMismatch, cause)?;
+        for other in (0..shape.len()).filter(|&other| other != axis) {
+            shape[other] =
+                cx.same_extent(&shape[other], &part.shape()[other], &format!("the extents of axis {other}"))?;
+        }
+    }
+    if shape != first.shape() {
+        parts[0] = cx.compute(first.elem(), &shape, |at| first.at(at));
+    }
+    Ok(cx.concat(&parts, axis))
+}
+
+fn transpose(cx: &mut Context) -> Result<Outputs> {
+    let x = cx.input(0)?;
+    let given = cx.opt_ints("perm").unwrap_or_else(|| (0..x.rank() as i64).rev().collect());
+    let is_permutation = given.len() == x.rank() && (0..x.rank() as i64).all(|axis| given.contains(&axis));
+    cx.check(is_permutation.into(), Status::ShapeMismatch, || {
+        format!("perm {} is no permutation of the axes of a tensor of rank {}", list(&given), x.rank())
+    })?;
+    Ok(cx.transpose(&x, &given.iter().map(|&axis| axis as usize).collect::<Vec<_>>()).into())
+}
+
+fn expand(cx: &mut Context) -> Result<Outputs> {
+    let (x, sizes) = (cx.input(0)?, cx.indices(1)?);
+    ensure!(
+        sizes.len() <= crate::limits::RANK,
+        "rank {} exceeds the limit of {}",
+        sizes.len(),
+        crate::limits::RANK
+    );
+    let mut target = Vec::new();
+    for (n, size) in sizes.iter().enumerate() {
+        let own = (n + x.rank()).checked_sub(sizes.len()).map(|axis| &x.shape()[axis]);
+        target.push(match own {
+            // A size that can only repeat the tensor's own needs no capacity.
+            Some(own) if !size.is_size() && own.range().min > 1 => {
+                cx.require(size.equals(own).or(size.equals(1)), Status::ShapeMismatch)?;
+                own.clone()
+            }
+            _ => cx.extent(size.clone(), 0, n + x.rank().saturating_sub(sizes.len()))?,
+        });
+    }
+    let shape = cx.broadcast(&[x.shape(), &target])?;
+    if shape == x.shape() {
+        return Ok(x.into());
+    }
+    Ok(cx.compute(x.elem(), &shape, |at| broadcast_at(&x, &shape, at)).into())
+}
+
+fn tile(cx: &mut Context) -> Result<Outputs> {
+    let x = cx.input(0)?;
+    let repeats = if cx.opset() < 6 {
+        let (count, axis) = (cx.index(1)?, cx.index(2)?);
+        let along = cx.normal_axes(&[axis], x.rank())?.remove(0);
+        (0..x.rank()).map(|axis| choose(along.equals(axis), &count, 1)).collect()
+    } else {
+        cx.indices(1)?
+    };
+    ensure!(
+        repeats.len() == x.rank(),
+        "there are {} repeats for a tensor of rank {}",
+        repeats.len(),
+        x.rank()
+    );
+    let sizes: Vec<Index> = x.shape().iter().zip(&repeats).map(|(extent, count)| extent * count).collect();
+    let shape = cx.output_shape(&sizes)?;
+    let source = |at: &[Index]| at.iter().zip(x.shape()).map(|(at, extent)| at % extent).collect::<Vec<_>>();
+    Ok(cx.compute(x.elem(), &shape, |at| x.at(&source(at))).into())
+}
+
+fn trilu(cx: &mut Context) -> Result<Outputs> {
+    let (x, upper) = (cx.ranked(0, 2..)?, cx.flag("upper"));
+    let diagonal = if cx.has_input(1) { cx.index(1)? } else { 0.into() };
+    let kept = cx.compute(x.elem(), x.shape(), |at| {
+        let offset = &at[x.rank() - 1] - &at[x.rank() - 2];
+        (if upper { offset.at_least(diagonal) } else { offset.at_most(diagonal) }).select(x.at(at), 0)
+    });
+    Ok(kept.into())
+}
+
+/// The input, the side of a block, and whether the channel varies fastest in the depth.
+fn blocks(cx: &Context) -> Result<(Value, i64, bool)> {
+    Ok((cx.ranked(0, 4..=4)?, cx.positive("blocksize")?, cx.choice("mode", &["DCR", "CRD"])? == "DCR"))
+}
+
+fn depth_to_space(cx: &mut Context) -> Result<Outputs> {
+    let (x, side, channel_last) = blocks(cx)?;
+    let [batch, depth, height, width] = x.shape() else { unreachable!("the rank is 4") };
+    let channels = depth / (side * side);
+    cx.check((depth % (side * side)).equals(0), Status::ShapeMismatch, || {
+        format!("{depth} channels are no multiple of the square of blocksize {side}")
+    })?;
+    let y = cx.compute(x.elem(), &shape![batch, &channels, height * side, width * side], |at| {
+        let in_block = &at[2] % side * side + &at[3] % side;
+        let depth =
+            if channel_last { in_block * &channels + &at[1] } else { &at[1] * (side * side) + in_block };
+        at!(x[&at[0], depth, &at[2] / side, &at[3] / side])
+    });
+    Ok(y.into())
+}
+
+fn space_to_depth(cx: &mut Context) -> Result<Outputs> {
+    let (x, side, channel_last) = blocks(cx)?;
+    let [batch, channels, height, width] = x.shape() else { unreachable!("the rank is 4") };
+    cx.check((height % side + width % side).equals(0), Status::ShapeMismatch, || {
+        format!("height {height} and width {width} must be multiples of blocksize {side}")
+    })?;
+    let y =
+        cx.compute(x.elem(), &shape![batch, channels * (side * side), height / side, width / side], |at| {
+            let (channel, in_block) = match channel_last {
+                true => (&at[1] % channels, &at[1] / channels),
+                false => (&at[1] / (side * side), &at[1] % (side * side)),
+            };
+            at!(x[&at[0], channel, &at[2] * side + &in_block / side, &at[3] * side + in_block % side])
+        });
+    Ok(y.into())
+}
