@@ -24,6 +24,8 @@ pub enum StateKind {
     Length { symbol: Symbol, next: Index },
     /// The latest positions of an input: a call drops the first `hop` along the axis, and adds its own.
     Window { axis: usize, hop: usize },
+    /// One that the model itself declares.
+    Variable,
     /// Results of a layer on earlier windows.
     Ring,
     /// Where the oldest row of some rings lies.

@@ -67,15 +67,19 @@ struct Flags {
     flags: ModelFlags,
 }
 
-/// The folders at or below `root` that hold a `model.onnx`, in order.
+/// The folders at or below `root` that hold a `model.onnx` or a `model.tflite`, in order.
 pub fn cases(root: &Path) -> Vec<PathBuf> {
-    if root.join("model.onnx").exists() {
+    if model_in(root).exists() {
         return vec![root.to_owned()];
     }
     let mut folders: Vec<PathBuf> =
         root.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     folders.sort();
     folders.iter().flat_map(|folder| cases(folder)).collect()
+}
+
+fn model_in(case: &Path) -> PathBuf {
+    Some(case.join("model.tflite")).filter(|path| path.exists()).unwrap_or(case.join("model.onnx"))
 }
 
 pub fn name(case: &Path) -> String {
@@ -105,7 +109,7 @@ pub fn failures(cases: &[PathBuf], executors: &[Executor], jobs: usize) -> Vec<S
 }
 
 fn run(case: &Path, executors: &[Executor]) -> Result<()> {
-    let path = case.join("model.onnx");
+    let path = model_in(case);
     let settings =
         fs::read(case.join("data.json")).ok().map(|text| serde_json::from_slice::<Settings>(&text));
     let settings = settings.transpose().map_err(Error::new)?.unwrap_or_default();

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     Onnx,
+    Tflite,
 }
 
 pub struct Model {
@@ -30,8 +31,10 @@ impl Model {
 
     /// Without a path, the model can have no external data.
     pub fn new(bytes: Bytes, path: Option<&Path>) -> Result<Model> {
-        let (format, front_end): (_, Box<dyn FrontEnd>) =
-            (Format::Onnx, Box::new(kilnc_onnx::Model::read(bytes, path)?));
+        let (format, front_end): (_, Box<dyn FrontEnd>) = match kilnc_tflite::is_tflite(&bytes) {
+            true => (Format::Tflite, Box::new(kilnc_tflite::Model::read(bytes)?)),
+            false => (Format::Onnx, Box::new(kilnc_onnx::Model::read(bytes, path)?)),
+        };
         Ok(Model { path: path.map(Path::to_owned), format, interface: front_end.interface(), front_end })
     }
 

@@ -99,6 +99,7 @@ fn state_json((state, offset): (&State, &u64)) -> Json {
         StateKind::Carried { output, growing_axis } => ("carried", Some(output), *growing_axis, None),
         StateKind::Length { .. } => ("length", None, None, None),
         StateKind::Window { axis, hop } => ("window", None, Some(*axis), Some(hop)),
+        StateKind::Variable => ("variable", None, None, None),
         StateKind::Ring => ("ring", None, None, None),
         StateKind::Position => ("position", None, None, None),
     };

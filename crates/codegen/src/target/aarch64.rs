@@ -107,6 +107,8 @@ const BASE: Bodies = bodies! {
     min_f32 "return vminq_f32(a, b);";
     max_i32 "return vmaxq_s32(a, b);";
     min_i32 "return vminq_s32(a, b);";
+    mul_high "int32x4_t p = (int32x4_t)a, q = (int32x4_t)b;\n\
+        return (I)vuzp2q_s32((int32x4_t)vmull_s32(vget_low_s32(p), vget_low_s32(q)), (int32x4_t)vmull_high_s32(p, q));";
     sqrt "return vsqrtq_f32(a);";
     roundeven "return vrndnq_f32(a);";
     floor "return vrndmq_f32(a);";

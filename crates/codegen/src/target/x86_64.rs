@@ -136,6 +136,9 @@ const AVX2: Bodies = bodies! {
         "return _mm256_or_ps(_mm256_and_ps(_mm256_max_ps(a, b), _mm256_max_ps(b, a)), _mm256_cmp_ps(a, b, _CMP_UNORD_Q));";
     max_i32 "return (I)_mm256_max_epi32((__m256i)a, (__m256i)b);";
     min_i32 "return (I)_mm256_min_epi32((__m256i)a, (__m256i)b);";
+    mul_high "__m256i even = _mm256_mul_epi32((__m256i)a, (__m256i)b);\n\
+        __m256i odd = _mm256_mul_epi32(_mm256_shuffle_epi32((__m256i)a, 0xF5), _mm256_shuffle_epi32((__m256i)b, 0xF5));\n\
+        return (I)_mm256_blend_epi32(_mm256_shuffle_epi32(even, 0xF5), odd, 0xAA);";
     sqrt "return _mm256_sqrt_ps(a);";
     roundeven "return _mm256_round_ps(a, 8);";
     floor "return _mm256_round_ps(a, 9);";
@@ -180,6 +183,9 @@ const AVX512: Bodies = bodies! {
         return _mm512_mask_add_ps(most, _mm512_cmp_ps_mask(a, b, _CMP_UNORD_Q), a, b);";
     max_i32 "return (I)_mm512_max_epi32((__m512i)a, (__m512i)b);";
     min_i32 "return (I)_mm512_min_epi32((__m512i)a, (__m512i)b);";
+    mul_high "__m512i even = _mm512_mul_epi32((__m512i)a, (__m512i)b);\n\
+        __m512i odd = _mm512_mul_epi32(_mm512_srli_epi64((__m512i)a, 32), _mm512_srli_epi64((__m512i)b, 32));\n\
+        return (I)_mm512_mask_blend_epi32(0xAAAA, _mm512_srli_epi64(even, 32), odd);";
     sqrt "return _mm512_sqrt_ps(a);";
     roundeven "return _mm512_roundscale_ps(a, 8);";
     floor "return _mm512_roundscale_ps(a, 9);";

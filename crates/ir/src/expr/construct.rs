@@ -212,6 +212,7 @@ impl Expr {
                 (BinaryOp::Max, a, b) => Some((a.0.max(b.0), a.1.max(b.1))),
                 (BinaryOp::Add, a, b) => Some((a.0 + b.0, a.1 + b.1)),
                 (BinaryOp::Sub, a, b) => Some((a.0 - b.1, a.1 - b.0)),
+                (BinaryOp::And, _, b) if b.0 >= 0 => Some((0, b.1)),
                 _ => None,
             },
             _ => None,

@@ -78,6 +78,9 @@ pub fn execute(arguments: Arguments) -> Result<()> {
 
     let whole_inputs = calls::Carrier::new(&model, &interface, &options)?.inputs(&inputs);
     let mut peer = Runtime::find().and_then(|found| {
+        if model.format != crate::model::Format::Onnx {
+            return Err(Error::new("only an ONNX file is timed beside a runtime"));
+        }
         let runtime = found.ok_or_else(Runtime::missing)?;
         Ok((runtime.name(), runtime.tuned(&model, options.back.threads)?))
     });

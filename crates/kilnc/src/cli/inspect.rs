@@ -96,6 +96,7 @@ fn interface(program: &Program) -> String {
             StateKind::Carried { output, growing_axis: Some(axis) } => {
                 format!("from {}; grows along axis {axis}", escape(output))
             }
+            StateKind::Variable => "a variable of the model".into(),
             StateKind::Ring => "earlier positions".into(),
             _ => return None,
         };

@@ -5,11 +5,11 @@ use crate::Options;
 use crate::host::calls::Carrier;
 use crate::host::execute::Interpreter;
 use crate::host::onnxruntime::{Loaded, Runtime};
-use crate::host::{execute, onnx_reference};
-use crate::model::Model;
+use crate::host::{execute, onnx_reference, tflite_reference};
+use crate::model::{Format, Model};
 use clap::ValueEnum;
 use kilnc_ir::Program;
-use kilnc_ir::Result;
+use kilnc_ir::{Error, Result};
 use kilnc_nn::data::Data;
 use std::time::Duration;
 
@@ -19,6 +19,10 @@ pub enum Oracle {
     Onnxruntime,
     /// The reference evaluator of Python's onnx package
     OnnxReference,
+    /// TFLite Micro's Python package, for a .tflite file
+    TfliteMicro,
+    /// The reference kernels in LiteRT's Python package, for a .tflite file
+    Litert,
     /// kilnc's interpreter, on the IR before optimisation
     Interpreter,
 }
@@ -28,7 +32,7 @@ pub const INTERPRETER: &str = "kilnc's own interpreter";
 
 /// Answers consecutive calls.
 pub struct Reference<'a> {
-    /// `None` is ONNX Runtime if it is there and can run the model, else the interpreter.
+    /// `None` is the first of the format's runtimes that is there and can run the model, else the interpreter.
     choice: Option<Oracle>,
     model: &'a Model,
     timeout: Duration,
@@ -36,6 +40,7 @@ pub struct Reference<'a> {
     interpreter: Interpreter<'a>,
     /// The runtime's name and session, once it has answered.
     session: Option<(String, Loaded<'a>)>,
+    tflite: Option<tflite_reference::Session>,
 }
 
 impl<'a> Reference<'a> {
@@ -46,9 +51,19 @@ impl<'a> Reference<'a> {
         options: &Options,
         timeout: Duration,
     ) -> Result<Self> {
+        let format = match choice {
+            Some(Oracle::Onnxruntime | Oracle::OnnxReference) => Format::Onnx,
+            Some(Oracle::TfliteMicro | Oracle::Litert) => Format::Tflite,
+            _ => model.format,
+        };
+        if format != model.format {
+            return Err(
+                Error::new("that --runtime does not read the model's format").remedy("leave the flag out")
+            );
+        }
         let (carrier, interpreter) =
             (Carrier::new(model, lowered, options)?, Interpreter::new(lowered, None));
-        Ok(Reference { choice, model, timeout, carrier, interpreter, session: None })
+        Ok(Reference { choice, model, timeout, carrier, interpreter, session: None, tflite: None })
     }
 
     /// Where the fault may be the reference's.
@@ -82,7 +97,11 @@ impl<'a> Reference<'a> {
             let outputs = progress("evaluating", || onnx_reference::run(self.model, &inputs, self.timeout))?;
             return Ok(("onnx's reference evaluator".into(), self.carrier.outputs(outputs)));
         }
-        if self.choice != Some(Oracle::Interpreter) {
+        if self.model.format == Format::Tflite {
+            if let Some((name, outputs)) = progress("running the reference", || self.ask_tflite(&inputs))? {
+                return Ok((name.into(), self.carrier.outputs(outputs)));
+            }
+        } else if self.choice != Some(Oracle::Interpreter) {
             // A library that does not load is never passed over.
             Runtime::find()?;
             // The interpreter cannot take over in the middle of a stream.
@@ -95,6 +114,31 @@ impl<'a> Reference<'a> {
         }
         let outcome = progress("interpreting", || self.interpreter.run(parameters))?;
         Ok((INTERPRETER.into(), execute::outputs(outcome)?))
+    }
+
+    /// `None` leaves it to the interpreter. The package that answers the first call answers all.
+    fn ask_tflite(&mut self, inputs: &[Data]) -> Result<Option<(&'static str, Vec<Data>)>> {
+        if let Some(session) = &mut self.tflite {
+            return Ok(Some((session.package.title, session.run(inputs, self.timeout)?)));
+        }
+        let all =
+            [(Oracle::TfliteMicro, tflite_reference::MICRO), (Oracle::Litert, tflite_reference::LITERT)];
+        for (_, package) in
+            all.into_iter().filter(|(oracle, _)| self.choice.is_none_or(|choice| choice == *oracle))
+        {
+            let first = tflite_reference::Session::start(package, self.model)
+                .and_then(|mut session| Ok((session.run(inputs, self.timeout)?, session)));
+            match first {
+                Ok((outputs, session)) => {
+                    self.tflite = Some(session);
+                    return Ok(Some((package.title, outputs)));
+                }
+                Err(error) if self.choice.is_some() => return Err(error),
+                Err(error) => terminal::note(error),
+            }
+        }
+        self.choice = Some(Oracle::Interpreter);
+        Ok(None)
     }
 
     fn ask_runtime(&mut self, inputs: &[Data]) -> Result<(String, Vec<Data>)> {

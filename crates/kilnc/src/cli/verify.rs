@@ -61,7 +61,7 @@ struct ReferenceFlags {
     /// Take only the inputs from the test data
     #[arg(long)]
     test_data_inputs_only: bool,
-    /// What computes the expected outputs [default: the test data, else onnxruntime, else interpreter]
+    /// What computes the expected outputs [default: the test data, else the format's runtime, else interpreter]
     #[arg(long, value_enum)]
     runtime: Option<Oracle>,
     /// The allowed error, as a share of each expected value [default: 1e-3]
@@ -95,7 +95,10 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let ReferenceFlags { rtol, atol, max_ulp, atol_eps, runtime, per_node_accuracy, .. } =
         arguments.reference;
     let mut model = Model::load(&path)?;
-    let tolerance = Tolerance { rtol, atol, max_ulp, atol_eps, ..Tolerance::default() }.or_beside(&path)?;
+    let exact_steps =
+        model.format == crate::model::Format::Tflite && options.front.exact_requantization != Some(false);
+    let tolerance =
+        Tolerance { rtol, atol, max_ulp, atol_eps, exact_steps, ..Tolerance::default() }.or_beside(&path)?;
     let trials = trials(&arguments, &model, &options)?;
     let producers = if per_node_accuracy { model.expose_inner_values() } else { Default::default() };
 

@@ -82,7 +82,7 @@ pub fn usual_count(model: &Interface, options: &Options) -> usize {
         };
         sizes_of_call(model, options, call + 1).into_iter().all(is_within)
     };
-    let least = if options.state.carried.is_empty() { 1 } else { CARRIED };
+    let least = if options.state.carried.is_empty() && !model.has_variables { 1 } else { CARRIED };
     (0..options.state.streams.iter().map(hops).fold(least, usize::max).min(MOST))
         .take_while(fits)
         .count()
@@ -109,7 +109,8 @@ pub fn split(called: &Interface, options: &Options, inputs: Vec<Data>) -> Result
             options.state.streams.iter().find(|stream| stream.input == input.name)?;
         (*hop > 0 && shape.get(*axis)? % hop == 0).then(|| Vec::from_iter(slices(*axis, *hop)))
     };
-    let has_state = !options.state.carried.is_empty() || !options.state.streams.is_empty();
+    let has_state =
+        called.has_variables || !options.state.carried.is_empty() || !options.state.streams.is_empty();
     let several = |input| parts(input).filter(|parts: &Vec<Tensor>| has_state && !parts.is_empty());
     let parts: Vec<Option<Vec<Tensor>>> = called.inputs.iter().zip(&inputs).map(several).collect();
     let count = parts.iter().flatten().map(Vec::len).max().unwrap_or(1);

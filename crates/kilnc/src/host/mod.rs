@@ -13,4 +13,5 @@ pub mod onnx_reference;
 pub mod onnxruntime;
 mod process;
 pub mod random;
+pub mod tflite_reference;
 pub mod tolerance;

@@ -2,8 +2,8 @@
 
 use crate::cleanup;
 use kilnc_ir::Error;
-use std::io::{self, Read};
-use std::process::{Command, ExitStatus, Stdio};
+use std::io::{self, BufRead, Read, Write};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -14,18 +14,61 @@ pub struct Finished {
     pub output: String,
 }
 
+fn spawn(command: &mut Command) -> io::Result<Child> {
+    // A compiler driver starts programs of its own, and they must end with it.
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::process_group(command, 0);
+    let mut cleanup = cleanup::lock();
+    let child = command.spawn()?;
+    cleanup.process_groups.push(child.id());
+    Ok(child)
+}
+
+/// A program that is asked one thing after another. It is ended when this is dropped.
+pub struct Dialogue {
+    child: Child,
+    lines: mpsc::Receiver<String>,
+}
+
+impl Dialogue {
+    pub fn start(mut command: Command) -> io::Result<Dialogue> {
+        let (reader, writer) = io::pipe()?;
+        let child = spawn(command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer))?;
+        let (sender, lines) = mpsc::channel();
+        let all = io::BufReader::new(reader).split(b'\n').map_while(Result::ok);
+        std::thread::spawn(move || {
+            all.map(|line| String::from_utf8_lossy(&line).into_owned()).try_for_each(|line| sender.send(line))
+        });
+        Ok(Dialogue { child, lines })
+    }
+
+    /// Sends an empty line, and waits for the line `done`. The error is what the program wrote before it ended, or
+    /// before the time was up.
+    pub fn ask(&mut self, limit: Duration) -> Result<(), Vec<String>> {
+        // A program that has ended says why in its output.
+        let _ = self.child.stdin.as_mut().map(|input| input.write_all(b"\n"));
+        let mut written = Vec::new();
+        while let Ok(line) = self.lines.recv_timeout(limit) {
+            if line.trim_end() == "done" {
+                return Ok(());
+            }
+            written.push(line);
+        }
+        Err(written)
+    }
+}
+
+impl Drop for Dialogue {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+        cleanup::lock().process_groups.retain(|&id| id != self.child.id());
+    }
+}
+
 pub fn run(mut command: Command, limit: Duration) -> io::Result<Finished> {
     let (mut reader, writer) = io::pipe()?;
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-    // A compiler driver starts programs of its own, and they must end with it.
-    #[cfg(unix)]
-    std::os::unix::process::CommandExt::process_group(&mut command, 0);
-    let mut child = {
-        let mut cleanup = cleanup::lock();
-        let child = command.spawn()?;
-        cleanup.process_groups.push(child.id());
-        child
-    };
+    let mut child = spawn(&mut command)?;
     // It holds the pipe's other end open.
     drop(command);
 

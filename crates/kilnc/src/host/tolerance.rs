@@ -21,6 +21,9 @@ pub struct Tolerance {
     /// Holds floats to the tighter default of the conformance tests, and quantised values to exactness.
     #[serde(skip)]
     pub strict: bool,
+    /// Holds quantised values to exactness.
+    #[serde(skip)]
+    pub exact_steps: bool,
 }
 
 /// What the model says about how precise an output can be.
@@ -59,7 +62,7 @@ impl Tolerance {
 
     /// The relative and absolute bound, and the steps between floats that pass in any case.
     fn bounds(&self, elem: Elem, magnitude: f64, precision: Precision) -> (f64, f64, u64) {
-        let step = precision.step.filter(|_| !self.strict && elem.bits() >= 8);
+        let step = precision.step.filter(|_| !self.strict && !self.exact_steps && elem.bits() >= 8);
         if !elem.is_float() {
             let counts_steps = elem.is_int() && (precision.step.is_some() || elem.bits() == 8);
             return (0.0, self.atol.or(step).filter(|_| counts_steps).unwrap_or(0.0), 0);

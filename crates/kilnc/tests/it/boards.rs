@@ -69,7 +69,10 @@ fn a_missing_tool_is_named_with_its_package() {
         let line = format!("kilnc verify {MODEL} --target cortex-m4 {flags}");
         sandbox.finish(sandbox.command(&line).env("PATH", sandbox.path("nowhere"))).stderr
     };
-    assert_holds(&without_tools(""), "`arm-none-eabi-gcc` was not found\n  help: install Debian's gcc-arm-none-eabi");
+    assert_holds(
+        &without_tools(""),
+        "`arm-none-eabi-gcc` was not found\n  help: install Debian's gcc-arm-none-eabi",
+    );
     assert_holds(&without_tools("--cc /bin/true"), "install Debian's qemu-system-arm");
 }
 

@@ -21,7 +21,11 @@ pub struct Finished {
 impl Sandbox {
     /// Holds the cases of the text, each in a folder of its name.
     pub fn with_cases(text: &str) -> Sandbox {
-        Sandbox { folder: cases::write(text), temporaries: TempDir::new().unwrap() }
+        Sandbox::around(cases::write(text))
+    }
+
+    pub fn around(folder: TempDir) -> Sandbox {
+        Sandbox { folder, temporaries: TempDir::new().unwrap() }
     }
 
     /// Holds the digits example as `model.onnx`, without its test data.

@@ -57,13 +57,7 @@ fn every_refusal_has_a_remedy() {
             sandbox.finish(sandbox.command(&format!("kilnc compile {name}/model.onnx")).args(flags));
         assert_eq!(finished.status, Some(1), "{name}: {}", finished.stderr);
         assert_holds(&finished.stderr, settings["refused"].as_str().unwrap());
-        // A refusal of flags has no node to name, and is one line that ends with the remedy.
-        let is_one_line = finished.stderr.lines().count() == 1;
-        assert!(
-            finished.stderr.contains("\n  help: ") || is_one_line && finished.stderr.contains("; "),
-            "{name}: {}",
-            finished.stderr
-        );
+        assert_holds(&finished.stderr, "\n  help: ");
         assert_eq!(names_in(&sandbox.path(name)), ["data.json", "model.onnx"]);
     }
     assert_eq!(sandbox.files(), names);
@@ -95,7 +89,11 @@ fn a_newer_format_gives_a_warning() {
 #[test]
 fn a_missing_or_failing_tool_is_named() {
     let sandbox = Sandbox::with_digits();
-    sandbox.fails("kilnc verify model.onnx --cc no-such-cc", 1, "`no-such-cc` was not found\n  help: install");
+    sandbox.fails(
+        "kilnc verify model.onnx --cc no-such-cc",
+        1,
+        "`no-such-cc` was not found\n  help: install",
+    );
     sandbox.fails("kilnc verify model.onnx --cc 'cc --no-such-flag'", 1, "no-such-flag");
     assert_holds(
         &sandbox.finish(sandbox.command("kilnc verify model.onnx").env("CC", "other-cc")).stderr,

@@ -26,6 +26,7 @@ mod random_graphs;
 mod state;
 mod streams;
 mod targets;
+mod tflite;
 mod threads;
 #[cfg(unix)]
 mod toolchains;

@@ -43,7 +43,11 @@ fn every_word_of_the_standard_headers_is_refused_or_free() {
 #[test]
 fn an_explicit_name_works_or_is_refused_with_another() {
     let sandbox = Sandbox::with_cases(SMALL);
-    sandbox.fails("kilnc compile m/model.onnx --model-name x", 2, "has X_OK\n  help: try --model-name model_x");
+    sandbox.fails(
+        "kilnc compile m/model.onnx --model-name x",
+        2,
+        "has X_OK\n  help: try --model-name model_x",
+    );
     for name in ["kilnc", "kilnc_word", "count"] {
         sandbox.ok(&format!("kilnc verify m/model.onnx --model-name {name} --cc 'cc -Wall -Werror'"));
     }

@@ -89,3 +89,29 @@ fn large_convolutions_hold_to_one_step() {
     let all = conformance::cases(folder.path());
     cases::assert_pass(&all, &[Executor::Native, Executor::Optimized]);
 }
+
+#[test]
+fn ports_take_their_scales_through_moves() {
+    let sandbox = Sandbox::with_cases(
+        "== net
+        (float[2,3] x, int8[3,2] k) => (y, j) <float s = {0.5}, int8 z = {3}> {
+            t = Transpose(x)
+            q = QuantizeLinear(t, s, z)
+            j = Concat<axis = 0>(q, k)
+            d = DequantizeLinear(j, s, z)
+            y = Flatten<axis = 0>(d)
+        }",
+    );
+    let options = kilnc::Options::new().quantized_io(true);
+    let compiled = kilnc::compile(sandbox.path("net/model.onnx"), &options).unwrap();
+    let report: serde_json::Value = serde_json::from_str(compiled.report()).unwrap();
+    for port in ["inputs", "outputs"].iter().flat_map(|side| report[side].as_array().unwrap()) {
+        assert_eq!((&port["type"], &port["quantization"]["zero_point"]), (&"i8".into(), &3.into()), "{port}");
+    }
+    sandbox.fails(
+        "kilnc compile $DIGITS/model.onnx d.c --quantized-io",
+        1,
+        "finds no input that is quantised first",
+    );
+    sandbox.fails("kilnc compile net/model.onnx --requantize tflite", 1, "needs a .tflite file");
+}

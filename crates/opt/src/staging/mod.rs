@@ -70,9 +70,7 @@ fn is_exact_in_floats(reduced: &[Var], operand: &Operand, weights: &Expr) -> boo
 impl Pass {
     fn note_products(&mut self, compute: &Compute, options: &Options) {
         let parts = Expr::all_in(compute.results.iter().cloned());
-        for (sum, (reduced, operand, weights)) in
-            parts.iter().filter_map(|part| Some((part, as_product(part)?)))
-        {
+        for (reduced, operand, weights) in parts.iter().filter_map(as_product) {
             // The operand of a grouped layer follows the filter by a division.
             let follows =
                 |axis: &Var| operand.at.iter().any(|at| at.stride(axis).is_some_and(|step| !step.is(0)));
@@ -85,8 +83,7 @@ impl Pass {
                     self.may_grow,
                 )
             } else {
-                let is_scaled_in_floats = parts.contains(&sum.cast(Elem::F32));
-                (self.may_grow && is_scaled_in_floats && is_exact_in_floats(reduced, &operand, weights))
+                (self.may_grow && is_exact_in_floats(reduced, &operand, weights))
                     .then(|| Storage::in_floats(&operand))
             };
             if let Some(storage) = storage {
@@ -154,28 +151,25 @@ impl Pass {
                 let (storage, staged) = found(&operand.source)?;
                 Some(storage.read_operand(staged, &operand, &mut rewriter))
             });
+            let in_floats = |sum: &Expr| {
+                let (reduced, operand, weights) = as_product(sum)?;
+                let (storage, staged) =
+                    found(&operand.source).filter(|_| is_exact_in_floats(reduced, &operand, weights))?;
+                let (data, (bytes, at)) = (storage.read_centred(staged, &operand)?, weights.as_load()?);
+                let floats =
+                    Value::constant(Tensor::new(Elem::F32, bytes.data()?.shape(), bytes.data()?.iter()));
+                Some((data * floats.at(at)).reduced_over(BinaryOp::Add, reduced.to_vec()))
+            };
             let converted = || match part.kind() {
                 ExprKind::Cast(inner) if matches!(part.elem(), Elem::F32 | Elem::I16) => {
                     match inner.as_load() {
                         Some((source, at)) if at.iter().all(|at| !at.reads_data()) => {
                             found(source).map(|(storage, staged)| storage.read(staged, at, part.elem()))
                         }
-                        _ => {
-                            let (reduced, operand, weights) =
-                                as_product(inner).filter(|_| part.elem() == Elem::F32)?;
-                            let (storage, staged) = found(&operand.source)
-                                .filter(|_| is_exact_in_floats(reduced, &operand, weights))?;
-                            let (data, (bytes, at)) =
-                                (storage.read_centred(staged, &operand)?, weights.as_load()?);
-                            let floats = Value::constant(Tensor::new(
-                                Elem::F32,
-                                bytes.data()?.shape(),
-                                bytes.data()?.iter(),
-                            ));
-                            Some((data * floats.at(at)).reduced_over(BinaryOp::Add, reduced.to_vec()))
-                        }
+                        _ => in_floats(inner).filter(|_| part.elem() == Elem::F32),
                     }
                 }
+                ExprKind::Reduce(..) => in_floats(part).map(|sum| sum.cast(Elem::I32)),
                 _ => None,
             };
             if let Some(new) = whole.or_else(converted) {

@@ -1,0 +1,108 @@
+//! `.tflite` files: the same bits as TFLite Micro, and a cause for each refusal.
+
+use crate::cases;
+use crate::command::{Sandbox, assert_holds};
+use kilnc::conformance::{self, Executor};
+use kilnc::{ErrorKind, Options};
+
+/// `KILNC_SEEDS=0..50` tries more.
+#[test]
+fn every_operator_gives_the_bits_of_tflite_micro() {
+    let seeds = std::env::var("KILNC_SEEDS").unwrap_or("0..2".into()).replace("..", " ");
+    let folder = cases::generate("tflite_cases.py", &seeds);
+    let all = conformance::cases(folder.path());
+    cases::assert_pass(&all, &[Executor::Interpreter, Executor::Loops]);
+    let targets =
+        [Executor::Portable, Executor::Native, Executor::CortexM4, Executor::CortexM55, Executor::Aarch64];
+    for (first, target) in targets.into_iter().enumerate() {
+        cases::assert_pass(
+            &Vec::from_iter(all.iter().skip(first).step_by(2 * targets.len() + 1).cloned()),
+            &[target],
+        );
+    }
+}
+
+#[test]
+fn a_file_with_any_byte_changed_compiles_or_is_refused() {
+    let folder = cases::generate("tflite_cases.py", "0 1");
+    let rounds = std::env::var("KILNC_ROUNDS").map_or(12, |text| text.parse().unwrap());
+    let (mut random, mut refused, mut lowered) = (fastrand::Rng::with_seed(0), 0, 0);
+    for case in conformance::cases(folder.path()) {
+        let whole = std::fs::read(case.join("model.tflite")).unwrap();
+        for round in 0..rounds {
+            let (mut bytes, at) = (whole.clone(), random.usize(8..whole.len()));
+            match round % 4 {
+                0 => bytes.truncate(at),
+                1 => bytes[at] = random.u8(..),
+                _ => bytes[at & !3] = random.u8(..5),
+            }
+            let outcome = std::panic::catch_unwind(|| {
+                let model = kilnc_tflite::Model::read(bytes.into())?;
+                kilnc_nn::FrontEnd::lower(&model, &Default::default(), &kilnc_nn::NoCustomOps)
+                    .map(|done| kilnc_ir::verify(&done.program))
+            });
+            let place = format!("{}, byte {at} in round {round}", conformance::name(&case));
+            match outcome.expect(&place) {
+                Ok(verdict) => lowered += verdict.map(|()| 1).expect(&place),
+                Err(_) => refused += 1,
+            }
+        }
+    }
+    assert!(refused > lowered / 4 && lowered > refused / 4, "{refused} refused, {lowered} lowered");
+}
+
+#[test]
+fn what_cannot_run_is_refused_by_cause() {
+    let sandbox = Sandbox::around(cases::generate("tflite_refusals.py", ""));
+    let causes = [
+        ("ethos-u", "already compiled for Arm's Ethos-U"),
+        ("edgetpu-custom-op", "already compiled for the Edge TPU"),
+        ("FlexErf", "is a Flex operator"),
+        ("Twice", "the custom operator Twice is unknown"),
+        ("UNIQUE", "operator UNIQUE is not supported"),
+    ];
+    for (name, cause) in causes {
+        let error = kilnc::compile(sandbox.path(name).join("model.tflite"), &Options::new()).unwrap_err();
+        assert_holds(error.cause(), cause);
+        assert_eq!(
+            (error.kind(), error.node(), error.help().is_some()),
+            (ErrorKind::Refused, Some((name, "t:1")), true)
+        );
+    }
+    let finished = sandbox.finish(&mut sandbox.command("kilnc compile FlexErf/model.tflite --json"));
+    let message: serde_json::Value = serde_json::from_str(&finished.stderr).unwrap();
+    assert_eq!(
+        [&message["level"], &message["kind"], &message["node"]["operator"]],
+        ["error", "refused", "FlexErf"]
+    );
+
+    let whole = std::fs::read(sandbox.path("edges/model.tflite")).unwrap();
+    assert_holds(
+        kilnc::compile_bytes(&whole[..whole.len() / 2], &Options::new()).unwrap_err().cause(),
+        "damaged or truncated",
+    );
+    sandbox.fails("kilnc compile edges/model.tflite hybrid/model.tflite", 1, "would be overwritten");
+
+    std::fs::write(
+        sandbox.path("my.ops"),
+        "op Twice(X: T[...], factor: T, out Y: T[...]) { Y[...] = factor * X[...] }",
+    )
+    .unwrap();
+    sandbox.ok("kilnc compile Twice/model.tflite twice.c --ops my.ops");
+    assert_holds(&sandbox.read("twice.c"), "2.5");
+    cases::assert_pass(&[sandbox.path("hybrid")], &[Executor::Interpreter, Executor::Native]);
+}
+
+#[test]
+fn verify_asks_tflite_micro_and_ports_state_their_scales() {
+    let sandbox = Sandbox::around(cases::generate("tflite_refusals.py", ""));
+    let verdict = sandbox.ok("kilnc verify edges/model.tflite --seed 1 --per-node-accuracy").stderr;
+    assert_holds(&verdict, "the RELU node that gives 't:2'");
+    assert_holds(&verdict, "verified: the C matches TFLite Micro");
+    let compiled =
+        kilnc::compile(sandbox.path("edges/model.tflite"), &Options::new().quantized_io(true)).unwrap();
+    let report: serde_json::Value = serde_json::from_str(compiled.report()).unwrap();
+    assert_eq!(report["inputs"][0]["quantization"], serde_json::json!({ "scale": 0.5, "zero_point": -7 }));
+    assert_eq!(report["outputs"][0]["quantization"], serde_json::json!({ "scale": 0.25, "zero_point": 9 }));
+    assert!(!compiled.source().contains("float *"));
+}

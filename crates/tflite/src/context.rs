@@ -1,0 +1,354 @@
+//! Walks subgraphs, and gives a lowering its node's operands and options and (by `Deref`) the IR's builder.
+
+use crate::flatbuffer::{Number, Table, damaged};
+use crate::model::{Declaration, Model, Node, Subgraph};
+use crate::operand::Operand;
+use crate::ops::{self, OptionsKind};
+use crate::variables::{Key, Variables};
+use kilnc_ir::{
+    Builder, Elem, Error, Index, MAX_EXTENT, OriginKind, Result, Scalar, Tensor, Value, bail, ensure,
+};
+use kilnc_nn::limits::{EXPANDED_NODES, RANK};
+use kilnc_nn::types::list;
+use kilnc_nn::{Checks, CustomOps, Options, QuantizedValues};
+use std::collections::{BTreeSet, HashMap};
+use std::ops::{Deref, DerefMut, RangeBounds};
+
+/// Subgraphs that call one another.
+const CALL_NESTING: usize = 30;
+
+pub struct Context<'a> {
+    pub model: &'a Model,
+    pub custom: &'a dyn CustomOps,
+    pub builder: Builder,
+    /// Whether sums are rescaled as TFLite Micro does it.
+    pub is_exact: bool,
+    pub warnings: Vec<Error>,
+    pub variables: Variables,
+    pub quantized: QuantizedValues,
+    /// Whether this is the subgraph of a `CALL_ONCE`, whose assignments give the values after a reset.
+    pub is_initializing: bool,
+    /// The variables that a call of each subgraph was found to write.
+    pub writes: HashMap<usize, BTreeSet<Key>>,
+    /// From the main subgraph inwards.
+    frames: Vec<Frame>,
+    nodes_lowered: u64,
+}
+
+struct Frame {
+    subgraph: usize,
+    node: usize,
+    values: HashMap<usize, Value>,
+}
+
+impl Deref for Context<'_> {
+    type Target = Builder;
+
+    fn deref(&self) -> &Builder {
+        &self.builder
+    }
+}
+
+impl DerefMut for Context<'_> {
+    fn deref_mut(&mut self) -> &mut Builder {
+        &mut self.builder
+    }
+}
+
+impl Checks for Context<'_> {
+    fn check_limits(&self, _: Elem, shape: &[Index]) -> Result<()> {
+        ensure!(shape.len() <= RANK, "rank {} exceeds the limit of {RANK}", shape.len());
+        let count: f64 = shape.iter().map(|extent| extent.range().max.max(1) as f64).product();
+        ensure!(count <= MAX_EXTENT as f64, "{} exceeds the limit of {MAX_EXTENT} elements", list(shape));
+        Ok(())
+    }
+}
+
+impl<'a> Context<'a> {
+    pub fn new(model: &'a Model, options: &Options, custom: &'a dyn CustomOps) -> Context<'a> {
+        Context {
+            model,
+            custom,
+            builder: Builder::default(),
+            is_exact: options.exact_requantization != Some(false),
+            warnings: Vec::new(),
+            variables: Variables::default(),
+            quantized: QuantizedValues::default(),
+            is_initializing: false,
+            writes: HashMap::new(),
+            frames: Vec::new(),
+            nodes_lowered: 0,
+        }
+    }
+
+    pub fn subgraph(&self, number: usize) -> Result<&'a Subgraph> {
+        self.model.subgraphs.get(number).ok_or_else(|| damaged(format!("it has no subgraph {number}")))
+    }
+
+    /// Lowers a subgraph, and gives its outputs.
+    pub fn call(&mut self, subgraph: usize, arguments: Vec<Value>) -> Result<Vec<Value>> {
+        let graph = self.subgraph(subgraph)?;
+        ensure!(
+            self.frames.iter().all(|frame| frame.subgraph != subgraph),
+            "subgraph {subgraph} calls itself"
+        );
+        ensure!(
+            self.frames.len() < CALL_NESTING,
+            "subgraphs are nested deeper than the limit of {CALL_NESTING}"
+        );
+        let (given, taken) = (arguments.len(), graph.inputs.len());
+        ensure!(given == taken, "subgraph {subgraph} has {taken} inputs, and is given {given}");
+        self.frames.push(Frame { subgraph, node: 0, values: HashMap::new() });
+        let lower = || {
+            graph.inputs.iter().zip(arguments).try_for_each(|(&tensor, value)| self.define(tensor, value))?;
+            for (number, node) in graph.nodes.iter().enumerate() {
+                self.frames.last_mut().expect("it was pushed above").node = number;
+                self.lower_node().map_err(|error| self.located(error, node))?;
+            }
+            graph.outputs.iter().map(|&tensor| Ok(self.operand(tensor)?.value)).collect()
+        };
+        let results = { lower }();
+        self.frames.pop();
+        results
+    }
+
+    fn frame(&self) -> &Frame {
+        self.frames.last().expect("a subgraph is being lowered")
+    }
+
+    fn graph(&self) -> &'a Subgraph {
+        &self.model.subgraphs[self.frame().subgraph]
+    }
+
+    pub fn node(&self) -> &'a Node {
+        &self.graph().nodes[self.frame().node]
+    }
+
+    pub fn is_in_main_graph(&self) -> bool {
+        self.frames.len() == 1
+    }
+
+    /// Tells the user that TFLite Micro's bits, which are kept, are not what the model means.
+    pub fn warn_of_a_quirk(&mut self, habit: &str) {
+        let warning = Error::new(format!("TFLite Micro {habit}, and kilnc gives the same bits"))
+            .remedy("--requantize fixed computes what the model means");
+        let warning = self.graph().blamed(self.node(), warning);
+        if self.warnings.len() < 20 && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+    }
+
+    fn lower_node(&mut self) -> Result<()> {
+        self.nodes_lowered += 1;
+        ensure!(
+            self.nodes_lowered <= EXPANDED_NODES,
+            "the calls of subgraphs exceed the limit of {EXPANDED_NODES} nodes"
+        );
+        let (graph, node) = (self.graph(), self.node());
+        let kind = match &*node.operator {
+            _ if !node
+                .inputs
+                .iter()
+                .flatten()
+                .chain(&node.outputs)
+                .any(|&n| graph.tensors[n].is_quantized()) =>
+            {
+                OriginKind::Plain
+            }
+            "QUANTIZE" | "DEQUANTIZE" => OriginKind::Conversion,
+            _ => OriginKind::Quantized,
+        };
+        let outer = self.set_origin(&node.operator, graph.label(node), kind);
+        let results = ops::find(node)
+            .map_or(ops::apply_custom as fn(&mut Context) -> _, |operator| operator.lower)(
+            self
+        )?;
+        self.restore_origin(outer);
+        ensure!(
+            results.len() == node.outputs.len(),
+            "the node has {} outputs, and must have {}",
+            node.outputs.len(),
+            results.len()
+        );
+        node.outputs.iter().zip(results).try_for_each(|(&tensor, value)| self.define(tensor, value))
+    }
+
+    fn define(&mut self, tensor: usize, value: Value) -> Result<()> {
+        let declared = &self.graph().tensors[tensor];
+        ensure!(
+            value.elem() == declared.elem,
+            "'{}' is declared as {}, and would be {}",
+            declared.name,
+            declared.elem,
+            value.elem()
+        );
+        ensure!(
+            value.static_shape().is_some(),
+            "the shape of '{}' would depend on the inputs",
+            declared.name
+        );
+        self.check_limits(value.elem(), value.shape())?;
+        declared.quantization().inspect(|&quantization| self.quantized.mark(&value, quantization));
+        let earlier =
+            self.frames.last_mut().expect("a subgraph is being lowered").values.insert(tensor, value);
+        ensure!(earlier.is_none(), "'{}' is defined twice", declared.name);
+        Ok(())
+    }
+
+    fn located(&self, mut error: Error, node: &Node) -> Error {
+        const OPERANDS_SHOWN: usize = 10;
+        let shown = if error.places().is_empty() { OPERANDS_SHOWN } else { 0 };
+        for (n, &tensor) in
+            node.inputs.iter().enumerate().filter_map(|(n, tensor)| Some((n, tensor.as_ref()?))).take(shown)
+        {
+            let Declaration { name, elem, shape, .. } = &self.graph().tensors[tensor];
+            error = error.note(format!("input {n}, '{name}': {elem}{}", list(shape)));
+        }
+        self.graph().blamed(node, error)
+    }
+
+    fn operand(&mut self, tensor: usize) -> Result<Operand<'a>> {
+        let (declared, key) = (&self.graph().tensors[tensor], Key::Tensor(self.frame().subgraph, tensor));
+        let value = match (self.frame().values.get(&tensor), &declared.data) {
+            (Some(value), _) => value.clone(),
+            _ if declared.is_variable => {
+                self.variables.declare(key, &declared.name, &declared.extents(), declared.reset_value())?;
+                self.variables.value(key)
+            }
+            (_, Some(data)) => {
+                let value = Value::constant(data.clone());
+                self.define(tensor, value.clone()).map(|()| value)?
+            }
+            _ => bail!("'{}' is read before any node gives it", declared.name),
+        };
+        Ok(Operand { value, declared })
+    }
+}
+
+/// The node's operands.
+impl<'a> Context<'a> {
+    pub fn optional(&mut self, n: usize) -> Result<Option<Operand<'a>>> {
+        self.node().inputs.get(n).copied().flatten().map(|tensor| self.operand(tensor)).transpose()
+    }
+
+    pub fn input(&mut self, n: usize) -> Result<Operand<'a>> {
+        self.optional(n)?.ok_or_else(|| Error::new(format!("input {n} is missing")))
+    }
+
+    pub fn inputs(&mut self) -> Result<Vec<Operand<'a>>> {
+        (0..self.node().inputs.len()).map(|n| self.input(n)).collect()
+    }
+
+    /// An input whose rank is in a range, such as `4..=4` or `1..`.
+    pub fn ranked(&mut self, n: usize, ranks: impl RangeBounds<usize>) -> Result<Operand<'a>> {
+        let input = self.input(n)?;
+        ensure!(ranks.contains(&input.rank()), "input {n} cannot have rank {}", input.rank());
+        Ok(input)
+    }
+
+    pub fn typed(&mut self, n: usize, elems: &[Elem]) -> Result<Operand<'a>> {
+        let input = self.input(n)?;
+        ensure!(
+            elems.contains(&input.elem()),
+            "input {n} is {}, and must be one of {}",
+            input.elem(),
+            list(elems)
+        );
+        Ok(input)
+    }
+
+    /// The elements of an input that must be known when compiling.
+    pub fn integers(&mut self, n: usize) -> Result<Vec<i64>> {
+        let input = self.typed(n, &[Elem::I16, Elem::I32, Elem::I64])?;
+        let unknown = || {
+            Error::new(format!("input {n} must be a constant, as it must in TFLite Micro"))
+                .remedy("convert the model with fixed shapes")
+        };
+        let limited = |element: Scalar| element.to_i64().clamp(-MAX_EXTENT - 1, MAX_EXTENT);
+        Ok(self.evaluate(&input).ok_or_else(unknown)?.iter().map(limited).collect())
+    }
+
+    pub fn integer(&mut self, n: usize) -> Result<i64> {
+        match self.integers(n)?[..] {
+            [only] => Ok(only),
+            _ => bail!("input {n} must have one element"),
+        }
+    }
+
+    /// A shape that an input holds.
+    pub fn extents_in(&mut self, n: usize) -> Result<Vec<Index>> {
+        let extents = self.integers(n)?;
+        ensure!(extents.iter().all(|&extent| extent >= 0), "input {n} holds a negative extent");
+        let shape = Vec::from_iter(extents.into_iter().map(Index::from));
+        self.check_limits(Elem::U8, &shape).map(|()| shape)
+    }
+
+    pub fn output(&self, n: usize) -> Result<&'a Declaration> {
+        let tensor =
+            self.node().outputs.get(n).ok_or_else(|| Error::new(format!("output {n} is missing")))?;
+        Ok(&self.graph().tensors[*tensor])
+    }
+
+    /// Gives a new value, of as many elements, to the variable tensor that is an input.
+    pub fn write_input(&mut self, n: usize, value: &Value) -> Result<()> {
+        let (old, subgraph) = (self.input(n)?, self.frame().subgraph);
+        let key = self.node().inputs[n]
+            .map(|tensor| Key::Tensor(subgraph, tensor))
+            .filter(|&key| self.variables.exists(key));
+        let key = key.ok_or_else(|| {
+            Error::new(format!("input {n} holds the layer's state, and must be a variable"))
+        })?;
+        let value = self.reshape(value, old.shape());
+        self.variables.written.insert(key, value);
+        Ok(())
+    }
+
+    /// A buffer of this node's that lasts between calls, and starts as zeros.
+    pub fn buffer(&mut self, number: usize, elem: Elem, shape: &[Index]) -> Result<(Key, Value)> {
+        self.check_limits(elem, shape)?;
+        let key = Key::Buffer(self.frame().subgraph, self.frame().node, number);
+        self.variables.declare(
+            key,
+            self.graph().label(self.node()),
+            shape,
+            Tensor::scalar(Scalar::zero(elem)),
+        )?;
+        Ok((key, self.variables.value(key)))
+    }
+
+    pub fn options(&self, kind: OptionsKind) -> Result<Fields<'a>> {
+        match &self.node().options {
+            Some((code, _)) if *code != kind as u8 => bail!("the node has the options of another operator"),
+            options => Ok(Fields(options.as_ref().map(|(_, table)| table))),
+        }
+    }
+}
+
+/// A node's options, by the number of the field.
+#[derive(Clone, Copy)]
+pub struct Fields<'a>(pub Option<&'a Table>);
+
+impl Fields<'_> {
+    pub fn or<T: Number>(self, field: u16, default: T) -> Result<T> {
+        self.0.map_or(Ok(default), |table| table.number_or(field, default))
+    }
+
+    pub fn int(self, field: u16) -> Result<i64> {
+        self.or(field, 0i32).map(i64::from)
+    }
+
+    pub fn flag(self, field: u16) -> Result<bool> {
+        Ok(self.or(field, 0u8)? != 0)
+    }
+
+    pub fn positive(self, field: u16, default: i32, what: &str) -> Result<i64> {
+        let value = self.or(field, default)?;
+        ensure!(value > 0, "{what} is {value}, and must be positive");
+        Ok(value.into())
+    }
+
+    pub fn ints(self, field: u16) -> Result<Vec<i64>> {
+        let numbers = self.0.map_or(Ok(Vec::new()), |table| table.numbers::<i32>(field))?;
+        Ok(numbers.into_iter().map(i64::from).collect())
+    }
+}

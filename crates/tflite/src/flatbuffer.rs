@@ -1,0 +1,120 @@
+//! The tables of a FlatBuffer, by field number. Each offset is checked as it is followed.
+
+use bytes::Bytes;
+use flatbuffers::{Verifier, VerifierOptions, field_index_to_field_offset};
+use kilnc_ir::{Error, Result};
+use std::cell::Cell;
+use std::rc::Rc;
+
+/// How many times its size a file may seem to have, through offsets that lead to the same place.
+const MOST_REPETITION: usize = 64;
+
+#[derive(Clone)]
+pub struct Table {
+    file: Rc<File>,
+    position: usize,
+}
+
+struct File {
+    bytes: Bytes,
+    /// The bytes of vectors that may still be read.
+    allowance: Cell<usize>,
+}
+
+pub trait Number: Copy + Default {
+    fn from_bytes(bytes: &[u8]) -> Self;
+}
+
+macro_rules! numbers {
+    ($($type:ty),*) => {$(
+        impl Number for $type {
+            fn from_bytes(bytes: &[u8]) -> $type {
+                <$type>::from_le_bytes(bytes.try_into().expect("the caller gives one number's bytes"))
+            }
+        }
+    )*};
+}
+
+numbers!(u8, i32, u32, i64, u64, f32);
+
+pub fn damaged(detail: impl std::fmt::Display) -> Error {
+    Error::new(format!("the TFLite file is damaged or truncated: {detail}"))
+        .remedy("download or convert the model again, and copy it as binary data")
+}
+
+impl Table {
+    pub fn root(bytes: Bytes) -> Result<Table> {
+        let allowance = bytes.len().saturating_mul(MOST_REPETITION).into();
+        Table { file: Rc::new(File { bytes, allowance }), position: 0 }.at(0)
+    }
+
+    /// Bytes of the file, by their position in it.
+    pub fn slice(&self, start: usize, length: usize) -> Result<Bytes> {
+        let bytes = &self.file.bytes;
+        let end = start.checked_add(length).filter(|&end| end <= bytes.len());
+        Ok(bytes
+            .slice(start..end.ok_or_else(|| damaged(format!("data lies past its {} bytes", bytes.len())))?))
+    }
+
+    fn read<T: Number>(&self, position: usize) -> Result<T> {
+        Ok(T::from_bytes(&self.slice(position, size_of::<T>())?))
+    }
+
+    /// What the offset at a position leads to.
+    fn at(&self, position: usize) -> Result<Table> {
+        Ok(Table {
+            file: self.file.clone(),
+            position: position.saturating_add(self.read::<u32>(position)? as usize),
+        })
+    }
+
+    fn field(&self, number: u16) -> Result<Option<usize>> {
+        let options = VerifierOptions::default();
+        let mut verifier = Verifier::new(&options, &self.file.bytes);
+        let field = verifier
+            .visit_table(self.position)
+            .and_then(|mut table| table.deref(field_index_to_field_offset(number)));
+        field.map_err(|_| damaged(format!("there is no valid table at byte {}", self.position)))
+    }
+
+    pub fn number_or<T: Number>(&self, field: u16, default: T) -> Result<T> {
+        self.field(field)?.map_or(Ok(default), |position| self.read(position))
+    }
+
+    pub fn number<T: Number>(&self, field: u16) -> Result<T> {
+        self.number_or(field, T::default())
+    }
+
+    pub fn table(&self, field: u16) -> Result<Option<Table>> {
+        self.field(field)?.map(|position| self.at(position)).transpose()
+    }
+
+    /// The position and the contents of a vector; empty if the field is absent.
+    fn vector(&self, field: u16, element_bytes: usize) -> Result<(usize, Bytes)> {
+        let Some(Table { position, .. }) = self.table(field)? else { return Ok((0, Bytes::new())) };
+        let length = (self.read::<u32>(position)? as usize).saturating_mul(element_bytes);
+        let contents = self.slice(position + 4, length)?;
+        let left = self.file.allowance.get().checked_sub(length);
+        self.file
+            .allowance
+            .set(left.ok_or_else(|| damaged("its offsets lead to the same data over and over"))?);
+        Ok((position + 4, contents))
+    }
+
+    pub fn bytes(&self, field: u16) -> Result<Bytes> {
+        Ok(self.vector(field, 1)?.1)
+    }
+
+    pub fn text(&self, field: u16) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.bytes(field)?).into_owned())
+    }
+
+    pub fn numbers<T: Number>(&self, field: u16) -> Result<Vec<T>> {
+        Ok(self.vector(field, size_of::<T>())?.1.chunks(size_of::<T>()).map(T::from_bytes).collect())
+    }
+
+    pub fn tables(&self, field: u16) -> Result<Vec<Table>> {
+        let (start, offsets) = self.vector(field, 4)?;
+        (start..start + offsets.len()).step_by(4).map(|position| self.at(position)).collect()
+    }
+}

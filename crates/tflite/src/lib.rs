@@ -1,0 +1,14 @@
+//! Internal to kilnc: reads TFLite models and lowers them to IR, with the arithmetic of TFLite Micro's reference
+//! kernels. Every shape is fixed.
+
+mod context;
+mod fixed_point;
+mod flatbuffer;
+mod front_end;
+mod model;
+mod operand;
+mod ops;
+mod variables;
+
+pub use model::{Model, is_tflite};
+pub use ops::supported_operators;

@@ -1,0 +1,229 @@
+//! A file as read: every index is in range, and every constant's bytes match its shape. The numbers of fields are
+//! those of TFLite's `schema.fbs`.
+
+use crate::flatbuffer::{Table, damaged};
+use bytes::Bytes;
+use kilnc_ir::{Elem, Error, MAX_EXTENT, Result, Tensor, ensure};
+use kilnc_nn::data::{element_count, unpack};
+use kilnc_nn::limits::RANK;
+use kilnc_nn::types::list;
+use std::collections::HashSet;
+
+pub struct Model {
+    pub(crate) description: String,
+    /// The first is the main one.
+    pub(crate) subgraphs: Vec<Subgraph>,
+}
+
+pub(crate) struct Subgraph {
+    pub tensors: Vec<Declaration>,
+    pub inputs: Vec<usize>,
+    pub outputs: Vec<usize>,
+    pub nodes: Vec<Node>,
+}
+
+pub(crate) struct Declaration {
+    /// Unique in its subgraph.
+    pub name: String,
+    pub elem: Elem,
+    /// The handle of a variable, which stands as an `I32`.
+    pub is_resource: bool,
+    pub shape: Vec<usize>,
+    pub data: Option<Tensor>,
+    pub is_variable: bool,
+    pub scales: Scales,
+}
+
+/// Empty, or one for the whole tensor, or one for each position of `axis`.
+#[derive(Clone, Default)]
+pub(crate) struct Scales {
+    pub scales: Vec<f32>,
+    pub zero_points: Vec<i64>,
+    pub axis: usize,
+}
+
+pub(crate) struct Node {
+    pub operator: String,
+    pub is_custom: bool,
+    /// `None` is an optional operand left out.
+    pub inputs: Vec<Option<usize>>,
+    pub outputs: Vec<usize>,
+    /// Their code in the union `BuiltinOptions`, and their table.
+    pub options: Option<(u8, Table)>,
+    pub custom_options: Bytes,
+}
+
+pub fn is_tflite(bytes: &[u8]) -> bool {
+    bytes.get(4..8) == Some(b"TFL3")
+}
+
+const CUSTOM: i32 = 32;
+const RESOURCE: u8 = 13;
+
+/// `TensorType`.
+#[rustfmt::skip]
+const TYPES: [(u8, Elem); 19] = [
+    (0, Elem::F32), (1, Elem::F16), (2, Elem::I32), (3, Elem::U8), (4, Elem::I64), (6, Elem::Bool), (7, Elem::I16),
+    (9, Elem::I8), (10, Elem::F64), (12, Elem::U64), (RESOURCE, Elem::I32), (15, Elem::U32), (16, Elem::U16),
+    (17, Elem::I4), (18, Elem::BF16), (19, Elem::I2), (20, Elem::U4), (21, Elem::F8E4M3Fn), (22, Elem::F8E5M2),
+];
+
+impl Model {
+    /// Weights are not copied.
+    pub fn read(bytes: Bytes) -> Result<Model> {
+        let root = Table::root(bytes)?;
+        let version = root.number::<u32>(0)?;
+        if version != 3 {
+            return Err(Error::new(format!(
+                "the file has version {version} of TFLite's schema, and kilnc reads version 3"
+            ))
+            .remedy("convert the model again"));
+        }
+        for entry in root.tables(6)? {
+            if entry.text(0)? == "COMPRESSION_METADATA" {
+                return Err(Error::new("the model's weights are compressed for TFLite Micro")
+                    .remedy("compile the file from before the compression"));
+            }
+        }
+        let operators: Vec<_> = root.tables(1)?.iter().map(operator).collect::<Result<_>>()?;
+        let buffers: Vec<_> = root.tables(4)?.iter().map(buffer).collect::<Result<_>>()?;
+        let subgraphs: Vec<_> = root
+            .tables(2)?
+            .iter()
+            .map(|table| subgraph(table, &operators, &buffers))
+            .collect::<Result<_>>()?;
+        if subgraphs.is_empty() {
+            return Err(damaged("it holds no graph"));
+        }
+        Ok(Model { description: root.text(3)?, subgraphs })
+    }
+}
+
+/// Its name, and whether it is a custom one.
+fn operator(code: &Table) -> Result<(String, bool)> {
+    // Codes up to 127 are also kept in a byte, which old files have alone.
+    let number = code.number::<i32>(3)?.max((code.number::<u8>(0)? as i8).into());
+    let name =
+        usize::try_from(number).ok().and_then(|n| include_str!("builtins.txt").split_whitespace().nth(n));
+    Ok(match number {
+        CUSTOM => (code.text(1)?, true),
+        _ => (name.map_or_else(|| format!("number {number}"), String::from), false),
+    })
+}
+
+/// Large files keep their data behind the FlatBuffer.
+fn buffer(table: &Table) -> Result<Bytes> {
+    match table.number::<u64>(1)? {
+        0 | 1 => table.bytes(0),
+        offset => table.slice(offset as usize, table.number::<u64>(2)? as usize),
+    }
+}
+
+fn subgraph(table: &Table, operators: &[(String, bool)], buffers: &[Bytes]) -> Result<Subgraph> {
+    let (mut tensors, mut names) = (Vec::new(), HashSet::new());
+    for (number, tensor) in table.tables(0)?.iter().enumerate() {
+        let mut name = tensor.text(3)?;
+        while name.is_empty() || !names.insert(name.clone()) {
+            name = format!("{}_{number}", if name.is_empty() { "tensor" } else { &name });
+        }
+        tensors.push(
+            declaration(tensor, &name, buffers).map_err(|error| error.within(format!("tensor '{name}'")))?,
+        );
+    }
+    let index = |number: i32| {
+        let known = usize::try_from(number).ok().filter(|&number| number < tensors.len());
+        known.ok_or_else(|| damaged(format!("it names tensor {number} of {}", tensors.len())))
+    };
+    let indices =
+        |table: &Table, field: u16| table.numbers(field)?.into_iter().map(index).collect::<Result<Vec<_>>>();
+    let node = |table: &Table| {
+        let code = operators.get(table.number::<u32>(0)? as usize);
+        let (operator, is_custom) = code.cloned().ok_or_else(|| damaged("a node has no operator"))?;
+        let optional = |number| (number != -1).then(|| index(number)).transpose();
+        Ok(Node {
+            operator,
+            is_custom,
+            inputs: table.numbers(1)?.into_iter().map(optional).collect::<Result<_>>()?,
+            outputs: indices(table, 2)?,
+            options: Some(table.number(3)?).filter(|&code| code != 0).zip(table.table(4)?),
+            custom_options: match table.number::<u64>(9)? {
+                0 | 1 => table.bytes(5)?,
+                offset => table.slice(offset as usize, table.number::<u64>(10)? as usize)?,
+            },
+        })
+    };
+    let nodes = table.tables(3)?.iter().map(node).collect::<Result<_>>()?;
+    Ok(Subgraph { inputs: indices(table, 1)?, outputs: indices(table, 2)?, nodes, tensors })
+}
+
+fn declaration(table: &Table, name: &str, buffers: &[Bytes]) -> Result<Declaration> {
+    let unsupported =
+        |what: &str, remedy: &str| Err(Error::new(format!("{what} are not supported")).remedy(remedy));
+    let code = table.number::<u8>(1)?;
+    let Some(&(_, elem)) = TYPES.iter().find(|entry| entry.0 == code) else {
+        let kind = match code {
+            5 => "strings",
+            8 | 11 => "complex numbers",
+            14 => "tensor lists",
+            _ => return Err(damaged(format!("a tensor has the unknown type {code}"))),
+        };
+        return unsupported(kind, "export the model to ONNX, or without them");
+    };
+    if table.table(6)?.is_some() {
+        return unsupported("sparse tensors", "convert the model without Optimize.EXPERIMENTAL_SPARSITY");
+    } else if table.number::<u32>(10)? != 0 {
+        return unsupported("weights in another file", "convert the model to one file");
+    }
+    let extents = table.numbers::<i32>(0)?;
+    if extents.len() > RANK || extents.iter().any(|&extent| extent < 0) {
+        return Err(damaged(format!(
+            "a tensor has the shape {}",
+            list(&extents[..extents.len().min(RANK + 1)])
+        )));
+    }
+    let shape = Vec::from_iter(extents.iter().map(|&extent| extent as usize));
+    let count = element_count(&Vec::from_iter(shape.iter().map(|&extent| extent.max(1))));
+    ensure!(
+        count.is_some_and(|count| count as u64 <= MAX_EXTENT as u64),
+        "{} exceeds the limit of {MAX_EXTENT} elements",
+        list(&shape)
+    );
+    let bytes = match table.number::<u32>(2)? as usize {
+        0 => buffers.first().cloned().unwrap_or_default(),
+        number => buffers
+            .get(number)
+            .cloned()
+            .ok_or_else(|| damaged(format!("it names buffer {number} of {}", buffers.len())))?,
+    };
+    let data = match bytes.is_empty() && !shape.contains(&0) {
+        true => None,
+        false => Some(constant(elem, &shape, bytes)?),
+    };
+    let mut scales = Scales::default();
+    if let Some(table) = table.table(4)? {
+        if table.number::<u8>(4)? != 0 {
+            return unsupported("scales for blocks", "quantise the model by channel or by tensor");
+        }
+        // TFLite Micro's own models give vectors the axis of the layer's weights.
+        let axis = if shape.len() == 1 { 0 } else { table.number::<u32>(6)? as usize };
+        scales = Scales { scales: table.numbers(2)?, zero_points: table.numbers(3)?, axis };
+    }
+    let is_variable = table.number::<u8>(5)? != 0;
+    Ok(Declaration {
+        name: name.into(),
+        elem,
+        is_resource: code == RESOURCE,
+        shape,
+        data,
+        is_variable,
+        scales,
+    })
+}
+
+fn constant(elem: Elem, shape: &[usize], bytes: Bytes) -> Result<Tensor> {
+    let length = bytes.len();
+    let tensor = unpack(elem, shape.to_vec(), bytes);
+    let tensor =
+        tensor.ok_or_else(|| damaged(format!("{elem}{} has {length} bytes of data", list(shape))))?;
+    Ok(if elem == Elem::Bool { Tensor::new(elem, shape, tensor.iter()) } else { tensor })
+}

@@ -1,0 +1,318 @@
+//! Functions of one element.
+
+use super::prelude::*;
+use crate::fixed_point::tables::{logistic16, looked_up, tanh16};
+use crate::fixed_point::{functions, scaled};
+
+pub const OPERATORS: &[Operator] = &[
+    op("ABS", "Abs", abs),
+    op("CAST", "Cast", cast),
+    op("CEIL", "Ceil", |cx| real(cx, |x| x.ceil())),
+    op("COS", "Cos", |cx| real(cx, |x| x.cos())),
+    op("DEQUANTIZE", "DequantizeLinear", dequantize),
+    op("ELU", "Elu", elu),
+    op("EXP", "Exp", |cx| real(cx, |x| x.exp())),
+    op("FLOOR", "Floor", |cx| real(cx, |x| x.floor())),
+    op("GELU", "Gelu", gelu),
+    op("HARD_SWISH", "HardSwish", hard_swish),
+    op("LEAKY_RELU", "LeakyRelu", leaky_relu),
+    op("LOG", "Log", |cx| real(cx, |x| x.log())),
+    op("LOGICAL_NOT", "Not", |cx| plain(cx, &[Elem::Bool], |x| !x)),
+    op("LOGISTIC", "Sigmoid", |cx| saturating(cx, false)),
+    op("NEG", "Neg", |cx| plain(cx, &[Elem::F32, Elem::I32, Elem::I64], |x| -x)),
+    op("QUANTIZE", "QuantizeLinear", quantize),
+    op("RELU", "Relu", |cx| rectifier(cx, Activation::RELU)),
+    op("RELU6", "Clip", relu6),
+    op("RELU_0_TO_1", "Clip", |cx| rectifier(cx, Activation(0.0, 1.0))),
+    op("RELU_N1_TO_1", "Clip", |cx| rectifier(cx, Activation(-1.0, 1.0))),
+    op("ROUND", "Round", |cx| real(cx, |x| x.round_even())),
+    op("RSQRT", "", inverse_root),
+    op("SIN", "Sin", |cx| real(cx, |x| x.sin())),
+    op("SQRT", "Sqrt", |cx| real(cx, |x| x.sqrt())),
+    op("SQUARE", "Pow", |cx| real(cx, |x| &x * &x)),
+    op("TANH", "Tanh", |cx| saturating(cx, true)),
+];
+
+/// The limits that a layer's own activation puts on real values.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Activation(f32, f32);
+
+impl Activation {
+    pub const NONE: Activation = Activation(f32::NEG_INFINITY, f32::INFINITY);
+    const RELU: Activation = Activation(0.0, f32::INFINITY);
+
+    pub fn of(options: Fields, field: u16) -> Result<Activation> {
+        let known = [Activation::NONE, Activation::RELU, Activation(-1.0, 1.0), Activation(0.0, 6.0)];
+        let code = options.or(field, 0u8)?;
+        known.get(usize::from(code)).copied().ok_or_else(|| {
+            Error::new(format!("the fused activation {code} is no rectifier, and TFLite's kernels ignore it"))
+                .remedy("convert the model with the activation as a layer of its own")
+        })
+    }
+
+    /// On floats, and on integers that are not quantised.
+    pub fn apply(self, x: Expr) -> Expr {
+        let x = if self.0.is_finite() { x.greatest(self.0) } else { x };
+        if self.1.is_finite() { x.least(self.1) } else { x }
+    }
+
+    pub fn limits(self, output: Affine) -> Limits {
+        (output.nearest(self.0), output.nearest(self.1))
+    }
+}
+
+pub const QUANTIZED: [Elem; 3] = [Elem::I8, Elem::U8, Elem::I16];
+
+/// The quantisation of input 0 and of the output.
+pub fn affines(cx: &mut Context) -> Result<(Affine, Affine)> {
+    let (from, to) = (cx.typed(0, &QUANTIZED)?.affine()?, cx.output(0)?.affine()?);
+    ensure!(from.elem == to.elem, "the input is {}, and the output {}", from.elem, to.elem);
+    Ok((from, to))
+}
+
+fn plain(cx: &mut Context, elems: &[Elem], function: impl FnOnce(Expr) -> Expr) -> Results {
+    let x = cx.typed(0, elems)?;
+    Ok(vec![cx.map(&x, function)])
+}
+
+fn is_float(cx: &mut Context) -> Result<bool> {
+    Ok(cx.input(0)?.elem() == Elem::F32)
+}
+
+/// A function of the centred input that gives the stored output. For bytes it is a table.
+fn on_steps(cx: &mut Context, from: Affine, function: impl Fn(Expr) -> Expr) -> Results {
+    let of_stored = |stored: Expr| function(from.centred(stored));
+    plain(cx, &QUANTIZED, |x| if from.elem.bits() == 8 { looked_up(&x, of_stored) } else { of_stored(x) })
+}
+
+/// A function of real values. TFLite Micro has it for floats only; on bytes it is the table that LiteRT makes.
+fn real(cx: &mut Context, function: impl Fn(Expr) -> Expr) -> Results {
+    if !cx.input(0)?.is_quantized() {
+        return plain(cx, &[Elem::F32], function);
+    }
+    let (from, to) = affines(cx)?;
+    on_steps(cx, from, |x| {
+        let steps = function(x.cast(Elem::F32) * from.scale) * (1.0 / to.scale);
+        to.saturated(nearest_step(steps))
+    })
+}
+
+/// Halves go away from zero.
+fn nearest_step(steps: Expr) -> Expr {
+    const FAR: f64 = 1e6;
+    // Adding the float below a half never carries one that is less than a half over.
+    let steps = steps.clamped(-FAR, FAR);
+    (&steps + steps.below(0).select(Expr::float(Elem::F32, (-0.5f32).next_up().into()), 0.5f32.next_down()))
+        .cast(Elem::I32)
+}
+
+fn cast(cx: &mut Context) -> Results {
+    let (x, to) = (cx.input(0)?, cx.output(0)?.elem);
+    Ok(vec![cx.map(&x, |x| x.cast(to))])
+}
+
+fn quantize(cx: &mut Context) -> Results {
+    let (x, to) = (cx.input(0)?, cx.output(0)?.affine()?);
+    if x.elem() == Elem::F32 {
+        ensure!(to.elem.bits() <= 16, "floats cannot be quantised to {}", to.elem);
+        return Ok(vec![cx.map(&x, |x| to.saturated(nearest_step(x / to.scale)))]);
+    }
+    let from = x.affine()?;
+    Ok(vec![converted(
+        cx,
+        &x,
+        from,
+        to,
+        Multiplier::of(from.wide_scale() / to.wide_scale())?,
+        limits_of(to.elem),
+    )])
+}
+
+/// The same real values under another scale.
+pub fn converted(
+    cx: &mut Context,
+    x: &Value,
+    from: Affine,
+    to: Affine,
+    multiplier: Multiplier,
+    limits: Limits,
+) -> Value {
+    cx.map(x, |x| match multiplier.real() == 1.0 {
+        true => {
+            (x.cast(Elem::I32) + to.zero.wrapping_sub(from.zero)).clamped(limits.0, limits.1).cast(to.elem)
+        }
+        false => rescaled(&from.centred(x), from.range(), multiplier, to.zero, limits).cast(to.elem),
+    })
+}
+
+fn dequantize(cx: &mut Context) -> Results {
+    let x = cx.input(0)?;
+    Ok(vec![dequantized(cx, &x)?])
+}
+
+pub fn dequantized(cx: &mut Context, x: &Operand) -> Result<Value> {
+    if x.elem().is_float() {
+        return Ok(cx.map(x, |x| x.cast(Elem::F32)));
+    }
+    let scales = &x.declared.scales;
+    let axis =
+        if scales.scales.len() > 1 { Some(cx.normal_axis(scales.axis as i64, x.rank())?) } else { None };
+    let affines = x.declared.along(scales.axis, axis.map_or(1, |axis| x.extents()[axis]))?;
+    Ok(cx.compute(Elem::F32, x.shape(), |at| {
+        let channel = axis.map_or(0.into(), |axis| at[axis].clone());
+        let zero = by_channel(x.elem(), affines.iter().map(|own| own.zero), &channel);
+        kilnc_nn::dequantized(
+            x.at(at),
+            by_channel(Elem::F32, affines.iter().map(|own| own.scale), &channel),
+            Some(zero),
+        )
+    }))
+}
+
+fn rectifier(cx: &mut Context, activation: Activation) -> Results {
+    if is_float(cx)? {
+        return real(cx, |x| activation.apply(x));
+    }
+    let (x, (from, to)) = (cx.input(0)?, affines(cx)?);
+    Ok(vec![converted(cx, &x, from, to, Multiplier::of(from.scale / to.scale)?, activation.limits(to))])
+}
+
+/// TFLite Micro does not rescale here, whatever the output's scale is.
+fn relu6(cx: &mut Context) -> Results {
+    let activation = Activation(0.0, 6.0);
+    if !cx.is_exact || !matches!(cx.input(0)?.elem(), Elem::I8 | Elem::I16) {
+        return rectifier(cx, activation);
+    }
+    let (low, high) = activation.limits(affines(cx)?.0);
+    plain(cx, &QUANTIZED, |x| x.clamped(low, high))
+}
+
+fn abs(cx: &mut Context) -> Results {
+    if !cx.input(0)?.is_quantized() {
+        return plain(cx, &[Elem::F32, Elem::I16, Elem::I32], |x| x.abs());
+    }
+    let (from, to) = affines(cx)?;
+    let multiplier = Multiplier::of(from.scale / to.scale)?;
+    on_steps(cx, from, |x| to.saturated(multiplier.apply(&x.greatest(-&x))))
+}
+
+fn elu(cx: &mut Context) -> Results {
+    let is_float = is_float(cx)?;
+    real(cx, |x| x.below(0).select(if is_float { x.unary(UnaryOp::Expm1) } else { x.exp() - 1 }, &x))
+}
+
+fn gelu(cx: &mut Context) -> Results {
+    use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+    let is_approximate = cx.options(OptionsKind::Gelu)?.flag(0)?;
+    real(cx, |x| {
+        let gate = if is_approximate {
+            ((&x * &x * &x * 0.044715 + &x) * FRAC_2_PI.sqrt()).tanh()
+        } else {
+            (&x * FRAC_1_SQRT_2).erf()
+        };
+        x * 0.5 * (gate + 1)
+    })
+}
+
+fn leaky_relu(cx: &mut Context) -> Results {
+    let alpha: f32 = cx.options(OptionsKind::LeakyRelu)?.or(0, 0.0)?;
+    if is_float(cx)? {
+        return real(cx, |x| x.above(0).select(&x, &x * alpha));
+    }
+    let (from, to) = affines(cx)?;
+    let (above, below) =
+        (Multiplier::of(from.scale / to.scale)?, Multiplier::of(from.scale * alpha / to.scale)?);
+    on_steps(cx, from, |x| {
+        let side = |range, multiplier| rescaled(&x, range, multiplier, to.zero, limits_of(to.elem));
+        x.at_least(0).select(side((0, from.range().1), above), side((from.range().0, 0), below)).cast(to.elem)
+    })
+}
+
+fn inverse_root(cx: &mut Context) -> Results {
+    const EXTRA_BITS: i32 = 20;
+    if is_float(cx)? {
+        return real(cx, |x| 1.0 / x.sqrt());
+    }
+    let (x, (from, to)) = (cx.input(0)?, affines(cx)?);
+    cx.check_all(
+        x.shape(),
+        |at| x.at(at).at_least(from.zero),
+        Status::InvalidValue,
+        || "the input is negative".into(),
+    )?;
+    let multiplier = Multiplier::of(1.0 / (from.scale.sqrt() * to.scale))?;
+    on_steps(cx, from, |x| {
+        let (fraction, exponent) = functions::inverse_root(&x);
+        let root = scaled(&int(1), &fraction, &(exponent + EXTRA_BITS));
+        let steps = Multiplier { exponent: multiplier.exponent - EXTRA_BITS, ..multiplier }.apply(&root);
+        to.saturated(x.equals(0).select(int(1 << 16), steps))
+    })
+}
+
+fn hard_swish(cx: &mut Context) -> Results {
+    if is_float(cx)? {
+        return real(cx, |x| &x * (&x + 3).clamped(0, 6) / 6);
+    }
+    cx.typed(0, &[Elem::I8, Elem::U8])?;
+    let (from, to) = affines(cx)?;
+    let fine = from.scale / 128.0;
+    let (to_output, to_gate) = (Multiplier::of(fine / to.scale)?, Multiplier::of(fine / (3.0 / 32768.0))?);
+    ensure!(to_output.exponent <= 0, "the output's scale is too fine for the input's");
+    let times16 = |x: Expr, multiplier: Multiplier| (x * multiplier.shortened().0 + (1 << 14)) >> 15;
+    let left16 = |x: Expr, bits: i32| (x.cast(Elem::I64) << bits).clamped(-32768, 32767).cast(Elem::I32);
+    on_steps(cx, from, |x| {
+        let x = x * 128;
+        let gate = match to_gate.exponent {
+            bits @ 1.. => left16(times16(left16(x.clone(), bits - 1), to_gate), 1),
+            bits => shifted_right(&times16(x.clone(), to_gate), -bits),
+        };
+        to.saturated(shifted_right(
+            &(((gate + 32768) >> 1) * times16(x, to_output) / 32768),
+            -to_output.exponent,
+        ))
+    })
+}
+
+/// The greatest distance from zero that fits so many integer bits, once it is shifted left.
+pub fn radius(integer_bits: i32, multiplier: Multiplier) -> i64 {
+    (f64::from((1 << integer_bits) - 1) * 2f64.powi(31 - integer_bits - multiplier.exponent)) as i64
+}
+
+/// LOGISTIC or TANH. The output's scale is implied.
+fn saturating(cx: &mut Context, is_tanh: bool) -> Results {
+    if !matches!(cx.input(0)?.elem(), Elem::I8 | Elem::I16) {
+        return real(cx, |x| if is_tanh { x.tanh() } else { x.sigmoid() });
+    }
+    let (from, _) = affines(cx)?;
+    if from.elem == Elem::I16 {
+        let (factor, bits) = to_table_units(from.scale, is_tanh)?;
+        let function = if is_tanh { tanh16 } else { logistic16 };
+        return plain(cx, &QUANTIZED, |x| {
+            function(&((x.cast(Elem::I32) * factor + (1 << bits >> 1)) >> bits)).cast(Elem::I16)
+        });
+    }
+    let multiplier = Multiplier::of(from.wide_scale() * 2f64.powi(27))?;
+    let radius = radius(4, multiplier).min(256);
+    on_steps(cx, from, |x| {
+        let argument = multiplier.apply(&x);
+        let steps = match is_tanh {
+            true => shifted_right(&functions::tanh(&argument), 24),
+            false => shifted_right(&functions::logistic(&argument), 23) - 128,
+        };
+        x.at_most(-radius)
+            .select(int(-128), x.at_least(radius).select(int(127), steps.clamped(-128, 127)))
+            .cast(Elem::I8)
+    })
+}
+
+/// A factor, and the bits to shift right by, that give an input of 16 bits the units of [`logistic16`].
+fn to_table_units(scale: f32, is_tanh: bool) -> Result<(i32, i32)> {
+    let power = scale.log2().round();
+    if (scale.log2() - power).abs() < 1e-3 && (power == -12.0 || (is_tanh && power == -11.0)) {
+        return Ok((3 << (power as i32 + 12), 0));
+    }
+    let factor = |bits: i32| f64::from(scale) * 12288.0 * 2f64.powi(bits);
+    let bits = (0..31).find(|&bits| factor(bits) > 32767.0 / 2.0).filter(|&bits| factor(bits) < 65535.0);
+    bits.map(|bits| (factor(bits) as i32, bits))
+        .ok_or_else(|| Error::new(format!("the input's scale {scale} is out of range")))
+}

@@ -1,0 +1,246 @@
+//! Functions of several elements, under broadcasting.
+
+use super::activation::QUANTIZED;
+use super::addition::Aligned;
+use super::prelude::*;
+use crate::fixed_point::{bit_length, functions, scaled};
+use kilnc_nn::broadcast_at;
+
+pub const OPERATORS: &[Operator] = &[
+    op("ADD", "Add", |cx| add(cx, OptionsKind::Add, 1)),
+    op("ADD_N", "Sum", add_all),
+    op("DIV", "Div", divide),
+    op("EQUAL", "Equal", |cx| compare(cx, |a, b| a.equals(b))),
+    op("FLOOR_DIV", "", floor_divide),
+    op("FLOOR_MOD", "Mod", |cx| plain(cx, &NUMBERS, floor_remainder)),
+    op("GREATER", "Greater", |cx| compare(cx, |a, b| a.above(b))),
+    op("GREATER_EQUAL", "GreaterOrEqual", |cx| compare(cx, |a, b| a.at_least(b))),
+    op("LESS", "Less", |cx| compare(cx, |a, b| a.below(b))),
+    op("LESS_EQUAL", "LessOrEqual", |cx| compare(cx, |a, b| a.at_most(b))),
+    op("LOGICAL_AND", "And", |cx| plain(cx, &[Elem::Bool], |a, b| a.and(b))),
+    op("LOGICAL_OR", "Or", |cx| plain(cx, &[Elem::Bool], |a, b| a.or(b))),
+    op("MAXIMUM", "Max", |cx| plain(cx, &ORDERED, |a, b| a.greatest(b))),
+    op("MINIMUM", "Min", |cx| plain(cx, &ORDERED, |a, b| a.least(b))),
+    op("MUL", "Mul", multiply),
+    op("NOT_EQUAL", "", |cx| compare(cx, |a, b| !a.equals(b))),
+    op("POW", "Pow", |cx| plain(cx, &NUMBERS, |a, b| a.pow(b))),
+    op("PRELU", "PRelu", prelu),
+    op("SELECT_V2", "Where", select),
+    op("SQUARED_DIFFERENCE", "", squared_difference),
+    op("SUB", "Sub", |cx| add(cx, OptionsKind::Sub, -1)),
+];
+
+const NUMBERS: [Elem; 4] = [Elem::F32, Elem::I32, Elem::I64, Elem::U32];
+pub const ORDERED: [Elem; 8] =
+    [Elem::F32, Elem::I32, Elem::I64, Elem::U32, Elem::I16, Elem::I8, Elem::U8, Elem::Bool];
+
+fn binary(cx: &mut Context, elems: &[Elem], function: impl FnOnce(Expr, Expr) -> Result<Expr>) -> Results {
+    let a = cx.typed(0, elems)?;
+    let b = cx.typed(1, &[a.elem()])?;
+    let (shape, mut outcome) = (cx.broadcast(&[a.shape(), b.shape()])?, Ok(()));
+    cx.check_limits(a.elem(), &shape)?;
+    let results = cx.compute_many(&shape, |at| {
+        let result = function(broadcast_at(&a, &shape, at), broadcast_at(&b, &shape, at));
+        Vec::from_iter(result.map_err(|error| outcome = Err(error)))
+    });
+    outcome.map(|()| results)
+}
+
+fn plain(cx: &mut Context, elems: &[Elem], function: impl FnOnce(Expr, Expr) -> Expr) -> Results {
+    binary(cx, elems, |a, b| Ok(function(a, b)))
+}
+
+/// Those of the two inputs and the output, if they are quantised.
+fn affines(cx: &mut Context) -> Result<Option<[Affine; 3]>> {
+    if !QUANTIZED.contains(&cx.input(0)?.elem()) {
+        return Ok(None);
+    }
+    let all = [cx.input(0)?.affine()?, cx.input(1)?.affine()?, cx.output(0)?.affine()?];
+    ensure!(all[0].elem == all[2].elem, "the input is {}, and the output {}", all[0].elem, all[2].elem);
+    Ok(Some(all))
+}
+
+/// The operation on real values, which the optimiser takes back to integers in its own way.
+fn through_reals(
+    cx: &mut Context,
+    [p, q, output]: [Affine; 3],
+    activation: Activation,
+    op: BinaryOp,
+) -> Results {
+    let real = |stored: Expr, own: Affine| {
+        kilnc_nn::dequantized(stored, Scalar::from(own.scale).into(), Some(int(own.zero)))
+    };
+    plain(cx, &QUANTIZED, |a, b| {
+        let result = activation.apply(real(a, p).binary(op, &real(b, q)));
+        kilnc_nn::saturated(result / output.scale, Some(int(output.zero)), output.elem)
+    })
+}
+
+fn add(cx: &mut Context, kind: OptionsKind, sign: i32) -> Results {
+    let (activation, op) =
+        (Activation::of(cx.options(kind)?, 0)?, if sign > 0 { BinaryOp::Add } else { BinaryOp::Sub });
+    match affines(cx)? {
+        None => plain(cx, &NUMBERS, |a, b| activation.apply(a.binary(op, &b))),
+        Some(all) if !cx.is_exact => through_reals(cx, all, activation, op),
+        Some([p, q, output]) => binary(cx, &QUANTIZED, |a, b| {
+            Aligned::for_sums(p, q)?.sum([a, b], sign, output, activation.limits(output))
+        }),
+    }
+}
+
+/// The limits of a product of two centred values.
+pub fn product_range(a: Affine, b: Affine) -> (i64, i64) {
+    let ((a_low, a_high), (b_low, b_high)) = (a.range(), b.range());
+    ((a_low * b_high).min(a_high * b_low), (a_low * b_low).max(a_high * b_high))
+}
+
+fn multiply(cx: &mut Context) -> Results {
+    let activation = Activation::of(cx.options(OptionsKind::Mul)?, 0)?;
+    match affines(cx)? {
+        None => plain(cx, &NUMBERS, |a, b| activation.apply(a * b)),
+        Some(all) if !cx.is_exact => through_reals(cx, all, activation, BinaryOp::Mul),
+        Some([p, q, output]) => {
+            let multiplier = Multiplier::of(p.wide_scale() * q.wide_scale() / output.wide_scale())?;
+            plain(cx, &QUANTIZED, |a, b| {
+                rescaled(
+                    &(p.centred(a) * q.centred(b)),
+                    product_range(p, q),
+                    multiplier,
+                    output.zero,
+                    activation.limits(output),
+                )
+                .cast(output.elem)
+            })
+        }
+    }
+}
+
+fn divide(cx: &mut Context) -> Results {
+    let activation = Activation::of(cx.options(OptionsKind::Div)?, 0)?;
+    let Some([p, q, output]) = affines(cx)? else {
+        return plain(cx, &NUMBERS, |a, b| activation.apply(a / b));
+    };
+    let (multiplier, (low, high)) =
+        (Multiplier::of(p.scale / (q.scale * output.scale))?, activation.limits(output));
+    let divisor = cx.input(1)?;
+    cx.check_all(
+        divisor.shape(),
+        |at| !divisor.at(at).equals(q.zero),
+        Status::InvalidValue,
+        || "a divisor is zero".into(),
+    )?;
+    plain(cx, &QUANTIZED, |a, b| {
+        let (a, b) = (p.centred(a), q.centred(b));
+        let a = b.below(0).select(-&a, &a);
+        let (inverse, right) = functions::reciprocal(&b.abs(), 31);
+        let headroom = int(31) - bit_length(&(&a ^ (&a >> 31)));
+        let quotient = times(&(a << &headroom), inverse);
+        let exponent = int(multiplier.exponent) - right - headroom;
+        let steps =
+            exponent.below(-31).select(int(0), scaled(&quotient, &int(multiplier.fraction), &exponent));
+        (steps + output.zero).clamped(low, high).cast(output.elem)
+    })
+}
+
+fn floor_remainder(a: Expr, b: Expr) -> Expr {
+    let rest = a % &b;
+    (!rest.equals(0)).and(!rest.below(0).equals(b.below(0))).select(&rest + b, &rest)
+}
+
+fn floor_divide(cx: &mut Context) -> Results {
+    plain(cx, &NUMBERS, |a, b| {
+        if a.elem().is_float() { (a / b).floor() } else { (&a - floor_remainder(a.clone(), b.clone())) / b }
+    })
+}
+
+fn squared_difference(cx: &mut Context) -> Results {
+    let Some([p, q, output]) = affines(cx)? else { return plain(cx, &NUMBERS, |a, b| (&a - &b) * (a - b)) };
+    let bits = if output.elem == Elem::I16 { 0 } else { 7 };
+    let aligned = Aligned::new(p, q, bits)?;
+    let multiplier =
+        Multiplier::of(aligned.scale * aligned.scale / f64::from((1 << (2 * bits)) as f32 * output.scale))?;
+    plain(cx, &QUANTIZED, |a, b| {
+        let difference = aligned.operand(0, a) - aligned.operand(1, b);
+        output.saturated(multiplier.apply(&(&difference * &difference)))
+    })
+}
+
+fn compare(cx: &mut Context, relation: fn(Expr, Expr) -> Expr) -> Results {
+    if !cx.input(0)?.is_quantized() {
+        return plain(cx, &ORDERED, relation);
+    }
+    // TFLite compares real values to eight bits below the point.
+    let (p, q) = (cx.input(0)?.affine()?, cx.input(1)?.affine()?);
+    let real = |stored: Expr, own: Affine| {
+        Ok::<_, Error>(Multiplier::of(own.scale)?.apply(&(own.centred(stored) << 8)))
+    };
+    binary(cx, &QUANTIZED, |a, b| Ok(relation(real(a, p)?, real(b, q)?)))
+}
+
+fn prelu(cx: &mut Context) -> Results {
+    let Some([p, q, output]) = affines(cx)? else {
+        return plain(cx, &[Elem::F32], |x, slope| x.at_least(0).select(&x, &x * slope));
+    };
+    let above = Multiplier::of(p.wide_scale() / output.wide_scale())?;
+    let below = Multiplier::of(p.wide_scale() * q.wide_scale() / output.wide_scale())?;
+    let (operands, limits) = ([cx.input(0)?.value, cx.typed(1, &QUANTIZED)?.value], limits_of(output.elem));
+    let element = |own: &[Expr]| {
+        let x = p.centred(own[0].clone());
+        let negative =
+            rescaled(&(&x * q.centred(own[1].clone())), product_range(p, q), below, output.zero, limits);
+        x.at_least(0).select(rescaled(&x, (0, p.range().1), above, output.zero, limits), negative)
+    };
+    Ok(vec![cx.elementwise(output.elem, &operands, element)?])
+}
+
+fn select(cx: &mut Context) -> Results {
+    let then = cx.input(1)?.value;
+    let operands = [cx.typed(0, &[Elem::Bool])?.value, cx.typed(2, &[then.elem()])?.value, then];
+    Ok(vec![cx.elementwise(operands[1].elem(), &operands, |x| x[0].select(&x[2], &x[1]))?])
+}
+
+/// A quantised sum of any number of terms.
+pub struct RunningSum {
+    aligned: Aligned,
+    start: Expr,
+    multiplier: Multiplier,
+    output: Affine,
+}
+
+impl RunningSum {
+    /// `None` unless the node's first input is of bytes.
+    pub fn new(cx: &mut Context) -> Result<Option<RunningSum>> {
+        if cx.input(0)?.elem() != Elem::I8 {
+            return Ok(None);
+        }
+        let (input, output) = super::activation::affines(cx)?;
+        let aligned = Aligned::for_sums(input, input)?;
+        let start = aligned.operand(0, int(if cx.is_exact { 0 } else { input.zero }));
+        if !start.is(0.0) {
+            cx.warn_of_a_quirk("starts the sum from 0, and not from the zero point");
+        }
+        Ok(Some(RunningSum { multiplier: aligned.to_output(output)?, aligned, start, output }))
+    }
+
+    pub fn term(&self, stored: Expr) -> Expr {
+        self.aligned.operand(0, stored)
+    }
+
+    pub fn result(&self, total: Expr) -> Expr {
+        self.output.saturated(self.multiplier.apply(&(total + &self.start)))
+    }
+}
+
+fn add_all(cx: &mut Context) -> Results {
+    let (first, terms) = (cx.typed(0, &[Elem::F32, Elem::I32, Elem::I8])?, cx.inputs()?);
+    ensure!(
+        terms.iter().all(|term| (term.elem(), term.shape()) == (first.elem(), first.shape())),
+        "the inputs differ in type or shape"
+    );
+    let quantized = RunningSum::new(cx)?;
+    Ok(vec![cx.compute(first.elem(), first.shape(), |at| {
+        let each = terms.iter().map(|own| quantized.iter().fold(own.at(at), |x, sum| sum.term(x)));
+        let total = each.reduce(|total, term| total + term).expect("there is a first input");
+        quantized.iter().fold(total, |total, sum| sum.result(total))
+    })])
+}

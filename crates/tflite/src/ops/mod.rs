@@ -1,0 +1,187 @@
+//! The lowerings, a file for each family of operators.
+
+mod activation;
+mod addition;
+mod arithmetic;
+mod control;
+mod convolution;
+mod custom;
+mod gather;
+mod pool;
+mod products;
+mod rearrange;
+mod recurrent;
+mod reduce;
+mod resize;
+mod shape;
+mod signal;
+mod slice;
+mod softmax;
+mod weighted;
+
+use crate::context::Context;
+use crate::model::{Model, Node};
+pub use custom::apply_custom;
+use kilnc_ir::{Error, Result, Value};
+use kilnc_nn::CustomOps;
+
+const FAMILIES: &[&[Operator]] = &[
+    activation::OPERATORS,
+    arithmetic::OPERATORS,
+    control::OPERATORS,
+    convolution::OPERATORS,
+    gather::OPERATORS,
+    pool::OPERATORS,
+    products::OPERATORS,
+    rearrange::OPERATORS,
+    recurrent::OPERATORS,
+    reduce::OPERATORS,
+    resize::OPERATORS,
+    shape::OPERATORS,
+    signal::OPERATORS,
+    slice::OPERATORS,
+    softmax::OPERATORS,
+];
+
+/// What most families use.
+mod prelude {
+    pub(super) use super::activation::Activation;
+    pub(super) use super::{Operator, OptionsKind, Results, op};
+    pub(super) use crate::context::{Context, Fields};
+    pub(super) use crate::fixed_point::{Multiplier, by_channel, int, rescaled, shifted_right, times};
+    pub(super) use crate::operand::{Affine, Limits, Operand, limits_of};
+    pub(super) use kilnc_ir::{
+        BinaryOp, Elem, Error, Expr, Index, Result, Scalar, Status, Tensor, UnaryOp, Value, Write,
+    };
+    pub(super) use kilnc_ir::{at, bail, ensure, fold, shape, sum};
+    pub(super) use kilnc_nn::types::list;
+    pub(super) use kilnc_nn::{Broadcasts, Checks};
+}
+
+type Results = Result<Vec<Value>>;
+
+pub struct Operator {
+    name: &'static str,
+    /// The ONNX operator that does its work, for the table in the manual.
+    counterpart: &'static str,
+    pub lower: fn(&mut Context) -> Results,
+    is_custom: bool,
+    /// Whether it keeps something for the next call.
+    pub remembers: bool,
+}
+
+const fn op(name: &'static str, counterpart: &'static str, lower: fn(&mut Context) -> Results) -> Operator {
+    Operator { name, counterpart, lower, is_custom: false, remembers: false }
+}
+
+impl Operator {
+    const fn remembering(self) -> Operator {
+        Operator { remembers: true, ..self }
+    }
+}
+
+/// The codes in the union `BuiltinOptions`.
+#[derive(Clone, Copy)]
+pub enum OptionsKind {
+    Conv = 1,
+    Depthwise = 2,
+    Pool = 5,
+    Svdf = 6,
+    FullyConnected = 8,
+    Softmax = 9,
+    Concatenation = 10,
+    Add = 11,
+    L2Norm = 12,
+    ResizeBilinear = 15,
+    Reshape = 17,
+    SpaceToDepth = 19,
+    Mul = 21,
+    Gather = 23,
+    Reducer = 27,
+    Sub = 28,
+    Div = 29,
+    Squeeze = 30,
+    StridedSlice = 32,
+    TransposeConv = 49,
+    Pack = 59,
+    Unpack = 64,
+    SequenceLstm = 71,
+    ResizeNearest = 74,
+    LeakyRelu = 75,
+    MirrorPad = 77,
+    If = 92,
+    While = 93,
+    DepthToSpace = 94,
+    BatchMatMul = 101,
+    Cumsum = 102,
+    CallOnce = 103,
+    VarHandle = 111,
+    Gelu = 116,
+}
+
+pub fn find(node: &Node) -> Option<&'static Operator> {
+    FAMILIES
+        .iter()
+        .copied()
+        .flatten()
+        .find(|row| row.name == node.operator && row.is_custom == node.is_custom)
+}
+
+/// Each name, with that of the ONNX operator which does its work, or none.
+pub fn supported_operators() -> impl Iterator<Item = (&'static str, &'static str)> {
+    FAMILIES.iter().copied().flatten().map(|row| (row.name, row.counterpart))
+}
+
+/// The custom operators that hold a vendor's compiled code.
+const ACCELERATORS: [(&str, &str); 7] = [
+    ("ethos-u", "Arm's Ethos-U"),
+    ("edgetpu-custom-op", "the Edge TPU"),
+    ("NeutronGraph", "NXP's Neutron"),
+    ("NeutronOp", "NXP's Neutron"),
+    ("XC_", "XMOS's xcore"),
+    ("vsi-npu", "a VeriSilicon NPU"),
+    ("DISPATCH_OP", "an NPU, by LiteRT"),
+];
+
+/// Finds every node that cannot be lowered before any is, so that one message lists them all.
+pub fn check_support(model: &Model, custom: &dyn CustomOps) -> Result<()> {
+    const KINDS_SHOWN: usize = 100;
+    let mut errors: Vec<Error> = Vec::new();
+    for (graph, node) in
+        model.subgraphs.iter().flat_map(|graph| graph.nodes.iter().map(move |node| (graph, node)))
+    {
+        let name = &node.operator;
+        let is_listed = errors.len() >= KINDS_SHOWN
+            || errors.iter().any(|error| error.node().is_some_and(|known| known.0 == name));
+        if is_listed || find(node).is_some() || (node.is_custom && custom.defines(name)) {
+            continue;
+        }
+        let error = match ACCELERATORS.iter().find(|(start, _)| name.starts_with(start)) {
+            Some((_, accelerator)) => {
+                let error = Error::new(format!(
+                    "the file is already compiled for {accelerator}, and no longer holds its layers"
+                ));
+                return Err(
+                    graph.blamed(node, error.remedy("give kilnc the .tflite file from before that step"))
+                );
+            }
+            None if !node.is_custom => Error::new(format!("operator {name} is not supported"))
+                .remedy("TFLite Micro lacks it too; export the model to ONNX, or without it"),
+            None if name.starts_with("Flex") => {
+                Error::new(format!("{name} is a Flex operator, which only TensorFlow itself runs"))
+                    .remedy("convert the model without SELECT_TF_OPS, or export it to ONNX")
+            }
+            None => Error::new(format!("the custom operator {name} is unknown")).remedy(custom.remedy()),
+        };
+        errors.push(graph.blamed(node, error));
+    }
+    if errors.len() <= 1 {
+        return errors.pop().map_or(Ok(()), Err);
+    }
+    let remedies = std::collections::BTreeSet::from_iter(errors.iter().filter_map(Error::help));
+    let all = Error::new(format!("{} operators cannot be compiled", errors.len()))
+        .remedy(Vec::from_iter(remedies).join("; "));
+    Err(errors
+        .iter()
+        .fold(all, |all, error| all.note(format!("{} (in {})", error.cause(), error.places()[0]))))
+}

@@ -1,0 +1,58 @@
+//! Pools. A quantised one keeps its input's scale.
+
+use super::activation::affines;
+use super::prelude::*;
+use kilnc_nn::{Channels, Window};
+
+pub const OPERATORS: &[Operator] = &[
+    op("AVERAGE_POOL_2D", "AveragePool", |cx| pool(cx, average)),
+    op("L2_POOL_2D", "LpPool", root_mean_square),
+    op("MAX_POOL_2D", "MaxPool", |cx| {
+        pool(cx, |window, x, at| window.pool(BinaryOp::Max, x, Channels::Last, at, |x| x))
+    }),
+];
+
+fn pool(cx: &mut Context, element: fn(&Window, &Value, &[Index]) -> Expr) -> Results {
+    let (options, x) = (cx.options(OptionsKind::Pool)?, cx.ranked(0, 4..=4)?);
+    let kernel =
+        shape![options.positive(4, 0, "the window's height")?, options.positive(3, 0, "the window's width")?];
+    cx.check_limits(x.elem(), &kernel)?;
+    let (window, activation) = (
+        super::convolution::window(cx, options, &x.shape()[1..], &kernel, [1, 1])?,
+        Activation::of(options, 5)?,
+    );
+    let limits = if x.elem() == Elem::F32 { None } else { Some(activation.limits(affines(cx)?.1)) };
+    let shape = Channels::Last.join(&x.shape()[0], &x.shape()[3], &window.output_shape(&[]));
+    Ok(vec![cx.compute(x.elem(), &shape, |at| match (element(&window, &x, at), limits) {
+        (result, None) => activation.apply(result),
+        (result, Some(limits)) if limits == limits_of(x.elem()) => result,
+        (result, Some((low, high))) => result.clamped(low, high),
+    })])
+}
+
+fn average(window: &Window, x: &Value, at: &[Index]) -> Expr {
+    let count = window.taps_inside(&at[1..3], false);
+    if x.elem() == Elem::F32 {
+        return window.pool(BinaryOp::Add, x, Channels::Last, at, |x| x) / count;
+    }
+    // Halves go away from zero.
+    let total = window.pool(BinaryOp::Add, x, Channels::Last, at, |x| x.cast(Elem::I32));
+    let (sign, size) = (&total >> 31, total.greatest(-&total) + &count / 2);
+    let quotient = match count.as_const() {
+        // The high half of a product is a quotient while the error of the factor stays below one part in `count`.
+        Some(count @ 3..) if (count * count) << x.elem().bits() < 1 << 32 => {
+            size.binary(BinaryOp::MulHigh, &int(((1 << 32) / count + 1) as i32))
+        }
+        _ => size / count,
+    };
+    (quotient ^ &sign) - sign
+}
+
+fn root_mean_square(cx: &mut Context) -> Results {
+    cx.typed(0, &[Elem::F32])?;
+    pool(cx, |window, x, at| {
+        (window.pool(BinaryOp::Add, x, Channels::Last, at, |x| &x * &x)
+            / window.taps_inside(&at[1..3], false))
+        .sqrt()
+    })
+}

@@ -1,0 +1,136 @@
+//! Reductions along axes.
+
+use super::activation::affines;
+use super::arithmetic::{ORDERED, RunningSum};
+use super::prelude::*;
+use crate::fixed_point::{functions, scaled};
+use kilnc_nn::{Grouping, extreme_position};
+
+pub const OPERATORS: &[Operator] = &[
+    op("ARG_MAX", "ArgMax", |cx| position_of(cx, BinaryOp::Max)),
+    op("ARG_MIN", "ArgMin", |cx| position_of(cx, BinaryOp::Min)),
+    op("CUMSUM", "CumSum", cumulative),
+    op("L2_NORMALIZATION", "LpNormalization", normalize),
+    op("MEAN", "ReduceMean", |cx| total(cx, true)),
+    op("REDUCE_ALL", "ReduceMin", |cx| simple(cx, &[Elem::Bool], BinaryOp::And)),
+    op("REDUCE_ANY", "ReduceMax", |cx| simple(cx, &[Elem::Bool], BinaryOp::Or)),
+    op("REDUCE_MAX", "ReduceMax", |cx| simple(cx, &ORDERED, BinaryOp::Max)),
+    op("REDUCE_MIN", "ReduceMin", |cx| simple(cx, &ORDERED, BinaryOp::Min)),
+    op("REDUCE_PROD", "ReduceProd", |cx| simple(cx, &[Elem::F32, Elem::I32, Elem::I64], BinaryOp::Mul)),
+    op("SUM", "ReduceSum", |cx| total(cx, false)),
+];
+
+/// The groups of input 0 along the axes in input 1, and the shape of the result.
+fn groups(cx: &mut Context) -> Result<(Grouping, Vec<Index>)> {
+    let x = cx.input(0)?;
+    let axes: Vec<usize> = cx
+        .integers(1)?
+        .into_iter()
+        .map(|axis| cx.normal_axis(axis, x.rank().max(1)))
+        .collect::<Result<_>>()?;
+    let (groups, keeps) =
+        (Grouping::new(x.shape(), |axis| axes.contains(&axis)), cx.options(OptionsKind::Reducer)?.flag(0)?);
+    let shape = (0..x.rank())
+        .filter(|axis| keeps || !axes.contains(axis))
+        .map(|axis| groups.kept[axis].clone())
+        .collect();
+    Ok((groups, shape))
+}
+
+fn simple(cx: &mut Context, elems: &[Elem], op: BinaryOp) -> Results {
+    let (x, (groups, shape)) = (cx.typed(0, elems)?, groups(cx)?);
+    let y = groups.each(cx, op, |at| x.at(at));
+    Ok(vec![cx.reshape(&y, &shape)])
+}
+
+fn total(cx: &mut Context, is_mean: bool) -> Results {
+    let (x, (groups, shape)) = (cx.typed(0, &ORDERED[..7])?, groups(cx)?);
+    let count = if is_mean { groups.count().range().max.max(1) } else { 1 };
+    let y = if x.elem().bits() > 16 {
+        cx.compute(x.elem(), &groups.kept, |at| groups.reduce(BinaryOp::Add, at, |at| x.at(at)) / count)
+    } else {
+        let ((from, to), terms) = (affines(cx)?, groups.count().range().max);
+        let Multiplier { fraction, exponent } = Multiplier::of(from.wide_scale() / to.wide_scale())?;
+        // The division is part of the multiplier.
+        let bits = (count.ilog2() as i32).min(31 + exponent);
+        let multiplier = Multiplier {
+            fraction: ((i64::from(fraction) << bits) / count) as i32,
+            exponent: exponent - bits,
+        };
+        cx.compute(to.elem, &groups.kept, |at| {
+            let total = groups.reduce(BinaryOp::Add, at, |at| x.at(at).cast(Elem::I32))
+                - i64::from(from.zero) * terms;
+            rescaled(
+                &total,
+                (from.range().0 * terms, from.range().1 * terms),
+                multiplier,
+                to.zero,
+                limits_of(to.elem),
+            )
+        })
+    };
+    Ok(vec![cx.reshape(&y, &shape)])
+}
+
+fn position_of(cx: &mut Context, op: BinaryOp) -> Results {
+    let (x, axis) = (cx.typed(0, &ORDERED)?, cx.integer(1)?);
+    let (axis, elem) = (cx.normal_axis(axis, x.rank())?, cx.output(0)?.elem);
+    ensure!(!x.shape()[axis].is(0), "axis {axis} is empty");
+    let position = |at: &[Index]| {
+        extreme_position(op, &x.shape()[axis], false, |k| x.at(&[&at[..axis], k, &at[axis..]].concat()))
+    };
+    Ok(vec![cx.compute(elem, &[&x.shape()[..axis], &x.shape()[axis + 1..]].concat(), position)])
+}
+
+fn cumulative(cx: &mut Context) -> Results {
+    let (x, axis, options) = (
+        cx.typed(0, &[Elem::F32, Elem::I32, Elem::I64, Elem::I8])?,
+        cx.integer(1)?,
+        cx.options(OptionsKind::Cumsum)?,
+    );
+    let (axis, is_exclusive, is_reversed) =
+        (cx.normal_axis(axis, x.rank())?, options.flag(0)?, options.flag(1)?);
+    let quantized = RunningSum::new(cx)?;
+    let y = cx.kernel(|kernel| {
+        let (y, extent, mut others) =
+            (kernel.output(x.elem(), x.shape()), &x.shape()[axis], x.shape().to_vec());
+        others[axis] = 1.into();
+        kernel.repeat_over(&others, |kernel, at| {
+            let so_far = kernel.local(Expr::zero(if quantized.is_some() { Elem::I32 } else { x.elem() }));
+            kernel.repeat(extent, |kernel, step| {
+                let mut at = at.to_vec();
+                at[axis] = if is_reversed { extent - 1 - step } else { step.clone() };
+                let before = kernel.keep(so_far.get());
+                kernel.set(&so_far, &before + quantized.iter().fold(x.at(&at), |x, sum| sum.term(x)));
+                let total = if is_exclusive { before } else { so_far.get() };
+                kernel.store(&y, &at, quantized.iter().fold(total, |total, sum| sum.result(total)));
+            });
+        });
+        y
+    });
+    Ok(vec![y])
+}
+
+fn normalize(cx: &mut Context) -> Results {
+    let x = cx.ranked(0, 1..)?;
+    ensure!(
+        Activation::of(cx.options(OptionsKind::L2Norm)?, 0)? == Activation::NONE,
+        "the operator takes no fused activation"
+    );
+    let rows = Grouping::new(x.shape(), |axis| axis + 1 == x.rank());
+    if x.elem() == Elem::F32 {
+        let squares = rows.each(cx, BinaryOp::Add, |at| x.at(at) * x.at(at));
+        return Ok(vec![
+            cx.compute(Elem::F32, x.shape(), |at| x.at(at) / squares.at(at).sqrt().greatest(1e-6)),
+        ]);
+    }
+    let from = cx.typed(0, &[Elem::I8])?.affine()?;
+    let squares = rows.each(cx, BinaryOp::Add, |at| from.centred(x.at(at)) * from.centred(x.at(at)));
+    let root =
+        cx.compute_many(&rows.kept, |at| <[Expr; 2]>::from(functions::inverse_root(&squares.at(at))).into());
+    // The output's scale is 1/128.
+    let element = |at: &[Index]| {
+        scaled(&from.centred(x.at(at)), &root[0].at(at), &(root[1].at(at) + 7)).clamped(-128, 127)
+    };
+    Ok(vec![cx.compute(Elem::I8, x.shape(), element)])
+}

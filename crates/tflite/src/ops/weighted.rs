@@ -1,0 +1,243 @@
+//! What convolutions and dense layers share: sums of products with weights, in each precision.
+
+use super::activation::{QUANTIZED, dequantized};
+use super::prelude::*;
+use crate::fixed_point::{Channel, requantized};
+use kilnc_nn::{Grouping, Tap};
+
+pub struct Layer<'a> {
+    pub x: Operand<'a>,
+    pub weights: Operand<'a>,
+    /// The weights' axis that the output's channels follow.
+    pub filter_axis: usize,
+    pub bias: Option<Operand<'a>>,
+    pub activation: Activation,
+    pub habits: Habits,
+}
+
+/// Where TFLite's kernels differ from one another.
+#[derive(Clone, Copy, Default)]
+pub struct Habits {
+    /// Whether one scale of the weights is multiplied with the input's in single precision.
+    pub rounds_scales: bool,
+    /// Whether sums of 16-bit inputs have 64 bits even without a bias of that type.
+    pub has_long_sums: bool,
+    /// Whether float inputs to quantised weights get a zero point.
+    pub is_asymmetric: bool,
+    /// Whether the zero point is taken from each element, and not folded into the bias.
+    pub centres_input: bool,
+}
+
+/// Makes an element of the result of its sum, its batch and its channel.
+type Finish = Box<dyn Fn(Expr, &Index, &Index) -> Expr>;
+
+pub struct Arithmetic {
+    x: Value,
+    weights: Value,
+    filter_axis: usize,
+    /// Of the sum.
+    elem: Elem,
+    /// The input's zero point, for each batch or for all.
+    zero: Option<Value>,
+    centres_input: bool,
+    weight_zeros: Vec<i32>,
+    pub finish: Finish,
+}
+
+impl Arithmetic {
+    pub fn input(&self, at: &[Index], is_inside: &Expr) -> Expr {
+        let x = self.x.at(at);
+        match self.zero.as_ref().map(|zero| zero.at_broadcast(&at[..1])) {
+            Some(zero) if self.centres_input => is_inside.select(x.cast(self.elem) - zero.cast(self.elem), 0),
+            Some(zero) => is_inside.select(x, zero).cast(self.elem),
+            None => is_inside.select(x, 0),
+        }
+    }
+
+    pub fn weight(&self, at: &[Index]) -> Expr {
+        let zero = by_channel(self.weights.elem(), self.weight_zeros.iter().copied(), &at[self.filter_axis]);
+        self.weights.at(at).cast(self.elem) - zero.cast(self.elem)
+    }
+
+    pub fn term(&self, tap: Tap) -> Expr {
+        self.input(&tap.input, &tap.is_inside) * self.weight(&tap.weight)
+    }
+
+    pub fn elem(&self) -> Elem {
+        self.elem
+    }
+}
+
+impl Layer<'_> {
+    fn filters(&self) -> usize {
+        self.weights.extents()[self.filter_axis]
+    }
+
+    /// `output` is `None` for floats.
+    pub fn arithmetic(&self, cx: &mut Context, output: Option<Affine>) -> Result<Arithmetic> {
+        let (x, filters) = (&self.x, self.filters());
+        ensure!(!self.weights.count().is(0), "the weights are empty");
+        self.bias.iter().try_for_each(|bias| {
+            cx.same_extent(&bias.count(), &filters.into(), "the bias and the filters").map(drop)
+        })?;
+        let plain = Arithmetic {
+            x: x.value.clone(),
+            weights: self.weights.value.clone(),
+            filter_axis: self.filter_axis,
+            elem: Elem::F32,
+            zero: None,
+            centres_input: true,
+            weight_zeros: Vec::new(),
+            finish: Box::new(|sum, _, _| sum),
+        };
+        let is_narrow = matches!(self.weights.elem(), Elem::I2 | Elem::I4 | Elem::I8 | Elem::U8 | Elem::I16);
+        match output {
+            Some(output) if QUANTIZED.contains(&x.elem()) && is_narrow => self.quantized(cx, plain, output),
+            None if x.elem() == Elem::F32 && self.bias.iter().all(|bias| bias.elem() == Elem::F32) => {
+                self.real(cx, plain)
+            }
+            _ => bail!("TFLite has no kernel for this mix of types"),
+        }
+    }
+
+    fn real(&self, cx: &mut Context, mut all: Arithmetic) -> Result<Arithmetic> {
+        let (bias, activation) = (self.bias.as_ref().map(|bias| bias.value.clone()), self.activation);
+        let finish = move |sum: Expr, channel: &Index| {
+            activation.apply(bias.iter().fold(sum, |sum, bias| sum + bias.at_flat(channel)))
+        };
+        if self.weights.elem() != Elem::I8 || self.weights.data().is_none() {
+            all.weights =
+                if self.weights.elem() == Elem::F32 { all.weights } else { dequantized(cx, &self.weights)? };
+            return Ok(Arithmetic { finish: Box::new(move |sum, _, channel| finish(sum, channel)), ..all });
+        }
+        let affines = self.weights.declared.along(self.filter_axis, self.filters())?;
+        let (x, scale, zero) = quantized_by_batch(cx, &self.x, self.habits.is_asymmetric);
+        let weight_zeros = affines.iter().map(|own| own.zero).collect();
+        let finish = move |sum: Expr, batch: &Index, channel: &Index| {
+            let own = by_channel(Elem::F32, affines.iter().map(|own| own.scale), channel);
+            finish(sum.cast(Elem::F32) * (scale.at_flat(batch) * own), channel)
+        };
+        Ok(Arithmetic { x, elem: Elem::I32, zero: Some(zero), weight_zeros, finish: Box::new(finish), ..all })
+    }
+
+    fn quantized(&self, cx: &mut Context, mut all: Arithmetic, output: Affine) -> Result<Arithmetic> {
+        let (input, affines) =
+            (self.x.affine()?, self.weights.declared.along(self.filter_axis, self.filters())?);
+        let data = cx.evaluate(&self.weights);
+        all.weight_zeros = affines.iter().map(|own| own.zero).collect();
+        all.zero = Some(Value::constant(Tensor::scalar(Scalar::from(input.zero).cast(input.elem))));
+        let is_symmetric = all.weight_zeros.iter().all(|&zero| zero == 0);
+        all.centres_input = self.habits.centres_input || data.is_none() || !is_symmetric || !cx.is_exact;
+
+        let constant_bias = self.bias.as_ref().map(|bias| cx.evaluate(bias));
+        let bias_type = self.bias.as_ref().map_or(Elem::I32, |bias| bias.elem());
+        ensure!(bias_type.is_signed_int(), "the bias of a quantised layer cannot be {bias_type}");
+        let open_bias =
+            self.bias.as_ref().filter(|_| constant_bias == Some(None)).map(|bias| bias.value.clone());
+        let rounds_scales = self.habits.rounds_scales && self.weights.declared.scales.scales.len() == 1;
+        let (mut channels, mut reach) = (Vec::new(), 0);
+        for (n, (own, [above, below])) in affines.iter().zip(self.totals(data.as_ref(), &affines)).enumerate()
+        {
+            let product = if rounds_scales {
+                (input.scale * own.scale).into()
+            } else {
+                input.wide_scale() * own.wide_scale()
+            };
+            let bias = constant_bias
+                .as_ref()
+                .and_then(Option::as_ref)
+                .map_or(0, |bias| bias.integer(n).clamp(-1 << 47, 1 << 47));
+            let ((low, high), slack) = (input.range(), if open_bias.is_some() { 1 << 31 } else { 0 });
+            let range =
+                (above * low + below * high + bias - slack, above * high + below * low + bias + slack);
+            let folded = if all.centres_input { 0 } else { i64::from(input.zero) * (above + below) };
+            reach = reach.max((above - below) * (high - low));
+            channels.push(Channel {
+                multiplier: Multiplier::of(product / output.wide_scale())?,
+                bias: bias - folded,
+                range,
+            });
+        }
+
+        let is_long = input.elem == Elem::I16 && (self.habits.has_long_sums || bias_type == Elem::I64);
+        // The range of 16 bits is twice their greatest size.
+        all.elem =
+            if is_long && reach / 2 + reach / 65535 >= i32::MAX.into() { Elem::I64 } else { Elem::I32 };
+        let (limits, is_exact) = (self.activation.limits(output), cx.is_exact);
+        let finish = move |sum: Expr, _: &Index, channel: &Index| {
+            let sum = sum.cast(if is_long { Elem::I64 } else { Elem::I32 });
+            let sum = open_bias
+                .iter()
+                .fold(sum.clone(), |total, bias| total + bias.at_flat(channel).cast(sum.elem()));
+            let table = |elem, part: fn(&Channel) -> i64| {
+                by_channel(elem, channels.iter().map(part), channel).cast(sum.elem())
+            };
+            let steps = if is_long {
+                let product = (&sum + table(Elem::I64, |own| own.bias))
+                    * table(Elem::I16, |own| own.multiplier.shortened().0);
+                let halves = product >> table(Elem::I8, |own| own.multiplier.shortened().1.max(1) - 1);
+                (((halves + 1) >> 1).cast(Elem::I32) + output.zero).clamped(limits.0, limits.1)
+            } else if is_exact {
+                requantized(&sum, channel, &channels, output.zero, limits)
+            } else {
+                let scale = by_channel(Elem::F32, channels.iter().map(|own| own.multiplier.real()), channel);
+                let steps = (&sum + table(Elem::I32, |own| own.bias)).cast(Elem::F32) * scale;
+                (steps.round_even() + output.zero).clamped(limits.0, limits.1)
+            };
+            steps.cast(output.elem)
+        };
+        Ok(Arithmetic { finish: Box::new(finish), ..all })
+    }
+
+    /// For each filter, the sum of its positive weights and that of its negative ones; or bounds on those.
+    fn totals(&self, data: Option<&Tensor>, affines: &[Affine]) -> Vec<[i64; 2]> {
+        let shape = self.weights.extents();
+        let (filters, run) = (self.filters(), shape[self.filter_axis + 1..].iter().product::<usize>());
+        let Some(data) = data else {
+            let terms = (shape.iter().product::<usize>() / filters).min(1 << 28) as i64;
+            return affines.iter().map(|own| [own.range().1 * terms, own.range().0 * terms]).collect();
+        };
+        let mut totals = vec![[0; 2]; filters];
+        for (start, filter) in (0..data.len()).step_by(run).zip((0..filters).cycle()) {
+            for weight in
+                (start..start + run).map(|position| data.integer(position) - i64::from(affines[filter].zero))
+            {
+                totals[filter][usize::from(weight < 0)] += weight;
+            }
+        }
+        totals
+    }
+}
+
+/// Bytes, and a scale and a zero point for each position of the first axis, as LiteRT's hybrid kernels choose them.
+fn quantized_by_batch(cx: &mut Context, x: &Value, is_asymmetric: bool) -> (Value, Value, Value) {
+    let (rows, batches) = (Grouping::new(x.shape(), |axis| axis > 0), &x.shape()[..1]);
+    let usable = |width: Expr, steps: i32| width.above(0).select(&width / steps, 1);
+    let (scale, zero) = if is_asymmetric {
+        let (low, high) =
+            (rows.each(cx, BinaryOp::Min, |at| x.at(at)), rows.each(cx, BinaryOp::Max, |at| x.at(at)));
+        let low = |at: &[Index]| low.at_flat(&at[0]).least(0);
+        let scale =
+            cx.compute(Elem::F32, batches, |at| usable(high.at_flat(&at[0]).greatest(0) - low(at), 255));
+        let zero = cx.compute(Elem::I8, batches, |at| {
+            kilnc_nn::saturated(-low(at) / scale.at(at), Some(int(-128)), Elem::I8)
+        });
+        (scale, zero)
+    } else {
+        let size = rows.each(cx, BinaryOp::Max, |at| x.at(at).abs());
+        (
+            cx.compute(Elem::F32, batches, |at| usable(size.at_flat(&at[0]), 127)),
+            Value::constant(Tensor::scalar(0i8)),
+        )
+    };
+    let byte = |at: &[Index]| {
+        kilnc_nn::saturated(x.at(at) / scale.at(&at[..1]), Some(zero.at_broadcast(&at[..1])), Elem::I8)
+    };
+    (cx.compute(Elem::I8, x.shape(), byte), scale, zero)
+}
+
+/// The quantisation of the node's output, unless it is a float.
+pub fn output_affine(cx: &Context) -> Result<Option<Affine>> {
+    let output = cx.output(0)?;
+    (!output.elem.is_float()).then(|| output.affine()).transpose()
+}
