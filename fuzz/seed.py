@@ -41,8 +41,9 @@ def arrays() -> list[bytes]:
 
 
 def main() -> None:
-    models = [file for folder in sys.argv[1:] for file in sorted(Path(folder).rglob("*.onnx"))]
-    write("onnx", [file.read_bytes() for file in models if file.stat().st_size <= LARGEST_MODEL_BYTES])
+    for target in ("onnx", "tflite"):
+        models = [file for folder in sys.argv[1:] for file in sorted(Path(folder).rglob(f"*.{target}"))]
+        write(target, [file.read_bytes() for file in models if file.stat().st_size <= LARGEST_MODEL_BYTES])
     texts = [file.read_bytes() for file in sorted(ROOT.parent.glob("[ce]*/**/*.ops"))]
     write("op_text", [part for text in texts for part in text.split(b"\n\n")])
     write("attributes", [text.encode() for text in ATTRIBUTES])

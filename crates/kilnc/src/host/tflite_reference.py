@@ -11,7 +11,9 @@ import numpy as np
 runtime, path, folder = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])
 inputs, outputs = int(sys.argv[4]), int(sys.argv[5])
 is_micro = runtime == "tflite-micro"
-package = importlib.import_module("tflite_micro.runtime" if is_micro else "ai_edge_litert.interpreter")
+package = importlib.import_module(
+    "tflite_micro.python.tflite_micro.runtime" if is_micro else "ai_edge_litert.interpreter"
+)
 schema = importlib.import_module(
     ("tflite_micro.tensorflow.lite.micro.python" if is_micro else "ai_edge_litert") + ".schema_py_generated"
 )

@@ -213,7 +213,9 @@ def movement(m, kind):
     moved("PACK", [x, flipped], [4, 2, 4, 6, 8], "Pack", axis=1, valuesCount=2)
     moved("DEPTH_TO_SPACE", [x], [4, 8, 12, 2], "DepthToSpace", blockSize=2)
     moved("SPACE_TO_DEPTH", [x], [4, 2, 3, 32], "SpaceToDepth", blockSize=2)
-    moved("SPACE_TO_BATCH_ND", [x, c([2, 3]), c([[1, 1], [3, 0]])], [24, 3, 3, 8])
+    # TFLite Micro's padding here is whatever its memory held, so it is cropped again.
+    spread = m.node("SPACE_TO_BATCH_ND", [x, c([2, 3]), c([[1, 1], [3, 0]])], [m.like(x, [24, 3, 3, 8])])
+    moved("BATCH_TO_SPACE_ND", [spread, c([2, 3]), c([[1, 1], [3, 0]])], x.shape)
     moved("BATCH_TO_SPACE_ND", [x, c([2, 2]), c([[0, 1], [2, 0]])], [1, 7, 10, 8])
     part = moved("SLICE", [x, m.input(m.tensor("i4", [4]), 0, 2), c([1, 2, 2, 3])], [1, 2, 2, 3])
     moved("DYNAMIC_UPDATE_SLICE", [x, part, m.input(m.tensor("i4", [4]), -2, 9)], x.shape)

@@ -181,15 +181,7 @@ fn blocks<'a>(cx: &mut Context<'a>) -> Result<(Operand<'a>, Vec<Index>, Vec<[i64
 
 fn space_to_batch(cx: &mut Context) -> Results {
     let (x, sides, margins) = blocks(cx)?;
-    let (mut shape, batch, mut border) = (x.shape().to_vec(), &x.shape()[0], real_zero(cx, x.elem())?);
-    if cx.is_exact
-        && x.elem() == Elem::I8
-        && !border.is(0.0)
-        && margins.iter().any(|margins| *margins != [0, 0])
-    {
-        cx.warn_of_a_quirk("pads with 0, and not with the zero point");
-        border = Expr::zero(x.elem());
-    }
+    let (mut shape, batch, border) = (x.shape().to_vec(), &x.shape()[0], real_zero(cx, x.elem())?);
     shape[0] = batch * Index::product(&sides);
     for (extent, (side, [before, after])) in shape[1..].iter_mut().zip(sides.iter().zip(&margins)) {
         ensure!(((&*extent + (before + after)) % side).is(0), "the padded input is no whole blocks");
