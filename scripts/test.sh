@@ -6,7 +6,8 @@ cd "$(dirname "$0")/.."
 scripts/apt-install.sh gcc g++ cmake make clang-19 libomp-19-dev libsimde-dev tcc mlir-19-tools libmlir-19 \
     libjpeg-dev libpng-dev libwebp-dev libtiff-dev libopenjp2-7-dev \
     gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user \
-    gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
+    gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm \
+    gcc-riscv64-unknown-elf picolibc-riscv64-unknown-elf qemu-system-misc
 . scripts/venv.sh
 cargo test --workspace --locked --no-fail-fast "$@"
 [ $# -gt 0 ] || scripts/test-packages.sh

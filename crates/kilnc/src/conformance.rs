@@ -50,6 +50,12 @@ pub enum Executor {
     CortexM4,
     /// Likewise
     CortexM55,
+    /// Likewise
+    CortexM0,
+    /// Likewise
+    CortexM3,
+    /// Likewise
+    Rv32imc,
 }
 
 #[derive(Default, Deserialize)]
@@ -231,10 +237,11 @@ impl Executor {
     fn variants(self) -> Vec<Variant> {
         let host = std::env::var("CC").unwrap_or("cc".into());
         let firmware = |target| {
+            let compiler = Target::from_name(target)
+                .and_then(|known| known.emulation.as_ref())
+                .map_or("", |own| own.compiler);
             let flags = ["-O2", "-Os", "-O3", "-fstack-protector-all", "-finstrument-functions"];
-            flags
-                .map(|flags| (target, Some(format!("arm-none-eabi-gcc -Wall -Wextra -Werror {flags}"))))
-                .into()
+            flags.map(|flags| (target, Some(format!("{compiler} -Wall -Wextra -Werror {flags}")))).into()
         };
         match self {
             Executor::Interpreter => vec![("portable", None)],
@@ -270,6 +277,9 @@ impl Executor {
                     .chain(flagged)
                     .collect()
             }
+            Executor::CortexM0 => firmware("cortex-m0"),
+            Executor::CortexM3 => firmware("cortex-m3"),
+            Executor::Rv32imc => firmware("rv32imc"),
             Executor::CortexM4 => firmware("cortex-m4"),
             Executor::CortexM55 => firmware("cortex-m55"),
         }

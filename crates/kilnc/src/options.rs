@@ -21,6 +21,12 @@ pub enum Target {
     CortexM4,
     /// Cortex-M55 and M85.
     CortexM55,
+    /// Cortex-M0, M0+ and M23.
+    CortexM0,
+    /// Cortex-M3.
+    CortexM3,
+    /// 32-bit RISC-V with multiplication, such as the ESP32-C3.
+    Rv32imc,
 }
 
 /// How quantised layers turn their sums back into bytes.
@@ -73,6 +79,9 @@ impl Options {
             Target::Aarch64 => "aarch64",
             Target::CortexM4 => "cortex-m4",
             Target::CortexM55 => "cortex-m55",
+            Target::CortexM0 => "cortex-m0",
+            Target::CortexM3 => "cortex-m3",
+            Target::Rv32imc => "rv32imc",
         };
         self.back.target = kilnc_codegen::Target::from_name(name).unwrap_or(self.back.target);
         self

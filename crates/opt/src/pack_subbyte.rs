@@ -64,7 +64,15 @@ fn packing_axes(program: &mut Program, options: &Options) -> HashMap<Value, Opti
                 let Some((value, at)) = part.as_load() else { continue };
                 let Some(data) = value.data().filter(|data| data.elem().bits() <= 4) else { continue };
                 let is_in_blocks = sums.len() == 2 && sum.accumulators[0].local.elem() == Elem::I32;
-                if is_in_blocks && options.block_dots.iter().any(|dot| dot.is_exact_for(data)) {
+                let is_plain = sums.len() == 1 && sum.accumulators[0].local.elem() == Elem::I32;
+                let dots = if is_in_blocks {
+                    &options.block_dots[..]
+                } else if is_plain {
+                    &options.dots[..]
+                } else {
+                    &[]
+                };
+                if dots.iter().any(|dot| dot.is_exact_for(data)) {
                     axes.insert(value.clone(), None);
                 } else if let Some(axis) = at.iter().rposition(|at| {
                     sum.axes.iter().any(|axis| at.stride(axis).is_some_and(|step| step.is(1)))

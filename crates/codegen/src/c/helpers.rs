@@ -42,6 +42,8 @@ impl Helpers {
 
     /// A helper that needs no other. `body` holds its statements, one on a line.
     pub fn function(&mut self, name: &str, result: &str, parameters: &str, body: &str) -> String {
+        let body =
+            self.target.c.scalars.iter().find(|(other, _)| *other == name).map_or(body, |(_, own)| own);
         self.get(name, |_, name| definition("static inline", result, name, parameters, body))
     }
 }

@@ -24,6 +24,8 @@ primitives! {
     "void" store_i8("int8_t *p, I a") "@store_u8((uint8_t *)p, a);";
     "I" load_i16("const int16_t *p") "I r;\nfor (int n = 0; n < N; n++) r[n] = p[n];\nreturn r;";
     "void" store_i16("int16_t *p, I a") "for (int n = 0; n < N; n++) p[n] = (int16_t)a[n];";
+    "I" load_u16("const uint16_t *p") "return @load_i16((const int16_t *)p) & 65535;";
+    "void" store_u16("uint16_t *p, I a") "@store_i16((int16_t *)p, a);";
     "I" load_bool("const uint8_t *p") "return @mask(@less_i32(@splat_i32(0), @load_u8(p)));";
     "void" store_bool("uint8_t *p, I a") "@store_u8(p, a & 1);";
 

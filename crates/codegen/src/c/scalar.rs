@@ -42,6 +42,13 @@ impl Helpers {
                 let body = format!("return a < 0 ? ({kind})(0 - ({wrapping})a) : a;");
                 format!("{}({a})", self.function(&format!("abs_{elem}"), kind, &format!("{kind} a"), &body))
             }
+            _ if elem == Elem::F32 && self.target.c.has_own_math && op.approximation().is_some() => {
+                format!(
+                    "{}({a})",
+                    self.get(&format!("{op:?}").to_lowercase(), |helpers, name| helpers
+                        .math_routine(op, 1, name))
+                )
+            }
             _ => format!("{}({a})", math_function(op, elem)),
         }
     }

@@ -138,22 +138,25 @@ impl Helpers {
         let helper = match op {
             UnaryOp::Neg => return format!("-{}", enclosed(a)),
             UnaryOp::Not => return format!("~{}", enclosed(a)),
-            _ if op.approximation().is_some() => {
-                self.get(&format!("v{name}"), |helpers, name| helpers.math_routine(op, name))
-            }
+            _ if op.approximation().is_some() => self.get(&format!("v{name}"), |helpers, name| {
+                helpers.math_routine(op, helpers.target.lanes, name)
+            }),
             _ => self.primitive(&name),
         };
         format!("{helper}({a})")
     }
 
-    fn math_routine(&mut self, op: UnaryOp, name: &str) -> String {
-        let (parameter, body) =
-            crate::lower::routine(op, self.target.lanes).expect("the function has a routine");
-        let kind = self.vector_type(Elem::F32);
+    pub fn math_routine(&mut self, op: UnaryOp, lanes: usize, name: &str) -> String {
+        let (parameter, body) = crate::lower::routine(op, lanes).expect("the function has a routine");
+        let (qualifiers, kind) = if lanes > 1 {
+            ("KC_INLINE", self.vector_type(Elem::F32))
+        } else {
+            ("static inline", "float".into())
+        };
         let mut printer = FunctionPrinter::new(self);
         let parameter = printer.local(&parameter.local);
         printer.block(&body);
-        format!("KC_INLINE {kind} {name}({kind} {parameter}) {{\n{}}}", printer.text)
+        format!("{qualifiers} {kind} {name}({kind} {parameter}) {{\n{}}}", printer.text)
     }
 
     pub fn vector_binary(
@@ -213,7 +216,7 @@ impl Helpers {
             (Elem::F32, Elem::I32) => format!("{}({a})", self.primitive("to_i32")),
             (Elem::F32, _) => format!("{}({a}, {least}.0f, {most}.0f)", self.primitive("clamp_to_int")),
             _ if from.int_range().is_some_and(|range| least <= range.0 && range.1 <= most) => a,
-            (_, Elem::U8) => format!("{} & 255", enclosed(a)),
+            (_, Elem::U8 | Elem::U16) => format!("{} & {most}", enclosed(a)),
             _ => format!("(({} & {}) ^ {2}) - {2}", enclosed(a), most - least, -least),
         }
     }

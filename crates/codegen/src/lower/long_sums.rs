@@ -5,7 +5,7 @@ use kilnc_ir::{BinaryOp, Expr, Index, Rewriter, Var};
 
 /// Terms up to which one running sum is kept. Products keep more, as their tiles have no register to spare.
 const LONGEST_SUM: i64 = 512;
-const LONGEST_PRODUCT: i64 = 2048;
+pub const LONGEST_PRODUCT: i64 = 2048;
 /// The terms of a block where the sum has no useful bound: right for a few million, and enough for more.
 const LARGEST_BLOCK: i64 = 1024;
 

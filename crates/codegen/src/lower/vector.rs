@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 /// Whether a vector register can hold the type.
 pub fn is_vector_elem(elem: Elem) -> bool {
-    matches!(elem, Elem::F32 | Elem::I32 | Elem::Bool | Elem::I8 | Elem::U8 | Elem::I16)
+    matches!(elem, Elem::F32 | Elem::I32 | Elem::Bool | Elem::I8 | Elem::U8 | Elem::I16 | Elem::U16)
 }
 
 /// Whether the operation at the root has a vector instruction or routine, given vector operands.
@@ -58,11 +58,11 @@ pub fn has_narrow_form(expr: &Expr, lane_bytes: usize, lane: &Var) -> bool {
         }
 }
 
-/// The parameter and the body of a function on vectors.
+/// The parameter and the body of a function on vectors, or on scalars.
 pub fn routine(op: UnaryOp, width: usize) -> Option<(Reg, Vec<Stmt>)> {
     let mut emitter = Emitter { fuses_products: true, ..Emitter::new(width) };
     let (parameter, lane) = (Reg::new(Elem::F32, width), emitter.new_lane(width));
-    emitter.vector_locals.insert(parameter.local.clone(), lane);
+    emitter.vector_locals.extend((width > 1).then(|| (parameter.local.clone(), lane)));
     let result = op.approximation()?(&parameter.local.get());
     emitter.expect([result.clone()]);
     let result = emitter.value(&result);

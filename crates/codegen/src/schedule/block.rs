@@ -27,13 +27,19 @@ pub struct Blocks {
 
 impl Blocks {
     /// `None` if the tiling's instruction has no inner loop.
-    pub fn new(tiling: &Tiling, operand: Elem, length: usize, thread: &Var) -> Option<Blocks> {
+    pub fn new(
+        tiling: &Tiling,
+        [operand, weights]: [Elem; 2],
+        length: usize,
+        thread: &Var,
+    ) -> Option<Blocks> {
         let (inner_loop, columns) = (tiling.dot?.inner_loop()?, tiling.group);
         let groups = tiling.registers.div_ceil(columns);
-        let largest = Block { operand, rows: tiling.rows, columns, groups, length, row_stride: length };
+        let largest =
+            Block { operand, weights, rows: tiling.rows, columns, groups, length, row_stride: length };
         let array = |elem, count: usize| Value::new(elem, &[thread.extent() * count]);
         let (sums, scratch) = (
-            array(Elem::I32, tiling.rows * groups * columns),
+            array(if operand.is_float() { operand } else { Elem::I32 }, tiling.rows * groups * columns),
             array(Elem::U32, inner_loop(&largest).scratch_words),
         );
         Some(Blocks { inner_loop, largest, thread: thread.clone(), sums, scratch })

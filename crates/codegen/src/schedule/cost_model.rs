@@ -97,6 +97,12 @@ impl Tiling {
                 // The innermost axis keeps neighbouring rows close, unless it is too short to fill a tile.
                 let rows = nest.axes.iter().filter(|axis| product.suits_rows(axis));
                 row = rows.max_by_key(|axis| axis.extent().nominal().min(4));
+                // One row of floats shares nothing, and a few columns would be mostly padding.
+                if product.operand.element.elem().is_float()
+                    && (row.is_none() || columns < tiles[1][1] / 2 + 2)
+                {
+                    return None;
+                }
                 let tile = tiles[usize::from(row.is_some())];
                 (tile, columns.min(if inner_loop.is_some() { BLOCK_COLUMNS } else { tile[1] }))
             }
@@ -249,7 +255,10 @@ impl Model {
             rows: extent(row),
             columns: extent(column),
             register_width: shape.register_width(),
-            available: target.registers,
+            available: target
+                .float_registers
+                .filter(|_| fold.term.elem().is_float())
+                .unwrap_or(target.registers),
             tiles_of_other_axes: nominal_points(&nest.axes) / (extent(row) * extent(column)) as f64,
             steps,
             finish: finish + epilogue_cycles(nest),

@@ -77,7 +77,8 @@ pub fn emit_nest(emitter: &mut Emitter, nest: &Nest, target: &'static Target, th
     let Tiling { rows, registers, lanes, dot, group, .. } = loops.tiling;
     if let Some(dot) = dot.or(loops.tiling.block_dot.map(|block| &block.dot)) {
         let columns = if lanes == Lanes::Columns { registers * target.lanes } else { group };
-        return format!("{rows}x{columns} integer dot products ({})", dot.name);
+        let kind = if dot.types.operands[0].is_float() { "register tiles" } else { "integer dot products" };
+        return format!("{rows}x{columns} {kind} ({})", dot.name);
     }
     match (lanes, nest.fold.is_some()) {
         (Lanes::Unused, _) if rows * registers == 1 => "scalar loops".into(),
@@ -235,9 +236,9 @@ impl Loops {
             self.row_panel =
                 Some((RowPanel::new(product.operand.clone(), axes, &thread, most_rows, length), level));
         }
-        let operand = product.operand.element.elem();
+        let elems = [product.operand.element.elem(), product.weights_elem()];
         self.inner_loops =
-            self.inner_loops.take().or_else(|| Blocks::new(&self.tiling, operand, runs.padded, &thread));
+            self.inner_loops.take().or_else(|| Blocks::new(&self.tiling, elems, runs.padded, &thread));
         let width = self.tiling.register_width();
         let strip =
             if self.inner_loops.is_some() { self.tiling.group } else { columns.next_multiple_of(width) };

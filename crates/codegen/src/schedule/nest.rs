@@ -34,8 +34,11 @@ pub struct Fold {
 /// The arrays and positions of a term that was arranged for a dot instruction: the operand's, then the weights'.
 pub fn widened_factors(term: &Expr) -> [(&Value, &Index); 2] {
     fn load(factor: &Expr) -> Option<(&Value, &Index)> {
-        let ExprKind::Cast(load) = factor.kind() else { return None };
-        load.as_load().map(|(array, at)| (array, &at[0]))
+        match factor.kind() {
+            ExprKind::Load(array, at) => Some((array, &at[0])),
+            ExprKind::Cast(inner) | ExprKind::Binary(_, inner, _) => load(inner),
+            _ => None,
+        }
     }
     let factors = term.as_binary(BinaryOp::Mul).and_then(|(a, b)| Some([load(a)?, load(b)?]));
     factors.expect("the term is a product of two widened loads")

@@ -48,6 +48,15 @@ impl Packing<'_> {
     }
 }
 
+/// Packs nibbles that lie in strips of `steps` runs, so that each byte holds the same place of two runs.
+pub fn in_pairs_of_steps(nibbles: &Tensor, steps: usize, run: usize) -> Value {
+    let pairs = nibbles.bytes().chunks(steps * run).flat_map(|strip| strip.chunks(2 * run));
+    let bytes = pairs.flat_map(|pair| {
+        (0..run).map(move |n| (pair[n] & 15 | pair.get(run + n).map_or(0, |high| high << 4)) as i8)
+    });
+    Value::constant(Tensor::vector(kilnc_ir::Elem::I8, bytes))
+}
+
 /// Repacks the constants of the term that use `innermost`, by `order` and then `innermost`, which is padded
 /// with zeros to a multiple of `padding`. A constant that uses any other variable is left as it is.
 pub fn pack_constants(fold: &mut Fold, order: &[Var], innermost: &Var, padding: usize) {

@@ -49,8 +49,8 @@ impl RowPanel {
         row_axis.into_iter().for_each(|axis| here.set_var(axis, rows.first() + &row));
         let [guard, element, padding] = [guard, element, padding].map(|part| here.expr(part));
         let to = here.index(&self.start) + Index::flatten(&Var::indices(axes), &Var::extents(axes));
-        let is_byte = padding.elem().bytes() == 1 && !axes.iter().any(|axis| padding.uses(axis));
-        let window = element.as_load().filter(|_| is_byte).map(|(array, at)| Window {
+        let is_even = !axes.iter().any(|axis| padding.uses(axis));
+        let window = element.as_load().filter(|_| is_even).map(|(array, at)| Window {
             axes,
             array,
             from: &at[0],
@@ -136,8 +136,14 @@ impl Window<'_> {
                     emitter.push(Stmt::Copy(to.clone(), from));
                 },
                 |emitter| {
-                    let byte = emitter.value(self.padding);
-                    emitter.push(Stmt::Fill(to.clone(), byte));
+                    let (padding, step) = (emitter.value(self.padding), Var::new(length));
+                    if padding.elem.bytes() == 1
+                        || self.padding.as_const().is_some_and(|value| value.bits() == 0)
+                    {
+                        return emitter.push(Stmt::Fill(to.clone(), padding));
+                    }
+                    emitter
+                        .repeat(&step, |emitter| emitter.store(self.panel, &(&to.at + &step), padding, None));
                 },
             );
         };

@@ -1,7 +1,7 @@
-//! Sees a fold as narrow integers times constant ones, and arranges it for a dot instruction.
+//! Sees a fold as a product with constant weights, and arranges it for a dot instruction.
 
 use super::nest::{Fold, Nest};
-use super::pack::Packing;
+use super::pack::{Packing, in_pairs_of_steps};
 use super::panel::{Operand, RowPanel, dense_run};
 use crate::target::{Dot, Form};
 use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Index, Rewriter, Tensor, Value, Var};
@@ -38,17 +38,46 @@ impl Runs {
 
 impl Product {
     pub fn of(fold: &Fold, dot: &'static Dot) -> Option<Product> {
-        let (a, b) = fold
-            .term
-            .as_binary(BinaryOp::Mul)
-            .filter(|_| (fold.op, fold.term.elem()) == (BinaryOp::Add, Elem::I32))?;
-        let with = |factor, weights: &Expr| match weights.kind() {
-            ExprKind::Cast(load) if dot.types.is_exact_for(load.as_load()?.0.data()?) => {
-                load.constant_position().map(|_| (factor, load.clone()))
+        let (a, b) = fold.term.as_binary(BinaryOp::Mul).filter(|_| fold.op == BinaryOp::Add)?;
+        let is_float = dot.types.operands == [Elem::F32];
+        (fold.term.elem() == if is_float { Elem::F32 } else { Elem::I32 }).then_some(())?;
+        let with = |factor, mut weights: &Expr| {
+            while let ExprKind::Cast(inner) = weights.kind() {
+                let keeps_value = is_float
+                    || inner
+                        .elem()
+                        .int_range()
+                        .zip(weights.elem().int_range())
+                        .is_some_and(|(a, b)| b.0 <= a.0 && a.1 <= b.1);
+                weights =
+                    Some(inner).filter(|_| keeps_value && inner.elem().bits() < weights.elem().bits())?;
             }
-            _ => None,
+            weights.constant_position().filter(|_| {
+                weights
+                    .as_load()
+                    .and_then(|(array, _)| array.data())
+                    .is_some_and(|data| dot.types.is_exact_for(data))
+            })?;
+            Some((factor, weights.clone()))
         };
         let (factor, weights): (&Expr, Expr) = with(a, b).or_else(|| with(b, a))?;
+        let longest = if is_float { crate::lower::long_sums::LONGEST_PRODUCT as usize } else { LONGEST_ROW };
+        let terms = Index::product(&Var::extents(&fold.axes))
+            .as_usize()
+            .filter(|terms| (2..=longest).contains(terms))?;
+        let product = |operand, shift| {
+            Some(Product { dot, operand, shift, weights, reduced: fold.axes.clone(), terms })
+        };
+        if is_float {
+            return product(
+                Operand {
+                    guard: fold.guard.clone(),
+                    element: factor.clone(),
+                    padding: Expr::zero(Elem::F32),
+                },
+                0,
+            );
+        }
         let (rest, offset) = factor.without_offset();
         let (guard, value, padding) =
             match (if let ExprKind::Cast(inner) = rest.kind() { inner } else { rest }).kind() {
@@ -70,16 +99,16 @@ impl Product {
                 .iter()
                 .all(|range| least <= range.0 + i128::from(added) && range.1 + i128::from(added) <= most)
         };
-        let mut choices = [0, 128, -128]
+        let mut choices = [0, 128, -128, -32768]
             .into_iter()
             .flat_map(|added| dot.types.operands.iter().map(move |&elem| (added, elem)));
         let (added, elem) = choices.find(fits)?;
         let [element, padding] = [value, &padding].map(|part| (part + added).cast(elem));
-        let terms = Index::product(&Var::extents(&fold.axes))
-            .as_usize()
-            .filter(|terms| (2..=LONGEST_ROW).contains(terms))?;
-        let (operand, shift) = (Operand { guard, element, padding }, added - offset - inner_offset);
-        Some(Product { dot, operand, shift, weights, reduced: fold.axes.clone(), terms })
+        product(Operand { guard, element, padding }, added - offset - inner_offset)
+    }
+
+    pub fn weights_elem(&self) -> Elem {
+        self.weights.elem()
     }
 
     pub fn suits_rows(&self, axis: &Var) -> bool {
@@ -152,8 +181,18 @@ impl Product {
         let position = |axes: &[Var]| Index::flatten(&Var::indices(axes), &Var::extents(axes));
         let (steps_axes, own) = axes.split_at(axes.len() - 1);
         let strip_number = position(&outer) * columns.len().div_ceil(strip) + column.index() / strip;
-        let step = strip_number * (padded.len() / depth) + position(steps_axes);
-        let weight = weights.at(&[(step * strip + column.index() % strip) * depth + &own[0]]);
+        let (step, count) = (position(steps_axes), padded.len() / depth);
+        let at = |count: usize, step: Index| {
+            [((&strip_number * count + step) * strip + column.index() % strip) * depth + &own[0]]
+        };
+        let weight = match data.elem() {
+            Elem::I4 => {
+                let byte = in_pairs_of_steps(weights.data()?, count, strip * depth)
+                    .at(&at(count.div_ceil(2), &step / 2));
+                (byte.cast(Elem::I32) << (Index::from(28) - step % 2 * 4)) >> 28
+            }
+            _ => weights.at(&at(count, step)),
+        };
         let in_run = position(&axes[runs.outer.len()..]);
         let operand = match (panel, self.operand.element.as_load()) {
             (Some(panel), _) if matches!(self.dot.form, Form::Channels { .. }) => {
@@ -181,7 +220,7 @@ impl Product {
                 fold.result.get() + table.at(&[position(&outer) * columns.len() + column]),
             );
         }
-        let term = operand.cast(Elem::I32) * weight.cast(Elem::I32);
+        let term = operand.cast(fold.term.elem()) * weight.cast(fold.term.elem());
         Some(Nest {
             fold: Some(Fold { axes, guard: true.into(), term, ..fold.clone() }),
             ..nest.rewritten(&mut corrected)

@@ -1,83 +1,99 @@
 //! The Cortex-M4, and the M7 and M33, which have its DSP extension: `smlad` on pairs of 16 bits.
 
-use super::thumb::{CORTEX_M, MIB, QEMU, UNROLLED_STEPS, assembly, store_sums};
-use super::{Block, Board, Dot, Emulation, Form, InnerLoop, Target, each};
+use super::thumb::{self, CORTEX_M, MPS2, QEMU, assembly};
+use super::{Block, Dot, Emulation, Form, InnerLoop, Target, each};
 use kilnc_ir::{DotTypes, Elem};
+
+/// A word of weights takes two instructions.
+const SMLAD: Dot = Dot {
+    name: "smlad",
+    types: DotTypes { weights: &[Elem::I8, Elem::I4], ..DotTypes::new(&[Elem::I8, Elem::U8], 4) },
+    form: Form::Scalar { tiles: [[1, 4], [2, 2]], inner_loop: Some(smlad) },
+};
 
 pub const CORTEX_M4: Target = Target {
     name: "cortex-m4",
-    // A word of bytes takes two instructions.
-    dots: &[Dot {
-        name: "smlad",
-        types: DotTypes::new(&[Elem::I8, Elem::U8], 4),
-        form: Form::Scalar { tiles: [[1, 4], [2, 2]], inner_loop: Some(smlad) },
-    }],
-    emulation: Some(Emulation {
-        flags: "-mcpu=cortex-m4 -mfloat-abi=hard",
-        board: Some(Board {
-            model: "mps2-an386",
-            flash: (0x400, 4 * MIB - 0x400),
-            ram: (0x2100_0000, 16 * MIB),
-        }),
-        ..QEMU
-    }),
+    float_registers: Some(27),
+    dots: &[SMLAD, Dot { types: DotTypes::new(&[Elem::I16], 4), ..SMLAD }],
+    emulation: Some(Emulation { flags: "-mcpu=cortex-m4 -mfloat-abi=hard", board: Some(MPS2), ..QEMU }),
     ..CORTEX_M
 };
 
-/// Each word of a row becomes two: bytes 0 and 2, then bytes 1 and 3, as `sxtb16` splits the weights too.
+/// A longer row is not worth the RAM of a widened copy.
+const LONGEST_WIDENED_ROW: usize = 1024;
+const ROTATIONS: [&str; 2] = ["", ", ror #8"];
+
+/// Four elements of a row become two words: elements 0 and 2, then 1 and 3, as `sxtb16` splits the weights too.
 /// The rows of a tile are interleaved, so that one `ldm` fetches a step.
 fn smlad(block: &Block) -> InnerLoop {
-    let Block { rows, length, row_stride, .. } = *block;
-    let sign = if block.operand.is_unsigned_int() { 'u' } else { 's' };
-    let widen = |row: usize| {
-        let half = |n: usize| {
-            let (rotation, at) = (["", ", ror #8"][n], 2 * row + n);
-            format!("    __asm__(\"{sign}xtb16 %0, %1{rotation}\" : \"=r\"(to[{at}]) : \"r\"(word));\n")
+    let Block { rows, length, groups, operand, .. } = *block;
+    let sign = if operand.is_unsigned_int() { 'u' } else { 's' };
+    if rows == 1 && operand.bytes() == 1 && (groups == 1 || length > LONGEST_WIDENED_ROW) {
+        let fetch = format!("ldr r4, [r0], #4\n{sign}xtb16 r3, r4\n{sign}xtb16 r4, r4, ror #8\n");
+        return InnerLoop {
+            body: assembly(&["x", "w", "sums"], "r4-r11, lr", "", &tiles(block, Some(fetch))),
+            scratch_words: 0,
         };
-        format!("    memcpy(&word, from + {}, sizeof word);\n{}", row * row_stride, each(2, half))
+    }
+    let widen = |row: usize| {
+        let half = |n: usize| match (2 * row + n, operand.bytes()) {
+            (at, 1) => format!(
+                "    __asm__(\"{sign}xtb16 %0, %1{}\" : \"=r\"(to[{at}]) : \"r\"(word[0]));\n",
+                ROTATIONS[n]
+            ),
+            (at, _) => {
+                let instruction = ["pkhbt %0, %1, %2, lsl #16", "pkhtb %0, %2, %1, asr #16"][n];
+                format!(
+                    "    __asm__(\"{instruction}\" : \"=r\"(to[{at}]) : \"r\"(word[0]), \"r\"(word[1]));\n"
+                )
+            }
+        };
+        let load =
+            |n: usize| format!("    memcpy(&word[{n}], from + {}, 4);\n", row * block.row_bytes() + 4 * n);
+        each(operand.bytes(), load) + &each(2, half)
     };
     let body = format!(
-        "uint32_t word, *to = scratch;\nfor (const char *from = (const char *)x; to != scratch + {}; from += 4, to += {}) {{\n{}}}\n{}",
+        "uint32_t word[{}], *to = scratch;\nfor (const char *from = (const char *)x; to != scratch + {}; from += {}, to += {}) {{\n{}}}\n{}",
+        operand.bytes(),
         rows * length / 2,
+        4 * operand.bytes(),
         2 * rows,
         each(rows, widen),
-        assembly(&["scratch", "w", "sums"], "r4-r11, lr", "", &tiles(block)),
+        assembly(&["scratch", "w", "sums"], "r4-r11, lr", "", &tiles(block, None)),
     );
     InnerLoop { body, scratch_words: rows * length / 2 }
 }
 
-fn tiles(block: &Block) -> String {
+/// Without `fetch`, the operands are widened already. Nibbles count as the high halves of bytes, and so 16 times.
+fn tiles(block: &Block, fetch: Option<String>) -> String {
     const LOADED: [&str; 6] = ["r3", "r4", "r5", "r6", "r7", "r8"];
-    let (Block { rows, columns, groups, .. }, steps) = (*block, block.length / 4);
+    let (Block { rows, columns, .. }, steps) = (*block, block.length / 4);
     let (halves, weights) = (&LOADED[..2 * rows], &LOADED[2 * rows..][..columns]);
     let sums = &["r10", "r11", "r12", "lr"][..rows * columns];
-    let step = |is_first: bool| {
+    let fetch = fetch.unwrap_or(format!("ldm r0!, {{{}}}\n", halves.join(", ")));
+    let step = |number: usize| {
+        let is_low = block.has_nibbles() && number % 2 == 0;
+        let unpack = |w: &str| match (block.has_nibbles(), is_low) {
+            (false, _) => String::new(),
+            (true, false) => format!("and {w}, {w}, #0xF0F0F0F0\n"),
+            (true, true) => format!("lsl {w}, {w}, #4\nand {w}, {w}, #0xF0F0F0F0\n"),
+        };
         let products = |column: usize, half: usize| {
             let product = |row: usize| match (sums[row * columns + column], halves[2 * row + half]) {
-                (sum, operand) if is_first && half == 0 => format!("smuad {sum}, {operand}, r9\n"),
+                (sum, operand) if number == 0 && half == 0 => format!("smuad {sum}, {operand}, r9\n"),
                 (sum, operand) => format!("smlad {sum}, {operand}, r9, {sum}\n"),
             };
-            format!("sxtb16 r9, {}{}\n{}", weights[column], ["", ", ror #8"][half], each(rows, product))
+            format!("sxtb16 r9, {}{}\n{}", weights[column], ROTATIONS[half], each(rows, product))
         };
-        format!("ldm r0!, {{{}}}\nldm r1!, {{{}}}\n", halves.join(", "), weights.join(", "))
-            + &each(columns, |column| products(column, 0) + &products(column, 1))
+        format!("{fetch}ldm r1{}, {{{}}}\n", if is_low { "" } else { "!" }, weights.join(", "))
+            + &each(columns, |column| unpack(weights[column]) + &products(column, 0) + &products(column, 1))
     };
-    let passes = if steps > 2 * UNROLLED_STEPS { steps / UNROLLED_STEPS } else { 0 };
-    let straight = steps - passes * UNROLLED_STEPS;
-    let start = if straight > 0 {
-        each(straight, |n| step(n == 0))
-    } else {
-        each(sums.len(), |n| format!("mov {}, #0\n", sums[n]))
-    };
-    let repeated = match passes {
-        0 => String::new(),
-        _ => {
-            format!("movw r2, #{passes}\n2:\n{}subs r2, #1\nbne 2b\n", each(UNROLLED_STEPS, |_| step(false)))
+    let finish = match block.has_nibbles() {
+        true => {
+            each(steps % 2, |_| format!("adds r1, #{}\n", 4 * columns))
+                + &each(sums.len(), |n| format!("asr {0}, {0}, #4\n", sums[n]))
         }
+        false => String::new(),
     };
-    // The start of the rows, the sums and the groups that are left wait on the stack.
-    format!(
-        "movs r3, #{groups}\npush {{r0, r2, r3}}\n1:\n{start}{repeated}ldm sp, {{r0, r2, r3}}\n{}subs r3, #1\nstrd r2, r3, [sp, #4]\nbne 1b\nadd sp, #12\n",
-        store_sums(sums, "r2", block)
-    )
+    thumb::tiles(block, steps, sums, step, &finish)
 }

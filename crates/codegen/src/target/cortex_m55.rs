@@ -1,29 +1,48 @@
 //! The Cortex-M55, and the M85: Helium with floats, and `vmladava` on 16 bytes.
 
-use super::thumb::{self, CORTEX_M, MIB, QEMU, UNROLLED_STEPS, assembly, covering, offset, store_sums};
-use super::{Block, Board, Bodies, Dialect, Dot, Emulation, Form, InnerLoop, Target, each};
+use super::helium_loops::{vfma, vmladava, vmull, vmull_in_pairs};
+use super::thumb::{self, CORTEX_M, MIB, MPS2, QEMU, covering};
+use super::{Board, Bodies, Dialect, Dot, Emulation, Form, Target};
 use kilnc_ir::{DotTypes, Elem};
+
+/// Only the even registers can accumulate.
+const VMLADAVA: Dot = Dot {
+    name: "vmladava",
+    types: DotTypes { weights: &[Elem::I8, Elem::I4], ..DotTypes::new(&[Elem::I8], 16) },
+    form: Form::Scalar { tiles: [[1, 4], [3, 2]], inner_loop: Some(vmladava) },
+};
 
 pub const CORTEX_M55: Target = Target {
     name: "cortex-m55",
     lanes: 4,
     dots: &[
-        // Only the even registers can accumulate.
+        VMLADAVA,
+        Dot { types: DotTypes::new(&[Elem::I16], 8), ..VMLADAVA },
+        // Two products of bytes fit in 16 bits, unless both are of -128 and -128.
         Dot {
-            name: "vmladava",
-            types: DotTypes::new(&[Elem::I8], 16),
-            form: Form::Scalar { tiles: [[1, 4], [3, 2]], inner_loop: Some(vmladava) },
+            name: "vmull",
+            types: DotTypes { largest_weight: 127.0, ..DotTypes::new(&[Elem::I8], 1) },
+            form: Form::Channels { group: 16, inner_loop: vmull_in_pairs },
         },
         Dot {
             name: "vmull",
-            types: DotTypes::new(&[Elem::I8, Elem::U8], 1),
+            types: DotTypes::new(&[Elem::I8, Elem::U8, Elem::I16], 1),
             form: Form::Channels { group: 8, inner_loop: vmull },
+        },
+        Dot {
+            name: "vfma",
+            types: DotTypes { weights: &[Elem::F32, Elem::F16], ..DotTypes::new(&[Elem::F32], 1) },
+            form: Form::Scalar { tiles: [[1, 8], [3, 8]], inner_loop: Some(vfma) },
         },
     ],
     c: Dialect {
         intrinsics: "#include <arm_mve.h>\n",
         predicate: Some("mve_pred16_t"),
         primitives: &[HELIUM],
+        scalars: bodies! {
+            f16_to_f32 "float value;\n__asm__(\"vcvtb.f32.f16 %0, %1\" : \"=t\"(value) : \"t\"((uint32_t)a));\nreturn value;";
+            f32_to_f16 "uint32_t bits;\n__asm__(\"vcvtb.f16.f32 %0, %1\" : \"=t\"(bits) : \"t\"(a));\nreturn (uint16_t)bits;";
+        },
         copy: |bytes| {
             let piece =
                 |at| format!("vstrbq_s8((int8_t *)to + {at}, vldrbq_s8((const int8_t *)from + {at}));");
@@ -45,6 +64,7 @@ pub const CORTEX_M55: Target = Target {
             model: "mps3-an547",
             flash: (0x6000_0000, 64 * MIB),
             ram: (0x6400_0000, 64 * MIB),
+            ..MPS2
         }),
         ..QEMU
     }),
@@ -118,74 +138,3 @@ const HELIUM: Bodies = bodies! {
     ceil "return (F)vrndpq_f32((float32x4_t)a);";
     trunc "return (F)vrndq_f32((float32x4_t)a);";
 };
-
-const OPERANDS: &[&str] = &["x", "w", "sums"];
-const VECTORS: &str = r#""q0", "q1", "q2", "q3", "#;
-
-/// Uses `q0` to `q3` only, which a function need not preserve, unless more let the rows stay in registers.
-fn vmladava(block: &Block) -> InnerLoop {
-    let (Block { rows, columns, groups, row_stride: stride, .. }, steps) = (*block, block.length / 16);
-    let (pointers, sums) =
-        (&["r3", "r5", "r7"][..rows], &["r0", "r2", "r4", "r6", "r8", "r10"][..rows * columns]);
-    let is_held = rows * steps <= 7;
-    let load = |register: usize, pointer: &str| format!("vldrb.8 q{register}, [{pointer}], #16\n");
-    // Loads alternate with products, so that the two overlap on silicon.
-    let step = |number: usize| {
-        let product = |column: usize, row: usize| {
-            let register = 1 + row + if is_held { number * rows } else { 0 };
-            let fetch = if column == 0 && !is_held { load(register, pointers[row]) } else { String::new() };
-            format!(
-                "{fetch}vmladav{}.s8 {}, q{register}, q0\n",
-                if number == 0 { "" } else { "a" },
-                sums[row * columns + column]
-            )
-        };
-        each(columns, |column| load(0, "r1") + &each(rows, |row| product(column, row)))
-    };
-    let passes = if steps > 2 * UNROLLED_STEPS { (steps - 1) / UNROLLED_STEPS } else { 0 };
-    let mut body = each(steps - passes * UNROLLED_STEPS, step);
-    if passes > 0 {
-        body +=
-            &format!("movw lr, #{passes}\ndls lr, lr\n2:\n{}le lr, 2b\n", each(UNROLLED_STEPS, |_| step(1)));
-    }
-    body += &store_sums(sums, "r9", block);
-    let mut start = format!("mov r9, r2\nmov r11, #{groups}\n")
-        + &each(rows, |row| offset(pointers[row], "r0", (row * stride) as i64, "r12"));
-    match is_held {
-        true => {
-            start += &each(steps, |number| each(rows, |row| load(1 + number * rows + row, pointers[row])))
-        }
-        false => {
-            body += &each(rows, |row| offset(pointers[row], pointers[row], -(block.length as i64), "r12"))
-        }
-    }
-    let groups = match passes {
-        0 => format!("dls lr, r11\n1:\n{body}le lr, 1b\n"),
-        _ => format!("1:\n{body}subs r11, r11, #1\nbne 1b\n"),
-    };
-    let [save, restore] = ["vpush {d8-d15}\n", "vpop {d8-d15}\n"]
-        .map(|text| if is_held && rows * steps > 3 { text } else { "" });
-    let instructions = format!("{save}{start}{groups}{restore}");
-    InnerLoop { body: assembly(OPERANDS, "r4-r11, lr", VECTORS, &instructions), scratch_words: 0 }
-}
-
-/// Helium's widening loads reach only 127 bytes from one of eight registers, which starves compiled code.
-/// Eight channels at a time as 16-bit lanes. The even and the odd ones are summed apart, and stored interleaved.
-fn vmull(&Block { operand: elem, length: taps, columns, groups, .. }: &Block) -> InnerLoop {
-    let count = columns * groups;
-    let sign = if elem.is_unsigned_int() { 'u' } else { 's' };
-    let tap = |number: usize| {
-        let products = match number {
-            0 => "vmullb.s16 q0, q2, q3\nvmullt.s16 q1, q2, q3\n",
-            _ => "vmullb.s16 q4, q2, q3\nvadd.i32 q0, q0, q4\nvmullt.s16 q4, q2, q3\nvadd.i32 q1, q1, q4\n",
-        };
-        format!("vldrb.{sign}16 q2, [r0], #{count}\nvldrb.s16 q3, [r1], #8\n{products}")
-    };
-    let instructions = format!(
-        "vpush {{d8-d9}}\nmovs r4, #{}\ndls lr, r4\n1:\n{}vst20.32 {{q0, q1}}, [r2]\n{}vst21.32 {{q0, q1}}, [r2]!\nle lr, 1b\nvpop {{d8-d9}}\n",
-        groups,
-        each(taps, tap),
-        offset("r0", "r0", columns as i64 - (taps * count) as i64, "r3"),
-    );
-    InnerLoop { body: assembly(OPERANDS, "r4, lr", VECTORS, &instructions), scratch_words: 0 }
-}

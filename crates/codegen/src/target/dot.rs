@@ -1,7 +1,8 @@
 //! Dot instructions: sums of products of narrow integers, exact in 32 bits. One that can saturate is used only on
 //! weights that prove it will not.
 //!
-//! Weights lie as `[step][column][depth]`, where a step is `depth` terms of the reduction.
+//! Weights lie as `[step][column][depth]`, where a step is `depth` terms of the reduction. Those of four bits
+//! lie two steps to a byte, the first in the low half. Floats have an "instruction" where they need an inner loop.
 
 use kilnc_ir::{DotTypes, Elem};
 
@@ -57,6 +58,7 @@ pub type Override = fn(&Block) -> InnerLoop;
 #[derive(Clone, Copy)]
 pub struct Block {
     pub operand: Elem,
+    pub weights: Elem,
     pub rows: usize,
     /// In a group.
     pub columns: usize,
@@ -65,6 +67,16 @@ pub struct Block {
     pub length: usize,
     /// Elements between the operands of one row and the next.
     pub row_stride: usize,
+}
+
+impl Block {
+    pub fn has_nibbles(&self) -> bool {
+        self.weights == Elem::I4
+    }
+
+    pub fn row_bytes(&self) -> usize {
+        self.row_stride * self.operand.bytes()
+    }
 }
 
 /// The body of a C function of `x`, `w`, `sums` and, if it has any, `scratch`, that computes a block.

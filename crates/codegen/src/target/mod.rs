@@ -5,10 +5,15 @@ macro_rules! bodies {
 }
 
 mod aarch64;
+mod aligned;
+mod cortex_m0;
+mod cortex_m3;
 mod cortex_m4;
 mod cortex_m55;
 mod dot;
+mod helium_loops;
 mod portable;
+mod rv32imc;
 mod thumb;
 mod x86_64;
 
@@ -24,8 +29,11 @@ static TARGETS: &[Target] = &[
     aarch64::NEON,
     aarch64::DOTPROD,
     aarch64::I8MM,
+    cortex_m0::CORTEX_M0,
+    cortex_m3::CORTEX_M3,
     cortex_m4::CORTEX_M4,
     cortex_m55::CORTEX_M55,
+    rv32imc::RV32IMC,
 ];
 
 pub struct Target {
@@ -34,6 +42,8 @@ pub struct Target {
     pub lanes: usize,
     /// Those that a tile may fill.
     pub(crate) registers: usize,
+    /// Those for floats, where they are others.
+    pub(crate) float_registers: Option<usize>,
     /// `None` where the C may be built for any processor.
     pub(crate) pointer_bytes: Option<u64>,
     /// Of the arena and the constants.
@@ -71,6 +81,10 @@ pub(crate) struct Dialect {
     pub predicate: Option<&'static str>,
     /// The first table that has a primitive gives its body.
     pub primitives: &'static [Bodies],
+    /// Bodies for helpers on scalars, by name, where ISO C would compile to slow code.
+    pub scalars: Bodies,
+    /// Whether scalar exponentials, logarithms and the like are kilnc's own routines, and not the C library's.
+    pub has_own_math: bool,
     /// Statements that copy this many bytes to `to` from `from`, where the library's `memcpy` is worse.
     pub copy: fn(usize) -> Option<String>,
     /// Likewise, that set this many bytes at `to` to `byte`.
@@ -92,7 +106,12 @@ pub struct Emulation {
 
 pub struct Board {
     pub model: &'static str,
-    /// Start and size of the memory that holds code and constants. Vectors go to address 0.
+    /// Where the processor looks first: for its vectors, or for its first instruction.
+    pub start: u32,
+    pub emulator_flags: &'static str,
+    /// Those that give the C library its files through semihosting.
+    pub link_flags: &'static str,
+    /// Start and size of the memory that holds code and constants.
     pub flash: (u32, u32),
     pub ram: (u32, u32),
 }

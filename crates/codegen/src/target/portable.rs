@@ -10,6 +10,8 @@ pub const C99: Dialect = Dialect {
     prelude: "",
     predicate: None,
     primitives: &[],
+    scalars: &[],
+    has_own_math: false,
     copy: |_| None,
     fill: |_| None,
 };
@@ -19,6 +21,7 @@ pub const PORTABLE: Target = Target {
     lanes: 1,
     // Of 32 scalar ones, or for a compiler that vectorises.
     registers: 22,
+    float_registers: None,
     pointer_bytes: None,
     align_bytes: 8,
     caches: None,

@@ -4,7 +4,8 @@
 //! assembly, with its sizes built in.
 
 use super::portable::{C99, PORTABLE};
-use super::{Block, Dialect, Emulation, Target, each};
+use super::{Block, Board, Dialect, Emulation, Target, each};
+use kilnc_ir::Elem;
 
 pub const MIB: u32 = 1 << 20;
 /// Steps of a tile in one pass of its loop. More would save under 2% of the instructions, and cost flash.
@@ -17,7 +18,7 @@ pub const CORTEX_M: Target = Target {
     pointer_bytes: Some(4),
     is_bare_metal: true,
     prefers_fixed_point: true,
-    c: Dialect { is_gnu: true, prelude: PRELUDE, copy, fill, ..C99 },
+    c: Dialect { is_gnu: true, has_own_math: true, prelude: PRELUDE, copy, fill, ..C99 },
     runs_here: || false,
     ..PORTABLE
 };
@@ -30,6 +31,16 @@ pub const QEMU: Emulation = Emulation {
     emulator: "qemu-system-arm",
     emulator_package: "qemu-system-arm",
     board: None,
+};
+
+/// A Cortex-M4, which also runs the code of smaller cores.
+pub const MPS2: Board = Board {
+    model: "mps2-an386",
+    start: 0,
+    emulator_flags: "",
+    link_flags: "--specs=rdimon.specs",
+    flash: (0x400, 4 * MIB - 0x400),
+    ram: (0x2100_0000, 16 * MIB),
 };
 
 const PRELUDE: &str = r#"/* Loops are unrolled and vectorised already. More of that would pass the stated bound on the stack. */
@@ -64,6 +75,42 @@ pub fn offset(to: &str, from: &str, offset: i64, spare: &str) -> String {
             size >> 16
         ),
     }
+}
+
+/// The tiles of a block in Thumb-2, with the operands in `r0`, the weights in `r1` and the sums in `r2`. `step` gives
+/// the instructions of a step by its number, and for the first also starts the sums. `finish` follows the last.
+pub fn tiles(
+    block: &Block,
+    steps: usize,
+    sums: &[&str],
+    step: impl Fn(usize) -> String,
+    finish: &str,
+) -> String {
+    let passes = if steps > 2 * UNROLLED_STEPS { steps / UNROLLED_STEPS } else { 0 };
+    let straight = steps - passes * UNROLLED_STEPS;
+    let start = if straight > 0 {
+        each(straight, &step)
+    } else {
+        each(sums.len(), |n| format!("mov {}, #0\n", sums[n]))
+    };
+    let repeated = match passes {
+        0 => String::new(),
+        _ => format!(
+            "movw r2, #{passes}\n2:\n{}subs r2, #1\nbne 2b\n",
+            each(UNROLLED_STEPS, |n| step(UNROLLED_STEPS + straight + n))
+        ),
+    };
+    // The start of the rows, the sums and the groups that are left wait on the stack.
+    format!(
+        "movs r3, #{}\npush {{r0, r2, r3}}\n1:\n{start}{repeated}{finish}ldm sp, {{r0, r2, r3}}\n{}subs r3, #1\nstrd r2, r3, [sp, #4]\nbne 1b\nadd sp, #12\n",
+        block.groups,
+        store_sums(sums, "r2", block)
+    )
+}
+
+/// The suffix of the instruction that loads an integer of this type.
+pub fn load_suffix(elem: Elem) -> String {
+    format!("{}{}", if elem.is_signed_int() { "s" } else { "" }, if elem.bytes() == 1 { 'b' } else { 'h' })
 }
 
 /// Stores the accumulators, which are listed row by row, two at a time, and moves `base` on to the next group.

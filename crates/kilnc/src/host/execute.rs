@@ -135,7 +135,7 @@ impl<'a> Executable<'a> {
                 build(&[&no_arena, "-c", "model.c"])?;
             }
             files[1] = "model.o";
-            files.extend(["board.c", "-Tboard.ld", "-nostartfiles", "--specs=rdimon.specs"]);
+            files.extend(["board.c", "-Tboard.ld", "-nostartfiles", board.link_flags]);
             files.extend(["-Wl,--gc-sections", "-fno-lto"]);
         }
         files.extend(report::link_flags(options));

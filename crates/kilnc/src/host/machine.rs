@@ -65,9 +65,10 @@ impl Machine {
         let line = match self.board() {
             // With -icount the board's clock advances by a fixed step for each instruction.
             Some(board) => format!(
-                "-machine {} -nodefaults -display none -icount shift=7,sleep=off -kernel driver \
+                "-machine {} {} -nodefaults -display none -icount shift=7,sleep=off -kernel driver \
                  -semihosting-config enable=on,target=native,arg=driver{}",
                 board.model,
+                board.emulator_flags,
                 arguments.iter().map(|argument| format!(",arg={argument}")).collect::<String>()
             ),
             None => format!("./driver {}", arguments.join(" ")),
@@ -78,25 +79,28 @@ impl Machine {
 
 /// Keeps what comes from `model.o` together, so that `board.c` can tell its size.
 pub fn linker_script(board: &Board) -> String {
-    let ((flash, flash_size), (ram, ram_size)) = (board.flash, board.ram);
+    let ((flash, flash_size), (ram, ram_size), start) = (board.flash, board.ram, board.start);
     format!(
         "MEMORY {{
-    vector_table : ORIGIN = 0, LENGTH = 1K
+    vector_table : ORIGIN = {start:#x}, LENGTH = 1K
     flash : ORIGIN = {flash:#x}, LENGTH = {flash_size:#x}
     ram : ORIGIN = {ram:#x}, LENGTH = {ram_size:#x}
 }}
 ENTRY(kc_reset)
 SECTIONS {{
     .vector_table : {{ KEEP(*(.vector_table)) }} > vector_table
-    .model_flash : ALIGN(64) {{ KEEP(model.o(.text* .rodata*)) }} > flash
-    .text : {{ *(.text* .rodata*) }} > flash
+    .model_flash : ALIGN(64) {{ KEEP(model.o(.text* .rodata* .srodata*)) }} > flash
+    .text : {{ *(.text* .rodata* .srodata*) }} > flash
     .ARM.exidx : {{ *(.ARM.exidx*) }} > flash
-    .model_ram : ALIGN(64) {{ KEEP(model.o(.data* .bss*)) }} > ram
-    .data : {{ *(.data* .bss* COMMON) . = ALIGN(8); end = .; }} > ram
+    .tdata : {{ kc_thread_data = .; *(.tdata* .tbss*) . += 256; }} > ram
+    .model_ram : ALIGN(64) {{ KEEP(model.o(.data* .sdata* .bss* .sbss*)) }} > ram
+    .data : {{ *(.data* .sdata* .bss* .sbss* COMMON) . = ALIGN(8); end = .; }} > ram
     kc_flash_bytes = SIZEOF(.model_flash);
     kc_static_bytes = SIZEOF(.model_ram);
     kc_ram_end = ORIGIN(ram) + LENGTH(ram);
     kc_stack_bottom = kc_ram_end - 1M;
+    __heap_start = end;
+    __heap_end = kc_stack_bottom;
 }}
 "
     )

@@ -1,4 +1,4 @@
-//! Turns arithmetic on dequantised 8-bit tensors into integer arithmetic.
+//! Turns arithmetic on dequantised 8- and 16-bit tensors into integer arithmetic.
 //!
 //! It recognises no operator. [`sums`] takes the scales and zero points out of reductions, which leaves sums
 //! of products of bytes. [`requantize`] then rewrites whatever is quantised again, if it is linear in
@@ -60,6 +60,11 @@ fn has_reduction(expr: &Expr) -> bool {
 }
 
 impl Pass {
+    /// Whether layers on this type are computed in integers. Where floats are quick, they serve 16 bits better.
+    fn is_narrow(&self, elem: Elem) -> bool {
+        is_byte(elem) || (self.fixed_point && matches!(elem, Elem::I16 | Elem::U16))
+    }
+
     fn region(&mut self, nodes: &mut Vec<Node>) {
         for mut node in std::mem::take(nodes) {
             node.regions_mut().into_iter().for_each(|region| self.region(&mut region.nodes));

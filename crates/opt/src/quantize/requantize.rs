@@ -106,7 +106,7 @@ impl Quantized {
 
 impl Pass {
     pub(super) fn requantized(&mut self, axes: &[Var], result: &Expr) -> Option<Expr> {
-        let elem = Some(result.elem()).filter(|elem| is_byte(*elem))?;
+        let elem = Some(result.elem()).filter(|&elem| self.is_narrow(elem))?;
         let expanded = self.expanded(result)?;
         let quantized = Quantized::of(&expanded)?;
         // Padding, or a choice: each arm is quantised by itself.
@@ -118,14 +118,14 @@ impl Pass {
                 |arm: Expr| if arm.as_const().is_some() { Some(arm) } else { self.requantized(axes, &arm) };
             return Some(condition.select(arm(then)?, arm(otherwise)?));
         }
-        self.by_linear_function(axes, &quantized, elem)
-            .or_else(|| by_table(&expanded))
-            .or_else(|| self.fixed_point.then(|| self.integer_softmax(&quantized, elem))?)
+        self.by_linear_function(axes, &quantized, elem).or_else(|| by_table(&expanded)).or_else(|| {
+            (self.fixed_point && is_byte(elem)).then(|| self.integer_softmax(&quantized, elem))?
+        })
     }
 
     /// Where a whole concatenation is quantised, the concatenation of its quantised parts.
     pub(super) fn requantized_by_parts(&mut self, compute: &Compute) -> Option<Update> {
-        let result = Some(&compute.results[0]).filter(|result| is_byte(result.elem()))?;
+        let result = Some(&compute.results[0]).filter(|result| self.is_narrow(result.elem()))?;
         let expanded = self.expanded(result)?;
         let whole = Quantized::of(&expanded)?.real;
         let (value, _) = whole.as_load()?;
@@ -158,7 +158,10 @@ impl Pass {
             [] => return None,
             [(integer, scale)] if is_near(scale, 1.0) && is_near(&offset, -quantized.zero_point) => {
                 let (least, most) = integer.int_range()?;
-                if self.magnitude(integer) <= 256.0 {
+                if self.magnitude(integer) <= 256.0
+                    || (self.magnitude(integer) <= 65536.0
+                        && scale.values.iter().all(|value| (value - 1.0).abs() < 1e-9))
+                {
                     let is_clamped = quantized.low > least as f64 || quantized.high < most as f64;
                     return Some(if is_clamped {
                         quantized.saturated(integer.clone(), elem)
@@ -204,7 +207,7 @@ impl Pass {
             {
                 self.linear(inner)?
             }
-            ExprKind::Load(..) if is_byte(expr.elem()) => single(expr)?,
+            ExprKind::Load(..) if self.is_narrow(expr.elem()) => single(expr)?,
             ExprKind::Load(..) if expr.elem() == Elem::I32 => {
                 // One step back reaches the sums behind a quantised operator's own bias and zero points.
                 let is_made_of_sums = |body: &Expr| {

@@ -3,7 +3,7 @@
 //! `sum((a - p) * (b - q))` is `sum(a * b) - q * sum(a) - p * sum(b) + n * p * q`. With constant weights `b`,
 //! the third term is a constant and `q` is nearly always 0. Padding reads as the zero point.
 
-use super::{Pass, is_byte};
+use super::Pass;
 use crate::magnitudes::magnitudes;
 use crate::uses::reads_only_constants;
 use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Index, Reduction, Rewriter, Scalar, Tensor, Value, Var};
@@ -102,10 +102,7 @@ impl Pass {
                 most.cast(Elem::I32) - only.zero()
             }
             // Integer sums wrap, so only one that replaces floats must be known to fit.
-            (BinaryOp::Add, _)
-                if elem == Elem::I32
-                    || count.range().max as f64 * 255f64.powi(factors.len() as i32) < 2e9 =>
-            {
+            (BinaryOp::Add, _) if elem == Elem::I32 || reach(axes, &reduction.axes, &factors) < 2e9 => {
                 self.integer_sum(axes, &reduction.axes, factors)
             }
             _ => return None,
@@ -115,9 +112,17 @@ impl Pass {
 
     fn integer_sum(&mut self, axes: &[Var], reduced: &[Var], mut factors: Vec<Centred>) -> Expr {
         let count = Index::product(&Var::extents(reduced));
-        let is_weight =
-            |factor: &Centred| factor.bytes.as_load().is_some_and(|(value, _)| value.data().is_some());
+        let is_weight = |factor: &Centred| weights_in(&factor.bytes).is_some();
         factors.sort_by_key(|factor| (is_weight(factor), reads_only_constants(&factor.bytes)));
+        let has_columns =
+            |a: &Centred, b: &Centred| axes.iter().any(|axis| b.bytes.uses(axis) && !a.bytes.uses(axis));
+        if let [a, b] = &mut factors[..]
+            && let Some(nibbles) = as_nibbles(b)
+        {
+            // Only a product's inner loop unpacks them at little cost.
+            let stays_packed = !self.spends_memory && has_columns(a, b) && a.bytes.elem().bytes() == 1;
+            *b = if stays_packed { nibbles } else { widened(&nibbles) };
+        }
         let (a, b) = match &factors[..] {
             [only] => return self.total(axes, reduced, only.guarded()),
             [a, b] => (a.clone(), symmetric(b).unwrap_or(b.clone())),
@@ -126,8 +131,7 @@ impl Pass {
         let rows = Index::product(axes.iter().filter(|axis| !b.bytes.uses(axis)).map(Var::extent));
         let is_worth_words = self.multiplies_words && rows.nominal() >= FEWEST_ROWS_FOR_WORDS;
         let b = is_worth_words.then(|| in_words(&b)).flatten().unwrap_or(b);
-        let has_columns = axes.iter().any(|axis| b.bytes.uses(axis) && !a.bytes.uses(axis));
-        if !has_columns && !a.guard.is(1.0) {
+        if !has_columns(&a, &b) && !a.guard.is(1.0) {
             return self.total(axes, reduced, a.guarded() * b.guarded());
         }
         let mut sum = self.total(axes, reduced, a.padded() * b.padded());
@@ -173,9 +177,13 @@ impl Pass {
             return table.read(Elem::I32, |total| total);
         }
         let load = self.stored(axes, sum);
-        let count = Index::product(&Var::extents(reduced)).range().max as f64;
-        self.magnitudes
-            .extend(load.as_load().map(|(value, _)| (value.clone(), count * self.magnitude(&term))));
+        let by_weights = |(data, weights): (&Expr, &Expr)| {
+            let largest = Some(self.magnitude(data)).filter(|&largest| largest > 512.0)?;
+            Some(largest * largest_filter(axes, reduced, weights)?)
+        };
+        let by_count = || Index::product(&Var::extents(reduced)).range().max as f64 * self.magnitude(&term);
+        let bound = term.as_binary(BinaryOp::Mul).and_then(by_weights).unwrap_or_else(by_count);
+        self.magnitudes.extend(load.as_load().map(|(value, _)| (value.clone(), bound)));
         load
     }
 
@@ -199,7 +207,7 @@ impl Pass {
     fn scaled(&self, expr: &Expr, padding: Scalar, depth: usize) -> Option<Scaled> {
         let inner = |expr: &Expr| self.scaled(expr, padding, depth + 1);
         let byte = |expr: &Expr| match expr.kind() {
-            ExprKind::Cast(bytes) if is_byte(bytes.elem()) => Some(bytes.clone()),
+            ExprKind::Cast(bytes) if self.is_narrow(bytes.elem()) => Some(bytes.clone()),
             _ => None,
         };
         let centred = |bytes: Expr, zero_point| {
@@ -244,10 +252,72 @@ impl Pass {
     }
 }
 
+/// The constant and the subscripts that an expression reads and widens.
+fn weights_in(expr: &Expr) -> Option<(&Tensor, &[Index])> {
+    match expr.kind() {
+        ExprKind::Load(value, at) => Some((value.data()?, at)),
+        ExprKind::Cast(inner)
+            if inner.elem().is_int()
+                && inner.elem().bits() < expr.elem().bits()
+                && (expr.elem().is_signed_int() || inner.elem().is_unsigned_int()) =>
+        {
+            weights_in(inner)
+        }
+        _ => None,
+    }
+}
+
+/// The greatest sum of the magnitudes of the weights that one sum reads.
+fn largest_filter(axes: &[Var], reduced: &[Var], weights: &Expr) -> Option<f64> {
+    let (data, at) = weights_in(weights)?;
+    let sizes = Tensor::new(Elem::I32, data.shape(), (0..data.len()).map(|n| data.integer(n).abs()));
+    (data.elem().bits() <= 8)
+        .then(|| constant_sums(axes, reduced, &Value::constant(sizes).at(at)))?
+        .map(|sums| sums.largest())
+}
+
+/// A bound on the magnitude of a sum. With 16 bits, only the weights themselves can show that it fits.
+fn reach(axes: &[Var], reduced: &[Var], factors: &[Centred]) -> f64 {
+    let span = |factor: &Centred| 2f64.powi(factor.bytes.elem().bits() as i32) - 1.0;
+    let by_type =
+        Index::product(&Var::extents(reduced)).range().max as f64 * factors.iter().map(span).product::<f64>();
+    let by_weights = |data: &Centred, weights: &Centred| {
+        (data.bytes.elem().bytes() == 2 && weights.zero_point.is(0.0) && weights.bytes.elem().is_signed_int())
+            .then(|| Some(span(data) * largest_filter(axes, reduced, &weights.bytes)?))?
+    };
+    if let [a, b] = factors {
+        by_weights(a, b).or_else(|| by_weights(b, a)).unwrap_or(by_type)
+    } else {
+        by_type
+    }
+}
+
+/// Constant weights of four bits as signed ones. A zero point of 8 becomes 0.
+fn as_nibbles(weights: &Centred) -> Option<Centred> {
+    let (data, at) = weights_in(&weights.bytes).filter(|(data, _)| data.elem().bits() == 4)?;
+    let offset = if data.elem() == Elem::U4 { 8 } else { 0 };
+    let signed = Tensor::new(Elem::I4, data.shape(), data.iter().map(|weight| weight.to_i64() - offset));
+    let zero_point = Some((weights.zero() - offset).cast(Elem::I8))
+        .filter(|_| offset == 0 || weights.zero().int_range().is_some_and(|range| range.1 < 128))?;
+    Some(Centred {
+        guard: weights.guard.clone(),
+        bytes: Value::constant(signed).at(at).cast(Elem::I8),
+        zero_point,
+    })
+}
+
+fn widened(nibbles: &Centred) -> Centred {
+    let (data, at) = weights_in(&nibbles.bytes).expect("nibbles are constant");
+    Centred {
+        bytes: Value::constant(Tensor::new(Elem::I8, data.shape(), data.iter())).at(at),
+        ..nibbles.clone()
+    }
+}
+
 /// The one value of a load from a constant whose elements are all equal.
 fn uniform(load: &Expr) -> Option<Expr> {
-    let data = load.as_load()?.0.data().filter(|data| !data.is_empty())?;
-    data.iter().all(|element| element == data.get(0)).then(|| data.get(0).into())
+    let (data, _) = weights_in(load).filter(|(data, _)| !data.is_empty())?;
+    data.iter().all(|element| element == data.get(0)).then(|| data.get(0).cast(load.elem()).into())
 }
 
 /// Unsigned constant weights as signed ones, which the kernels take. A zero point of 128 becomes 0.
@@ -273,10 +343,9 @@ fn in_words(weights: &Centred) -> Option<Centred> {
 
 /// Sums weights at affine subscripts directly, as large models have too many for the interpreter.
 fn constant_sums(axes: &[Var], reduced: &[Var], term: &Expr) -> Option<super::Table> {
-    let ExprKind::Cast(load) = term.kind() else { return None };
-    let (value, at) =
-        load.as_load().filter(|(value, at)| value.elem().is_int() && value.holds(at).is(1.0))?;
-    let (data, position) = (value.data()?, Index::flatten(at, value.shape()));
+    let (data, at) = weights_in(term)?;
+    let value = Some(Value::constant(data.clone())).filter(|value| value.holds(at).is(1.0))?;
+    let position = Index::flatten(at, value.shape());
     let axes: Vec<Var> = axes.iter().filter(|axis| position.uses(axis)).cloned().collect();
     let is_modest = |axes: &[Var]| {
         Index::product(&Var::extents(axes))

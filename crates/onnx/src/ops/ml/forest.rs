@@ -63,14 +63,21 @@ pub(super) struct Forest {
     pub leaves: Vec<Vec<(i64, f64)>>,
 }
 
-/// A table of integers in the narrowest type that holds them.
-fn narrow_table(shape: &[usize], values: Vec<i64>) -> Value {
+/// Integers by position: a formula where they follow one, else a table of the narrowest type that holds them.
+fn sequence(values: Vec<i64>) -> Box<dyn Fn(&Index) -> Index> {
+    let (first, step) =
+        (values.first().copied().unwrap_or(0), values.get(1).map_or(0, |second| second - values[0]));
+    let rising = values.iter().zip(0..).take_while(|&(&value, n)| value == first + step * n).count();
+    if values.iter().enumerate().all(|(n, &value)| value == values[n % rising]) {
+        let repeats = rising < values.len();
+        return Box::new(move |at| (if repeats { at % rising } else { at.clone() }) * step + first);
+    }
     let holds = |elem: &Elem| {
         elem.int_range()
             .is_some_and(|(low, high)| values.iter().all(|&value| (low..=high).contains(&value.into())))
     };
-    let elem = [Elem::U8, Elem::I16].into_iter().find(holds).unwrap_or(Elem::I32);
-    Value::constant(Tensor::new(elem, shape, values))
+    let table = vector([Elem::U8, Elem::I16].into_iter().find(holds).unwrap_or(Elem::I32), values);
+    Box::new(move |at| at!(table[at]).to_index())
 }
 
 impl Forest {
@@ -119,20 +126,41 @@ impl Forest {
         Ok(())
     }
 
+    /// The leaves that differ, and the number among those of each leaf. Pure leaves are most of a forest.
+    fn distinct_leaves(&self, combine: BinaryOp) -> (Vec<Vec<(i64, f64)>>, Vec<usize>) {
+        let (mut distinct, mut known) = (Vec::new(), std::collections::HashMap::new());
+        let mut number = |leaf: &Vec<(i64, f64)>| {
+            let bits = Vec::from_iter(leaf.iter().map(|&(target, weight)| (target, weight.to_bits())));
+            *known.entry(bits).or_insert_with(|| {
+                distinct.push(leaf.clone());
+                distinct.len() - 1
+            })
+        };
+        let numbers = self.leaves.iter().map(&mut number).collect();
+        // Zeros add nothing, but leaving a few out would cost a table of the others' targets.
+        let weights = || distinct.iter().flatten().map(|entry| entry.1);
+        if combine == BinaryOp::Add
+            && 2 * weights().filter(|&weight| weight == 0.0).count() >= weights().count()
+        {
+            distinct.iter_mut().for_each(|leaf| leaf.retain(|entry| entry.1 != 0.0));
+        }
+        (distinct, numbers)
+    }
+
     /// `[samples, targets]`: the weights of the leaves that each sample reaches, combined by `Add`, `Min` or
     /// `Max`. A target that no leaf names gets 0. The type is `F64` for such an input, else `F32`.
     pub fn scores(&self, cx: &mut Context, x: &Value, targets: i64, combine: BinaryOp) -> Result<Value> {
         self.check(cx, &x.shape()[1], targets)?;
         let (real, count) = (if x.elem() == Elem::F64 { Elem::F64 } else { Elem::F32 }, self.splits.len());
+        let (leaves, numbers) = self.distinct_leaves(combine);
         // A leaf's number is stored complemented, and so is negative.
         let code = |link: Link| match link {
             Link::Split(split) => split as i64,
-            Link::Leaf(leaf) => !(leaf as i64),
+            Link::Leaf(leaf) => !(numbers[leaf] as i64),
         };
-        let roots = narrow_table(&[self.roots.len()], self.roots.iter().copied().map(code).collect());
-        let next =
-            narrow_table(&[count, 2], self.splits.iter().flat_map(|split| split.next.map(code)).collect());
-        let features = narrow_table(&[count], self.splits.iter().map(|split| split.feature).collect());
+        let roots = sequence(self.roots.iter().copied().map(code).collect());
+        let next = sequence(self.splits.iter().flat_map(|split| split.next.map(code)).collect());
+        let features = sequence(self.splits.iter().map(|split| split.feature).collect());
         let thresholds = vector(real, self.splits.iter().map(|split| split.threshold));
         let tests = vector(Elem::U8, self.splits.iter().map(|split| split.test.0));
         let is_uniform = |first: &&Split| {
@@ -140,29 +168,25 @@ impl Forest {
         };
         let common_test = self.splits.first().filter(is_uniform).map(|split| split.test);
 
-        let entries = || self.leaves.iter().flatten();
+        let entries = || leaves.iter().flatten();
         let (entry_targets, weights) = (
-            narrow_table(&[entries().count()], entries().map(|entry| entry.0).collect()),
+            sequence(entries().map(|entry| entry.0).collect()),
             vector(real, entries().map(|entry| entry.1)),
         );
-        let ends = self
-            .leaves
-            .iter()
-            .scan(0, |end, leaf| Some(*end + leaf.len() as i64).inspect(|next| *end = *next));
-        let starts = narrow_table(&[self.leaves.len() + 1], [0].into_iter().chain(ends).collect());
-        let are_single = self.leaves.iter().all(|leaf| leaf.len() == 1);
-
+        let ends =
+            leaves.iter().scan(0, |end, leaf| Some(*end + leaf.len() as i64).inspect(|next| *end = *next));
+        let starts = sequence([0].into_iter().chain(ends).collect());
         let shape = shape![&x.shape()[0], targets];
         Ok(cx.kernel(|kernel| {
             let scores = kernel.output(real, &shape);
             let is_scored = (combine != BinaryOp::Add).then(|| kernel.scratch(Elem::Bool, &shape));
             // Trees are the outer loop, so that one tree's nodes stay in cache for the whole batch.
-            kernel.repeat_over(&shape![roots.count(), &shape[0]], |kernel, at| {
-                let (link, sample) = (kernel.local(roots.at(&at[..1]).cast(Elem::I32)), &at[1]);
+            kernel.repeat_over(&shape![self.roots.len(), &shape[0]], |kernel, at| {
+                let (link, sample) = (kernel.local(Expr::from(roots(&at[0])).cast(Elem::I32)), &at[1]);
                 kernel.repeat_while(link.get().at_least(0).and(count > 0), |kernel| {
                     let split = trusted(link.get());
                     let (value, threshold) =
-                        (at!(x[sample, trusted(at!(features[&split]))]).cast(real), at!(thresholds[&split]));
+                        (at!(x[sample, features(&split)]).cast(real), at!(thresholds[&split]));
                     let is_true = common_test
                         .and_then(|test| test.as_comparison(&value, &threshold))
                         .unwrap_or_else(|| {
@@ -176,15 +200,13 @@ impl Forest {
                                 .select(bit(Test::EQUAL), value.is_nan().select(bit(Test::MISSING), ordered));
                             (at!(tests[&split]) & outcome).above(0)
                         });
-                    kernel.set(&link, at!(next[split, is_true.cast(Elem::I64).to_index()]));
+                    kernel.set(&link, next(&(split * 2 + is_true.cast(Elem::I64).to_index())));
                 });
                 let leaf = trusted(!link.get());
-                let [start, end] =
-                    [0, 1].map(|n| if are_single { &leaf + n } else { trusted(at!(starts[&leaf + n])) });
+                let [start, end] = [0, 1].map(|n| starts(&(&leaf + n)));
                 kernel.repeat((end - &start).greatest(0), |kernel, n| {
                     let entry = &start + n;
-                    let (slot, weight) =
-                        (shape![sample, trusted(at!(entry_targets[&entry]))], at!(weights[&entry]));
+                    let (slot, weight) = (shape![sample, entry_targets(&entry)], at!(weights[&entry]));
                     let combined = scores.at(&slot).binary(combine, &weight);
                     kernel.store(
                         &scores,

@@ -92,10 +92,10 @@ fn decisions(cx: &mut Context, sizes: &[i64]) -> Result<Value> {
             sum(&[(end - &start).greatest(0)], |n| {
                 let support = (&start + &n[0]).clamped(0, vectors - 1);
                 let weight = at!(weights[row.clamped(0, classes - 2) * vectors + &support]);
-                (weight * at!(similarities[&at[0], support])).cast(Elem::F64)
+                weight * at!(similarities[&at[0], support])
             })
         };
-        share(&first, &second - 1) + share(&second, first.clone()) + biases.at(&at[1..]).cast(Elem::F64)
+        share(&first, &second - 1) + share(&second, first.clone()) + biases.at(&at[1..])
     }))
 }
 

@@ -1,0 +1,76 @@
+//! The Cortex-M0, M0+ and M23: eight registers that multiply, and no product of 64 bits.
+
+use super::cortex_m3::{ANY_NARROW, CORTEX_M3};
+use super::thumb::{MPS2, QEMU, UNROLLED_STEPS, assembly, load_suffix};
+use super::{Block, Dialect, Dot, Emulation, Form, InnerLoop, Target, each};
+
+pub const CORTEX_M0: Target = Target {
+    name: "cortex-m0",
+    registers: 5,
+    dots: &[Dot {
+        name: "muls",
+        types: ANY_NARROW,
+        form: Form::Scalar { tiles: [[1, 1], [4, 1]], inner_loop: Some(muls) },
+    }],
+    c: Dialect {
+        scalars: bodies! {
+            mulhigh_i32 "int32_t a0 = a & 0xffff, a1 = a >> 16, b0 = b & 0xffff, b1 = b >> 16;\n\
+                int32_t t = a1 * b0 + (int32_t)((uint32_t)a0 * (uint32_t)b0 >> 16), u = a0 * b1 + (t & 0xffff);\n\
+                return a1 * b1 + (t >> 16) + (u >> 16);";
+        },
+        ..CORTEX_M3.c
+    },
+    emulation: Some(Emulation { flags: "-mcpu=cortex-m0plus", board: Some(MPS2), ..QEMU }),
+    ..CORTEX_M3
+};
+
+/// An instruction holds only a byte.
+fn set(register: &str, value: usize) -> String {
+    let bytes = (value as u32).to_be_bytes();
+    let (first, rest) = bytes[bytes.iter().take(3).take_while(|&&byte| byte == 0).count()..]
+        .split_first()
+        .expect("one byte is kept");
+    format!("movs {register}, #{first}\n")
+        + &each(rest.len(), |n| format!("lsls {register}, #8\nadds {register}, #{}\n", rest[n]))
+}
+
+/// One column at a time. Signed loads take only a register as their offset, so `r2` counts up to zero from the end
+/// of each row. The sums lie in the high registers, which can add.
+fn muls(block: &Block) -> InnerLoop {
+    const ROWS: [&str; 4] = ["r0", "r3", "r4", "r5"];
+    let (Block { rows, length, groups, operand, .. }, suffix) = (*block, load_suffix(block.operand));
+    let shares_count = operand.bytes() == 1 && !block.has_nibbles();
+    let step = |number: usize| {
+        let weight = match (block.has_nibbles(), number % 2) {
+            _ if shares_count => "ldrsb r6, [r1, r2]\n",
+            (false, _) => "ldrb r6, [r1]\nsxtb r6, r6\nadds r1, #1\n",
+            (true, 0) => "ldrb r6, [r1]\nlsls r6, #28\nasrs r6, #28\n",
+            (true, _) => "ldrb r6, [r1]\nsxtb r6, r6\nasrs r6, #4\nadds r1, #1\n",
+        };
+        let product =
+            |row: usize| format!("ldr{suffix} r7, [{}, r2]\nmuls r7, r6\nadd r{}, r7\n", ROWS[row], 8 + row);
+        format!("{weight}{}adds r2, #{}\n", each(rows, product), operand.bytes())
+    };
+    let straight = length % UNROLLED_STEPS;
+    let instructions = [
+        "push {r2}\n".into(),
+        set("r2", length * operand.bytes()),
+        format!("adds r0, r2\n{}negs r2, r2\n", if shares_count { "adds r1, r2\n" } else { "" }),
+        set("r6", block.row_bytes()),
+        each(rows - 1, |row| format!("adds {}, {}, r6\n", ROWS[row + 1], ROWS[row])),
+        format!("movs r7, #0\n{}", each(rows, |row| format!("mov r{}, r7\n", 8 + row))),
+        each(straight, step),
+        each(usize::from(length > straight), |_| {
+            format!("1:\n{}bne 1b\n", each(UNROLLED_STEPS, |n| step(straight + n)))
+        }),
+        format!("pop {{r2}}\n{}", set("r6", 4 * groups)),
+        each(rows, |row| format!("mov r7, r{}\nstr r7, [r2]\nadds r2, r6\n", 8 + row)),
+    ];
+    let column =
+        assembly(&["x", "w", "sums"], "r4-r7", r#""r8", "r9", "r10", "r11", "#, &instructions.concat());
+    let column_bytes = if block.has_nibbles() { length.div_ceil(2) } else { length };
+    let body = format!(
+        "for (int32_t *end = sums + {groups}; sums != end; sums++, w += {column_bytes}) {{\n{column}\n}}"
+    );
+    InnerLoop { body, scratch_words: 0 }
+}

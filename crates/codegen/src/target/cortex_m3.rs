@@ -1,0 +1,50 @@
+//! The Cortex-M3: Thumb-2 with `mla`, and no floats.
+
+use super::thumb::{self, CORTEX_M, MPS2, QEMU, assembly, load_suffix, offset};
+use super::{Block, Dialect, Dot, Emulation, Form, InnerLoop, Target, aligned, each};
+use kilnc_ir::{DotTypes, Elem};
+
+/// What a multiplier of whole words takes.
+pub const ANY_NARROW: DotTypes = DotTypes {
+    weights: &[Elem::I8, Elem::I4],
+    ..DotTypes::new(&[Elem::I8, Elem::U8, Elem::I16, Elem::U16], 1)
+};
+
+pub const CORTEX_M3: Target = Target {
+    name: "cortex-m3",
+    dots: &[Dot {
+        name: "mla",
+        types: ANY_NARROW,
+        form: Form::Scalar { tiles: [[1, 8], [2, 4]], inner_loop: Some(mla) },
+    }],
+    c: Dialect { copy: aligned::copy, fill: aligned::fill, ..CORTEX_M.c },
+    emulation: Some(Emulation { flags: "-mcpu=cortex-m3", board: Some(MPS2), ..QEMU }),
+    ..CORTEX_M
+};
+
+fn mla(block: &Block) -> InnerLoop {
+    let (Block { rows, columns, length, operand, .. }, suffix) = (*block, load_suffix(block.operand));
+    let sums = &["r6", "r7", "r8", "r9", "r10", "r11", "r12", "lr"][..rows * columns];
+    let second_row = match block.row_bytes() {
+        _ if rows == 1 => String::new(),
+        near @ ..4096 => format!("ldr{suffix} r4, [r0, #{near}]\n"),
+        far => offset("r4", "r0", far as i64, "r4") + &format!("ldr{suffix} r4, [r4]\n"),
+    };
+    let step = |number: usize| {
+        let weight = |column: usize| match (block.has_nibbles(), number % 2) {
+            (false, _) => "ldrsb r5, [r1], #1\n".into(),
+            (true, 0) => format!("ldrb r5, [r1, #{column}]\nsbfx r5, r5, #0, #4\n"),
+            (true, _) => "ldrsb r5, [r1], #1\nasrs r5, #4\n".into(),
+        };
+        let product = |row: usize, column: usize| match sums[row * columns + column] {
+            sum if number == 0 => format!("mul {sum}, r{}, r5\n", 3 + row),
+            sum => format!("mla {sum}, r{}, r5, {sum}\n", 3 + row),
+        };
+        format!("{second_row}ldr{suffix} r3, [r0], #{}\n", operand.bytes())
+            + &each(columns, |column| weight(column) + &each(rows, |row| product(row, column)))
+    };
+    let finish =
+        if block.has_nibbles() && length % 2 == 1 { format!("adds r1, #{columns}\n") } else { String::new() };
+    let instructions = thumb::tiles(block, length, sums, step, &finish);
+    InnerLoop { body: assembly(&["x", "w", "sums"], "r4-r11, lr", "", &instructions), scratch_words: 0 }
+}

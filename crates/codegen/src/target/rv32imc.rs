@@ -1,0 +1,89 @@
+//! 32-bit RISC-V with multiplication, and no floats. It has registers enough for its inner loop to be C.
+
+use super::cortex_m3::{ANY_NARROW, CORTEX_M3};
+use super::thumb::{MIB, UNROLLED_STEPS};
+use super::{Block, Board, Dialect, Dot, Emulation, Form, InnerLoop, Target, each};
+
+pub const RV32IMC: Target = Target {
+    name: "rv32imc",
+    registers: 16,
+    dots: &[Dot {
+        name: "mul",
+        types: ANY_NARROW,
+        form: Form::Scalar { tiles: [[1, 8], [4, 4]], inner_loop: Some(mul) },
+    }],
+    c: Dialect { prelude: PRELUDE, ..CORTEX_M3.c },
+    emulation: Some(Emulation {
+        compiler: "riscv64-unknown-elf-gcc",
+        compiler_packages: "gcc-riscv64-unknown-elf and picolibc-riscv64-unknown-elf",
+        flags: "--specs=picolibc.specs -march=rv32imc -mabi=ilp32",
+        refused_flag: None,
+        emulator: "qemu-system-riscv32",
+        emulator_package: "qemu-system-misc",
+        board: Some(Board {
+            model: "virt",
+            start: 0x8000_0000,
+            emulator_flags: "-bios none",
+            link_flags: "--oslib=semihost",
+            flash: (0x8000_0400, 32 * MIB - 0x400),
+            ram: (0x8200_0000, 64 * MIB),
+        }),
+    }),
+    ..CORTEX_M3
+};
+
+const PRELUDE: &str = r#"/* Loops are unrolled already, and loads that are moved ahead would spill the tiles. */
+#if !defined(__clang__) && __GNUC__ >= 12 && defined(__OPTIMIZE__) && !defined(__OPTIMIZE_SIZE__)
+#pragma GCC optimize("O2", "no-unroll-loops", "no-schedule-insns", "no-tree-reassoc", "no-tree-ter")
+#endif
+"#;
+
+fn mul(block: &Block) -> InnerLoop {
+    let Block { rows, columns, groups, length, row_stride, .. } = *block;
+    let per_byte = if block.has_nibbles() { 2 } else { 1 };
+    let cells =
+        |text: &dyn Fn(usize, usize) -> String| each(rows * columns, |n| text(n / columns, n % columns));
+    let step = |number: usize| {
+        let weight = |column: usize| match format!("w[{}]", number / per_byte * columns + column) {
+            byte if per_byte == 1 => byte,
+            byte if number % 2 == 0 => format!("(int32_t)((uint32_t){byte} << 28) >> 28"),
+            byte => format!("{byte} >> 4"),
+        };
+        let products = |column: usize| {
+            format!(
+                "v = (uint32_t)({});{}\n",
+                weight(column),
+                each(rows, |row| format!(" s{row}_{column} += a{row} * v;"))
+            )
+        };
+        each(rows, |row| format!("a{row} = (uint32_t)x[{}]; ", row * row_stride + number))
+            + "\n"
+            + &each(columns, products)
+    };
+    let steps = |count: usize| {
+        format!("{}x += {count}, w += {};\n", each(count, step), count.div_ceil(per_byte) * columns)
+    };
+    let rest = length % UNROLLED_STEPS;
+    let body = [
+        format!(
+            "for (int32_t *end = sums + {}; sums != end; sums += {columns}, x -= {length}) {{\n",
+            groups * columns
+        ),
+        format!(
+            "uint32_t v{}{};\n",
+            each(rows, |row| format!(", a{row}")),
+            cells(&|row, column| format!(", s{row}_{column} = 0"))
+        ),
+        format!(
+            "for (const void *last = x + {}; x != last;) {{\n{}}}\n{}",
+            length - rest,
+            steps(UNROLLED_STEPS),
+            steps(rest)
+        ),
+        cells(&|row, column| {
+            format!("sums[{}] = (int32_t)s{row}_{column};\n", row * groups * columns + column)
+        }),
+        "}".into(),
+    ];
+    InnerLoop { body: body.concat(), scratch_words: 0 }
+}
