@@ -5,7 +5,7 @@ use super::literal::{enclosed, scalar_type, stored_type};
 use super::vector::as_lane;
 use crate::lir::{Access, Loop, Manner, Op, OpKind, Override, Reg, Stmt};
 use kilnc_ir::{Elem, Local, Symbol, Value, Var};
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 /// A call in the entry point, less the sizes, whose names only the entry point knows.
 pub struct Call {
@@ -28,6 +28,7 @@ pub struct FunctionPrinter<'a> {
     pub defined: Option<Vec<Symbol>>,
     pub calls: &'a [Call],
     pub can_fail: bool,
+    pub inner_loops: BTreeSet<String>,
     pub text: String,
     /// Of the arrays and registers that are in scope.
     pub declarations: Vec<String>,
@@ -52,6 +53,7 @@ impl<'a> FunctionPrinter<'a> {
             defined: None,
             calls: &[],
             can_fail: false,
+            inner_loops: BTreeSet::new(),
             text,
             vars,
             locals,
@@ -212,11 +214,9 @@ impl<'a> FunctionPrinter<'a> {
                 let parameters = starts.iter().zip(names).map(declared).collect();
                 let arguments: Vec<String> = starts.iter().map(|start| self.address(start)).collect();
                 self.helpers.uses_vectors = true;
-                format!(
-                    "{}({});",
-                    self.helpers.numbered("KC_INLINE", "tiles", parameters, &code.body),
-                    arguments.join(", ")
-                )
+                let name = self.helpers.numbered("KC_INLINE", "tiles", parameters, &code.body);
+                self.inner_loops.insert(name.clone());
+                format!("{name}({});", arguments.join(", "))
             }
             Stmt::DecodeImage(arrays) => {
                 let arguments = arrays.each_ref().map(|array| self.arrays[array].clone()).join(", ");

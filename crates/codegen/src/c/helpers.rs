@@ -6,7 +6,9 @@ use std::collections::{HashMap, HashSet};
 #[derive(Default)]
 pub struct Helpers {
     pub target: &'static Target,
-    names: HashSet<String>,
+    /// The position of each in `definitions`.
+    positions: HashMap<String, usize>,
+    inlined: HashSet<String>,
     pub definitions: Vec<String>,
     /// Whether the target's intrinsics, or `KC_INLINE`, are needed.
     pub uses_vectors: bool,
@@ -24,8 +26,9 @@ impl Helpers {
     /// The C name of a helper. `define` gets that name, and may ask for the helpers that it needs in turn.
     pub fn get(&mut self, name: &str, define: impl FnOnce(&mut Helpers, &str) -> String) -> String {
         let name = format!("kc_{name}");
-        if self.names.insert(name.clone()) {
+        if !self.positions.contains_key(&name) {
             let definition = define(self, &name);
+            self.positions.insert(name.clone(), self.definitions.len());
             self.definitions.push(definition);
         }
         name
@@ -38,6 +41,14 @@ impl Helpers {
         self.get(&format!("{kind}_{number}"), |_, name| {
             definition(qualifiers, "void", name, &parameters.join(", "), body)
         })
+    }
+
+    /// Notes a new kernel's call of an inner loop. One that several kernels call stays out of line, to save flash.
+    pub fn note_caller(&mut self, inner_loop: &str) {
+        if !self.inlined.insert(inner_loop.into()) {
+            let definition = &mut self.definitions[self.positions[inner_loop]];
+            *definition = definition.replacen("KC_INLINE", "KC_KERNEL", 1);
+        }
     }
 
     /// A helper that needs no other. `body` holds its statements, one on a line.

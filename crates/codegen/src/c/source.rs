@@ -138,11 +138,12 @@ fn print_kernels(kernels: &[Kernel], helpers: &mut Helpers, options: &Options) -
         }
         (printer.defined, printer.declarations) = (Some(Vec::new()), parameters.clone());
         printer.block(&kernel.body);
-        let FunctionPrinter { text, new_symbols: sizes, defined, can_fail, .. } = printer;
+        let FunctionPrinter { text, new_symbols: sizes, defined, can_fail, inner_loops, .. } = printer;
         let defined = defined.unwrap_or_default();
         parameters.extend((0..sizes.len()).map(|n| format!("ptrdiff_t n{n}")));
         parameters.extend((0..defined.len()).map(|n| format!("ptrdiff_t *size{n}")));
         let function = names.entry((parameters.clone(), text.clone())).or_insert_with(|| {
+            inner_loops.iter().for_each(|name| helpers.note_caller(name));
             let operator = kernel
                 .origins
                 .iter()

@@ -6,7 +6,7 @@ use super::{Block, Board, Dialect, Dot, Emulation, Form, InnerLoop, Target, each
 
 pub const RV32IMC: Target = Target {
     name: "rv32imc",
-    registers: 16,
+    registers: 10,
     dots: &[Dot {
         name: "mul",
         types: ANY_NARROW,
