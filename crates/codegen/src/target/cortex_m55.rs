@@ -73,7 +73,8 @@ pub const CORTEX_M55: Target = Target {
 
 /// GCC 12 miscompiles code with predicates that it can see into, be they from GNU C's comparisons or from
 /// intrinsics (tests/compilers/helium_masks.c), and takes a predicated store to write all its lanes
-/// (helium_predicated_store.c). So it gets assembly, and clang gets the intrinsic.
+/// (helium_predicated_store.c). So it gets assembly, and clang gets the intrinsic. Between two blocks a predicate
+/// waits in a general register, as GCC cannot always reload `p0` (helium_predicate_reload.c).
 macro_rules! predicated {
     ($intrinsic:expr, $assembly:expr) => {
         concat!("#ifdef __clang__\n", $intrinsic, "\n#else\n", $assembly, "\n#endif")
@@ -88,7 +89,29 @@ macro_rules! comparison {
             concat!(
                 "P p;\n__asm__(\"",
                 $instruction,
-                ", %q1, %q2\" : \"=Up\"(p) : \"w\"(b), \"w\"(a));\nreturn p;"
+                ", %q1, %q2\\n\\tvmrs %0, p0\" : \"=r\"(p) : \"w\"(b), \"w\"(a) : \"p0\");\nreturn p;"
+            )
+        )
+    };
+}
+
+/// The instructions order the zeros, but drop a NaN.
+macro_rules! extremum {
+    ($instruction:literal) => {
+        predicated!(
+            concat!(
+                "F r = (F)",
+                $instruction,
+                "q_f32((float32x4_t)a, (float32x4_t)b);\n",
+                "return @select_f32(@equal_f32(a, a), @select_f32(@equal_f32(b, b), r, b), a);"
+            ),
+            concat!(
+                "F r;\n__asm__(\"",
+                $instruction,
+                ".f32 %q0, %q1, %q2\\n\\t\"\n",
+                "    \"vcmp.f32 eq, %q2, %q2\\n\\tvpsel %q0, %q0, %q2\\n\\t\"\n",
+                "    \"vcmp.f32 eq, %q1, %q1\\n\\tvpsel %q0, %q0, %q1\"\n",
+                "    : \"=&w\"(r) : \"w\"(a), \"w\"(b) : \"p0\");\nreturn r;"
             )
         )
     };
@@ -117,18 +140,15 @@ const HELIUM: Bodies = bodies! {
     mask "return @select_i32(p, @splat_i32(-1), @splat_i32(0));";
     test "return @less_i32(mask, @splat_i32(0));";
     select_i32 predicated!("return (I)vpselq_s32((int32x4_t)a, (int32x4_t)b, p);",
-        "I r;\n__asm__(\"vpsel %q0, %q1, %q2\" : \"=w\"(r) : \"w\"(a), \"w\"(b), \"Up\"(p));\nreturn r;");
+        "I r;\n__asm__(\"vmsr p0, %3\\n\\tvpsel %q0, %q1, %q2\" : \"=w\"(r) : \"w\"(a), \"w\"(b), \"r\"(p) : \"p0\");\nreturn r;");
     equal_i32 comparison!("vcmpeqq_s32", "int32x4_t", "vcmp.i32 eq");
     less_i32 comparison!("vcmpgtq_s32", "int32x4_t", "vcmp.s32 gt");
     lessequal_i32 comparison!("vcmpgeq_s32", "int32x4_t", "vcmp.s32 ge");
     equal_f32 comparison!("vcmpeqq_f32", "float32x4_t", "vcmp.f32 eq");
     less_f32 comparison!("vcmpgtq_f32", "float32x4_t", "vcmp.f32 gt");
     lessequal_f32 comparison!("vcmpgeq_f32", "float32x4_t", "vcmp.f32 ge");
-    // The instructions order the zeros, but drop a NaN.
-    max_f32
-        "F r = (F)vmaxnmq_f32((float32x4_t)a, (float32x4_t)b);\nreturn @select_f32(@equal_f32(a, a), @select_f32(@equal_f32(b, b), r, b), a);";
-    min_f32
-        "F r = (F)vminnmq_f32((float32x4_t)a, (float32x4_t)b);\nreturn @select_f32(@equal_f32(a, a), @select_f32(@equal_f32(b, b), r, b), a);";
+    max_f32 extremum!("vmaxnm");
+    min_f32 extremum!("vminnm");
     fma "return (F)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);";
     max_i32 "return (I)vmaxq_s32((int32x4_t)a, (int32x4_t)b);";
     min_i32 "return (I)vminq_s32((int32x4_t)a, (int32x4_t)b);";

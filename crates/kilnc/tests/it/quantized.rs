@@ -4,29 +4,41 @@ use crate::cases;
 use crate::command::{Sandbox, assert_holds};
 use kilnc::conformance::{self, Executor};
 
+const TARGETS: [Executor; 10] = [
+    Executor::Portable,
+    Executor::Native,
+    Executor::CortexM4,
+    Executor::CortexM55,
+    Executor::Aarch64,
+    Executor::Threads,
+    Executor::WideVectors,
+    Executor::CortexM0,
+    Executor::CortexM3,
+    Executor::Rv32imc,
+];
+
+/// Building takes the time, so the targets take `turn` layers in turn.
 /// `KILNC_SEEDS=0..200` tries more.
+fn layers_hold_to_one_step(kinds: &str, seeds: usize, turn: usize, loops: Executor) {
+    let seeds = std::env::var("KILNC_SEEDS").map_or(format!("0 {seeds}"), |text| text.replace("..", " "));
+    let folder = cases::generate("quantized_layers.py", &format!("{seeds} {kinds}"));
+    let all = conformance::cases(folder.path());
+    cases::assert_pass(&all, &[Executor::Optimized, loops]);
+    for (first, target) in TARGETS.into_iter().enumerate() {
+        let share: Vec<_> = all.chunks(turn).skip(first).step_by(TARGETS.len()).flatten().cloned().collect();
+        cases::assert_pass(&share, &[target]);
+    }
+}
+
 #[test]
 fn single_layers_hold_to_one_step() {
-    let seeds = std::env::var("KILNC_SEEDS").unwrap_or("0..84".into()).replace("..", " ");
-    let folder = cases::generate("quantized_layers.py", &seeds);
-    let all = conformance::cases(folder.path());
-    cases::assert_pass(&all, &[Executor::Optimized, Executor::AllLoops]);
-    // Each target gets a share, as building is what takes the time.
-    let targets = [
-        Executor::Portable,
-        Executor::Native,
-        Executor::CortexM4,
-        Executor::CortexM55,
-        Executor::Aarch64,
-        Executor::Threads,
-        Executor::WideVectors,
-    ];
-    for (first, target) in targets.into_iter().enumerate() {
-        cases::assert_pass(
-            &all.iter().skip(first).step_by(targets.len()).cloned().collect::<Vec<_>>(),
-            &[target],
-        );
-    }
+    layers_hold_to_one_step("", 45, 1, Executor::AllLoops);
+}
+
+/// A turn has one layer of each precision.
+#[test]
+fn every_precision_holds_on_every_target() {
+    layers_hold_to_one_step("precisions", 50, 5, Executor::Loops);
 }
 
 #[test]

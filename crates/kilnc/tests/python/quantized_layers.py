@@ -1,33 +1,38 @@
 """Usage: quantized_layers.py FOLDER < "FIRST LAST [KIND...]". Writes single quantised layers, one for each seed.
 
 Sizes are odd, data and weights use the whole range, and zero points are anything. The expected outputs are
-computed in double precision, and one step is allowed. Odd seeds ask for fixed point.
+computed in double precision, and one step is allowed. Odd seeds ask for fixed point. The KIND `precisions`
+takes the layers with weights through the precisions other than 8 by 8 bits, in turn.
 """
 
 import json
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 from layout import write_case
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 
 class Layer:
     """A QDQ graph, and its twin on doubles."""
 
+    types = (np.int8, np.uint8)
+    weight_types = (np.int8, np.int8, np.uint8)
+
     def __init__(self, random):
         self.random = random
-        self.dtype = random.choice([np.int8, np.uint8])
+        self.dtype = self.pick(*self.types)
         self.nodes, self.constants, self.feeds, self.reals = [], {}, {}, {}
 
     def pick(self, *choices):
         return choices[self.random.integers(len(choices))]
 
     def bytes(self, shape, dtype):
-        limits = np.iinfo(dtype)
-        values = self.random.integers(limits.min, limits.max, shape, dtype, endpoint=True)
+        limits = ml_dtypes.iinfo(dtype)
+        values = self.random.integers(limits.min, limits.max, shape, endpoint=True).astype(dtype)
         # The extremes are where an intermediate would saturate.
         extremes = np.where(self.random.random(shape) < 0.5, limits.min, limits.max).astype(dtype)
         return np.asarray(np.where(self.random.random(shape) < 0.3, extremes, values))
@@ -37,7 +42,7 @@ class Layer:
         inputs = [f"{name}_q", f"{name}_scale", f"{name}_zero"]
         self.nodes.append(helper.make_node("DequantizeLinear", inputs, [name], axis=axis))
         shape = [-1 if n == axis else 1 for n in range(values.ndim)]
-        steps = values.astype(np.float64) - zero.reshape(shape)
+        steps = values.astype(np.float64) - zero.astype(np.float64).reshape(shape)
         self.reals[name] = steps * np.float32(scale).astype(np.float64).reshape(shape)
         return np.float32(scale)
 
@@ -46,17 +51,21 @@ class Layer:
         return self.dequantize(name, values, 10 ** self.random.uniform(-2, -1), self.bytes((), self.dtype))
 
     def weights(self, shape, axis, input_scale):
-        dtype = self.pick(np.int8, np.int8, np.uint8)
+        dtype = self.pick(*self.weight_types)
         channels = self.pick((), shape[axis])
         self.constants["w_q"] = values = self.bytes(shape, dtype)
         if dtype == np.int8 and self.pick(False, False, True):
             # Seven bits, as quantisers give for processors whose products of bytes saturate.
             self.constants["w_q"] = values = np.clip(values, -64, 64)
-        is_symmetric = dtype == np.int8 and self.pick(True, True, False)
+        is_symmetric = ml_dtypes.iinfo(dtype).min < 0 and self.pick(True, True, False)
         zero = np.zeros(channels, dtype) if is_symmetric else self.bytes(channels, dtype)
         scale = self.dequantize("w", values, 10 ** self.random.uniform(-3, -2, channels), zero, axis)
         self.constants["b_q"] = bias = self.random.integers(-20000, 20000, shape[axis], np.int32)
         self.dequantize("b", bias, scale * input_scale, np.zeros(channels, np.int32))
+
+    def emitted(self, nodes):
+        """The model's nodes for those of the twin."""
+        return nodes
 
     def finish(self, *nodes):
         """The last node gives `y`."""
@@ -69,12 +78,12 @@ class Layer:
                 None, {name: known[name] for name in node.input}
             )
         real, limits, zero = known[result], np.iinfo(self.dtype), self.bytes((), self.dtype)
-        scale = np.float32(max(np.abs(real).max(), 1e-3) / self.pick(60, 127, 400))
+        scale = np.float32(max(np.abs(real).max(), 1e-3) / self.pick(60, 127, 400) / (1 << limits.bits - 8))
         expected = np.clip(np.rint(real / np.float64(scale)) + int(zero), limits.min, limits.max).astype(
             self.dtype
         )
         self.constants |= {"scale": scale, "zero": zero}
-        self.nodes += [*nodes, helper.make_node("QuantizeLinear", [result, "scale", "zero"], ["out"])]
+        self.nodes += [*self.emitted(nodes), helper.make_node("QuantizeLinear", [result, "scale", "zero"], ["out"])]
 
         def info(name, array):
             return helper.make_tensor_value_info(
@@ -89,6 +98,56 @@ class Layer:
             [numpy_helper.from_array(np.asarray(value), name) for name, value in self.constants.items()],
         )
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10), expected
+
+
+class SixteenByEight(Layer):
+    types = (np.int16, np.int16, np.uint16)
+
+
+class EightByFour(Layer):
+    weight_types = (ml_dtypes.int4, ml_dtypes.int4, ml_dtypes.uint4)
+
+
+class Floats(Layer):
+    """Only the result is quantised, to 16 bits."""
+
+    types = (np.int16,)
+    weight_types = (np.float32,)
+
+    def input(self, name, shape):
+        self.feeds[name] = self.random.normal(size=shape).astype(np.float32)
+        self.reals[name] = self.feeds[name].astype(np.float64)
+
+    def weights(self, shape, axis, _):
+        for name, size in [("w", shape), ("b", shape[axis])]:
+            self.constants[f"{name}_stored"] = self.random.normal(size=size).astype(*self.weight_types)
+            self.nodes.append(helper.make_node("Cast", [f"{name}_stored"], [name], to=TensorProto.FLOAT))
+            self.reals[name] = self.constants[f"{name}_stored"].astype(np.float64)
+
+
+class Halves(Floats):
+    weight_types = (np.float16,)
+
+
+class Dynamic(Layer):
+    """A product as ONNX Runtime's dynamic quantiser writes it. The input lies on the steps that its range gives."""
+
+    def input(self, name, shape):
+        steps = self.bytes(shape, np.uint8).astype(np.float64)
+        steps.flat[:2] = 0, 255
+        self.reals[name] = (steps - int(self.bytes((), np.uint8))) / 32
+        self.feeds[name] = self.reals[name].astype(np.float32)
+        return 1 / 32
+
+    def emitted(self, nodes):
+        return [
+            helper.make_node("DynamicQuantizeLinear", ["x"], ["x_q", "x_scale", "x_zero"]),
+            helper.make_node("MatMulInteger", ["x_q", "w_q", "x_zero", "w_zero"], ["sums"]),
+            helper.make_node("Cast", ["sums"], ["floats"], to=TensorProto.FLOAT),
+            helper.make_node("Mul", ["x_scale", "w_scale"], ["scales"]),
+            helper.make_node("Mul", ["floats", "scales"], ["p"]),
+            *nodes[1:],
+        ]
 
 
 def window(layer, kernel):
@@ -175,13 +234,20 @@ def activation(layer):
 KINDS = [convolution, depthwise, product, binary, convolution, pool, activation, depthwise, movement]
 
 
+PRECISIONS = [SixteenByEight, EightByFour, Floats, Halves, Dynamic]
+
+
 def main():
     first, last, *named = sys.stdin.read().split()
-    kinds = [globals()[name] for name in named] or KINDS
     for seed in range(int(first), int(last)):
-        layer, kind = Layer(np.random.default_rng(seed)), kinds[seed % len(kinds)]
+        if named == ["precisions"]:
+            precision = PRECISIONS[seed % len(PRECISIONS)]
+            kinds = [product] if precision is Dynamic else [convolution, depthwise, product]
+        else:
+            precision, kinds = Layer, [globals()[name] for name in named] or KINDS
+        layer, kind = precision(np.random.default_rng(seed)), kinds[seed % len(kinds)]
         model, expected = kind(layer)
-        folder = Path(sys.argv[1]) / f"{kind.__name__}_{seed}"
+        folder = Path(sys.argv[1]) / f"{seed:04}_{precision.__name__}_{kind.__name__}"
         write_case(folder, model, [(list(layer.feeds.values()), [expected])])
         flags = ["--requantize", "fixed" if seed % 2 else "float"]
         (folder / "data.json").write_text(json.dumps({"rtol": 0, "atol": 1, "flags": flags}))
