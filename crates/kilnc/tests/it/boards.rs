@@ -53,6 +53,79 @@ fn the_flags_of_firmware_are_obeyed_and_measured() {
 }
 
 #[test]
+fn small_cores_need_no_floats_and_no_library() {
+    let sandbox = Sandbox::with_digits();
+    for (core, tools, flags) in [
+        ("cortex-m0", "arm-none-eabi", "-mcpu=cortex-m0"),
+        ("cortex-m3", "arm-none-eabi", "-mcpu=cortex-m3 -mno-unaligned-access"),
+        ("rv32imc", "riscv64-unknown-elf", "--specs=picolibc.specs -march=rv32imc -mabi=ilp32"),
+    ] {
+        assert_holds(&sandbox.ok(&format!("kilnc bench {MODEL} --target {core}")).stdout, "per MAC");
+        sandbox.ok(&format!("kilnc compile {MODEL} m.c --target {core}"));
+        sandbox.ok(&format!("{tools}-gcc {flags} -O2 -Wall -Wextra -Werror -c m.c"));
+        for line in sandbox.ok(&format!("{tools}-nm -u m.o")).stdout.lines() {
+            let allowed = ["memcpy", "memset", "__aeabi_lmul", "__aeabi_ldivmod", "__divdi3"];
+            assert!(allowed.iter().any(|name| line.ends_with(name)), "{core}: {line}");
+        }
+    }
+}
+
+/// With the flags of the firmware manual. gcc builds the rest of the program, and links.
+#[test]
+fn clang_builds_for_each_core() {
+    let sandbox = Sandbox::with_digits();
+    let arm = ("--target=arm-none-eabi --sysroot=/usr/lib/arm-none-eabi -fshort-enums", "arm-none-eabi-gcc");
+    let riscv = (
+        "--target=riscv32-unknown-elf -isystem /usr/lib/picolibc/riscv64-unknown-elf/include",
+        "riscv64-unknown-elf-gcc",
+    );
+    for (core, (flags, gcc)) in
+        [("cortex-m0", arm), ("cortex-m3", arm), ("cortex-m4", arm), ("cortex-m55", arm), ("rv32imc", riscv)]
+    {
+        let clang = format!("clang-19 {flags} -Wall -Wextra -Werror -Wno-unused-command-line-argument");
+        let script = format!(r#"case "$*" in *"-c model.c"*) {clang} "$@";; *) {gcc} "$@";; esac"#);
+        std::fs::write(sandbox.path("cc.sh"), script).unwrap();
+        let cc = format!("sh {}", sandbox.path("cc.sh").display());
+        sandbox.ok(&format!("kilnc verify {MODEL} --target {core} --cc '{cc}'"));
+    }
+}
+
+#[test]
+fn classical_models_store_equal_leaves_once_and_need_no_double() {
+    let trees = |list: &dyn Fn(usize) -> String| Vec::from_iter((0..200).map(list)).join(", ");
+    let sandbox = Sandbox::with_cases(&format!(
+        r#"== forest
+        (float[1,2] x) => (y) {{ y = ai.onnx.ml.TreeEnsembleRegressor<n_targets = 1, nodes_treeids = [{}],
+            nodes_nodeids = [{}], nodes_modes = [{}], nodes_featureids = [{}], nodes_values = [{}],
+            nodes_truenodeids = [{}], nodes_falsenodeids = [{}],
+            target_treeids = [{}], target_nodeids = [{}], target_ids = [{}], target_weights = [{}]>(x) }}
+== svc
+        (float[1,2] x) => (label, y) {{ label, y = ai.onnx.ml.SVMClassifier<classlabels_ints = [0, 1],
+            coefficients = [0.5, -0.5], kernel_params = [0.5, 0.0, 3.0], kernel_type = "RBF", rho = [0.1],
+            support_vectors = [1.0, 2.0, -1.0, 0.5], vectors_per_class = [1, 1]>(x) }}"#,
+        trees(&|n| format!("{n}, {n}, {n}")),
+        trees(&|_| "0, 1, 2".into()),
+        trees(&|_| r#""BRANCH_LEQ", "LEAF", "LEAF""#.into()),
+        trees(&|n| format!("{}, 0, 0", n % 2)),
+        trees(&|n| format!("{:.2}, 0.0, 0.0", n as f32 / 100.0 - 1.0)),
+        trees(&|_| "1, 0, 0".into()),
+        trees(&|_| "2, 0, 0".into()),
+        trees(&|n| format!("{n}, {n}")),
+        trees(&|_| "1, 2".into()),
+        trees(&|_| "0, 0".into()),
+        trees(&|_| "0.25, 0.75".into()),
+    ));
+    for case in ["forest", "svc"] {
+        sandbox.ok(&format!("kilnc verify {case}/model.onnx --target cortex-m4"));
+        sandbox.ok(&format!("kilnc compile {case}/model.onnx {case}.c --target cortex-m4"));
+        sandbox.ok(&format!("arm-none-eabi-gcc -mcpu=cortex-m4 -mfloat-abi=hard -O2 -c {case}.c"));
+        assert!(!sandbox.ok(&format!("arm-none-eabi-nm -u {case}.o")).stdout.contains("__aeabi_d"), "{case}");
+    }
+    // The thresholds, and two leaves. Roots, links and features all follow a formula.
+    assert_holds(&sandbox.read("forest.h"), &format!("FOREST_WEIGHT_BYTES {} ", 4 * (200 + 2)));
+}
+
+#[test]
 fn a_board_runs_threaded_code_on_one_thread() {
     Sandbox::with_digits().ok("kilnc verify $DIGITS/model.onnx --target cortex-m4 --threads 2");
 }
