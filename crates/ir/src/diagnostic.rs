@@ -32,6 +32,8 @@ pub enum ErrorKind {
 pub enum Reason {
     /// The rank of a value would depend on the inputs.
     VaryingRank,
+    /// The formula for a shape has grown past its limit.
+    LongFormula,
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]

@@ -304,16 +304,19 @@ impl Node {
 
     /// Whether the node's one output can take the memory of an operand as the node runs.
     pub fn may_overwrite(&self, operand: &Value) -> bool {
-        let exprs = Expr::all_in(self.own_exprs());
-        let mut loads = exprs.iter().filter_map(Expr::as_load).filter(|(value, _)| *value == operand);
+        // The cheap tests come first, since a wide node is asked about each of its operands.
+        let loads_all = |test: &dyn Fn(&[Index]) -> bool| {
+            let exprs = Expr::all_in(self.own_exprs());
+            exprs.iter().filter_map(Expr::as_load).all(|(value, at)| value != operand || test(at))
+        };
         match (&self.kind, &self.outputs[..]) {
             (_, [output]) if output.elem() != operand.elem() => false,
             (NodeKind::Compute(compute), [output]) => {
                 let written = Index::flatten(&Var::indices(&compute.axes), output.shape());
                 output.count() == operand.count()
-                    && loads.all(|(_, at)| Index::flatten(at, operand.shape()) == written)
+                    && loads_all(&|at| Index::flatten(at, operand.shape()) == written)
             }
-            (NodeKind::Update(update), _) => update.base.as_ref() == Some(operand) && loads.next().is_none(),
+            (NodeKind::Update(update), _) => update.base.as_ref() == Some(operand) && loads_all(&|_| false),
             _ => false,
         }
     }

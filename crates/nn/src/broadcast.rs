@@ -48,7 +48,7 @@ pub trait Broadcasts: Checks {
                 })?;
             }
         }
-        Ok(joint)
+        self.check_limits(Elem::Bool, &joint).map(|()| joint)
     }
 
     fn joint_extent(&mut self, a: &Index, b: &Index) -> Result<Index> {

@@ -1,5 +1,6 @@
 //! The stated limits. Each is well above real use, and a refusal names the one that was passed.
 
+use crate::{Error, Result};
 pub use kilnc_nn::limits::*;
 
 /// Subgraphs inside one another. The protobuf decoder stops at 100 messages, and a subgraph takes three.
@@ -8,8 +9,8 @@ pub const GRAPH_NESTING: usize = 30;
 /// Subgraphs and function calls inside one another.
 pub const CALL_NESTING: usize = 64;
 
-/// Ifs whose branches differ in rank, each of which has the nodes after it lowered twice.
-pub const RANK_SPLITS: usize = 64;
+/// Ways in which the ranks of the values that are alive at once may combine.
+pub const RANK_CASES: usize = 128;
 
 /// Bytes of all sparse tensors together once they are dense, and of one constant's strings once padded.
 pub const DENSIFIED_BYTES: u64 = 1 << 30;
@@ -22,3 +23,11 @@ pub const MAP_COLUMNS: i64 = 1 << 20;
 
 /// Terms in the formulas that give a tensor's shape from the open dimensions.
 pub const SHAPE_TERMS: usize = 1000;
+
+pub fn check_rank(rank: usize) -> Result<()> {
+    if rank <= RANK {
+        return Ok(());
+    }
+    Err(Error::new(format!("rank {rank} exceeds the limit of {RANK}"))
+        .remedy("merge some axes with a Reshape"))
+}

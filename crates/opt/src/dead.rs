@@ -15,6 +15,11 @@ pub fn remove_dead(program: &mut Program) {
     needed.sweep(&mut program.nodes);
 }
 
+fn enforces_capacity(node: &Node) -> bool {
+    node.defines.iter().any(Symbol::is_imposed)
+        || node.regions().iter().flat_map(|region| &region.nodes).any(enforces_capacity)
+}
+
 impl Needed {
     fn add(&mut self, values: Vec<Value>) {
         self.symbols.extend(values.iter().flat_map(Value::shape).flat_map(Index::symbols));
@@ -24,6 +29,7 @@ impl Needed {
     fn sweep(&mut self, nodes: &mut Vec<Node>) {
         for mut node in std::mem::take(nodes).into_iter().rev() {
             let is_needed = node.has_check()
+                || enforces_capacity(&node)
                 || node.outputs.iter().any(|output| self.values.contains(output))
                 || node.defines.iter().any(|symbol| self.symbols.contains(symbol));
             if is_needed {

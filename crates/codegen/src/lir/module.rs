@@ -65,6 +65,6 @@ impl Lifetime {
     }
 
     pub fn greatest_bytes(&self) -> u64 {
-        self.size_bytes().range().max.max(0) as u64
+        self.size_bytes().greatest_value().max(0) as u64
     }
 }

@@ -10,12 +10,17 @@ const TRACKED_NODES: usize = 48;
 
 /// The points of a small static domain, in row-major order.
 fn points(extents: &[Index]) -> Option<Vec<Vec<Index>>> {
-    let count = Index::product(extents).as_usize().filter(|&count| count <= TRACKED_ELEMENTS)?;
+    let count = small_count(extents)?;
     Some((0..count).map(|position| Index::from(position).unflatten(extents)).collect())
 }
 
-fn is_small(value: &Value) -> bool {
-    value.count().as_usize().is_some_and(|count| count <= TRACKED_ELEMENTS)
+/// Open extents are not multiplied out: their product may have very many terms.
+fn small_count(extents: &[Index]) -> Option<usize> {
+    if extents.iter().any(|extent| extent.is(0)) {
+        return Some(0);
+    }
+    let count = extents.iter().try_fold(1, |count, extent| extent.as_usize()?.checked_mul(count));
+    count.filter(|&count| count <= TRACKED_ELEMENTS)
 }
 
 /// Writes out the small reductions in an expression.
@@ -63,9 +68,10 @@ pub(super) fn computed(compute: &Compute, output: usize) -> Value {
         // Dequantised weights must stay what they are made from, or their layer could not be computed in integers.
         let is_quantized =
             |value: &Value| result.elem().is_float() && matches!(value.elem(), Elem::I8 | Elem::U8);
-        let is_known =
-            |value: &Value| if value.data().is_some() { !is_quantized(value) } else { is_small(value) };
-        loaded.all(is_known) || Index::product(&shape).is(0)
+        let is_known = |value: &Value| {
+            if value.data().is_some() { !is_quantized(value) } else { small_count(value.shape()).is_some() }
+        };
+        loaded.all(is_known) || small_count(&shape) == Some(0)
     };
     let elements = points(&shape)
         .filter(|_| can_fold())

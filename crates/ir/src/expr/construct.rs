@@ -246,6 +246,9 @@ fn fold_identities(op: BinaryOp, left: &Expr, right: &Expr) -> Option<Expr> {
 /// A signed quotient names its dividend twice, so a chain of them must stop somewhere.
 const MOST_REPEATED_ATOMS: usize = 100;
 
+/// Any chain that uses its result twice doubles it.
+const MOST_ATOMS: usize = 1000;
+
 /// Keeps arithmetic on shapes in index form, which is how computed shapes fold.
 fn fold_indices(op: BinaryOp, left: &Expr, right: &Expr) -> Option<Expr> {
     use BinaryOp::*;
@@ -254,6 +257,7 @@ fn fold_indices(op: BinaryOp, left: &Expr, right: &Expr) -> Option<Expr> {
         let small = |value: i64| value.unsigned_abs() <= 1 << 32;
         small(index.constant_term())
             && index.terms().len() <= 16
+            && !index.has_more_atoms_than(MOST_ATOMS)
             && index.terms().iter().all(|t| small(t.coefficient))
     };
     if !is_moderate(&a) || !is_moderate(&b) {

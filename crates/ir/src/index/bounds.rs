@@ -106,7 +106,13 @@ impl Index {
         }
         *steps -= 1;
         let Some(atom) = self.atoms().max() else { return false };
-        let Some((scale, rest)) = self.split_linear(atom) else { return false };
+        let Some((scale, rest)) = self.split_linear(atom) else {
+            // A higher power, as in `n * n - n`: the least value apart, and the others counted from the next.
+            let Atom::Symbol(symbol) = atom else { return false };
+            let at = |value: Index| self.map_atoms(|other| (other == atom).then(|| value.clone()));
+            return at(symbol.index() + 1).range().min >= 0
+                && at(symbol.range().min.into()).prove_nonnegative(steps);
+        };
         let rising = scale.prove_nonnegative(steps);
         if !rising && !(-scale.clone()).prove_nonnegative(steps) {
             return false;

@@ -5,7 +5,9 @@
 
 mod bounds;
 mod division;
+mod empty;
 mod interval;
+mod maximum;
 mod variable;
 
 pub use interval::Interval;
@@ -52,18 +54,22 @@ pub enum Atom {
 
 impl Atom {
     pub fn range(&self) -> Interval {
+        self.range_from(Index::range)
+    }
+
+    fn range_from(&self, of: impl Fn(&Index) -> Interval) -> Interval {
+        let ends = |a, b, pick: fn(i64, i64) -> i64| {
+            let (a, b) = (of(a), of(b));
+            Interval::new(pick(a.min, b.min), pick(a.max, b.max))
+        };
         match self {
             Atom::Symbol(symbol) => symbol.range(),
             Atom::Var(var) => Interval::new(0, var.extent().range().max.max(1) - 1),
             Atom::Read(_, range) => *range,
-            Atom::Div(a, b) => a.range().divided(b.range()),
-            Atom::Mod(_, b) => Interval::new(0, b.range().max.max(1) - 1),
-            Atom::Min(a, b) => {
-                Interval::new(a.range().min.min(b.range().min), a.range().max.min(b.range().max))
-            }
-            Atom::Max(a, b) => {
-                Interval::new(a.range().min.max(b.range().min), a.range().max.max(b.range().max))
-            }
+            Atom::Div(a, b) => of(a).divided(of(b)),
+            Atom::Mod(_, b) => Interval::new(0, of(b).max.max(1) - 1),
+            Atom::Min(a, b) => ends(a, b, i64::min),
+            Atom::Max(a, b) => ends(a, b, i64::max),
         }
     }
 
@@ -278,6 +284,17 @@ impl Index {
 
     pub fn product<'a>(factors: impl IntoIterator<Item = &'a Index>) -> Index {
         factors.into_iter().fold(Index::from(1), |product, factor| product * factor)
+    }
+
+    /// Whether the product has more terms than `most`. It gives up before it would multiply out many more.
+    pub fn product_exceeds(factors: &[Index], most: usize) -> bool {
+        let terms = |index: &Index| index.terms().len() + usize::from(index.constant_term() != 0);
+        let step = |product: Index, factor: &Index| {
+            let is_affordable = terms(&product) * terms(factor) <= 16 * most;
+            is_affordable.then(|| product * factor).filter(|product| terms(product) <= most)
+        };
+        factors.iter().map(terms).fold(1, usize::saturating_mul) > most
+            && factors.iter().try_fold(Index::from(1), step).is_none()
     }
 
     pub fn div_ceil(&self, divisor: impl Into<Index>) -> Index {

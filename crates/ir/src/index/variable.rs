@@ -2,7 +2,7 @@
 
 use super::{Atom, Index, Interval, MAX_EXTENT};
 use crate::identity::{identified_by_serial, next_serial};
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
 /// An iteration variable: it takes the values from 0 up to, but not including, its extent.
@@ -52,6 +52,7 @@ struct SymbolData {
     name: String,
     range: Interval,
     bound: OnceCell<Index>,
+    is_imposed: Cell<bool>,
 }
 
 identified_by_serial!(Symbol);
@@ -65,6 +66,7 @@ impl Symbol {
             name: name.to_owned(),
             range,
             bound: OnceCell::new(),
+            is_imposed: Cell::new(false),
         }))
     }
 
@@ -72,12 +74,28 @@ impl Symbol {
     pub fn derived(bound: impl Into<Index>) -> Symbol {
         let bound = bound.into();
         let range = Interval::new(0, bound.range().max.clamp(0, MAX_EXTENT));
-        Symbol(Rc::new(SymbolData { serial: next_serial(), name: String::new(), range, bound: bound.into() }))
+        Symbol(Rc::new(SymbolData {
+            serial: next_serial(),
+            name: String::new(),
+            range,
+            bound: bound.into(),
+            is_imposed: Cell::new(false),
+        }))
     }
 
     /// Turns an open dimension into a size that a node defines. Its range stays, and so all that was derived from it.
     pub fn withdraw(&self) {
         self.0.bound.get_or_init(|| self.0.range.max.into());
+    }
+
+    /// Notes that valid inputs may pass the bound. Simplification relies on it even where it leaves no use of the
+    /// size, so the node that enforces it must stay.
+    pub fn impose(&self) {
+        self.0.is_imposed.set(true);
+    }
+
+    pub fn is_imposed(&self) -> bool {
+        self.0.is_imposed.get()
     }
 
     /// The model's name for an open dimension; empty for a derived size.

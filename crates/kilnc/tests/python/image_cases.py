@@ -43,13 +43,14 @@ def decode(stream, pixel_format):
     return np.array(image.convert("RGB"))[..., :: -1 if pixel_format == "BGR" else 1]
 
 
-def write(folder, pixel_format, libraries, examples, **settings):
+def write(folder, pixel_format, libraries, examples, output="uint8[H, W, C] image", then="", **settings):
     model = onnx.parser.parse_model(
-        f"""<ir_version: 10, opset_import: ["": 20]> g (uint8[N] file) => (uint8[H, W, C] image)
-        {{ image = ImageDecoder<pixel_format = "{pixel_format}">(file) }}"""
+        f"""<ir_version: 10, opset_import: ["": 20]> g (uint8[N] file) => ({output})
+        {{ image = ImageDecoder<pixel_format = "{pixel_format}">(file) {then} }}"""
     )
     write_case(folder, model, [([np.frombuffer(stream, np.uint8)], outputs) for stream, outputs in examples])
-    flags = ["--max-dim", "H=16", "--max-dim", "W=20"] + ["--image-decoder-libs", libraries] * bool(libraries)
+    flags = ["--max-extent", "20"] if then else ["--max-dim", "H=16", "--max-dim", "W=20"]
+    flags += ["--image-decoder-libs", libraries] * bool(libraries)
     (folder / "data.json").write_text(json.dumps({"flags": flags, **settings}))
 
 
@@ -78,6 +79,9 @@ def main():
         write(folder / pixel_format, pixel_format, "none", [(streams[0], [decode(streams[0], pixel_format)])])
     too_large = encode(colours.resize((21, 4)), "BMP")
     write(folder / "too_large", "RGB", "none", [(too_large, [])], fault="CapacityExceeded")
+    # The capacity alone would answer this comparison.
+    narrow = "width = Shape<start = 1, end = 2>(image)  most = Constant<value_int = 21>()  y = Less(width, most)"
+    write(folder / "unread", "RGB", "none", [(too_large, [])], "bool[1] y", narrow, fault="CapacityExceeded")
     write(folder / "library_left_out", "RGB", "libpng", [(encode(colours, "JPEG"), [])], fault="InvalidValue")
     write(folder / "no_choice", "RGB", "", [], refused="--image-decoder-libs")
 

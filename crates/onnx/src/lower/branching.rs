@@ -16,7 +16,7 @@ pub fn condition(cx: &mut Context, operand: &Operand) -> Result<Expr> {
 pub fn either(
     cx: &mut Context,
     condition: Expr,
-    arm: impl Fn(&mut Context, bool) -> Result<Vec<Operand>>,
+    mut arm: impl FnMut(&mut Context, bool) -> Result<Vec<Operand>>,
 ) -> Result<Vec<Operand>> {
     let [then, otherwise] = [true, false].map(|holds| cx.region(|cx| arm(cx, holds)));
     let ((mut then, mut a), (mut otherwise, mut b)) = match (then, otherwise) {

@@ -1,7 +1,9 @@
 //! What a lowering works with: the node's operands and attributes, and (by `Deref`) the IR's builder.
 
+use super::growth::InnerLoops;
 use super::reads::Reads;
 use super::sizes::Sizes;
+use super::splitting::{Question, Start};
 use super::symbolic_values::SymbolicValues;
 use super::value_bounds::ValueBounds;
 use super::{Checks, Operand, Options, StringTensor};
@@ -11,8 +13,9 @@ use crate::schema::Schema;
 use crate::types::{DataType, Type, list};
 use crate::{Error, Result, bail, ensure};
 use bytes::Bytes;
-use kilnc_ir::{Builder, Elem, Expr, Index, Status, Value};
+use kilnc_ir::{Builder, Elem, Expr, Index, Status, Symbol, Value};
 use kilnc_nn::{CustomOps, QuantizedValues};
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
@@ -34,8 +37,14 @@ pub struct Context<'a> {
     /// Subgraphs and function calls around the node, and the main graph.
     pub(super) depth: usize,
     pub(super) nodes_lowered: u64,
-    /// How often the rest of a graph was lowered once for each branch of an If.
-    pub(super) splits: usize,
+    /// The open dimensions of the inputs.
+    pub(super) dims: Vec<Symbol>,
+    /// What holds in the case that is being lowered, where a graph is split.
+    pub(super) facts: Vec<(Expr, bool)>,
+    /// What the node that failed would need to know.
+    pub(super) question: Option<Question>,
+    /// `None` outside any loop.
+    pub(super) inner_loops: Option<InnerLoops>,
     pub(super) symbolic_values: SymbolicValues,
     pub(super) value_bounds: ValueBounds,
     pub(super) sizes: Sizes,
@@ -53,6 +62,9 @@ pub(super) struct Current {
     pub inputs: Vec<Option<Operand>>,
     pub moves_strings: bool,
     pub reads: Reads,
+    pub start: Start,
+    /// Whether it was given a capacity that its own arithmetic does not prove.
+    pub imposes_capacity: Cell<bool>,
 }
 
 impl Deref for Context<'_> {
@@ -92,7 +104,10 @@ impl<'a> Context<'a> {
             bindings: BTreeMap::new(),
             depth: 0,
             nodes_lowered: 0,
-            splits: 0,
+            dims: Vec::new(),
+            facts: Vec::new(),
+            question: None,
+            inner_loops: None,
             symbolic_values: SymbolicValues::default(),
             value_bounds: ValueBounds::default(),
             sizes: Sizes::default(),

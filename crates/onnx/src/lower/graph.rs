@@ -5,6 +5,7 @@ use super::reads::Reads;
 use super::{Context, Operand, Outputs, StringPool};
 use crate::model::{Attribute, Function, Graph, Node};
 use crate::{Error, Result, bail, ensure, limits, ops, schema};
+use kilnc_ir::Symbol;
 use kilnc_nn::Checks;
 use std::mem::replace;
 
@@ -42,9 +43,9 @@ impl Context<'_> {
     /// `nodes` are the last ones of the graph.
     pub(super) fn lower_nodes(&mut self, graph: &Graph, nodes: &[Node]) -> Result<()> {
         for (position, node) in nodes.iter().enumerate() {
-            match self.lower_node(node) {
-                Err(error) if self.can_split(node, &error) => return self.split(graph, &nodes[position..]),
-                lowered => lowered?,
+            if let Err(error) = self.lower_node(node) {
+                let question = self.question_in(&error).ok_or(error)?;
+                return self.split(graph, &nodes[position..], question);
             }
         }
         Ok(())
@@ -60,7 +61,7 @@ impl Context<'_> {
             .ok_or_else(|| Error::new(format!("'{name}' is an operand that was left out")))
     }
 
-    fn lower_node(&mut self, node: &Node) -> Result<()> {
+    pub(super) fn lower_node(&mut self, node: &Node) -> Result<()> {
         // A name without a value is an optional input that a function's caller left out.
         let mut inputs: Vec<Option<Operand>> =
             node.inputs.iter().map(|name| self.lookup(name).cloned()).collect();
@@ -72,9 +73,13 @@ impl Context<'_> {
         let outputs = self.dispatch().and_then(|outputs| self.checked(outputs));
         outputs.iter().for_each(|outputs| self.mark_quantized(outputs));
         self.restore_origin(origin);
-        self.current = outer;
+        if outputs.is_err() {
+            self.keep_visible_question();
+        }
+        let imposes_capacity = replace(&mut self.current, outer).imposes_capacity.get();
         let outputs = outputs.map_err(|error| self.located(error, node))?;
         for node in &self.builder.nodes()[first_new..] {
+            node.defines.iter().filter(|_| imposes_capacity).for_each(Symbol::impose);
             self.symbolic_values.follow(node);
             self.value_bounds.follow(node);
         }
@@ -102,7 +107,7 @@ impl Context<'_> {
             let most = limits::EXPANDED_NODES;
             let cause =
                 format!("settling the shapes of nested loops and branches exceeds the limit of {most} nodes");
-            return Err(Error::new(cause).remedy("pin the open dimensions with --input-dim"));
+            return Err(Error::new(cause).remedy(self.pin_or("nest fewer loops and branches")));
         }
         if let Some(function) = self.model.function(self.node()) {
             return self.call(function);
@@ -157,13 +162,16 @@ impl Context<'_> {
         results.map(Outputs)
     }
 
-    fn checked(&self, Outputs(outputs): Outputs) -> Result<Vec<Operand>> {
+    fn checked(&mut self, Outputs(mut outputs): Outputs) -> Result<Vec<Operand>> {
         if let Some(missing) = (outputs.len()..self.node().outputs.len()).find(|&n| self.wants(n)) {
             bail!("the node names output {missing}, and with these attributes it has only {}", outputs.len());
         }
-        for output in &outputs {
+        for output in &mut outputs {
+            if let Operand::Tensor(value) = output {
+                *value = self.with_short_formulas(value);
+            }
             let rank = output.shape().map_or(0, <[_]>::len);
-            ensure!(rank <= limits::RANK, "rank {rank} exceeds the limit of {}", limits::RANK);
+            limits::check_rank(rank)?;
             output.storage().iter().try_for_each(|value| self.check_limits(value.elem(), value.shape()))?;
         }
         Ok(outputs)

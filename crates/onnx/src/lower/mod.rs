@@ -1,21 +1,26 @@
 //! [`Model`] to [`Program`]. Strings, sequences, optionals, functions and sub-byte packing end here; what
 //! cannot be decided now becomes a check at run time. It knows nothing of C or of targets.
 
+mod agenda;
 mod branching;
+mod cases;
 mod context;
 mod custom;
 mod float_sizes;
 mod graph;
+mod growth;
 mod half;
 mod inputs;
 mod looping;
 mod maps;
+mod number_range;
 mod operand;
 mod outputs;
 mod packing;
 mod positions;
 mod quantization;
 mod reads;
+mod remedies;
 mod sequence;
 mod sequence_ports;
 mod sizes;
@@ -37,6 +42,7 @@ pub use strings::{StringPool, StringTensor};
 
 use crate::model::Model;
 use crate::{Error, Result};
+use kilnc_ir::{Port, Reason};
 pub use kilnc_nn::{
     Broadcasts, Checks, ElementExtent, Options, broadcast_at, choose, fixed_input, stretched, wrapped,
 };
@@ -49,20 +55,28 @@ pub fn lower(model: &Model, options: &Options, custom: &dyn CustomOps) -> Result
         )
         .remedy("compile the .tflite file itself, or give --requantize fixed"));
     }
-    let run = || {
-        support::check(model, custom)?;
+    support::check(model, custom).map_err(remedies::for_malformed_node)?;
+    let run = |names_long_formulas: bool| {
         let mut cx = Context::new(model, options, custom);
-        cx.warnings.extend(support::newer_format(model));
-        cx.warnings.extend(support::frozen_inputs(model));
-        let (dims, input_ports, arguments) = inputs::declare(&mut cx)?;
-        let scope = cx.lower_in_scope(&model.graph, arguments)?;
-        let results = model.outputs().iter().map(|output| &scope[&output.name]);
-        let output_ports = outputs::declare(&mut cx, results)?;
-        let (mut program, mut warnings) = (cx.builder.finish(dims, input_ports, output_ports), cx.warnings);
+        cx.sizes.names_long_formulas = names_long_formulas;
+        let ports = lower_main_graph(&mut cx).map_err(|error| cx.with_remedy(error))?;
+        let (mut program, mut warnings) = (cx.builder.finish(cx.dims, ports.0, ports.1), cx.warnings);
         warnings.extend(cx.quantized.annotate(&mut program, options.quantized_io)?);
         Ok(Lowered { program, warnings })
     };
-    run().map_err(|error: Error| {
-        error.remedy("check the model with onnx.checker, and any sizes given with --input-dim")
-    })
+    // A formula tells a caller the shape of an output beforehand, so it is kept while it can be.
+    run(false).or_else(
+        |error: Error| if error.reason() == Some(Reason::LongFormula) { run(true) } else { Err(error) },
+    )
+}
+
+/// Gives the ports of the inputs and of the outputs.
+fn lower_main_graph(cx: &mut Context) -> Result<(Vec<Port>, Vec<Port>)> {
+    let model = cx.model;
+    cx.warnings.extend(support::newer_format(model));
+    cx.warnings.extend(support::frozen_inputs(model));
+    let (dims, input_ports, arguments) = inputs::declare(cx)?;
+    cx.dims = dims;
+    let scope = cx.lower_in_scope(&model.graph, arguments)?;
+    Ok((input_ports, outputs::declare(cx, model.outputs().iter().map(|output| &scope[&output.name]))?))
 }

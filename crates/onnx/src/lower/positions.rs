@@ -2,8 +2,8 @@
 
 use super::Context;
 use crate::limits::{self, LIST_ELEMENTS};
-use crate::{Error, Result, bail, ensure};
-use kilnc_ir::{BinaryOp, Elem, Expr, Index, Status, Value};
+use crate::{Error, Result};
+use kilnc_ir::{BinaryOp, Elem, Expr, Index, Value};
 
 /// Constants saturate here. It is past every extent, and leaves room for sums.
 const SATURATION: i64 = 1 << 40;
@@ -16,6 +16,11 @@ fn with_offsets_apart(element: &Expr) -> Index {
         Some((base, offset)) if element.elem() == Elem::I64 => with_offsets_apart(base) + offset,
         _ => element.to_index(),
     }
+}
+
+fn too_long(list: &str) -> Error {
+    Error::new(format!("{list} exceeds the limit of {LIST_ELEMENTS} elements"))
+        .remedy("do the work with several nodes")
 }
 
 impl Context<'_> {
@@ -44,11 +49,9 @@ impl Context<'_> {
     pub fn indices(&mut self, n: usize) -> Result<Vec<Index>> {
         let value = self.folded(self.ranked(n, 0..=1)?);
         let count = value.count().as_usize().map_or_else(|| self.assumed_length(&value, n), Ok)?;
-        ensure!(
-            count <= LIST_ELEMENTS,
-            "{} exceeds the limit of {LIST_ELEMENTS} elements",
-            self.input_name(n)
-        );
+        if count > LIST_ELEMENTS {
+            return Err(too_long(&self.input_name(n)));
+        }
         Ok((0..count).map(|position| self.index_of(&value.at_flat(position))).collect())
     }
 
@@ -61,12 +64,16 @@ impl Context<'_> {
             .filter(|&most| most <= 2 * limits::RANK && !length.is_known_at_entry());
         let Some(most) = most else {
             return Err(Error::new(format!("the length of {name} must be known when compiling"))
-                .remedy("pin the dimensions that it depends on with --input-dim"));
+                .remedy(self.pin_or("compute it from a tensor of a fixed shape")));
         };
-        self.warn(Error::new(format!(
-            "the length of {name} depends on data; the model fails unless it is {most}"
-        )));
-        self.require(length.equals(most), Status::ShapeMismatch)?;
+        let warning = Error::new(format!(
+            "the length of {name} depends on data; the model may fail unless it is {most}"
+        ));
+        for shorter in 0..most {
+            if !self.usually(!length.equals(shorter), warning.clone())? {
+                return Ok(shorter);
+            }
+        }
         Ok(most)
     }
 
@@ -76,7 +83,7 @@ impl Context<'_> {
         match self.opt_ints(attribute) {
             _ if self.has_input(input) => self.indices(input).map(Some),
             Some(values) if values.len() > LIST_ELEMENTS => {
-                bail!("attribute '{attribute}' exceeds the limit of {LIST_ELEMENTS} elements")
+                Err(too_long(&format!("attribute '{attribute}'")))
             }
             values => Ok(values.map(|values| values.into_iter().map(saturated).collect())),
         }
@@ -84,7 +91,7 @@ impl Context<'_> {
 
     /// A bound on the elements of a tensor that counts things. The caller must check it.
     pub fn upper_bound(&self, value: &Value) -> Option<Index> {
-        self.value_bounds.of_value(value)
+        self.value_bounds.upper_bound(value)
     }
 
     /// Says that each element of `sums` adds up at most `count` elements of `terms`, where the IR hides that.

@@ -1,8 +1,8 @@
 //! Sequences: a list of tensors while its length is known, else a count, a table of shapes and slots.
 
 use super::{Context, Extent, Operand, StorageType};
-use crate::Result;
 use crate::types::DataType;
+use crate::{Error, Result};
 use kilnc_ir::{Elem, Expr, Index, Status, Value, Write, at, shape};
 use kilnc_nn::Checks;
 
@@ -164,12 +164,16 @@ impl Context<'_> {
 
     /// The shape of one element, which must have the sequence's full rank.
     pub fn shape_in(&mut self, stored: &StoredSequence, slot: &Index) -> Result<Vec<Index>> {
+        self.leading_extents(stored, slot, stored.storage_type.extents().len())
+    }
+
+    fn leading_extents(&mut self, stored: &StoredSequence, slot: &Index, rank: usize) -> Result<Vec<Index>> {
         let shapes = &stored.shapes;
         let extent = |(axis, extent): (usize, &Extent)| match extent {
             Extent::Same(extent) => Ok(extent.clone()),
             Extent::UpTo(room) => self.bounded(at!(shapes[slot, axis]).to_index(), room),
         };
-        stored.storage_type.extents().iter().enumerate().map(extent).collect()
+        stored.storage_type.extents()[..rank].iter().enumerate().map(extent).collect()
     }
 
     /// The tensor at a position that has been checked.
@@ -181,10 +185,33 @@ impl Context<'_> {
         }
         let stored = self.stored(sequence)?;
         let slot = position.clamped(0, stored.capacity() - 1);
-        let shape = self.shape_in(&stored, &slot)?;
+        let rank = self.rank_in(sequence, &stored, &slot)?;
+        let shape = self.leading_extents(&stored, &slot, rank)?;
+        let lacking = vec![Index::from(0); stored.storage_type.extents().len() - rank];
         self.moved(&[stored.slots], |cx, x| {
-            Ok(cx.compute(x[0].elem(), &shape, |at| x[0].at(&[&[slot], at].concat())))
+            Ok(cx.compute(x[0].elem(), &shape, |at| x[0].at(&[&[slot], at, &lacking].concat())))
         })
+    }
+
+    /// The rank of one element, in the case that is being lowered.
+    fn rank_in(&mut self, sequence: &Sequence, stored: &StoredSequence, slot: &Index) -> Result<usize> {
+        let full = stored.storage_type.extents().len();
+        let cause =
+            format!("the sequence mixes ranks; the model may fail unless this tensor has rank {full}");
+        let warning = Error::new(cause).remedy("give its tensors one rank");
+        for rank in (0..full).filter(|_| stored.storage_type.mixed_rank) {
+            let has_more = match sequence {
+                Sequence::Listed { items, .. } => {
+                    let of_rank = |n: &usize| items[*n].shape().is_ok_and(|shape| shape.len() == rank);
+                    Expr::every((0..items.len()).filter(of_rank).map(|n| !slot.equals(n)))
+                }
+                Sequence::Stored(own) => !own.shapes.at(&shape![slot, rank]).equals(NO_AXIS),
+            };
+            if !self.usually(has_more, warning.clone())? {
+                return Ok(rank);
+            }
+        }
+        Ok(full)
     }
 
     /// The sequence with a tensor before a position that has been checked; at the end if there is none.

@@ -7,16 +7,19 @@
 use super::{Context, Operand};
 use crate::model::ValueInfo;
 use crate::types::{Dim, Type, list};
-use crate::{Error, Result, ensure, limits};
-use kilnc_ir::{Elem, Index, MAX_EXTENT, Region, Status, Symbol, Value};
+use crate::{Error, Result, limits};
+use kilnc_ir::{Elem, Index, MAX_EXTENT, Node, Reason, Region, Status, Symbol, Value};
 use kilnc_nn::Checks;
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 
 /// A derived capacity above this comes from the range of a type, not from the model.
 const PLAUSIBLE_EXTENT: i64 = 1 << 20;
 
 /// How many sizes may be bounded one by the next.
 const BOUND_DEPTH: usize = 3;
+
+/// The atoms of a formula that is kept where long ones are named.
+const SHORT_FORMULA: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Sizes {
@@ -26,6 +29,15 @@ pub(super) struct Sizes {
     defined: Vec<Index>,
     /// Why the interface's largest extent was first taken for a capacity, and that extent.
     pub assumed: Option<(Error, i64)>,
+    /// Whether an extent with a long formula becomes a symbol, so that no chain of nodes can double it for ever.
+    pub names_long_formulas: bool,
+}
+
+/// A region that is built in several turns, with the symbols of the sizes that it defines.
+#[derive(Default)]
+pub(super) struct OpenRegion {
+    nodes: Vec<Node>,
+    sizes: Vec<(Index, Index)>,
 }
 
 /// The value of a size's capacity when each open dimension that has no maximum is 1.
@@ -50,8 +62,10 @@ pub(super) fn flag_extent(value: u64) -> Index {
 impl Context<'_> {
     /// The shape of the node's first output.
     pub fn output_shape(&mut self, sizes: &[Index]) -> Result<Vec<Index>> {
-        ensure!(sizes.len() <= limits::RANK, "rank {} exceeds the limit of {}", sizes.len(), limits::RANK);
-        sizes.iter().enumerate().map(|(axis, size)| self.extent(size.clone(), 0, axis)).collect()
+        limits::check_rank(sizes.len())?;
+        let extents = sizes.iter().enumerate().map(|(axis, size)| self.extent(size.clone(), 0, axis));
+        let shape = extents.collect::<Result<Vec<_>>>()?;
+        self.check_formulas(&shape).map(|()| shape)
     }
 
     /// The extent of one axis of one of the node's outputs.
@@ -62,26 +76,26 @@ impl Context<'_> {
             let bound = size.capacity();
             return self.extent_up_to(size, &bound, output, axis);
         }
-        let counted = self.value_bounds.capacity(&size);
+        let counted = self.value_bounds.limited(&size).capacity();
         if least_capacity(&counted) <= PLAUSIBLE_EXTENT {
+            self.current.imposes_capacity.set(true);
             return self.extent_up_to(size, &counted, output, axis);
         }
         let bound = self.capacity(output, axis)?;
-        self.hold_to(&size, &bound)?;
         Ok(self.define_size(size, &bound))
+    }
+
+    /// The capacity that arithmetic gives a size which is computed from numbers that are never negative.
+    pub fn capacity_of_positive(&self, size: &Index) -> Option<Index> {
+        let limited = self.value_bounds.limited(size);
+        let capacity = (!size.is_size() && limited.is_nonnegative()).then(|| limited.capacity());
+        capacity.filter(|capacity| least_capacity(capacity) <= PLAUSIBLE_EXTENT)
     }
 
     /// As [`Context::extent`], for a size that the operator itself bounds.
     pub fn extent_up_to(&mut self, size: Index, bound: &Index, output: usize, axis: usize) -> Result<Index> {
         let stated = if size.is_size() { None } else { self.stated_capacity(output, axis) };
-        stated.iter().try_for_each(|stated| self.hold_to(&size, stated))?;
         self.bounded(size, &stated.map_or(bound.clone(), |stated| bound.least(stated)))
-    }
-
-    /// Checks a capacity that was stated, not derived. Simplification relies on it even where it leaves no use of
-    /// the size, whose definition, and the check in that, then goes.
-    fn hold_to(&mut self, size: &Index, capacity: &Index) -> Result<()> {
-        Ok(self.require(size.at_most(capacity), Status::CapacityExceeded)?)
     }
 
     /// A size that is never above `bound`, as a symbol if it is read from data.
@@ -89,6 +103,7 @@ impl Context<'_> {
         if !size.is_size() {
             return Ok(self.define_size(size, bound));
         }
+        let size = size.shortened();
         self.check(size.at_least(0), Status::ShapeMismatch, || {
             format!("an extent would be negative: {size}")
         })?;
@@ -104,10 +119,39 @@ impl Context<'_> {
         }
         // Proofs and capacities follow a bound's own bounds, so a long chain of them is cut short.
         let bound = if rests_on_more_than(bound, BOUND_DEPTH) { bound.capacity() } else { bound.clone() };
+        let is_long = self.sizes.names_long_formulas && bound.capacity().has_more_atoms_than(SHORT_FORMULA);
+        let bound = if is_long { bound.short_capacity() } else { bound };
         let symbol = self.kernel(|kernel| kernel.define(size.clone(), bound));
         self.sizes.symbols.insert(size.clone(), symbol.clone());
         self.sizes.defined.push(size);
         symbol
+    }
+
+    /// The value, under a symbol for each long extent if those are named.
+    pub(super) fn with_short_formulas(&mut self, value: &Value) -> Value {
+        if !self.sizes.names_long_formulas {
+            return value.clone();
+        }
+        let short = |extent: &Index| match extent.has_more_atoms_than(SHORT_FORMULA) {
+            true => self.define_size(extent.clone(), &extent.short_capacity()),
+            false => extent.clone(),
+        };
+        let shape: Vec<Index> = value.shape().iter().map(short).collect();
+        self.restated(value, &shape)
+    }
+
+    /// Refuses a shape whose extents, or whose number of elements, have too long a formula.
+    pub fn check_formulas(&self, shape: &[Index]) -> Result<()> {
+        let most = limits::SHAPE_TERMS;
+        if shape.iter().all(|extent| extent.as_const().is_some())
+            || !shape.iter().any(|extent| extent.has_more_atoms_than(most))
+                && !Index::product_exceeds(shape, most)
+                && !Index::product_exceeds(&Vec::from_iter(shape.iter().map(Index::capacity)), most)
+        {
+            return Ok(());
+        }
+        Err(Error::new(format!("the formula for a shape exceeds the limit of {most} terms"))
+            .because(Reason::LongFormula))
     }
 
     /// Whether arithmetic bounds the size by something worth reserving memory for.
@@ -126,15 +170,19 @@ impl Context<'_> {
             _ => None,
         };
         let declared = dim(self.output_types.get(name).copied().filter(|_| self.depth == 1));
-        flag(&format!("{name}:{axis}")).or_else(|| match (declared, dim(self.model.graph.hints.get(name))) {
-            (Some(Dim::Fixed(extent)), _) => Some(extent.min(MAX_EXTENT).into()),
-            (Some(Dim::Named(dim)), _) | (_, Some(Dim::Named(dim))) => flag(&dim),
-            _ => None,
-        })
+        let stated = flag(&format!("{name}:{axis}")).or_else(|| {
+            match (declared, dim(self.model.graph.hints.get(name))) {
+                (Some(Dim::Fixed(extent)), _) => Some(extent.min(MAX_EXTENT).into()),
+                (Some(Dim::Named(dim)), _) | (_, Some(Dim::Named(dim))) => flag(&dim),
+                _ => None,
+            }
+        });
+        stated.inspect(|_| self.current.imposes_capacity.set(true))
     }
 
     /// The capacity of an axis of one of the node's outputs, where nothing can be derived.
     pub fn capacity(&mut self, output: usize, axis: usize) -> Result<Index> {
+        self.current.imposes_capacity.set(true);
         if let Some(stated) = self.stated_capacity(output, axis).or(self.options.max_extent.map(flag_extent))
         {
             return Ok(stated);
@@ -159,19 +207,10 @@ impl Context<'_> {
     /// Refuses a tensor that passes a limit.
     pub(super) fn check_size(&self, elem: Elem, shape: &[Index]) -> Result<()> {
         // Strings and sequences each add an axis to their storage.
-        ensure!(
-            shape.len() <= limits::RANK + 2,
-            "rank {} exceeds the limit of {}",
-            shape.len(),
-            limits::RANK
-        );
-        if shape.iter().any(|extent| extent.has_more_atoms_than(limits::SHAPE_TERMS)) {
-            return Err(Error::new(format!(
-                "the formula for a shape exceeds the limit of {} terms",
-                limits::SHAPE_TERMS
-            ))
-            .remedy("pin the open dimensions with --input-dim"));
+        if shape.len() > limits::RANK + 2 {
+            return limits::check_rank(shape.len());
         }
+        self.check_formulas(shape)?;
         let extents: Vec<i64> = shape.iter().map(|extent| least_capacity(extent).max(1)).collect();
         let bytes =
             extents.iter().fold(elem.bytes() as u64, |bytes, &extent| bytes.saturating_mul(extent as u64));
@@ -184,21 +223,44 @@ impl Context<'_> {
             limits::TENSOR_BYTES
         ));
         Err(match shape.iter().all(|extent| extent.as_const().is_some()) {
-            true => error.remedy("check the shapes in the model"),
+            true => error.remedy("make the tensor smaller, or compute it in parts"),
             false => error.remedy("this is its capacity; lower it with --max-dim VALUE:AXIS=N"),
         })
     }
 
     /// Collects what `build` adds into a region, which has no results yet. On an error it is dropped.
     pub fn region<T>(&mut self, build: impl FnOnce(&mut Self) -> Result<T>) -> Result<(Region, T)> {
+        let mut open = OpenRegion::default();
+        let built = self.reopen(&mut open, build)?;
+        Ok((Region { nodes: open.nodes, results: Vec::new() }, built))
+    }
+
+    /// Adds what `build` builds to the end of a region.
+    pub(super) fn reopen<T>(&mut self, region: &mut OpenRegion, build: impl FnOnce(&mut Self) -> T) -> T {
         let outer = self.sizes.defined.len();
+        self.restore_sizes(std::mem::take(&mut region.sizes));
         self.begin_region();
         let built = build(self);
-        let region = self.end_region(Vec::new());
+        region.nodes.extend(self.end_region(Vec::new()).nodes);
         for size in self.sizes.defined.split_off(outer) {
-            self.sizes.symbols.remove(&size);
+            region.sizes.extend(self.sizes.symbols.remove_entry(&size));
         }
-        Ok((region, built?))
+        built
+    }
+
+    /// Makes a region a part of the one that is being built.
+    pub(super) fn adopt(&mut self, region: OpenRegion) {
+        self.inline(Region { nodes: region.nodes, results: Vec::new() });
+        self.restore_sizes(region.sizes);
+    }
+
+    fn restore_sizes(&mut self, sizes: Vec<(Index, Index)>) {
+        for (size, symbol) in sizes {
+            if let Entry::Vacant(place) = self.sizes.symbols.entry(size.clone()) {
+                place.insert(symbol);
+                self.sizes.defined.push(size);
+            }
+        }
     }
 
     /// Adds what `build` builds to the end of a region, and makes what it gives the region's results.

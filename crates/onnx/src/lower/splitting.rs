@@ -1,67 +1,287 @@
-//! An If whose branches differ in rank, as PyTorch writes for `squeeze` on an open dimension. No tensor can hold
-//! both results, so the rest of the graph is lowered once for each branch, and the two meet at its outputs.
+//! Ranks that depend on the inputs, as where PyTorch writes an If for `squeeze` on an open dimension. No tensor can
+//! hold both results, so the node asks a question, and what follows is lowered once for each answer. The cases meet
+//! again as soon as their values agree.
 
-use super::storage_type::RANK_REMEDY;
-use super::{Context, Operand, condition, either};
-use crate::model::{Graph, Node, ValueInfo};
+use super::agenda::Agenda;
+use super::cases::{Case, Leaf, State};
+use super::{Context, Operand, StorageType};
+use crate::model::{Graph, Node};
 use crate::types::Type;
 use crate::{Error, Result, limits};
-use kilnc_ir::{Elem, Reason, Status, Tensor, Value};
-use std::mem::replace;
+use kilnc_ir::{Elem, Expr, Index, Reason, Status, Symbol, Tensor, Value};
+
+/// Up to this many cases stay apart while their shapes differ, which keeps those known. More meet by rank.
+const FEW_CASES: usize = 8;
+
+/// Beyond this many cases the rare ones are given up.
+const RARE_CASES: usize = 16;
+
+/// An integer tensor of up to this many elements may be a shape or a list of axes.
+const LIST_LENGTH: usize = 2 * limits::RANK;
+
+pub(super) struct Question {
+    test: Expr,
+    /// If the case that the test fails may be given up, the warning to give then.
+    rare: Option<Error>,
+}
+
+/// Older than every tensor and size that a node makes.
+pub(super) struct Start(Value, Symbol);
+
+impl Default for Start {
+    fn default() -> Start {
+        Start(Value::new(Elem::Bool, &[]), Symbol::open("", 0, None))
+    }
+}
+
+impl Start {
+    fn sees(&self, test: &Expr) -> bool {
+        let is_older = |value: &Value| *value < self.0 || value.data().is_some();
+        test.all().iter().filter_map(Expr::as_load).all(|(value, _)| is_older(value))
+            && test.all().iter().flat_map(Expr::own_symbols).all(|symbol| symbol < self.1)
+    }
+}
 
 impl Context<'_> {
-    pub(super) fn can_split(&self, node: &Node, error: &Error) -> bool {
-        let is_if = node.domain.is_empty() && node.op_type == "If";
-        is_if
-            && error.reason() == Some(Reason::VaryingRank)
-            && error.places().len() == 1
-            && self.splits < limits::RANK_SPLITS
+    /// The value of a condition in the case that is being lowered.
+    pub fn known(&self, test: &Expr) -> Option<bool> {
+        let fact = self.facts.iter().find(|(known, _)| known == test).map(|(_, holds)| *holds);
+        fact.or(test.as_const().map(|value| value.is_true()))
     }
 
-    /// Lowers `nodes`, the first of which is the If, and defines the graph's outputs.
-    pub(super) fn split(&mut self, graph: &Graph, nodes: &[Node]) -> Result<()> {
-        self.splits += 1;
-        let name = &nodes[0].inputs[0];
-        let flag = self.named(name)?;
-        let (test, rank) = (condition(self, &flag)?, flag.shape()?.len());
-        let outer = replace(&mut self.current.node, nodes[0].clone());
-        let results = either(self, test, |cx, holds| {
-            let known = Value::constant(Tensor::new(Elem::Bool, &vec![1; rank], [holds]));
-            cx.scopes.push([(name.clone(), known.into())].into());
-            let results = cx.lower_nodes(graph, nodes).and_then(|()| cx.ranked_results(graph));
-            cx.scopes.pop();
-            // What the schema or a rank rules out fails in any runtime. An error with a remedy is a limit of kilnc.
-            results.map_err(|error| match error.help() {
-                None if error.fault().is_none() => error.always(Status::ShapeMismatch),
-                _ => error,
-            })
+    /// Has the node lowered again for each value of the test, if the error is that its ranks vary.
+    pub fn splitting_on(&mut self, test: Expr, error: Error) -> Error {
+        if error.reason() == Some(Reason::VaryingRank)
+            && (error.places().is_empty() || self.question.is_none())
+        {
+            self.question = Some(Question { test, rare: None });
+        }
+        error
+    }
+
+    /// Whether a condition holds that a rank depends on, and that nearly always does. The other case is compiled too
+    /// if it can be, and else gets the warning and a status. Pass an error on.
+    pub fn usually(&mut self, test: Expr, warning: Error) -> Result<bool> {
+        if let Some(holds) = self.known(&test) {
+            return Ok(holds);
+        } else if self.current.start.sees(&test) {
+            self.question =
+                Some(Question { test, rare: Some(warning.clone().always(Status::ShapeMismatch)) });
+            return Err(warning.because(Reason::VaryingRank));
+        }
+        self.warn(warning);
+        self.require(test, Status::ShapeMismatch)?;
+        Ok(true)
+    }
+
+    /// When the current node fails: only a test that can be evaluated before it is of use further out.
+    pub(super) fn keep_visible_question(&mut self) {
+        let question = self.question.take();
+        self.question = question
+            .filter(|asked| self.current.start.sees(&asked.test) && self.known(&asked.test).is_none());
+    }
+
+    pub(super) fn question_in(&mut self, error: &Error) -> Option<Question> {
+        self.question.take().filter(|_| error.reason() == Some(Reason::VaryingRank))
+    }
+
+    /// Lowers `nodes`, the last ones of the graph, of which the first has asked the question.
+    pub(super) fn split(&mut self, graph: &Graph, nodes: &[Node], question: Question) -> Result<()> {
+        let (mut agenda, mut tree) = (Agenda::new(graph, nodes), None);
+        let mut asked = Some(question);
+        while let Some((node, is_varying)) = agenda.pop() {
+            // A case may know an If's condition.
+            if asked.is_none() && !is_varying && (tree.is_none() || node.op_type != "If") {
+                let Err(error) = self.lower_node(node) else { continue };
+                asked = Some(self.question_in(&error).ok_or(error)?);
+            }
+            let mut root = match (tree.take(), asked.take()) {
+                (Some(root), _) => root,
+                (None, question) => {
+                    Case::new(forked(&Leaf::default(), question.expect("a node asked"), node, 1))
+                }
+            };
+            self.lower_in_cases(&mut root, node)?;
+            agenda.vary(node);
+            tree = self.regroup(root, &agenda.varying(), node)?;
+            if tree.is_none() {
+                agenda.join();
+            }
+        }
+        tree.map_or(Ok(()), |root| self.join_outputs(root, graph, &agenda.varying()))
+    }
+
+    fn lower_in_cases(&mut self, root: &mut Case, node: &Node) -> Result<()> {
+        let mut count = root.live().len();
+        root.extend(self, &mut |cx, state| {
+            let Err(error) = cx.lower_node(node) else { return Ok(()) };
+            match (cx.question_in(&error), state.leaf()) {
+                (Some(_), _) if count >= limits::RANK_CASES => {
+                    let cause =
+                        format!("the ranks of the values combine in over {} ways", limits::RANK_CASES);
+                    return Err(node.blamed(Error::new(cause).because(Reason::VaryingRank)));
+                }
+                (Some(question), Some(leaf)) => {
+                    *state = forked(leaf, question, node, count);
+                    count += 1;
+                }
+                _ => fail(state, error)?,
+            }
+            Ok(())
+        })
+    }
+
+    /// Joins the cases that agree on the values of these names. Gives the tree that is left, if any.
+    fn regroup(&mut self, mut root: Case, names: &[&String], node: &Node) -> Result<Option<Case>> {
+        self.collect(&mut root, names)?;
+        if root.live().len() > RARE_CASES {
+            root.live().into_iter().for_each(|state| _ = state.give_up());
+        }
+        let results: Vec<Vec<Operand>> = root.leaves().into_iter().map(|leaf| leaf.results.clone()).collect();
+        let (mut groups, mut group_of) = (Vec::<&[Operand]>::new(), Vec::new());
+        let agree = |a: &Operand, b: &Operand| match results.len() > FEW_CASES {
+            true => have_one_rank(a, b),
+            false => self.join_loses_nothing(a, b),
+        };
+        for own in &results {
+            let found = groups.iter().position(|group| group.iter().zip(own).all(|(a, b)| agree(a, b)));
+            group_of.push(found.unwrap_or(groups.len()));
+            groups.extend(found.is_none().then_some(&own[..]));
+        }
+        // A rare case must stay one of its own, so that it can still be given up.
+        let has_rare = root.leaves().iter().any(|leaf| leaf.rare.is_some());
+        let are_tensors = results.iter().flatten().all(|operand| operand.shape().is_ok());
+        if groups.len() <= 1 {
+            return self.join(root, names).map(|()| None);
+        } else if results.len() <= FEW_CASES || 2 * groups.len() > results.len() || !are_tensors || has_rare {
+            return Ok(Some(root));
+        }
+
+        // Each case gives the values of its own group, blanks for the others, and the number of its group.
+        let mut group_of = group_of.into_iter();
+        root.extend(self, &mut |cx, state| {
+            let (leaf, own) = state.leaf().zip(group_of.next()).expect("every live case has a group");
+            let mut results = vec![Value::constant(Tensor::scalar(own as i64)).into()];
+            for (number, group) in groups.iter().enumerate() {
+                for (like, value) in group.iter().zip(&leaf.results) {
+                    results.push(if number == own { value.clone() } else { cx.blank_like(like)? });
+                }
+            }
+            leaf.results = results;
+            Ok(())
+        })?;
+        let joined = root.close(self)?;
+        let chosen = joined[0].tensor()?.at(&[]);
+        let cases = joined[1..].chunks(names.len()).enumerate().map(|(number, values)| {
+            let mut case = Case::new(State::Live(Leaf::default()));
+            case.scope.extend(names.iter().map(|&name| name.clone()).zip(values.iter().cloned()));
+            (number, case)
         });
-        self.current.node = outer;
-        let results = results
-            .map_err(|error| if !error.places().is_empty() { error } else { nodes[0].blamed(error) })?;
+        let chain = cases.rev().reduce(|(_, rest), (number, case)| {
+            let fork = Box::new(([case, rest], node.clone()));
+            (number, Case::new(State::Forked(chosen.equals(number as i64), fork)))
+        });
+        Ok(chain.map(|(_, root)| root))
+    }
+
+    fn blank_like(&mut self, like: &Operand) -> Result<Operand> {
+        let visible = |extent: &Index| if extent.is_known_at_entry() { extent.clone() } else { 0.into() };
+        let shape: Vec<Index> = like.shape()?.iter().map(visible).collect();
+        Ok(self.blank(&StorageType::empty(like.data_type()), &shape))
+    }
+
+    /// Later nodes may need the elements of a constant or of a list.
+    fn join_loses_nothing(&self, a: &Operand, b: &Operand) -> bool {
+        let is_data = |x: &Operand| x.tensor().is_ok_and(|value| !self.is_constant(value)) && !is_list(x);
+        is_data(a) && is_data(b) && a.shape().ok() == b.shape().ok()
+    }
+
+    fn collect(&mut self, root: &mut Case, names: &[&String]) -> Result<()> {
+        root.extend(self, &mut |cx, state| {
+            let results = names.iter().map(|name| cx.named(name)).collect::<Result<_>>()?;
+            state.leaf().expect("the case is live").results = results;
+            Ok(())
+        })
+    }
+
+    fn join(&mut self, root: Case, names: &[&String]) -> Result<()> {
+        let test = if let State::Forked(test, _) = &root.state { test.clone() } else { true.into() };
+        let results = root.close(self).map_err(|error| self.splitting_on(test, error))?;
         let scope = self.scopes.last_mut().expect("a node is in a graph");
-        scope.extend(graph.outputs.iter().map(|output| output.name.clone()).zip(results));
+        scope.extend(names.iter().map(|&name| name.clone()).zip(results));
         Ok(())
     }
 
-    /// The graph's outputs. Those of the model must have the rank that it declares, but exporters also declare a
-    /// scalar where they know no rank.
-    fn ranked_results(&self, graph: &Graph) -> Result<Vec<Operand>> {
-        let result = |output: &ValueInfo| match (self.named(&output.name)?, &output.declared) {
-            (result, Some(declared @ Type::Tensor { shape: Some(shape), .. }))
-                if self.is_in_main_graph()
-                    && !shape.is_empty()
-                    && result.shape().is_ok_and(|own| own.len() != shape.len()) =>
+    /// At the end of the graph, where `names` are outputs.
+    fn join_outputs(&mut self, mut root: Case, graph: &Graph, names: &[&String]) -> Result<()> {
+        self.collect(&mut root, names)?;
+        root.extend(self, &mut |cx, state| {
+            cx.check_declared_ranks(graph, names).or_else(|error| fail(state, error))
+        })?;
+        let ranks = |leaf: &Leaf| Vec::from_iter(leaf.results.iter().map(|x| x.shape().map(<[_]>::len).ok()));
+        let usual = root.leaves().into_iter().min_by_key(|leaf| leaf.rare.is_some()).map(|leaf| ranks(leaf));
+        for state in root.live() {
+            if state.leaf().map(|leaf| ranks(leaf)) != usual {
+                state.give_up();
+            }
+        }
+        self.join(root, names)
+    }
+
+    /// The model's outputs must have the rank that it declares, but exporters also declare a scalar where they know
+    /// no rank.
+    fn check_declared_ranks(&self, graph: &Graph, names: &[&String]) -> Result<()> {
+        for output in
+            graph.outputs.iter().filter(|output| self.is_in_main_graph() && names.contains(&&output.name))
+        {
+            let result = self.named(&output.name)?;
+            if let Some(declared @ Type::Tensor { shape: Some(shape), .. }) = &output.declared
+                && !shape.is_empty()
+                && result.shape().is_ok_and(|own| own.len() != shape.len())
             {
                 let cause =
                     format!("output '{}' is declared as {declared}, and would be {result}", output.name);
-                Err(Error::new(cause)
-                    .remedy(RANK_REMEDY)
-                    .because(Reason::VaryingRank)
-                    .always(Status::ShapeMismatch))
+                return Err(Error::new(cause)
+                    .remedy("correct the declared shape")
+                    .always(Status::ShapeMismatch));
             }
-            (result, _) => Ok(result),
-        };
-        graph.outputs.iter().map(result).collect()
+        }
+        Ok(())
+    }
+}
+
+/// `count` cases are alive.
+fn forked(leaf: &Leaf, Question { test, rare }: Question, node: &Node, count: usize) -> State {
+    let is_spared = rare.is_some() && count >= RARE_CASES;
+    let mut other = State::Live(Leaf { rare: rare.or(leaf.rare.clone()), results: Vec::new() });
+    if is_spared {
+        other.give_up();
+    }
+    State::Forked(test, Box::new(([Case::new(State::Live(leaf.clone())), Case::new(other)], node.clone())))
+}
+
+/// Ends a case with a status. What the schema or a rank rules out fails in any runtime, but an error with a remedy or
+/// a reason is a limit of kilnc, which refuses the model.
+fn fail(state: &mut State, error: Error) -> Result<()> {
+    *state = match error.fault() {
+        _ if state.give_up() => return Ok(()),
+        Some(_) => State::Failed(error),
+        None if error.help().is_none() && error.reason().is_none() => {
+            State::Failed(error.always(Status::ShapeMismatch))
+        }
+        None => return Err(error),
+    };
+    Ok(())
+}
+
+fn is_list(operand: &Operand) -> bool {
+    let is_short = |value: &Value| value.count().as_usize().is_some_and(|count| count <= LIST_LENGTH);
+    operand.tensor().is_ok_and(|value| value.elem().is_int() && value.rank() <= 1 && is_short(value))
+}
+
+fn have_one_rank(a: &Operand, b: &Operand) -> bool {
+    match (a.shape(), b.shape()) {
+        (Ok(first), Ok(second)) if is_list(a) && is_list(b) => first == second,
+        (first, second) => first.map(<[_]>::len).ok() == second.map(<[_]>::len).ok(),
     }
 }

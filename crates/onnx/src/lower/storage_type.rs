@@ -7,9 +7,6 @@ use crate::{Error, Result, bail};
 use kilnc_ir::{Elem, Expr, Index, Status, Value};
 use kilnc_nn::Checks;
 
-pub(super) const RANK_REMEDY: &str =
-    "ranks must be known when compiling; pin the open dimensions with --input-dim";
-
 #[derive(Clone, PartialEq)]
 pub enum Extent {
     Same(Index),
@@ -79,7 +76,8 @@ impl StorageType {
                 storage_type.optional = true;
             }
             Operand::Maps { .. } | Operand::Map { .. } => {
-                bail!("maps cannot pass through control flow or containers")
+                return Err(Error::new("maps cannot pass through control flow or containers")
+                    .remedy("keep the data in tensors there, and convert it in the main graph"));
             }
         }
         Ok(storage_type)
@@ -92,7 +90,7 @@ impl StorageType {
     }
 
     /// Without sizes that depend on data, which may belong to a region that the value leaves.
-    fn unscoped(mut self) -> StorageType {
+    pub(super) fn unscoped(mut self) -> StorageType {
         for extent in self.axes.iter_mut().flatten().filter(|extent| !extent.room().is_known_at_entry()) {
             *extent = Extent::UpTo(extent.room().capacity());
         }
@@ -114,7 +112,6 @@ impl StorageType {
                     a.len(),
                     b.len()
                 ))
-                .remedy(RANK_REMEDY)
                 .because(kilnc_ir::Reason::VaryingRank));
             }
             (Some(a), Some(b)) => {

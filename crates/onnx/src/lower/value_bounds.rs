@@ -1,104 +1,126 @@
-//! Bounds the elements of tensors that count things, such as the sum of a mask, in terms of the open dimensions.
-//!
-//! A bound serves only as a capacity, which the program checks, so overflow and rounding need no thought.
+//! Follows the range of each tensor's elements through its arithmetic, so that a size which is read from one, such
+//! as the sum of a mask or `floor(height * 1.2)`, gets a capacity.
 
-use kilnc_ir::{Atom, BinaryOp, Elem, Expr, ExprKind, Index, Node, Value, Var};
+use super::number_range::NumberRange;
+use kilnc_ir::{Atom, BinaryOp, Elem, Expr, ExprKind, Index, Node, NodeKind, UnaryOp, Value, Var};
 use std::collections::HashMap;
 
-/// Longer expressions, and constants with more elements, are not looked into.
-const DEEPEST: usize = 8;
+/// Deeper expressions, and constants with more elements, are not looked into.
+const DEEPEST: usize = 48;
 const MOST_ELEMENTS: usize = 64;
 
-/// Keeps the bounds of a long chain of products from growing without limit.
-const MOST_TERMS: usize = 8;
-const LARGEST_COEFFICIENT: u64 = 1 << 24;
-
-/// Holds the tensors whose elements are never negative, each with a bound on them.
 #[derive(Default)]
-pub(super) struct ValueBounds(HashMap<Value, Index>);
+pub(super) struct ValueBounds(HashMap<Value, NumberRange>);
 
 impl ValueBounds {
     pub(super) fn follow(&mut self, node: &Node) {
-        let results = node.as_compute().into_iter().flat_map(|compute| &compute.results);
-        for (output, result) in node.outputs.iter().zip(results) {
-            self.note(output, self.of_expr(result, DEEPEST));
-        }
+        let mut walk = self.walk();
+        let ranges: Vec<NumberRange> = match &node.kind {
+            NodeKind::Compute(compute) => compute.results.iter().map(|result| walk.expr(result)).collect(),
+            NodeKind::Update(update) if update.writes.len() <= MOST_ELEMENTS => {
+                let base = update.base.iter().map(|base| self.of_value(base));
+                let parts = base.chain(update.writes.iter().map(|write| walk.expr(&write.value)));
+                parts.reduce(|a, b| a.union(&b)).into_iter().collect()
+            }
+            _ => Vec::new(),
+        };
+        self.0.extend(node.outputs.iter().cloned().zip(ranges).filter(|(_, range)| range.is_known()));
     }
 
     /// For a tensor of running sums, each of up to `count` elements of `terms`.
     pub(super) fn follow_sums(&mut self, sums: &Value, terms: &Value, count: &Index) {
-        self.note(sums, self.of_value(terms).map(|term| term * count.capacity()));
+        self.0.insert(sums.clone(), sum_of(&self.of_value(terms), count));
     }
 
-    fn note(&mut self, value: &Value, upper_bound: Option<Index>) {
-        let is_short = |upper_bound: &Index| {
-            let coefficients =
-                upper_bound.terms().iter().map(|term| term.coefficient).chain([upper_bound.constant_term()]);
-            coefficients.map(i64::unsigned_abs).all(|size| size <= LARGEST_COEFFICIENT)
-                && !upper_bound.has_more_atoms_than(MOST_TERMS)
-        };
-        self.0.extend(upper_bound.filter(is_short).map(|upper_bound| (value.clone(), upper_bound)));
+    /// The same size, with each number that it reads held to its range.
+    pub(super) fn limited(&self, size: &Index) -> Index {
+        self.walk().limited(size)
     }
 
-    /// The capacity of a size that is read from such tensors.
-    pub(super) fn capacity(&self, size: &Index) -> Index {
-        self.limited(size, DEEPEST).capacity()
+    /// A bound on the elements of a tensor that has no negative ones.
+    pub(super) fn upper_bound(&self, value: &Value) -> Option<Index> {
+        Some(self.of_value(value)).filter(|range| range.low >= 0.0)?.capacity()
     }
 
-    /// The same index, with each number that it reads held to its bound.
-    fn limited(&self, index: &Index, depth: usize) -> Index {
+    fn of_value(&self, value: &Value) -> NumberRange {
+        let numbers =
+            value.data().filter(|data| data.len() <= MOST_ELEMENTS).into_iter().flat_map(|d| d.iter());
+        let constant = numbers.map(|x| NumberRange::of_number(x.to_f64())).reduce(|a, b| a.union(&b));
+        constant.or_else(|| self.0.get(value).cloned()).unwrap_or_else(|| unknown(value.elem()))
+    }
+
+    fn walk(&self) -> Walk<'_> {
+        Walk { bounds: self, seen: HashMap::new(), depth: 0 }
+    }
+}
+
+/// The range of a wide type says nothing about a model.
+fn unknown(elem: Elem) -> NumberRange {
+    let (low, high) = (f64::NEG_INFINITY, f64::INFINITY);
+    if elem == Elem::Bool {
+        NumberRange::between(0.0, 1.0, true)
+    } else {
+        NumberRange::between(low, high, elem.is_int())
+    }
+}
+
+fn sum_of(term: &NumberRange, count: &Index) -> NumberRange {
+    let mut count = NumberRange::of_index(count);
+    count.low = 0.0;
+    term.binary(BinaryOp::Mul, &count)
+}
+
+struct Walk<'a> {
+    bounds: &'a ValueBounds,
+    seen: HashMap<Expr, NumberRange>,
+    depth: usize,
+}
+
+impl Walk<'_> {
+    fn limited(&mut self, index: &Index) -> Index {
         index.map_atoms(|atom| match (atom, atom.operands()) {
             (Atom::Read(read, _), _) => {
-                Some(Index::from_atom(atom.clone()).least(self.of_expr(read, depth)?))
+                let (range, read) = (self.expr(read), Index::from_atom(atom.clone()));
+                let read = range.capacity().map_or(read.clone(), |most| read.least(most));
+                Some(if range.low.abs() < 1e9 { read.greatest(range.low.floor() as i64) } else { read })
             }
-            (_, Some([a, b])) => Some(atom.with_operands(self.limited(a, depth), self.limited(b, depth))),
+            (_, Some([a, b])) => Some(atom.with_operands(self.limited(a), self.limited(b))),
             _ => None,
         })
     }
 
-    pub(super) fn of_value(&self, value: &Value) -> Option<Index> {
-        match value.data().filter(|data| data.len() <= MOST_ELEMENTS) {
-            _ if value.elem() == Elem::Bool => Some(1.into()),
-            Some(data) => {
-                data.iter().try_fold(Index::from(0), |most, x| Some(most.greatest(of_number(x.to_f64())?)))
-            }
-            None => self.0.get(value).cloned(),
+    fn expr(&mut self, expr: &Expr) -> NumberRange {
+        if expr.elem() == Elem::Bool || self.depth == DEEPEST {
+            return unknown(expr.elem());
+        } else if let Some(range) = self.seen.get(expr) {
+            return range.clone();
         }
-    }
-
-    fn of_expr(&self, expr: &Expr, depth: usize) -> Option<Index> {
-        let of = |part: &Expr| self.of_expr(part, depth.checked_sub(1)?);
-        match expr.kind() {
-            _ if expr.elem() == Elem::Bool => Some(1.into()),
-            ExprKind::Const(value) => of_number(value.to_f64()),
-            ExprKind::Index(index) if !index.reads_data() => index.is_nonnegative().then(|| index.capacity()),
-            ExprKind::Load(value, _) => self.of_value(value),
-            ExprKind::Cast(inner) => of(inner),
-            ExprKind::Select(_, a, b) => Some(of(a)?.greatest(of(b)?)),
-            // Reading a size saturates it at both ends.
-            ExprKind::Binary(BinaryOp::Max, a, b) if b.as_const().is_some_and(|low| low.to_f64() < 0.0) => {
-                of(a)
-            }
-            ExprKind::Binary(BinaryOp::Min, a, b)
-                if b.as_const().is_some_and(|high| high.to_f64() >= 0.0) =>
-            {
-                of(a).map(|a| of(b).map_or(a.clone(), |b| a.least(b)))
-            }
-            ExprKind::Binary(BinaryOp::Max | BinaryOp::Min, a, b) => Some(of(a)?.greatest(of(b)?)),
-            ExprKind::Binary(BinaryOp::Add, a, b) => Some(of(a)? + of(b)?),
-            ExprKind::Binary(BinaryOp::Mul, a, b) => Some(of(a)? * of(b)?),
-            ExprKind::Reduce(reduction, _) => match reduction.as_simple()? {
-                (BinaryOp::Add, term) => {
-                    Some(of(term)? * Index::product(&Var::extents(&reduction.axes)).capacity())
+        self.depth += 1;
+        let range = match expr.kind() {
+            ExprKind::Const(value) => NumberRange::of_number(value.to_f64()),
+            ExprKind::Index(index) => NumberRange::of_index(&self.limited(index)),
+            ExprKind::Load(value, _) => self.bounds.of_value(value),
+            ExprKind::Cast(inner) => self.expr(inner),
+            ExprKind::Select(_, a, b) => self.expr(a).union(&self.expr(b)),
+            ExprKind::Unary(op, a) => self.expr(a).unary(*op),
+            ExprKind::Binary(op, a, b) => self.expr(a).binary(*op, &self.expr(b)),
+            ExprKind::Reduce(reduction, _) => match reduction.as_simple() {
+                Some((BinaryOp::Add, term)) => {
+                    sum_of(&self.expr(term), &Index::product(&Var::extents(&reduction.axes)))
                 }
-                (BinaryOp::Max | BinaryOp::Min, term) => of(term),
-                _ => None,
+                Some((BinaryOp::Max | BinaryOp::Min, term)) => self.expr(term),
+                _ => NumberRange::ANY,
             },
-            _ => None,
-        }
+            _ => NumberRange::ANY,
+        };
+        self.depth -= 1;
+        let range = match expr.elem().is_int() {
+            // It may have wrapped around.
+            true if expr.elem().is_unsigned_int() && range.low < 0.0 => unknown(expr.elem()),
+            true => range.unary(UnaryOp::Trunc),
+            false => range,
+        };
+        self.seen.insert(expr.clone(), range.clone());
+        range
     }
-}
-
-fn of_number(number: f64) -> Option<Index> {
-    (0.0..=LARGEST_COEFFICIENT as f64).contains(&number).then(|| Index::from(number.ceil() as i64))
 }

@@ -23,10 +23,11 @@ fn branch(cx: &mut Context) -> Result<Outputs> {
             graph.outputs.len()
         );
     }
-    if let Some(known) = condition.as_const() {
-        return Ok(cx.lower_graph(&graphs[usize::from(!known.is_true())], Vec::new())?.into());
-    }
-    Ok(either(cx, condition, |cx, holds| cx.lower_graph(&graphs[usize::from(!holds)], Vec::new()))?.into())
+    let arm = |cx: &mut Context, holds: bool| cx.lower_graph(&graphs[usize::from(!holds)], Vec::new());
+    Ok(match cx.known(&condition) {
+        Some(holds) => arm(cx, holds)?.into(),
+        None => either(cx, condition.clone(), arm).map_err(|error| cx.splitting_on(condition, error))?.into(),
+    })
 }
 
 /// A scalar in the shape that the body declares for its input: some exporters expect a vector of one.

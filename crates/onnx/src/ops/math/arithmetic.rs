@@ -130,6 +130,12 @@ fn modulo(cx: &mut Context) -> Result<Outputs> {
 
 /// The remainder with the sign of the divisor.
 pub fn floor_remainder(a: &Expr, b: &Expr) -> Expr {
+    if let Some((size, divisor)) = whole_number(a).zip(whole_number(b))
+        && a.elem().is_int()
+        && divisor.is_nonnegative()
+    {
+        return Expr::from(size % divisor).cast(a.elem());
+    }
     let remainder = a % b;
     let is_natural = |x: &Expr| x.int_range().is_some_and(|(least, _)| least >= 0);
     if is_natural(a) && is_natural(b) {

@@ -20,15 +20,20 @@ fn flatten(cx: &mut Context) -> Result<Outputs> {
 fn reshape(cx: &mut Context) -> Result<Outputs> {
     let x = cx.input(0)?;
     let Some(sizes) = cx.index_list("shape", 1)? else { bail!("the new shape is missing") };
-    let most = crate::limits::RANK;
-    ensure!(sizes.len() <= most, "rank {} exceeds the limit of {most}", sizes.len());
+    crate::limits::check_rank(sizes.len())?;
+    cx.check_formulas(&sizes)?;
     let (count, allows_zero) = (x.count(), cx.flag("allowzero"));
     let cannot = |why: &str| format!("cannot reshape {} to {}: {why}", list(x.shape()), list(&sizes));
-    let inferred: Vec<Expr> = sizes.iter().map(|size| size.equals(-1)).collect();
+    let mut inferred: Vec<Expr> = sizes.iter().map(|size| size.equals(-1)).collect();
     let inferred_count = inferred.iter().fold(Index::from(0), |total, flag| total + flag.to_index());
     cx.check(inferred_count.at_most(1), Status::InvalidValue, || cannot("more than one extent is -1"))?;
 
-    let bounds = capacities(cx, &x, &sizes)?;
+    // A size such as `2 * n - 1` is -1 only for an empty tensor, and then stands for 0.
+    let mut plain = sizes.clone();
+    for axis in (0..sizes.len()).filter(|&axis| sizes[axis].is_nonnegative_or_empty(&count)) {
+        (inferred[axis], plain[axis]) = (false.into(), sizes[axis].greatest(0));
+    }
+    let bounds = capacities(cx, &x, &plain)?;
     let mut given = Vec::new();
     for (axis, size) in sizes.iter().enumerate() {
         cx.check(size.at_least(-1), Status::InvalidValue, || cannot("an extent is below -1"))?;
@@ -42,11 +47,12 @@ fn reshape(cx: &mut Context) -> Result<Outputs> {
             old => {
                 let is_harmless = (!is_copied).or(old.map_or(false.into(), |old| old.equals(size)));
                 cx.check(is_harmless, Status::ShapeMismatch, || cannot("a 0 has no extent to copy"))?;
-                size.clone()
+                plain[axis].clone()
             }
         };
         given.push(cx.bounded(choose(inferred[axis].clone(), 1, size), &bounds[axis].greatest(1))?);
     }
+    cx.check_formulas(&given)?;
     let rest = &count / Index::product(&given);
     let mut shape = Vec::new();
     for (axis, extent) in given.iter().enumerate() {
@@ -66,13 +72,22 @@ fn capacities(cx: &mut Context, x: &Value, sizes: &[Index]) -> Result<Vec<Index>
     let fixed = Index::product(sizes.iter().filter(|size| size.as_const().is_some_and(|size| size > 0)));
     let room = x.count().capacity() / fixed;
     let is_read = |size: &Index| !size.is_size() || !size.is_nonnegative() && !size.is(-1);
-    let unknown = sizes.iter().filter(|size| is_read(size) || size.is(-1)).count();
+    let counted: Vec<Option<Index>> = sizes.iter().map(|size| cx.capacity_of_positive(size)).collect();
+    let is_unknown =
+        |(size, counted): (&Index, &Option<Index>)| is_read(size) && counted.is_none() || size.is(-1);
+    let unknown = sizes.iter().zip(&counted).filter(|&pair| is_unknown(pair)).count();
     // Each unknown extent may take all the elements, and the tensor is given room for all at their greatest.
     let is_affordable = unknown <= 1 || room.range().max.saturating_pow(unknown as u32) <= 1 << 20;
     let mut bound = |axis: usize, size: &Index| match cx.stated_capacity(0, axis) {
         _ if size.is_size() && size.is_nonnegative() && !size.is(0) => Ok(size.capacity()),
         _ if size.is(0) => Ok(x.shape().get(axis).map_or(size.clone(), Index::capacity)),
         Some(stated) if is_read(size) || unknown > 1 => Ok(stated),
+        _ if counted[axis].is_some() => {
+            // A 0 copies the old extent.
+            let old = x.shape().get(axis).filter(|_| size.range().min < 1).map_or(0.into(), Index::capacity);
+            let most = counted[axis].iter().fold(old, |old, most| old.greatest(most));
+            Ok(if x.count().is(0) { most } else { most.least(&room) })
+        }
         _ if !is_read(size) || is_affordable && !x.count().is(0) => Ok(room.clone()),
         _ if x.count().is(0) => cx.capacity(0, axis),
         _ => Ok(cx.capacity(0, axis)?.least(&room)),
@@ -115,13 +130,14 @@ pub fn without_axes(cx: &mut Context, x: &Value, marked: &[Expr], count: usize) 
 fn squeeze(cx: &mut Context) -> Result<Outputs> {
     let x = cx.input(0)?;
     let Some(axes) = cx.index_list("axes", 1)?.filter(|axes| !axes.is_empty()) else {
-        let shape: Vec<Index> = x.shape().iter().filter(|extent| !extent.is(1)).cloned().collect();
-        let stays = Expr::every(shape.iter().map(|extent| !extent.equals(1)));
-        if stays.as_const().is_none() {
-            let cause = "with no axes the rank depends on open extents; the model fails if one of them is 1";
-            cx.warn(Error::new(cause).remedy("pin them with --input-dim, or give the node its axes"));
+        let cause = "with no axes the rank depends on open extents; the model may fail if one of them is 1";
+        let (warning, mut shape) =
+            (Error::new(cause).remedy(cx.pin_or("give the node its axes")), Vec::new());
+        for extent in x.shape() {
+            if cx.usually(!extent.equals(1), warning.clone())? {
+                shape.push(extent.clone());
+            }
         }
-        cx.require(stays, Status::ShapeMismatch)?;
         return Ok(cx.reshape(&x, &shape).into());
     };
     ensure!(axes.len() <= x.rank(), "the axes {} are too many for rank {}", list(&axes), x.rank());
@@ -137,7 +153,7 @@ fn squeeze(cx: &mut Context) -> Result<Outputs> {
 fn unsqueeze(cx: &mut Context) -> Result<Outputs> {
     let (x, axes) = (cx.input(0)?, cx.index_list("axes", 1)?.unwrap_or_default());
     let rank = x.rank() + axes.len();
-    ensure!(rank <= crate::limits::RANK, "rank {rank} exceeds the limit of {}", crate::limits::RANK);
+    crate::limits::check_rank(rank)?;
     let marked = membership(&cx.distinct_axes(&axes, rank)?, rank);
     let mut shape = Vec::new();
     for (axis, source) in unmarked_before(&marked).iter().enumerate() {

@@ -33,13 +33,17 @@ fn slice(cx: &mut Context) -> Result<Outputs> {
         cx.check(!step.equals(0), Status::InvalidValue, || format!("the step on axis {axis} is 0"))?;
         let (start, end) = (for_axis(axis, &axes, &starts, 0), for_axis(axis, &axes, &ends, extent));
         let width = window_width(&start, &end).filter(|_| step.range().min > 0);
+        let from_end = start.as_const().filter(|&start| start < 0).map(|start| -start);
         let (start, end) = (wrapped(&start, extent), wrapped(&end, extent));
         // Backwards, a slice starts at the last element at the latest, and may end before the first.
         let backwards = start.greatest(0).least(extent - 1);
         let (rises, first, last) = (step.above(0), start.greatest(0), end.least(extent));
         // Each form names the extent once, so that a chain of slices does not double its size at every link.
-        let forwards =
-            if (&last - &start).as_const().is_some() { (&last - &start).least(&last) } else { last - &first };
+        let forwards = match from_end {
+            Some(count) if last == *extent => extent.least(count),
+            _ if (&last - &start).as_const().is_some() => (&last - &start).least(&last),
+            _ => last - &first,
+        };
         let distance = choose(rises.clone(), forwards, &backwards - end.greatest(-1)).greatest(0);
         let first = choose(rises, first, backwards);
         let stride = step.greatest(-step.clone());
@@ -52,7 +56,7 @@ fn slice(cx: &mut Context) -> Result<Outputs> {
         shape.push(cx.extent_up_to(count, &bound, 0, axis)?);
         // A symbol is read once, where an index that reads data would be read for every element.
         walks.push((
-            if first.is_size() { first } else { cx.bounded(first.clamped(0, extent), extent)? },
+            if first.is_size() { first.shortened() } else { cx.bounded(first.clamped(0, extent), extent)? },
             step,
         ));
     }
