@@ -31,3 +31,11 @@ pub fn check_rank(rank: usize) -> Result<()> {
     Err(Error::new(format!("rank {rank} exceeds the limit of {RANK}"))
         .remedy("merge some axes with a Reshape"))
 }
+
+pub fn check_nesting(depth: usize) -> Result<()> {
+    if depth <= CALL_NESTING {
+        return Ok(());
+    }
+    Err(Error::new(format!("functions and subgraphs are nested deeper than the limit of {CALL_NESTING}"))
+        .remedy("inline the functions, as onnx.inliner does"))
+}

@@ -109,10 +109,7 @@ impl Node {
     }
 
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
-        self.attributes.values().filter_map(|attribute| match attribute {
-            Attribute::Graph(graph) => Some(&**graph),
-            _ => None,
-        })
+        self.attributes.values().filter_map(Attribute::as_graph)
     }
 
     /// Every name that it reads, through its subgraphs too.
@@ -157,6 +154,10 @@ pub enum Attribute {
 }
 
 impl Attribute {
+    pub fn as_graph(&self) -> Option<&Graph> {
+        if let Attribute::Graph(graph) = self { Some(graph) } else { None }
+    }
+
     /// The word for its kind, in schemas and messages.
     pub fn kind(&self) -> &'static str {
         match self {

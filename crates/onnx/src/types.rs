@@ -1,7 +1,7 @@
 //! ONNX's codes and messages for types.
 
 use crate::proto::TypeProto;
-use crate::{Error, Result, bail, ensure, limits};
+use crate::{Error, Result, bail, limits};
 use kilnc_ir::Elem;
 pub use kilnc_nn::types::*;
 
@@ -39,7 +39,7 @@ pub fn declared_type(proto: &TypeProto) -> Result<Option<Type>> {
     };
     if let Some(tensor) = proto.tensor_type.as_ref().filter(|tensor| tensor.elem_type != 0) {
         let rank = tensor.shape.as_ref().map_or(0, |shape| shape.dim.len());
-        ensure!(rank <= limits::RANK, "rank {rank} exceeds the limit of {}", limits::RANK);
+        limits::check_rank(rank)?;
         let shape = tensor.shape.as_ref().map(|shape| {
             let dims = shape.dim.iter().map(|dim| match (dim.dim_value, dim.dim_param.as_deref()) {
                 (Some(extent @ 0..), _) => Dim::Fixed(extent),

@@ -1,5 +1,6 @@
 //! What a lowering works with: the node's operands and attributes, and (by `Deref`) the IR's builder.
 
+use super::functions::Closure;
 use super::growth::InnerLoops;
 use super::reads::Reads;
 use super::sizes::Sizes;
@@ -34,6 +35,8 @@ pub struct Context<'a> {
     pub(super) scopes: Vec<Scope>,
     /// The attributes of the innermost function call.
     pub(super) bindings: BTreeMap<String, Attribute>,
+    /// The graphs that the calls around the node were given.
+    pub(super) closures: Vec<Closure>,
     /// Subgraphs and function calls around the node, and the main graph.
     pub(super) depth: usize,
     pub(super) nodes_lowered: u64,
@@ -102,6 +105,7 @@ impl<'a> Context<'a> {
             current: Current::default(),
             scopes: Vec::new(),
             bindings: BTreeMap::new(),
+            closures: Vec::new(),
             depth: 0,
             nodes_lowered: 0,
             dims: Vec::new(),

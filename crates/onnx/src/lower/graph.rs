@@ -1,31 +1,20 @@
-//! Walks graphs: checks each node against its schema, and hands it to its lowering or expands its function.
+//! Walks graphs: checks each node against its schema, and hands it to its lowering.
 
 use super::context::{Current, Scope};
+use super::functions::with_bindings;
 use super::reads::Reads;
 use super::{Context, Operand, Outputs, StringPool};
-use crate::model::{Attribute, Function, Graph, Node};
-use crate::{Error, Result, bail, ensure, limits, ops, schema};
+use crate::model::{Graph, Node};
+use crate::{Error, Result, bail, limits, ops, schema};
 use kilnc_ir::Symbol;
 use kilnc_nn::Checks;
 use std::mem::replace;
 
 impl Context<'_> {
-    /// Lowers a subgraph of the current node on the given arguments, and gives its outputs.
-    pub fn lower_graph(&mut self, graph: &Graph, arguments: Vec<Operand>) -> Result<Vec<Operand>> {
-        ensure!(
-            arguments.len() == graph.inputs.len(),
-            "graph '{}' has {} inputs, and is given {}",
-            graph.name,
-            graph.inputs.len(),
-            arguments.len()
-        );
-        let scope = self.lower_in_scope(graph, arguments)?;
-        let output = |name: &String| scope.get(name).cloned().map_or_else(|| self.named(name), Ok);
-        graph.outputs.iter().map(|info| output(&info.name)).collect()
-    }
-
     /// Gives every value that the graph defines. Inputs past the arguments stay undefined.
     pub(super) fn lower_in_scope(&mut self, graph: &Graph, arguments: Vec<Operand>) -> Result<Scope> {
+        // Graphs that are passed to functions nest in ways that reading the model does not show.
+        limits::check_nesting(self.depth)?;
         let mut scope: Scope = graph.inputs.iter().map(|input| input.name.clone()).zip(arguments).collect();
         for (name, data) in &graph.initializers {
             let constant =
@@ -66,7 +55,7 @@ impl Context<'_> {
         let mut inputs: Vec<Option<Operand>> =
             node.inputs.iter().map(|name| self.lookup(name).cloned()).collect();
         inputs.truncate(inputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1));
-        let current = Current { node: self.with_bindings(node), inputs, ..Current::default() };
+        let current = Current { node: with_bindings(node, &self.bindings), inputs, ..Current::default() };
         let outer = replace(&mut self.current, current);
         let origin = self.set_origin(&node.operator(), node.label(), super::quantization::kind(node));
         let first_new = self.nodes().len();
@@ -89,18 +78,6 @@ impl Context<'_> {
         Ok(())
     }
 
-    /// The node with the caller's attributes in place of references to them.
-    fn with_bindings(&self, node: &Node) -> Node {
-        let mut node = node.clone();
-        node.attributes.retain(|_, attribute| match attribute {
-            Attribute::Reference(name) => {
-                self.bindings.get(name).map(|bound| *attribute = bound.clone()).is_some()
-            }
-            _ => true,
-        });
-        node
-    }
-
     fn dispatch(&mut self) -> Result<Outputs> {
         self.nodes_lowered += 1;
         if self.nodes_lowered > limits::EXPANDED_NODES {
@@ -109,9 +86,13 @@ impl Context<'_> {
                 format!("settling the shapes of nested loops and branches exceeds the limit of {most} nodes");
             return Err(Error::new(cause).remedy(self.pin_or("nest fewer loops and branches")));
         }
-        if let Some(function) = self.model.function(self.node()) {
-            return self.call(function);
+        match self.model.function(self.node()) {
+            Some(function) => self.call(function),
+            None => self.apply_builtin(),
         }
+    }
+
+    pub(super) fn apply_builtin(&mut self) -> Result<Outputs> {
         let (Ok(schema), Some(operator)) = (schema::find(self.node()), ops::find(self.node())) else {
             return self.apply_custom();
         };
@@ -138,28 +119,6 @@ impl Context<'_> {
         self.current.reads = Reads::default();
         let outputs = (operator.lower)(self)?;
         self.check_all_read().map(|()| outputs)
-    }
-
-    fn call(&mut self, function: &Function) -> Result<Outputs> {
-        let (node, body) = (self.node(), &function.body);
-        let (given, taken) = (self.input_count(), body.inputs.len());
-        ensure!(given <= taken, "too many inputs: function '{}' takes {taken}, and has {given}", body.name);
-        if node.subgraphs().next().is_some() {
-            bail!("a graph cannot be passed to a function as an attribute");
-        }
-        let mut bindings = function.defaults.clone();
-        bindings.extend(node.attributes.clone());
-        let arguments = body.inputs.iter().zip(&self.current.inputs);
-        let arguments =
-            arguments.filter_map(|(input, operand)| Some((input.name.clone(), operand.clone()?))).collect();
-
-        let outer = (replace(&mut self.scopes, vec![arguments]), replace(&mut self.bindings, bindings));
-        let results = self.lower_in_scope(body, Vec::new()).and_then(|scope| {
-            self.scopes.push(scope);
-            body.outputs.iter().map(|output| self.named(&output.name)).collect()
-        });
-        (self.scopes, self.bindings) = outer;
-        results.map(Outputs)
     }
 
     fn checked(&mut self, Outputs(mut outputs): Outputs) -> Result<Vec<Operand>> {

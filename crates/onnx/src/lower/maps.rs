@@ -1,16 +1,18 @@
 //! A map input as a plain tensor: the row that DictVectorizer or CastMap, its only readers, make of it.
 
 use super::Context;
-use super::support;
-use crate::model::{Attribute, Node};
+use super::functions::{bindings, with_bindings};
+use crate::model::{Attribute, Graph, Model, Node};
 use crate::types::DataType;
 use crate::{Error, Result, ensure, limits};
 use kilnc_ir::Labels;
+use std::collections::BTreeMap;
 
 /// The key of each column. `None` is as many columns as the map has entries, in the order of their keys.
 pub(super) fn columns(cx: &Context, input: &str, key: DataType) -> Result<Option<Labels>> {
-    let nodes = support::reachable(cx.model);
-    let mut readers = nodes.iter().filter(|node| node.inputs.iter().any(|name| name == input));
+    let mut nodes = Vec::new();
+    find_readers(cx.model, &cx.model.graph, input, &BTreeMap::new(), &mut nodes);
+    let mut readers = nodes.iter();
     let first = readers.next().map_or(Ok(None), |node| columns_for(node, key))?;
     for other in readers {
         if columns_for(other, key)? != first {
@@ -18,6 +20,32 @@ pub(super) fn columns(cx: &Context, input: &str, key: DataType) -> Result<Option
         }
     }
     Ok(first)
+}
+
+/// Follows a value into the subgraphs that capture it and the functions that it is passed to.
+fn find_readers(
+    model: &Model,
+    graph: &Graph,
+    name: &str,
+    bound: &BTreeMap<String, Attribute>,
+    found: &mut Vec<Node>,
+) {
+    for node in graph.nodes.iter().filter(|node| node.reads().any(|read| read == name)) {
+        for subgraph in node.subgraphs().filter(|subgraph| subgraph.captures.iter().any(|read| read == name))
+        {
+            find_readers(model, subgraph, name, bound, found);
+        }
+        let node = with_bindings(node, bound);
+        let Some(function) = model.function(&node) else {
+            found.extend(node.inputs.iter().any(|input| input == name).then_some(node));
+            continue;
+        };
+        for (_, parameter) in
+            node.inputs.iter().zip(&function.body.inputs).filter(|(input, _)| *input == name)
+        {
+            find_readers(model, &function.body, &parameter.name, &bindings(function, &node), found);
+        }
+    }
 }
 
 const PASS_A_TENSOR: &str = "pass the data as a tensor";
@@ -37,10 +65,11 @@ fn columns_for(node: &Node, key: DataType) -> Result<Option<Labels>> {
         {
             let count = if let Some(Attribute::Int(count)) = attribute("max_map") { *count } else { 1 };
             let most = limits::MAP_COLUMNS;
-            ensure!(
-                (1..=most).contains(&count),
-                "attribute 'max_map' is {count}, and must be from 1 to {most}"
-            );
+            if !(1..=most).contains(&count) {
+                let cause =
+                    format!("attribute 'max_map' is {count}, and must be from 1 to the limit of {most}");
+                return Err(node.blamed(Error::new(cause).remedy(PASS_A_TENSOR)));
+            }
             Labels::Ints((0..count).collect())
         }
         ("CastMap", _) => return Ok(None),

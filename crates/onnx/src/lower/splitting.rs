@@ -26,6 +26,7 @@ pub(super) struct Question {
 }
 
 /// Older than every tensor and size that a node makes.
+#[derive(Clone)]
 pub(super) struct Start(Value, Symbol);
 
 impl Default for Start {

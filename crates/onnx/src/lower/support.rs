@@ -1,7 +1,7 @@
 //! Finds every node that cannot be lowered before any is, so that one message lists them all.
 
 use super::custom::is_custom;
-use crate::model::{Graph, Model, Node};
+use crate::model::{Attribute, Graph, Model, Node};
 use crate::{Error, Result, ops, schema};
 use kilnc_nn::CustomOps;
 use std::collections::{BTreeMap, BTreeSet};
@@ -66,7 +66,10 @@ pub(super) fn reachable(model: &Model) -> Vec<&Node> {
         for node in &graph.nodes {
             pending.extend(node.subgraphs());
             match model.function(node) {
-                Some(function) => pending.extend(called.insert(node.callee()).then_some(&function.body)),
+                Some(function) if called.insert(node.callee()) => pending.extend(
+                    function.defaults.values().filter_map(Attribute::as_graph).chain([&function.body]),
+                ),
+                Some(_) => {}
                 None => nodes.push(node),
             }
         }

@@ -3,6 +3,7 @@
 //! A file has a table of rows, each naming a function that builds IR. Before it is called, the node has been
 //! checked against its schema. To add a file, list it in its family's `mod.rs`.
 
+mod dialects;
 mod flow;
 mod layers;
 mod math;
@@ -25,6 +26,7 @@ use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 
 const FAMILIES: &[&[&[Operator]]] = &[
+    dialects::TABLES,
     flow::TABLES,
     layers::TABLES,
     math::TABLES,

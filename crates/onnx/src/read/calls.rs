@@ -2,7 +2,7 @@
 
 use super::order::topological;
 use crate::model::{FunctionName, Graph, Model};
-use crate::{Error, Result, ensure, limits};
+use crate::{Error, Result, limits};
 use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Default)]
@@ -28,16 +28,14 @@ pub(super) fn check(model: &Model) -> Result<()> {
         expansions[function] = expansion(bodies[function], &numbers, &expansions);
     }
     let Expansion { nodes, depth } = expansion(&model.graph, &numbers, &expansions);
-    ensure!(
-        depth <= limits::CALL_NESTING,
-        "functions and subgraphs are nested deeper than the limit of {}",
-        limits::CALL_NESTING
-    );
-    ensure!(
-        nodes <= limits::EXPANDED_NODES,
-        "with its functions expanded, the model exceeds the limit of {} nodes",
-        limits::EXPANDED_NODES
-    );
+    limits::check_nesting(depth)?;
+    if nodes > limits::EXPANDED_NODES {
+        let most = limits::EXPANDED_NODES;
+        return Err(Error::new(format!(
+            "with its functions expanded, the model exceeds the limit of {most} nodes"
+        ))
+        .remedy("express repetition with a Loop node"));
+    }
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use crate::model::{Attribute, Function, Graph, Node, ValueInfo};
 use crate::proto::{
     AttributeProto, FunctionProto, GraphProto, NodeProto, OperatorSetIdProto, ValueInfoProto,
 };
-use crate::{Error, Result, bail, ensure, limits};
+use crate::{Error, Result, bail, ensure, limits, schema};
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
@@ -90,8 +90,9 @@ impl Reader<'_> {
             outputs: proto.output,
             ..Node::default()
         };
-        // Whether a domain needs an import depends on what the node turns out to be.
-        node.opset = self.opsets.get(&node.domain).copied().unwrap_or(0);
+        // Optimisers forget the import of a domain that they bring in, and ONNX Runtime then takes its newest.
+        let implied = schema::newest_opset(&node.domain).filter(|_| !node.domain.is_empty());
+        node.opset = self.opsets.get(&node.domain).copied().or(implied).unwrap_or(0);
         node.attributes = self.attributes(proto.attribute, depth).map_err(|error| error.within(&node))?;
         Ok(node)
     }

@@ -15,7 +15,7 @@ use bytes::Bytes;
 
 pub(crate) fn decode(bytes: Bytes, storage: &mut Storage) -> Result<Model> {
     assemble(bytes, storage)
-        .map_err(|error| error.remedy("check the model with onnx.checker, and export it again"))
+        .map_err(|error| error.remedy("export the model again; if it was edited, undo that"))
 }
 
 fn assemble(bytes: Bytes, storage: &mut Storage) -> Result<Model> {

@@ -115,7 +115,7 @@ fn positions(indices: &Tensor, stored: usize, shape: &[usize], count: usize) -> 
 }
 
 fn checked_shape(dims: &[i64], data_type: DataType) -> Result<(Vec<usize>, usize)> {
-    ensure!(dims.len() <= limits::RANK, "rank {} exceeds the limit of {}", dims.len(), limits::RANK);
+    limits::check_rank(dims.len())?;
     let Ok(shape) = dims.iter().map(|&extent| usize::try_from(extent)).collect::<Result<Vec<_>, _>>() else {
         bail!("shape {} has a negative extent", list(dims))
     };

@@ -2,6 +2,7 @@
 //! count and element types and on its attributes' kinds; shapes and ranges are the lowering's to check.
 
 mod parse;
+pub mod refused;
 
 use crate::model::{Attribute, Node};
 use crate::{Error, Result, bail, ensure};
@@ -65,7 +66,6 @@ pub fn all() -> impl Iterator<Item = &'static Schema> {
 }
 
 /// The newest opset of a known domain.
-#[cfg(test)]
 pub fn newest_opset(domain: &str) -> Option<i64> {
     DOMAINS.get(domain).map(|domain| domain.newest)
 }
@@ -75,8 +75,10 @@ pub fn find(node: &Node) -> Result<&'static Schema> {
     let (name, opset) = (&node.op_type, node.opset);
     let shown = if node.domain.is_empty() { "ai.onnx" } else { &node.domain };
     let Some(domain) = DOMAINS.get(node.domain.as_str()) else {
-        return Err(Error::new(format!("operator {name} is of the unknown domain '{shown}'"))
-            .remedy("define it in a file given with --ops, or export the model with standard operators"));
+        return Err(refused::find(node).unwrap_or_else(|| {
+            Error::new(format!("operator {name} is of the unknown domain '{shown}'"))
+                .remedy("define it in a file given with --ops, or export the model with standard operators")
+        }));
     };
     if opset < 1 {
         return Err(Error::new(format!("the model imports no valid opset of domain {shown}"))
@@ -89,6 +91,9 @@ pub fn find(node: &Node) -> Result<&'static Schema> {
         .remedy(format!("export the model with opset {} or older, or update kilnc", domain.newest)));
     }
     let Some(versions) = domain.operators.get(name.as_str()) else {
+        if let Some(refusal) = refused::find(node) {
+            return Err(refusal);
+        }
         let similar = domain.operators.keys().find(|known| known.eq_ignore_ascii_case(name));
         return Err(Error::new(format!("kilnc knows no operator {name} in domain {shown}")).remedy(
             match similar {

@@ -8,7 +8,7 @@ pub const OPERATORS: &[Operator] = &[
     op("SimplifiedLayerNormalization", root_mean_square),
     op("GroupNormalization", group),
     op("InstanceNormalization", instance),
-    op("MeanVarianceNormalization", mean_variance),
+    op("MeanVarianceNormalization", mean_variance).opsets(9..=i64::MAX),
     op("LpNormalization", lp),
     op("LRN", local_response),
 ];

@@ -31,7 +31,7 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 /// A function of the input and of float attributes.
-fn tuned<const N: usize>(
+pub fn tuned<const N: usize>(
     cx: &mut Context,
     names: [&str; N],
     function: fn(Expr, [f64; N]) -> Expr,

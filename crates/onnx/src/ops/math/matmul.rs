@@ -8,6 +8,7 @@ pub const OPERATORS: &[Operator] = &[
     op("Gemm", plain_gemm),
     op("FusedGemm", fused_gemm).domain("com.microsoft"),
     op("FusedMatMul", fused_matmul).domain("com.microsoft"),
+    op("TransposeMatMul", fused_matmul).domain("com.microsoft"),
 ];
 
 fn matmul(cx: &mut Context) -> Result<Outputs> {

@@ -6,6 +6,7 @@ pub mod cast;
 pub mod cumulative;
 pub mod determinant;
 pub mod einsum;
+pub mod inverse;
 pub mod matmul;
 pub mod random;
 pub mod reduce;
@@ -18,6 +19,7 @@ pub const TABLES: &[&[super::Operator]] = &[
     cumulative::OPERATORS,
     determinant::OPERATORS,
     einsum::OPERATORS,
+    inverse::OPERATORS,
     matmul::OPERATORS,
     random::OPERATORS,
     reduce::OPERATORS,

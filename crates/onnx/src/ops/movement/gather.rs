@@ -61,7 +61,7 @@ pub fn slice_targets(
     };
     let Some(length) = length.as_usize() else {
         return Err(Error::new("the last extent of the indices must be known when compiling")
-            .remedy("pin it with --input-dim"));
+            .remedy(cx.pin_or("give the indices a fixed shape with a Reshape")));
     };
     ensure!(batch <= outer.len(), "batch_dims is {batch}, for indices of rank {}", indices.rank());
     ensure!(

@@ -54,12 +54,7 @@ fn transpose(cx: &mut Context) -> Result<Outputs> {
 
 fn expand(cx: &mut Context) -> Result<Outputs> {
     let (x, sizes) = (cx.input(0)?, cx.indices(1)?);
-    ensure!(
-        sizes.len() <= crate::limits::RANK,
-        "rank {} exceeds the limit of {}",
-        sizes.len(),
-        crate::limits::RANK
-    );
+    crate::limits::check_rank(sizes.len())?;
     let mut target = Vec::new();
     for (n, size) in sizes.iter().enumerate() {
         let own = (n + x.rank()).checked_sub(sizes.len()).map(|axis| &x.shape()[axis]);

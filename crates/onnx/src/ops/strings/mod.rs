@@ -1,5 +1,6 @@
 //! Operators on text.
 
+pub mod hashing;
 pub mod ngrams;
 pub mod number_text;
 pub mod regex;
@@ -7,4 +8,4 @@ pub mod text;
 pub mod tokenizer;
 
 pub const TABLES: &[&[super::Operator]] =
-    &[ngrams::OPERATORS, regex::OPERATORS, text::OPERATORS, tokenizer::OPERATORS];
+    &[ngrams::OPERATORS, hashing::OPERATORS, regex::OPERATORS, text::OPERATORS, tokenizer::OPERATORS];

@@ -1,7 +1,9 @@
 //! ONNX Runtime's GroupQueryAttention, as its builder of language models writes it.
 
 use super::attention::{Heads, capped, merge_heads, split_heads, weights};
-use super::fused_attention::{features, scale, unsupported};
+use super::cache_format::CacheFormat;
+use super::cache_rows::CacheRows;
+use super::fused_attention::{features, scale};
 use super::rotary::Rotation;
 use crate::ops::prelude::*;
 use kilnc_ir::LoopStart;
@@ -10,38 +12,22 @@ pub const OPERATORS: &[Operator] = &[op("GroupQueryAttention", group_query).doma
 
 /// Each sequence of the batch has its own length, and the cache may have room past it.
 fn group_query(cx: &mut Context) -> Result<Outputs> {
-    if cx.wants(3) {
-        return Err(unsupported("the output 'output_qk'"));
-    }
-    // These serve only an output and inputs that are refused.
-    cx.ignore(&["qk_output", "kv_cache_bit_width", "k_norm_epsilon", "q_norm_epsilon", "qk_norm_epsilon"]);
+    // These serve only inputs that are refused.
+    cx.ignore(&["k_norm_epsilon", "q_norm_epsilon", "qk_norm_epsilon"]);
     let [mut query, mut key, value] = grouped_operands(cx)?;
-    let (batch, length, last) = (query.shape()[0].clone(), query.shape()[2].clone(), cx.input(5)?);
-    cx.same_extent(&last.count(), &batch, "the batch and seqlens_k")?;
+    let (batch, length) = (query.shape()[0].clone(), query.shape()[2].clone());
     cx.same_extent(&key.shape()[2], &length, "the numbers of queries and of new keys")?;
     cx.expect_shape(&value, &[&query.shape()[..1], &key.shape()[1..]].concat(), "the value")?;
     cx.expect_shape(&key, value.shape(), "the key")?;
-    ensure!(cx.has_input(3) == cx.has_input(4), "past_key and past_value must be given together");
-    let cached = if cx.has_input(3) { cx.ranked(3, 4..=4)?.shape()[2].clone() } else { 0.into() };
     let total = cx.index(6)?;
-    let room = cx.extent_up_to(total.greatest(&cached), &(&cached + &length), 1, 2)?;
-    let end = |row: &Index| last.at_flat(row).to_index() + 1;
-    let start = |row: &Index| (end(row) - &length).greatest(0);
-    let fits = |at: &[Index]| {
-        (end(&at[0]) - 1)
-            .within(&total)
-            .and(start(&at[0]).at_most(&cached))
-            .and((start(&at[0]) + &length).at_most(&room))
-    };
-    cx.check_all(&shape![&batch], fits, Status::IndexOutOfRange, || {
-        "seqlens_k does not suit the cache".into()
-    })?;
+    let rows = CacheRows::new(cx, &batch, &length, &total)?;
+    let (room, start) = (&rows.room, |row: &Index| rows.start(row));
 
     if cx.flag("do_rotary") {
         let (cos, positions) =
             (cx.ranked(7, 2..=2)?, cx.has_input(9).then(|| cx.ranked(9, 2..=2)).transpose()?);
         let (pairs, places) = (cos.shape()[1].clone(), shape![&batch, &length]);
-        let is_first_prompt = total.equals(&length);
+        let is_first_prompt = total.equals(&length).and(!cx.has_input(16));
         if let Some(positions) = &positions {
             let shape = positions.shape();
             let fits = shape[0].equals(&batch).and(shape[1].at_least(&length));
@@ -57,7 +43,7 @@ fn group_query(cx: &mut Context) -> Result<Outputs> {
                 at!(positions[0, 0]).to_index() + step,
                 positions.at_flat(&(row * &length + step)).to_index(),
             ),
-            None => start(row) + step,
+            None => rows.position(row, step),
         };
         query = rotation.apply_at(cx, &query, &pairs, position)?;
         key = rotation.apply_at(cx, &key, &pairs, position)?;
@@ -66,43 +52,30 @@ fn group_query(cx: &mut Context) -> Result<Outputs> {
         cx.ignore_inputs(&[7, 8, 9]);
     }
 
-    // The cache is copied first and whole, which is the form that lets a state grow in place.
-    let least_start = reduce(BinaryOp::Min, &shape![&batch], |at| start(&at[0]).into()).to_index();
-    let unused = cx.bounded((&room - &length - least_start).clamped(0, &room), &room)?;
-    let mut present = |n: usize, new: &Value| {
-        let (past, name) = (cx.optional(n)?, cx.input_name(n));
-        let shape = |extent: &Index| shape![&batch, &new.shape()[1], extent, &new.shape()[3]];
-        past.iter().try_for_each(|past| cx.expect_shape(past, &shape(&cached), &name))?;
-        let copy = past.map(|past| Write::new(&shape(&cached), |at| (at.to_vec(), past.at(at))));
-        let added =
-            Write::new(&shape(&length), |i| (shape![&i[0], &i[1], start(&i[0]) + &i[2], &i[3]], new.at(i)));
-        let cleared = Write::combining(new.elem(), &shape(&unused), |i, _| {
-            let place = &room - &unused + &i[2];
-            (
-                place.at_least(start(&i[0]) + &length),
-                shape![&i[0], &i[1], place, &i[3]],
-                Expr::zero(new.elem()),
-            )
-        });
-        Ok::<_, Error>(cx.assemble(
-            new.elem(),
-            &shape(&room),
-            copy.into_iter().chain([added, cleared]).collect(),
-        ))
+    let unused = rows.unused(cx)?;
+    let mut present = |new: &Value, past: usize, attribute: &str, scales: usize| {
+        let format = CacheFormat::of(cx, new, attribute, scales)?;
+        let encoded = format.encoded(cx);
+        let cache = rows.extended(cx, past, &encoded, &unused)?;
+        Ok::<_, Error>((format.decoded(cx, &cache), rows.kept(cx, cache)))
     };
-    let (key, value) = (present(3, &key)?, present(4, &value)?);
+    let ((key, present_key), (value, present_value)) =
+        (present(&key, 3, "k_quant_type", 12)?, present(&value, 4, "v_quant_type", 13)?);
     let heads = Heads::new(cx, query, key, value)?;
     let shape = heads.score_shape();
 
     let (bias, sinks) = (cx.has_input(10).then(|| cx.ranked(10, 4..=4)).transpose()?, cx.optional(11)?);
     let bias_shape = [&shape[..3], &bias.as_ref().map_or(&shape[..], Value::shape)[3..]].concat();
     bias.iter().try_for_each(|bias| cx.broadcast_to(bias, &bias_shape, "attention_bias"))?;
-    cx.check(total.at_most(&bias_shape[3]), Status::ShapeMismatch, || "attention_bias is too short".into())?;
+    let slides = cx.flag("sliding_window_cache");
+    cx.check(total.at_most(&bias_shape[3]).or(slides && bias.is_none()), Status::ShapeMismatch, || {
+        "attention_bias is too short".into()
+    })?;
     sinks.iter().try_for_each(|sinks| cx.expect_shape(sinks, &shape[1..2], "head_sink"))?;
     let (window, is_causal) = (cx.int("local_window_size")?.min(1 << 40), cx.flag("causal"));
     let has_sink = cx.int("smooth_softmax")? == 1 || sinks.is_some();
     let latest = reduce(BinaryOp::Max, &shape![&batch], |at| start(&at[0]).into()).to_index();
-    let latest = if is_causal { cx.bounded(latest.clamped(0, &room), &room)? } else { room.clone() };
+    let latest = if is_causal { cx.bounded(latest.clamped(0, room), room)? } else { room.clone() };
     // The keys that each query sees.
     let mut limit = |key: &dyn Fn(&Index, Index) -> Index| {
         cx.compute(Elem::I32, &shape![&batch, &length], |i| {
@@ -110,12 +83,17 @@ fn group_query(cx: &mut Context) -> Result<Outputs> {
         })
     };
     let newest = limit(&|row, position| {
-        (end(row).least(&bias_shape[3]) - 1).least(if is_causal { position } else { room.clone() })
+        (rows.end(row).least(if slides { room } else { &bias_shape[3] }) - 1).least(if is_causal {
+            position
+        } else {
+            room.clone()
+        })
     });
     let oldest = (window >= 0).then(|| limit(&|_, position| position - window + 1));
-    let y = by_blocks_of_queries(cx, &heads, |cx, first, count| {
+    // Gives the masked scores of some queries, their weights, and the result.
+    let attend = |cx: &mut Context, first: &Index, count: &Index| {
         // No query of the block sees a later key.
-        let part = heads.part(cx, first, count, &(&latest + first + count).least(&room));
+        let part = heads.part(cx, first, count, &(&latest + first + count).least(room));
         let scores = part.scores(cx, scale(cx));
         let scores = capped(cx, scores, cx.opt_float("softcap").unwrap_or(0.0));
         let scores = cx.compute(scores.elem().arithmetic(), scores.shape(), |at| {
@@ -123,7 +101,9 @@ fn group_query(cx: &mut Context) -> Result<Outputs> {
             let is_seen = key
                 .at_most(at!(newest[&at[0], &query]))
                 .and(oldest.as_ref().map_or(true.into(), |oldest| key.at_least(at!(oldest[&at[0], &query]))));
-            let place = shape![&at[0], &at[1], query, &at[3]];
+            let column =
+                if slides { (&at[3] + rows.origin(&at[0])).least(&bias_shape[3] - 1) } else { at[3].clone() };
+            let place = shape![&at[0], &at[1], query, column];
             match &bias {
                 Some(bias) => {
                     is_seen.select(scores.at(at) + broadcast_at(bias, &bias_shape, &place), f64::NEG_INFINITY)
@@ -135,9 +115,24 @@ fn group_query(cx: &mut Context) -> Result<Outputs> {
             sinks.as_ref().map_or(Expr::zero(scores.elem()), |sinks| at!(sinks[&at[1]]).widened())
         };
         let weights = weights(cx, &scores, scores.elem(), has_sink.then_some(&sink));
-        part.mix(cx, &weights)
-    })?;
-    Ok([y, heads.key, heads.value].into())
+        let mixed = part.mix(cx, &weights);
+        (scores, weights, mixed)
+    };
+    let stage = cx.int("qk_output")?;
+    if !cx.wants(3) {
+        let y = by_blocks_of_queries(cx, &heads, |cx, first, count| attend(cx, first, count).2)?;
+        return Ok([y, present_key, present_value].into());
+    }
+    ensure!(
+        matches!(stage, 1 | 2) && !slides,
+        "output_qk needs a 'qk_output' of 1 or 2, and a cache that does not slide"
+    );
+    let (scores, weights, mixed) = attend(cx, &0.into(), &length);
+    let (shown, keys) = (if stage == 1 { scores } else { weights }, cx.extent_up_to(total, room, 3, 3)?);
+    let shown = cx.compute(mixed.elem(), &[&shape[..3], &[keys]].concat(), |at| {
+        shown.holds(at).select((!shown.at(at).equals(f64::NEG_INFINITY)).select(shown.at(at), 0), 0)
+    });
+    Ok([merge_heads(cx, &mixed), present_key, present_value, shown].into())
 }
 
 /// The score or negative infinity, chosen by bits. Unlike a select this always reads the score, and so can be done

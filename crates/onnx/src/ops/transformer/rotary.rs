@@ -1,10 +1,14 @@
 //! Rotary position embeddings: pairs of a head's features are turned by angles that depend on the position.
 
 use super::attention::{merge_heads, split_heads};
+use crate::ops::layers::window::list_attribute;
 use crate::ops::prelude::*;
 
-pub const OPERATORS: &[Operator] =
-    &[op("RotaryEmbedding", standard), op("RotaryEmbedding", of_onnxruntime).domain("com.microsoft")];
+pub const OPERATORS: &[Operator] = &[
+    op("RotaryEmbedding", standard),
+    op("RotaryEmbedding", of_onnxruntime).domain("com.microsoft"),
+    op("MRotaryEmbedding", multimodal).domain("com.microsoft"),
+];
 
 /// Tables of cosines and sines whose last axis has an element for each pair.
 pub struct Rotation {
@@ -117,17 +121,7 @@ fn of_onnxruntime(cx: &mut Context) -> Result<Outputs> {
     let columns = cos.shape()[1].clone();
     let (sin, interleaved) = (cx.input(3)?, cx.flag("interleaved"));
     cx.expect_shape(&sin, cos.shape(), "the table of sines")?;
-    let heads = |cx: &Context| match cx.flag("num_heads") {
-        true => cx.positive("num_heads"),
-        false => (&cx.input(0)?.shape()[2] / (&columns * 2).greatest(1))
-            .as_const()
-            .filter(|&heads| heads > 0)
-            .ok_or_else(|| {
-                Error::new("the number of heads does not follow from the shapes")
-                    .remedy("set the attribute 'num_heads'")
-            }),
-    };
-    in_heads(cx, heads, |cx, x, pairs| {
+    in_heads(cx, heads_of_onnxruntime, |cx, x, pairs| {
         let (pairs, places) = (pairs.unwrap_or(columns.clone()), shape![&x.shape()[0], &x.shape()[2]]);
         cx.check(pairs.at_most(&columns), Status::ShapeMismatch, || {
             format!("tables of {columns} columns cannot rotate {pairs} pairs")
@@ -149,5 +143,49 @@ fn of_onnxruntime(cx: &mut Context) -> Result<Outputs> {
         rotation.apply_at(cx, x, &pairs, |batch, step| {
             broadcast_at(&positions, &places, &shape![batch, step]).to_index()
         })
+    })
+}
+
+/// Without the attribute, a head is as wide as the tables rotate.
+fn heads_of_onnxruntime(cx: &Context) -> Result<i64> {
+    if cx.flag("num_heads") {
+        return cx.positive("num_heads");
+    }
+    let heads = &cx.input(0)?.shape()[2] / (&cx.ranked(2, 2..=2)?.shape()[1] * 2).greatest(1);
+    heads.as_const().filter(|&heads| heads > 0).ok_or_else(|| {
+        Error::new("the number of heads does not follow from the shapes")
+            .remedy("set the attribute 'num_heads'")
+    })
+}
+
+/// A token has a position in time, in height and in width, and each pair follows one of the three.
+fn multimodal(cx: &mut Context) -> Result<Outputs> {
+    cx.ignore(&["is_packed_batching"]);
+    let (positions, cos, sin, scale) = (cx.input(1)?, cx.ranked(2, 2..=2)?, cx.input(3)?, cx.float("scale")?);
+    cx.expect_shape(&sin, cos.shape(), "the table of sines")?;
+    let sections = list_attribute(cx, "mrope_section", 3, 0)?;
+    let (takes_turns, interleaved, rows) = (cx.flag("mrope_layout"), cx.flag("interleaved"), &cos.shape()[0]);
+    in_heads(cx, heads_of_onnxruntime, |cx, x, pairs| {
+        let (pairs, places) = (pairs.unwrap_or(cos.shape()[1].clone()), shape![&x.shape()[0], &x.shape()[2]]);
+        cx.same_extent(&pairs, &sections.iter().sum::<i64>().into(), "the pairs and their sections")?;
+        cx.same_extent(&pairs, &cos.shape()[1], "the pairs and the columns of the tables")?;
+        cx.expect_shape(&positions, &[&shape![3], &places[..]].concat(), "position_ids")?;
+        let fits = |at: &[Index]| positions.at(at).to_index().within(rows);
+        cx.check_all(positions.shape(), fits, Status::IndexOutOfRange, || {
+            format!("a position is outside the table's {rows} rows")
+        })?;
+        let follows = |axis: usize, pair: &Index| match takes_turns {
+            true => (pair % 3).equals(axis).and(pair.below(sections[axis] * 3)),
+            false => (pair - sections[..axis].iter().sum::<i64>()).within(sections[axis]),
+        };
+        let [cos, sin] = [&cos, &sin].map(|table| {
+            cx.compute(table.elem(), &[&places[..], &shape![&pairs]].concat(), |at| {
+                let position = |axis: usize| at!(positions[axis, &at[0], &at[1]]);
+                let row = follows(1, &at[2])
+                    .select(position(1), follows(2, &at[2]).select(position(2), position(0)));
+                at!(table[row.to_index().clamped(0, rows - 1), &at[2]]) * scale
+            })
+        });
+        Rotation { cos, sin, interleaved }.apply(cx, x, &pairs, |batch, step| shape![batch, step])
     })
 }

@@ -1,12 +1,15 @@
 //! The layers of language models that carry a state of fixed size, or route tokens to experts.
 
 use super::attention::{merge_heads, split_heads};
+use crate::model::Attribute;
 use crate::ops::math::activation::swish;
 use crate::ops::prelude::*;
 
 pub const OPERATORS: &[Operator] = &[
     op("LinearAttention", linear_attention),
     op("CausalConvWithState", causal_conv),
+    op("LinearAttention", linear_attention_of_onnxruntime).domain("com.microsoft"),
+    op("CausalConvWithState", causal_conv_of_onnxruntime).domain("com.microsoft"),
     op("GroupedMatMul", grouped_matmul),
 ];
 
@@ -95,6 +98,68 @@ fn linear_attention(cx: &mut Context) -> Result<Outputs> {
         outputs.push(cx.map(&states, |x| x.cast(state_elem)));
     }
     Ok(outputs.into())
+}
+
+/// Here the values decide the number of heads, and the keys may have fewer.
+fn linear_attention_of_onnxruntime(cx: &mut Context) -> Result<Outputs> {
+    let (query_heads, heads) = (cx.positive("q_num_heads")?, cx.positive("kv_num_heads")?);
+    let (query, key, mut inputs) = (cx.ranked(0, 3..=3)?, cx.ranked(1, 3..=3)?, cx.given(0..6)?);
+    let (size, key_heads) = (&query.shape()[2] / query_heads, heads.min(query_heads));
+    if key.shape()[2] != &size * key_heads {
+        let group = (&size * heads / &key.shape()[2]).greatest(1);
+        cx.same_extent(
+            &(&key.shape()[2] * &group),
+            &(&size * heads),
+            "the value heads and a multiple of the key heads",
+        )?;
+        let mut repeated = |x: &Value, group: &Index| {
+            let shape = shape![&x.shape()[0], &x.shape()[1], &x.shape()[2] * group];
+            Some(
+                cx.compute(
+                    x.elem(),
+                    &shape,
+                    |i| at!(x[&i[0], &i[1], &i[2] / (&size * group) * &size + &i[2] % &size]),
+                )
+                .into(),
+            )
+        };
+        inputs[1] = repeated(&key, &group);
+        if query_heads < heads {
+            ensure!(heads % query_heads == 0, "kv_num_heads must be a multiple of q_num_heads, or divide it");
+            inputs[0] = repeated(&query, &(heads / query_heads).into());
+        }
+        return with_heads(cx, inputs, [query_heads.max(heads), heads, heads]);
+    }
+    with_heads(cx, inputs, [query_heads, key_heads, heads])
+}
+
+fn with_heads(cx: &mut Context, inputs: Vec<Option<Operand>>, heads: [i64; 3]) -> Result<Outputs> {
+    let counts = ["q_num_heads", "kv_num_heads", "v_num_heads"].into_iter().zip(heads.map(Attribute::Int));
+    cx.standard(
+        "LinearAttention",
+        inputs,
+        counts.chain(cx.forwarded(&["chunk_size", "scale", "update_rule"])),
+    )
+}
+
+fn causal_conv_of_onnxruntime(cx: &mut Context) -> Result<Outputs> {
+    if !cx.flag("channels_last") {
+        return causal_conv(cx);
+    }
+    let (mut inputs, x) = (cx.given(0..4)?, cx.ranked(0, 3..)?);
+    for n in [0, 3].into_iter().filter(|&n| cx.has_input(n)).collect::<Vec<_>>() {
+        let given = cx.ranked(n, 3..)?;
+        let (rows, channels) = given.shape().split_at(2);
+        let flat = cx.reshape(&given, &[rows, &[Index::product(channels)]].concat());
+        inputs[n] = Some(cx.transpose(&flat, &[0, 2, 1]).into());
+    }
+    let Outputs(outputs) =
+        cx.standard("CausalConvWithState", inputs, cx.forwarded(&["activation", "dilation"]))?;
+    let restored = outputs.iter().map(|output| {
+        let flat = cx.transpose(output.tensor()?, &[0, 2, 1]);
+        Ok(cx.reshape(&flat, &[&flat.shape()[..2], &x.shape()[2..]].concat()))
+    });
+    restored.collect::<Result<Vec<_>>>().map(Outputs::from)
 }
 
 fn causal_conv(cx: &mut Context) -> Result<Outputs> {
