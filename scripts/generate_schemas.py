@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Write the signatures of ONNX's operators, from the installed onnx package, as data for kilnc-onnx.
 
-The format is described in crates/onnx/src/schema/parse.rs. With --check, fail if the file is out of date.
+The format is described in crates/onnx/src/schema/parse.rs. With --check, fail if the file is out of date,
+or if a CPU kernel of the installed ONNX Runtime has neither a signature nor a stated refusal.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx.defs import OpSchema
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
 OUTPUT = Path(__file__).resolve().parent.parent / "crates/onnx/src/schema/onnx.txt"
 FORMAT_VERSION = 1
@@ -91,6 +93,20 @@ def contents() -> str:
     return "\n".join([f"{header} (Apache-2.0).", *map(line, schemas), ""])
 
 
+def unlisted_kernels() -> list[tuple[str, str]]:
+    listed = set()
+    for name in ("onnx.txt", "onnxruntime.txt", "refused.txt"):
+        for row in filter(None, OUTPUT.with_name(name).read_text().splitlines()):
+            domain, *words = (
+                (row.replace("| ", "", 1) if name == "refused.txt" else row).split("|")[0].split()
+            )
+            listed |= {(domain, word) for word in words}
+    kernels = [
+        kernel for kernel in runtime.get_all_opkernel_def() if kernel.provider == "CPUExecutionProvider"
+    ]
+    return sorted({(kernel.domain or "ai.onnx", kernel.op_name) for kernel in kernels} - listed)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true")
@@ -98,6 +114,9 @@ def main() -> int:
         OUTPUT.write_text(contents())
     elif OUTPUT.read_text() != contents():
         print(f"{OUTPUT.name} is out of date: run scripts/generate_schemas.py", file=sys.stderr)
+        return 1
+    elif unlisted := unlisted_kernels():
+        print(f"add these to onnxruntime.txt or refused.txt: {unlisted}", file=sys.stderr)
         return 1
     return 0
 

@@ -1,24 +1,30 @@
 #!/usr/bin/env python3
 """Usage: scaling.py KILNC [MODEL.onnx...]. Measures how compile time and memory grow with a graph.
 
-Graphs of several forms are compiled at 3,000 and 30,000 nodes; it fails if one takes over 15 times as long.
+Graphs that grow in depth, in width and in control flow are compiled at a usual size and at ten times that. It fails
+if time or memory grows over 15 times, or time over 150 times where each level of a nest must look at those inside it.
+Set FORMS to a list of names to measure only those.
 Each MODEL is compiled for the native target; it fails if one needs over 5 times its size in memory.
 """
 
 from __future__ import annotations
 
+import itertools
 import os
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-SMALL, LARGE = 3_000, 30_000
-MOST_GROWTH = 15
+FACTOR = 10
+LINEAR, QUADRATIC = 15, 150
+# Shorter times are mostly noise.
+LEAST_SECONDS = 0.05
 MOST_MEMORY_PER_BYTE = 5
 WIDTH = 16
 
@@ -28,11 +34,42 @@ class Graph:
         self.nodes: list[onnx.NodeProto] = []
         self.weights: list[onnx.TensorProto] = []
         self.random = np.random.default_rng(0)
+        self.names = (f"v{number}" for number in itertools.count())
+        self.rows: int | str = WIDTH
 
-    def add(self, operator: str, *inputs: str, **attributes: int | list[int]) -> str:
-        name = f"v{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, inputs, [name]))
+    def add(self, operator: str, *inputs: str, **attributes: int | onnx.GraphProto) -> str:
+        return self.add_many(operator, inputs, 1, **attributes)[0]
+
+    def add_many(
+        self, operator: str, inputs: Sequence[str], count: int, **attributes: int | onnx.GraphProto
+    ) -> list[str]:
+        names = [next(self.names) for _ in range(count)]
+        self.nodes.append(helper.make_node(operator, inputs, names))
         self.nodes[-1].attribute.extend(helper.make_attribute(*item) for item in attributes.items())
+        return names
+
+    def subgraph(self, inputs: int, build: Callable[..., list[str]]) -> onnx.GraphProto:
+        outer, self.nodes = self.nodes, []
+        names = [next(self.names) for _ in range(inputs)]
+        ports = [[onnx.ValueInfoProto(name=name) for name in side] for side in (names, build(*names))]
+        inner, self.nodes = self.nodes, outer
+        return helper.make_graph(inner, "body", ports[0], ports[1])
+
+    def branch(self, x: str, then: Callable[[], str], otherwise: Callable[[], str]) -> str:
+        """An If on the sign of a weighted sum."""
+        total = self.add("ReduceSum", self.add("Mul", x, self.weight(1)), keepdims=0)
+        arms = self.subgraph(0, lambda: [then()]), self.subgraph(0, lambda: [otherwise()])
+        return self.add(
+            "If", self.add("Less", total, self.weight(1)), then_branch=arms[0], else_branch=arms[1]
+        )
+
+    def loop(self, x: str, step: Callable[[str], str]) -> str:
+        body = self.subgraph(3, lambda _, goes_on, carried: [self.add("Identity", goes_on), step(carried)])
+        return self.add("Loop", "trips", "", x, body=body)
+
+    def integers(self, *values: int) -> str:
+        name = f"w{len(self.weights)}"
+        self.weights.append(numpy_helper.from_array(np.array(values, np.int64), name))
         return name
 
     def weight(self, *shape: int) -> str:
@@ -72,19 +109,96 @@ def wide(graph: Graph, size: int) -> str:
     return x
 
 
-def save(form: Callable[[Graph, int], str], size: int, path: Path) -> None:
+def wide_concat(graph: Graph, size: int) -> str:
+    graph.rows = size
+    parts = graph.add_many("Split", ["x"], size, num_outputs=size)
+    return graph.add("Concat", *(graph.add("Tanh", part) for part in reversed(parts)), axis=0)
+
+
+def appends(graph: Graph, size: int) -> str:
+    """Each step names the open extent twice."""
+    graph.rows, x = "n", "x"
+    for _ in range(size):
+        tail = graph.add("Slice", x, graph.integers(-3), graph.integers(1 << 62))
+        x = graph.add("Concat", x, graph.add("Tanh", tail), axis=0)
+    return x
+
+
+def branches(graph: Graph, size: int) -> str:
+    x = "x"
+    for _ in range(size):
+        x = graph.branch(x, partial(graph.add, "Tanh", x), partial(graph.add, "Neg", x))
+    return x
+
+
+def varying_ranks(graph: Graph, size: int) -> str:
+    x = "x"
+    for _ in range(size):
+        either = graph.branch(
+            x, partial(graph.add, "Unsqueeze", x, graph.integers(0)), partial(graph.add, "Neg", x)
+        )
+        x = graph.add("Reshape", either, graph.integers(-1, WIDTH))
+    return x
+
+
+def loops(graph: Graph, size: int) -> str:
+    x = "x"
+    for _ in range(size):
+        x = graph.loop(x, partial(graph.add, "Tanh"))
+    return x
+
+
+def nested_branches(graph: Graph, size: int) -> str:
+    if size == 0:
+        return graph.add("Tanh", "x")
+    return graph.branch("x", partial(nested_branches, graph, size - 1), partial(graph.add, "Neg", "x"))
+
+
+def nested_growing_loops(graph: Graph, size: int, x: str = "x") -> str:
+    if size == 0:
+        return graph.add("Concat", x, "x", axis=0)
+    return graph.loop(x, partial(nested_growing_loops, graph, size - 1))
+
+
+Form = Callable[[Graph, int], str]
+
+# Each with its usual size, and how much its time may grow.
+FORMS: list[tuple[Form, int, int]] = [
+    (layers, 3000, LINEAR),
+    (elementwise, 3000, LINEAR),
+    (views, 3000, LINEAR),
+    (wide, 3000, LINEAR),
+    (wide_concat, 3000, LINEAR),
+    (appends, 100, LINEAR),
+    (branches, 300, LINEAR),
+    (varying_ranks, 300, LINEAR),
+    (loops, 300, LINEAR),
+    (nested_branches, 3, QUADRATIC),
+    (nested_growing_loops, 3, QUADRATIC),
+]
+
+
+def save(form: Form, size: int, path: Path) -> None:
     graph = Graph()
-    x, y = (
-        helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, [WIDTH] * 2)
-        for n in ("x", form(graph, size))
-    )
-    proto = helper.make_graph(graph.nodes, "g", [x], [y], graph.weights)
+    y = onnx.ValueInfoProto(name=form(graph, size))
+    x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [graph.rows, WIDTH])
+    trips = helper.make_tensor_value_info("trips", onnx.TensorProto.INT64, [])
+    proto = helper.make_graph(graph.nodes, "g", [x, trips], [y], graph.weights)
     onnx.save(helper.make_model(proto, opset_imports=[helper.make_opsetid("", 21)]), path)
 
 
 def measure(kilnc: str, model: Path, folder: Path) -> tuple[float, int]:
-    """The processor seconds and the peak bytes of one compilation."""
-    command = [kilnc, "compile", str(model), str(folder / "out.c"), "--target", "native"]
+    """The processor seconds and the peak bytes of one compilation. Linux counts this script's own as a floor."""
+    command = [
+        kilnc,
+        "compile",
+        str(model),
+        str(folder / "out.c"),
+        "--target",
+        "native",
+        "--max-extent",
+        "64",
+    ]
     quiet = [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
     _, status, usage = os.wait4(os.posix_spawnp(kilnc, command, os.environ, file_actions=quiet), 0)
     if status != 0:
@@ -102,14 +216,18 @@ def main() -> int:
             share = memory / model.stat().st_size
             print(f"{model}: {seconds:.2f} s, {memory / 1e6:.0f} MB, {share:.1f} times the file", flush=True)
             failed |= share > MOST_MEMORY_PER_BYTE
-        for form in (layers, elementwise, views, wide):
-            times = []
-            for size in (SMALL, LARGE):
+        for form, usual, most_growth in FORMS:
+            if form.__name__ not in os.environ.get("FORMS", form.__name__).split():
+                continue
+            costs = []
+            for size in (usual, FACTOR * usual):
                 save(form, size, folder / "model.onnx")
-                times.append(measure(kilnc, folder / "model.onnx", folder)[0])
-            small, large = times
-            print(f"{form.__name__}: {small:.2f} s and {large:.2f} s, {large / small:.1f} times", flush=True)
-            failed |= large > MOST_GROWTH * small
+                costs.append(measure(kilnc, folder / "model.onnx", folder))
+            (small, small_bytes), (large, large_bytes) = costs
+            growth = large / max(small, LEAST_SECONDS)
+            times = f"{small:.2f} s and {large:.2f} s, {growth:.1f} times"
+            print(f"{form.__name__}: {times}; {small_bytes >> 20} and {large_bytes >> 20} MiB", flush=True)
+            failed |= growth > most_growth or large_bytes > LINEAR * small_bytes
     return int(failed)
 
 

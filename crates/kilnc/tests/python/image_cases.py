@@ -80,7 +80,9 @@ def main():
     too_large = encode(colours.resize((21, 4)), "BMP")
     write(folder / "too_large", "RGB", "none", [(too_large, [])], fault="CapacityExceeded")
     # The capacity alone would answer this comparison.
-    narrow = "width = Shape<start = 1, end = 2>(image)  most = Constant<value_int = 21>()  y = Less(width, most)"
+    narrow = (
+        "width = Shape<start = 1, end = 2>(image)  most = Constant<value_int = 21>()  y = Less(width, most)"
+    )
     write(folder / "unread", "RGB", "none", [(too_large, [])], "bool[1] y", narrow, fault="CapacityExceeded")
     write(folder / "library_left_out", "RGB", "libpng", [(encode(colours, "JPEG"), [])], fault="InvalidValue")
     write(folder / "no_choice", "RGB", "", [], refused="--image-decoder-libs")

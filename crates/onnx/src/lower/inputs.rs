@@ -3,7 +3,7 @@
 use super::sizes::flag_extent;
 use super::{Context, Operand, Optional, StringTensor, fixed_input, maps, packing, sequence_ports, support};
 use crate::types::{DataType, Dim, Type};
-use crate::{Error, Result, bail, ensure, limits};
+use crate::{Error, Result, bail, limits};
 use kilnc_ir::{Buffer, Elem, Expr, Index, MAX_EXTENT, Port, PortElem, Role, Status, Symbol, Value};
 use kilnc_nn::Checks;
 use std::collections::{BTreeMap, BTreeSet};
@@ -216,7 +216,10 @@ fn check_flags(cx: &Context) -> Result<()> {
     };
     for (flag, values) in [("--input-dim", &options.input_dims), ("--max-dim", &options.max_dims)] {
         for (key, &value) in values {
-            ensure!(value <= MAX_EXTENT as u64, "{flag} {key}={value} exceeds the limit of {MAX_EXTENT}");
+            if value > MAX_EXTENT as u64 {
+                return Err(Error::new(format!("{flag} {key}={value} exceeds the limit of {MAX_EXTENT}"))
+                    .remedy("give a smaller size"));
+            }
             if !(of_inputs.contains(key) || (flag == "--max-dim" && is_inner(key))) {
                 return Err(Error::new(format!(
                     "{flag} names '{key}', which is no dimension of the model's inputs"

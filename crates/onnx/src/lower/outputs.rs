@@ -64,7 +64,8 @@ impl Declaration<'_, '_> {
             {
                 self.tensor(result, shape.as_deref())
             }
-            (Operand::Map { .. }, None) => Err(Error::new("a single map cannot be an output")),
+            (Operand::Map { .. }, None) => Err(Error::new("a single map cannot be an output")
+                .remedy("give the row that DictVectorizer or CastMap makes of it")),
             (_, Some(declared)) => Err(Error::new(format!(
                 "type mismatch: it is declared as {declared}, and computed as {result}"
             ))

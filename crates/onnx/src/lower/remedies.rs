@@ -28,6 +28,7 @@ impl Context<'_> {
             None if error.fault().is_some() && !self.options.input_dims.is_empty() => {
                 error.remedy("check the sizes given with --input-dim; if they are right, correct the node")
             }
+            None if error.node().is_none() => error.remedy("correct the model, or export it again"),
             None => for_malformed_node(error),
         }
     }

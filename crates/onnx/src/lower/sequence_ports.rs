@@ -6,7 +6,7 @@ use super::{
     Context, ElementExtent, Extent, Operand, Sequence, StorageType, StoredSequence, inputs, outputs,
 };
 use crate::types::{DataType, Dim};
-use crate::{Error, Result, ensure};
+use crate::{Error, Result};
 use kilnc_ir::{Buffer, Elem, Expr, Index, Port, Role, Status, Value, at, shape};
 use kilnc_nn::Checks;
 
@@ -35,7 +35,10 @@ fn element_extents(cx: &Context, name: &str, declared: Option<&[Dim]>) -> Result
 
 fn check_element_type(elem: DataType) -> Result<()> {
     let is_packed = elem.elem().is_ok_and(|elem| elem.bits() < 8);
-    ensure!(!is_packed, "a sequence of {elem} cannot be an input or output; cast it to a wider type");
+    if is_packed {
+        return Err(Error::new(format!("a sequence of {elem} cannot be an input or output"))
+            .remedy("cast it to a wider type"));
+    }
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Tensors of strings as bytes and lengths, and how operators that only move elements move them.
 
 use super::{Context, Operand};
-use crate::{Result, ensure, limits};
+use crate::{Error, Result, limits};
 use kilnc_ir::{Builder, Elem, Expr, Index, Tensor, Value, Write, at, shape};
 
 #[derive(Clone)]
@@ -17,12 +17,13 @@ impl StringTensor {
     /// The caller guarantees that the values fill the shape.
     pub fn constant(shape: &[usize], values: &[impl AsRef<[u8]>]) -> Result<StringTensor> {
         let width = values.iter().map(|value| value.as_ref().len()).max().unwrap_or(0).max(1);
-        ensure!(
-            (values.len() as u64).saturating_mul(width as u64) <= limits::DENSIFIED_BYTES,
-            "{} strings of up to {width} bytes exceed the limit of {} bytes",
-            values.len(),
-            limits::DENSIFIED_BYTES
-        );
+        let (count, most) = (values.len(), limits::DENSIFIED_BYTES);
+        if (count as u64).saturating_mul(width as u64) > most {
+            return Err(Error::new(format!(
+                "{count} strings of up to {width} bytes exceed the limit of {most} bytes"
+            ))
+            .remedy("shorten the longest strings: each gets the room of the longest"));
+        }
         let mut bytes = vec![0; values.len() * width];
         for (slot, value) in bytes.chunks_mut(width).zip(values) {
             slot[..value.as_ref().len()].copy_from_slice(value.as_ref());

@@ -2,7 +2,7 @@
 
 use crate::model::Node;
 use crate::schema;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 const MARKER: &str = "<!-- The rest of this page is generated. -->\n";
 
@@ -18,7 +18,7 @@ fn table() -> String {
         let versions = domains.entry(schema.domain).or_default().entry(schema.name).or_default();
         versions.push((schema.since, super::find(&node).is_some()));
     }
-    let mut text = String::new();
+    let (mut text, mut tflite) = (String::new(), tflite_operators());
     for (domain, operators) in domains {
         let supported =
             operators.values().filter(|versions| versions.iter().all(|version| version.1)).count();
@@ -28,14 +28,36 @@ fn table() -> String {
             "\n## {name}\n\n{supported} of {} operators, up to opset {newest}.\n\n",
             operators.len()
         );
-        text += "| Operator | Versions supported | Versions refused |\n| --- | --- | --- |\n";
+        text += "| Operator | Versions supported | Versions refused | TFLite |\n| --- | --- | --- | --- |\n";
         for (operator, versions) in operators {
             let listed = |supported: bool| {
                 let chosen = versions.iter().filter(|version| version.1 == supported);
                 chosen.map(|version| version.0.to_string()).collect::<Vec<_>>().join(", ")
             };
-            text += &format!("| {operator} | {} | {} |\n", listed(true), listed(false));
+            let counterparts = Vec::from_iter(tflite.remove(operator).unwrap_or_default()).join(", ");
+            text += &format!("| {operator} | {} | {} | {counterparts} |\n", listed(true), listed(false));
         }
+    }
+    let own = Vec::from_iter(tflite.remove("").unwrap_or_default()).join(", ");
+    assert!(tflite.is_empty(), "these counterparts are no operators of ONNX: {tflite:?}");
+    text + &format!("\n## TFLite operators without a counterpart\n\n{own}\n") + &refusals()
+}
+
+/// By the name of the ONNX operator that does their work.
+fn tflite_operators() -> BTreeMap<&'static str, BTreeSet<&'static str>> {
+    let mut by_counterpart: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+    for (name, counterpart) in kilnc_tflite::supported_operators() {
+        by_counterpart.entry(counterpart).or_default().insert(name);
+    }
+    by_counterpart
+}
+
+fn refusals() -> String {
+    let mut text = String::from("\n## Refused operators of ONNX Runtime\n\n");
+    text += "Every other operator that its CPU provider registers is in the tables above.\n\n";
+    text += "| Domain | Operators | Why | Instead |\n| --- | --- | --- | --- |\n";
+    for schema::refused::Refusal { domain, operators, reason, remedy } in schema::refused::all() {
+        text += &format!("| {domain} | {} | {reason} | {remedy} |\n", operators.join(", "));
     }
     text
 }

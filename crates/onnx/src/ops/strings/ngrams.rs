@@ -129,7 +129,10 @@ fn weights_by_output(cx: &Context, width: i64, mode: &str) -> Result<Option<Valu
         weights.len(),
         columns.len()
     );
-    ensure!(width as u64 * 4 <= crate::limits::DENSIFIED_BYTES, "a table of {width} weights is too large");
+    if width as u64 * 4 > crate::limits::DENSIFIED_BYTES {
+        return Err(Error::new(format!("a table of {width} weights is too large"))
+            .remedy("number the n-grams without gaps"));
+    }
     let mut by_output = vec![1.0; width as usize];
     columns.into_iter().zip(weights).for_each(|(column, weight)| by_output[column as usize] = weight);
     Ok(Some(Value::constant(Tensor::vector(Elem::F32, by_output))))

@@ -9,10 +9,10 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 pub const OPERATORS: &[Operator] = &[op("Gradient", gradient).domain("ai.onnx.preview.training")];
 
 fn gradient(cx: &mut Context) -> Result<Outputs> {
-    ensure!(
-        cx.is_in_main_graph(),
-        "Gradient is supported only in the main graph, and not of another Gradient"
-    );
+    if !cx.is_in_main_graph() {
+        return Err(Error::new("Gradient is supported only in the main graph, and not of another Gradient")
+            .remedy("export the derivative as ordinary nodes"));
+    }
     let text = |name: &[u8]| String::from_utf8_lossy(name).into_owned();
     let (xs, zs) = (cx.strings("xs")?, cx.opt_strings("zs").unwrap_or_default());
     let graph = subgraph(

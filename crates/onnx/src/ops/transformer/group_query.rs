@@ -3,7 +3,7 @@
 use super::attention::{Heads, capped, merge_heads, split_heads, weights};
 use super::cache_format::CacheFormat;
 use super::cache_rows::CacheRows;
-use super::fused_attention::{features, scale};
+use super::fused_attention::{features, scale, unsupported};
 use super::rotary::Rotation;
 use crate::ops::prelude::*;
 use kilnc_ir::LoopStart;
@@ -123,10 +123,10 @@ fn group_query(cx: &mut Context) -> Result<Outputs> {
         let y = by_blocks_of_queries(cx, &heads, |cx, first, count| attend(cx, first, count).2)?;
         return Ok([y, present_key, present_value].into());
     }
-    ensure!(
-        matches!(stage, 1 | 2) && !slides,
-        "output_qk needs a 'qk_output' of 1 or 2, and a cache that does not slide"
-    );
+    ensure!(matches!(stage, 1 | 2), "output_qk needs a 'qk_output' of 1 or 2");
+    if slides {
+        return Err(unsupported("output_qk with a cache that slides"));
+    }
     let (scores, weights, mixed) = attend(cx, &0.into(), &length);
     let (shown, keys) = (if stage == 1 { scores } else { weights }, cx.extent_up_to(total, room, 3, 3)?);
     let shown = cx.compute(mixed.elem(), &[&shape[..3], &[keys]].concat(), |at| {

@@ -116,6 +116,10 @@ fn delta_operands(cx: &mut Context, past: Option<&Value>) -> Result<([Value; 3],
     Ok((parts, leading.to_vec()))
 }
 
+fn gate_activation(cx: &Context) -> Result<&'static str> {
+    cx.choice("gate_activation", &["none", "softplus", "qwen", "sigmoid", "kda"])
+}
+
 /// The factors of the state, `[tokens, heads, 1 or key size]`.
 fn decay_factors(cx: &mut Context, leading: &[Index], heads: &Index, key_size: &Index) -> Result<Value> {
     let given = cx.ranked(4, leading.len() + 1..=leading.len() + 2)?;
@@ -126,7 +130,7 @@ fn decay_factors(cx: &mut Context, leading: &[Index], heads: &Index, key_size: &
     ];
     cx.expect_shape(&given, &[leading, &shape[1..]].concat()[..given.rank()], "the decay")?;
     let (decay, least) = (cx.reshape(&given, &shape), cx.float("gate_lower_bound")?);
-    let activation = cx.choice("gate_activation", &["none", "softplus", "qwen", "sigmoid", "kda"])?;
+    let activation = gate_activation(cx)?;
     if activation == "none" {
         return Ok(cx.map(&decay, |decay| decay.cast(Elem::F32).exp()));
     }
@@ -169,11 +173,13 @@ fn delta_net(cx: &mut Context) -> Result<Outputs> {
     cx.check_limits(Elem::F32, &shape)?;
     past.iter().try_for_each(|past| cx.expect_shape(past, &shape, "initial_state"))?;
     if cx.flag("qk_l2_norm") {
+        // ONNX Runtime has another epsilon for Kimi's form of the layer.
+        let epsilon = if matches!(gate_activation(cx)?, "sigmoid" | "kda") { 1e-6 } else { 1e-12 };
         [query, key] = [query, key].map(|x| {
             let squares = cx.compute(Elem::F32, &x.shape()[..2], |i| {
                 sum(&x.shape()[2..], |r| at!(x[&i[0], &i[1], &r[0]]).pow(2))
             });
-            cx.compute(Elem::F32, x.shape(), |i| x.at(i) / (squares.at(&i[..2]) + 1e-12).sqrt())
+            cx.compute(Elem::F32, x.shape(), |i| x.at(i) / (squares.at(&i[..2]) + epsilon).sqrt())
         });
     }
     let decay = rule.contains("gated").then(|| decay_factors(cx, &leading, heads, &key_size)).transpose()?;
