@@ -5,11 +5,20 @@ kilnc.compile("model.onnx", "net.c", target="native", input_dims={"batch": 1})
 """
 
 from ._compile import Compiled, compile
-from ._errors import Error, InternalError, MismatchError, RefusedError, StatusError, ToolError
+from ._errors import (
+    DefinitionError,
+    Error,
+    InternalError,
+    MismatchError,
+    RefusedError,
+    StatusError,
+    ToolError,
+)
 from ._session import Port, Session
 
 __all__ = [
     "Compiled",
+    "DefinitionError",
     "Error",
     "InternalError",
     "MismatchError",

@@ -6,12 +6,13 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import warnings
 import weakref
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol, TypedDict
+from typing import Any, Protocol, TypedDict
 
 import numpy as np
 
@@ -29,6 +30,15 @@ class Message(Protocol):
 Model = str | os.PathLike[str] | bytes | Message
 
 
+class Op(Protocol):
+    """What `kilnc.opdsl.linalg_structured_op` makes."""
+
+    def op_source(self) -> str: ...
+
+
+File = str | os.PathLike[str]
+
+
 class Options(TypedDict, total=False):
     """Each is the command-line flag of its name; `flags` passes any other."""
 
@@ -41,6 +51,10 @@ class Options(TypedDict, total=False):
     stream: Mapping[str, tuple[int, int]]
     """The axis and the hop of each input."""
     input_values: Mapping[str, float | Sequence[float]]
+    ops: Sequence[Op | File]
+    """Ops of `kilnc.opdsl`, and files of ops."""
+    link: Sequence[File]
+    """The C files, objects and libraries that define the ops' `extern` functions."""
     flags: Sequence[str]
 
 
@@ -60,9 +74,12 @@ def executable() -> str:
     return found
 
 
-def call(arguments: Sequence[str | os.PathLike[str]]) -> None:
+def call(arguments: Sequence[File]) -> str:
+    """Gives what the command prints."""
     command = [executable(), "--json", *arguments]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
+    # The command runs files of ops with this Python.
+    environment = os.environ | {"KILNC_PYTHON": sys.executable}
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", env=environment)
     # Wrong usage is reported before `--json` is read.
     if done.returncode == USAGE_STATUS:
         raise RefusedError(done.stderr.strip())
@@ -74,6 +91,29 @@ def call(arguments: Sequence[str | os.PathLike[str]]) -> None:
             raise from_message(message)
     if done.returncode != 0:
         raise ToolError(f"kilnc ended with status {done.returncode}")
+    return done.stdout
+
+
+def read_report(path: Path) -> dict[str, Any]:
+    report: dict[str, Any] = json.loads(path.read_text("utf-8"))
+    return report
+
+
+def paths(files: File | Sequence[File]) -> list[Path]:
+    return [Path(file).absolute() for file in ([files] if isinstance(files, str | os.PathLike) else files)]
+
+
+def op_files(ops: Op | File | Sequence[Op | File], folder: Path) -> list[Path]:
+    """The files among `ops`, and a new one in the folder for the rest."""
+    each = list(dict.fromkeys(ops)) if isinstance(ops, Sequence) and not isinstance(ops, str) else [ops]
+    files = [Path(op) for op in each if isinstance(op, str | os.PathLike)]
+    defined = [op for op in each if not isinstance(op, str | os.PathLike)]
+    if strangers := [op for op in defined if not hasattr(op, "op_source")]:
+        raise TypeError(f"{strangers[0]!r} is no op; decorate it with kilnc.opdsl.linalg_structured_op")
+    if defined:
+        files.append(folder / "python.ops")
+        files[-1].write_text("".join(op.op_source() for op in defined), "utf-8", "replace")
+    return files
 
 
 def refuse_frozen(fed: Collection[str], frozen: Sequence[str]) -> None:
@@ -101,7 +141,8 @@ def model_file(model: Model, folder: Path) -> Path:
     return path
 
 
-def flags(options: Options) -> list[str]:
+def flags(options: Options, folder: Path) -> list[str]:
+    """For compiling. They may name new files in the folder."""
     if unknown := set(options) - set(Options.__annotations__):
         raise TypeError(f"unknown options: {', '.join(sorted(unknown))}")
     words = [f"--target={options['target']}"] if "target" in options else []
@@ -112,4 +153,5 @@ def flags(options: Options) -> list[str]:
     words += [f"--stream={name}:{axis}={hop}" for name, (axis, hop) in options.get("stream", {}).items()]
     for name, value in options.get("input_values", {}).items():
         words.append(f"--input-value={name}={','.join(map(str, np.ravel(value)))}")
+    words += [f"--ops={file}" for file in op_files(options.get("ops", ()), folder)]
     return [*words, *options.get("flags", ())]

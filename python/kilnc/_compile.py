@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import tempfile
 from dataclasses import dataclass, field
@@ -46,7 +45,14 @@ def compile(
 def write(model: Path, source: Path, scratch: Path, options: _command.Options) -> dict[str, Any]:
     """Writes the C, and gives the report."""
     _command.call(
-        ["compile", model, source, "--quiet", "--report", scratch / "report.json", *_command.flags(options)]
+        [
+            "compile",
+            model,
+            source,
+            "--quiet",
+            "--report",
+            scratch / "report.json",
+            *_command.flags(options, scratch),
+        ]
     )
-    report: dict[str, Any] = json.loads((scratch / "report.json").read_text("utf-8"))
-    return report
+    return _command.read_report(scratch / "report.json")

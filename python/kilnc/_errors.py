@@ -31,6 +31,10 @@ class RefusedError(Error):
     """The model, its data or an option is invalid, or asks for something that kilnc does not support."""
 
 
+class DefinitionError(RefusedError, ValueError):
+    """A function with `linalg_structured_op` is no op."""
+
+
 class StatusError(RefusedError):
     """A run ends with a status."""
 

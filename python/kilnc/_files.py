@@ -102,7 +102,7 @@ class FileRunner:
                     copy(original.parent / location, target)
         else:
             path = _command.model_file(model, folder)
-        flags = with_copied_ops(_command.flags(options), folder)
+        flags = with_copied_ops(_command.flags(options, folder), folder)
         self._arguments = ["run", str(path), "--output-format=pb", *flags]
         declared, self._outputs = interface(model.graph)
         self._inputs = [info for info in declared if inputs is None or info.name in inputs]

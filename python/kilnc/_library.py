@@ -21,13 +21,18 @@ from ._errors import RefusedError, StatusError, ToolError
 MOST_AXES = 64
 
 
-def build(source: Path, report: dict[str, Any]) -> Path:
+def build(source: Path, report: dict[str, Any], link: Sequence[Path]) -> Path:
+    if report["external_functions"] and not link:
+        raise RefusedError(
+            f"the model calls your C function {report['external_functions'][0]}",
+            remedy="name the file that defines it in link=[...]",
+        )
     compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
     path = source.with_suffix(".so")
     # Nothing goes among the words of CC, which may start with a launcher. Its own choices stand.
     level = [] if any(word.startswith("-O") for word in compiler) else ["-O2"]
-    flags = [*level, *report["compile_flags"], "-shared", "-fPIC"]
-    command = [*compiler, *flags, str(source), "-o", str(path), *report["link_flags"]]
+    flags = [*level, *report["compile_flags"], "-shared", "-fPIC", f"-I{source.parent}"]
+    command = [*compiler, *flags, str(source), *map(str, link), "-o", str(path), *report["link_flags"]]
     try:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     except FileNotFoundError:
@@ -45,7 +50,10 @@ class DlInfo(ctypes.Structure):
 
 def open_for(owner: object, path: Path) -> ctypes.CDLL:
     """Loads a library until its owner goes. The weights are its static memory, and ctypes never unloads one."""
-    library, loader = ctypes.CDLL(str(path)), ctypes.CDLL(None)
+    try:
+        library, loader = ctypes.CDLL(str(path)), ctypes.CDLL(None)
+    except OSError as cause:
+        raise ToolError(f"the built model cannot be loaded: {cause}") from None
     if hasattr(library, "omp_get_thread_num"):
         # OpenMP's threads outlive the model and idle in the runtime's code, so that is loaded for good.
         runtime = DlInfo()
@@ -59,14 +67,14 @@ def open_for(owner: object, path: Path) -> ctypes.CDLL:
 class Library:
     """Needs its files only while it is constructed."""
 
-    def __init__(self, source: Path, report: dict[str, Any]) -> None:
-        library, name = open_for(self, build(source, report)), report["model_name"]
+    def __init__(self, source: Path, report: dict[str, Any], link: Sequence[Path]) -> None:
+        library, name = open_for(self, build(source, report, link)), report["model_name"]
         load, self._arena_bytes = library[f"{name}_load"], library[f"{name}_arena_bytes"]
         load.restype, self._arena_bytes.restype = ctypes.c_bool, ctypes.c_size_t
         if not load(os.fsencode(source.with_name(f"{name}.bin"))):
             raise RefusedError("the model did not accept its weight file")
         self._run, self._output_shape = library[f"{name}_run"], library[f"{name}_output_shape"]
-        self._report = report
+        self.report = report
         # A model with state is one stream, which has one arena and takes one call at a time.
         self._reset = library[f"{name}_reset"] if report["state"] else None
         self._memory = SimpleNamespace() if self._reset else threading.local()
@@ -76,33 +84,33 @@ class Library:
     def reset(self) -> None:
         if self._reset:
             with self._turn:
-                self._reset(self._arena(self._report["state_bytes"]))
+                self._reset(self._arena(self.report["state_bytes"]))
 
     def run(self, values: Sequence[Any]) -> list[Any]:
         sizes: dict[str, int] = {}
         inputs = [
             _buffers.filled(port, value, sizes)
-            for port, value in zip(self._report["inputs"], values, strict=True)
+            for port, value in zip(self.report["inputs"], values, strict=True)
         ]
-        dims = [sizes[dim["name"]] for dim in self._report["dims"]]
-        for dim, size in zip(self._report["dims"], dims, strict=True):
+        dims = [sizes[dim["name"]] for dim in self.report["dims"]]
+        for dim, size in zip(self.report["dims"], dims, strict=True):
             if size < dim["min"] or size > (dim["max"] if dim["max"] is not None else 2**31 - 1):
                 raise RefusedError(
                     f"the dimension '{dim['name']}' is {size}, outside the range that was compiled for"
                 )
 
-        outputs = [self._room(number, port, dims) for number, port in enumerate(self._report["outputs"])]
+        outputs = [self._room(number, port, dims) for number, port in enumerate(self.report["outputs"])]
         arrays = [array for buffers in inputs + outputs for array in buffers]
         pointers = [ctypes.c_void_p(array.ctypes.data) for array in arrays]
         with self._turn:
             status = self._run(self._arena(self._arena_bytes(*dims)), *dims, *pointers)
         if status != 0:
             raise StatusError(
-                f"the model returned status {status}: {self._report['statuses'][str(status)]}", status=status
+                f"the model returned status {status}: {self.report['statuses'][str(status)]}", status=status
             )
         return [
             _buffers.read(port, buffers)
-            for port, buffers in zip(self._report["outputs"], outputs, strict=True)
+            for port, buffers in zip(self.report["outputs"], outputs, strict=True)
         ]
 
     def _room(self, number: int, port: dict[str, Any], dims: list[int]) -> list[NDArray[Any]]:
@@ -115,7 +123,7 @@ class Library:
     def _arena(self, size: int) -> ctypes.c_void_p:
         old = getattr(self._memory, "arena", None)
         if old is None or len(old) < size:
-            align, kept = self._report["arena_align"], self._report["state_bytes"]
+            align, kept = self.report["arena_align"], self.report["state_bytes"]
             block = np.empty(size + align, np.uint8)
             self._memory.arena = block[-block.ctypes.data % align :][:size]
             if old is not None:

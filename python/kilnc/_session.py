@@ -44,7 +44,9 @@ class Session:
             unusual = [port["name"] for port in ports if not _buffers.is_supported(port)]
             self._reset: Callable[[], None] = lambda: None
             if not unusual:
-                library = _library.Library(folder / "model.c", self.report)
+                library = _library.Library(
+                    folder / "model.c", self.report, _command.paths(options.get("link", ()))
+                )
                 self._run, self._reset = library.run, library.reset
             elif self.report["state"]:
                 raise RefusedError(

@@ -98,6 +98,7 @@ pub struct Generated {
 pub fn generate(program: &Program, plan: &MemoryPlan, options: &Options) -> Result<Generated, Error> {
     check_model_name(&options.model_name)?;
     c::check_image_libraries(&plan.module, options)?;
+    c::check_external_functions(&plan.module, &options.model_name)?;
     plan.check_size(options)?;
     Ok(c::print(program, plan, options))
 }

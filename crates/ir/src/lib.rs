@@ -8,6 +8,7 @@ mod diagnostic;
 mod dot;
 mod elem;
 mod expr;
+mod external;
 mod identity;
 mod index;
 mod interface;
@@ -31,6 +32,7 @@ pub use elem::Elem;
 pub use expr::{
     Accumulator, BinaryOp, Expr, ExprKind, IntoExpr, Local, Reduction, UnaryOp, fold, reduce, sum,
 };
+pub use external::{ExternalArgument, ExternalCall, ExternalOperand, Passing};
 pub use index::{Atom, Index, Interval, MAX_EXTENT, Symbol, Term, Var};
 pub use interface::{Buffer, Labels, Port, PortElem, Program, Quantization, Role};
 pub use interp::{Machine, RunError, interpret};

@@ -1,6 +1,6 @@
 //! The four kinds of node: Compute, Update, the regions (If and Loop), and Kernel.
 
-use crate::{Expr, Index, Local, Symbol, Value, Var};
+use crate::{Expr, ExternalCall, Index, Local, Symbol, Value, Var};
 use std::rc::Rc;
 
 #[derive(Clone)]
@@ -132,6 +132,7 @@ pub enum Stmt {
     /// `I64`. The first three of those give the stream's length and the greatest height and width. The others
     /// receive the height and width (0 for a bad stream), and 1 if the format has no decoder.
     DecodeImage([Value; 3]),
+    External(ExternalCall),
 }
 
 /// A fault at run time. The numbers are part of the generated C interface.
@@ -185,7 +186,9 @@ impl Stmt {
             Stmt::Store(_, at, value) => at.iter().map(Expr::from).chain([value.clone()]).collect(),
             Stmt::For(var, _) => vec![var.extent().into()],
             Stmt::Define(symbol, size) => [size].into_iter().chain(symbol.bound()).map(Expr::from).collect(),
-            Stmt::Break | Stmt::Fail(_) | Stmt::Tick(_) | Stmt::DecodeImage(_) => Vec::new(),
+            Stmt::Break | Stmt::Fail(_) | Stmt::Tick(_) | Stmt::DecodeImage(_) | Stmt::External(_) => {
+                Vec::new()
+            }
         }
     }
 }
@@ -292,6 +295,20 @@ impl Node {
         by_itself
             || !self.defines.is_empty()
             || self.regions().iter().flat_map(|region| &region.nodes).any(Node::may_fail)
+    }
+
+    /// The calls of the user's functions in the node and its regions.
+    pub fn external_calls(&self) -> Vec<&ExternalCall> {
+        let NodeKind::Kernel(kernel) = &self.kind else {
+            return self
+                .regions()
+                .into_iter()
+                .flat_map(|region| &region.nodes)
+                .flat_map(Node::external_calls)
+                .collect();
+        };
+        let all = Stmt::all_in(&kernel.body).into_iter();
+        all.filter_map(|stmt| if let Stmt::External(call) = stmt { Some(call) } else { None }).collect()
     }
 
     /// Whether two runs on the same operands can differ.

@@ -188,7 +188,7 @@ impl<'a> Rewriter<'a> {
                     self.block(otherwise);
                 }
                 Stmt::Define(_, size) => *size = self.index(size),
-                Stmt::Break | Stmt::Fail(_) | Stmt::Tick(_) | Stmt::DecodeImage(_) => {}
+                Stmt::Break | Stmt::Fail(_) | Stmt::Tick(_) | Stmt::DecodeImage(_) | Stmt::External(_) => {}
             }
         }
     }

@@ -176,6 +176,15 @@ impl Printer {
                 Stmt::Break => "break".into(),
                 Stmt::Fail(status) => format!("fail {status:?}"),
                 Stmt::Define(symbol, size) => format!("{} = {}", self.symbol(symbol), self.index(size)),
+                Stmt::External(call) => {
+                    let mut vectors = Vec::from_iter(call.vectors().map(|vector| self.element(vector, &[])));
+                    format!(
+                        "{} = extern {}({})",
+                        vectors.pop().unwrap_or_default(),
+                        call.function,
+                        vectors.join(", ")
+                    )
+                }
                 Stmt::DecodeImage(vectors) => {
                     format!(
                         "decode_image({})",

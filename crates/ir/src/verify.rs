@@ -251,6 +251,12 @@ impl Scope {
                 [size].into_iter().chain(symbol.bound()).try_for_each(|index| self.index(index))?;
             }
             Stmt::Tick(local) => self.locals.push(local),
+            Stmt::External(call) => {
+                ensure!(
+                    call.vectors().all(|vector| writable.contains(vector)),
+                    "a call on another node's tensor"
+                )
+            }
             Stmt::DecodeImage(vectors) => {
                 ensure!(
                     vectors.iter().all(|vector| writable.contains(vector)),

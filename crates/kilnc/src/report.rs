@@ -31,6 +31,7 @@ pub fn json(optimized: &Optimized, frozen_inputs: &[&str], report: &Report, opti
         "target": options.target.name,
         "compile_flags": compile_flags(options),
         "link_flags": link_flags(options),
+        "external_functions": external_functions(program),
         "dims": Json::from_iter(dims),
         "inputs": Json::from_iter(program.inputs.iter().map(port_json)),
         "outputs": Json::from_iter(program.outputs.iter().map(port_json)),
@@ -61,6 +62,11 @@ pub fn compile_flags(options: &Options) -> Vec<&'static str> {
 
 pub fn link_flags(options: &Options) -> Vec<&'static str> {
     options.image_libraries.iter().flatten().map(|library| library.link_flag()).chain(["-lm"]).collect()
+}
+
+/// The user's own C functions that the program calls.
+pub fn external_functions(program: &Program) -> BTreeSet<&str> {
+    program.nodes.iter().flat_map(kilnc_ir::Node::external_calls).map(|call| call.function.as_str()).collect()
 }
 
 fn port_json(port: &Port) -> Json {

@@ -1,6 +1,7 @@
 //! Affine expressions over iteration dimensions and symbols: the shapes and subscripts of op definitions.
 
 use crate::error::Span;
+use crate::model::Expr;
 use std::fmt;
 
 /// A shape's extent or a subscript. Built with `+ - *` from [`Affine::dim`], [`Affine::symbol`] and integers.
@@ -15,6 +16,8 @@ pub(crate) enum Term {
     Constant(i64),
     Dim(String),
     Symbol(String),
+    /// An integer that is computed from the operands, as in a table lookup.
+    Value(Box<Expr>),
     Binary(AffineOp, Box<Affine>, Box<Affine>),
 }
 
@@ -94,6 +97,28 @@ impl Affine {
         self.parts().into_iter().filter_map(Affine::as_symbol)
     }
 
+    pub(crate) fn values(&self) -> impl DoubleEndedIterator<Item = &Expr> {
+        self.parts().into_iter().filter_map(|part| match &part.term {
+            Term::Value(value) => Some(&**value),
+            _ => None,
+        })
+    }
+
+    pub(crate) fn values_mut(&mut self) -> Vec<&mut Expr> {
+        match &mut self.term {
+            Term::Value(value) => vec![value],
+            Term::Binary(_, left, right) => {
+                [left, right].into_iter().flat_map(|side| side.values_mut()).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether the subscript is known only at run time.
+    pub(crate) fn is_lookup(&self) -> bool {
+        self.values().next().is_some()
+    }
+
     /// The same expression with each dimension and symbol replaced.
     pub(crate) fn renamed(&self, rename: &impl Fn(&Term) -> Term) -> Affine {
         let term = match &self.term {
@@ -143,6 +168,13 @@ impl From<i64> for Affine {
     }
 }
 
+/// A subscript that is an integer's value. Outside its axis, it gives a status at run time.
+impl From<Expr> for Affine {
+    fn from(value: Expr) -> Affine {
+        Affine { span: value.span, term: Term::Value(value.into()) }
+    }
+}
+
 impl From<&Affine> for Affine {
     fn from(affine: &Affine) -> Affine {
         affine.clone()
@@ -155,6 +187,7 @@ impl fmt::Display for Affine {
         match &self.term {
             Term::Constant(value) => write!(f, "{value}"),
             Term::Dim(name) | Term::Symbol(name) => f.write_str(name),
+            Term::Value(value) => f.write_str(&crate::text::subscript_value(value)),
             Term::Binary(op, left, right) => {
                 let side = |side: &Affine, is_right: bool| match side.term {
                     Term::Binary(inner, ..)

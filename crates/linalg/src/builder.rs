@@ -65,7 +65,26 @@ impl OpBuilder {
     }
 
     pub fn scalar(&mut self, name: &str, ty: &str) -> Expr {
-        TensorOperand(self.operand(name, Role::Scalar { ty: TypeVar::named(ty) })).at(&[])
+        TensorOperand(self.operand(name, Role::Scalar { ty: TypeVar::named(ty), default: None })).at(&[])
+    }
+
+    /// A number that an attribute of the node may set.
+    pub fn scalar_attribute(&mut self, name: &str, ty: &str, default: f64) -> Expr {
+        let role = Role::Scalar { ty: TypeVar::named(ty), default: Some(default.into()) };
+        TensorOperand(self.operand(name, role)).at(&[])
+    }
+
+    /// A tensor for an intermediate result, or an external function's working memory.
+    pub fn local(&mut self, name: &str, ty: &str, shape: &[&Affine]) -> TensorOperand {
+        TensorOperand(
+            self.operand(name, Role::Local { ty: TypeVar::named(ty), shape: affines(shape.to_vec()) }),
+        )
+    }
+
+    /// Has a C function of yours compute the outputs.
+    pub fn external(&mut self, function: &str) -> &mut Self {
+        self.definition.external = Some(function.into());
+        self
     }
 
     pub fn output(&mut self, name: &str, ty: &str, shape: &[&Affine]) -> TensorOperand {

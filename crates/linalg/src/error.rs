@@ -1,5 +1,6 @@
 //! Op files as text, and errors that point into them.
 
+use crate::python;
 use annotate_snippets::{Annotation, AnnotationKind, Group, Level, Renderer, Snippet};
 use std::fmt;
 use std::sync::Arc;
@@ -74,6 +75,10 @@ impl OpError {
     fn snippet(&self) -> Option<Snippet<'_, Annotation<'_>>> {
         let (source, (start, end)) = self.source.as_ref().zip(self.span.0)?;
         source.text.get(start..end)?;
+        if let Some(python::Line { number, path, code }) = python::line_of(&source.text, start) {
+            let whole = AnnotationKind::Primary.span(code.len() - code.trim_start().len()..code.len());
+            return Some(Snippet::source(code).line_start(number).path(path).annotation(whole));
+        }
         Some(
             Snippet::source(&source.text)
                 .path(&source.path)

@@ -64,6 +64,7 @@ macro_rules! functions {
     };
 }
 
+// MLIR's come first, up to `cast_unsigned`.
 functions! {
     Unary: Exp "exp", Log "log", Abs "abs", Ceil "ceil", Floor "floor", Negf "negf", Reciprocal "reciprocal",
         Round "round", Sqrt "sqrt", Rsqrt "rsqrt", Square "square", Tanh "tanh", Erf "erf";
@@ -71,6 +72,12 @@ functions! {
         MinSigned "min_signed", MaxUnsigned "max_unsigned", MinUnsigned "min_unsigned", Powf "powf";
     Ternary: Select "select";
     Type: CastSigned "cast_signed", CastUnsigned "cast_unsigned";
+    Unary: Sin "sin", Cos "cos", BitNot "bit_not";
+    Binary: Atan2 "atan2", BitAnd "bit_and", BitOr "bit_or", BitXor "bit_xor", ShiftLeft "shift_left",
+        ShiftRight "shift_right", ShiftRightUnsigned "shift_right_unsigned";
+    Binary: Equal "equal", NotEqual "not_equal", Less "less", LessEqual "less_equal", Greater "greater",
+        GreaterEqual "greater_equal", LessUnsigned "less_unsigned", LessEqualUnsigned "less_equal_unsigned",
+        GreaterUnsigned "greater_unsigned", GreaterEqualUnsigned "greater_equal_unsigned";
 }
 
 impl Function {
@@ -85,13 +92,26 @@ impl Function {
         matches!(self, Add | Mul | MaxSigned | MinSigned | MaxUnsigned | MinUnsigned)
     }
 
-    /// Why MLIR has no such operation on `elem`, if it has none.
+    pub(crate) fn is_in_mlir(self) -> bool {
+        self as usize <= Function::CastUnsigned as usize
+    }
+
+    pub(crate) fn is_comparison(self) -> bool {
+        self as usize >= Function::Equal as usize
+    }
+
+    /// Why there is no such operation on `elem`, if there is none.
     pub(crate) fn objection(self, elem: kilnc_ir::Elem) -> Option<String> {
+        use Function::*;
         let takes = match self {
+            BitNot | BitAnd | BitOr | BitXor if elem.is_float() => "integers or bools",
+            BitNot | Equal | NotEqual => return None,
+            Abs if elem.is_int() => return None,
             _ if self.kind() == FunctionKind::Unary && !elem.is_float() => "floats",
-            Function::Powf if !elem.is_float() => "floats",
-            Function::DivUnsigned if !elem.is_int() => "integers",
-            Function::Sub | Function::Div if elem == kilnc_ir::Elem::Bool => "numbers",
+            Powf | Atan2 if !elem.is_float() => "floats",
+            DivUnsigned | ShiftLeft | ShiftRight | ShiftRightUnsigned if !elem.is_int() => "integers",
+            _ if self.is_comparison() && elem == kilnc_ir::Elem::Bool => "numbers",
+            Sub | Div if elem == kilnc_ir::Elem::Bool => "numbers",
             _ => return None,
         };
         Some(format!("type clash: `{}` takes {takes}, not {elem}", self.name()))

@@ -1,6 +1,6 @@
 //! Internal to kilnc: op definitions in index notation, and MLIR export.
 //!
-//! Definitions come from the text language, the Rust builder or LLVM's YAML, and become IR. This crate
+//! Definitions come from the text language, Python, the Rust builder or LLVM's YAML, and become IR. This crate
 //! knows nothing of ONNX or C.
 
 mod affine;
@@ -12,6 +12,7 @@ mod instantiate;
 mod library;
 mod mlir;
 mod model;
+mod python;
 #[cfg(test)]
 mod tests;
 mod text;

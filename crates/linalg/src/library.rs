@@ -3,7 +3,7 @@
 use crate::check::{Variables, check};
 use crate::error::{OpError, Result, Source};
 use crate::model::Op;
-use crate::{text, yaml};
+use crate::{python, text, yaml};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,8 +22,14 @@ impl OpLibrary {
         let name = path.as_ref().display().to_string();
         let bytes =
             std::fs::read(&path).map_err(|error| OpError::new(format!("cannot read {name}: {error}")))?;
-        self.add_source(&name, bytes)?;
-        self.files.extend(path.as_ref().canonicalize());
+        self.add_derived(path.as_ref(), bytes)
+    }
+
+    /// Adds the content that was read or made from a file.
+    #[doc(hidden)]
+    pub fn add_derived(&mut self, path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+        self.add_source(&path.display().to_string(), content)?;
+        self.files.extend(path.canonicalize());
         Ok(())
     }
 
@@ -37,6 +43,9 @@ impl OpLibrary {
         let source = Arc::new(Source::decode(name, content.as_ref()));
         let (definitions, variables) = match is_yaml(&source.text) {
             true => (yaml::parse(&source.text), Variables::MayCoincide),
+            false if source.text.starts_with(python::HEADER) => {
+                (python::parse(&source.text), Variables::MayCoincide)
+            }
             false => (text::parse(&source.text), Variables::Distinct),
         };
         let definitions = definitions.map_err(|error| error.within(Some(&source)))?;

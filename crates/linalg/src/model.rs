@@ -81,6 +81,8 @@ pub(crate) struct Definition {
     pub domain: Vec<Name>,
     pub symbols: Vec<String>,
     pub comprehensions: Vec<Comprehension>,
+    /// The user's C function that computes the outputs, in place of comprehensions.
+    pub external: Option<Name>,
 }
 
 impl Definition {
@@ -90,7 +92,9 @@ impl Definition {
 
     /// An op without dimensions or shapes applies point by point to operands of any one shape.
     pub fn is_rank_polymorphic(&self) -> bool {
-        self.domain.is_empty() && self.operands.iter().all(|operand| operand.shape().is_empty())
+        self.external.is_none()
+            && self.domain.is_empty()
+            && self.operands.iter().all(|operand| operand.shape().is_empty())
     }
 
     /// The class name that was given, else the name in camel case with `Op` after it.
@@ -101,6 +105,19 @@ impl Definition {
         };
         let derived = || self.name.text.split('_').map(capitalized).collect::<String>() + "Op";
         self.cpp_class.clone().unwrap_or_else(derived)
+    }
+
+    /// The symbols that the operands introduce, in order.
+    pub fn introduced_symbols(&self) -> Vec<String> {
+        let mut symbols: Vec<&str> = Vec::new();
+        for operand in &self.operands {
+            symbols.extend(operand.shape().iter().flat_map(Affine::symbols));
+            if let Role::IndexAttr { symbols: defined, .. } = &operand.role {
+                symbols.extend(defined.iter().map(|symbol| symbol.text.as_str()));
+            }
+        }
+        let mut seen = std::collections::BTreeSet::new();
+        symbols.into_iter().filter(|symbol| seen.insert(*symbol)).map(str::to_string).collect()
     }
 
     /// The default of a symbol that an index attribute defines.
@@ -138,8 +155,15 @@ pub(crate) enum Role {
         shape: Vec<Affine>,
         index_dims: Option<Vec<Name>>,
     },
+    /// With a default it is no input: only an attribute of the node sets it.
     Scalar {
         ty: TypeVar,
+        default: Option<Scalar>,
+    },
+    /// Assigned like an output, and seen by nothing outside the op.
+    Local {
+        ty: TypeVar,
+        shape: Vec<Affine>,
     },
     Output {
         ty: TypeVar,
@@ -158,7 +182,10 @@ pub(crate) enum Role {
 impl Operand {
     pub fn ty(&self) -> Option<&TypeVar> {
         match &self.role {
-            Role::Input { ty, .. } | Role::Scalar { ty } | Role::Output { ty, .. } => Some(ty),
+            Role::Input { ty, .. }
+            | Role::Scalar { ty, .. }
+            | Role::Output { ty, .. }
+            | Role::Local { ty, .. } => Some(ty),
             _ => None,
         }
     }
@@ -166,17 +193,21 @@ impl Operand {
     /// Empty unless this is a tensor.
     pub fn shape(&self) -> &[Affine] {
         match &self.role {
-            Role::Input { shape, .. } | Role::Output { shape, .. } => shape,
+            Role::Input { shape, .. } | Role::Output { shape, .. } | Role::Local { shape, .. } => shape,
             _ => &[],
         }
     }
 
     pub fn is_input(&self) -> bool {
-        matches!(self.role, Role::Input { .. } | Role::Scalar { .. })
+        matches!(self.role, Role::Input { .. } | Role::Scalar { default: None, .. })
     }
 
     pub fn is_output(&self) -> bool {
         matches!(self.role, Role::Output { .. })
+    }
+
+    pub fn is_assigned(&self) -> bool {
+        matches!(self.role, Role::Output { .. } | Role::Local { .. })
     }
 
     pub fn is_attribute(&self) -> bool {
@@ -241,6 +272,27 @@ impl Comprehension {
         self.target.dims().chain(self.reduced_dims())
     }
 
+    /// The axes that are read at an expression of a reduced dimension, and elsewhere at that alone, as in `X[t] * X[t + 1]`.
+    pub fn shifted_reads<'a>(&'a self, dim: &'a str) -> impl Iterator<Item = (&'a Access, usize)> {
+        let axes =
+            || self.value.loads().flat_map(|load| (0..load.subscripts.len()).map(move |axis| (load, axis)));
+        axes().filter(move |&(load, axis)| {
+            let subscript = &load.subscripts[axis];
+            let is_plain_twin = |(other, at): (&Access, usize)| {
+                other.operand.text == load.operand.text
+                    && at == axis
+                    && other.subscripts[at].as_dim() == Some(dim)
+            };
+            subscript.as_dim().is_none()
+                && !subscript.is_lookup()
+                && subscript
+                    .dims()
+                    .filter(|other| self.reduced_dims().any(|reduced| reduced == *other))
+                    .eq([dim])
+                && axes().any(is_plain_twin)
+        })
+    }
+
     pub fn reduced_dims(&self) -> impl Iterator<Item = &str> {
         self.reduction
             .iter()
@@ -301,8 +353,10 @@ impl Expr {
         let (mut parts, mut pending) = (Vec::new(), vec![self]);
         while let Some(part) = pending.pop() {
             parts.push(part);
-            if let Node::Call { operands, .. } = &part.node {
-                pending.extend(operands.iter().rev());
+            match &part.node {
+                Node::Call { operands, .. } => pending.extend(operands.iter().rev()),
+                Node::Load(access) => pending.extend(access.subscripts.iter().flat_map(Affine::values).rev()),
+                _ => {}
             }
         }
         parts

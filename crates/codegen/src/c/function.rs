@@ -222,6 +222,7 @@ impl<'a> FunctionPrinter<'a> {
                 let arguments = arrays.each_ref().map(|array| self.arrays[array].clone()).join(", ");
                 format!("{}({arguments});", self.helpers.image_decoder())
             }
+            Stmt::External(call) => self.external_call(call),
             Stmt::Tick(reg) => {
                 let tick = self.helpers.get("tick", |_, _| include_str!("tick.c").trim_end().into());
                 format!("{} = {tick}();", self.declared(reg))

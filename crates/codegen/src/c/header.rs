@@ -60,6 +60,7 @@ pub fn print(program: &Program, options: &Options, report: &Report, arena_elems:
             );
         }
     }
+    text += &super::external::prototypes(program);
     text += &format!("/* What {model}_run returns. */\n#define {prefix}_OK 0\n");
     for status in Status::ALL {
         let words = format!("{status:?}")

@@ -1,5 +1,6 @@
 //! Prints a module as C: the source, the header and the weight file.
 
+mod external;
 mod function;
 mod header;
 mod helpers;
@@ -17,6 +18,7 @@ mod state;
 mod vector;
 mod weights;
 
+pub use external::check_external_functions;
 pub use image::{ImageLibrary, check_image_libraries};
 pub use names::{check_model_name, model_name_from};
 pub use source::print;

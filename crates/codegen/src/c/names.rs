@@ -31,7 +31,7 @@ fn is_keyword(name: &str) -> bool {
 }
 
 /// Why a name cannot prefix the generated symbols and name a function itself, if it cannot.
-fn objection(name: &str) -> Option<String> {
+pub fn objection(name: &str) -> Option<String> {
     let upper = name.to_uppercase();
     // No other symbol of the header ends as one of a library does.
     let symbols = [name.to_owned(), format!("{name}_load"), format!("{upper}_OK")];

@@ -59,6 +59,7 @@ pub fn print(program: &Program, memory: &MemoryPlan, options: &Options) -> Gener
     let prelude = prelude(options, &helpers, weights.file.is_some());
     let parts = [
         prelude,
+        super::external::prototypes(program),
         helpers.definitions.iter().map(|text| format!("{text}\n")).collect(),
         weights.definitions,
         kernels,

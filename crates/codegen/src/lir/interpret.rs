@@ -123,6 +123,9 @@ impl Machine<'_> {
                     self.ticks += 1;
                 }
                 Stmt::Override(own) => drop(self.block(&own.meaning)?),
+                Stmt::External(call) => {
+                    return Err(RunError::Invalid(format!("the interpreter cannot call {}", call.function)));
+                }
                 Stmt::DecodeImage(_) => {
                     return Err(RunError::Invalid("the interpreter cannot decode images".into()));
                 }

@@ -92,6 +92,8 @@ pub enum Stmt {
     Override(Override),
     /// As in the IR, on whole arrays.
     DecodeImage([Value; 3]),
+    /// As in the IR, on arrays.
+    External(kilnc_ir::ExternalCall),
     /// Only in the entry point: runs the kernel of this number.
     Call(usize),
 }
@@ -278,6 +280,7 @@ impl Stmt {
         let mut indices = match self {
             Stmt::For(repeat) => vec![&repeat.start, &repeat.end],
             Stmt::SetLane(_, index, _) | Stmt::SetSize(_, index) => vec![index],
+            Stmt::External(call) => call.arguments.iter().map(|(_, argument)| &argument.start).collect(),
             _ => self.accesses().into_iter().flat_map(|(access, _)| access.indices()).collect(),
         };
         indices.extend(self.ops().into_iter().flat_map(Op::indices));
@@ -312,6 +315,9 @@ impl Stmt {
     pub fn arrays(&self) -> Vec<(&Value, bool)> {
         if let Stmt::DecodeImage(arrays) = self {
             return arrays.iter().map(|array| (array, true)).collect();
+        }
+        if let Stmt::External(call) = self {
+            return call.vectors().map(|array| (array, true)).collect();
         }
         let loads = self.ops().into_iter().flat_map(Op::accesses).map(|access| (access, false));
         loads.chain(self.accesses()).map(|(access, is_written)| (&access.array, is_written)).collect()

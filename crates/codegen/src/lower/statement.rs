@@ -56,6 +56,7 @@ impl Emitter {
                 emitter.push(Stmt::SetSize(symbol.clone(), size));
             }),
             ir::Stmt::DecodeImage(arrays) => self.push(Stmt::DecodeImage(arrays.clone())),
+            ir::Stmt::External(call) => self.push(Stmt::External(call.clone())),
             ir::Stmt::Tick(local) => self.push(Stmt::Tick(scalar(local))),
         }
     }

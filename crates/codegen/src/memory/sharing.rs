@@ -75,6 +75,8 @@ impl<'a> Block<'a> {
         });
         let takes = is_known
             && self.defined_at.contains_key(value)
+            && (place.strides == Index::strides(value.shape())
+                || self.nodes[self.defined_at[value]].external_calls().is_empty())
             && !self.places.is_assigned(value)
             && value.elem() == place.array.elem()
             && self.is_vacant_for(value, &place);

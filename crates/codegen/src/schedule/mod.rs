@@ -173,6 +173,17 @@ fn flatten_stores(block: &mut [Stmt], places: &Places) {
                 let place = places.of(target);
                 (*at, *target) = (vec![place.position(at)], place.array.clone());
             }
+            Stmt::External(call) => {
+                let arguments = call
+                    .arguments
+                    .iter_mut()
+                    .map(|(_, argument)| (&mut argument.vector, &mut argument.start));
+                for (vector, start) in arguments.chain([(&mut call.result.0, &mut call.result.1)]) {
+                    let place = places.of(vector);
+                    assert!(place.strides[0].is(1) || vector.count().is(1), "a function's vector is dense");
+                    (*vector, *start) = (place.array, place.offset);
+                }
+            }
             Stmt::DecodeImage(vectors) => {
                 for vector in vectors {
                     let place = places.of(vector);

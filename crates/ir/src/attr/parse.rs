@@ -219,7 +219,8 @@ impl<'a> Cursor<'a> {
         }
         self.expect(">")?;
         self.expect(":")?;
-        let ty = self.ty()?;
+        // MLIR's own tests write strides as vectors, whose elements are read alike.
+        let ty = if self.eat("vector") { format!("tensor<{}>", self.angled()?).parse()? } else { self.ty()? };
         let unsuited = || AttrError(format!("the elements are not a vector of integers that fills {ty}"));
         let Type::Tensor(shape, element) = &ty else { return Err(unsuited()) };
         let ([Some(length @ ..=MAX_ELEMENTS)], Some(elem)) = (&shape[..], element.to_elem()) else {

@@ -70,7 +70,7 @@ impl Plain {
         }
     }
 
-    fn to_i64s(&self) -> Result<Vec<i64>> {
+    pub fn to_i64s(&self) -> Result<Vec<i64>> {
         let narrow = |item: &Plain| item.to_int()?.try_into().or_else(|_| item.expected("a 64-bit integer"));
         self.to_list()?.iter().map(narrow).collect()
     }

@@ -157,6 +157,10 @@ impl KernelBuilder {
         )
     }
 
+    pub(crate) fn push(&mut self, stmt: Stmt) {
+        self.block.push(stmt);
+    }
+
     fn nested(&mut self, build: impl FnOnce(&mut KernelBuilder)) -> Vec<Stmt> {
         let outer = std::mem::take(&mut self.block);
         build(self);

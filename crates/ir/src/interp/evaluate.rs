@@ -177,6 +177,9 @@ impl<'a> Evaluator<'a> {
                     frame.sizes.push((symbol.clone(), size));
                 })
             }
+            Stmt::External(call) => {
+                return Err(RunError::Invalid(format!("the interpreter cannot call {}", call.function)));
+            }
             Stmt::DecodeImage(_) => {
                 return Err(RunError::Invalid("the interpreter cannot decode images; give test data".into()));
             }

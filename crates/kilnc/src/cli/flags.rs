@@ -63,7 +63,7 @@ pub struct ModelFlags {
     /// Give the quantised type to inputs that are quantised first, and outputs that are dequantised last
     #[arg(long)]
     quantized_io: bool,
-    /// Definitions for nodes outside the standard domains, in the op language or LLVM's YAML
+    /// Definitions for nodes outside the standard domains, in Python, the op language or LLVM's YAML
     #[arg(long, value_name = "FILE")]
     ops: Vec<PathBuf>,
     /// For ImageDecoder: any of libjpeg-turbo,libpng,libwebp,libtiff,openjpeg, or none. BMP and PNM need none
@@ -155,7 +155,7 @@ impl ModelFlags {
             .fold(options, |options, (input, values)| options.input_value(input, values.split(',')));
         options =
             self.requantize.into_iter().fold(options.quantized_io(self.quantized_io), Options::requantize);
-        self.ops.iter().try_for_each(|path| options.custom.library.add_file(path))?;
+        self.ops.iter().try_for_each(|path| super::op_files::add(&mut options.custom.library, path))?;
         for (input, shape) in &self.sequence_element_shape {
             options = options.sequence_element_shape(input, shape)?;
         }
@@ -170,6 +170,12 @@ pub struct BuildFlags {
     /// The C compiler, with any flags [default: $CC, else cc]
     #[arg(long, value_name = "COMMAND")]
     cc: Option<String>,
+    /// A C file, object or library that defines the `extern` functions of your ops
+    #[arg(long, value_name = "FILE")]
+    link: Vec<PathBuf>,
+    /// Keep each built program in this folder, and reuse it while the C and the compiler's command stay the same
+    #[arg(long, value_name = "DIR", hide = true)]
+    build_cache: Option<PathBuf>,
     /// Stop the compiler, or what it built, after this long
     #[arg(long, value_name = "SECONDS", default_value_t = 600, value_parser = clap::value_parser!(u32).range(1..))]
     timeout: u32,
@@ -199,7 +205,14 @@ impl BuildFlags {
         } else {
             Place::Temporary(root)
         };
+        let found = |file: &PathBuf| {
+            std::fs::File::open(file)
+                .and_then(|_| std::path::absolute(file))
+                .map_err(|cause| Error::io("read", file, cause))
+        };
         Ok(Toolchain {
+            link: self.link.iter().map(found).collect::<Result<_>>()?,
+            cache: self.build_cache.as_ref().map(created).transpose()?,
             cc: self.cc.clone(),
             sanitize,
             simulates_target: false,

@@ -9,6 +9,7 @@ mod inner_values;
 mod inputs;
 mod inspect;
 mod op;
+mod op_files;
 mod page;
 mod reference;
 mod run;

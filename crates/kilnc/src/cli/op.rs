@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 pub enum Command {
     /// Check a file, and list its ops
     List {
-        /// Op definitions, in the op language or LLVM's YAML
+        /// Op definitions, in Python, the op language or LLVM's YAML
         file: PathBuf,
     },
     /// Print ops in the op language
@@ -33,7 +33,7 @@ Example:
 
 #[derive(Args)]
 pub struct Selection {
-    /// Op definitions, in the op language or LLVM's YAML
+    /// Op definitions, in Python, the op language or LLVM's YAML
     file: PathBuf,
     /// The ops to print [default: all]
     names: Vec<String>,
@@ -41,7 +41,7 @@ pub struct Selection {
 
 #[derive(Args)]
 pub struct Compile {
-    /// Op definitions, in the op language or LLVM's YAML
+    /// Op definitions, in Python, the op language or LLVM's YAML
     file: PathBuf,
     /// The op
     name: String,
@@ -66,6 +66,9 @@ pub struct Compile {
     /// The prefix of every symbol [default: the stem of the C file]
     #[arg(long, value_name = "NAME", value_parser = flags::model_name)]
     model_name: Option<String>,
+    /// Also write the interface, sizes, kernels and arena plan as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
     /// Print no summary
     #[arg(long, short)]
     quiet: bool,
@@ -104,7 +107,7 @@ fn load(file: &Path, names: &[String]) -> Result<Vec<Op>> {
 
 fn library(file: &Path) -> Result<OpLibrary> {
     let mut library = OpLibrary::default();
-    library.add_file(file)?;
+    super::op_files::add(&mut library, file)?;
     Ok(library)
 }
 
@@ -133,7 +136,7 @@ fn compile(arguments: Compile) -> Result<()> {
         emit: arguments.emit,
         output,
         model_name: arguments.model_name,
-        report: None,
+        report: arguments.report,
         quiet: arguments.quiet,
     };
     write_program(program, None, options, destination)

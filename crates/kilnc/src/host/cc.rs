@@ -13,6 +13,10 @@ use std::time::Duration;
 pub struct Toolchain {
     /// The compiler with any arguments of its own, as a shell would split them. Default: `$CC` or the machine's.
     pub cc: Option<String>,
+    /// The user's own sources, objects and libraries, by absolute paths.
+    pub link: Vec<PathBuf>,
+    /// Where built programs are kept, each under a hash of its C. It serves one toolchain.
+    pub cache: Option<PathBuf>,
     pub sanitize: bool,
     /// Whether `cc` turns the target's intrinsics into code that this machine runs.
     pub simulates_target: bool,
@@ -34,6 +38,8 @@ impl Default for Toolchain {
     fn default() -> Toolchain {
         Toolchain {
             cc: None,
+            link: Vec::new(),
+            cache: None,
             sanitize: false,
             simulates_target: false,
             timeout: Duration::from_secs(600),

@@ -11,6 +11,7 @@ use kilnc_codegen::{Generated, MemoryPlan, Options};
 use kilnc_ir::{Error, Result};
 use kilnc_ir::{Node, Port, Program, RunError, State, Status, Tensor};
 use kilnc_nn::data::Data;
+use sha2::{Digest, Sha256};
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
@@ -50,6 +51,10 @@ impl<'a> Interpreter<'a> {
 
     pub fn run(&mut self, inputs: &[Data]) -> Result<Outcome> {
         let (program, call) = (self.program, Call::new(self.program, inputs)?);
+        if let Some(function) = report::external_functions(program).first() {
+            return Err(Error::new(format!("the interpreter cannot run your C function {function}"))
+                .remedy("give the expected outputs with --test-data-dir"));
+        }
         let (dims, values) = (call.dims.values(), [&call.buffers[..], &self.state].concat());
         let run = match self.loops {
             None => kilnc_ir::interpret(program, &dims, &values),
@@ -100,6 +105,12 @@ impl<'a> Executable<'a> {
             return Err(Error::new("--sanitize needs a target that this machine runs")
                 .remedy("leave one of the two out"));
         }
+        if let Some(function) =
+            report::external_functions(program).first().filter(|_| toolchain.link.is_empty())
+        {
+            return Err(Error::new(format!("the model calls your C function {function}"))
+                .remedy("give the file that defines it with --link"));
+        }
         let (folder, _temporary) = match &toolchain.place {
             Place::Kept(folder) => (folder.clone(), None),
             Place::Temporary(root) => {
@@ -113,7 +124,15 @@ impl<'a> Executable<'a> {
         executable.write("glue.h", glue(program, code, options).as_bytes())?;
         executable.write("driver.c", include_bytes!("driver.c"))?;
 
+        let driver = executable.folder.join("driver");
+        let cached = toolchain.cache.as_ref().map(|cache| cache.join(fingerprint(code)));
+        if cached.as_ref().is_some_and(|cached| fs::hard_link(cached, &driver).is_ok()) {
+            return Ok(executable);
+        }
+
         let mut flags = machine.flags();
+        // The user's own files may include model.h, for their prototypes.
+        flags.extend((!toolchain.link.is_empty()).then(|| "-iquote.".into()));
         flags.push(if toolchain.sanitize { "-O1" } else { "-O2" }.into());
         flags.extend(report::compile_flags(options).into_iter().map(String::from));
         let compiler = toolchain.compiler(machine)?;
@@ -138,8 +157,11 @@ impl<'a> Executable<'a> {
             files.extend(["board.c", "-Tboard.ld", "-nostartfiles", board.link_flags]);
             files.extend(["-Wl,--gc-sections", "-fno-lto"]);
         }
-        files.extend(report::link_flags(options));
+        let linked = Vec::from_iter(toolchain.link.iter().map(|path| path.to_string_lossy()));
+        files.extend(linked.iter().map(|path| &**path).chain(report::link_flags(options)));
         build(&files)?;
+        // Another process may have been first.
+        let _ = cached.map(|cached| fs::hard_link(&driver, cached));
         Ok(executable)
     }
 
@@ -171,6 +193,10 @@ impl<'a> Executable<'a> {
         };
         let (first, second) = (pass()?, pass()?);
         if first != second && !self.program.nodes.iter().any(Node::is_random) {
+            if let Some(function) = report::external_functions(self.program).first() {
+                return Err(Error::mismatch("the model gave two results for one input")
+                    .remedy(format!("{function} must depend on its arguments alone; pass what it keeps as an input and an output, with --state")));
+            }
             return Err(Error::internal(
                 "the generated C gave two results for one input: it reads unset memory",
             ));
@@ -234,6 +260,10 @@ impl<'a> Executable<'a> {
             finished => Err(finished.failure("the built model", self.timeout)),
         }
     }
+}
+
+fn fingerprint(code: &Generated) -> String {
+    Sha256::digest(&code.source).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn glue(program: &Program, code: &Generated, options: &Options) -> String {

@@ -11,7 +11,7 @@ pub mod maps;
 pub mod marshal;
 pub mod onnx_reference;
 pub mod onnxruntime;
-mod process;
+pub mod process;
 pub mod random;
 pub mod tflite_reference;
 pub mod tolerance;

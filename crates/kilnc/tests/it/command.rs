@@ -54,6 +54,7 @@ impl Sandbox {
         let mut command = Command::new(program);
         command.args(words[1..].iter().map(|word| word.replace("$DIGITS", digits("").to_str().unwrap())));
         command.current_dir(self.folder.path()).env("TMPDIR", self.temporaries.path());
+        command.env("PYTHONPATH", cases::repository().join("python"));
         command
     }
 

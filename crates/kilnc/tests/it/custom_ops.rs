@@ -125,3 +125,42 @@ fn the_library_takes_built_ops_and_a_registry() {
         .unwrap_err();
     assert_holds(&error.to_string(), "attribute `strides`: no strides here");
 }
+
+fn sensor_example() -> Sandbox {
+    let sandbox = Sandbox::with_digits();
+    for file in ["make_model.py", "ops.py", "sensor.ops", "biquad.c"] {
+        fs::copy(cases::repository().join("examples/sensor").join(file), sandbox.path(file)).unwrap();
+    }
+    sandbox.ok("python make_model.py");
+    sandbox
+}
+
+#[test]
+fn the_sensor_example_matches_numpy() {
+    let sandbox = sensor_example();
+    for flags in ["--ops sensor.ops --sanitize", "--ops ops.py --target cortex-m4"] {
+        sandbox
+            .ok(&format!("kilnc verify model.onnx --test-data-dir test_data_set_0 --link biquad.c {flags}"));
+    }
+    sandbox.ok("kilnc compile model.onnx --ops sensor.ops");
+    sandbox.ok("cc -Wall -Werror -include model.h -fsyntax-only biquad.c");
+}
+
+#[test]
+fn a_c_function_is_held_to_its_contract() {
+    let sandbox = sensor_example();
+    let run = "kilnc run model.onnx --target portable --ops sensor.ops --input test_data_set_0/input_0.pb";
+    sandbox.fails(run, 1, "give the file that defines it with --link");
+    for (body, message) in
+        [("return 7;", "status 5"), ("static int n; *y = ++n; return 0;", "on its arguments alone")]
+    {
+        let function = "int biquad(const float *x, const float *k, float *y, int32_t c, int32_t t)";
+        fs::write(sandbox.path("other.c"), format!("#include \"model.h\"\n{function} {{ {body} }}")).unwrap();
+        sandbox.fails(&format!("{run} --link other.c"), 1, message);
+    }
+    for name in ["y0", "model_run", "memcpy", "int"] {
+        let ops = sandbox.read("sensor.ops").replace("(biquad)", &format!("({name})"));
+        fs::write(sandbox.path("other.ops"), ops).unwrap();
+        sandbox.fails("kilnc compile model.onnx --ops other.ops", 1, "cannot be named");
+    }
+}

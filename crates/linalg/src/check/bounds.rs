@@ -107,6 +107,9 @@ impl Trial<'_> {
         if let Some((_, extent)) = axes(self.definition, &self.comprehension.target).find(is_dim) {
             return self.size(extent);
         }
+        if self.comprehension.shifted_reads(dim).next().is_some() {
+            return None;
+        }
         let (_, extent) = self.reads.iter().flat_map(|access| axes(self.definition, access)).find(is_dim)?;
         if matches!(extent.term, Term::Binary(..)) { None } else { self.size(extent) }
     }

@@ -18,8 +18,8 @@ pub(super) fn check(definition: &mut Definition) -> Result<()> {
         used.extend(settle_reduced_dims(comprehension)?);
     }
     for operand in &definition.operands {
-        if operand.is_output() && !assigned.contains(&operand.name.text) {
-            return Err(operand.name.span.error(format!("the output `{}` is never assigned", operand.name)));
+        if operand.is_assigned() && !assigned.contains(&operand.name.text) {
+            return Err(operand.name.span.error(format!("`{}` is never assigned", operand.name)));
         }
         if let Role::Input { index_dims: Some(dims), .. } = &operand.role
             && let Some(dim) = dims.iter().find(|dim| !contains(&used, dim))
@@ -89,11 +89,11 @@ fn check_access(definition: &Definition, access: &Access) -> Result<()> {
 fn check_target(definition: &Definition, target: &Access, assigned: &BTreeSet<String>) -> Result<()> {
     check_access(definition, target)?;
     let name = &target.operand;
-    if !definition.operand(&name.text).is_some_and(|operand| operand.is_output()) {
+    if !definition.operand(&name.text).is_some_and(|operand| operand.is_assigned()) {
         return Err(name.span.error(format!("`{name}` is not an output, so it cannot be assigned")));
     }
     if assigned.contains(&name.text) {
-        return Err(name.span.error(format!("the output `{name}` is assigned twice")));
+        return Err(name.span.error(format!("`{name}` is assigned twice")));
     }
     if let Some(subscript) = target.subscripts.iter().find(|subscript| subscript.as_dim().is_none()) {
         let error =
@@ -116,10 +116,10 @@ fn check_value(
             Node::Load(access) => {
                 check_access(definition, access)?;
                 let name = &access.operand;
-                if definition.operand(&name.text).is_some_and(|o| o.is_output())
+                if definition.operand(&name.text).is_some_and(|o| o.is_assigned())
                     && !assigned.contains(&name.text)
                 {
-                    let error = name.span.error(format!("the output `{name}` is read before it is complete"));
+                    let error = name.span.error(format!("`{name}` is read before it is complete"));
                     return Err(
                         error.help("accumulate with `+=` or `reduce`, or assign it in an earlier line")
                     );

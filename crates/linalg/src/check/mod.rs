@@ -4,12 +4,14 @@
 
 mod bounds;
 mod comprehensions;
+mod external;
 mod operands;
 mod types;
 
 use crate::error::{Result, Source};
 use crate::model::{Definition, Op};
 use std::sync::Arc;
+pub(crate) use types::not_an_integer;
 
 /// Whether values of two different type variables may meet without a cast.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,7 +27,10 @@ pub(crate) fn check(
     source: Option<&Arc<Source>>,
 ) -> Result<Op> {
     operands::check(&mut definition)
-        .and_then(|()| comprehensions::check(&mut definition))
+        .and_then(|()| match &definition.external {
+            Some(function) => external::check(&definition, function),
+            None => comprehensions::check(&mut definition),
+        })
         .and_then(|()| types::check(&mut definition, variables))
         .and_then(|()| bounds::check(&definition))
         .map_err(|error| error.within(source))?;

@@ -23,13 +23,17 @@ pub(super) fn check(definition: &mut Definition) -> Result<()> {
     check_identifier(&definition.name)?;
     let mut names = BTreeSet::new();
     let mut attribute_symbols = BTreeSet::new();
-    for (position, operand) in definition.operands.iter().enumerate() {
+    let mut previous = None;
+    for operand in &definition.operands {
         let name = &operand.name;
         check_identifier(name)?;
         if !names.insert(&name.text) {
             return Err(name.span.error(format!("duplicate operand `{name}`")));
         }
-        if let Some(previous) = definition.operands[..position].last() {
+        // LLVM's order says nothing of the operands that it lacks.
+        if (operand.is_input() || operand.is_output() || operand.is_attribute())
+            && let Some(previous) = previous.replace(operand)
+        {
             check_order(previous, operand)?;
         }
         check_role(operand)?;
@@ -44,24 +48,12 @@ pub(super) fn check(definition: &mut Definition) -> Result<()> {
         return Err(error.help("mark an operand as one: `out Y: T[N]`"));
     }
     if definition.symbols.is_empty() {
-        definition.symbols = introduced_symbols(&definition.operands);
+        definition.symbols = definition.introduced_symbols();
     }
     Ok(())
 }
 
-fn introduced_symbols(operands: &[Operand]) -> Vec<String> {
-    let mut symbols: Vec<&str> = Vec::new();
-    for operand in operands {
-        symbols.extend(operand.shape().iter().flat_map(Affine::symbols));
-        if let Role::IndexAttr { symbols: defined, .. } = &operand.role {
-            symbols.extend(defined.iter().map(|symbol| symbol.text.as_str()));
-        }
-    }
-    let mut seen = BTreeSet::new();
-    symbols.into_iter().filter(|symbol| seen.insert(*symbol)).map(str::to_string).collect()
-}
-
-fn check_identifier(name: &Name) -> Result<()> {
+pub(super) fn check_identifier(name: &Name) -> Result<()> {
     let text = &name.text;
     if text.starts_with(|c: char| !c.is_ascii_digit())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
@@ -85,8 +77,8 @@ fn check_order(previous: &Operand, operand: &Operand) -> Result<()> {
 
 fn check_role(operand: &Operand) -> Result<()> {
     let name = &operand.name;
-    let is_builtin =
-        Function::named(&name.text).is_some() || ["const", "index", "reduce"].contains(&&*name.text);
+    let is_builtin = Function::named(&name.text).is_some_and(Function::is_in_mlir)
+        || ["const", "index", "reduce"].contains(&&*name.text);
     if (operand.is_attribute() && RESERVED_BY_MLIR.contains(&name.text.as_str()))
         || (matches!(operand.role, Role::FunctionAttr { .. }) && is_builtin)
     {
@@ -98,6 +90,9 @@ fn check_role(operand: &Operand) -> Result<()> {
     for extent in operand.shape() {
         if let Some(dim) = extent.dims().next() {
             return Err(extent.span.error(format!("a shape cannot hold the dimension `{dim}`")));
+        }
+        if extent.is_lookup() {
+            return Err(extent.span.error("a shape cannot hold a value"));
         }
         if matches!(extent.term, Term::Constant(..0)) {
             let error = extent.span.error("an extent cannot be negative");
@@ -133,6 +128,7 @@ pub(super) fn check_affine(affine: &Affine) -> Result<()> {
             AffineOp::Add | AffineOp::Sub => continue,
             AffineOp::Mul if varies(left) && varies(right) => "it multiplies two dimensions",
             AffineOp::Mul => continue,
+            _ if right.is_lookup() => "it divides by a value",
             _ if varies(right) => "it divides by a dimension",
             _ if matches!(right.term, Term::Constant(..=0)) => "its divisor is not positive",
             _ => continue,

@@ -1,7 +1,8 @@
 //! Types an op's expressions in terms of its type variables, and gives each bare number a type.
 
 use super::Variables;
-use crate::error::{Result, Span};
+use crate::affine::Affine;
+use crate::error::{OpError, Result, Span};
 use crate::function::{Function, FunctionKind};
 use crate::model::{Definition, Expr, Name, Node, Role, TypeVar};
 use kilnc_ir::Elem;
@@ -55,7 +56,14 @@ impl Typer<'_> {
     /// The type of `expr`, or `None` if it is made of bare numbers and so takes any.
     fn infer(&self, expr: &mut Expr) -> Result<Option<TypeVar>> {
         let (callee, ty, operands) = match &mut expr.node {
-            Node::Load(access) => return Ok(Some(self.operand_type(&access.operand))),
+            Node::Load(access) => {
+                for value in access.subscripts.iter_mut().flat_map(Affine::values_mut) {
+                    if matches!(self.settle(value)?, TypeVar::Fixed(elem) if !elem.is_int()) {
+                        return Err(not_an_integer(value));
+                    }
+                }
+                return Ok(Some(self.operand_type(&access.operand)));
+            }
             Node::Constant(value, _) => return Ok(Some(TypeVar::Fixed(value.elem()))),
             Node::Literal(_, ty) => return Ok(ty.clone()),
             Node::Index(_) | Node::Symbol(_) => return Ok(Some(TypeVar::Index)),
@@ -73,12 +81,7 @@ impl Typer<'_> {
             {
                 return Err(expr.span.error(format!("unknown type `{ty}`: no operand has it")));
             }
-            if self.infer(&mut operands[0])?.is_none() {
-                let is_float =
-                    |part: &&Expr| matches!(&part.node, Node::Literal(n, _) if n.elem().is_float());
-                let elem = if operands[0].parts().iter().any(is_float) { Elem::F64 } else { Elem::I64 };
-                self.require(&mut operands[0], &TypeVar::Fixed(elem))?;
-            }
+            self.settle(&mut operands[0])?;
             return Ok(Some(ty.clone()));
         }
         let (conditions, values) = operands.split_at_mut(usize::from(kind == FunctionKind::Ternary));
@@ -89,12 +92,26 @@ impl Typer<'_> {
             }
         }
         let types = values.iter_mut().map(|value| self.infer(value)).collect::<Result<Vec<_>>>()?;
-        let Some(common) = types.iter().flatten().next() else { return Ok(None) };
+        let common = &match types.iter().flatten().next() {
+            Some(ty) => ty.clone(),
+            None if function.is_comparison() => type_of_literals(values),
+            None => return Ok(None),
+        };
         for (value, ty) in values.iter_mut().zip(&types) {
             self.reconcile(value, ty.as_ref(), common)?;
         }
         self.check_applies(function, common, callee.span)?;
-        Ok(Some(common.clone()))
+        Ok(Some(if function.is_comparison() { TypeVar::Fixed(Elem::Bool) } else { common.clone() }))
+    }
+
+    /// The type of an expression that nothing around it gives one.
+    fn settle(&self, expr: &mut Expr) -> Result<TypeVar> {
+        if let Some(ty) = self.infer(expr)? {
+            return Ok(ty);
+        }
+        let ty = type_of_literals(std::slice::from_ref(expr));
+        give_literals_type(expr, &ty);
+        Ok(ty)
     }
 
     fn check_applies(&self, function: Function, ty: &TypeVar, span: Span) -> Result<()> {
@@ -125,9 +142,23 @@ impl Typer<'_> {
         let error = expr.span.error(format!("type clash: expected {expected}, found {found}"));
         Err(error.help(match expected {
             TypeVar::Index => format!("convert the index first: `cast_signed({found}, ...)`"),
+            _ if *found == TypeVar::Fixed(Elem::Bool) => "choose two values: `select(..., 1, 0)`".into(),
             _ => format!("convert it: `cast_signed({expected}, ...)`"),
         }))
     }
+}
+
+pub(crate) fn not_an_integer(subscript: &Expr) -> OpError {
+    subscript
+        .span
+        .error("type clash: a subscript must be an integer")
+        .help("convert it: `cast_signed(i32, ...)`")
+}
+
+fn type_of_literals(values: &[Expr]) -> TypeVar {
+    let is_float =
+        |part: &Expr| matches!(&part.node, Node::Literal(number, None) if number.elem().is_float());
+    TypeVar::Fixed(if values.iter().flat_map(Expr::parts).any(is_float) { Elem::F64 } else { Elem::I64 })
 }
 
 fn give_literals_type(expr: &mut Expr, ty: &TypeVar) {

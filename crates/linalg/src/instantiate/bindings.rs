@@ -7,8 +7,9 @@ use crate::error::{OpError, Result, Span};
 use crate::function::Function;
 use crate::model::{Definition, Name, Operand, Role, TypeVar};
 use kilnc_ir::attr::{Attribute, Plain, Registry};
-use kilnc_ir::{Builder, Elem, Index, MAX_EXTENT, Status, Tensor, Value};
+use kilnc_ir::{Builder, Elem, Index, MAX_EXTENT, Scalar, Status, Tensor, Value};
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 pub(super) struct Bindings<'a> {
     pub definition: &'a Definition,
@@ -64,8 +65,7 @@ impl<'a> Bindings<'a> {
             bindings.bind_attribute(operand, value_of(operand), registry)?;
         }
 
-        let (constants, inputs): (Vec<_>, Vec<_>) =
-            select(Operand::is_input).partition(|o| value_of(o).is_some());
+        let inputs: Vec<&Operand> = select(Operand::is_input).filter(|o| value_of(o).is_none()).collect();
         let outputs: Vec<&Operand> = select(Operand::is_output).collect();
         let miscount = |what, wanted: &[&Operand], found: usize| {
             let (op, list) = (&definition.name, names(wanted.iter().copied()));
@@ -90,8 +90,13 @@ impl<'a> Bindings<'a> {
                 bindings.types.entry(name).or_insert(first.elem());
             }
         }
-        for operand in constants {
-            bindings.bind_constant(operand, given[operand.name.text.as_str()], registry)?;
+        for operand in &definition.operands {
+            let Role::Scalar { default, .. } = &operand.role else { continue };
+            match (value_of(operand), default) {
+                (Some(value), _) => bindings.bind_constant(operand, value, registry)?,
+                (None, Some(number)) => bindings.bind_number(operand, Some(*number), number)?,
+                (None, None) => {}
+            }
         }
         Ok(bindings)
     }
@@ -152,10 +157,15 @@ impl<'a> Bindings<'a> {
                 );
             }
             Role::IndexAttr { symbols, defaults } => {
-                let list = match given {
+                let value = match given {
                     None => defaults.clone().into(),
-                    Some(value) => value.to_list().map_or_else(|_| vec![value.clone()].into(), Plain::List),
+                    // ONNX has no typed attributes, so MLIR's come as strings.
+                    Some(Plain::String(text)) => {
+                        text.parse().map_err(|error| unsuited(format!("{error}")))?
+                    }
+                    Some(value) => value.clone(),
                 };
+                let list = Plain::List(value.to_list().unwrap_or_else(|_| vec![value]));
                 let values = match build("IndexElementsAttr", list)? {
                     Attribute::Elements(values, _) if values.len() == symbols.len() => values,
                     Attribute::Elements(values, _) => {
@@ -191,8 +201,20 @@ impl<'a> Bindings<'a> {
         };
         let unsuited = |cause: String| name.span.error(format!("attribute `{name}`: {cause}"));
         let attribute = registry.build(kind, given.clone()).map_err(|error| unsuited(error.to_string()))?;
-        let number = attribute.to_scalar().filter(|number| holds(elem, *number));
-        let number = number.ok_or_else(|| unsuited(format!("{given} is not a value of {elem}")))?;
+        self.bind_number(operand, attribute.to_scalar(), given)
+    }
+
+    fn bind_number(
+        &mut self,
+        operand: &'a Operand,
+        number: Option<Scalar>,
+        written: &dyn Display,
+    ) -> Result<()> {
+        let name = &operand.name;
+        let elem = self.elem_of(operand.ty().expect("a scalar has a type"), name.span)?;
+        let unsuited = || name.span.error(format!("attribute `{name}`: {written} is not a value of {elem}"));
+        let number = number.filter(|number| holds(elem, *number)).ok_or_else(unsuited)?;
+        let number = if elem.is_float() { number } else { number.to_i64().into() };
         self.tensors.insert(&name.text, Value::constant(Tensor::scalar(number.cast(elem))));
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Finds the extent of each dimension of a comprehension, and keeps every subscript in bounds.
 //!
-//! An output's dimension has its declared extent, and a reduced one that of the axes it alone indexes.
-//! Any other gets the largest extent at which all subscripts fit.
+//! An output's dimension has its declared extent, and a reduced one that of the axes it alone indexes, less
+//! what a shifted read of such an axis needs. Any other gets the largest extent at which all subscripts fit.
 
 use super::bindings::{Bindings, check_rank, describe, require_equal};
 use crate::affine::{Affine, AffineOp, Term};
@@ -42,6 +42,10 @@ impl<'a> Domain<'a> {
         for access in bindings.definition.reads(comprehension) {
             let shape = bindings.tensors[access.operand.text.as_str()].shape();
             for (position, (subscript, extent)) in access.subscripts.into_iter().zip(shape).enumerate() {
+                if subscript.is_lookup() {
+                    require_positive_divisors(builder, bindings, &subscript)?;
+                    continue;
+                }
                 axes.push(Axis {
                     tensor: access.operand.clone(),
                     position,
@@ -51,7 +55,7 @@ impl<'a> Domain<'a> {
             }
         }
         domain.take_declared(builder, bindings, comprehension)?;
-        domain.take_reduced(builder, comprehension, &axes)?;
+        domain.take_reduced(builder, bindings, comprehension, &axes)?;
         domain.infer(bindings, comprehension, &axes)?;
         let (target, shape) =
             (&comprehension.target, bindings.operand(&comprehension.target.operand).shape());
@@ -70,6 +74,12 @@ impl<'a> Domain<'a> {
 
     pub fn subscript(&self, bindings: &Bindings, subscript: &Affine) -> Result<Index> {
         evaluate(bindings, subscript, &|dim| self.var(dim).index())
+    }
+
+    /// The output's dimensions and the reduced ones.
+    pub fn all_vars(&self) -> Vec<Var> {
+        let reduced = self.vars.values().filter(|var| !self.axes.contains(var));
+        self.axes.iter().chain(reduced).cloned().collect()
     }
 
     fn take_declared(
@@ -111,6 +121,7 @@ impl<'a> Domain<'a> {
     fn take_reduced(
         &mut self,
         builder: &mut Builder,
+        bindings: &Bindings,
         comprehension: &'a Comprehension,
         axes: &[Axis],
     ) -> Result<()> {
@@ -121,7 +132,17 @@ impl<'a> Domain<'a> {
                 let what = format!("axis {} of `{}`", axis.position, axis.tensor);
                 require_equal(builder, &axis.extent, &best.extent, &what, axis.subscript.span)?;
             }
-            self.vars.insert(dim, Var::new(&best.extent));
+            let mut extent = best.extent.clone();
+            for (load, axis) in comprehension.shifted_reads(dim) {
+                let subscript = &load.subscripts[axis];
+                if subscript.dims().all(|other| other == dim || self.vars.contains_key(other))
+                    && let Some(last) =
+                        self.last_value(bindings, subscript, dim, (0.into(), &best.extent - 1))?
+                {
+                    extent = extent.least(last + 1).greatest(0);
+                }
+            }
+            self.vars.insert(dim, Var::new(extent));
         }
         Ok(())
     }
@@ -216,15 +237,7 @@ impl<'a> Domain<'a> {
 
     fn check_bounds(&self, builder: &mut Builder, bindings: &Bindings, axis: &Axis) -> Result<()> {
         let Axis { tensor, position, subscript, extent } = axis;
-        for part in subscript.parts() {
-            if let Term::Binary(AffineOp::FloorDiv | AffineOp::CeilDiv | AffineOp::Mod, _, divisor) =
-                &part.term
-            {
-                let is_positive = self.subscript(bindings, divisor)?.above(0);
-                let refusal = |_| divisor.span.error(format!("the divisor `{divisor}` is not positive"));
-                builder.require(is_positive, Status::ShapeMismatch).map_err(refusal)?;
-            }
-        }
+        require_positive_divisors(builder, bindings, subscript)?;
         if self.subscript(bindings, subscript)?.is_within(extent) {
             return Ok(());
         }
@@ -259,11 +272,27 @@ impl<'a> Domain<'a> {
     }
 }
 
+fn require_positive_divisors(builder: &mut Builder, bindings: &Bindings, subscript: &Affine) -> Result<()> {
+    for part in subscript.parts() {
+        if let Term::Binary(AffineOp::FloorDiv | AffineOp::CeilDiv | AffineOp::Mod, _, divisor) = &part.term {
+            let refusal = |_| divisor.span.error(format!("the divisor `{divisor}` is not positive"));
+            builder.require(size(bindings, divisor)?.above(0), Status::ShapeMismatch).map_err(refusal)?;
+        }
+    }
+    Ok(())
+}
+
+/// An expression of symbols and numbers.
+pub(super) fn size(bindings: &Bindings, affine: &Affine) -> Result<Index> {
+    evaluate(bindings, affine, &|_| unreachable!("a size has no dimension"))
+}
+
 fn evaluate(bindings: &Bindings, affine: &Affine, dim_value: &dyn Fn(&str) -> Index) -> Result<Index> {
     match &affine.term {
         Term::Constant(value) => combine(AffineOp::Add, &Index::from(*value), &0.into(), affine),
         Term::Dim(dim) => Ok(dim_value(dim)),
         Term::Symbol(symbol) => bindings.size(symbol, affine.span),
+        Term::Value(_) => unreachable!("a lookup is evaluated with the values"),
         Term::Binary(op, left, right) => combine(
             *op,
             &evaluate(bindings, left, dim_value)?,
@@ -273,7 +302,7 @@ fn evaluate(bindings: &Bindings, affine: &Affine, dim_value: &dyn Fn(&str) -> In
     }
 }
 
-fn combine(op: AffineOp, left: &Index, right: &Index, affine: &Affine) -> Result<Index> {
+pub(super) fn combine(op: AffineOp, left: &Index, right: &Index, affine: &Affine) -> Result<Index> {
     let magnitude = |index: &Index| (index.range().min as f64).abs().max((index.range().max as f64).abs());
     let bound = if op == AffineOp::Mul {
         magnitude(left) * magnitude(right)

@@ -4,14 +4,16 @@
 //! treat a built-in one. No load can leave its tensor: that is proved here, or checked at run time.
 
 mod bindings;
+mod body;
 mod extents;
+mod external;
 mod signless;
 
 use crate::error::Result;
-use crate::model::{Access, Comprehension, Expr, Node, Op, Role, TypeVar};
+use crate::model::{Comprehension, Op};
 use bindings::Bindings;
+use body::{Body, clash};
 use extents::Domain;
-use kilnc_ir as ir;
 use kilnc_ir::attr::{Plain, Registry};
 use kilnc_ir::{Builder, Compute, Elem, Index, Value, Var};
 
@@ -46,7 +48,8 @@ impl Op {
     #[doc(hidden)]
     pub fn parameters(&self) -> Vec<Parameter<'_>> {
         let reduced = self.definition.comprehensions.iter().filter(|each| each.reduction.is_some());
-        let operands = self.definition.operands.iter().filter(|operand| !operand.is_attribute());
+        let operands =
+            self.definition.operands.iter().filter(|operand| operand.is_input() || operand.is_output());
         operands
             .map(|operand| Parameter {
                 name: &operand.name.text,
@@ -67,6 +70,9 @@ impl Op {
         let registry = &crate::with_function_kinds(registry.clone());
         let mut build = || {
             let mut bindings = Bindings::new(&self.definition, builder, registry, arguments)?;
+            if let Some(function) = &self.definition.external {
+                return external::call(builder, &mut bindings, function);
+            }
             for comprehension in &self.definition.comprehensions {
                 let output = compute(builder, &mut bindings, comprehension)?;
                 bindings.tensors.insert(&comprehension.target.operand.text, output);
@@ -86,8 +92,7 @@ fn compute<'a>(
     let target = &comprehension.target.operand;
     let domain = Domain::new(builder, bindings, comprehension)?;
     let elem = bindings.elem_of(bindings.operand(target).ty().expect("an output has a type"), target.span)?;
-    let body = Body { bindings, domain: &domain };
-    let mut result = body.unrounded(&comprehension.value)?;
+    let mut result = Body::evaluate(builder, bindings, &domain, &comprehension.value)?;
     if result.elem != signless::signed(elem) {
         return Err(clash(&comprehension.value, elem, result.elem));
     }
@@ -111,70 +116,4 @@ fn compute<'a>(
     Ok(builder
         .add_compute(Compute { axes: domain.axes.clone(), results: vec![result.expr.cast(elem)] })
         .remove(0))
-}
-
-fn clash(expr: &Expr, expected: Elem, found: Elem) -> crate::OpError {
-    expr.span.error(format!("type clash: expected {expected}, found {found}"))
-}
-
-struct Body<'a> {
-    bindings: &'a Bindings<'a>,
-    domain: &'a Domain<'a>,
-}
-
-impl Body<'_> {
-    fn load(&self, access: &Access) -> Result<ir::Expr> {
-        let tensor = &self.bindings.tensors[access.operand.text.as_str()];
-        Ok(match self.bindings.operand(&access.operand).role {
-            Role::Scalar { .. } => tensor.at_flat(0),
-            _ if self.bindings.definition.is_rank_polymorphic() => {
-                tensor.at_broadcast(&Var::indices(&self.domain.axes))
-            }
-            _ => {
-                let subscripts =
-                    access.subscripts.iter().map(|subscript| self.domain.subscript(self.bindings, subscript));
-                tensor.at(&subscripts.collect::<Result<Vec<_>>>()?)
-            }
-        })
-    }
-
-    /// A narrow float is left wide, so that the terms of a sum stay plain products.
-    fn unrounded(&self, expr: &Expr) -> Result<signless::Typed> {
-        let loaded = |expr: ir::Expr| Ok(signless::Typed::loaded(expr));
-        let (callee, ty, operands) = match &expr.node {
-            Node::Load(access) => return loaded(self.load(access)?),
-            Node::Constant(value, _) => return loaded((*value).into()),
-            Node::Index(dim) => return loaded(self.domain.var(&dim.text).index().into()),
-            Node::Symbol(symbol) => return loaded(self.bindings.size(&symbol.text, symbol.span)?.into()),
-            Node::Literal(number, ty) => {
-                let elem = self.bindings.elem_of(ty.as_ref().unwrap_or(&TypeVar::Index), expr.span)?;
-                if !signless::holds(elem, *number) {
-                    return Err(expr.span.error(format!("type clash: {number} is not a value of {elem}")));
-                }
-                let exact = if elem.is_float() { *number } else { number.to_i64().into() };
-                return loaded(exact.cast(elem).into());
-            }
-            Node::Call { callee, ty, operands } => (callee, ty, operands),
-        };
-        let function = self.bindings.function(callee);
-        let values = operands
-            .iter()
-            .map(|operand| Ok(self.unrounded(operand)?.rounded()))
-            .collect::<Result<Vec<_>>>()?;
-        if let Some(ty) = ty {
-            return Ok(signless::convert(function, &values[0], self.bindings.elem_of(ty, expr.span)?));
-        }
-        let conditions = usize::from(function == crate::Function::Select);
-        let common = values[conditions].elem;
-        for (position, (operand, value)) in operands.iter().zip(&values).enumerate() {
-            let expected = if position < conditions { Elem::Bool } else { common };
-            if value.elem != expected {
-                return Err(clash(operand, expected, value.elem));
-            }
-        }
-        match function.objection(common) {
-            Some(message) => Err(callee.span.error(message)),
-            None => Ok(signless::apply(function, &values)),
-        }
-    }
 }

@@ -51,7 +51,10 @@ impl Typed {
         use Function::*;
         match function {
             _ if !self.elem.is_int() => self.expr.clone(),
-            DivUnsigned | MaxUnsigned | MinUnsigned | CastUnsigned => self.expr.cast(unsigned(self.elem)),
+            DivUnsigned | MaxUnsigned | MinUnsigned | CastUnsigned | ShiftRightUnsigned | LessUnsigned
+            | LessEqualUnsigned | GreaterUnsigned | GreaterEqualUnsigned => {
+                self.expr.cast(unsigned(self.elem))
+            }
             _ => self.expr.cast(self.elem),
         }
     }
@@ -60,6 +63,11 @@ impl Typed {
 fn binary_op(function: Function, elem: Elem) -> BinaryOp {
     use Function::*;
     match function {
+        BitAnd => BinaryOp::And,
+        BitOr => BinaryOp::Or,
+        BitXor => BinaryOp::Xor,
+        ShiftLeft => BinaryOp::Shl,
+        ShiftRight | ShiftRightUnsigned => BinaryOp::Shr,
         Add | MinSigned | MaxUnsigned if elem == Elem::Bool => BinaryOp::Or,
         _ if elem == Elem::Bool => BinaryOp::And,
         Add => BinaryOp::Add,
@@ -89,13 +97,37 @@ pub(super) fn apply(function: Function, operands: &[Typed]) -> Typed {
         Function::Sqrt => unary(UnaryOp::Sqrt),
         Function::Tanh => unary(UnaryOp::Tanh),
         Function::Erf => unary(UnaryOp::Erf),
+        Function::Sin => unary(UnaryOp::Sin),
+        Function::Cos => unary(UnaryOp::Cos),
+        Function::BitNot => unary(UnaryOp::Not),
+        Function::Atan2 => atan2(&operand(0).widened(), &operand(1).widened()),
+        Function::Equal => operand(0).equals(operand(1)),
+        Function::NotEqual => !operand(0).equals(operand(1)),
+        Function::Less | Function::LessUnsigned => operand(0).below(operand(1)),
+        Function::LessEqual | Function::LessEqualUnsigned => operand(0).at_most(operand(1)),
+        Function::Greater | Function::GreaterUnsigned => operand(1).below(operand(0)),
+        Function::GreaterEqual | Function::GreaterEqualUnsigned => operand(1).at_most(operand(0)),
         Function::Reciprocal => 1.0 / operand(0),
         Function::Rsqrt => 1.0 / unary(UnaryOp::Sqrt),
         Function::Square => operand(0) * operand(0),
         Function::Select => operand(0).select(operand(1), operand(2)),
         _ => operand(0).binary(binary_op(function, elem), &operand(1)),
     };
-    Typed { expr, elem }
+    Typed { expr, elem: if function.is_comparison() { Elem::Bool } else { elem } }
+}
+
+/// The angle in the first octant, reflected into place. Zeros and infinities give what C's `atan2` does.
+fn atan2(y: &Expr, x: &Expr) -> Expr {
+    use std::f64::consts::{FRAC_PI_2, PI};
+    let bits = if y.elem() == Elem::F64 { Elem::I64 } else { Elem::I32 };
+    let is_negative = |value: &Expr| value.bitcast(bits).below(0);
+    let (across, up) = (x.abs(), y.abs());
+    let diagonal = up.equals(0.0).select(Expr::zero(y.elem()), 1.0);
+    let octant =
+        across.equals(&up).select(diagonal, across.least(&up) / across.greatest(&up)).unary(UnaryOp::Atan);
+    let quadrant = across.below(&up).select(FRAC_PI_2 - octant.clone(), octant);
+    let half = is_negative(x).select(PI - quadrant.clone(), quadrant);
+    is_negative(y).select(half.unary(UnaryOp::Neg), half)
 }
 
 pub(super) fn reduce(function: Function, term: &Typed, axes: Vec<Var>) -> Typed {

@@ -153,6 +153,7 @@ impl Printer<'_> {
                 self.assert_order(&0.into(), &size, "sle", Status::ShapeMismatch)?;
                 self.define_size(symbol, size)?;
             }
+            Stmt::External(_) => return Err(inexpressible("a call of your own C function")),
             Stmt::DecodeImage(_) => return Err(inexpressible("decoding an image")),
             Stmt::Tick(_) => return Err(inexpressible("the state of a random generator")),
             Stmt::Break => unreachable!("its loop has removed it"),

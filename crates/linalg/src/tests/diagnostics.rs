@@ -38,6 +38,13 @@ fn each_check_points_at_its_cause() {
         (body("Y[^i + 1] = X[i]"), "must be a dimension"),
         (body("Y[i] = ^X[i, i]"), "has rank 1, but is given 2"),
         (body("domain(i) Y[i] += X[^k]"), "not in the domain"),
+        (body("Y[i] = ^X[i] < 1"), "expected T, found bool"),
+        (body("Y[i] = select(0 < X[i] ^< 1, 1, 0)"), "do not chain"),
+        (body("Y[i] = X[^cast_signed(f32, W[i])]"), "a subscript must be an integer"),
+        (body("Y[i] = X[^i mod W[i]]"), "divides by a value"),
+        (body("local ^Z: T[N] Y[i] = X[i]"), "`Z` is never assigned"),
+        (body("extern(g) ^Y[i] = X[i]"), "so it has no statements"),
+        ("op f(^X: T[N], out Y: f32[N]) { extern(g) }".to_string(), "cannot take `X` of any type"),
         (body("Y[i] = X[i] ^@"), "unexpected character"),
         ("version ^2".to_string(), "unknown version"),
         ("op f(X: T[N],^".to_string(), "the text ends"),
@@ -66,8 +73,13 @@ fn an_error_shows_its_line() {
 
 #[test]
 fn deep_expressions_are_refused() {
-    for value in ["(".repeat(100_000), "X[i] + ".repeat(100_000), "-".repeat(100_000), "exp(".repeat(100_000)]
-    {
+    for value in [
+        "(".repeat(100_000),
+        "X[i] + ".repeat(100_000),
+        "-".repeat(100_000),
+        "exp(".repeat(100_000),
+        "X[".repeat(1000),
+    ] {
         assert!(
             error(&format!("op f(X: T[N], out Y: T[N]) {{ Y[i] = {value} }}")).message().contains("too deep")
         );

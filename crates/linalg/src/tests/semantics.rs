@@ -135,3 +135,51 @@ fn a_contraction_is_a_plain_sum_of_products() {
     let (a, b) = term.as_binary(BinaryOp::Mul).unwrap();
     assert!(op == BinaryOp::Add && a.as_load().is_some() && b.as_load().is_some());
 }
+
+#[test]
+fn comparisons_bits_and_lookups() {
+    let inputs = [Tensor::vector(Elem::I8, [-128, -3, 0, 5]), Tensor::vector(Elem::I8, [3, 0, 2, 1])];
+    for (value, expected) in [
+        ("abs(X[i])", [-128, 3, 0, 5]),
+        ("X[i] >> 1", [-64, -2, 0, 2]),
+        ("shift_right_unsigned(X[i], 1)", [64, 126, 0, 2]),
+        ("1 << W[i] + 5", [0, 32, -128, 64]),
+        ("X[i] & 6 ^ 1 | ~W[i] & 8", [9, 13, 9, 13]),
+        ("select(X[i] < W[i], 1, 0)", [1, 1, 1, 0]),
+        ("select(less_unsigned(X[i], W[i]), 1, 0)", [0, 0, 1, 0]),
+        ("cast_unsigned(T, (X[i] >= 0) & ~(W[i] == 2) | (X[i] <= -128))", [1, 0, 0, 1]),
+        ("select((X[i] > 0) != (2 > 1), 1, 0)", [1, 1, 1, 0]),
+        ("X[W[i]]", [5, -128, 0, -3]),
+        ("X[(W[i] + i) mod N]", [5, -3, -128, -128]),
+        ("X[W[W[i]] >> 1]", [-128, -3, -3, -128]),
+        ("select(X[i] == 0, W[X[i]], 9)", [9, 9, 3, 9]),
+    ] {
+        let text = format!("op f(X: T[N], W: T[N], out Y: T[N]) {{ Y[i] = {value} }}");
+        let printed = library(&text).ops()[0].to_string();
+        for text in [text, printed] {
+            assert_eq!(run(&text, &inputs, None, "").unwrap(), expected.map(f64::from), "{text}");
+        }
+    }
+}
+
+#[test]
+fn local_tensors_defaults_and_shifted_reductions() {
+    let text = "op f(X: T[N], out Y: T[], gain: T = 0.5, lag: index[L] = dense<1> : vector<1xi64>) {
+        local sum: T[]
+        sum[] += X[t] * X[t + L]
+        Y[] = gain * sum[] + sin(0) * cos(X[0])
+    }";
+    let printed = library(text).ops()[0].to_string();
+    for text in [text, &printed] {
+        assert_eq!(run(text, &[ramp(4)], None, "").unwrap(), [10.0]);
+        assert_eq!(run(text, &[ramp(4)], None, "gain=2 lag=dense<2>:vector<1xi64>").unwrap(), [22.0]);
+        assert_eq!(run(text, &[ramp(4)], None, "lag=9").unwrap(), [0.0]);
+    }
+}
+
+#[test]
+fn newer_words_stay_free_as_names() {
+    let text =
+        "op extern(k: T, less: T[N], out local: T[N], sin: unary_fn = negf) { local[k] = sin(less[k]) * k }";
+    assert_eq!(run(text, &[Tensor::scalar(2f32), ramp(2)], None, "").unwrap(), [-2.0, -4.0]);
+}

@@ -1,14 +1,18 @@
 //! Parses affine expressions, MLIR's affine maps, and scalar expressions.
 
+use super::operators::Operator;
 use super::tokens::{Kind, Tokens};
 use crate::affine::{Affine, AffineOp, Term};
 use crate::error::{Result, Span};
+use crate::function::Function;
 use crate::model::{Access, Definition, Expr, Name, Node, Role, TypeVar};
 use kilnc_ir::Scalar;
 use kilnc_ir::attr::Attribute;
 
-/// Says whether a name in an affine expression is a dimension or a symbol.
-pub(super) type Resolve<'a> = &'a dyn Fn(Name) -> Result<Term>;
+/// Reads a term of an affine expression that starts with a name.
+pub(super) type Resolve<'a> = &'a dyn Fn(&mut Tokens) -> Result<Term>;
+
+pub(super) const TERM: &str = "a dimension, a symbol or an integer";
 
 pub(super) fn affine(tokens: &mut Tokens, resolve: Resolve) -> Result<Affine> {
     use AffineOp::*;
@@ -51,7 +55,7 @@ fn affine_factor(tokens: &mut Tokens, resolve: Resolve) -> Result<Affine> {
         tokens.expect(")")?;
         inner.term
     } else {
-        resolve(tokens.name("a dimension, a symbol or an integer")?)?
+        resolve(tokens)?
     };
     Ok(Affine { term, span: start.to(tokens.last_span()) })
 }
@@ -74,7 +78,8 @@ impl AffineMap {
         let symbols =
             if has_symbols { tokens.list("[]", |tokens| tokens.name("a symbol"))? } else { Vec::new() };
         tokens.expect("->")?;
-        let resolve = |name: Name| {
+        let resolve = |tokens: &mut Tokens| {
+            let name = tokens.name(TERM)?;
             let position = |names: &[Name]| names.iter().position(|known| known.text == name.text);
             let dim = position(&dims).map(|position| Term::Dim(format!("d{position}")));
             let symbol = position(&symbols).map(|position| Term::Symbol(format!("s{position}")));
@@ -104,19 +109,61 @@ impl Body<'_> {
 
     /// The subscripts, if any, after an operand's name.
     pub fn access(&self, tokens: &mut Tokens, operand: Name) -> Result<Access> {
-        let resolve =
-            |name: Name| match self.is_symbol(&name.text) || name.text.starts_with(char::is_uppercase) {
-                true => Ok(Term::Symbol(name.text)),
-                false => Ok(Term::Dim(name.text)),
-            };
-        let subscripts = if tokens.peek().text == "[" { affine_list(tokens, &resolve)? } else { Vec::new() };
+        let subscripts =
+            if tokens.peek().text == "[" { bracketed(tokens, |t| self.subscript(t))? } else { Vec::new() };
         Ok(Access { operand, subscripts })
     }
 
-    pub fn expr(&self, tokens: &mut Tokens) -> Result<Expr> {
-        chain(tokens, [("+", "add"), ("-", "sub")], &|tokens| {
-            chain(tokens, [("*", "mul"), ("/", "div")], &|tokens| self.factor(tokens))
+    fn subscript(&self, tokens: &mut Tokens) -> Result<Affine> {
+        if has_value_operator(tokens) {
+            return self.expr(tokens).map(Affine::from);
+        }
+        affine(tokens, &|tokens| {
+            if tokens.peek().kind == Kind::Word && ["[", "("].contains(&tokens.ahead(1).text) {
+                // A level of subscripts takes the stack of several others.
+                (0..4).try_for_each(|_| tokens.deepen())?;
+                return Ok(Term::Value(self.factor(tokens)?.into()));
+            }
+            let name = tokens.name(TERM)?.text;
+            let is_symbol = self.is_symbol(&name) || name.starts_with(char::is_uppercase);
+            Ok(if is_symbol { Term::Symbol(name) } else { Term::Dim(name) })
         })
+    }
+
+    pub fn expr(&self, tokens: &mut Tokens) -> Result<Expr> {
+        tokens.nested(|tokens| self.chain(tokens, 0))
+    }
+
+    /// Operands joined by the operators of this level and the tighter ones.
+    fn chain(&self, tokens: &mut Tokens, level: usize) -> Result<Expr> {
+        tokens.nested(|tokens| {
+            let (mut left, mut has_compared) = (self.factor(tokens)?, false);
+            while let Some(operator) = Operator::with_mark(tokens.peek().text).filter(|o| o.level >= level) {
+                let callee = self.builtin(operator.function, tokens.take().span)?;
+                if operator.function.is_comparison() && std::mem::replace(&mut has_compared, true) {
+                    return Err(callee
+                        .span
+                        .error("comparisons do not chain")
+                        .help("write `(a < b) & (b < c)`"));
+                }
+                let right = self.chain(tokens, operator.level + 1)?;
+                tokens.deepen()?;
+                let span = left.span.to(right.span);
+                left = Expr { node: Node::Call { callee, ty: None, operands: vec![left, right] }, span };
+            }
+            Ok(left)
+        })
+    }
+
+    /// The function of an operator. An attribute may have the name of one that MLIR lacks.
+    fn builtin(&self, function: Function, span: Span) -> Result<Name> {
+        let text = function.name().to_string();
+        match self.definition.operand(&text).map(|operand| &operand.role) {
+            Some(Role::FunctionAttr { .. }) if !function.is_in_mlir() => Err(span
+                .error(format!("the attribute `{text}` hides this operator"))
+                .help("rename the attribute")),
+            _ => Ok(Name { text, span }),
+        }
     }
 
     fn factor(&self, tokens: &mut Tokens) -> Result<Expr> {
@@ -128,6 +175,9 @@ impl Body<'_> {
             let minus_one = Expr { node: Node::Literal(Scalar::from(-1i64), None), span: start };
             let operands = vec![minus_one, tokens.nested(|tokens| self.factor(tokens))?];
             Node::Call { callee: Name { text: "mul".to_string(), span: start }, ty: None, operands }
+        } else if tokens.eat("~") {
+            let operands = vec![tokens.nested(|tokens| self.factor(tokens))?];
+            Node::Call { callee: self.builtin(Function::BitNot, start)?, ty: None, operands }
         } else if tokens.eat("(") {
             let inner = self.expr(tokens)?;
             tokens.expect(")")?;
@@ -135,8 +185,7 @@ impl Body<'_> {
         } else {
             let name = tokens.name("a value")?;
             if name.text == "reduce" && tokens.peek().kind == Kind::Word {
-                let error = name.span.error("a reduction must be the whole right side");
-                return Err(error.help("assign it to an output of its own, and read that in a later line"));
+                return Err(nested_reduction(name.span));
             } else if tokens.peek().text == "(" {
                 self.call(tokens, name)?
             } else if self.definition.operand(&name.text).is_none() && self.is_symbol(&name.text) {
@@ -174,33 +223,41 @@ impl Body<'_> {
 }
 
 /// `[a, b]`, or `[...]`, which reads better than `[]` in a rank-polymorphic op.
-pub(super) fn affine_list(tokens: &mut Tokens, resolve: Resolve) -> Result<Vec<Affine>> {
+pub(super) fn bracketed(
+    tokens: &mut Tokens,
+    item: impl FnMut(&mut Tokens) -> Result<Affine>,
+) -> Result<Vec<Affine>> {
     if tokens.peek().text == "[" && tokens.ahead(1).text == "..." {
         return ["[", "...", "]"].into_iter().try_for_each(|mark| tokens.expect(mark)).map(|()| Vec::new());
     }
-    tokens.list("[]", |tokens| affine(tokens, resolve))
+    tokens.list("[]", item)
 }
 
-fn chain(
-    tokens: &mut Tokens,
-    ops: [(&str, &str); 2],
-    operand: &dyn Fn(&mut Tokens) -> Result<Expr>,
-) -> Result<Expr> {
-    tokens.nested(|tokens| {
-        let mut left = operand(tokens)?;
-        while let Some((_, function)) = ops.iter().find(|op| tokens.eat(op.0)) {
-            let callee = Name { text: function.to_string(), span: tokens.last_span() };
-            tokens.deepen()?;
-            let right = operand(tokens)?;
-            let span = left.span.to(right.span);
-            left = Expr { node: Node::Call { callee, ty: None, operands: vec![left, right] }, span };
+pub(super) fn nested_reduction(span: Span) -> crate::OpError {
+    let error = span.error("a reduction must be the whole right side");
+    error.help("assign it to a local tensor, and read that in a later line")
+}
+
+/// Whether the subscript that starts here has, outside any element or call, an operator that only values have.
+fn has_value_operator(tokens: &Tokens) -> bool {
+    // For each open bracket, whether it only groups.
+    let mut open: Vec<bool> = Vec::new();
+    for distance in 0.. {
+        let token = tokens.ahead(distance);
+        match token.text {
+            "" => break,
+            "]" | ")" | "," if open.is_empty() => break,
+            "[" | "(" => open.push(distance == 0 || tokens.ahead(distance - 1).kind != Kind::Word),
+            "]" | ")" => drop(open.pop()),
+            "<<" | ">>" | "&" | "|" | "^" | "~" if open.iter().all(|&groups| groups) => return true,
+            _ => {}
         }
-        Ok(left)
-    })
+    }
+    false
 }
 
 /// A number and its spelling as an MLIR attribute. A constant may have `: type` after it.
-fn number(tokens: &mut Tokens, is_constant: bool) -> Result<(Scalar, String)> {
+pub(super) fn number(tokens: &mut Tokens, is_constant: bool) -> Result<(Scalar, String)> {
     let start = tokens.peek().span;
     let sign = if tokens.eat("-") { "-" } else { "" };
     if tokens.peek().kind != Kind::Number && !["true", "false"].contains(&tokens.peek().text) {

@@ -1,13 +1,15 @@
 //! Parses a file of op definitions.
 
-use super::expressions::{Body, affine_list};
+use super::expressions::{Body, TERM, affine, bracketed, nested_reduction, number};
+use super::operators::Operator;
 use super::tokens::{Kind, Tokens};
-use crate::affine::Term;
+use crate::affine::{Affine, Term};
 use crate::error::{Result, Span};
 use crate::function::{Function, FunctionKind};
 use crate::model::{
     CANONICALIZER, Comprehension, Definition, Interface, Name, Operand, Reduction, Role, TypeVar,
 };
+use kilnc_ir::attr::Plain;
 
 pub(super) const VERSION: i64 = 1;
 
@@ -37,6 +39,13 @@ fn definition(tokens: &mut Tokens) -> Result<Definition> {
         let name = tokens.name("a statement or `}`")?;
         if tokens.peek().text == "(" {
             directive(tokens, &name, &mut definition)?;
+        } else if name.text == "local" && tokens.peek().kind == Kind::Word {
+            let name = tokens.name("a name")?;
+            tokens.expect(":")?;
+            let ty = type_var(tokens.name("a type")?)?;
+            definition
+                .operands
+                .push(Operand { name, role: Role::Local { ty, shape: shape(tokens, &mut ellipses)? } });
         } else {
             let comprehension = comprehension(tokens, name, &Body { definition: &definition })?;
             definition.comprehensions.push(comprehension);
@@ -47,6 +56,9 @@ fn definition(tokens: &mut Tokens) -> Result<Definition> {
         && definition.operands.iter().any(|operand| !operand.shape().is_empty())
     {
         return Err(span.error("if one tensor has the shape `[...]`, all must"));
+    }
+    if let Some(span) = ellipses.first().filter(|_| definition.external.is_some()) {
+        return Err(span.error("a C function cannot take tensors of any rank").help("give each its shape"));
     }
     Ok(definition)
 }
@@ -72,27 +84,48 @@ fn operand(tokens: &mut Tokens, ellipses: &mut Vec<Span>) -> Result<Operand> {
     if type_name.text == "index" {
         let symbols = tokens.list("[]", |tokens| tokens.name("a symbol"))?;
         tokens.expect("=").map_err(needs_default)?;
-        return Ok(Operand {
-            name,
-            role: Role::IndexAttr { symbols, defaults: tokens.list("[]", Tokens::integer)? },
-        });
+        return Ok(Operand { name, role: Role::IndexAttr { symbols, defaults: indices(tokens)? } });
     }
-    let ty = TypeVar::named(&type_name.text);
-    if matches!(ty, TypeVar::Variable(_)) && !type_name.text.starts_with(char::is_uppercase) {
-        let help =
-            "write f32, f64, f16, bf16, bool, i8 to i64, u8 to u64, or a variable with a capital letter";
-        return Err(type_name.span.error(format!("unknown type `{type_name}`")).help(help));
-    }
+    let ty = type_var(type_name)?;
     if tokens.peek().text != "[" {
-        return Ok(Operand { name, role: Role::Scalar { ty } });
+        let default = tokens.eat("=").then(|| number(tokens, true)).transpose()?.map(|(value, _)| value);
+        return Ok(Operand { name, role: Role::Scalar { ty, default } });
     }
-    ellipses.extend(Some(tokens.ahead(1)).filter(|token| token.text == "...").map(|token| token.span));
-    let shape = affine_list(tokens, &|name| Ok(Term::Symbol(name.text)))?;
+    let shape = shape(tokens, ellipses)?;
     if is_output {
         return Ok(Operand { name, role: Role::Output { ty, shape } });
     }
     let index_dims = tokens.eat("index_dims").then(|| dims(tokens, "[]")).transpose()?;
     Ok(Operand { name, role: Role::Input { ty, shape, index_dims } })
+}
+
+/// `[1, 1]`, or MLIR's `dense<1> : vector<2xi64>`.
+fn indices(tokens: &mut Tokens) -> Result<Vec<i64>> {
+    let (start, mut text, mut closed) = (tokens.peek().span, String::new(), 0);
+    if tokens.peek().text != "dense" {
+        return tokens.list("[]", Tokens::integer);
+    }
+    while closed < 2 && tokens.peek().kind != Kind::End {
+        closed += usize::from(tokens.peek().text == ">");
+        text += tokens.take().text;
+    }
+    let values = text.parse().and_then(|value: Plain| value.to_i64s());
+    values.map_err(|error| start.to(tokens.last_span()).error(error.to_string()))
+}
+
+fn type_var(name: Name) -> Result<TypeVar> {
+    let ty = TypeVar::named(&name.text);
+    if matches!(ty, TypeVar::Variable(_)) && !name.text.starts_with(char::is_uppercase) {
+        let help =
+            "write f32, f64, f16, bf16, bool, i8 to i64, u8 to u64, or a variable with a capital letter";
+        return Err(name.span.error(format!("unknown type `{name}`")).help(help));
+    }
+    Ok(ty)
+}
+
+fn shape(tokens: &mut Tokens, ellipses: &mut Vec<Span>) -> Result<Vec<Affine>> {
+    ellipses.extend(Some(tokens.ahead(1)).filter(|token| token.text == "...").map(|token| token.span));
+    bracketed(tokens, |tokens| affine(tokens, &|tokens| Ok(Term::Symbol(tokens.name(TERM)?.text))))
 }
 
 fn dims(tokens: &mut Tokens, marks: &str) -> Result<Vec<Name>> {
@@ -107,6 +140,13 @@ fn directive(tokens: &mut Tokens, keyword: &Name, definition: &mut Definition) -
             definition.cpp_class = Some(tokens.name("a C++ class name")?.text);
             tokens.expect(")")?;
         }
+        "extern" => {
+            tokens.expect("(")?;
+            if definition.external.replace(tokens.name("a C function's name")?).is_some() {
+                return Err(keyword.span.error("an op has one C function"));
+            }
+            tokens.expect(")")?;
+        }
         "implements" => definition.implements.extend(tokens.list("()", |tokens| {
             let name = tokens.name("an interface")?;
             let known = Interface::ALL.into_iter().find(|interface| interface.keyword() == name.text);
@@ -119,7 +159,9 @@ fn directive(tokens: &mut Tokens, keyword: &Name, definition: &mut Definition) -
         })?),
         _ => {
             let error = keyword.span.error(format!("unknown directive `{keyword}`"));
-            return Err(error.help("there are domain, implements, defines and class; subscripts go in `[]`"));
+            return Err(
+                error.help("there are domain, extern, implements, defines and class; subscripts go in `[]`")
+            );
         }
     }
     Ok(())
@@ -149,9 +191,8 @@ fn comprehension(tokens: &mut Tokens, output: Name, body: &Body) -> Result<Compr
     tokens.expect("(")?;
     let value = body.expr(tokens)?;
     tokens.expect(")")?;
-    if ["+", "-", "*", "/"].contains(&tokens.peek().text) {
-        let error = tokens.peek().span.error("a reduction must be the whole right side");
-        return Err(error.help("assign it to an output of its own, and read that in a later line"));
+    if Operator::with_mark(tokens.peek().text).is_some() {
+        return Err(nested_reduction(tokens.peek().span));
     }
     Ok(Comprehension { target, reduction: Some(Reduction { callee, dims }), value })
 }

@@ -1,5 +1,6 @@
 //! Prints an op in the text language, so that reading the text gives the same op.
 
+use super::operators::Operator;
 use crate::model::{Access, CANONICALIZER, Definition, Expr, Interface, Node, Op, Operand, Role};
 use std::fmt;
 
@@ -10,10 +11,15 @@ impl fmt::Display for Op {
             writeln!(f, "{}", format!("/// {line}").trim_end())?;
         }
         writeln!(f, "op {}(", definition.name)?;
-        for operand in &definition.operands {
+        let (locals, parameters): (Vec<_>, Vec<_>) =
+            definition.operands.iter().partition(|operand| matches!(operand.role, Role::Local { .. }));
+        for operand in parameters {
             writeln!(f, "    {},", declaration(definition, operand))?;
         }
         writeln!(f, ") {{")?;
+        for operand in locals {
+            writeln!(f, "    {}", declaration(definition, operand))?;
+        }
         let interfaces = definition.implements.iter().map(|name| {
             let known = Interface::ALL.into_iter().find(|interface| interface.cpp_name() == *name);
             known.map_or(name.as_str(), |interface| interface.keyword())
@@ -21,6 +27,7 @@ impl fmt::Display for Op {
         let defines =
             definition.defines.iter().map(|name| if name == CANONICALIZER { "canonicalizer" } else { name });
         for (keyword, items) in [
+            ("extern", joined(&definition.external)),
             ("class", joined(&definition.cpp_class)),
             ("implements", joined(interfaces)),
             ("defines", joined(defines)),
@@ -32,7 +39,7 @@ impl fmt::Display for Op {
         }
         for comprehension in &definition.comprehensions {
             let target = access(definition, &comprehension.target);
-            let value = expr(definition, &comprehension.value, 0);
+            let value = expr(Some(definition), &comprehension.value, 0);
             let all_used = comprehension
                 .reduced_dims()
                 .all(|dim| comprehension.value.loads().flat_map(Access::dims).any(|used| used == dim));
@@ -78,7 +85,14 @@ fn declaration(definition: &Definition, operand: &Operand) -> String {
         Role::Input { ty, index_dims: Some(dims), .. } => {
             format!("{name}: {ty}{shape} index_dims[{}]", joined(dims))
         }
-        Role::Scalar { ty } => format!("{name}: {ty}"),
+        Role::Scalar { ty, default: None } => format!("{name}: {ty}"),
+        Role::Scalar { ty, default: Some(number) } if number.to_f64().is_finite() => {
+            format!("{name}: {ty} = {number}")
+        }
+        Role::Scalar { ty, default: Some(number) } => {
+            format!("{name}: {ty} = 0x{:X} : f64", number.to_f64().to_bits())
+        }
+        Role::Local { ty, .. } => format!("local {name}: {ty}{shape}"),
         Role::Output { ty, .. } => format!("out {name}: {ty}{shape}"),
         Role::IndexAttr { symbols, defaults } => {
             format!("{name}: index[{}] = [{}]", joined(symbols), joined(defaults))
@@ -94,10 +108,18 @@ fn access(definition: &Definition, access: &Access) -> String {
     }
 }
 
+/// A value inside a subscript. It has no operator, which would there be one on indices.
+pub(crate) fn subscript_value(value: &Expr) -> String {
+    expr(None, value, 0)
+}
+
 /// In parentheses if its operator binds less tightly than `context` demands.
-fn expr(definition: &Definition, value: &Expr, context: u8) -> String {
+fn expr(definition: Option<&Definition>, value: &Expr, context: usize) -> String {
     let (callee, ty, operands) = match &value.node {
-        Node::Load(load) => return access(definition, load),
+        Node::Load(load) => {
+            let in_subscript = || format!("{}[{}]", load.operand, joined(&load.subscripts));
+            return definition.map_or_else(in_subscript, |definition| access(definition, load));
+        }
         Node::Constant(_, spelling) => return format!("const({spelling})"),
         Node::Literal(number, _) if number.to_f64().is_finite() => return number.to_string(),
         Node::Literal(number, ty) => {
@@ -108,17 +130,14 @@ fn expr(definition: &Definition, value: &Expr, context: u8) -> String {
         Node::Symbol(symbol) => return symbol.to_string(),
         Node::Call { callee, ty, operands } => (callee, ty, operands),
     };
-    let (mark, binding) = match callee.text.as_str() {
-        "add" => ("+", 1),
-        "sub" => ("-", 1),
-        "mul" => ("*", 2),
-        "div" => ("/", 2),
-        _ => {
-            let operands = operands.iter().map(|operand| expr(definition, operand, 0));
-            return format!("{callee}({})", joined(ty.iter().map(ToString::to_string).chain(operands)));
-        }
+    let is_builtin = definition.is_some_and(|definition| definition.operand(&callee.text).is_none());
+    let Some(Operator { mark, level, function }) =
+        Operator::for_function(&callee.text).filter(|_| is_builtin)
+    else {
+        let operands = operands.iter().map(|operand| expr(definition, operand, 0));
+        return format!("{callee}({})", joined(ty.iter().map(ToString::to_string).chain(operands)));
     };
-    let (left, right) =
-        (expr(definition, &operands[0], binding), expr(definition, &operands[1], binding + 1));
-    if binding < context { format!("({left} {mark} {right})") } else { format!("{left} {mark} {right}") }
+    let left = expr(definition, &operands[0], level + usize::from(function.is_comparison()));
+    let right = expr(definition, &operands[1], level + 1);
+    if level < context { format!("({left} {mark} {right})") } else { format!("{left} {mark} {right}") }
 }

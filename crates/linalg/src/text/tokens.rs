@@ -5,8 +5,8 @@ use crate::model::Name;
 
 /// Expressions are walked by recursion, so their depth is limited.
 const MAX_DEPTH: usize = 256;
-const PUNCTUATION: [&str; 20] =
-    ["...", "->", "+=", "*=", "(", ")", "[", "]", "{", "}", ",", ":", ";", "=", "+", "-", "*", "/", "<", ">"];
+/// A mark stands before those that it starts with.
+const PUNCTUATION: &str = "... -> += *= <= >= == != << >> ( ) [ ] { } , : ; = + - * / < > & | ^ ~";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
@@ -64,7 +64,7 @@ impl<'a> Tokens<'a> {
                 Some(first) if is_word(first) => {
                     (Kind::Word, rest.find(|c| !is_word(c)).unwrap_or(rest.len()))
                 }
-                Some(first) => match PUNCTUATION.iter().find(|mark| rest.starts_with(**mark)) {
+                Some(first) => match PUNCTUATION.split(' ').find(|mark| rest.starts_with(mark)) {
                     Some(mark) => (Kind::Punctuation, mark.len()),
                     None => {
                         let span = locate(start, start + first.len_utf8());
@@ -160,7 +160,7 @@ impl<'a> Tokens<'a> {
         self.depth += 1;
         if self.depth > MAX_DEPTH {
             let error = self.peek().span.error("the expression is too deep");
-            return Err(error.help("split it over several outputs"));
+            return Err(error.help("split it over several local tensors"));
         }
         Ok(())
     }

@@ -4,4 +4,4 @@ mod read;
 mod tree;
 mod write;
 
-pub(crate) use read::parse;
+pub(crate) use read::{follow_indexing_maps, parse};

@@ -88,7 +88,7 @@ fn operand(node: &Yaml) -> Result<Operand> {
     let role = match kind.text()? {
         "input_tensor" => Role::Input { ty: ty()?, shape: results("shape_map")?, index_dims: None },
         "output_tensor" => Role::Output { ty: ty()?, shape: results("shape_map")? },
-        "scalar" => Role::Scalar { ty: ty()? },
+        "scalar" => Role::Scalar { ty: ty()?, default: None },
         "index_attr" => Role::IndexAttr {
             symbols: names(
                 &results("index_attr_map")?,
@@ -275,7 +275,7 @@ fn mark_shape_only(definition: &mut Definition, accesses: &[Access]) -> Result<(
 
 /// LLVM ignores shape maps, and in its own library a few outputs contradict their indexing maps. So an
 /// output's extent is the one that an input has for the same dimension, where there is one.
-fn follow_indexing_maps(definition: &mut Definition, accesses: &[Access]) {
+pub(crate) fn follow_indexing_maps(definition: &mut Definition, accesses: &[Access]) {
     let mut given: Vec<(&str, Affine)> = Vec::new();
     let operands = definition.operands.iter_mut().filter(|operand| !operand.is_attribute());
     for (operand, access) in operands.zip(accesses) {

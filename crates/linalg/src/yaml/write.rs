@@ -39,11 +39,14 @@ impl Writer<'_> {
 
     fn document(&mut self) -> Result<()> {
         let definition = self.definition;
+        if let Some(function) = &definition.external {
+            return Err(beyond(function.span, format!("the C function `{function}`")));
+        }
         self.line(0, "--- !LinalgOpConfig");
         self.metadata();
         self.line(0, "structured_op: !LinalgStructuredOpConfig");
         self.line(2, "args:");
-        definition.operands.iter().for_each(|operand| self.operand(operand));
+        definition.operands.iter().try_for_each(|operand| self.operand(operand))?;
         self.line(2, "indexing_maps: !LinalgIndexingMapsConfig");
         let operands = definition.operands.iter().filter(|operand| !operand.is_attribute());
         let maps = operands
@@ -83,12 +86,17 @@ impl Writer<'_> {
         }
     }
 
-    fn operand(&mut self, operand: &Operand) {
+    fn operand(&mut self, operand: &Operand) -> Result<()> {
+        let name = &operand.name;
         self.line(2, "- !LinalgOperandDefConfig");
         self.line(4, format!("name: {}", operand.name));
         let kind = match &operand.role {
             Role::Input { .. } => "input_tensor".to_string(),
-            Role::Scalar { .. } => "scalar".to_string(),
+            Role::Scalar { default: None, .. } => "scalar".to_string(),
+            Role::Scalar { .. } => {
+                return Err(beyond(name.span, format!("the default of the scalar `{name}`")));
+            }
+            Role::Local { .. } => return Err(beyond(name.span, format!("the local tensor `{name}`"))),
             Role::Output { .. } => "output_tensor".to_string(),
             Role::IndexAttr { .. } => "index_attr".to_string(),
             Role::FunctionAttr { kind, .. } => format!("{}_fn_attr", kind.name()),
@@ -101,7 +109,7 @@ impl Writer<'_> {
             Role::Input { shape, .. } | Role::Output { shape, .. } => {
                 self.line(4, format!("shape_map: {}", self.map(false, shape)));
             }
-            Role::Scalar { .. } => {}
+            Role::Scalar { .. } | Role::Local { .. } => {}
             Role::IndexAttr { symbols, defaults } => {
                 let symbols: Vec<Affine> =
                     symbols.iter().map(|symbol| Affine::symbol(&symbol.text)).collect();
@@ -110,6 +118,7 @@ impl Writer<'_> {
             }
             Role::FunctionAttr { default, .. } => self.line(4, format!("default_fn: {}", default.name())),
         }
+        Ok(())
     }
 
     fn dim_position(&self, dim: &str) -> usize {
@@ -140,7 +149,9 @@ impl Writer<'_> {
         let name = &operand.name;
         let is_own = |access: &&Access| access.operand.text == name.text;
         let comprehensions = &self.definition.comprehensions;
-        let mut loads = comprehensions.iter().flat_map(|each| each.value.loads()).filter(is_own);
+        let mut loads =
+            Vec::from_iter(comprehensions.iter().flat_map(|each| each.value.loads()).filter(is_own))
+                .into_iter();
         if let Some(target) = comprehensions.iter().map(|each| &each.target).find(is_own) {
             return match loads.next() {
                 Some(load) => Err(beyond(load.operand.span, format!("reading the output `{name}`"))),
@@ -155,6 +166,11 @@ impl Writer<'_> {
                 }
             };
         };
+        if let Some(lookup) =
+            loads.clone().chain([&first]).flat_map(|load| &load.subscripts).find(|at| at.is_lookup())
+        {
+            return Err(beyond(lookup.span, "a value as a subscript".into()));
+        }
         match loads.find(|load| self.map(true, &load.subscripts) != self.map(true, &first.subscripts)) {
             Some(load) => {
                 Err(beyond(load.operand.span, format!("reading `{name}` with different subscripts"))
@@ -206,10 +222,15 @@ impl Writer<'_> {
                 return self.expr(indent, &Expr { node, span: expr.span });
             }
             Node::Call { callee, ty, operands } => {
-                let (kind, key) = match self.definition.operand(&callee.text).map(|operand| &operand.role) {
-                    Some(Role::FunctionAttr { kind, .. }) => (*kind, "attr_name"),
-                    _ => (Function::named(&callee.text).expect("callees are resolved").kind(), "fn_name"),
+                let (function, key) = match self.definition.operand(&callee.text).map(|operand| &operand.role)
+                {
+                    Some(Role::FunctionAttr { default, .. }) => (*default, "attr_name"),
+                    _ => (Function::named(&callee.text).expect("callees are resolved"), "fn_name"),
                 };
+                if !function.is_in_mlir() {
+                    return Err(beyond(callee.span, format!("the function `{}`", function.name())));
+                }
+                let kind = function.kind();
                 self.line(indent, "scalar_fn:");
                 self.line(indent + 2, format!("kind: {}", kind.name()));
                 self.line(indent + 2, format!("{key}: {callee}"));

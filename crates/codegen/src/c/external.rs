@@ -1,0 +1,89 @@
+//! The user's own C functions: their prototypes, and the calls of them.
+
+use super::function::FunctionPrinter;
+use super::literal::stored_type;
+use super::names::{comment_text, objection};
+use crate::Error;
+use crate::lir::{Access, Module, Stmt};
+use kilnc_ir::{ExternalCall, Node, Passing, Program};
+
+fn parameter_types(call: &ExternalCall) -> impl Iterator<Item = String> {
+    call.arguments.iter().map(|(_, argument)| match (stored_type(argument.vector.elem()), argument.passing) {
+        (ty, Passing::Value) => ty.into(),
+        (ty, Passing::Read) => format!("const {ty} *"),
+        (ty, Passing::Written) => format!("{ty} *"),
+    })
+}
+
+/// The names of the parameters are comments, since any of them may be a macro.
+pub fn prototypes(program: &Program) -> String {
+    let (mut text, mut declared) = (String::new(), Vec::new());
+    for call in program.nodes.iter().flat_map(Node::external_calls) {
+        if !declared.contains(&&call.function) {
+            declared.push(&call.function);
+            let named = parameter_types(call).zip(&call.arguments);
+            let parameters = Vec::from_iter(
+                named.map(|(ty, (name, _))| format!("\n    {ty} /* {} */", comment_text(name))),
+            );
+            text += "/* Yours to define. It returns 0, or else the run fails. */\n";
+            text += &format!("int {}({});\n\n", call.function, parameters.join(","));
+        }
+    }
+    text
+}
+
+/// Refuses a function whose name means something else in the C, or that has two signatures.
+pub fn check_external_functions(module: &Module, model: &str) -> Result<(), Error> {
+    let mut earlier: Vec<&ExternalCall> = Vec::new();
+    for kernel in &module.kernels {
+        for stmt in &kernel.body {
+            let Stmt::External(call) = stmt else { continue };
+            let (name, suffix) = (&call.function, call.function.strip_prefix(model));
+            let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+            let is_variable = stem != name && ["i", "n", "v", "w", "x", "y", "size", "spill"].contains(&stem);
+            let own = [
+                "",
+                "_run",
+                "_load",
+                "_attach",
+                "_reset",
+                "_profile",
+                "_arena_bytes",
+                "_output_shape",
+                "_self_test",
+            ];
+            let cause = if is_variable || suffix.is_some_and(|suffix| own.contains(&suffix)) {
+                Some("the generated C uses that name itself".into())
+            } else if earlier
+                .iter()
+                .any(|other| other.function == *name && !parameter_types(other).eq(parameter_types(call)))
+            {
+                Some("another op gives it other parameters".into())
+            } else {
+                objection(name)
+            };
+            if let Some(cause) = cause {
+                let error = Error::new(format!("the C function of an op cannot be named {name:?}: {cause}"));
+                return Err(error.in_origin(kernel.origins.last()).remedy("choose another name in `extern`"));
+            }
+            earlier.push(call);
+        }
+    }
+    Ok(())
+}
+
+impl FunctionPrinter<'_> {
+    pub fn external_call(&mut self, call: &ExternalCall) -> String {
+        let mut arguments = Vec::new();
+        for (_, argument) in &call.arguments {
+            let first = Access::new(&argument.vector, &argument.start, 1);
+            arguments.push(if argument.passing == Passing::Value {
+                self.element(&first)
+            } else {
+                self.address(&first)
+            });
+        }
+        let result = self.element(&Access::new(&call.result.0, &call.result.1, 1));
+        format!("{result} = {}({});", call.function, arguments.join(", "))
+    }
+}
