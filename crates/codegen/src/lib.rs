@@ -16,7 +16,7 @@ mod schedule;
 mod target;
 
 pub use c::WeightFile;
-pub use c::{ImageLibrary, check_model_name, model_name_from};
+pub use c::{GoldenCall, GoldenOutput, ImageLibrary, check_model_name, model_name_from};
 pub use plan::MemoryPlan;
 pub use report::{Allocation, KernelReport, Report};
 pub use target::{Board, Emulation, Target};
@@ -44,6 +44,8 @@ pub struct Options {
     /// Gives the inputs and outputs places in the arena.
     pub io_in_arena: bool,
     pub overlap: Overlap,
+    /// With any, the C has a self-test that makes these calls.
+    pub self_test: Vec<GoldenCall>,
 }
 
 /// Whether the caller's outputs may overlap its inputs.
@@ -79,6 +81,7 @@ impl Default for Options {
             io_in_arena: false,
 
             overlap: Overlap::Forbidden,
+            self_test: Vec::new(),
         }
     }
 }

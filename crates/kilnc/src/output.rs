@@ -30,11 +30,19 @@ impl Outputs {
     }
 
     pub fn stage_parts(&mut self, path: &Path, parts: &[&[u8]]) -> Result<()> {
+        let mut file = self.create(path)?;
+        parts
+            .iter()
+            .try_for_each(|part| file.write_all(part))
+            .map_err(|cause| Error::io("write", path, cause))
+    }
+
+    /// A file to be written bit by bit, before the commit.
+    pub fn create(&mut self, path: &Path) -> Result<fs::File> {
         let failure = |cause| Error::io("write", path, cause);
-        let write = |mut file: fs::File| parts.iter().try_for_each(|part| file.write_all(part));
         // A device or a pipe, such as /dev/stdout, cannot be replaced.
         if fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
-            return fs::File::create(path).and_then(write).map_err(failure);
+            return fs::File::create(path).map_err(failure);
         }
         let place = resolved(path).map_err(failure)?;
         if place.is_dir() {
@@ -43,9 +51,9 @@ impl Outputs {
         self.check(path, &place)?;
         path.parent().map_or(Ok(()), fs::create_dir_all).map_err(failure)?;
         let temporary = beside(&place, |name| fs::File::create_new(name).map(drop)).map_err(failure)?;
-        fs::File::options().write(true).open(temporary.path()).and_then(write).map_err(failure)?;
+        let file = fs::File::options().write(true).open(temporary.path()).map_err(failure)?;
         self.staged.push((temporary, place));
-        Ok(())
+        Ok(file)
     }
 
     fn check(&self, path: &Path, place: &Path) -> Result<()> {

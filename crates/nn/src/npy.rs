@@ -4,6 +4,7 @@ use crate::data::{Data, Strings};
 use crate::{Error, Result};
 use bytes::Bytes;
 use kilnc_ir::{Elem, Tensor};
+use std::io::{Cursor, Read};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -18,23 +19,77 @@ pub fn is_npy(bytes: &[u8]) -> bool {
     bytes.starts_with(MAGIC)
 }
 
-pub fn decode(bytes: Bytes) -> Result<Data> {
-    let header = Header::parse(&bytes).ok_or_else(|| Error::new("this is not a whole .npy file"))?;
-    let Header { descr, ref shape, .. } = header;
+/// The type of the elements, unless they are strings, and the bytes in each and in each of its words.
+fn item_type(descr: &str) -> Result<(Option<Elem>, usize, usize)> {
     let code = descr.trim_start_matches(['<', '>', '|', '=']);
     let elem = TYPES.iter().find(|entry| entry.0 == code).map(|entry| entry.1);
     let length =
         |prefix| code.strip_prefix(prefix)?.parse::<u32>().ok().filter(|&n| n > 0).map(|n| n as usize);
-    let (item_bytes, word_bytes) = match (elem, length('U'), length('S')) {
-        (Some(elem), ..) => (elem.bytes(), elem.bytes()),
-        (_, Some(characters), _) => (characters.saturating_mul(4), 4),
-        (_, _, Some(length)) => (length, 1),
+    match (elem, length('U'), length('S')) {
+        (Some(elem), ..) => Ok((Some(elem), elem.bytes(), elem.bytes())),
+        (_, Some(characters), _) => Ok((None, characters.saturating_mul(4), 4)),
+        (_, _, Some(length)) => Ok((None, length, 1)),
         _ => {
             let remedy = "convert the array with astype, or save it as an ONNX .pb tensor";
-            return Err(Error::new(format!("the NumPy type {descr} is not supported")).remedy(remedy));
+            Err(Error::new(format!("the NumPy type {descr} is not supported")).remedy(remedy))
         }
-    };
+    }
+}
 
+fn cut_short() -> Error {
+    Error::new("this is not a whole .npy file")
+}
+
+/// Reads an array in row-major order, a part at a time.
+pub struct Reader {
+    descr: String,
+    pub shape: Vec<usize>,
+    source: Box<dyn Read>,
+}
+
+impl Reader {
+    pub fn new(mut source: Box<dyn Read>) -> Result<Reader> {
+        /// NumPy's own limit on a header is 10,000 bytes.
+        const HEAD_BYTES: u64 = 1 << 16;
+        let mut head = Vec::new();
+        source.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(Error::system)?;
+        let Header { descr, fortran_order, shape, data_start } =
+            Header::parse(&head).ok_or_else(cut_short)?;
+        let (descr, (_, item_bytes, _)) = (descr.to_owned(), item_type(descr)?);
+        let mut items = head.split_off(data_start);
+        // Each row of a column-major array is spread over the whole file.
+        if fortran_order {
+            source.read_to_end(&mut items).map_err(Error::system)?;
+            if shape.iter().fold(item_bytes, |size, &extent| size.saturating_mul(extent)) != items.len() {
+                return Err(cut_short());
+            }
+            items = to_row_major(&items, &shape, item_bytes);
+        }
+        Ok(Reader { descr, shape, source: Box::new(Cursor::new(items).chain(source)) })
+    }
+
+    /// The next elements, as an array of this shape.
+    pub fn read(&mut self, shape: &[usize]) -> Result<Data> {
+        let size = shape.iter().fold(item_type(&self.descr)?.1, |size, &extent| size.saturating_mul(extent));
+        let mut items = Vec::new();
+        self.source.by_ref().take(size as u64).read_to_end(&mut items).map_err(Error::system)?;
+        if items.len() < size {
+            return Err(cut_short());
+        }
+        decode_items(
+            Header { descr: &self.descr, fortran_order: false, shape: shape.to_vec(), data_start: 0 },
+            items.into(),
+        )
+    }
+}
+
+pub fn decode(bytes: Bytes) -> Result<Data> {
+    decode_items(Header::parse(&bytes).ok_or_else(cut_short)?, bytes.clone())
+}
+
+fn decode_items(header: Header, bytes: Bytes) -> Result<Data> {
+    let Header { descr, ref shape, .. } = header;
+    let (elem, item_bytes, word_bytes) = item_type(descr)?;
     let mut items = bytes.slice(header.data_start..);
     let needed = shape.iter().fold(item_bytes, |size, &extent| size.saturating_mul(extent));
     if needed != items.len() {
@@ -70,7 +125,7 @@ pub fn decode(bytes: Bytes) -> Result<Data> {
 pub fn encode(data: &Data) -> Option<Vec<u8>> {
     let (code, items) = match data {
         Data::Tensor(tensor) => {
-            (TYPES.iter().find(|entry| entry.1 == tensor.elem())?.0.to_owned(), tensor.bytes().clone())
+            return Some([&header(tensor.elem(), tensor.shape())?[..], tensor.bytes()].concat());
         }
         Data::Strings(strings) => {
             let texts: Vec<&str> =
@@ -78,16 +133,25 @@ pub fn encode(data: &Data) -> Option<Vec<u8>> {
             let width = texts.iter().map(|text| text.chars().count()).fold(1, usize::max);
             let padded =
                 texts.iter().flat_map(|text| text.chars().chain(std::iter::repeat('\0')).take(width));
-            (format!("U{width}"), padded.flat_map(|c| u32::from(c).to_le_bytes()).collect())
+            (format!("U{width}"), Vec::from_iter(padded.flat_map(|c| u32::from(c).to_le_bytes())))
         }
         _ => return None,
     };
-    let shape: String = data.shape()?.iter().map(|extent| format!("{extent}, ")).collect();
+    Some([header_of(&code, data.shape()?)?, items].concat())
+}
+
+/// What stands before the elements in a file.
+pub fn header(elem: Elem, shape: &[usize]) -> Option<Vec<u8>> {
+    header_of(TYPES.iter().find(|entry| entry.1 == elem)?.0, shape)
+}
+
+fn header_of(code: &str, shape: &[usize]) -> Option<Vec<u8>> {
+    let shape: String = shape.iter().map(|extent| format!("{extent}, ")).collect();
     let header = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({shape}), }}");
     // NumPy asks that the data start at a multiple of 64.
     let length = (MAGIC.len() + 4 + header.len() + 1).next_multiple_of(64) - MAGIC.len() - 4;
     let header = format!("{header:0$}\n", length - 1);
-    Some([MAGIC, &[1, 0], &u16::try_from(length).ok()?.to_le_bytes(), header.as_bytes(), &items].concat())
+    Some([MAGIC, &[1, 0], &u16::try_from(length).ok()?.to_le_bytes(), header.as_bytes()].concat())
 }
 
 struct Header<'a> {

@@ -51,6 +51,7 @@ pub fn check_external_functions(module: &Module, model: &str) -> Result<(), Erro
                 "_arena_bytes",
                 "_output_shape",
                 "_self_test",
+                "_self_test_on",
             ];
             let cause = if is_variable || suffix.is_some_and(|suffix| own.contains(&suffix)) {
                 Some("the generated C uses that name itself".into())

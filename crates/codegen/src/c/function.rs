@@ -348,7 +348,7 @@ impl<'a> FunctionPrinter<'a> {
         } else {
             format!("(size_t){}", enclosed(self.index(&bytes)))
         };
-        let call = format!("{function}({address}, {source}, {size});");
+        let call = format!("(void){function}({address}, {source}, {size});");
         // The pointer to an empty buffer may be null, which the library's functions do not allow.
         if to.count.range().min > 0 { call } else { format!("if ({} > 0) {call}", self.index(&to.count)) }
     }

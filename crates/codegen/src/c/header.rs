@@ -122,6 +122,10 @@ pub fn print(program: &Program, options: &Options, report: &Report, arena_elems:
         );
         text += &format!("{};\n#endif\n\n", signature.on_static_arena(model));
     }
+    if !options.self_test.is_empty() {
+        text += &super::self_test::manual(model);
+        text += &super::self_test::declarations(model, report.arena_bytes.is_some());
+    }
     text += match report.external_weight_bytes {
         0 => "/* This model has no external weights: ignores the path and returns true. */\n",
         _ => {

@@ -178,18 +178,36 @@ impl Public<'_> {
             match (offsets.get(n), n < module.inputs.len(), states.get(array)) {
                 _ if array.count().is(0) => {}
                 (Some(offset), true, _) => {
-                    before.push(format!("if ({name}) memmove(KC_ARENA({offset}), {name}, {bytes});"))
+                    before.push(format!("if ({name}) (void)memmove(KC_ARENA({offset}), {name}, {bytes});"))
                 }
                 (Some(offset), false, _) => {
-                    after.push(format!("if ({name}) memmove({name}, KC_ARENA({offset}), {bytes});"))
+                    after.push(format!("if ({name}) (void)memmove({name}, KC_ARENA({offset}), {bytes});"))
                 }
                 (None, true, Some(state)) => {
-                    before.push(format!("if ({state} != {name}) memcpy({state}, {name}, {bytes});"))
+                    before.push(format!("if ({state} != {name}) (void)memcpy({state}, {name}, {bytes});"))
                 }
                 _ => {}
             }
         }
         (before, after)
+    }
+
+    /// The source does not include the header, and `-Wmissing-prototypes` and MISRA C ask for these.
+    pub fn prototypes(&self, has_private_arena: bool) -> String {
+        let (model, signature) = (self.model, &self.signature);
+        let mut heads =
+            vec![signature.run(model), signature.arena_bytes(model), signature.output_shape(model)];
+        heads.push(format!("_Bool {model}_load(const char *path)"));
+        heads.extend((!self.program.states.is_empty()).then(|| format!("void {model}_reset(void *arena)")));
+        let mut text = heads.join(";\n") + ";\n";
+        if has_private_arena {
+            text += &format!(
+                "#ifndef {}_NO_STATIC_ARENA\n{};\n#endif\n",
+                model.to_uppercase(),
+                signature.on_static_arena(model)
+            );
+        }
+        text
     }
 
     pub fn static_arena(&self, members: &str, aligned: &str) -> String {
@@ -225,7 +243,7 @@ impl Public<'_> {
             // With a dimension out of range, the size of a buffer that depends on it is unknown.
             let is_known = format!("if (kc_dims_fit({dims}) && {size} > 0) ");
             let guard = if !dims.is_empty() && bytes.as_const().is_none() { &is_known } else { "" };
-            printer.line(&format!("{guard}memset({name}, 0, (size_t){size});"));
+            printer.line(&format!("{guard}(void)memset({name}, 0, (size_t){size});"));
         }
         printer.line("return status;");
         format!("#ifndef {}_NO_STATIC_ARENA\n{head} {{\n{}}}\n#endif\n", model.to_uppercase(), printer.text)

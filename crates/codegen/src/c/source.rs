@@ -8,6 +8,7 @@ use super::names::{comment_text, words};
 use super::public::Public;
 use super::signature::{Signature, declaration};
 use super::weights::{self, checksum};
+use super::{external, self_test};
 use crate::lir::{Kernel, Stmt};
 use crate::target::Dialect;
 use crate::{Generated, MemoryPlan, Options, Report};
@@ -55,11 +56,24 @@ pub fn print(program: &Program, memory: &MemoryPlan, options: &Options) -> Gener
     functions.extend((!program.states.is_empty()).then(|| public.reset(arrays)));
     functions.extend(report.arena_bytes.map(|_| public.on_static_arena()));
     functions.extend([weights.loader, public.output_shape()]);
+    let (model, has_private_arena) = (&options.model_name, report.arena_bytes.is_some());
+    let mut prototypes = public.prototypes(has_private_arena);
+    if !options.self_test.is_empty() {
+        prototypes += &self_test::declarations(model, has_private_arena);
+        functions.push(self_test::definitions(
+            program,
+            model,
+            &options.self_test,
+            &weights.embedded,
+            has_private_arena,
+        ));
+    }
 
     let prelude = prelude(options, &helpers, weights.file.is_some());
     let parts = [
         prelude,
-        super::external::prototypes(program),
+        prototypes,
+        external::prototypes(program),
         helpers.definitions.iter().map(|text| format!("{text}\n")).collect(),
         weights.definitions,
         kernels,

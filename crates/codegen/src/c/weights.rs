@@ -43,6 +43,8 @@ pub struct Weights {
     /// The C expression for each constant array.
     pub names: HashMap<Value, String>,
     pub definitions: String,
+    /// The arrays that are in the source, with their names.
+    pub embedded: Vec<(String, Tensor)>,
     /// What belongs in the data file, if there is one.
     pub data: String,
     pub loader: String,
@@ -109,9 +111,20 @@ pub fn lay_out(arrays: &[Value], resident: &[Value], options: &Options, seed: u6
         (array.clone(), format!("{}w{n}", if is_external(distinct[n]) { "kc_weights." } else { &prefix }))
     };
     let names = number_of.into_iter().map(name).collect();
+    let embedded = distinct.iter().enumerate().filter(|(_, tensor)| !is_external(tensor));
+    let embedded = embedded.map(|(n, &tensor)| (format!("{prefix}w{n}"), tensor.clone())).collect();
     if members.is_empty() {
         let loader = format!("_Bool {model}_load(const char *path) {{\n    (void)path;\n    return 1;\n}}\n");
-        return Weights { names, definitions, data, loader, file: None, embedded_bytes, external_bytes: 0 };
+        return Weights {
+            names,
+            definitions,
+            embedded,
+            data,
+            loader,
+            file: None,
+            embedded_bytes,
+            external_bytes: 0,
+        };
     }
     let external_bytes: u64 = file.iter().map(|part| part.len() as u64).sum();
     let sum = file.iter().fold(seed, |sum, part| checksum(sum, part));
@@ -122,7 +135,7 @@ pub fn lay_out(arrays: &[Value], resident: &[Value], options: &Options, seed: u6
     let loader = loader(model, &header, seed, sum, has_large_pages);
     file.insert(0, header.into());
     let file = WeightFile { parts: file, whole: OnceLock::new() };
-    Weights { names, definitions, data, loader, file: Some(file), embedded_bytes, external_bytes }
+    Weights { names, definitions, embedded, data, loader, file: Some(file), embedded_bytes, external_bytes }
 }
 
 /// The memory that the weight file is read into.
@@ -143,7 +156,7 @@ static struct kc_far *const volatile kc_far_pointer = &kc_far_weights;
     )
 }
 
-fn print_elements(text: &mut String, tensor: &Tensor, most: usize) {
+pub fn print_elements(text: &mut String, tensor: &Tensor, most: usize) {
     let per_line = if tensor.elem().bytes() >= 4 { 8 } else { 16 };
     for (n, element) in tensor.iter().take(most).enumerate() {
         let _ = write!(text, "{}{},", if n % per_line == 0 { "\n    " } else { " " }, literal(element));

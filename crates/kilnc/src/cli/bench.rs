@@ -104,6 +104,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     })?;
 
     let ours = median(ours);
+    terminal::result(serde_json::json!({ "seconds": ours }));
     let mut rows =
         vec![vec![format!("kilnc, {}", options.back.target.name), terminal::duration(ours), String::new()]];
     match timer {
@@ -147,6 +148,10 @@ fn count_instructions(
         execute::outputs(progress("emulating", || executable.run(inputs))?).map(|_| (executable, code.report))
     };
     let total = build(false).and_then(|(executable, _)| progress("counting", || executable.footprint()))?;
+    let ram_bytes = total.arena + total.stack + total.statics;
+    terminal::result(
+        serde_json::json!({ "instructions": total.instructions, "flash_bytes": total.flash, "ram_bytes": ram_bytes }),
+    );
     let (executable, report) = build(true)?;
     let counts = progress("counting", || executable.measure(&["profile", "1"]))?;
     let rates = |macs: f64, count: f64| vec![format!("{:.2}", count / macs)];

@@ -56,6 +56,12 @@ struct ExtraFlags {
     /// What it prints: json, txt, txt-emmtrix or txt-emmtrix:ULPS
     #[arg(long, value_name = "FORMAT", default_value = "json", value_parser = testbench::format)]
     testbench_output_format: testbench::Format,
+    /// Add NAME_self_test(), which checks the outputs for stored inputs, and the weights, on the device
+    #[arg(long, conflicts_with = "emit")]
+    self_test: bool,
+    /// Take its inputs from a folder of test data, instead of making them up
+    #[arg(long, value_name = "DIR", requires = "self_test")]
+    self_test_data: Option<PathBuf>,
     /// Write the declared and the inferred type of every value as JSON
     #[arg(long, value_name = "FILE")]
     shape_inference_json: Option<PathBuf>,
@@ -90,6 +96,8 @@ pub struct Destination {
     pub quiet: bool,
     /// The format of a testbench, and its file unless it follows the source.
     pub testbench: Option<(testbench::Format, Option<PathBuf>)>,
+    /// Whether there is a self-test, and the folder of its inputs, if any.
+    pub self_test: Option<Option<PathBuf>>,
     /// Further files, written together with the rest.
     pub attachments: Vec<(PathBuf, String)>,
 }
@@ -110,12 +118,12 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     }
     let has_testbench = extras.emit_testbench || extras.testbench_file.is_some();
     let testbench = has_testbench.then_some((extras.testbench_output_format, extras.testbench_file));
-    let model_name = flags.model_name;
+    let (model_name, self_test) = (flags.model_name, extras.self_test.then_some(extras.self_test_data));
     write_program(
         program,
         Some(&model),
         options,
-        Destination { emit, output, model_name, report, quiet, testbench, attachments },
+        Destination { emit, output, model_name, report, quiet, testbench, self_test, attachments },
     )
 }
 
@@ -125,7 +133,8 @@ pub fn write_program(
     options: Options,
     destination: Destination,
 ) -> Result<()> {
-    let Destination { emit, output, model_name, report, quiet, testbench, mut attachments } = destination;
+    let Destination { emit, output, model_name, report, quiet, testbench, self_test, mut attachments } =
+        destination;
     // MLIR has optimisations of its own, and gets the program before ours.
     let function = model_name.as_deref().unwrap_or("model");
     let mlir =
@@ -133,11 +142,16 @@ pub fn write_program(
     let mlir = mlir.transpose()?;
     let stem = output.file_stem().unwrap_or_default().to_string_lossy();
     let is_renamed = model_name.is_none() && kilnc_codegen::check_model_name(&stem).is_err();
-    let options = options.model_name(model_name.unwrap_or_else(|| kilnc_codegen::model_name_from(&stem)));
+    let mut options = options.model_name(model_name.unwrap_or_else(|| kilnc_codegen::model_name_from(&stem)));
     let needs_c = emit == Emit::C || report.is_some();
     // The lowered program is given away, so that weights which are rewritten do not stay in memory twice.
     let optimized = (needs_c || emit == Emit::Ir).then(|| super::optimize(program, &options)).transpose()?;
     let program = optimized.as_ref().map(|optimized| &optimized.program);
+    if let (Some(data), Some(program), Some(model)) = (self_test, program, model) {
+        options.back.self_test = progress("interpreting", || {
+            super::self_test::golden_calls(program, model, &options, data.as_deref())
+        })?;
+    }
     let generated = |optimized| progress("generating C", || Compiled::new(optimized, model, &options));
     let mut compiled = optimized.as_ref().filter(|_| needs_c).map(generated).transpose()?;
     if let (Some((format, file)), Some(Compiled { code, .. }), Some(program)) =

@@ -8,7 +8,7 @@ use clap::Args;
 use kilnc_ir::{Error, Result};
 use kilnc_nn::Interface;
 use kilnc_nn::data::Data;
-use kilnc_nn::types::Dim;
+use kilnc_nn::types::{Dim, ValueInfo};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -21,7 +21,7 @@ pub struct FileFlags {
     pub input: Vec<String>,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(next_help_heading = "Inputs")]
 pub struct RandomFlags {
     /// The seed of random inputs [default: 0]
@@ -47,7 +47,23 @@ impl FileFlags {
     pub fn read(&self, model: &Interface, options: &Options) -> Result<(Vec<Vec<Data>>, Vec<PathBuf>)> {
         let model = &calls::as_called(model, options);
         let (inputs, mut sources) = (&model.inputs, Vec::new());
-        let mut values: Vec<Option<Data>> = vec![None; inputs.len()];
+        let mut value = |(input, file): (&ValueInfo, Option<&Path>)| match (file, &input.declared) {
+            (Some(file), declared) => files::read_value(file, declared.as_ref()).map(|(value, files)| {
+                sources.extend(files);
+                value
+            }),
+            (None, Some(kilnc_nn::types::Type::Optional(_))) => Ok(Data::Optional(None)),
+            _ => Err(Error::new(format!("the input '{0}' is not given", input.name))
+                .remedy(format!("add --input {0}=FILE", input.name))),
+        };
+        let given = inputs.iter().zip(self.files(model)?).map(&mut value).collect::<Result<_>>()?;
+        Ok((calls::split(model, options, given)?, sources))
+    }
+
+    /// The file of each input.
+    pub fn files(&self, model: &Interface) -> Result<Vec<Option<&Path>>> {
+        let inputs = &model.inputs;
+        let mut paths = vec![None; inputs.len()];
         for argument in &self.input {
             // Both a name and a path may hold `=`, so the model's names decide.
             let file_for = |n: usize| Some((n, argument.strip_prefix(&inputs[n].name)?.strip_prefix('=')?));
@@ -65,17 +81,9 @@ impl FileFlags {
                 return Err(Error::new(format!("--input {argument} names no input of the model"))
                     .remedy(format!("its inputs are {}", names.join(", "))));
             };
-            let (value, files) = files::read_value(Path::new(file), inputs[position].declared.as_ref())?;
-            values[position] = Some(value);
-            sources.extend(files);
+            paths[position] = Some(Path::new(file));
         }
-        let given = inputs.iter().zip(values).map(|(input, value)| match (value, &input.declared) {
-            (Some(value), _) => Ok(value),
-            (None, Some(kilnc_nn::types::Type::Optional(_))) => Ok(Data::Optional(None)),
-            _ => Err(Error::new(format!("the input '{0}' is not given", input.name))
-                .remedy(format!("add --input {0}=FILE", input.name))),
-        });
-        Ok((calls::split(model, options, given.collect::<Result<_>>()?)?, sources))
+        Ok(paths)
     }
 }
 

@@ -132,6 +132,7 @@ fn compile(arguments: Compile) -> Result<()> {
     let program = pipeline::checked(program(&op, &arguments, &options)?, "instantiation")?;
     let destination = super::compile::Destination {
         testbench: None,
+        self_test: None,
         attachments: Vec::new(),
         emit: arguments.emit,
         output,

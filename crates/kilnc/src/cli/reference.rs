@@ -110,7 +110,8 @@ impl<'a> Reference<'a> {
                 Err(error) if !is_committed => terminal::note(error),
                 answer => return answer,
             }
-            self.choice = self.carrier.has_state().then_some(Oracle::Interpreter);
+            // A runtime that cannot open the model is not asked again.
+            self.choice = (self.carrier.has_state() || self.session.is_none()).then_some(Oracle::Interpreter);
         }
         let outcome = progress("interpreting", || self.interpreter.run(parameters))?;
         Ok((INTERPRETER.into(), execute::outputs(outcome)?))

@@ -2,18 +2,22 @@
 
 use super::flags::{BuildFlags, ModelFlags};
 use super::inputs::FileFlags;
+use super::samples::{self, DataFlags};
 use super::terminal::{self, progress};
+use crate::host::data_set::DataSet;
 use crate::host::execute::{self, Executable};
 use crate::host::{calls, compare, fit, maps, marshal};
 use crate::model::Model;
 use crate::output::{self, Outputs};
-use crate::pipeline;
+use crate::{Options, pipeline};
 use clap::{Args, ValueEnum};
 use kilnc_codegen::Target;
-use kilnc_ir::Result;
+use kilnc_ir::{Error, Result};
 use kilnc_nn::data::Data;
 use kilnc_nn::npy;
+use kilnc_opt::Optimized;
 use std::collections::BTreeSet;
+use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
 #[derive(Args)]
@@ -31,6 +35,8 @@ pub struct Arguments {
     #[command(flatten)]
     files: FileFlags,
     #[command(flatten)]
+    data: DataFlags,
+    #[command(flatten)]
     build: BuildFlags,
 }
 
@@ -45,14 +51,14 @@ enum Format {
 pub fn execute(arguments: Arguments) -> Result<()> {
     let options = arguments.flags.options(Target::native())?;
     let model = Model::load(&arguments.model)?;
+    if let Some(data) = arguments.data.open(&arguments.files, &model, &options)? {
+        return run_data_set(&arguments, &model, &options, data);
+    }
     let (inputs, input_files) = arguments.files.read(&model, &options)?;
     let options = fit::pinned(&model, &options, &Vec::from_iter(inputs.iter().map(Vec::as_slice)));
     let optimized = super::optimize(super::lower(&model, &options)?, &options)?;
     let program = &optimized.program;
-    let executable = progress("building the C", || {
-        let code = pipeline::generate(&optimized, &options)?;
-        Executable::build(program, &code, &options.back, &arguments.build.toolchain(false)?)
-    })?;
+    let executable = build(&arguments, &optimized, &options)?;
     let call = |inputs: &Vec<Data>| execute::outputs(executable.run(inputs)?);
     let by_call: Vec<Vec<Data>> = progress("running", || inputs.iter().map(call).collect::<Result<_>>())?;
     let output = |n: usize| calls::stacked(by_call.iter().map(|outputs| outputs[n].clone()).collect());
@@ -83,6 +89,87 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     }
     outputs.commit()?;
     terminal::print(&terminal::table("<<<", &rows))
+}
+
+fn build<'a>(arguments: &Arguments, optimized: &'a Optimized, options: &Options) -> Result<Executable<'a>> {
+    progress("building the C", || {
+        let code = pipeline::generate(optimized, options)?;
+        Executable::build(&optimized.program, &code, &options.back, &arguments.build.toolchain(false)?)
+    })
+}
+
+/// Each output becomes one array, which is written as the samples pass.
+fn run_data_set(arguments: &Arguments, model: &Model, options: &Options, mut data: DataSet) -> Result<()> {
+    if arguments.output_format == Format::Pb {
+        return Err(
+            Error::new("the outputs of a data set are written as .npy").remedy("leave --output-format out")
+        );
+    }
+    let mut first: Vec<_> = data.by_ref().take(1).collect::<Result<_>>()?;
+    let optimized = super::optimize(super::verify::lower_to_fit(model, options, &first)?, options)?;
+    let (program, executable) = (&optimized.program, build(arguments, &optimized, options)?);
+    let mut outputs = Outputs::sparing([output::sources(Some(model), options), data.files.clone()].concat());
+    let (count, batch, mut accuracy) = (data.count, data.batch, arguments.data.accuracy(program)?);
+    let (mut taken, mut rows, mut files) = (BTreeSet::new(), Vec::new(), Vec::new());
+    samples::each(&executable, first.remove(0), data, |sample, results| {
+        accuracy.count(sample, &results)?;
+        for (position, (port, result)) in program.outputs.iter().zip(results).enumerate() {
+            let (name, plain) =
+                (kilnc_ir::escape(&port.name), maps::as_rows(&result).map_or(result, Data::Tensor));
+            let Some(folder) = &arguments.output_dir else {
+                rows.extend((rows.len() == position).then(|| {
+                    vec![
+                        name,
+                        format!("{} x {}", terminal::exact(count as u64), compare::describe(&plain)),
+                        preview(&plain),
+                    ]
+                }));
+                continue;
+            };
+            let unfit = || {
+                Error::new(format!(
+                    "the output '{name}', {}, does not fit one array with the other samples'",
+                    compare::describe(&plain)
+                ))
+                .remedy("run the samples one at a time, or leave --output-dir out")
+            };
+            let Data::Tensor(tensor) = &plain else { return Err(unfit()) };
+            if files.len() == position {
+                let shape = match tensor.shape().split_first() {
+                    Some((&rows, rest)) if batch == Some(rows) => [&[count * rows], rest].concat(),
+                    _ => [&[count], tensor.shape()].concat(),
+                };
+                let (header, path) = (
+                    npy::header(tensor.elem(), &shape).ok_or_else(unfit)?,
+                    folder.join(file_stem(&port.name, &mut taken) + ".npy"),
+                );
+                let mut file = BufWriter::new(outputs.create(&path)?);
+                file.write_all(&header).map_err(|cause| Error::io("write", &path, cause))?;
+                rows.push(vec![
+                    name.clone(),
+                    format!("{}{shape:?}", tensor.elem()),
+                    path.display().to_string(),
+                ]);
+                files.push((file, path, tensor.shape().to_vec()));
+            }
+            let (file, path, shape) = &mut files[position];
+            if tensor.shape() != shape {
+                return Err(unfit());
+            }
+            file.write_all(tensor.bytes()).map_err(|cause| Error::io("write", path, cause))?;
+        }
+        Ok(())
+    })?;
+    for (file, path, _) in &mut files {
+        file.flush().map_err(|cause| Error::io("write", path, cause))?;
+    }
+    outputs.commit()?;
+    let paths = Vec::from_iter(files.iter().map(|(_, path, _)| path.to_string_lossy()));
+    terminal::result(
+        serde_json::json!({ "calls": count, "labels": accuracy.total, "correct": accuracy.right, "files": paths }),
+    );
+    let verdict = format!("  accuracy  {}\n", samples::share(accuracy.right, accuracy.total));
+    terminal::print(&(terminal::table("<<<", &rows) + if accuracy.total > 0 { &verdict } else { "" }))
 }
 
 /// A name that stays inside the folder, and differs from the others even where case is ignored.

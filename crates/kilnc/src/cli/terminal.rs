@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 static IS_COLOURED: AtomicBool = AtomicBool::new(false);
 static IS_VERBOSE: AtomicBool = AtomicBool::new(false);
 
+static IS_COUNTING: AtomicBool = AtomicBool::new(false);
 static IS_JSON: AtomicBool = AtomicBool::new(false);
 
 /// ANSI colours.
@@ -47,6 +48,14 @@ fn emit(label: Option<(&str, u8)>, text: &str, fields: Json) {
 pub fn say(message: impl AsRef<str>) {
     let message = message.as_ref().trim_end();
     emit(None, message, json!({ "level": "info", "message": printable(message) }));
+}
+
+/// Figures for other programs, which only `--json` shows.
+pub fn result(mut fields: Json) {
+    fields["level"] = "result".into();
+    if IS_JSON.load(Ordering::Relaxed) {
+        emit(None, "", fields);
+    }
 }
 
 /// A line that starts with a coloured label.
@@ -108,6 +117,9 @@ pub fn print(text: &str) -> Result<()> {
 
 /// On a terminal, shows what is being done once it has taken a second.
 pub fn progress<T>(activity: &str, work: impl FnOnce() -> T) -> T {
+    if IS_COUNTING.load(Ordering::Relaxed) {
+        return work();
+    }
     let start = Instant::now();
     let result = if io::stderr().is_terminal() && !IS_JSON.load(Ordering::Relaxed) {
         with_clock(activity, work)
@@ -116,6 +128,55 @@ pub fn progress<T>(activity: &str, work: impl FnOnce() -> T) -> T {
     };
     detail(format!("{activity}: {}", duration(start.elapsed().as_secs_f64())));
     result
+}
+
+/// Shows how many samples are done: in place on a terminal, and elsewhere in a line every ten seconds. The stages
+/// of each sample are not shown meanwhile.
+pub struct Counter {
+    total: usize,
+    start: Instant,
+    shown: Instant,
+    width: usize,
+}
+
+impl Counter {
+    pub fn new(total: usize) -> Counter {
+        IS_COUNTING.store(true, Ordering::Relaxed);
+        Counter { total, start: Instant::now(), shown: Instant::now(), width: 0 }
+    }
+
+    pub fn show(&mut self, done: usize) {
+        let is_live = io::stderr().is_terminal() && !IS_JSON.load(Ordering::Relaxed);
+        if self.shown.elapsed() < Duration::from_millis(if is_live { 200 } else { 10_000 }) || done == 0 {
+            return;
+        }
+        let seconds_left = self.start.elapsed().as_secs_f64() * (self.total - done) as f64 / done as f64;
+        let text = format!(
+            "{} of {} samples, {seconds_left:.0} s left",
+            exact(done as u64),
+            exact(self.total as u64)
+        );
+        if is_live {
+            self.width = self.width.max(text.len());
+            let _ = write!(io::stderr(), "{text:0$}\r", self.width);
+        } else {
+            emit(
+                None,
+                &text,
+                json!({ "level": "progress", "message": text, "done": done, "total": self.total }),
+            );
+        }
+        self.shown = Instant::now();
+    }
+}
+
+impl Drop for Counter {
+    fn drop(&mut self) {
+        IS_COUNTING.store(false, Ordering::Relaxed);
+        if self.width > 0 {
+            let _ = write!(io::stderr(), "{:1$}\r", "", self.width);
+        }
+    }
 }
 
 fn with_clock<T>(activity: &str, work: impl FnOnce() -> T) -> T {

@@ -4,7 +4,10 @@ use super::compatibility::InertFlags;
 use super::flags::{BuildFlags, ModelFlags, ModelPath, nonnegative};
 use super::inputs::{FileFlags, RandomFlags};
 use super::reference::{INTERPRETER, Oracle, Reference};
+use super::samples::{self, DataFlags};
+use super::survey::Survey;
 use super::terminal::{self, progress};
+use crate::host::data_set::Sample;
 use crate::host::execute::{self, Executable};
 use crate::host::tolerance::{Distance, Tolerance};
 use crate::host::{calls, compare, files, fit};
@@ -46,6 +49,8 @@ pub struct Arguments {
     #[command(flatten)]
     random: RandomFlags,
     #[command(flatten)]
+    data: DataFlags,
+    #[command(flatten)]
     build: BuildFlags,
 }
 
@@ -53,10 +58,10 @@ pub struct Arguments {
 #[command(next_help_heading = "Comparing")]
 struct ReferenceFlags {
     /// A folder of input_N.pb and output_N.pb, or of test_data_set_N folders [default: beside the model]
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["input", "seed", "input_range"])]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["input", "seed", "input_range", "data", "labels"])]
     test_data_dir: Option<PathBuf>,
     /// With state, how many consecutive calls get random inputs [default: 8, or enough to renew a window]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..), conflicts_with_all = ["input", "test_data_dir"])]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..), conflicts_with_all = ["input", "test_data_dir", "data", "labels"])]
     calls: Option<u16>,
     /// Take only the inputs from the test data
     #[arg(long)]
@@ -81,13 +86,6 @@ struct ReferenceFlags {
     per_node_accuracy: bool,
 }
 
-/// One set of inputs.
-struct Trial {
-    source: String,
-    inputs: Vec<Data>,
-    expected: Option<Vec<Data>>,
-}
-
 pub fn execute(arguments: Arguments) -> Result<()> {
     arguments.inert.explain();
     let (mut options, path) = (arguments.flags.options(Target::portable())?, arguments.model.get());
@@ -99,7 +97,15 @@ pub fn execute(arguments: Arguments) -> Result<()> {
         model.format == crate::model::Format::Tflite && options.front.exact_requantization != Some(false);
     let tolerance =
         Tolerance { rtol, atol, max_ulp, atol_eps, exact_steps, ..Tolerance::default() }.or_beside(&path)?;
-    let trials = trials(&arguments, &model, &options)?;
+    let mut data = arguments.data.open(&arguments.files, &model, &options)?;
+    let mut trials = match &mut data {
+        Some(_) if per_node_accuracy => {
+            return Err(Error::new("--per-node-accuracy takes one sample, not a data set")
+                .remedy("give the worst sample with --input"));
+        }
+        Some(data) => data.take(1).collect::<Result<_>>()?,
+        None => trials(&arguments, &model, &options)?,
+    };
     let producers = if per_node_accuracy { model.expose_inner_values() } else { Default::default() };
 
     let lowered = lower_to_fit(&model, &options, &trials)?;
@@ -121,9 +127,24 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let mut reference = Reference::new(runtime, &model, &lowered, &options, toolchain.timeout)?;
     let (mut faults, mut judges) = (Vec::new(), BTreeSet::new());
     let first_inputs = trials[0].inputs.clone();
+    if let Some(data) = data {
+        let (mut survey, count) = (Survey::new(&lowered, arguments.data.accuracy(&lowered)?), data.samples());
+        let takes_stored = runtime.is_none() && !arguments.reference.test_data_inputs_only;
+        samples::each(&executable, trials.remove(0), data, |sample, got| {
+            let (judge, expected) = match sample.expected.clone().filter(|_| takes_stored) {
+                Some(expected) => ("the test data".into(), expected),
+                None => reference.consult(&sample.inputs)?,
+            };
+            judges.insert(judge);
+            survey.add(sample, &got, &expected, compare::outputs(&lowered, &got, &expected, &tolerance))
+        })?;
+        let (target, judges) = (options.back.target.name, Vec::from_iter(judges.clone()).join(" and "));
+        terminal::say(format!("{target} C against {judges}, on {} samples", terminal::exact(count as u64)));
+        faults = survey.show();
+    }
     // Consecutive calls share one table, with each output's greatest error.
     let (count, is_stream, mut worst) = (trials.len(), !lowered.states.is_empty(), Vec::<Distance>::new());
-    for (call, Trial { source, inputs, expected }) in trials.into_iter().enumerate() {
+    for (call, Sample { name: source, inputs, expected, .. }) in trials.into_iter().enumerate() {
         let place_of_call =
             if is_stream { format!("call {} of {count}, {source}", call + 1) } else { source.clone() };
         let got = progress("running", || executable.run(&inputs)).and_then(execute::outputs);
@@ -208,7 +229,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
 }
 
 /// The C that `compile` would write is the one to check, so dimensions stay open wherever they can.
-fn lower_to_fit(model: &Model, options: &Options, trials: &[Trial]) -> Result<Program> {
+pub fn lower_to_fit(model: &Model, options: &Options, trials: &[Sample]) -> Result<Program> {
     let samples: Vec<&[Data]> = trials.iter().map(|trial| &trial.inputs[..]).collect();
     let (open, pinned) =
         (fit::with_capacities(model, options, &samples), fit::pinned(model, options, &samples));
@@ -220,7 +241,7 @@ fn lower_to_fit(model: &Model, options: &Options, trials: &[Trial]) -> Result<Pr
     })
 }
 
-fn summary(Distance { largest_error, largest_magnitude, fault }: &Distance) -> String {
+pub fn summary(Distance { largest_error, largest_magnitude, fault }: &Distance) -> String {
     match (*largest_error, fault) {
         (0.0, None) => "equal".into(),
         (0.0, Some(_)) => String::new(),
@@ -228,11 +249,11 @@ fn summary(Distance { largest_error, largest_magnitude, fault }: &Distance) -> S
     }
 }
 
-fn trials(arguments: &Arguments, model: &Model, options: &Options) -> Result<Vec<Trial>> {
+fn trials(arguments: &Arguments, model: &Model, options: &Options) -> Result<Vec<Sample>> {
     let ReferenceFlags { ref test_data_dir, test_data_inputs_only, runtime, per_node_accuracy, .. } =
         arguments.reference;
     if !arguments.files.input.is_empty() {
-        let trial = |inputs| Trial { source: "the given inputs".into(), inputs, expected: None };
+        let trial = |inputs| Sample { name: "the given inputs".into(), inputs, expected: None, labels: None };
         return Ok(arguments.files.read(model, options)?.0.into_iter().map(trial).collect());
     }
     let folders = match test_data_dir.as_ref().map(|folder| arguments.model.resolve(folder)) {
@@ -245,7 +266,7 @@ fn trials(arguments: &Arguments, model: &Model, options: &Options) -> Result<Vec
     if folders.is_empty() {
         let trial = |call: usize| {
             let inputs = arguments.random.generate(model, options, call)?;
-            Ok(Trial { source: arguments.random.describe(), inputs, expected: None })
+            Ok(Sample { name: arguments.random.describe(), inputs, expected: None, labels: None })
         };
         return (0..arguments
             .reference
@@ -259,7 +280,7 @@ fn trials(arguments: &Arguments, model: &Model, options: &Options) -> Result<Vec
     let trial = |folder: &PathBuf| {
         let inputs = files::read_inputs(folder, model)?;
         let expected = has_outputs.then(|| files::read_outputs(folder, model)).transpose()?;
-        Ok(Trial { source: folder.display().to_string(), inputs, expected })
+        Ok(Sample { name: folder.display().to_string(), inputs, expected, labels: None })
     };
     folders.iter().map(trial).collect()
 }

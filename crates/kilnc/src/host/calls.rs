@@ -89,6 +89,10 @@ pub fn usual_count(model: &Interface, options: &Options) -> usize {
         .max(1)
 }
 
+pub fn has_state(model: &Interface, options: &Options) -> bool {
+    model.has_variables || !options.state.carried.is_empty() || !options.state.streams.is_empty()
+}
+
 /// The calls in the values of some files. One holds several if it has one more axis, in front, or if it is streamed
 /// and has several hops. Any other is passed to each call.
 pub fn split(called: &Interface, options: &Options, inputs: Vec<Data>) -> Result<Vec<Vec<Data>>> {
@@ -109,8 +113,7 @@ pub fn split(called: &Interface, options: &Options, inputs: Vec<Data>) -> Result
             options.state.streams.iter().find(|stream| stream.input == input.name)?;
         (*hop > 0 && shape.get(*axis)? % hop == 0).then(|| Vec::from_iter(slices(*axis, *hop)))
     };
-    let has_state =
-        called.has_variables || !options.state.carried.is_empty() || !options.state.streams.is_empty();
+    let has_state = has_state(called, options);
     let several = |input| parts(input).filter(|parts: &Vec<Tensor>| has_state && !parts.is_empty());
     let parts: Vec<Option<Vec<Tensor>>> = called.inputs.iter().zip(&inputs).map(several).collect();
     let count = parts.iter().flatten().map(Vec::len).max().unwrap_or(1);

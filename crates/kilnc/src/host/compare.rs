@@ -7,13 +7,18 @@ use kilnc_nn::data::Data;
 
 /// The distance of each output from its reference.
 pub fn outputs(program: &Program, got: &[Data], expected: &[Data], tolerance: &Tolerance) -> Vec<Distance> {
+    let distance = |((precision, got), expected)| compare(got, expected, tolerance, precision);
+    precisions(program).zip(got).zip(expected).map(distance).collect()
+}
+
+/// That of each output.
+pub fn precisions(program: &Program) -> impl Iterator<Item = Precision> {
     let narrowest = narrowest_float(&program.nodes);
-    let distance = |((port, got), expected): ((&kilnc_ir::Port, _), _)| {
+    program.outputs.iter().map(move |port| {
         let is_float = matches!(port.elem, PortElem::Number(elem) if elem.is_float());
         let step = port.quantization.map(|q| if is_float { f64::from(q.scale.abs()) } else { 1.0 });
-        compare(got, expected, tolerance, Precision { step, narrowest })
-    };
-    program.outputs.iter().zip(got).zip(expected).map(distance).collect()
+        Precision { step, narrowest }
+    })
 }
 
 fn narrowest_float(nodes: &[Node]) -> Option<Elem> {

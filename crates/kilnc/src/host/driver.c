@@ -1,10 +1,10 @@
 /* The program that kilnc builds around generated C, to run it or to time it.
  *
- * call.bin holds 64-bit words: the open dimensions, then each buffer's size and element size; the input bytes
- * follow. glue.h, written for each model, includes its header and defines the KC_ macros. Every name at
+ * call.bin holds, for each call, one byte and then 64-bit words: the open dimensions, then each buffer's size and element size; the
+ * input bytes follow. glue.h, written for each model, includes its header and defines the KC_ macros. Every name at
  * file scope starts with kc_, as no model's can.
  *
- *   driver                  runs twice on different garbage; writes each status and all buffers to result.bin
+ *   driver                  makes each call twice, on different garbage; writes each status and all buffers to result.bin
  *   driver time COST        prints the cost per run of a series of batches that cost COST in all
  *   driver profile COST     prints each kernel's cost per run
  *   driver peak             prints the floating-point operations per second of bare multiply-adds
@@ -38,10 +38,12 @@ static size_t kc_word(FILE *file) {
     return (size_t)word;
 }
 
-static void kc_prepare(void) {
+/* Reads the next call, if there is one. */
+static int kc_prepare(FILE *file) {
     static void *volatile blocks[KC_BUFFERS + 1]; /* keeps them reachable, for leak checkers */
-    FILE *file = fopen("call.bin", "rb");
-    kc_need(file != NULL, "cannot read call.bin");
+    if (fgetc(file) == EOF) return 0;
+    free(kc_arena);
+    for (int n = 0; n < KC_BUFFERS; n++) free(blocks[n]);
     for (int n = 0; n < KC_DIMS; n++) kc_dims[n] = (int)kc_word(file);
     for (int n = 0; n < KC_BUFFERS; n++) {
         /* A buffer ends where its block does, and has no more alignment than its elements. */
@@ -53,13 +55,12 @@ static void kc_prepare(void) {
     }
     for (int n = 0; n < KC_INPUTS; n++)
         kc_need(fread(kc_buffers[n], 1, kc_sizes[n], file) == kc_sizes[n], "call.bin is cut short");
-    fclose(file);
 
     size_t align = KC_ARENA_ALIGN < sizeof(void *) ? sizeof(void *) : KC_ARENA_ALIGN;
     kc_arena_size = KC_ARENA_BYTES;
     if (kc_arena_size == SIZE_MAX) kc_arena_size = KC_STATE_BYTES; /* a dimension is out of range, and the run says so */
     kc_need(!posix_memalign(&kc_arena, align, kc_arena_size), "not enough memory for the arena");
-    kc_need(KC_LOAD("weights.bin"), "the model did not accept its weight file");
+    return 1;
 }
 
 #if KC_STATE_BYTES
@@ -88,9 +89,8 @@ static int kc_next_call(int is_kept) {
 #define kc_next_call(is_kept) KC_RUN
 #endif
 
-static void kc_run_twice(void) {
-    FILE *file = fopen("result.bin", "wb");
-    int written = file != NULL;
+static int kc_run_twice(FILE *file) {
+    int written = 1;
     for (int pass = 0; written && pass < 2; pass++) {
         int garbage = pass ? 0xA5 : 0xFF; /* 0xFF is a NaN in every float type */
         if (kc_arena_size) memset(kc_arena, garbage, kc_arena_size);
@@ -99,6 +99,13 @@ static void kc_run_twice(void) {
         for (int n = 0; n < KC_BUFFERS; n++)
             written = written && fwrite(kc_buffers[n], 1, kc_sizes[n], file) == kc_sizes[n];
     }
+    return written;
+}
+
+static void kc_run_all(FILE *calls) {
+    FILE *file = fopen("result.bin", "wb");
+    int written = file != NULL && kc_run_twice(file);
+    while (written && kc_prepare(calls)) written = kc_run_twice(file);
     kc_need(written && fclose(file) == 0, "cannot write the results; is the disk full?");
 }
 
@@ -212,12 +219,15 @@ static void kc_peak(void) {
 }
 
 int main(int count, char **arguments) {
-    kc_prepare();
+    FILE *calls = fopen("call.bin", "rb");
+    kc_need(calls != NULL && kc_prepare(calls), "cannot read call.bin");
+    kc_need(KC_LOAD("weights.bin"), "the model did not accept its weight file");
     if (count > 1) kc_tick = kc_tick_size(), KC_RESET;
-    if (count == 1) kc_run_twice();
+    if (count == 1) kc_run_all(calls);
     else if (strcmp(arguments[1], "peak") == 0) kc_peak();
     else if (strcmp(arguments[1], "memory") == 0) kc_memory();
     else if (strcmp(arguments[1], "time") == 0) kc_time(atof(arguments[2]));
     else kc_profile(atof(arguments[2]));
+    fclose(calls);
     return 0;
 }

@@ -85,7 +85,7 @@ pub struct Footprint {
 
 /// Generated C, built and ready to run.
 pub struct Executable<'a> {
-    program: &'a Program,
+    pub program: &'a Program,
     pub machine: Machine,
     folder: PathBuf,
     _temporary: Option<Temporary>,
@@ -168,10 +168,20 @@ impl<'a> Executable<'a> {
     /// The next of consecutive calls. Also checks that the inputs stay as they are, that a failure leaves the state
     /// whole, and that nothing else depends on what memory held before.
     pub fn run(&self, inputs: &[Data]) -> Result<Outcome> {
-        let call = self.prepare(inputs)?;
+        Ok(self.run_all(&[Call::new(self.program, inputs)?])?.remove(0))
+    }
+
+    /// As [`Executable::run`], for several calls in one process.
+    pub fn run_all(&self, calls: &[Call]) -> Result<Vec<Outcome>> {
+        self.write_calls(calls)?;
         self.launch(&[])?;
         let path = self.folder.join("result.bin");
         let mut file = Bytes::from(fs::read(&path).map_err(|cause| Error::io("read", &path, cause))?);
+        calls.iter().map(|call| self.outcome(call, &mut file)).collect()
+    }
+
+    /// Takes the two runs of a call from the start of the results.
+    fn outcome(&self, call: &Call, file: &mut Bytes) -> Result<Outcome> {
         let mut take = |length: usize| match length <= file.len() {
             true => Ok(file.split_to(length)),
             false => Err(Error::system("the built model wrote too few results")),
@@ -205,18 +215,25 @@ impl<'a> Executable<'a> {
     }
 
     /// Makes these the inputs of later measurements.
-    pub fn prepare(&self, inputs: &[Data]) -> Result<Call> {
-        let call = Call::new(self.program, inputs)?;
-        let mut words: Vec<u64> = call.dims.values().iter().map(|&dim| dim as u64).collect();
-        for buffer in
-            [&self.program.inputs, &self.program.outputs].map(|ports| Port::buffers_of(ports)).concat().iter()
-        {
-            words.extend([call.dims.bytes(buffer)? as u64, buffer.elem().bytes() as u64]);
+    pub fn prepare(&self, inputs: &[Data]) -> Result<()> {
+        self.write_calls(&[Call::new(self.program, inputs)?])
+    }
+
+    fn write_calls(&self, calls: &[Call]) -> Result<()> {
+        let buffers =
+            [&self.program.inputs, &self.program.outputs].map(|ports| Port::buffers_of(ports)).concat();
+        let mut file = Vec::new();
+        for call in calls {
+            let mut words: Vec<u64> = call.dims.values().iter().map(|&dim| dim as u64).collect();
+            for buffer in &buffers {
+                words.extend([call.dims.bytes(buffer)? as u64, buffer.elem().bytes() as u64]);
+            }
+            // A call with no parameters has this byte at least.
+            file.push(1);
+            file.extend(words.iter().flat_map(|word| word.to_ne_bytes()));
+            call.buffers.iter().for_each(|buffer| file.extend_from_slice(buffer.bytes()));
         }
-        let mut file: Vec<u8> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
-        call.buffers.iter().for_each(|buffer| file.extend_from_slice(buffer.bytes()));
-        self.write("call.bin", &file)?;
-        Ok(call)
+        self.write("call.bin", &file)
     }
 
     /// The numbers that `driver.c` prints for these arguments.

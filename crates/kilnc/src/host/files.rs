@@ -20,7 +20,7 @@ pub fn read_value(path: &Path, declared: Option<&Type>) -> Result<(Data, Vec<Pat
     }
     if bytes.starts_with(b"PK\x03\x04") {
         return Err(Error::new("this is an archive")
-            .remedy("save each array with numpy.save")
+            .remedy("give a data set with --data, or save each array with numpy.save")
             .at(path.display()));
     }
     // A tensor may stand for a sequence of maps, as it does in the C. Its bytes parse as an empty sequence.

@@ -1,8 +1,11 @@
 //! Runs compiled models on this machine, and judges their results.
 
+pub mod arrays;
 pub mod calls;
 pub mod cc;
+pub mod classes;
 pub mod compare;
+pub mod data_set;
 pub mod execute;
 pub mod files;
 pub mod fit;

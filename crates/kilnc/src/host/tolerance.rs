@@ -87,10 +87,16 @@ impl Tolerance {
         (self.rtol.unwrap_or((2.0 * epsilon).max(1e-3)), given_atol.unwrap_or(atol), ulps)
     }
 
+    /// The relative and the absolute error that each element of a reference allows.
+    pub fn allowed(&self, expected: &Tensor, precision: Precision) -> (f64, f64) {
+        let (rtol, atol, _) = self.bounds(expected.elem(), largest_magnitude(expected), precision);
+        (rtol, atol)
+    }
+
     pub fn measure(&self, got: &Tensor, expected: &Tensor, precision: Precision) -> Distance {
         let elem = expected.elem();
         let finite = || expected.iter().map(Scalar::to_f64).filter(|value| value.is_finite());
-        let largest_magnitude = finite().fold(0.0, |largest, value| value.abs().max(largest));
+        let largest_magnitude = largest_magnitude(expected);
         let (rtol, atol, ulps) = self.bounds(elem, largest_magnitude, precision);
 
         let (mut largest_error, mut squares, mut outside) = (0.0f64, 0.0, 0);
@@ -129,6 +135,10 @@ impl Tolerance {
         };
         Distance { largest_error, largest_magnitude, fault }
     }
+}
+
+fn largest_magnitude(values: &Tensor) -> f64 {
+    values.iter().map(|value| value.to_f64().abs()).filter(|value| value.is_finite()).fold(0.0, f64::max)
 }
 
 /// The distance from 1 to the next float.

@@ -1,0 +1,163 @@
+//! Prints `NAME_self_test`, which runs the model on stored inputs, and checks the outputs and the weights.
+
+use super::literal::{operand, stored_type};
+use super::weights::print_elements;
+use kilnc_ir::{Elem, Program, Scalar, Tensor};
+
+/// What the test returns when the outputs are right, but a constant is not.
+const WEIGHTS_DIFFER: i32 = -100;
+/// Larger outputs are static, so that the test needs little more stack than a run.
+const STACK_OUTPUT_BYTES: usize = 256;
+/// Those of the FNV-1a hash, in which any one changed byte shows.
+const HASH_START: u32 = 2_166_136_261;
+const HASH_FACTOR: u32 = 16_777_619;
+
+/// One of consecutive calls, with a buffer for each parameter.
+#[derive(Clone, Debug)]
+pub struct GoldenCall {
+    pub dims: Vec<i64>,
+    pub inputs: Vec<Tensor>,
+    pub outputs: Vec<GoldenOutput>,
+}
+
+/// An element passes within `absolute + relative * |expected|`. For integers `relative` does not count.
+#[derive(Clone, Debug)]
+pub struct GoldenOutput {
+    pub expected: Tensor,
+    pub relative: f64,
+    pub absolute: f64,
+}
+
+pub fn manual(model: &str) -> String {
+    let prefix = model.to_uppercase();
+    format!(
+        "/* Runs the model on stored inputs, and leaves any state reset. It returns 0 if all is right, 1 + the number of\n \
+         * the first output that differs, minus the status of a run that fails, or the value below. Not reentrant. */\n\
+         #define {prefix}_SELF_TEST_WEIGHTS_DIFFER ({WEIGHTS_DIFFER})\n"
+    )
+}
+
+pub fn declarations(model: &str, has_private_arena: bool) -> String {
+    let (prefix, mut text) = (model.to_uppercase(), format!("int {model}_self_test_on(void *arena);\n"));
+    if has_private_arena {
+        text += &format!(
+            "#ifndef {prefix}_NO_STATIC_ARENA\nint {model}_self_test(void); /* on the private arena */\n#endif\n"
+        );
+    }
+    text + "\n"
+}
+
+/// `weights` are the arrays in the source, with their names.
+pub fn definitions(
+    program: &Program,
+    model: &str,
+    calls: &[GoldenCall],
+    weights: &[(String, Tensor)],
+    has_private_arena: bool,
+) -> String {
+    let (mut vectors, mut body, mut elems) = (String::new(), String::new(), Vec::new());
+    let mut store = |name: String, tensor: &Tensor| {
+        vectors +=
+            &format!("static const {} {name}[{}] = {{", stored_type(tensor.elem()), tensor.len().max(1));
+        print_elements(&mut vectors, tensor, usize::MAX);
+        name
+    };
+    let parameter = |name: &str, elem: Elem, qualifier: &str| {
+        if elem == Elem::Bool { format!("({qualifier}_Bool *){name}") } else { name.into() }
+    };
+    let room = |n: usize| calls.iter().map(|call| call.outputs[n].expected.len()).fold(1, usize::max);
+    let outputs = Vec::from_iter(calls[0].outputs.iter().map(|output| output.expected.elem()).enumerate());
+    let is_large =
+        outputs.iter().map(|(n, elem)| room(*n) * elem.bytes()).sum::<usize>() > STACK_OUTPUT_BYTES;
+    for (n, elem) in &outputs {
+        body += &format!(
+            "    {}{} kc_result{n}[{}];\n",
+            if is_large { "static " } else { "" },
+            stored_type(*elem),
+            room(*n)
+        );
+    }
+    let reset =
+        if program.states.is_empty() { String::new() } else { format!("    {model}_reset(arena);\n") };
+    body += &format!("    int verdict = 0;\n{reset}");
+    for (number, call) in calls.iter().enumerate() {
+        let mut arguments =
+            Vec::from_iter(["arena".into()].into_iter().chain(call.dims.iter().map(i64::to_string)));
+        for (n, input) in call.inputs.iter().enumerate() {
+            arguments.push(parameter(
+                &store(format!("kc_golden{number}_input{n}"), input),
+                input.elem(),
+                "const ",
+            ));
+        }
+        arguments.extend(outputs.iter().map(|(n, elem)| parameter(&format!("kc_result{n}"), *elem, "")));
+        body += &format!("    if (verdict == 0) {{ verdict = -{model}_run({}); }}\n", arguments.join(", "));
+        for (n, GoldenOutput { expected, relative, absolute }) in call.outputs.iter().enumerate() {
+            let (elem, golden) = (expected.elem(), store(format!("kc_golden{number}_output{n}"), expected));
+            let bounds = match elem.is_float() {
+                true => {
+                    [*absolute, *relative].map(|bound| operand(Scalar::from_float(elem, bound))).join(", ")
+                }
+                false => format!("{}u", *absolute as u32),
+            };
+            let test = format!("kc_differs_{elem}(kc_result{n}, {golden}, {}u, {bounds})", expected.len());
+            body += &format!("    if ((verdict == 0) && {test}) {{ verdict = {}; }}\n", n + 1);
+            elems.extend((!elems.contains(&elem)).then_some(elem));
+        }
+    }
+    body += &reset;
+    let mut helpers: String = elems.into_iter().map(comparison).collect();
+    // A NaN's payload is the C compiler's to choose.
+    let has_known_bytes =
+        |tensor: &Tensor| tensor.elem().is_storage() || !tensor.iter().any(|value| value.to_f64().is_nan());
+    let weights = Vec::from_iter(weights.iter().filter(|(_, tensor)| has_known_bytes(tensor)));
+    if !weights.is_empty() {
+        helpers += &include_str!("self_test_hash.c").replace("@FACTOR", &HASH_FACTOR.to_string());
+        body += &format!("    uint32_t hash = {HASH_START}u;\n");
+        for (name, tensor) in &weights {
+            body += &format!(
+                "    hash = kc_hash(hash, {name}, {}u, {}u);\n",
+                tensor.bytes().len(),
+                tensor.elem().bytes()
+            );
+        }
+        let bytes = weights.iter().flat_map(|(_, tensor)| tensor.bytes().iter());
+        let hash = bytes.fold(HASH_START, |hash, &byte| (hash ^ u32::from(byte)).wrapping_mul(HASH_FACTOR));
+        body += &format!("    if ((verdict == 0) && (hash != {hash}u)) {{ verdict = {WEIGHTS_DIFFER}; }}\n");
+    }
+    let mut text = format!(
+        "{vectors}\n{helpers}\nint {model}_self_test_on(void *arena) {{\n{body}    return verdict;\n}}\n"
+    );
+    if has_private_arena {
+        let guard = format!("#ifndef {}_NO_STATIC_ARENA", model.to_uppercase());
+        text += &format!(
+            "\n{guard}\nint {model}_self_test(void) {{\n    return {model}_self_test_on(&kc_arena);\n}}\n#endif\n"
+        );
+    }
+    text
+}
+
+fn comparison(elem: Elem) -> String {
+    let ty = stored_type(elem);
+    let (bounds, is_close) = if elem.is_float() {
+        let within = "(isfinite(b) && (((a > b) ? (a - b) : (b - a)) <= (absolute + (relative * ((b < 0) ? -b : b)))))";
+        (format!("{ty} absolute, {ty} relative"), format!("(a == b) || (isnan(a) && isnan(b)) || {within}"))
+    } else {
+        (
+            "uint32_t steps".into(),
+            "((a > b) ? ((uint64_t)a - (uint64_t)b) : ((uint64_t)b - (uint64_t)a)) <= steps".into(),
+        )
+    };
+    format!(
+        "static _Bool kc_differs_{elem}(const {ty} *got, const {ty} *expected, size_t count, {bounds}) {{
+    _Bool is_close = 1;
+    for (size_t i = 0; is_close && (i < count); i++) {{
+        const {ty} a = got[i];
+        const {ty} b = expected[i];
+        is_close = {is_close};
+    }}
+    return !is_close;
+}}
+"
+    )
+}
