@@ -1,5 +1,5 @@
 #!/bin/sh
-# Tests what users install: the wheel in a clean environment, the CMake function and the build script.
+# Tests what users install: the wheel in a clean environment, its CMake package and the build script.
 set -e
 cd "$(dirname "$0")/.."
 . scripts/venv.sh
@@ -16,7 +16,7 @@ maturin build --quiet --locked --profile dev --out "$work"
 python3 -m venv "$work/venv"
 . "$work/venv/bin/activate"
 pip install --quiet --disable-pip-version-check --constraint scripts/requirements.txt "$(echo "$work"/*.whl)[onnx,onnxruntime]"
-cp -R cmake examples python/tests "$work"
+cp -R examples python/tests "$work"
 cd "$work"
 
 kilnc compile examples/digits/model.onnx digits.c
@@ -30,3 +30,7 @@ expect "portable reads 1, native reads 1" build/two_models
 rebuild() { cmake --build build; }
 touch examples/digits/model.onnx
 expect "Compiling native_digits with kilnc" rebuild
+
+cmake -S examples/firmware -B firmware >/dev/null
+emulate() { cmake --build firmware --target emulate </dev/null; }
+expect "self-tests pass; int8 reads 1, float reads 1" emulate

@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.18)
 project(two_models C CXX)
 
-include(../../cmake/kilnc.cmake)
+find_package(kilnc 0.1 REQUIRED)
 
 kilnc_add_model(portable_digits ../digits/model.onnx)
 kilnc_add_model(native_digits ../digits/model.onnx FLAGS --target native)

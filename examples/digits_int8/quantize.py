@@ -1,27 +1,16 @@
 """Quantise the digits example to int8, its input and output included, and write it with test data.
 
-Run it with the packages of scripts/requirements.txt. It rewrites model.onnx and test_data_set_0/ beside itself.
+Run it with the kilnc package and those of scripts/requirements.txt. It rewrites model.onnx and test_data_set_0/ beside itself.
 """
 
 from pathlib import Path
 
+import kilnc
 import numpy as np
 import onnx
 import onnxruntime
-from numpy.typing import NDArray
 from onnx import numpy_helper
-from onnxruntime.quantization import QuantFormat, QuantType, quantize_static
 from sklearn.datasets import load_digits
-
-
-class Calibration:
-    """Typical inputs, from which the quantiser takes the range of each tensor."""
-
-    def __init__(self, images: NDArray[np.float32]) -> None:
-        self.feeds = ({"image": image} for image in images)
-
-    def get_next(self) -> dict[str, NDArray[np.float32]] | None:
-        return next(self.feeds, None)
 
 
 def drop_float_ends(graph: onnx.GraphProto) -> None:
@@ -42,15 +31,15 @@ def drop_float_ends(graph: onnx.GraphProto) -> None:
 def main() -> None:
     folder, digits = Path(__file__).parent, load_digits()
     images = (digits.images[:, None, None] / 16).astype("f")
-    quantize_static(
+    result = kilnc.quantize(
         folder.parent / "digits/model.onnx",
-        folder / "model.onnx",
-        Calibration(images[:200]),
-        quant_format=QuantFormat.QDQ,
-        per_channel=True,
-        activation_type=QuantType.QInt8,
+        images[:200],
+        data=images,
+        labels=digits.target,
+        target="cortex-m4",
     )
-    model = onnx.load(folder / "model.onnx")
+    print(result)
+    model = onnx.load_from_string(result.model)
     drop_float_ends(model.graph)
     onnx.checker.check_model(model, full_check=True)
     onnx.save(model, folder / "model.onnx")

@@ -14,18 +14,22 @@ from ._errors import (
     StatusError,
     ToolError,
 )
+from ._quantize import Figures, Quantized, quantize
 from ._session import Port, Session
 
 __all__ = [
     "Compiled",
     "DefinitionError",
     "Error",
+    "Figures",
     "InternalError",
     "MismatchError",
     "Port",
+    "Quantized",
     "RefusedError",
     "Session",
     "StatusError",
     "ToolError",
     "compile",
+    "quantize",
 ]

@@ -20,7 +20,7 @@ DTYPES = {"bool": "?", "string": "O"} | {
 
 def is_supported(port: Port) -> bool:
     has_fixed_width = port["type"] != "string" or isinstance(string_width(port), int)
-    return port["type"] in DTYPES and has_fixed_width and not port["sequence"] and not port["optional"]
+    return port["type"] in DTYPES and has_fixed_width
 
 
 def string_width(port: Port) -> Any:

@@ -74,8 +74,8 @@ def executable() -> str:
     return found
 
 
-def call(arguments: Sequence[File]) -> str:
-    """Gives what the command prints."""
+def call(arguments: Sequence[File], results: dict[str, Any] | None = None) -> str:
+    """Gives what the command prints, and adds its figures to `results`."""
     command = [executable(), "--json", *arguments]
     # The command runs files of ops with this Python.
     environment = os.environ | {"KILNC_PYTHON": sys.executable}
@@ -87,6 +87,8 @@ def call(arguments: Sequence[File]) -> str:
     for message in (json.loads(line) for line in done.stderr.split("\n") if line.startswith('{"')):
         if message["level"] == "warning":
             warnings.warn(message["message"], stacklevel=3)
+        elif message["level"] == "result" and results is not None:
+            results.update(message)
         elif message["level"] == "error":
             raise from_message(message)
     if done.returncode != 0:

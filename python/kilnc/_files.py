@@ -1,11 +1,11 @@
 """Runs a model through `kilnc run` and ONNX's data files, for the values that are no plain NumPy arrays.
 
-It needs the onnx package, and builds the C again for each run.
+It needs the onnx package, and builds the C once for each set of shapes.
 """
 
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -85,11 +85,11 @@ class FileRunner:
     """Works on its own copies of the model, its external data and its ops, so later changes do not reach it."""
 
     def __init__(
-        self, model: Path | onnx.ModelProto, options: _command.Options, inputs: Collection[str] | None = None
+        self, model: Path | onnx.ModelProto, options: _command.Options, report: dict[str, Any] | None = None
     ) -> None:
         """A path must have been compiled before, which checks that its data lies in its folder.
 
-        `inputs` are those that stay parameters, unless all do.
+        Its report says which inputs stay parameters, and what the outputs are that declare no type.
         """
         folder = _command.folder_of(self)
         if isinstance(model, Path):
@@ -103,9 +103,21 @@ class FileRunner:
         else:
             path = _command.model_file(model, folder)
         flags = with_copied_ops(_command.flags(options, folder), folder)
-        self._arguments = ["run", str(path), "--output-format=pb", *flags]
+        link = [f"--link={file}" for file in _command.paths(options.get("link", ()))]
+        self._arguments = [
+            "run",
+            str(path),
+            "--output-format=pb",
+            f"--build-cache={folder / 'built'}",
+            *flags,
+            *link,
+        ]
         declared, self._outputs = interface(model.graph)
-        self._inputs = [info for info in declared if inputs is None or info.name in inputs]
+        names = {port["name"] for port in report["inputs"]} if report else {info.name for info in declared}
+        self._inputs = [info for info in declared if info.name in names]
+        for info, port in zip(self._outputs, report["outputs"] if report else [], strict=False):
+            if not info.type.WhichOneof("value") and (port["optional"] or port["sequence"] or port["labels"]):
+                (info.type.optional_type if port["optional"] else info.type.sequence_type).SetInParent()
 
     def run(self, values: Sequence[Any]) -> list[Any]:
         with tempfile.TemporaryDirectory(prefix="kilnc-") as folder:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _buffers
+from . import _buffers, _containers
 from ._errors import RefusedError, StatusError, ToolError
 
 MOST_AXES = 64
@@ -42,6 +42,21 @@ def build(source: Path, report: dict[str, Any], link: Sequence[Path]) -> Path:
     if done.returncode != 0:
         raise ToolError(f"the C compiler failed:\n{done.stderr[:2000]}")
     return path
+
+
+def unsupported_ports(report: dict[str, Any]) -> list[str]:
+    """The names of those whose values are not made of NumPy's arrays."""
+    dims = {dim["name"]: 0 for dim in report["dims"]}
+    return [
+        port["name"]
+        for side in ("inputs", "outputs")
+        for port in report[side]
+        if not (
+            _containers.is_supported(port, dims, side == "inputs")
+            if _containers.is_container(port)
+            else _buffers.is_supported(port)
+        )
+    ]
 
 
 class DlInfo(ctypes.Structure):
@@ -88,9 +103,17 @@ class Library:
 
     def run(self, values: Sequence[Any]) -> list[Any]:
         sizes: dict[str, int] = {}
+        given = list(zip(self.report["inputs"], values, strict=True))
+        # The tensors that are present set the open dimensions, and an absent one takes the least room.
+        tensors = {
+            n: _buffers.filled(port, value, sizes)
+            for n, (port, value) in enumerate(given)
+            if not port["sequence"] and not (port["optional"] and value is None)
+        }
+        sizes = {dim["name"]: dim["min"] for dim in self.report["dims"]} | sizes
         inputs = [
-            _buffers.filled(port, value, sizes)
-            for port, value in zip(self.report["inputs"], values, strict=True)
+            _containers.filled(port, value, sizes) if _containers.is_container(port) else tensors[n]
+            for n, (port, value) in enumerate(given)
         ]
         dims = [sizes[dim["name"]] for dim in self.report["dims"]]
         for dim, size in zip(self.report["dims"], dims, strict=True):
@@ -99,7 +122,9 @@ class Library:
                     f"the dimension '{dim['name']}' is {size}, outside the range that was compiled for"
                 )
 
-        outputs = [self._room(number, port, dims) for number, port in enumerate(self.report["outputs"])]
+        outputs = [
+            self._room(number, port, dims, sizes) for number, port in enumerate(self.report["outputs"])
+        ]
         arrays = [array for buffers in inputs + outputs for array in buffers]
         pointers = [ctypes.c_void_p(array.ctypes.data) for array in arrays]
         with self._turn:
@@ -109,15 +134,19 @@ class Library:
                 f"the model returned status {status}: {self.report['statuses'][str(status)]}", status=status
             )
         return [
-            _buffers.read(port, buffers)
+            (_containers.read if _containers.is_container(port) else _buffers.read)(port, buffers)
             for port, buffers in zip(self.report["outputs"], outputs, strict=True)
         ]
 
-    def _room(self, number: int, port: dict[str, Any], dims: list[int]) -> list[NDArray[Any]]:
+    def _room(
+        self, number: int, port: dict[str, Any], dims: list[int], sizes: dict[str, int]
+    ) -> list[NDArray[Any]]:
         capacity = (ctypes.c_int64 * MOST_AXES)()
         rank = self._output_shape(*dims, number, capacity)
         if rank < 0:
             raise RefusedError("the inputs are too large for this model")
+        if _containers.is_container(port):
+            return _containers.empty(port, capacity[:rank], sizes)
         return _buffers.empty(port, capacity[:rank])
 
     def _arena(self, size: int) -> ctypes.c_void_p:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import _buffers, _command, _compile, _library
+from . import _command, _compile, _containers, _library
 from ._errors import RefusedError
 
 if TYPE_CHECKING:
@@ -40,27 +40,35 @@ class Session:
             path = _command.model_file(model, folder)
             self.report = _compile.write(path, folder / "model.c", folder, options)
             """The interface, sizes, kernels and arena plan, as `--report` writes them."""
-            ports = self.report["inputs"] + self.report["outputs"]
-            unusual = [port["name"] for port in ports if not _buffers.is_supported(port)]
-            self._reset: Callable[[], None] = lambda: None
-            if not unusual:
-                library = _library.Library(
-                    folder / "model.c", self.report, _command.paths(options.get("link", ()))
-                )
-                self._run, self._reset = library.run, library.reset
-            elif self.report["state"]:
+            unusual, inputs = _library.unsupported_ports(self.report), self.report["inputs"]
+            if unusual and self.report["state"]:
                 raise RefusedError(
-                    f"a session with state takes and gives only NumPy arrays, and '{unusual[0]}' is none; "
-                    "pass the state as inputs and outputs, or call the C"
+                    f"a session with state takes and gives only NumPy's types, and '{unusual[0]}' has another",
+                    remedy="pass the state as inputs and outputs, or call the C",
                 )
-            else:
+            link = _command.paths(options.get("link", ()))
+            self._library = None if unusual else _library.Library(folder / "model.c", self.report, link)
+            self._files = None
+            # `kilnc run` also makes room for a sequence that is longer than the library's capacity.
+            if unusual or (any(port["sequence"] for port in inputs) and not self.report["state"]):
                 from ._files import FileRunner
 
-                self._run = FileRunner(path, options, [port["name"] for port in self.report["inputs"]]).run
+                self._files = FileRunner(path, options, self.report)
+
+    def _run(self, values: list[Any]) -> list[Any]:
+        is_too_long = (
+            any(map(_containers.is_too_long, self.report["inputs"], values)) if self._library else False
+        )
+        if self._library and not is_too_long:
+            return self._library.run(values)
+        if self._files is None:
+            raise RefusedError("a sequence is longer than its capacity", remedy="raise --max-sequence-length")
+        return self._files.run(values)
 
     def reset(self) -> None:
         """Starts a new stream: the next run finds the state as the first did."""
-        self._reset()
+        if self._library:
+            self._library.reset()
 
     def get_inputs(self) -> list[Port]:
         return [Port(port["name"], port["type"], port["shape"]) for port in self.report["inputs"]]

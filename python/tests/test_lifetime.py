@@ -51,13 +51,13 @@ class Files(unittest.TestCase):
     def test_a_session_keeps_the_model_that_it_was_given(self):
         def save(operator, weight, factor):
             (self.folder / "my.ops").write_text(OPS.format(factor))
-            body = f"a = {operator}(x, w) b = my.Scale(a) y = SequenceConstruct(b)"
-            return self.save(model(f"(float[1] x) => (seq(float[1]) y) {{ {body} }}", w=np.float32([weight])))
+            body = f"a = {operator}(x, w) b = my.Scale(a) y = Cast<to = 16>(b)"
+            return self.save(model(f"(float[1] x) => (bfloat16[1] y) {{ {body} }}", w=np.float32([weight])))
 
         for flags in ["--ops", str(self.folder / "my.ops")], [f"--ops={self.folder / 'my.ops'}"]:
             session = kilnc.Session(save("Add", 3, 2), flags=flags)
             save("Mul", 5, 7)
-            ((y,),) = session.run(None, {"x": np.float32([1])})
+            (y,) = session.run(None, {"x": np.float32([1])})
             self.assertEqual(y.tolist(), [8])
 
     def test_compiling_spares_external_data(self):
@@ -69,7 +69,7 @@ class Files(unittest.TestCase):
 
     def test_a_deleted_session_leaves_no_files(self):
         with unittest.mock.patch.object(tempfile, "tempdir", str(self.folder)):
-            session = kilnc.Session(model("(float[1] x) => (seq(float[1]) y) { y = SequenceConstruct(x) }"))
+            session = kilnc.Session(model("(float[1] x) => (bfloat16[1] y) { y = Cast<to = 16>(x) }"))
             self.assertEqual(len(os.listdir(self.folder)), 1)
             del session
         self.assertEqual(os.listdir(self.folder), [])

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import onnx.parser
 from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 DIGITS = Path(os.environ.get("KILNC_REPOSITORY", Path(__file__).parents[2])) / "examples/digits"
 
@@ -46,6 +47,28 @@ class Compile(unittest.TestCase):
         )
         with self.assertWarnsRegex(UserWarning, "declared with shape"):
             kilnc.compile(model("(float[2] x) => (float[3] y) { y = Relu(x) }"))
+
+
+class Quantize(unittest.TestCase):
+    def test_the_figures_are_those_of_both_models(self):
+        images = np.random.default_rng(0).random((40, 1, 8, 8), "f")
+        scores = ReferenceEvaluator(str(DIGITS / "model.onnx"))
+        labels = [scores.run(None, {"image": image[None]})[0].argmax() for image in images]
+        labels[:10] = [(label + 1) % 10 for label in labels[:10]]
+        result = kilnc.quantize(DIGITS / "model.onnx", images, labels=labels, target="cortex-m4")
+        before, after = result.before, result.after
+        self.assertEqual(before.accuracy, 0.75)
+        self.assertAlmostEqual(after.accuracy, 0.75, delta=0.1)
+        self.assertGreater(result.agreement, 0.85)
+        for figure in "flash_bytes", "ram_bytes", "instructions":
+            self.assertLess(getattr(after, figure), getattr(before, figure), figure)
+        self.assertRegex(str(result), r"accuracy +75.00%")
+        self.assertIn(
+            "QuantizeLinear", {node.op_type for node in onnx.load_from_string(result.model).graph.node}
+        )
+        self.assertRaisesRegex(
+            kilnc.RefusedError, "the model takes", kilnc.quantize, DIGITS / "model.onnx", {"x": images}
+        )
 
 
 class Session(unittest.TestCase):
@@ -100,6 +123,23 @@ class Session(unittest.TestCase):
             self.assertEqual(parts.tolist(), [["a", "bç"], ["d", ""]])
             self.assertEqual(counts.run(None, {"m": {"a": 2, "z": 1}})[0].tolist(), [[0, 2]])
         self.assertRaisesRegex(kilnc.Error, "--max-string-bytes", words.run, None, {"a": ["far too long"]})
+
+    def test_sequences_and_optionals_are_built_once_for_each_shape(self):
+        graph = """(seq(float[2]) s, optional(float[N]) o) => (joined, parts, same) {
+            joined = ConcatFromSequence<axis = 0>(s)  parts = SplitToSequence(joined)  same = Identity(o) }"""
+        session, pair = kilnc.Session(model(graph), target="portable"), np.float32([1, 2])
+        # That is more than the capacity, so it is built on its own.
+        self.assertEqual(len(session.run(None, {"s": [pair] * 40, "o": pair})[1]), 80)
+        with unittest.mock.patch.dict(os.environ, CC="false"):
+            for length, optional in (1, None), (3, [5.0, 6.0, 7.0]), (40, [3.0, 4.0]):
+                feed = {"s": [pair * n for n in range(length)], "o": optional and np.float32(optional)}
+                joined, parts, same = session.run(None, feed)
+                np.testing.assert_array_equal(joined, np.concatenate(feed["s"]), strict=True)
+                np.testing.assert_array_equal(parts, joined[:, None], strict=True)
+                self.assertEqual(same if same is None else same.tolist(), optional)
+        self.assertRaisesRegex(
+            kilnc.RefusedError, r"'s' holds float32\[1\]", session.run, None, {"s": [pair[:1]]}
+        )
 
     def test_one_node(self):
         (y,) = kilnc.backend.run_node(onnx.helper.make_node("Neg", ["x"], ["y"]), [np.array([1, -2])])

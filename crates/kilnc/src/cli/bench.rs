@@ -104,7 +104,12 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     })?;
 
     let ours = median(ours);
-    terminal::result(serde_json::json!({ "seconds": ours }));
+    let Report { embedded_weight_bytes, external_weight_bytes, arena_bytes, stack_bytes, .. } = code.report;
+    let (flash_bytes, ram_bytes) =
+        (embedded_weight_bytes + external_weight_bytes, arena_bytes.unwrap_or(0) + stack_bytes);
+    terminal::result(
+        serde_json::json!({ "seconds": ours, "flash_bytes": flash_bytes, "ram_bytes": ram_bytes }),
+    );
     let mut rows =
         vec![vec![format!("kilnc, {}", options.back.target.name), terminal::duration(ours), String::new()]];
     match timer {

@@ -142,8 +142,12 @@ fn the_sensor_example_matches_numpy() {
         sandbox
             .ok(&format!("kilnc verify model.onnx --test-data-dir test_data_set_0 --link biquad.c {flags}"));
     }
-    sandbox.ok("kilnc compile model.onnx --ops sensor.ops");
-    sandbox.ok("cc -Wall -Werror -include model.h -fsyntax-only biquad.c");
+    let compile = "kilnc compile model.onnx --ops sensor.ops --self-test";
+    sandbox.fails(compile, 1, "--self-test-data");
+    sandbox.ok(&format!("{compile} --self-test-data test_data_set_0"));
+    fs::write(sandbox.path("main.c"), "int main(void) { return model_self_test(); }").unwrap();
+    sandbox.ok("cc -Wall -Werror -include model.h main.c model.c biquad.c -lm -o test");
+    sandbox.ok(&sandbox.path("test").to_string_lossy());
 }
 
 #[test]

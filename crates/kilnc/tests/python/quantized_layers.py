@@ -83,7 +83,10 @@ class Layer:
             self.dtype
         )
         self.constants |= {"scale": scale, "zero": zero}
-        self.nodes += [*self.emitted(nodes), helper.make_node("QuantizeLinear", [result, "scale", "zero"], ["out"])]
+        self.nodes += [
+            *self.emitted(nodes),
+            helper.make_node("QuantizeLinear", [result, "scale", "zero"], ["out"]),
+        ]
 
         def info(name, array):
             return helper.make_tensor_value_info(

@@ -1,0 +1,10 @@
+# The version is the command's own. Any that is not older than the one asked for will do.
+find_program(KILNC_EXECUTABLE kilnc HINTS "${CMAKE_CURRENT_LIST_DIR}/../../.." PATH_SUFFIXES bin Scripts NO_CMAKE_FIND_ROOT_PATH)
+execute_process(COMMAND "${KILNC_EXECUTABLE}" --version OUTPUT_VARIABLE printed ERROR_QUIET)
+string(REGEX MATCH "[0-9]+[.][0-9]+[.][0-9]+" PACKAGE_VERSION "${printed}")
+if(NOT PACKAGE_FIND_VERSION OR PACKAGE_VERSION VERSION_GREATER_EQUAL PACKAGE_FIND_VERSION)
+    set(PACKAGE_VERSION_COMPATIBLE TRUE)
+endif()
+if(PACKAGE_VERSION VERSION_EQUAL PACKAGE_FIND_VERSION)
+    set(PACKAGE_VERSION_EXACT TRUE)
+endif()
