@@ -2,7 +2,7 @@
 
 use super::function::FunctionPrinter;
 use super::literal::stored_type;
-use super::names::{comment_text, objection};
+use super::names::{Namespace, objection};
 use crate::Error;
 use crate::lir::{Access, Module, Stmt};
 use kilnc_ir::{ExternalCall, Node, Passing, Program};
@@ -15,16 +15,17 @@ fn parameter_types(call: &ExternalCall) -> impl Iterator<Item = String> {
     })
 }
 
-/// The names of the parameters are comments, since any of them may be a macro.
 pub fn prototypes(program: &Program) -> String {
     let (mut text, mut declared) = (String::new(), Vec::new());
     for call in program.nodes.iter().flat_map(Node::external_calls) {
         if !declared.contains(&&call.function) {
             declared.push(&call.function);
-            let named = parameter_types(call).zip(&call.arguments);
-            let parameters = Vec::from_iter(
-                named.map(|(ty, (name, _))| format!("\n    {ty} /* {} */", comment_text(name))),
-            );
+            let mut names = Namespace::without([]);
+            let parameter = |(ty, (name, _)): (String, &(String, _))| {
+                let space = if ty.ends_with('*') { "" } else { " " };
+                format!("\n    {ty}{space}{}", names.claim(name, "operand"))
+            };
+            let parameters = Vec::from_iter(parameter_types(call).zip(&call.arguments).map(parameter));
             text += "/* Yours to define. It returns 0, or else the run fails. */\n";
             text += &format!("int {}({});\n\n", call.function, parameters.join(","));
         }

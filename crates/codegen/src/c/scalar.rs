@@ -36,10 +36,10 @@ impl Helpers {
             UnaryOp::Not if elem == Elem::Bool => format!("!{}", enclosed(a)),
             UnaryOp::Not => format!("({kind})~({wrapping}){}", enclosed(a)),
             UnaryOp::Neg if elem.is_float() => format!("-{}", enclosed(a)),
-            UnaryOp::Neg => format!("({kind})(0 - ({wrapping}){})", enclosed(a)),
+            UnaryOp::Neg => format!("({kind})(0u - ({wrapping}){})", enclosed(a)),
             UnaryOp::Abs if elem.is_unsigned_int() => a,
             UnaryOp::Abs if elem.is_int() => {
-                let body = format!("return a < 0 ? ({kind})(0 - ({wrapping})a) : a;");
+                let body = format!("return a < 0 ? ({kind})(0u - ({wrapping})a) : a;");
                 format!("{}({a})", self.function(&format!("abs_{elem}"), kind, &format!("{kind} a"), &body))
             }
             _ if elem == Elem::F32 && self.target.c.has_own_math && op.approximation().is_some() => {
@@ -102,13 +102,13 @@ impl Helpers {
             Div | Rem if is_positive => return format!("({kind})({})", infix(sign)),
             Add | Sub | Mul => format!("return ({kind})(({wrapping})a {sign} ({wrapping})b);"),
             Div | Rem if elem.is_unsigned_int() => format!("return b == 0 ? 0 : ({kind})(a {sign} b);"),
-            Div => format!("return b == 0 ? 0 : b == -1 ? ({kind})(0 - ({wrapping})a) : ({kind})(a / b);"),
+            Div => format!("return b == 0 ? 0 : b == -1 ? ({kind})(0u - ({wrapping})a) : ({kind})(a / b);"),
             Rem => format!("return b == 0 || b == -1 ? 0 : ({kind})(a % b);"),
             MulHigh => "int64_t product = (int64_t)a * b;\nreturn (int32_t)(product < 0 ? ~(~product >> 32) : product >> 32);".into(),
-            Shl => format!("return ({wrapping})b < {bits} ? ({kind})(({wrapping})a << b) : 0;"),
-            Shr if elem.is_unsigned_int() => format!("return b < {bits} ? ({kind})(a >> b) : 0;"),
+            Shl => format!("return ({wrapping})b < {bits}u ? ({kind})(({wrapping})a << b) : 0;"),
+            Shr if elem.is_unsigned_int() => format!("return b < {bits}u ? ({kind})(a >> b) : 0;"),
             Shr => format!(
-                "int count = ({wrapping})b < {bits} ? (int)b : {};\nreturn ({kind})(a < 0 ? ~(~a >> count) : a >> count);",
+                "int count = ({wrapping})b < {bits}u ? (int)b : {};\nreturn ({kind})(a < 0 ? ~(~a >> count) : a >> count);",
                 bits - 1
             ),
             Pow => {
@@ -150,7 +150,7 @@ impl Helpers {
     pub fn bitcast(&mut self, from: Elem, to: Elem, a: String) -> String {
         let (source, kind) = (scalar_type(from), scalar_type(to));
         if [from, to].iter().any(|elem| matches!(elem, Elem::F32 | Elem::F64)) {
-            let body = format!("{kind} result;\nmemcpy(&result, &a, sizeof result);\nreturn result;");
+            let body = format!("{kind} result;\n(void)memcpy(&result, &a, sizeof result);\nreturn result;");
             return format!(
                 "{}({a})",
                 self.function(&format!("{from}_bits_as_{to}"), kind, &format!("{source} a"), &body)

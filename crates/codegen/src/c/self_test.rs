@@ -79,7 +79,7 @@ pub fn definitions(
     }
     let reset =
         if program.states.is_empty() { String::new() } else { format!("    {model}_reset(arena);\n") };
-    body += &format!("    int verdict = 0;\n{reset}");
+    body += &reset;
     for (number, call) in calls.iter().enumerate() {
         let mut arguments =
             Vec::from_iter(["arena".into()].into_iter().chain(call.dims.iter().map(i64::to_string)));
@@ -91,7 +91,8 @@ pub fn definitions(
             ));
         }
         arguments.extend(outputs.iter().map(|(n, elem)| parameter(&format!("kc_result{n}"), *elem, "")));
-        body += &format!("    if (verdict == 0) {{ verdict = -{model}_run({}); }}\n", arguments.join(", "));
+        let run = format!("verdict = -{model}_run({});", arguments.join(", "));
+        body += &if number == 0 { format!("    int {run}\n") } else { format!("    if (verdict == 0) {{ {run} }}\n") };
         for (n, GoldenOutput { expected, relative, absolute }) in call.outputs.iter().enumerate() {
             let (elem, golden) = (expected.elem(), store(format!("kc_golden{number}_output{n}"), expected));
             let bounds = match elem.is_float() {
@@ -140,7 +141,7 @@ pub fn definitions(
 fn comparison(elem: Elem) -> String {
     let ty = stored_type(elem);
     let (bounds, is_close) = if elem.is_float() {
-        let within = "(isfinite(b) && (((a > b) ? (a - b) : (b - a)) <= (absolute + (relative * ((b < 0) ? -b : b)))))";
+        let within = format!("(isfinite(b) && (((a > b) ? (a - b) : (b - a)) <= (absolute + (relative * ((b < ({ty})0) ? -b : b)))))");
         (format!("{ty} absolute, {ty} relative"), format!("(a == b) || (isnan(a) && isnan(b)) || {within}"))
     } else {
         (
@@ -150,13 +151,13 @@ fn comparison(elem: Elem) -> String {
     };
     format!(
         "static _Bool kc_differs_{elem}(const {ty} *got, const {ty} *expected, size_t count, {bounds}) {{
-    _Bool is_close = 1;
-    for (size_t i = 0; is_close && (i < count); i++) {{
+    size_t differing = 0;
+    for (size_t i = 0; i < count; i++) {{
         const {ty} a = got[i];
         const {ty} b = expected[i];
-        is_close = {is_close};
+        if (!({is_close})) {{ differing++; }}
     }}
-    return !is_close;
+    return differing > 0u;
 }}
 "
     )

@@ -19,7 +19,7 @@ impl Public<'_> {
         let (module, model) = (self.module, self.model);
         let private = match self.plan {
             ArenaPlan::Fixed { .. } => format!(
-                "#ifndef {}_NO_STATIC_ARENA\n    if (!arena) {{\n        arena = &kc_arena;\n        kc_was_reset = 1;\n    }}\n#endif\n",
+                "#ifndef {}_NO_STATIC_ARENA\n    if (!arena) {{\n        arena = &kc_arena;\n        kc_was_reset = (_Bool)1;\n    }}\n#endif\n",
                 model.to_uppercase()
             ),
             ArenaPlan::Slots { .. } => String::new(),
