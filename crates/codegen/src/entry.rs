@@ -5,7 +5,7 @@ use crate::lower::Emitter;
 use crate::memory::{Lifetimes, Places, assign_places, reset_statements};
 use crate::schedule::schedule;
 use crate::{Options, Overlap};
-use kilnc_ir::{Atom, Elem, Index, Loop, Node, NodeKind, Program, Status, Symbol, Value, Var};
+use kilnc_ir::{Atom, Elem, Index, Loop, Node, NodeKind, Program, Status, Symbol, Tensor, Value, Var};
 use std::collections::HashSet;
 
 pub fn build_module(program: &Program, options: &Options) -> Module {
@@ -92,6 +92,7 @@ impl Writer<'_> {
         let (origins, macs, step) =
             (node.origins.clone(), scheduled.macs.capacity() * &self.trips, self.lifetimes.step);
         let kernel = Kernel {
+            wider: self.for_wider_level(node, &scheduled.body),
             body: scheduled.body,
             description: scheduled.description,
             origins,
@@ -102,6 +103,16 @@ impl Writer<'_> {
         kernel.arrays().iter().for_each(|(array, _)| self.lifetimes.touch(array));
         emitter.push(Stmt::Call(self.kernels.len()));
         self.kernels.push(kernel);
+    }
+
+    /// Nothing is gained by it without vectors, and it may not bring a second copy of any weights.
+    fn for_wider_level(&self, node: &Node, narrow: &Vec<Stmt>) -> Option<Vec<Stmt>> {
+        let target = self.options.target.wider_level().filter(|_| lir::has_op(narrow, |op| op.lanes > 1))?;
+        let wider = schedule(node, self.places, &Options { target, ..self.options.clone() }).body;
+        let constants = |body| -> HashSet<Tensor> {
+            lir::arrays_in([body]).iter().filter_map(|(array, _)| array.data().cloned()).collect()
+        };
+        constants(&wider).is_subset(&constants(narrow)).then_some(wider)
     }
 
     fn condition(&mut self, emitter: &mut Emitter, condition: &kilnc_ir::Expr) -> Op {

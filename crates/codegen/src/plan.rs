@@ -21,7 +21,10 @@ pub struct MemoryPlan {
 impl MemoryPlan {
     pub fn new(program: &Program, options: &Options) -> Result<MemoryPlan, Error> {
         let (module, target) = (build_module(program, options), options.target);
-        for body in module.kernels.iter().map(|kernel| &kernel.body).chain([&module.entry, &module.reset]) {
+        let bodies = module.kernels.iter().map(|kernel| &kernel.body).chain([&module.entry, &module.reset]);
+        let wider =
+            module.kernels.iter().filter_map(|kernel| kernel.wider.as_ref().zip(target.wider_level()));
+        for (body, target) in bodies.map(|body| (body, target)).chain(wider) {
             lir::verify(body, target).unwrap_or_else(|fault| panic!("invalid loop IR: {fault}"));
         }
         let state = StateLayout::new(&module.states, target.align_bytes);

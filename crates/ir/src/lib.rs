@@ -30,7 +30,8 @@ pub use diagnostic::{Error, ErrorKind, Reason, Result, escape, printable};
 pub use dot::DotTypes;
 pub use elem::Elem;
 pub use expr::{
-    Accumulator, BinaryOp, Expr, ExprKind, IntoExpr, Local, Reduction, UnaryOp, fold, reduce, sum,
+    Accumulator, Approximation, BinaryOp, Expr, ExprKind, IntoExpr, Local, Reduction, UnaryOp, fold, reduce,
+    sum,
 };
 pub use external::{ExternalArgument, ExternalCall, ExternalOperand, Passing};
 pub use index::{Atom, Index, Interval, MAX_EXTENT, Symbol, Term, Var};

@@ -44,6 +44,10 @@ pub enum Executor {
     AllLoops,
     /// C for AVX-512 or VNNI, whose intrinsics SIMDe stands in for
     WideVectors,
+    /// C for every x86-64 processor, at its lowest level or at the one that this machine has
+    AnyX86,
+    /// WebAssembly, built by clang-19 and run by Node
+    Wasm,
     /// With or without the dot instructions; under qemu-user, unless this machine has them
     Aarch64,
     /// Under QEMU, with one of the usual sets of flags, and within the stated stack
@@ -259,15 +263,19 @@ impl Executor {
             Executor::WideVectors => {
                 let headers = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/simde");
                 let headers = shlex::try_quote(headers.to_str().unwrap_or_default()).unwrap_or_default();
-                let cc = format!("{host} -O0 -Wno-psabi '-Dtarget(features)=unused' -I {headers}");
-                let is_wide = |target: &&Target| target.emulation.is_none() && target.lanes > 1;
-                Target::all()
-                    .iter()
-                    .filter(is_wide)
-                    .skip(1)
-                    .map(|target| (target.name, Some(cc.clone())))
-                    .collect()
+                let cc = format!(
+                    "{host} -O0 -Wno-psabi '-Dtarget(features)=unused' -DKILNC_X86_LEVEL=4 -I {headers}"
+                );
+                ["x86-64", "x86-64-v3+vnni", "x86-64-v4", "x86-64-v4+vnni"]
+                    .map(|target| (target, Some(cc.clone())))
+                    .into()
             }
+            Executor::AnyX86 => ["-DKILNC_X86_LEVEL=1", "-O1"]
+                .map(|flags| {
+                    ("x86-64", Some(format!("{host} -std=c99 -pedantic -Wall -Wextra -Werror {flags}")))
+                })
+                .into(),
+            Executor::Wasm => vec![("wasm-simd128", Some("clang-19 -Wall -Wextra -Werror".into()))],
             Executor::Aarch64 => {
                 let with = |flags: &str| ("aarch64", Some(format!("aarch64-linux-gnu-gcc {flags}")));
                 let flagged = ["-march=armv8.2-a+dotprod", "-march=armv8.6-a"].map(with);

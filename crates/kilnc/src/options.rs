@@ -27,6 +27,10 @@ pub enum Target {
     CortexM3,
     /// 32-bit RISC-V with multiplication, such as the ESP32-C3.
     Rv32imc,
+    /// Every x86-64 processor: SSE2, AVX2 or AVX-512, chosen at run time.
+    X86_64,
+    /// WebAssembly with its 128-bit vectors.
+    WasmSimd128,
 }
 
 /// How quantised layers turn their sums back into bytes.
@@ -82,6 +86,8 @@ impl Options {
             Target::CortexM0 => "cortex-m0",
             Target::CortexM3 => "cortex-m3",
             Target::Rv32imc => "rv32imc",
+            Target::X86_64 => "x86-64",
+            Target::WasmSimd128 => "wasm-simd128",
         };
         self.back.target = kilnc_codegen::Target::from_name(name).unwrap_or(self.back.target);
         self

@@ -57,7 +57,7 @@ pub fn json(optimized: &Optimized, frozen_inputs: &[&str], report: &Report, opti
 /// What the C needs beyond `-O2`, when compiling and when linking. Bare metal has no OpenMP, and the C runs on one
 /// thread without it.
 pub fn compile_flags(options: &Options) -> Vec<&'static str> {
-    Vec::from_iter((options.threads > 1 && !options.target.is_bare_metal).then_some("-fopenmp"))
+    Vec::from_iter((options.threads > 1 && options.target.has_threads).then_some("-fopenmp"))
 }
 
 pub fn link_flags(options: &Options) -> Vec<&'static str> {

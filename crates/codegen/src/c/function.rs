@@ -2,10 +2,11 @@
 
 use super::helpers::{Helpers, definition};
 use super::literal::{enclosed, scalar_type, stored_type};
-use super::vector::as_lane;
+use super::signature::{parameter_name, used_in};
+use super::vector::{as_lane, held_as};
 use crate::lir::{Access, Loop, Manner, Op, OpKind, Override, Reg, Stmt};
 use kilnc_ir::{Elem, Local, Symbol, Value, Var};
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 /// A call in the entry point, less the sizes, whose names only the entry point knows.
 pub struct Call {
@@ -117,12 +118,12 @@ impl<'a> FunctionPrinter<'a> {
             Stmt::Set(reg, Op { kind: OpKind::Reg(same), .. }) if reg.local == *same => return,
             Stmt::Set(reg, value) => format!("{} = {};", self.local(&reg.local), self.op(value)),
             Stmt::SetLane(reg, lane, value) => {
-                format!(
-                    "{}[{}] = {};",
-                    self.local(&reg.local),
+                let arguments = [
+                    format!("&{}", self.local(&reg.local)),
                     self.index(lane),
-                    as_lane(value.elem, self.op(value))
-                )
+                    as_lane(value.elem, self.op(value)),
+                ];
+                self.helpers.called(&format!("set_lane_{}", held_as(value.elem)), &arguments) + ";"
             }
             Stmt::Store(access, value) if value.lanes == 1 => {
                 format!("{} = {};", self.element(access), self.op(value))
@@ -164,10 +165,11 @@ impl<'a> FunctionPrinter<'a> {
             Stmt::Prefetch(access) => {
                 // The address may lie past the array, where C does not let a pointer go.
                 let offset = self.index(&(&access.at * access.array.elem().bytes()));
-                format!(
-                    "__builtin_prefetch((const void *)((uintptr_t){} + (uintptr_t)({offset})), 0, 2);",
+                let address = format!(
+                    "(const void *)((uintptr_t){} + (uintptr_t)({offset}))",
                     self.arrays[&access.array]
-                )
+                );
+                self.helpers.called("prefetch", &[address]) + ";"
             }
             Stmt::StackArray(array) => {
                 let name = format!("spill{}", self.arrays.len());
@@ -262,16 +264,17 @@ impl<'a> FunctionPrinter<'a> {
     fn counted_loop(&mut self, Loop { var, start, end, manner, body }: &Loop) -> String {
         let kind = if self.needs_64_bits(end) { "int64_t" } else { "ptrdiff_t" };
         let (name, start, end) = (format!("i{}", self.loop_depth), self.index(start), self.index(end));
-        let head = format!("for ({kind} {name} = {start}; {name} < {end}; {name}++)");
         let outer = self.vars.insert(var.clone(), name.clone());
         self.loop_depth += 1;
         if *manner == Manner::Parallel {
             let call = self.outlined(body);
+            // MSVC's OpenMP wants the variable declared before the loop.
+            self.line("{");
+            self.line(&format!("    {kind} {name};"));
             self.text += &format!(
                 "#ifdef _OPENMP\n#pragma omp parallel for num_threads({end}) schedule(static)\n#endif\n"
             );
-            self.line(&format!("{head} {{"));
-            self.line(&format!("    {call};"));
+            self.line(&format!("    for ({name} = {start}; {name} < {end}; {name}++) {call};"));
         } else {
             if *manner == Manner::Unrolled {
                 let request = self.helpers.get("unroll", |_, name| {
@@ -279,7 +282,7 @@ impl<'a> FunctionPrinter<'a> {
                 });
                 self.line(&request);
             }
-            self.braced(&head, body);
+            self.braced(&format!("for ({kind} {name} = {start}; {name} < {end}; {name}++)"), body);
         }
         self.loop_depth -= 1;
         match outer {
@@ -299,16 +302,10 @@ impl<'a> FunctionPrinter<'a> {
         (self.depth, self.declarations) = (depth, visible.clone());
         let sizes = (0..self.new_symbols.len()).map(|n| format!("ptrdiff_t n{n}"));
         visible.extend(sizes.chain((0..self.loop_depth).map(|depth| format!("ptrdiff_t i{depth}"))));
-        let name_in =
-            |declaration: &String| declaration.rsplit([' ', '*']).next().unwrap_or_default().to_owned();
-        let used: HashSet<&str> = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
-        visible.retain(|declaration| used.contains(name_in(declaration).as_str()));
-        let arguments: Vec<String> = visible.iter().map(name_in).collect();
-        format!(
-            "{}({})",
-            self.helpers.numbered("KC_KERNEL", "share", visible, &format!("KC_HAS_EFFECT;\n{text}")),
-            arguments.join(", ")
-        )
+        let visible = used_in(&text, visible);
+        let arguments = Vec::from_iter(visible.iter().map(|one| parameter_name(one))).join(", ");
+        let body = format!("KC_HAS_EFFECT;\n{text}");
+        format!("{}({arguments})", self.helpers.numbered("KC_KERNEL", "share", visible, &body))
     }
 
     fn call(&mut self, number: usize) {

@@ -126,13 +126,19 @@ pub fn print(program: &Program, options: &Options, report: &Report, arena_elems:
         text += &super::self_test::manual(model);
         text += &super::self_test::declarations(model, report.arena_bytes.is_some());
     }
-    text += match report.external_weight_bytes {
-        0 => "/* This model has no external weights: ignores the path and returns true. */\n",
-        _ => {
-            "/* Reads the weight file; call it before the first run. False for any file but this compilation's. */\n"
-        }
+    let [load, attach] = match report.external_weight_bytes {
+        0 => ["This model has no external weights: ignores its arguments and returns true."; 2],
+        _ => [
+            "Reads the weight file; call it before the first run. False for any file but this compilation's.",
+            "Likewise, but uses the file's bytes where they lie. They must be so aligned, and stay until the last run.",
+        ],
     };
-    text += &format!("bool {model}_load(const char *path);\n\n");
+    text +=
+        &format!("#ifndef {prefix}_NO_LOAD\n/* {load} */\nbool {model}_load(const char *path);\n#endif\n\n");
+    text += &format!(
+        "/* {attach} */\n#define {prefix}_WEIGHTS_ALIGN {}\nbool {model}_attach(const void *bytes, size_t size);\n\n",
+        options.target.align_bytes
+    );
     text += &format!(
         "/* The size of the arena; SIZE_MAX if a dimension is out of range. */\n{};\n\n",
         signature.arena_bytes(model)

@@ -6,6 +6,8 @@ use std::collections::{HashMap, HashSet};
 #[derive(Default)]
 pub struct Helpers {
     pub target: &'static Target,
+    /// The number of the level that `target` is, while kernels are printed for one.
+    pub level: Option<u8>,
     /// The position of each in `definitions`.
     positions: HashMap<String, usize>,
     inlined: HashSet<String>,
@@ -34,12 +36,22 @@ impl Helpers {
         name
     }
 
+    /// The name of something that each level has its own of.
+    pub fn at_level(&self, name: &str) -> String {
+        format!("{name}{}", self.level.map(level_suffix).unwrap_or_default())
+    }
+
+    /// `KC_INLINE` or `KC_KERNEL`, for the present level.
+    pub fn qualifier(&self, name: &str) -> String {
+        self.at_level(name).to_uppercase()
+    }
+
     /// A function of no result, which is named `kind` and a number.
     pub fn numbered(&mut self, qualifiers: &str, kind: &str, parameters: Vec<String>, body: &str) -> String {
         let next = self.numbers.len();
         let number = *self.numbers.entry((parameters.clone(), body.into())).or_insert(next);
-        self.get(&format!("{kind}_{number}"), |_, name| {
-            definition(qualifiers, "void", name, &parameters.join(", "), body)
+        self.get(&self.at_level(&format!("{kind}_{number}")), |helpers, name| {
+            definition(&helpers.qualifier(qualifiers), "void", name, &parameters.join(", "), body)
         })
     }
 
@@ -53,10 +65,14 @@ impl Helpers {
 
     /// A helper that needs no other. `body` holds its statements, one on a line.
     pub fn function(&mut self, name: &str, result: &str, parameters: &str, body: &str) -> String {
-        let body =
-            self.target.c.scalars.iter().find(|(other, _)| *other == name).map_or(body, |(_, own)| own);
-        self.get(name, |_, name| definition("static inline", result, name, parameters, body))
+        let own = self.target.c.scalars.iter().find(|(other, _)| *other == name);
+        let body = own.map_or(body, |(_, own)| own);
+        self.get(&self.at_level(name), |_, name| definition("static inline", result, name, parameters, body))
     }
+}
+
+pub fn level_suffix(number: u8) -> String {
+    format!("_v{number}")
 }
 
 pub fn definition(qualifiers: &str, result: &str, name: &str, parameters: &str, body: &str) -> String {

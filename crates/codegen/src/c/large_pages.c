@@ -6,8 +6,8 @@ int madvise(void *, size_t, int);
 static void kc_ask_for_large_pages(void) {
 #ifdef __linux__
     const int madv_hugepage = 14;
-    const uintptr_t page = (uintptr_t)2 << 20, start = ((uintptr_t)&kc_weights + page - 1) / page * page;
-    (void)madvise((void *)start, ((uintptr_t)&kc_weights + sizeof kc_weights - start) / page * page, madv_hugepage);
+    const uintptr_t page = (uintptr_t)2 << 20, start = ((uintptr_t)kc_loaded + page - 1) / page * page;
+    (void)madvise((void *)start, ((uintptr_t)kc_loaded + sizeof *kc_loaded - start) / page * page, madv_hugepage);
 #endif
 }
 

@@ -1,22 +1,39 @@
-_Bool @MODEL_load(const char *path) {
+static _Bool kc_is_header(const unsigned char *bytes) {
     static const unsigned char expected[32] = {@HEADER};
-    unsigned char header[32];
+    return memcmp(bytes, expected, sizeof expected) == 0;
+}
+
+static _Bool kc_take(const void *file) {
+    const unsigned char *bytes = (const unsigned char *)file;
     uint64_t sum = @SEEDu, word;
-    int is_whole;
-    FILE *file = path ? fopen(path, "rb") : NULL;
-    if (!file) return 0;
-    is_whole = fread(header, 1, sizeof header, file) == sizeof header;
-    for (size_t i = 0; is_whole && i < sizeof header; i++) is_whole = header[i] == expected[i];
-    if (is_whole) {
-        @ADVISEkc_loaded = 0;
-        is_whole = fread(&kc_weights, 1, sizeof kc_weights, file) == sizeof kc_weights && fgetc(file) == EOF;
-    }
-    fclose(file);
-    if (!is_whole) return 0;
-    for (size_t i = 0; i < sizeof kc_weights; i += sizeof word) {
-        memcpy(&word, (const unsigned char *)&kc_weights + i, sizeof word);
+    for (size_t i = 32; i < sizeof *kc_weights; i += sizeof word) {
+        (void)memcpy(&word, &bytes[i], sizeof word);
         sum = ((sum >> 29 | sum << 35) ^ word) * @FACTORu;
     }
-    kc_loaded = sum == @SUMu;
-    return kc_loaded;
+    if (sum == @SUMu) kc_weights = (const struct kc_file *)file;
+    return sum == @SUMu;
 }
+
+_Bool @model_attach(const void *bytes, size_t size) {
+    return bytes != NULL && size == sizeof *kc_weights && (uintptr_t)bytes % @ALIGNMENTu == 0u
+        && kc_is_header((const unsigned char *)bytes) && kc_take(bytes);
+}
+
+#ifndef @MODEL_NO_LOAD
+#include <stdio.h>
+@BUFFER
+
+_Bool @model_load(const char *path) {
+    unsigned char header[32];
+    const size_t rest = sizeof *kc_loaded - sizeof header;
+    FILE *file = path ? fopen(path, "rb") : NULL;
+    if (!file) return 0;
+    _Bool is_whole = fread(header, 1, sizeof header, file) == sizeof header && kc_is_header(header);
+    if (is_whole) {
+        @ADVISEif (kc_weights == kc_loaded) kc_weights = NULL;
+        is_whole = fread((unsigned char *)kc_loaded + sizeof header, 1, rest, file) == rest && fgetc(file) == EOF;
+    }
+    (void)fclose(file);
+    return is_whole && kc_take(kc_loaded);
+}
+#endif

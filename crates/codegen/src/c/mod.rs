@@ -6,6 +6,7 @@ mod header;
 mod helpers;
 mod image;
 mod index;
+mod kernels;
 mod literal;
 mod names;
 mod operation;

@@ -34,7 +34,7 @@ fn is_keyword(name: &str) -> bool {
 pub fn objection(name: &str) -> Option<String> {
     let upper = name.to_uppercase();
     // No other symbol of the header ends as one of a library does.
-    let symbols = [name.to_owned(), format!("{name}_load"), format!("{upper}_OK")];
+    let symbols = [name.to_owned(), format!("{name}_load"), format!("{name}_attach"), format!("{upper}_OK")];
     if !name.starts_with(|c: char| c.is_ascii_alphabetic())
         || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     {

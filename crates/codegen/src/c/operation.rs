@@ -3,7 +3,7 @@
 use super::function::FunctionPrinter;
 use super::helpers::Helpers;
 use super::literal::{enclosed, operand, scalar_type};
-use super::vector::{as_lane, from_lane};
+use super::vector::as_lane;
 use crate::lir::{Access, Op, OpKind};
 use kilnc_ir::{BinaryOp, Elem};
 
@@ -150,7 +150,15 @@ impl FunctionPrinter<'_> {
             OpKind::MultiplyAdd(_) if is_vector => {
                 format!("{}({})", self.helpers.primitive("fma"), operands.join(", "))
             }
-            OpKind::MultiplyAdd(_) => format!("fmaf({})", operands.join(", ")),
+            OpKind::MultiplyAdd(_) => {
+                let fma = self.helpers.function(
+                    "fma",
+                    "float",
+                    "float a, float b, float c",
+                    "return fmaf(a, b, c);",
+                );
+                format!("{fma}({})", operands.join(", "))
+            }
             OpKind::Select(_) if elem.is_int() && !is_vector => {
                 // Arms of different C types would be converted to a common one, with a warning.
                 let [then, otherwise] =
@@ -162,16 +170,16 @@ impl FunctionPrinter<'_> {
             }
             OpKind::Cast(a) if is_vector => self.helpers.vector_cast(a.elem, elem, text(0)),
             OpKind::Cast(a) => self.helpers.cast(a.elem, elem, text(0)),
-            OpKind::Bitcast(_) if is_vector => {
-                format!("({}){}", self.helpers.vector_type(elem), enclosed(text(0)))
-            }
+            OpKind::Bitcast(a) if is_vector => self.helpers.vector_bitcast(a.elem, elem, text(0)),
             OpKind::Bitcast(a) => self.helpers.bitcast(a.elem, elem, text(0)),
             OpKind::Splat(_) => self.helpers.splat(elem, text(0)),
             OpKind::Gather(_) => {
-                let lanes: Vec<String> = operands.into_iter().map(|lane| as_lane(elem, lane)).collect();
-                format!("({}){{{}}}", self.helpers.vector_type(elem), lanes.join(", "))
+                self.helpers.vector_of(elem, operands.into_iter().map(|lane| as_lane(elem, lane)).collect())
             }
-            OpKind::Lane(_, lane) => from_lane(elem, format!("{}[{}]", enclosed(text(0)), self.index(lane))),
+            OpKind::Lane(_, lane) => {
+                let number = self.index(lane);
+                self.helpers.lane(elem, text(0), number)
+            }
             OpKind::Across(binary, _) => self.helpers.across(*binary, elem, text(0)),
         }
     }

@@ -138,7 +138,7 @@ impl Public<'_> {
                 .map(|wrong| format!("if ({wrong}) return {};", self.status_of_wrong_dims())),
         );
         start.extend(
-            has_weight_file.then(|| format!("if (!kc_loaded) return {};", Status::WeightsNotLoaded as i32)),
+            has_weight_file.then(|| format!("if (!kc_weights) return {};", Status::WeightsNotLoaded as i32)),
         );
         if let ArenaPlan::Slots { sizes, .. } = self.plan {
             start.push(format!("size_t offset[{}];", sizes.len() + 1));
@@ -198,6 +198,7 @@ impl Public<'_> {
         let mut heads =
             vec![signature.run(model), signature.arena_bytes(model), signature.output_shape(model)];
         heads.push(format!("_Bool {model}_load(const char *path)"));
+        heads.push(format!("_Bool {model}_attach(const void *bytes, size_t size)"));
         heads.extend((!self.program.states.is_empty()).then(|| format!("void {model}_reset(void *arena)")));
         let mut text = heads.join(";\n") + ";\n";
         if has_private_arena {
@@ -213,7 +214,7 @@ impl Public<'_> {
     pub fn static_arena(&self, members: &str, aligned: &str) -> String {
         let flag = if self.program.states.is_empty() { "" } else { "static _Bool kc_was_reset;\n" };
         format!(
-            "#ifndef {}_NO_STATIC_ARENA\n{}static union {{\n{members}}} kc_arena{aligned} KC_ARENA_SECTION;\n{flag}#endif\n",
+            "#ifndef {}_NO_STATIC_ARENA\n{}static {aligned}union {{\n{members}}} kc_arena KC_ARENA_SECTION;\n{flag}#endif\n",
             self.model.to_uppercase(),
             section_macro(self.model, "ARENA")
         )

@@ -42,12 +42,8 @@ impl Helpers {
                 let body = format!("return a < 0 ? ({kind})(0u - ({wrapping})a) : a;");
                 format!("{}({a})", self.function(&format!("abs_{elem}"), kind, &format!("{kind} a"), &body))
             }
-            _ if elem == Elem::F32 && self.target.c.has_own_math && op.approximation().is_some() => {
-                format!(
-                    "{}({a})",
-                    self.get(&format!("{op:?}").to_lowercase(), |helpers, name| helpers
-                        .math_routine(op, 1, name))
-                )
+            _ if elem == Elem::F32 && self.target.c.has_own_math && op.is_approximated_everywhere() => {
+                self.math_routine(&format!("{op:?}").to_lowercase(), 1, [a], |[x]| x.unary(op))
             }
             _ => format!("{}({a})", math_function(op, elem)),
         }

@@ -92,7 +92,11 @@ pub fn definitions(
         }
         arguments.extend(outputs.iter().map(|(n, elem)| parameter(&format!("kc_result{n}"), *elem, "")));
         let run = format!("verdict = -{model}_run({});", arguments.join(", "));
-        body += &if number == 0 { format!("    int {run}\n") } else { format!("    if (verdict == 0) {{ {run} }}\n") };
+        body += &if number == 0 {
+            format!("    int {run}\n")
+        } else {
+            format!("    if (verdict == 0) {{ {run} }}\n")
+        };
         for (n, GoldenOutput { expected, relative, absolute }) in call.outputs.iter().enumerate() {
             let (elem, golden) = (expected.elem(), store(format!("kc_golden{number}_output{n}"), expected));
             let bounds = match elem.is_float() {
@@ -141,7 +145,9 @@ pub fn definitions(
 fn comparison(elem: Elem) -> String {
     let ty = stored_type(elem);
     let (bounds, is_close) = if elem.is_float() {
-        let within = format!("(isfinite(b) && (((a > b) ? (a - b) : (b - a)) <= (absolute + (relative * ((b < ({ty})0) ? -b : b)))))");
+        let within = format!(
+            "(isfinite(b) && (((a > b) ? (a - b) : (b - a)) <= (absolute + (relative * ((b < ({ty})0) ? -b : b)))))"
+        );
         (format!("{ty} absolute, {ty} relative"), format!("(a == b) || (isnan(a) && isnan(b)) || {within}"))
     } else {
         (

@@ -4,6 +4,7 @@ use super::literal::stored_type;
 use super::names::{Namespace, words};
 use crate::Overlap;
 use kilnc_ir::{Elem, Port, Program, Role, Symbol, Value};
+use std::collections::HashSet;
 
 pub struct Parameter {
     pub name: String,
@@ -131,4 +132,15 @@ pub fn declaration(result: &str, name: &str, parameters: Vec<String>) -> String 
         line if line.len() <= 110 => line,
         _ => format!("{result} {name}(\n    {})", parameters.join(",\n    ")),
     }
+}
+
+pub fn parameter_name(declaration: &str) -> &str {
+    declaration.rsplit([' ', '*']).next().unwrap_or_default()
+}
+
+/// The declarations whose names the text has.
+pub fn used_in(text: &str, mut declarations: Vec<String>) -> Vec<String> {
+    let used: HashSet<&str> = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
+    declarations.retain(|declaration| used.contains(parameter_name(declaration)));
+    declarations
 }

@@ -1,14 +1,14 @@
-//! Prints vector operations in GNU C.
+//! Prints vector operations, as calls of primitives.
 
 use super::function::FunctionPrinter;
 use super::helpers::{Helpers, definition};
 use super::literal::{enclosed, scalar_type, stored_type};
 use super::primitives::PRIMITIVES;
 use super::scalar::is_plain_bound;
-use kilnc_ir::{BinaryOp, Elem, Scalar, UnaryOp};
+use kilnc_ir::{BinaryOp, Elem, Expr, Scalar, UnaryOp};
 
 /// The name in the primitives of the register type that holds `elem`.
-fn held_as(elem: Elem) -> &'static str {
+pub fn held_as(elem: Elem) -> &'static str {
     if elem == Elem::F32 { "f32" } else { "i32" }
 }
 
@@ -20,8 +20,13 @@ impl Helpers {
 
     fn lanes_of(&mut self, elem: Elem) -> String {
         let bytes = 4 * self.target.lanes;
-        self.get(&format!("{elem}x{}", bytes / elem.bytes()), |_, name| {
-            format!("typedef {} {name} __attribute__((vector_size({bytes})));", stored_type(elem))
+        self.get(&self.at_level(&format!("{elem}x{}", bytes / elem.bytes())), |helpers, name| {
+            match helpers.target.c.vectors {
+                Some(types) => format!("typedef {} {name};", types[usize::from(elem != Elem::F32)]),
+                None => {
+                    format!("typedef {} {name} __attribute__((vector_size({bytes})));", stored_type(elem))
+                }
+            }
         })
     }
 
@@ -32,18 +37,32 @@ impl Helpers {
 
     /// Integer arithmetic, which wraps in the lanes.
     pub fn wrapping(&mut self, op: BinaryOp, lane: Elem, [a, b]: [String; 2]) -> String {
-        let (kind, sign) = (self.lanes_of(lane), op.sign().unwrap_or_default());
-        let body = format!("return (I)(({kind})a {sign} ({kind})b);");
+        let is_bitwise = matches!(op, BinaryOp::And | BinaryOp::Or | BinaryOp::Xor);
+        let name = if is_bitwise { format!("{op:?}") } else { format!("{op:?}_{lane}") };
+        self.called(&name.to_lowercase(), &[a, b])
+    }
+
+    pub fn called(&mut self, primitive: &str, arguments: &[String]) -> String {
+        format!("{}({})", self.primitive(primitive), arguments.join(", "))
+    }
+
+    /// Lanes past the given ones are zeros.
+    pub fn vector_of(&mut self, elem: Elem, mut lanes: Vec<String>) -> String {
+        let (vector, lane) = if elem == Elem::F32 { ("F", "float") } else { ("I", "int32_t") };
+        let parameters = Vec::from_iter((0..self.target.lanes).map(|n| format!("{lane} a{n}"))).join(", ");
+        let body = format!("return ({vector}){{LANES}};");
+        lanes.resize(self.target.lanes, "0".into());
         format!(
-            "{}({a}, {b})",
-            self.vector_function(&format!("{op:?}_{lane}").to_lowercase(), ["I", "I a, I b", &body])
+            "{}({})",
+            self.vector_function(&format!("of_{}", held_as(elem)), [vector, &parameters, &body]),
+            lanes.join(", ")
         )
     }
 
     /// Fills in the placeholders of a pattern's text.
     fn expanded(&mut self, text: &str) -> String {
         let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '@';
-        let chars: Vec<char> = text.chars().collect();
+        let chars: Vec<char> = text.replace('$', &(32 * self.target.lanes).to_string()).chars().collect();
         let expand = |token: &[char]| match String::from_iter(token) {
             token if token == "F" => self.vector_type(Elem::F32),
             token if token == "I" => self.vector_type(Elem::I32),
@@ -53,6 +72,9 @@ impl Helpers {
             token if token == "P" => {
                 self.target.c.predicate.map_or_else(|| self.vector_type(Elem::I32), String::from)
             }
+            token if token == "LANES" => {
+                Vec::from_iter((0..self.target.lanes).map(|n| format!("a{n}"))).join(", ")
+            }
             token if token == "N" => self.target.lanes.to_string(),
             token => token.strip_prefix('@').map_or(token.clone(), |name| self.primitive(name)),
         };
@@ -61,12 +83,17 @@ impl Helpers {
 
     /// The body is the given one unless the target has its own.
     pub fn vector_function(&mut self, name: &str, [result, parameters, body]: [&str; 3]) -> String {
-        let mut own = self.target.c.primitives.iter().copied().flatten();
-        let body = own.find(|(other, _)| *other == name).map_or(body, |(_, body)| body);
-        self.get(&format!("v{name}"), |helpers, name| {
+        self.uses_vectors = true;
+        let body = self.own_body(name).unwrap_or(body);
+        self.get(&self.at_level(&format!("v{name}")), |helpers, name| {
             let [result, parameters, body] = [result, parameters, body].map(|text| helpers.expanded(text));
-            definition("KC_INLINE", &result, name, &parameters, &body)
+            definition(&helpers.qualifier("KC_INLINE"), &result, name, &parameters, &body)
         })
+    }
+
+    fn own_body(&self, primitive: &str) -> Option<&'static str> {
+        let mut own = self.target.c.primitives.iter().copied().flatten();
+        own.find(|(name, _)| *name == primitive).map(|(_, body)| *body)
     }
 
     pub fn primitive(&mut self, name: &str) -> String {
@@ -135,28 +162,32 @@ impl Helpers {
 
     pub fn vector_unary(&mut self, op: UnaryOp, a: String) -> String {
         let name = format!("{op:?}").to_lowercase();
-        let helper = match op {
-            UnaryOp::Neg => return format!("-{}", enclosed(a)),
-            UnaryOp::Not => return format!("~{}", enclosed(a)),
-            _ if op.approximation().is_some() => self.get(&format!("v{name}"), |helpers, name| {
-                helpers.math_routine(op, helpers.target.lanes, name)
-            }),
-            _ => self.primitive(&name),
-        };
-        format!("{helper}({a})")
+        match op.is_approximated() {
+            true => self.math_routine(&format!("v{name}"), self.target.lanes, [a], |[x]| x.unary(op)),
+            false => self.called(&name, &[a]),
+        }
     }
 
-    pub fn math_routine(&mut self, op: UnaryOp, lanes: usize, name: &str) -> String {
-        let (parameter, body) = crate::lower::routine(op, lanes).expect("the function has a routine");
-        let (qualifiers, kind) = if lanes > 1 {
-            ("KC_INLINE", self.vector_type(Elem::F32))
-        } else {
-            ("static inline", "float".into())
-        };
-        let mut printer = FunctionPrinter::new(self);
-        let parameter = printer.local(&parameter.local);
-        printer.block(&body);
-        format!("{qualifiers} {kind} {name}({kind} {parameter}) {{\n{}}}", printer.text)
+    /// A call of kilnc's own routine for the operation that `function` applies.
+    pub fn math_routine<const N: usize>(
+        &mut self,
+        name: &str,
+        lanes: usize,
+        arguments: [String; N],
+        function: impl FnOnce([Expr; N]) -> Expr,
+    ) -> String {
+        let helper = self.get(&self.at_level(name), |helpers, name| {
+            let (parameters, body) = crate::lower::routine(function, lanes);
+            let (qualifiers, kind) = match lanes {
+                1 => ("static inline".into(), "float".into()),
+                _ => (helpers.qualifier("KC_INLINE"), helpers.vector_type(Elem::F32)),
+            };
+            let mut printer = FunctionPrinter::new(helpers);
+            let parameters = parameters.map(|one| format!("{kind} {}", printer.local(&one.local))).join(", ");
+            printer.block(&body);
+            format!("{qualifiers} {kind} {name}({parameters}) {{\n{}}}", printer.text)
+        });
+        format!("{helper}({})", arguments.join(", "))
     }
 
     pub fn vector_binary(
@@ -167,7 +198,6 @@ impl Helpers {
         constant: Option<Scalar>,
     ) -> String {
         use BinaryOp::*;
-        let sign = op.sign().unwrap_or_default();
         let name = match op {
             Min | Max if elem == Elem::Bool => {
                 return self.vector_binary(if op == Min { And } else { Or }, elem, [a, b], None);
@@ -187,53 +217,83 @@ impl Helpers {
             }
             Min | Max => format!("{op:?}_{}", held_as(elem)).to_lowercase(),
             MulHigh => "mul_high".into(),
-            // With a plain number, compilers choose the instruction that holds its count.
-            Shl | Shr => {
-                let (signed, shifted) =
-                    (self.vector_type(elem), self.lanes_of(if op == Shl { Elem::U32 } else { Elem::I32 }));
-                let count = constant
-                    .map_or(format!("({shifted}){}", enclosed(b)), |count| count.to_i64().to_string());
-                return format!("({signed})(({shifted}){} {sign} {count})", enclosed(a));
-            }
+            Pow => return self.math_routine("vpow", self.target.lanes, [a, b], |[x, y]| x.pow(y)),
+            Shl | Shr => match constant {
+                Some(count) => {
+                    return self.called(&format!("{op:?}").to_lowercase(), &[a, count.to_i64().to_string()]);
+                }
+                None => format!("{op:?}_each").to_lowercase(),
+            },
+            And | Or | Xor => format!("{op:?}").to_lowercase(),
             Add | Sub | Mul if elem != Elem::F32 => {
                 let wide = self.wrapping(op, Elem::U32, [a, b]);
                 return self.vector_cast(Elem::I32, elem, wide);
             }
-            _ => return format!("{} {sign} {}", enclosed(a), enclosed(b)),
+            _ => format!("{op:?}_f32").to_lowercase(),
         };
         format!("{}({a}, {b})", self.primitive(&name))
     }
 
+    fn with_number(&mut self, primitive: &str, a: String, number: i128) -> String {
+        let number = self.splat(Elem::I32, number.to_string());
+        self.called(primitive, &[a, number])
+    }
+
     pub fn vector_cast(&mut self, from: Elem, to: Elem, a: String) -> String {
-        let a = if from == Elem::Bool { format!("{} & 1", enclosed(a)) } else { a };
+        let a = if from == Elem::Bool { self.with_number("and", a, 1) } else { a };
         let (least, most) = to.int_range().unwrap_or_default();
         match (from, to) {
             (_, Elem::Bool) => {
                 let zero = self.splat(from, "0".into());
-                format!("~{}", self.vector_binary(BinaryOp::Equal, from, [a, zero], None))
+                let is_zero = self.vector_binary(BinaryOp::Equal, from, [a, zero], None);
+                self.called("not", &[is_zero])
             }
-            (_, Elem::F32) => format!("__builtin_convertvector({a}, {})", self.vector_type(to)),
-            (Elem::F32, Elem::I32) => format!("{}({a})", self.primitive("to_i32")),
+            (_, Elem::F32) => self.called("to_f32", &[a]),
+            (Elem::F32, Elem::I32) => self.called("to_i32", &[a]),
             (Elem::F32, _) => format!("{}({a}, {least}.0f, {most}.0f)", self.primitive("clamp_to_int")),
             _ if from.int_range().is_some_and(|range| least <= range.0 && range.1 <= most) => a,
-            (_, Elem::U8 | Elem::U16) => format!("{} & {most}", enclosed(a)),
-            _ => format!("(({} & {}) ^ {2}) - {2}", enclosed(a), most - least, -least),
+            (_, Elem::U8 | Elem::U16) => self.with_number("and", a, most),
+            _ => [("and", most - least), ("xor", -least), ("sub_u32", -least)]
+                .into_iter()
+                .fold(a, |a, (primitive, number)| self.with_number(primitive, a, number)),
+        }
+    }
+
+    pub fn vector_bitcast(&mut self, from: Elem, to: Elem, a: String) -> String {
+        if held_as(from) == held_as(to) { a } else { self.called(&format!("as_{}", held_as(to)), &[a]) }
+    }
+
+    pub fn lane(&mut self, elem: Elem, vector: String, number: String) -> String {
+        let lane = self.called(&format!("lane_{}", held_as(elem)), &[vector, number]);
+        match elem {
+            Elem::F32 | Elem::I32 => lane,
+            Elem::Bool => format!("{lane} != 0"),
+            _ => format!("({}){lane}", scalar_type(elem)),
         }
     }
 
     /// Combines the lanes by halving, which takes the fewest steps.
     pub fn across(&mut self, op: BinaryOp, elem: Elem, a: String) -> String {
         let name = format!("{op:?}_lanes_{elem}").to_lowercase();
-        let helper = self.get(&format!("v{name}"), |helpers, name| {
+        if self.own_body(&name).is_some() {
+            return format!("{}({a})", self.vector_function(&name, [scalar_type(elem), "I a", ""]));
+        }
+        let helper = self.get(&self.at_level(&format!("v{name}")), |helpers, name| {
             let (kind, lanes) = (helpers.vector_type(elem), helpers.target.lanes);
             let mut body = String::new();
             for distance in (0..lanes.ilog2()).rev().map(|bit| 1 << bit) {
-                let swapped: Vec<String> = (0..lanes).map(|lane| format!("a[{}]", lane ^ distance)).collect();
-                let operands = ["a".into(), format!("({kind}){{{}}}", swapped.join(", "))];
+                let others =
+                    Vec::from_iter((0..lanes).map(|lane| format!("a[{}]", lane ^ distance))).join(", ");
+                let swap = helpers.vector_function(
+                    &format!("swap_{distance}"),
+                    ["F", "F a", &format!("return (F){{{others}}};")],
+                );
+                let swapped = format!("{swap}({})", helpers.vector_bitcast(elem, Elem::F32, "a".into()));
+                let operands = ["a".into(), helpers.vector_bitcast(Elem::F32, elem, swapped)];
                 body += &format!("a = {};\n", helpers.vector_binary(op, elem, operands, None));
             }
-            body += &format!("return {};", from_lane(elem, "a[0]".into()));
-            definition("KC_INLINE", scalar_type(elem), name, &format!("{kind} a"), &body)
+            body += &format!("return {};", helpers.lane(elem, "a".into(), "0".into()));
+            definition(&helpers.qualifier("KC_INLINE"), scalar_type(elem), name, &format!("{kind} a"), &body)
         });
         format!("{helper}({a})")
     }
@@ -242,12 +302,4 @@ impl Helpers {
 /// A scalar as a vector's lane holds it.
 pub fn as_lane(elem: Elem, scalar: String) -> String {
     if elem == Elem::Bool { format!("-{}", enclosed(scalar)) } else { scalar }
-}
-
-pub fn from_lane(elem: Elem, lane: String) -> String {
-    match elem {
-        Elem::F32 | Elem::I32 => lane,
-        Elem::Bool => format!("{lane} != 0"),
-        _ => format!("({}){lane}", scalar_type(elem)),
-    }
 }

@@ -1,7 +1,7 @@
-//! Constants: as arrays in the source, or in a weight file with the C that loads it.
+//! Constants: as arrays in the source, or in a weight file with the C that loads or attaches it.
 //!
-//! Version 1 of the file is a header of 32 bytes and then the arrays, each padded to a multiple of 64 bytes.
-//! The header is `KILNCWTS`, then the version, the bytes that follow and their checksum, as little-endian `u64`s.
+//! Version 1 of the file is a header of 32 bytes and then the arrays, each of which starts and ends at a multiple of
+//! 64 bytes. The header is `KILNCWTS`, then the version, the bytes that follow and their checksum, as little-endian `u64`s.
 
 use super::header::section_macro;
 use super::literal::{literal, stored_type};
@@ -14,6 +14,7 @@ use std::sync::OnceLock;
 
 const FILE_MAGIC: &[u8; 8] = b"KILNCWTS";
 const FILE_VERSION: u64 = 1;
+const HEADER_BYTES: usize = 32;
 const FILE_ALIGN: usize = 64;
 /// Smaller arrays stay in the source even when there is a weight file.
 const SMALLEST_EXTERNAL_BYTES: usize = 256;
@@ -92,7 +93,7 @@ pub fn lay_out(arrays: &[Value], resident: &[Value], options: &Options, seed: u6
             file.extend([tensor.bytes().slice(..whole_blocks), rest.into()]);
         } else {
             embedded_bytes += tensor.bytes().len() as u64;
-            let array = format!("const {kind} {prefix}w{n}[{}]{aligned}", tensor.len().max(1));
+            let array = format!("{aligned}const {kind} {prefix}w{n}[{}]", tensor.len().max(1));
             let (text, storage) = if options.data_file {
                 definitions += &format!("extern {array};\n");
                 (&mut data, "")
@@ -108,13 +109,13 @@ pub fn lay_out(arrays: &[Value], resident: &[Value], options: &Options, seed: u6
             .insert_str(0, &section_macro(model, "WEIGHTS"));
     }
     let name = |(array, n): (&Value, usize)| {
-        (array.clone(), format!("{}w{n}", if is_external(distinct[n]) { "kc_weights." } else { &prefix }))
+        (array.clone(), format!("{}w{n}", if is_external(distinct[n]) { "kc_weights->" } else { &prefix }))
     };
     let names = number_of.into_iter().map(name).collect();
     let embedded = distinct.iter().enumerate().filter(|(_, tensor)| !is_external(tensor));
     let embedded = embedded.map(|(n, &tensor)| (format!("{prefix}w{n}"), tensor.clone())).collect();
     if members.is_empty() {
-        let loader = format!("_Bool {model}_load(const char *path) {{\n    (void)path;\n    return 1;\n}}\n");
+        let loader = with_model(include_str!("no_loader.c"), model);
         return Weights {
             names,
             definitions,
@@ -126,34 +127,20 @@ pub fn lay_out(arrays: &[Value], resident: &[Value], options: &Options, seed: u6
             external_bytes: 0,
         };
     }
+    file.insert(0, vec![0; FILE_ALIGN - HEADER_BYTES].into());
     let external_bytes: u64 = file.iter().map(|part| part.len() as u64).sum();
     let sum = file.iter().fold(seed, |sum, part| checksum(sum, part));
     let header =
         [*FILE_MAGIC, FILE_VERSION.to_le_bytes(), external_bytes.to_le_bytes(), sum.to_le_bytes()].concat();
-    definitions += &storage(model, &members, aligned, external_bytes);
-    let has_large_pages = options.target.spends_memory && external_bytes >= LARGE_PAGES_FROM_BYTES;
-    let loader = loader(model, &header, seed, sum, has_large_pages);
+    definitions += &format!(
+        "/* The weight file, once {model}_load or {model}_attach has accepted it. */\n\
+         static const struct kc_file {{\n    uint64_t header[{}];\n{members}}} *kc_weights;\n",
+        FILE_ALIGN / 8
+    );
+    let loader = loader(options, &header, [seed, sum], external_bytes).replace("@ALIGNED", aligned);
     file.insert(0, header.into());
     let file = WeightFile { parts: file, whole: OnceLock::new() };
     Weights { names, definitions, embedded, data, loader, file: Some(file), embedded_bytes, external_bytes }
-}
-
-/// The memory that the weight file is read into.
-fn storage(model: &str, members: &str, aligned: &str, bytes: u64) -> String {
-    let comment = format!("/* Filled by {model}_load. */\nstatic _Bool kc_loaded;\n");
-    if bytes < NEAR_BYTES {
-        return format!("{comment}static struct {{\n{members}}} kc_weights{aligned};\n");
-    }
-    format!(
-        "{comment}/* Code reaches only 2 GB on x86-64, so this lies after everything else, behind a pointer. */
-#if defined(__x86_64__) && defined(__ELF__) && defined(__GNUC__) && !defined(__clang__)
-__attribute__((section(\".lbss\")))
-#endif
-static struct kc_far {{\n{members}}} kc_far_weights{aligned};
-static struct kc_far *const volatile kc_far_pointer = &kc_far_weights;
-#define kc_weights (*kc_far_pointer)
-"
-    )
 }
 
 pub fn print_elements(text: &mut String, tensor: &Tensor, most: usize) {
@@ -173,16 +160,25 @@ pub fn checksum(seed: u64, bytes: &[u8]) -> u64 {
     bytes.as_chunks().0.iter().fold(seed, mix)
 }
 
-fn loader(model: &str, header: &[u8], seed: u64, sum: u64, has_large_pages: bool) -> String {
-    let header = header.iter().map(u8::to_string).collect::<Vec<_>>().join(", ");
-    let text = include_str!("loader.c").replace("@MODEL", model).replace("@HEADER", &header);
-    let text = match has_large_pages {
-        true => {
-            include_str!("large_pages.c").to_owned()
-                + &text.replace("@ADVISE", "kc_ask_for_large_pages();\n        ")
-        }
-        false => text.replace("@ADVISE", ""),
+fn loader(options: &Options, header: &[u8], [seed, sum]: [u64; 2], bytes: u64) -> String {
+    let has_large_pages = options.target.spends_memory && bytes >= LARGE_PAGES_FROM_BYTES;
+    let buffer = match bytes < NEAR_BYTES {
+        true => "static @ALIGNEDstruct kc_file kc_buffer;\n#define kc_loaded (&kc_buffer)\n",
+        false => include_str!("far_buffer.c"),
     };
-    let numbers = [("@SEED", seed), ("@SUM", sum), ("@FACTOR", CHECKSUM_FACTOR)];
-    numbers.iter().fold(text, |text, (name, number)| text.replace(name, &format!("{number:#x}")))
+    let parts = [
+        ("@BUFFER\n", buffer.to_owned() + if has_large_pages { include_str!("large_pages.c") } else { "" }),
+        ("@ADVISE", if has_large_pages { "kc_ask_for_large_pages();\n        " } else { "" }.into()),
+        ("@HEADER", Vec::from_iter(header.iter().map(u8::to_string)).join(", ")),
+        ("@ALIGNMENT", options.target.align_bytes.to_string()),
+        ("@SEED", format!("{seed:#x}")),
+        ("@SUM", format!("{sum:#x}")),
+        ("@FACTOR", format!("{CHECKSUM_FACTOR:#x}")),
+    ];
+    let text = with_model(include_str!("loader.c"), &options.model_name);
+    parts.iter().fold(text, |text, (name, part)| text.replace(name, part))
+}
+
+fn with_model(text: &str, model: &str) -> String {
+    text.replace("@model", model).replace("@MODEL", &model.to_uppercase())
 }

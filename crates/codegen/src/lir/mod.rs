@@ -8,7 +8,7 @@ mod tidy;
 mod verify;
 
 pub use interpret::interpret;
-pub use module::{Kernel, Lifetime, Module};
+pub use module::{Kernel, Lifetime, Module, arrays_in};
 pub use tidy::remove_unused;
 pub use verify::verify;
 
@@ -125,6 +125,13 @@ pub enum Manner {
     Unrolled,
     /// Each iteration runs on a thread of its own.
     Parallel,
+}
+
+/// Whether any operation of the statements passes the test.
+pub fn has_op(block: &[Stmt], test: impl Fn(&Op) -> bool) -> bool {
+    let mut found = false;
+    Stmt::visit_all(block, &mut |stmt| found |= stmt.ops().into_iter().any(&test));
+    found
 }
 
 impl Reg {

@@ -22,6 +22,8 @@ pub struct Module {
 
 pub struct Kernel {
     pub body: Vec<Stmt>,
+    /// The same for the target's level with wider vectors.
+    pub wider: Option<Vec<Stmt>>,
     pub description: String,
     pub origins: Vec<Rc<Origin>>,
     /// Over all the iterations of the loops around it.
@@ -34,8 +36,14 @@ pub struct Kernel {
 impl Kernel {
     /// The arrays that it is passed, in order of first use, each with whether it is written.
     pub fn arrays(&self) -> Vec<(Value, bool)> {
-        let (mut arrays, mut own, mut positions) = (Vec::<(Value, bool)>::new(), Vec::new(), HashMap::new());
-        Stmt::visit_all(&self.body, &mut |stmt| {
+        arrays_in([&self.body].into_iter().chain(&self.wider))
+    }
+}
+
+pub fn arrays_in<'a>(bodies: impl IntoIterator<Item = &'a Vec<Stmt>>) -> Vec<(Value, bool)> {
+    let (mut arrays, mut own, mut positions) = (Vec::<(Value, bool)>::new(), Vec::new(), HashMap::new());
+    for body in bodies {
+        Stmt::visit_all(body, &mut |stmt| {
             if let Stmt::StackArray(array) = stmt {
                 own.push(array);
             }
@@ -47,8 +55,8 @@ impl Kernel {
                 }
             }
         });
-        arrays
     }
+    arrays
 }
 
 /// An array, and the first and last step of the entry point at which it holds something.

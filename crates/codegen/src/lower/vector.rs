@@ -2,7 +2,9 @@
 
 use super::Emitter;
 use crate::lir::{Access, Op, OpKind, Reg, Stmt};
-use kilnc_ir::{Atom, BinaryOp, Elem, Expr, ExprKind, Index, Rewriter, Scalar, UnaryOp, Value, Var};
+use kilnc_ir::{
+    Approximation, Atom, BinaryOp, Elem, Expr, ExprKind, Index, Rewriter, Scalar, UnaryOp, Value, Var,
+};
 use std::collections::HashMap;
 
 /// Whether a vector register can hold the type.
@@ -17,12 +19,9 @@ pub fn has_vector_form(expr: &Expr) -> bool {
     is_vector_elem(elem)
         && match expr.kind() {
             ExprKind::Unary(UnaryOp::Not, _) => elem == Elem::Bool,
-            ExprKind::Unary(op, _) => {
-                elem == Elem::F32
-                    && (op.approximation().is_some() || (*op <= UnaryOp::Sqrt && *op != UnaryOp::RoundAway))
-            }
+            ExprKind::Unary(..) => elem == Elem::F32,
             ExprKind::Binary(op, a, b) => match (op, a.elem()) {
-                (Add | Sub | Mul, _) | (Div, Elem::F32) | (MulHigh, _) => true,
+                (Add | Sub | Mul, _) | (Div | Pow, Elem::F32) | (MulHigh, _) => true,
                 (And | Or | Xor, _) => true,
                 (Min | Max | Equal | Less | LessEqual, operand) => {
                     is_vector_elem(operand) && operand != Elem::Bool
@@ -58,16 +57,33 @@ pub fn has_narrow_form(expr: &Expr, lane_bytes: usize, lane: &Var) -> bool {
         }
 }
 
-/// The parameter and the body of a function on vectors, or on scalars.
-pub fn routine(op: UnaryOp, width: usize) -> Option<(Reg, Vec<Stmt>)> {
+/// The parameters and the body of a routine that approximates one operation, on vectors or on scalars.
+pub fn routine<const N: usize>(
+    function: impl FnOnce([Expr; N]) -> Expr,
+    width: usize,
+) -> ([Reg; N], Vec<Stmt>) {
     let mut emitter = Emitter { fuses_products: true, ..Emitter::new(width) };
-    let (parameter, lane) = (Reg::new(Elem::F32, width), emitter.new_lane(width));
-    emitter.vector_locals.extend((width > 1).then(|| (parameter.local.clone(), lane)));
-    let result = op.approximation()?(&parameter.local.get());
-    emitter.expect([result.clone()]);
-    let result = emitter.value(&result);
+    let (parameters, lane) = ([(); N].map(|()| Reg::new(Elem::F32, width)), emitter.new_lane(width));
+    emitter
+        .vector_locals
+        .extend(parameters.iter().filter(|_| width > 1).map(|one| (one.local.clone(), lane.clone())));
+    let exact = function(parameters.each_ref().map(|one| one.local.get()));
+    let Approximation { value, holds } = exact.approximation().expect("the operation has an approximation");
+    emitter.expect([value.clone(), holds.clone()]);
+    let result = if holds.is(1.0) {
+        emitter.value(&value)
+    } else {
+        let [result, fails] = [value, !holds].map(|part| emitter.declare(&part, Some(&lane)));
+        let (mend, ()) = emitter.nested(|emitter| {
+            let mended = emitter.lane_by_lane(&fails.local.get().select(&exact, result.local.get()), &lane);
+            emitter.push(Stmt::Set(result.clone(), mended));
+        });
+        let any_fails = Op::scalar(OpKind::Across(BinaryOp::Or, fails.get().into()), Elem::Bool);
+        emitter.push(Stmt::If(any_fails, mend, Vec::new()));
+        result.get()
+    };
     emitter.push(Stmt::Return(result));
-    Some((parameter, emitter.finish()))
+    (parameters, emitter.finish())
 }
 
 impl Emitter {

@@ -4,7 +4,7 @@
 //! alive at the busiest point, twice over, an address for every access of a loop, and every vector of constants.
 
 use crate::Target;
-use crate::lir::{Module, OpKind, Stmt};
+use crate::lir::{Access, Module, Op, OpKind, Stmt};
 use kilnc_ir::{BinaryOp, Elem, Index, Local, Term, UnaryOp};
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -30,7 +30,10 @@ pub fn stack_bytes(module: &Module, target: &Target) -> u64 {
     let kernels = module.kernels.iter().map(|kernel| {
         let (read, set) = sizes_in(&kernel.body);
         let arguments = kernel.arrays().len() as u64 + read + set;
-        frame_bytes(&kernel.body, word, target.lanes) + 2 * word * arguments + callee_bytes(&kernel.body)
+        let frame = |(body, target): (&Vec<Stmt>, &Target)| frame_bytes(body, word, target.lanes);
+        let wider = kernel.wider.as_ref().zip(target.wider_level()).map_or(0, frame);
+        let choice = if target.levels.is_empty() { 0 } else { word * (FRAME_WORDS + arguments) };
+        frame((&kernel.body, target)).max(wider) + choice + 2 * word * arguments + callee_bytes(&kernel.body)
     });
     let bodies = module.kernels.iter().map(|kernel| &kernel.body).chain([&module.entry]);
     // The entry point keeps the sizes, its parameters, and the addresses that a loop's calls pass.
@@ -110,13 +113,19 @@ fn frame_bytes(body: &[Stmt], word: u64, lanes: usize) -> u64 {
 fn vector_bytes(body: &[Stmt], word: u64, lanes: usize) -> u64 {
     let (mut constants, mut routines, mut slots) = (HashSet::new(), HashSet::new(), 0);
     Stmt::visit_all(body, &mut |stmt| {
+        slots += usize::from(matches!(stmt, Stmt::Store(access, value) if is_padded(access, value)));
         for op in stmt.ops().into_iter().filter(|op| op.lanes > 1) {
             constants.extend(op.as_const());
             slots += match op.kind {
                 OpKind::Unary(function, _) if function.is_costly() => {
-                    routines.insert(function);
+                    routines.insert(Some(function));
                     DIVISION_SLOTS
                 }
+                OpKind::Binary(BinaryOp::Pow, _) => {
+                    routines.insert(None);
+                    DIVISION_SLOTS
+                }
+                OpKind::Load(ref access) if is_padded(access, op) => 1,
                 OpKind::Binary(BinaryOp::Div, _) => DIVISION_SLOTS,
                 OpKind::Gather(_) => 1,
                 _ => 0,
@@ -125,6 +134,11 @@ fn vector_bytes(body: &[Stmt], word: u64, lanes: usize) -> u64 {
     });
     (4 * lanes * (constants.len() + ROUTINE_CONSTANTS * routines.len() + if word == 4 { slots } else { 0 }))
         as u64
+}
+
+/// Whether a short vector of integers may pass through an array of its own.
+fn is_padded(access: &Access, vector: &Op) -> bool {
+    vector.lanes > 1 && vector.elem != Elem::F32 && !access.count.is(vector.lanes as i64)
 }
 
 #[derive(Default)]

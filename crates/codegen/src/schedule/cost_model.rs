@@ -5,6 +5,7 @@ use super::pieces::balanced;
 use super::product::Product;
 use super::scaled_blocks::BlockProduct;
 use super::shape::{Lanes, Tiling, panel_operand, window_of};
+use super::streams;
 use crate::lower::{has_narrow_form, has_vector_form, is_vector_elem};
 use crate::target::{Form, Target};
 use kilnc_ir::{Expr, ExprKind, Var};
@@ -36,6 +37,33 @@ struct Operand {
 
 impl Tiling {
     pub fn choose(nest: &Nest, target: &Target) -> Tiling {
+        match nest.fold.as_ref().zip(target.follows) {
+            Some((fold, leader)) if fold.term.all().iter().any(is_packable) => {
+                Tiling::choose(nest, leader).widened(nest, fold, target)
+            }
+            _ => streams::narrowed(nest, Tiling::fastest(nest, target), target),
+        }
+    }
+
+    /// The same columns in wider registers, so that the weights are packed alike, and the rows that suit those.
+    fn widened(self, nest: &Nest, fold: &Fold, target: &Target) -> Tiling {
+        let columns = self.registers * self.register_width();
+        let shape = Tiling { width: target.lanes, ..self };
+        let registers = columns.div_ceil(shape.register_width());
+        let model = match shape.dot.and_then(|dot| Product::of(fold, dot)) {
+            Some(product) => Model::of_dots(nest, &product, &shape, target),
+            None => Model::new(nest, fold, &shape, target).filter(|_| shape.block_dot.is_none()),
+        };
+        let best = model.and_then(|model| {
+            let cycles = |size: &(usize, usize)| model.cycles(size.0, size.1);
+            let sizes = model.sizes().into_iter().filter(|size| size.1 == registers || !model.packs_columns);
+            sizes.min_by(|a, b| cycles(a).total_cmp(&cycles(b)))
+        });
+        let (rows, registers) = best.unwrap_or((shape.rows, registers));
+        Tiling { rows, registers, ..shape }
+    }
+
+    fn fastest(nest: &Nest, target: &Target) -> Tiling {
         let width = target.lanes;
         let plain = Tiling { width, registers: 1, rows: 1, ..Tiling::default() };
         let Some(fold) = &nest.fold else {
@@ -174,6 +202,10 @@ struct Model {
     row_multiple: usize,
     /// Cycles to fill the panels of the rows.
     copying: f64,
+    /// Whether the columns of a tile decide how a constant is packed.
+    packs_columns: bool,
+    /// The columns of every tile but the last are a multiple of this.
+    strip: usize,
 }
 
 impl Model {
@@ -238,6 +270,11 @@ impl Model {
             // The tiles at the edges go lane by lane.
             arithmetic += 1.0 + 8.0 * width * width / extent(lane_axis) as f64;
         }
+        let packs_columns = fold
+            .term
+            .all()
+            .iter()
+            .any(|part| is_packable(part) && (uses(part, column) || shape.lanes == Lanes::Reduction));
         let mut steps = nominal_points(&fold.axes);
         let is_scattered = |axis: &Var| !nest.stores.iter().all(|store| is_contiguous(store, axis));
         let finish = match (shape.lanes, lane_axis) {
@@ -264,6 +301,8 @@ impl Model {
             finish: finish + epilogue_cycles(nest),
             row_multiple: 1,
             copying: 0.0,
+            packs_columns,
+            strip: if packs_columns && shape.lanes == Lanes::Columns { target.strip } else { 1 },
         })
     }
 
@@ -291,6 +330,8 @@ impl Model {
                 + if nest.stores.iter().all(is_vector) { 1.0 } else { 2.0 * target.lanes as f64 },
             row_multiple: rows,
             copying: if runs.is_direct { 0.0 } else { all_rows * (runs.padded as f64 / 2.0 + 8.0) },
+            packs_columns: true,
+            strip: target.strip,
         })
     }
 
@@ -308,7 +349,10 @@ impl Model {
             // C compilers turn scalar tiles into vectors when their width is a power of two.
             let is_regular =
                 self.register_width > 1 || registers.is_power_of_two() || registers == self.columns;
-            is_regular && rows.next_multiple_of(self.row_multiple) * registers + held < self.available
+            let columns = registers * self.register_width;
+            is_regular
+                && (columns.is_multiple_of(self.strip) || columns >= self.columns)
+                && rows.next_multiple_of(self.row_multiple) * registers + held < self.available
         };
         all.filter(fits).collect()
     }

@@ -7,7 +7,7 @@ use super::shape::Lanes;
 use crate::lir::{Op, OpKind, Reg, Stmt};
 use crate::lower::{Emitter, long_sums};
 use crate::target::Dot;
-use kilnc_ir::{Expr, ExprKind, Index, Rewriter, Value, Var};
+use kilnc_ir::{BinaryOp, Expr, ExprKind, Index, Rewriter, Value, Var};
 
 /// Operations in an epilogue past which it runs in a loop, in place of once per accumulator.
 const LONGEST_UNROLLED_EPILOGUE: usize = 16;
@@ -200,7 +200,7 @@ impl<'a> Tile<'a> {
         let parts = Expr::all_in(self.nest.stores.iter().map(|store| store.value.clone()));
         let is_costly = |part: &Expr| match part.kind() {
             ExprKind::Unary(op, _) => op.is_costly(),
-            kind => matches!(kind, ExprKind::Reduce(..)),
+            kind => matches!(kind, ExprKind::Reduce(..) | ExprKind::Binary(BinaryOp::Pow, ..)),
         };
         let is_rescaled =
             self.width > 1 && parts.iter().any(|part| matches!(part.kind(), ExprKind::Bitcast(_)));

@@ -121,7 +121,7 @@ fn emit_bulk_copy(emitter: &mut Emitter, nest: &Nest) -> bool {
 
 impl Loops {
     fn new(nest: &Nest, target: &'static Target, threads: usize) -> Loops {
-        let tiling = streams::narrowed(nest, Tiling::choose(nest, target), target);
+        let tiling = Tiling::choose(nest, target);
         let panel = nest.fold.as_ref().and_then(|fold| panel_operand(nest, fold, &tiling));
         let product = nest.fold.as_ref().zip(tiling.dot).and_then(|(fold, dot)| Product::of(fold, dot));
         let copies_rows = product.is_some_and(|product| !product.runs(tiling.row_axis.as_ref()).is_direct);
@@ -182,7 +182,7 @@ impl Loops {
             None => nest.clone(),
         };
         let Some(fold) = &mut nest.fold else { return Columns { piece, column, nest, panel: None } };
-        let width = self.tiling.register_width();
+        let (width, padding) = (self.tiling.register_width(), self.padding());
         let mut order: Vec<Var> =
             nest.axes.iter().filter(|&a| Some(a) != self.tiling.row_axis.as_ref()).cloned().collect();
         order.push(piece.tile.clone());
@@ -193,7 +193,7 @@ impl Loops {
         }
         if self.tiling.block_dot.is_some() {
             let arranged = BlockProduct::of(fold, self.target)
-                .and_then(|product| product.arrange(fold, &order, &column, width));
+                .and_then(|product| product.arrange(fold, &order, &column, padding));
             arranged.expect("each piece is a product");
             return Columns { piece, column, nest, panel: None };
         }
@@ -204,7 +204,7 @@ impl Loops {
             }
             _ => {
                 order.extend(fold.axes.iter().cloned());
-                pack_constants(fold, &order, &column, width);
+                pack_constants(fold, &order, &column, padding);
             }
         }
         let factors = fold.term.as_binary(kilnc_ir::BinaryOp::Mul).filter(|_| panel.is_some());
@@ -216,6 +216,11 @@ impl Loops {
         let panel =
             operand.map(|operand| (column_panel(fold, operand, &self.thread(), &column, width), direct));
         Columns { piece, column, nest, panel }
+    }
+
+    /// Packed columns are filled up to a multiple of this.
+    fn padding(&self) -> usize {
+        if self.tiling.lanes == Lanes::Columns { self.tiling.width.max(self.target.strip) } else { 1 }
     }
 
     fn thread(&self) -> Var {
@@ -239,9 +244,11 @@ impl Loops {
         let elems = [product.operand.element.elem(), product.weights_elem()];
         self.inner_loops =
             self.inner_loops.take().or_else(|| Blocks::new(&self.tiling, elems, runs.padded, &thread));
-        let width = self.tiling.register_width();
-        let strip =
-            if self.inner_loops.is_some() { self.tiling.group } else { columns.next_multiple_of(width) };
+        let strip = if self.inner_loops.is_some() {
+            self.tiling.group
+        } else {
+            columns.next_multiple_of(self.padding())
+        };
         product.arranged(nest, &runs, order, (column, strip), self.row_panel.as_ref().map(|(panel, _)| panel))
     }
 

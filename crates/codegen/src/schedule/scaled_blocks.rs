@@ -37,6 +37,8 @@ pub struct BlockSum {
     /// The first byte of the block, for all the tile's columns.
     weights: (Value, Index),
     /// Steps of the instruction in one byte.
+    /// The columns that lie side by side.
+    strip: usize,
     steps_per_byte: usize,
 }
 
@@ -104,7 +106,7 @@ impl BlockProduct {
     }
 
     /// Packs the weights and their scales, by `order` and in strips of columns.
-    pub fn arrange(&self, fold: &mut Fold, order: &[Var], column: &Var, width: usize) -> Option<()> {
+    pub fn arrange(&self, fold: &mut Fold, order: &[Var], column: &Var, padding: usize) -> Option<()> {
         let order = [order, &fold.axes].concat();
         let outer: Vec<Var> = order.iter().filter(|axis| self.weights.uses(axis)).cloned().collect();
         let (starts, offsets) = self
@@ -114,7 +116,7 @@ impl BlockProduct {
         let (terms, data) = (self.axis.extent().as_usize()?, self.weights.as_load()?.0.data()?);
         let columns = &offsets[..offsets.len() / terms];
         let steps = Vec::from_iter(offsets.iter().step_by(columns.len()).map(|&step| Some(step)));
-        let (strip, depth) = (columns.len().next_multiple_of(width), self.dot.dot.types.depth);
+        let (strip, depth) = (columns.len().next_multiple_of(padding), self.dot.dot.types.depth);
         let mut packed = Packing { starts: &starts, steps: &steps, columns, strip, depth }.apply(data);
         let steps_per_byte = if data.elem() == Elem::U4 { 2 } else { 1 };
         if steps_per_byte == 2 {
@@ -129,11 +131,11 @@ impl BlockProduct {
         let (result, mut rewriter) = (Local::new(Elem::I32), Rewriter::default());
         rewriter.set_expr(&self.sum, result.get());
         fold.term = rewriter.expr(&fold.term);
-        pack_constants(fold, &order, column, width);
+        pack_constants(fold, &order, column, padding);
         let block = Index::flatten(&Var::indices(&outer), &Var::extents(&outer));
         let weights = (packed, block * (terms * strip / steps_per_byte));
         let operand = Rewriter::at_origin(std::slice::from_ref(&self.axis)).expr(&self.operand);
-        fold.block = Some(BlockSum { dot: self.dot, result, terms, operand, weights, steps_per_byte });
+        fold.block = Some(BlockSum { dot: self.dot, result, terms, operand, weights, strip, steps_per_byte });
         Some(())
     }
 }
@@ -207,8 +209,7 @@ impl BlockSum {
         let ((weights, block), count) = (self.weights.clone(), width * depth);
         let byte = |value: u8| Op::constant(Scalar::from_int(weights.elem(), value.into()), count);
         let mut load = |strip: usize| {
-            let at =
-                emitter.index(&(&block + &first / self.steps_per_byte * (strips * width) + strip * count));
+            let at = emitter.index(&(&block + &first / self.steps_per_byte * self.strip + strip * count));
             if strip == 0 && operands.len() > 1 {
                 emitter.push(Stmt::Prefetch(Access::new(&weights, &at + AHEAD_BYTES, 1)));
             }

@@ -47,6 +47,7 @@ pub const NEON: Target = Target {
         refused_flag: None,
         emulator: "qemu-aarch64",
         emulator_package: "qemu-user",
+        emulator_flags: &[],
         board: None,
     }),
     ..HOST
@@ -109,6 +110,7 @@ const BASE: Bodies = bodies! {
     min_i32 "return vminq_s32(a, b);";
     mul_high "int32x4_t p = (int32x4_t)a, q = (int32x4_t)b;\n\
         return (I)vuzp2q_s32((int32x4_t)vmull_s32(vget_low_s32(p), vget_low_s32(q)), (int32x4_t)vmull_high_s32(p, q));";
+    or_lanes_bool "return vminvq_s32(a) != 0;";
     sqrt "return vsqrtq_f32(a);";
     roundeven "return vrndnq_f32(a);";
     floor "return vrndmq_f32(a);";

@@ -6,6 +6,7 @@ macro_rules! bodies {
 
 mod aarch64;
 mod aligned;
+mod avx;
 mod cortex_m0;
 mod cortex_m3;
 mod cortex_m4;
@@ -14,7 +15,9 @@ mod dot;
 mod helium_loops;
 mod portable;
 mod rv32imc;
+mod sse2;
 mod thumb;
+mod wasm;
 mod x86_64;
 
 pub use dot::{Block, BlockDot, Dot, Form, InnerLoop, Override};
@@ -22,6 +25,7 @@ pub use dot::{Block, BlockDot, Dot, Form, InnerLoop, Override};
 /// Of the targets that a machine runs, the last is its best.
 static TARGETS: &[Target] = &[
     portable::PORTABLE,
+    x86_64::ANY,
     x86_64::V3,
     x86_64::V3_VNNI,
     x86_64::V4,
@@ -29,6 +33,7 @@ static TARGETS: &[Target] = &[
     aarch64::NEON,
     aarch64::DOTPROD,
     aarch64::I8MM,
+    wasm::SIMD128,
     cortex_m0::CORTEX_M0,
     cortex_m3::CORTEX_M3,
     cortex_m4::CORTEX_M4,
@@ -52,13 +57,21 @@ pub struct Target {
     pub(crate) caches: Option<[usize; 2]>,
     /// Whether it pays to take more memory for fewer operations, and not the reverse.
     pub spends_memory: bool,
-    /// No files to load weights from, and no threads.
+    /// No files to load weights from.
     pub is_bare_metal: bool,
+    pub has_threads: bool,
     /// Whether quantised layers rescale without floats, unless the user says otherwise.
     pub prefers_fixed_point: bool,
     pub dots: &'static [Dot],
     pub block_dots: &'static [BlockDot],
     pub(crate) c: Dialect,
+    /// Better processors that get kernels of their own, the best first. Each runs where the prelude's `kc_level()`
+    /// reaches its number.
+    pub levels: &'static [(u8, &'static Target)],
+    /// Packed weights lie in strips of a multiple of this many columns, so that a wider level can read them too.
+    pub(crate) strip: usize,
+    /// For such a level: the target that decides how weights are packed.
+    pub(crate) follows: Option<&'static Target>,
     pub runs_here: fn() -> bool,
     /// For machines that do not run it.
     pub emulation: Option<Emulation>,
@@ -77,6 +90,8 @@ pub(crate) struct Dialect {
     pub features: &'static str,
     /// Follows the includes.
     pub prelude: &'static str,
+    /// The types of vectors of floats and of integers, if they are not GNU C's.
+    pub vectors: Option<[&'static str; 2]>,
     /// The type of a comparison's outcome, if it is no vector of masks.
     pub predicate: Option<&'static str>,
     /// The first table that has a primitive gives its body.
@@ -91,7 +106,7 @@ pub(crate) struct Dialect {
     pub fill: fn(usize) -> Option<String>,
 }
 
-/// How to build for the target on a Debian machine, and run it under QEMU.
+/// How to build for the target on a Debian machine, and run it in an emulator.
 pub struct Emulation {
     pub compiler: &'static str,
     pub compiler_packages: &'static str,
@@ -100,7 +115,8 @@ pub struct Emulation {
     pub refused_flag: Option<[&'static str; 2]>,
     pub emulator: &'static str,
     pub emulator_package: &'static str,
-    /// `None` for a Linux program.
+    pub emulator_flags: &'static [&'static str],
+    /// `None` for a program that an operating system starts.
     pub board: Option<Board>,
 }
 
@@ -136,6 +152,16 @@ impl Target {
         } else {
             TARGETS.iter().find(|target| target.name == name)
         }
+    }
+
+    /// The level that runs on this machine.
+    pub fn level_here(&self) -> &Target {
+        self.levels.iter().map(|(_, level)| *level).find(|level| (level.runs_here)()).unwrap_or(self)
+    }
+
+    /// The level whose vectors are wider, and which therefore has schedules of its own.
+    pub(crate) fn wider_level(&self) -> Option<&'static Target> {
+        self.levels.iter().map(|(_, level)| *level).find(|level| level.lanes > self.lanes)
     }
 
     /// Without known caches, schedules keep their working sets as small as for common ones.

@@ -1,6 +1,6 @@
 //! ISO C99, for any compiler and processor. The other targets start from this one.
 
-use super::{Dialect, Dot, Form, Target};
+use super::{Bodies, Dialect, Dot, Form, Target};
 use kilnc_ir::{DotTypes, Elem};
 
 pub const C99: Dialect = Dialect {
@@ -8,6 +8,7 @@ pub const C99: Dialect = Dialect {
     intrinsics: "",
     features: "",
     prelude: "",
+    vectors: None,
     predicate: None,
     primitives: &[],
     scalars: &[],
@@ -27,6 +28,7 @@ pub const PORTABLE: Target = Target {
     caches: None,
     spends_memory: false,
     is_bare_metal: false,
+    has_threads: true,
     prefers_fixed_point: false,
     // C compilers vectorise a dot product whose length is a multiple of their vectors.
     dots: &[Dot {
@@ -36,9 +38,15 @@ pub const PORTABLE: Target = Target {
     }],
     block_dots: &[],
     c: C99,
+    levels: &[],
+    strip: 1,
+    follows: None,
     runs_here: || true,
     emulation: None,
 };
+
+/// For a processor that has no fused multiply-add, whose `fmaf` is slow.
+pub const UNFUSED: Bodies = bodies! { fma "return a * b + c;"; };
 
 /// An application processor with vectors.
 pub const HOST: Target = Target {
@@ -51,10 +59,4 @@ pub const HOST: Target = Target {
 };
 
 /// See tests/compilers/predictive_commoning.c.
-const HOST_PRELUDE: &str = r#"/* Fused multiply-adds are written out. GCC's reuse of loads between iterations spills the tiles. */
-#if defined(__clang__)
-#pragma STDC FP_CONTRACT OFF
-#elif __GNUC__ >= 12
-#pragma GCC optimize("fp-contract=off", "no-predictive-commoning")
-#endif
-"#;
+const HOST_PRELUDE: &str = include_str!("host_prelude.c");

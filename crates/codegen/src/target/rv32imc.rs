@@ -20,6 +20,7 @@ pub const RV32IMC: Target = Target {
         refused_flag: None,
         emulator: "qemu-system-riscv32",
         emulator_package: "qemu-system-misc",
+        emulator_flags: &[],
         board: Some(Board {
             model: "virt",
             start: 0x8000_0000,

@@ -17,6 +17,7 @@ pub const CORTEX_M: Target = Target {
     registers: 8,
     pointer_bytes: Some(4),
     is_bare_metal: true,
+    has_threads: false,
     prefers_fixed_point: true,
     c: Dialect { is_gnu: true, has_own_math: true, prelude: PRELUDE, copy, fill, ..C99 },
     runs_here: || false,
@@ -30,6 +31,7 @@ pub const QEMU: Emulation = Emulation {
     refused_flag: None,
     emulator: "qemu-system-arm",
     emulator_package: "qemu-system-arm",
+    emulator_flags: &[],
     board: None,
 };
 

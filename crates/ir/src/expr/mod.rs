@@ -5,7 +5,9 @@ mod construct;
 mod operator;
 mod reduction;
 mod sugar;
+mod trigonometry;
 
+pub use approximate::Approximation;
 pub use operator::{BinaryOp, UnaryOp};
 pub use reduction::{Accumulator, Reduction, fold, reduce, sum};
 pub use sugar::IntoExpr;

@@ -120,7 +120,8 @@ impl UnaryOp {
             Cosh => libm::cosh,
             Tanh => libm::tanh,
             Asinh => libm::asinh,
-            Acosh => libm::acosh,
+            // The crate looks at the magnitude alone.
+            Acosh => |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) },
             Atanh => libm::atanh,
         };
         Scalar::from_float(elem, function(operand.to_f64()))

@@ -53,6 +53,12 @@ macro_rules! binary_operators {
                 Expr::float(other.elem().arithmetic(), self).binary(BinaryOp::$op, &other)
             }
         }
+        impl ops::$name<&Expr> for f64 {
+            type Output = Expr;
+            fn $method(self, other: &Expr) -> Expr {
+                ops::$name::$method(self, other.clone())
+            }
+        }
     )*};
 }
 

@@ -51,10 +51,7 @@ fn build(formula: &Formula, unknowns: &[Index]) -> Index {
     }
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
-
-    #[test]
+#[test]
 fn short_formulas_and_maxima_hold_for_every_size() {
     let [n, m] = ["n", "m"].map(|name| Symbol::open(name, 0, Some(12)));
     let (a, b) = (n.index(), m.index());
@@ -65,14 +62,28 @@ fn short_formulas_and_maxima_hold_for_every_size() {
     assert!((&a * &a * 2 - &a).is_nonnegative() && !(&a * &a - &a * 2).is_nonnegative());
 
     let wrapped = from_end(&a * 2 - 1, &511.into());
-    let sizes = [tail, wrapped.clone(), &wrapped * &b, (&a * &b - &a).greatest(&b / 2), &a - (&a - 3).greatest(0) + &b % 5];
+    let sizes = [
+        tail,
+        wrapped.clone(),
+        &wrapped * &b,
+        (&a * &b - &a).greatest(&b / 2),
+        &a - (&a - 3).greatest(0) + &b % 5,
+    ];
     for size in sizes {
         let points = (0..=12).flat_map(|x| (0..=12).map(move |y| (x, y)));
-        let at = |index: &Index, (x, y)| index.evaluate(&|symbol| Some(if *symbol == n { x } else { y })).unwrap();
-        assert_eq!(size.greatest_value(), points.clone().map(|point| at(&size, point)).max().unwrap(), "{size}");
+        let at =
+            |index: &Index, (x, y)| index.evaluate(&|symbol| Some(if *symbol == n { x } else { y })).unwrap();
+        assert_eq!(
+            size.greatest_value(),
+            points.clone().map(|point| at(&size, point)).max().unwrap(),
+            "{size}"
+        );
         let [free_n, free_m] = ["n", "m"].map(|name| Symbol::open(name, 0, None));
-        let unbounded = size.substituted(&|symbol| Some(if *symbol == n { &free_n } else { &free_m }.index()));
-        let capacity = unbounded.short_capacity().substituted(&|symbol| Some(if *symbol == free_n { a.clone() } else { b.clone() }));
+        let unbounded =
+            size.substituted(&|symbol| Some(if *symbol == n { &free_n } else { &free_m }.index()));
+        let capacity = unbounded
+            .short_capacity()
+            .substituted(&|symbol| Some(if *symbol == free_n { a.clone() } else { b.clone() }));
         for point in points {
             assert_eq!(at(&size.shortened(), point), at(&size, point), "{size}");
             assert!(at(&capacity, point) >= at(&size, point), "{size} and {capacity}");
@@ -80,7 +91,10 @@ fn short_formulas_and_maxima_hold_for_every_size() {
     }
 }
 
-#[test]
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
     fn simplification_keeps_values_and_bounds(formula in formulas(), picks in any::<[[u8; 5]; 6]>()) {
         let symbols = [Symbol::open("n", 0, None), Symbol::open("m", 1, Some(9))];
         let vars = [Var::new(4), Var::new(&symbols[0]), Var::new(symbols[1].index() * 2)];

@@ -191,7 +191,7 @@ static void kc_profile(double budget) {
 }
 
 /* Like the model's kernels, this chooses its instructions with no compiler flag. */
-#if defined __x86_64__ && KC_LANES == 8
+#if defined __x86_64__ && KC_LANES == 8 && KC_HAS_FMA
 __attribute__((target("avx2,fma")))
 #elif defined __x86_64__ && KC_LANES == 16
 __attribute__((target("avx512f,fma")))

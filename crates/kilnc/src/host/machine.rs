@@ -1,4 +1,4 @@
-//! Where the C of a target can run: on this machine, or under QEMU.
+//! Where the C of a target can run: on this machine, or in an emulator.
 
 use kilnc_codegen::{Board, Emulation, Target};
 use kilnc_ir::{Error, Result};
@@ -73,7 +73,8 @@ impl Machine {
             ),
             None => format!("./driver {}", arguments.join(" ")),
         };
-        line.split_whitespace().map(String::from).collect()
+        let flags = self.emulation().map_or(&[][..], |emulation| emulation.emulator_flags);
+        flags.iter().copied().chain(line.split_whitespace()).map(String::from).collect()
     }
 }
 

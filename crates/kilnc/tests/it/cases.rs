@@ -11,7 +11,7 @@ pub const ALL: [Executor; 4] =
     [Executor::Interpreter, Executor::Optimized, Executor::Portable, Executor::Native];
 
 /// Other compilers and targets. Building each case with all of them would take too long, so they take turns.
-const IN_TURN: [Executor; 7] = [
+const IN_TURN: [Executor; 11] = [
     Executor::Clang,
     Executor::Aarch64,
     Executor::Loops,
@@ -19,6 +19,10 @@ const IN_TURN: [Executor; 7] = [
     Executor::CortexM4,
     Executor::Threads,
     Executor::CortexM55,
+    Executor::AnyX86,
+    Executor::CortexM0,
+    Executor::Wasm,
+    Executor::Rv32imc,
 ];
 
 pub fn repository() -> PathBuf {
@@ -55,7 +59,7 @@ pub fn failures(cases: &[PathBuf], executors: &[Executor]) -> Vec<String> {
     conformance::failures(cases, executors, std::thread::available_parallelism().map_or(1, usize::from))
 }
 
-/// Runs each case on [`ALL`], and on `turns` of the other executors; `KILNC_TURNS=7` makes that all of them.
+/// Runs each case on [`ALL`], and on `turns` of the other executors; `KILNC_TURNS=11` makes that all of them.
 pub fn failures_everywhere(cases: &[PathBuf], turns: usize) -> Vec<String> {
     let turns = std::env::var("KILNC_TURNS").map_or(turns, |text| text.parse().unwrap());
     let mut failed = failures(cases, &ALL);

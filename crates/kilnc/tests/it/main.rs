@@ -22,6 +22,7 @@ mod mutations;
 mod node_cases;
 mod operators;
 mod overwriting;
+mod platforms;
 mod quantized;
 mod random_graphs;
 mod self_test;
@@ -32,4 +33,5 @@ mod tflite;
 mod threads;
 #[cfg(unix)]
 mod toolchains;
+mod weight_files;
 mod weights;

@@ -1,0 +1,147 @@
+//! Prints the kernels as functions: one for each level of the target, and one that chooses among those.
+
+use super::function::{Call, FunctionPrinter};
+use super::helpers::{Helpers, level_suffix};
+use super::literal::stored_type;
+use super::names::{comment_text, words};
+use super::signature::{declaration, parameter_name, used_in};
+use crate::Options;
+use crate::lir::{Kernel, has_op};
+use kilnc_ir::{Symbol, Tensor, Value};
+use std::collections::{BTreeSet, HashMap};
+
+/// Kernels that are equal in this share their functions.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Text {
+    parameters: Vec<String>,
+    /// By the number of the level, the best first; the last has none.
+    bodies: Vec<(Option<u8>, String)>,
+}
+
+/// The definitions, and the call of each kernel.
+pub fn print_kernels(kernels: &[Kernel], helpers: &mut Helpers, options: &Options) -> (String, Vec<Call>) {
+    let (mut definitions, mut calls, mut names) = (Vec::new(), Vec::new(), HashMap::new());
+    for kernel in kernels {
+        let (text, mut call, inner_loops) = print_kernel(kernel, helpers, options);
+        let function = names.entry(text).or_insert_with_key(|text| {
+            inner_loops.iter().for_each(|name| helpers.note_caller(name));
+            let operators = kernel.origins.iter().map(|origin| words(&origin.operator));
+            let otherwise = if call.arrays.is_empty() { "sizes" } else { "copy" };
+            let operator = operators.min_by_key(|name| naming_rank(name)).unwrap_or(otherwise.into());
+            let name = format!("kc_{operator}_{}", definitions.len());
+            let functions = text.functions(&name, call.can_fail);
+            definitions
+                .push(format!("{}\n/* Schedule: {}. */\n{functions}", call.comment, kernel.description));
+            name
+        });
+        call.function = function.clone();
+        calls.push(call);
+    }
+    (definitions.join("\n"), calls)
+}
+
+/// Also gives the call, as yet without a function, and the target's inner loops that it uses.
+fn print_kernel(kernel: &Kernel, helpers: &mut Helpers, options: &Options) -> (Text, Call, BTreeSet<String>) {
+    let mut all = kernel.arrays();
+    all.sort_by_key(|(array, is_written)| (*is_written, array.data().is_some()));
+    // An empty array may have the address of another, which GCC warns of.
+    let qualifier = if all.iter().any(|(array, _)| array.count().is(0)) { "" } else { "restrict " };
+    let (mut printer, mut arrays, mut parameters) = (FunctionPrinter::new(helpers), Vec::new(), Vec::new());
+    // Each level packs the weights anew, to the same bytes.
+    let mut constants: HashMap<&Tensor, String> = HashMap::new();
+    for (array, is_written) in &all {
+        let (letter, constness) = match (is_written, array.data()) {
+            (true, _) => ("y", ""),
+            (_, Some(_)) => ("w", "const "),
+            _ => ("x", "const "),
+        };
+        let mut declare = || {
+            let name = format!("{letter}{}", arrays.len());
+            parameters.push(format!("{constness}{} *{qualifier}{name}", stored_type(array.elem())));
+            arrays.push(Value::clone(array));
+            name
+        };
+        let name = match array.data().filter(|_| kernel.wider.is_some()) {
+            Some(data) => constants.entry(data).or_insert_with(declare).clone(),
+            None => declare(),
+        };
+        printer.arrays.insert(array.clone(), name);
+    }
+    printer.defined = Some(Vec::new());
+    let (target, mut bodies) = (options.target, Vec::new());
+    let gains = has_op(&kernel.body, |op| op.lanes > 1 || op.elem.is_float());
+    let levels = target.levels.iter().filter(|_| gains).map(|&(number, level)| (Some(number), level));
+    for (number, level) in levels.chain([(None, target)]) {
+        let body = if level.lanes > target.lanes { kernel.wider.as_ref() } else { Some(&kernel.body) };
+        let Some(body) = body else { continue };
+        (printer.helpers.target, printer.helpers.level, printer.declarations) =
+            (level, number, parameters.clone());
+        printer.block(body);
+        bodies.push((number, std::mem::take(&mut printer.text)));
+    }
+    let FunctionPrinter { new_symbols: sizes, defined, can_fail, inner_loops, .. } = printer;
+    let defined: Vec<Symbol> = defined.unwrap_or_default();
+    parameters.extend((0..sizes.len()).map(|n| format!("ptrdiff_t n{n}")));
+    parameters.extend((0..defined.len()).map(|n| format!("ptrdiff_t *size{n}")));
+    let profile_hook = options.profile.then(|| format!("{}_profile", options.model_name));
+    let (comment, function) = (origins_comment(kernel), String::new());
+    let call = Call { comment, function, arrays, sizes, defined, can_fail, profile_hook };
+    (Text { parameters, bodies }, call, inner_loops)
+}
+
+impl Text {
+    fn functions(&self, name: &str, can_fail: bool) -> String {
+        let (result, ending, call) =
+            if can_fail { ("int", "    return 0;\n", "return ") } else { ("void", "", "") };
+        let function = |suffix: &str, name: &str, parameters: Vec<String>, body: &str| {
+            let head = declaration(&format!("KC_KERNEL{} {result}", suffix.to_uppercase()), name, parameters);
+            format!("{head} {{\n    KC_HAS_EFFECT;\n{body}{ending}}}\n")
+        };
+        if let [(_, only)] = &self.bodies[..] {
+            return function("", name, self.parameters.clone(), only);
+        }
+        let (mut text, mut choices) = (String::new(), Vec::new());
+        for (number, body) in &self.bodies {
+            let own = format!("{name}{}", level_suffix(number.unwrap_or(1)));
+            let parameters = used_in(body, self.parameters.clone());
+            let arguments = Vec::from_iter(parameters.iter().map(|one| parameter_name(one))).join(", ");
+            let test = number.map_or(String::new(), |number| format!("if (kc_level() >= {number}) "));
+            choices.push(format!("{test}{call}{own}({arguments});\n"));
+            text += &function(&number.map(level_suffix).unwrap_or_default(), &own, parameters, body);
+        }
+        let head = declaration(&format!("KC_KERNEL {result}"), name, self.parameters.clone());
+        format!("{text}{head} {{\n    {}}}\n", choices.join("    else "))
+    }
+}
+
+/// The lowest names a kernel that computes several nodes.
+fn naming_rank(operator: &str) -> u8 {
+    let views = [
+        "reshape",
+        "transpose",
+        "squeeze",
+        "unsqueeze",
+        "flatten",
+        "identity",
+        "slice",
+        "constant",
+        "expand",
+        "",
+    ];
+    let is_product = ["conv", "matmul", "gemm"].iter().any(|word| operator.contains(word));
+    u8::from(!is_product) + u8::from(views.contains(&operator))
+}
+
+fn origins_comment(kernel: &Kernel) -> String {
+    let describe = |origin: &std::rc::Rc<kilnc_ir::Origin>| match origin.name.as_str() {
+        "" => comment_text(&origin.operator),
+        name => format!("{} \"{}\"", comment_text(&origin.operator), comment_text(name)),
+    };
+    let lines: Vec<String> = kernel.origins.iter().map(describe).collect();
+    match lines.join(", ") {
+        line if line.is_empty() && kernel.arrays().is_empty() => "/* Picks the rows of this step. */".into(),
+        line if line.is_empty() => "/* Moves data between nodes. */".into(),
+        line if line.len() < 100 => format!("/* {line} */"),
+        _ => format!("/* {} */", lines.join(",\n * ")),
+    }
+}

@@ -1,0 +1,12 @@
+_Bool @model_attach(const void *bytes, size_t size) {
+    (void)bytes;
+    (void)size;
+    return (_Bool)1;
+}
+
+#ifndef @MODEL_NO_LOAD
+_Bool @model_load(const char *path) {
+    (void)path;
+    return (_Bool)1;
+}
+#endif
