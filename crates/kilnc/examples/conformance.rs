@@ -46,7 +46,7 @@ fn main() -> std::io::Result<ExitCode> {
     let cases = arguments.folders.iter().flat_map(|folder| conformance::cases(folder)).filter(is_chosen);
     let cases: Vec<PathBuf> = cases.step_by(arguments.every.get()).collect();
 
-    let failures = conformance::failures(&cases, &arguments.with, arguments.jobs.get());
+    let failures = conformance::failures(&cases, |_| arguments.with.clone(), arguments.jobs.get());
     for failure in &failures {
         let one_line = failure.split_whitespace().collect::<Vec<_>>().join(" ");
         println!(

@@ -22,7 +22,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 /// What runs a case.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Executor {
     /// The interpreter, on the IR as lowered
     Interpreter,
@@ -97,7 +97,11 @@ pub fn name(case: &Path) -> String {
 }
 
 /// Runs the cases on `jobs` threads, and gives a line for each that fails, in order.
-pub fn failures(cases: &[PathBuf], executors: &[Executor], jobs: usize) -> Vec<String> {
+pub fn failures(
+    cases: &[PathBuf],
+    executors: impl Fn(&Path) -> Vec<Executor> + Sync,
+    jobs: usize,
+) -> Vec<String> {
     let (pending, failures) = (Mutex::new(cases.iter()), Mutex::new(Vec::new()));
     let next = || pending.lock().ok()?.next();
     std::thread::scope(|scope| {
@@ -105,7 +109,7 @@ pub fn failures(cases: &[PathBuf], executors: &[Executor], jobs: usize) -> Vec<S
             scope.spawn(|| {
                 while let Some(case) = next() {
                     if let (Err(error), Ok(mut failures)) =
-                        (pipeline::guarded(|| run(case, executors)), failures.lock())
+                        (pipeline::guarded(|| run(case, &executors(case))), failures.lock())
                     {
                         failures.push(format!("{}: {error}", name(case)));
                     }

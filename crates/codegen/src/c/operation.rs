@@ -72,8 +72,7 @@ impl FunctionPrinter<'_> {
             OpKind::Binary(BinaryOp::Shl | BinaryOp::Shr, pair) => pair[1].as_const().is_some(),
             _ => false,
         };
-        let printed =
-            op.operands().iter().take(if is_vector && !is_narrow && holds_constant { 1 } else { usize::MAX });
+        let printed = op.operands().iter().take(if is_vector && holds_constant { 1 } else { usize::MAX });
         let operands: Vec<String> = printed.map(|operand| self.rounded(operand)).collect();
         let text = |n: usize| operands.get(n).cloned().unwrap_or_default();
         match &op.kind {
@@ -89,6 +88,10 @@ impl FunctionPrinter<'_> {
                     "load_narrow".into()
                 });
                 format!("{load}({})", self.address(access))
+            }
+            OpKind::Binary(BinaryOp::Shr, pair) if is_narrow => {
+                let count = pair[1].as_const().expect("narrow lanes are shifted by constants").to_i64();
+                self.helpers.called(&format!("shr_{elem}"), &[text(0), count.to_string()])
             }
             OpKind::Binary(binary, _) if is_narrow => {
                 self.helpers.wrapping(*binary, self.helpers.lane_elem(op.lanes), [text(0), text(1)])

@@ -68,6 +68,7 @@ primitives! {
     "I" not("I a") "return @xor(a, @splat_i32(-1));";
     "I" shl("I a, int count") "return (I)((U)a << count);";
     "I" shr("I a, int count") "return a >> count;";
+    "I" shr_u8("I a, int count") "return (I)((B)a >> count);";
     "I" shl_each("I a, I b") "return (I)((U)a << (U)b);";
     "I" shr_each("I a, I b") "return a >> b;";
     "F" fma("F a, F b, F c") "return @add_f32(@mul_f32(a, b), c);";

@@ -65,6 +65,7 @@ pub const OPAQUE: Bodies = bodies! {
     set_lane_i32 "memcpy((char *)a + 4 * n, &value, 4);";
     mul_u8 "I even = @and(@mul_u16(a, b), @splat_u16(255));\n\
         return @or(even, @mul_u16(@and(a, @splat_u16(0xff00)), @and(@shr(b, 8), @splat_u16(255))));";
+    shr_u8 "return @and(@shr(a, count), @splat_u8((uint8_t)(255 >> count)));";
     prefetch "_mm_prefetch((const char *)p, _MM_HINT_T1);";
 };
 

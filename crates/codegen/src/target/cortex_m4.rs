@@ -48,8 +48,9 @@ fn smlad(block: &Block) -> InnerLoop {
                 )
             }
         };
-        let load =
-            |n: usize| format!("    memcpy(&word[{n}], from + {}, 4);\n", row * block.row_bytes() + 4 * n);
+        let load = |n: usize| {
+            format!("    (void)memcpy(&word[{n}], from + {}, 4);\n", row * block.row_bytes() + 4 * n)
+        };
         each(operand.bytes(), load) + &each(2, half)
     };
     let body = format!(
@@ -72,7 +73,7 @@ fn tiles(block: &Block, fetch: Option<String>) -> String {
     let sums = &["r10", "r11", "r12", "lr"][..rows * columns];
     let fetch = fetch.unwrap_or(format!("ldm r0!, {{{}}}\n", halves.join(", ")));
     let step = |number: usize| {
-        let is_low = block.has_nibbles() && number % 2 == 0;
+        let is_low = block.has_nibbles() && number.is_multiple_of(2);
         let unpack = |w: &str| match (block.has_nibbles(), is_low) {
             (false, _) => String::new(),
             (true, false) => format!("and {w}, {w}, #0xF0F0F0F0\n"),

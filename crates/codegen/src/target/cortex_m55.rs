@@ -133,8 +133,9 @@ const HELIUM: Bodies = bodies! {
     load_i16 "I r;\n__asm__(\"vldrh.s32 %q0, [%1]\" : \"=w\"(r) : \"l\"(p), \"m\"(*(const int16_t(*)[4])p));\nreturn r;";
     store_i16 "__asm__(\"vstrh.32 %q1, [%2]\" : \"=m\"(*(int16_t(*)[4])p) : \"w\"(a), \"l\"(p));";
     store_u8 "__asm__(\"vstrb.32 %q1, [%2]\" : \"=m\"(*(uint8_t(*)[4])p) : \"w\"(a), \"l\"(p));";
+    // Unless it is volatile, an `asm` that names no memory operand is moved out of loops, whatever it clobbers.
     load_some_f32 predicated!("return (F)vldrwq_z_f32(p, vctp32q((uint32_t)count));",
-        "F r;\n__asm__(\"vctp.32 %2\\n\\tvpst\\n\\tvldrwt.32 %q0, [%1]\" : \"=w\"(r) : \"r\"(p), \"r\"(count) : \"p0\", \"memory\");\nreturn r;");
+        "F r;\n__asm__ __volatile__(\"vctp.32 %2\\n\\tvpst\\n\\tvldrwt.32 %q0, [%1]\" : \"=w\"(r) : \"r\"(p), \"r\"(count) : \"p0\", \"memory\");\nreturn r;");
     store_some_f32 predicated!("vstrwq_p_f32(p, (float32x4_t)a, vctp32q((uint32_t)count));",
         "__asm__ __volatile__(\"vctp.32 %2\\n\\tvpst\\n\\tvstrwt.32 %q0, [%1]\" : : \"w\"(a), \"r\"(p), \"r\"(count) : \"p0\", \"memory\");");
     mask "return @select_i32(p, @splat_i32(-1), @splat_i32(0));";

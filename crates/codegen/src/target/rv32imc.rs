@@ -47,7 +47,7 @@ fn mul(block: &Block) -> InnerLoop {
     let step = |number: usize| {
         let weight = |column: usize| match format!("w[{}]", number / per_byte * columns + column) {
             byte if per_byte == 1 => byte,
-            byte if number % 2 == 0 => format!("(int32_t)((uint32_t){byte} << 28) >> 28"),
+            byte if number.is_multiple_of(2) => format!("(int32_t)((uint32_t){byte} << 28) >> 28"),
             byte => format!("{byte} >> 4"),
         };
         let products = |column: usize| {

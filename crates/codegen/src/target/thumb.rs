@@ -143,13 +143,14 @@ pub fn covering(bytes: usize, size: usize, piece: impl Fn(String) -> String) -> 
 /// The library's `memcpy` is slow to start, and compilers call it where they do not know the alignment.
 pub fn copy(bytes: usize) -> Option<String> {
     let size = if bytes >= 4 { 4 } else { bytes.min(2) };
-    let piece = |at| format!("memcpy((int8_t *)to + {at}, (const int8_t *)from + {at}, {size});");
+    let piece = |at| format!("(void)memcpy(&((int8_t *)to)[{at}], &((const int8_t *)from)[{at}], {size});");
     (bytes <= 4 * LONGEST_UNROLLED_BYTES).then(|| covering(bytes, size, piece))
 }
 
 pub fn fill(bytes: usize) -> Option<String> {
     let size = if bytes >= 4 { 4 } else { bytes.min(2) };
-    let pieces = || covering(bytes, size, |at| format!("memcpy((int8_t *)to + {at}, &word, {size});"));
+    let pieces =
+        || covering(bytes, size, |at| format!("(void)memcpy(&((int8_t *)to)[{at}], &word, {size});"));
     (bytes <= 4 * LONGEST_UNROLLED_BYTES)
         .then(|| format!("uint32_t word = byte * 0x01010101u;\n{}", pieces()))
 }

@@ -93,9 +93,9 @@ SECTIONS {{
     .model_flash : ALIGN(64) {{ KEEP(model.o(.text* .rodata* .srodata*)) }} > flash
     .text : {{ *(.text* .rodata* .srodata*) }} > flash
     .ARM.exidx : {{ *(.ARM.exidx*) }} > flash
-    .tdata : {{ kc_thread_data = .; *(.tdata* .tbss*) . += 256; }} > ram
+    .tdata : {{ *(.tdata* .tbss*) }} > ram
     .model_ram : ALIGN(64) {{ KEEP(model.o(.data* .sdata* .bss* .sbss*)) }} > ram
-    .data : {{ *(.data* .sdata* .bss* .sbss* COMMON) . = ALIGN(8); end = .; }} > ram
+    .data : {{ *(.data* .sdata* .bss* .sbss* COMMON) . = ALIGN(8); kc_thread_data = .; . += 256; end = .; }} > ram
     kc_flash_bytes = SIZEOF(.model_flash);
     kc_static_bytes = SIZEOF(.model_ram);
     kc_ram_end = ORIGIN(ram) + LENGTH(ram);

@@ -161,3 +161,33 @@ fn the_summary_names_what_stays_in_float() {
     assert_holds(&sandbox.ok("kilnc compile m/model.onnx").stderr, "in float  Det (left)");
     assert!(!sandbox.ok("kilnc compile $DIGITS/model.onnx m.c").stderr.contains("in float"));
 }
+
+#[test]
+fn the_manual_lists_every_misra_rule_that_cppcheck_reports() {
+    let sandbox = Sandbox::with_cases(
+        "== m\nweights w k\n(int8[1,2,5,5] x, int8[4,2,3,3] w, float[1,6] f, float[6,3] k) => (y, p)
+        <float s = {0.1}, int8 z = {1}, int8 none = {0}> {
+          y = QLinearConv<pads = [1, 1, 1, 1]>(x, s, z, w, s, none, s, z)  h = MatMul(f, k)  p = Softmax(h)
+        }",
+    );
+    let manual = std::fs::read_to_string(crate::cases::repository().join("docs/firmware.md")).unwrap();
+    let listed = manual.lines().filter_map(|line| line.strip_prefix("| ")?.split(" |").next());
+    let listed = Vec::from_iter(listed.flat_map(|rules| rules.split(", ")));
+    for target in ["portable", "cortex-m4"] {
+        sandbox.ok(&format!("kilnc compile m/model.onnx net.c --target {target} --self-test"));
+        let found = sandbox
+            .ok("cppcheck -q --addon=misra --platform=unix32 -D__GNUC__=12 --template={id} net.c")
+            .stderr;
+        let is_listed =
+            |id: &&str| id.strip_prefix("misra-c2012-").is_some_and(|rule| listed.contains(&rule));
+        assert_holds(&found, "misra-c2012-8.14");
+        assert_eq!(Vec::from_iter(found.lines().filter(|id| !is_listed(id))), [""; 0], "{target}");
+    }
+}
+
+#[test]
+fn short_vectors_are_loaded_anew_after_each_inner_loop() {
+    let folder =
+        crate::cases::write("== m\nweights w\n(float[6,9] x, float[9,7] w) => (y) { y = MatMul(x, w) }");
+    crate::cases::assert_pass(&[folder.path().join("m")], &[kilnc::conformance::Executor::CortexM55]);
+}

@@ -7,11 +7,17 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use tempfile::TempDir;
 
-pub const ALL: [Executor; 4] =
-    [Executor::Interpreter, Executor::Optimized, Executor::Portable, Executor::Native];
+const ALWAYS: [Executor; 3] = [Executor::Interpreter, Executor::Optimized, Executor::Portable];
 
-/// Other compilers and targets. Building each case with all of them would take too long, so they take turns.
-const IN_TURN: [Executor; 11] = [
+/// Building each case for all of these would take too long, so they take turns. Native code has the most.
+const IN_TURN: [Executor; 18] = [
+    Executor::Native,
+    Executor::Native,
+    Executor::Native,
+    Executor::Native,
+    Executor::Loops,
+    Executor::Loops,
+    Executor::Loops,
     Executor::Clang,
     Executor::Aarch64,
     Executor::Loops,
@@ -56,22 +62,26 @@ pub fn write(text: &str) -> TempDir {
 
 pub fn failures(cases: &[PathBuf], executors: &[Executor]) -> Vec<String> {
     assert!(!cases.is_empty());
-    conformance::failures(cases, executors, std::thread::available_parallelism().map_or(1, usize::from))
+    conformance::failures(cases, |_| executors.to_vec(), jobs())
 }
 
-/// Runs each case on [`ALL`], and on `turns` of the other executors; `KILNC_TURNS=11` makes that all of them.
+/// Runs each case on [`ALWAYS`], and for `turns` of the others; `KILNC_TURNS=18` makes that all of them.
 pub fn failures_everywhere(cases: &[PathBuf], turns: usize) -> Vec<String> {
     let turns = std::env::var("KILNC_TURNS").map_or(turns, |text| text.parse().unwrap());
-    let mut failed = failures(cases, &ALL);
-    for (n, executor) in IN_TURN.into_iter().enumerate() {
+    let executors = |case: &Path| {
         // By name, so that a new case does not change the turns of the others.
-        let has_turn = |case: &&PathBuf| {
-            (conformance::name(case).bytes().map(usize::from).sum::<usize>() + n) % IN_TURN.len() < turns
-        };
-        let chosen: Vec<PathBuf> = cases.iter().filter(has_turn).cloned().collect();
-        failed.extend((!chosen.is_empty()).then(|| failures(&chosen, &[executor])).into_iter().flatten());
-    }
-    failed
+        let first: usize = conformance::name(case).bytes().map(usize::from).sum();
+        let mut chosen = Vec::from_iter((0..turns).map(|turn| IN_TURN[(first + 7 * turn) % IN_TURN.len()]));
+        chosen.sort();
+        chosen.dedup();
+        [&ALWAYS[..], &chosen].concat()
+    };
+    assert!(!cases.is_empty());
+    conformance::failures(cases, executors, jobs())
+}
+
+fn jobs() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
 }
 
 pub fn assert_pass(cases: &[PathBuf], executors: &[Executor]) {

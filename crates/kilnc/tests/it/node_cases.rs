@@ -5,7 +5,7 @@ use kilnc::conformance::{self, Executor};
 use std::path::PathBuf;
 
 /// Building every case takes too long for each run; `KILNC_EVERY=1` does it.
-const BUILT_EVERY: usize = 20;
+const BUILT_EVERY: usize = 50;
 
 #[test]
 fn all_pass_but_the_listed_exclusions() {

@@ -105,7 +105,7 @@ fn the_x86_code_needs_nothing_of_gnu_c() {
         let text = sandbox.ok(&format!("gcc -E -P {flags} -D_WIN32 -D_WIN64 own.c")).stdout;
         assert!(["__attribute__", "__builtin", "__asm__", "_Pragma"].iter().all(|word| !text.contains(word)));
         sandbox.ok(&format!(
-            "gcc -fsyntax-only -DSIMDE_NO_NATIVE -DSIMDE_NO_VECTOR -I '{}' m.c",
+            "gcc -fsyntax-only -w -U__has_builtin -DSIMDE_NO_NATIVE -DSIMDE_NO_VECTOR -I '{}' m.c",
             headers.display()
         ));
     }
