@@ -63,9 +63,12 @@ fn block_region(nodes: &mut Vec<Node>, results: &[Value], options: &Options, is_
             |node: &Node| bytes(&node.outputs[0]) > budget.max(2 * bytes(&nodes[end - 1].outputs[0]) - 1);
         let starts =
             (end - 1 - inner..end - 1).filter(|&start| is_member(&nodes[end - 1]) && is_large(&nodes[start]));
-        let blocked = starts
-            .into_iter()
-            .find_map(|start| Some((start, Chain::new(&nodes[start..end]).blocked(budget, is_stepwise)?)));
+        let blocked = starts.into_iter().find_map(|start| {
+            Some((
+                start,
+                Chain::new(&nodes[start..end]).blocked(budget, options.threads as i64, is_stepwise)?,
+            ))
+        });
         let (start, replacement) = blocked.unwrap_or_else(|| (end - 1, vec![nodes[end - 1].clone()]));
         reversed.extend(replacement.into_iter().rev());
         end = start;
@@ -105,7 +108,7 @@ impl<'a> Chain<'a> {
         &self.nodes[self.nodes.len() - 1].outputs[0].shape()[positions[self.nodes.len() - 1]]
     }
 
-    fn blocked(&self, budget: i64, is_stepwise: bool) -> Option<Vec<Node>> {
+    fn blocked(&self, budget: i64, threads: i64, is_stepwise: bool) -> Option<Vec<Node>> {
         let (mut builder, rows) = (Builder::default(), self.extent(self.axes.last()?));
         if is_stepwise && rows.as_const().is_none() {
             let [one, many] = [true, false].map(|is_one| {
@@ -115,14 +118,14 @@ impl<'a> Chain<'a> {
             });
             builder.branch(rows.equals(1), one, many).ok()?;
         } else {
-            self.emit(&mut builder, &self.fitting(budget)?)?;
+            self.emit(&mut builder, &self.fitting(budget, threads)?)?;
         }
         let mut nodes = builder.into_nodes();
         nodes.last_mut()?.outputs = self.nodes.last()?.outputs.clone();
         Some(nodes)
     }
 
-    fn fitting(&self, budget: i64) -> Option<Blocks> {
+    fn fitting(&self, budget: i64, threads: i64) -> Option<Blocks> {
         let (mut live, mut blocks) =
             (self.nodes.split_last()?.1.iter().map(|node| bytes(&node.outputs[0])).max()?, Blocks::default());
         for positions in &self.axes {
@@ -132,11 +135,16 @@ impl<'a> Chain<'a> {
             }
             live /= likely(extent);
             let is_last = blocks.sizes.len() + 1 == self.axes.len();
-            let size = (budget / live.max(1) / ROW_MULTIPLE * ROW_MULTIPLE).max(if is_last {
+            let most = budget / live.max(1);
+            // Whole heads for each thread keep its data in its own cache, and make fewer barriers.
+            let divides =
+                |size: &i64| threads > 1 && size % threads == 0 && extent.is_multiple_of(&(*size).into());
+            let least = if is_last {
                 self.group(positions)
             } else {
-                1
-            });
+                (1..=most.min(ROW_MULTIPLE)).rfind(divides).unwrap_or(1)
+            };
+            let size = (most / ROW_MULTIPLE * ROW_MULTIPLE).max(least);
             live *= size;
             blocks.sizes.push(size);
             blocks.counts.push(extent.div_ceil(size));

@@ -58,9 +58,9 @@ pub const PASSES: &[Pass] = &[
         .when(|options| options.spends_memory && options.winograd),
     pass("stage-operands", |program, options, _| staging::stage_operands(program, options))
         .when(|options| options.spends_memory),
-    pass("block-chains", |program, options, _| blocking::block_chains(program, options)),
     pass("depth-first", |program, options, _| depth_first::stream_large_layers(program, options))
         .when(|options| options.spends_memory),
+    pass("block-chains", |program, options, _| blocking::block_chains(program, options)),
     pass("shrink", |program, _, _| shrink::shrink(program)).when(|options| !options.spends_memory),
 ];
 

@@ -193,6 +193,7 @@ impl<'a> FunctionPrinter<'a> {
                 }
                 "}".into()
             }
+            Stmt::Fence => "KC_HAS_EFFECT;".into(),
             Stmt::Break => "break;".into(),
             Stmt::Fail(status) => {
                 self.can_fail = true;

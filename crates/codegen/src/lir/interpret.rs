@@ -99,7 +99,7 @@ impl Machine<'_> {
                     let elements = self.elements(from)?.to_vec();
                     self.elements(to)?.copy_from_slice(&elements);
                 }
-                Stmt::Prefetch(_) | Stmt::StackArray(_) => {}
+                Stmt::Prefetch(_) | Stmt::Fence | Stmt::StackArray(_) => {}
                 Stmt::For(repeat) => {
                     for value in self.index(&repeat.start)..self.index(&repeat.end) {
                         self.vars.insert(repeat.var.clone(), value);

@@ -79,6 +79,8 @@ pub enum Stmt {
     /// With a scalar: zero, or any byte.
     Fill(Access, Op),
     Prefetch(Access),
+    /// Keeps the C compiler from reusing earlier loads, for which there are no registers.
+    Fence,
     /// Declares an array on the stack.
     StackArray(Value),
     For(Loop),

@@ -148,7 +148,12 @@ impl Accumulation<'_> {
                     steps = vec![steps.concat()];
                     steps[0].sort_by_key(position);
                 }
-                steps.iter().for_each(|step| self.emit(emitter, &[], step.clone()));
+                for (n, step) in steps.into_iter().enumerate() {
+                    if n > 0 && self.dot.is_none() && is_full_tile(&step) {
+                        emitter.push(Stmt::Fence);
+                    }
+                    self.emit(emitter, &[], step);
+                }
             }
             Some(extent) if is_guarded => self.emit_segments(emitter, axis, extent, inner, &all),
             None if self.interleaves => {

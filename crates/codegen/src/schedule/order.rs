@@ -6,8 +6,10 @@ use super::shape::Tiling;
 use crate::Target;
 use kilnc_ir::{Expr, Index, Var};
 
-/// The size of a block of rows, in second-level caches. Rows stream well from the third level, but not from memory.
-const ROW_BLOCK_CACHES: f64 = 2.0;
+/// The size of a block of rows, in second-level caches. Each block reads the columns again, which costs little while
+/// they are near, in the third level, and much when they come from memory.
+const ROW_BLOCK_CACHES: [f64; 2] = [0.5, 2.0];
+const NEAR_CACHES: f64 = 4.0;
 
 #[derive(Clone, PartialEq)]
 pub enum Level {
@@ -49,7 +51,8 @@ pub fn order_levels(
     let rows = Index::product(
         nest.axes.iter().filter(|axis| by_row.uses(axis) && !outer.contains(axis)).map(Var::extent),
     );
-    let block_bytes = ROW_BLOCK_CACHES * target.cache_bytes()[1] as f64;
+    let cache_bytes = target.cache_bytes()[1] as f64;
+    let block_bytes = cache_bytes * ROW_BLOCK_CACHES[usize::from(column_bytes > NEAR_CACHES * cache_bytes)];
     let block_count =
         rows.div_ceil((rows.nominal() as f64 * block_bytes / row_bytes.max(1.0)).clamp(1.0, 1e9) as i64);
     let divided = inner.first().map_or(Level::Rows, |axis| Level::Axis(axis.clone()));

@@ -59,8 +59,9 @@ pub const ANY_WIDTH: Bodies = bodies! {
 
 /// What every level of x86 does in the same words.
 pub const OPAQUE: Bodies = bodies! {
-    lane_f32 "float lanes[N];\nmemcpy(lanes, &a, sizeof a);\nreturn lanes[n];";
-    lane_i32 "int32_t lanes[N];\nmemcpy(lanes, &a, sizeof a);\nreturn lanes[n];";
+    // Without the hold, GCC gives an accumulator whose lanes are read a home on the stack for all of its loop.
+    lane_f32 "float lanes[N];\n@store_f32(lanes, @hold_f32(a));\nreturn lanes[n];";
+    lane_i32 "int32_t lanes[N];\n@store_i32(lanes, @hold_i32(a));\nreturn lanes[n];";
     set_lane_f32 "memcpy((char *)a + 4 * n, &value, 4);";
     set_lane_i32 "memcpy((char *)a + 4 * n, &value, 4);";
     mul_u8 "I even = @and(@mul_u16(a, b), @splat_u16(255));\n\
