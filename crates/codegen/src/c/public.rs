@@ -203,9 +203,9 @@ impl Public<'_> {
         let mut text = heads.join(";\n") + ";\n";
         if has_private_arena {
             text += &format!(
-                "#ifndef {}_NO_STATIC_ARENA\n{};\n#endif\n",
+                "#ifndef {}_NO_STATIC_ARENA\n{}\n#endif\n",
                 model.to_uppercase(),
-                signature.on_static_arena(model)
+                signature.on_static_arena_declared(model, self.helpers.target)
             );
         }
         text
@@ -247,7 +247,27 @@ impl Public<'_> {
             printer.line(&format!("{guard}(void)memset({name}, 0, (size_t){size});"));
         }
         printer.line("return status;");
-        format!("#ifndef {}_NO_STATIC_ARENA\n{head} {{\n{}}}\n#endif\n", model.to_uppercase(), printer.text)
+        let body = printer.text;
+        format!(
+            "#ifndef {}_NO_STATIC_ARENA\n{head} {{\n{body}}}\n{}#endif\n",
+            model.to_uppercase(),
+            self.without_status()
+        )
+    }
+
+    /// See [`Signature::on_static_arena_declared`].
+    fn without_status(&self) -> String {
+        if !self.helpers.target.may_be_webassembly() {
+            return String::new();
+        }
+        let (model, head) =
+            (self.model, self.signature.on_static_arena("kc_without_status").replacen("int", "void", 1));
+        let arguments =
+            [self.dim_names(), self.signature.buffers.iter().map(|one| one.name.clone()).collect()].concat();
+        format!(
+            "#ifdef __wasm__\n{head} __asm__(\"{model}\");\n{head} {{\n    (void){model}({});\n}}\n#endif\n",
+            arguments.join(", ")
+        )
     }
 
     pub fn output_shape(&mut self) -> String {

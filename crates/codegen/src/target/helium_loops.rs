@@ -131,7 +131,8 @@ pub fn vfma(block: &Block) -> InnerLoop {
             first => format!("ldrd r{first}, r{}, [{}], #8\n", first + 1, POINTERS[row]),
         };
         let weights = |q: usize| match block.weights {
-            Elem::F16 => format!("vldrh.u32 q{q}, [r1], #8\nvcvtb.f32.f16 q{q}, q{q}\n"),
+            // It is `vcvtb.f32.f16 q, q`, which the GNU assembler gets wrong: tests/compilers/helium_half_conversion.c.
+            Elem::F16 => format!("vldrh.u32 q{q}, [r1], #8\n.inst.w {:#x}\n", 0xFE3F_0E01 | q << 13 | q << 1),
             _ => format!("vldrw.32 q{q}, [r1], #16\n"),
         };
         // Loads alternate with products, so that the two overlap on silicon.

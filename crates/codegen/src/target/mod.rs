@@ -154,6 +154,10 @@ impl Target {
         }
     }
 
+    pub(crate) fn may_be_webassembly(&self) -> bool {
+        !self.is_bare_metal && self.pointer_bytes != Some(8)
+    }
+
     /// The level that runs on this machine.
     pub fn level_here(&self) -> &Target {
         self.levels.iter().map(|(_, level)| *level).find(|level| (level.runs_here)()).unwrap_or(self)

@@ -185,9 +185,16 @@ fn the_manual_lists_every_misra_rule_that_cppcheck_reports() {
     }
 }
 
+/// Both end in a short vector, which is loaded anew after each block.
 #[test]
-fn short_vectors_are_loaded_anew_after_each_inner_loop() {
-    let folder =
-        crate::cases::write("== m\nweights w\n(float[6,9] x, float[9,7] w) => (y) { y = MatMul(x, w) }");
-    crate::cases::assert_pass(&[folder.path().join("m")], &[kilnc::conformance::Executor::CortexM55]);
+fn float_and_half_weights_are_right_in_heliums_inner_loop() {
+    let folder = crate::cases::write(
+        "== floats\nweights w\n(float[6,9] x, float[9,7] w) => (y) { y = MatMul(x, w) }
+== halves\nweights w\natol 1e-2\n(float16[6,40] x, float16[40,15] w) => (y) { y = MatMul(x, w) }",
+    );
+    for case in ["floats", "halves"].map(|name| folder.path().join(name)) {
+        let options = kilnc::Options::new().target(kilnc::Target::CortexM55);
+        assert_holds(kilnc::compile(case.join("model.onnx"), &options).unwrap().report(), "(vfma)");
+        crate::cases::assert_pass(&[case], &[kilnc::conformance::Executor::CortexM55]);
+    }
 }

@@ -126,3 +126,16 @@ fn the_browser_example_reads_a_digit() {
     fs::write(sandbox.path("check.mjs"), script).unwrap();
     assert_holds(&sandbox.ok("node check.mjs").stdout, "reads 1");
 }
+
+#[test]
+fn webassembly_links_the_headers_declaration_and_one_without_a_result() {
+    let sandbox = Sandbox::with_digits();
+    let call = "static float x[64], y[10];\nint main(void) { m((void *)x, (void *)y); }\n";
+    for (target, declaration) in
+        [("portable", "void m(void *, void *);"), ("wasm-simd128", "#include \"m.h\"")]
+    {
+        sandbox.ok(&format!("kilnc compile model.onnx m.c --target {target}"));
+        fs::write(sandbox.path("main.c"), format!("{declaration}\n{call}")).unwrap();
+        sandbox.ok("clang-19 --target=wasm32-wasi -Wall -Werror -Wl,--fatal-warnings main.c m.c");
+    }
+}
