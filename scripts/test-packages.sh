@@ -9,10 +9,11 @@ trap 'rm -rf "$work"' EXIT
 
 expect() { "$2" | grep -F "$1" || { echo "$2 did not print '$1'" >&2; exit 1; }; }
 
-CARGO_TARGET_DIR="$root/target" cargo build --quiet --manifest-path examples/cargo/Cargo.toml
-expect "a 1" target/debug/digits
-
 maturin build --quiet --locked --profile dev --out "$work"
+# The Python tests leave a core free.
+CARGO_TARGET_DIR="$root/target" cargo build --quiet --manifest-path examples/cargo/Cargo.toml &
+cargo_build=$!
+
 python3 -m venv "$work/venv"
 . "$work/venv/bin/activate"
 pip install --quiet --disable-pip-version-check --constraint scripts/requirements.txt "$(echo "$work"/*.whl)[onnx,onnxruntime]"
@@ -34,3 +35,6 @@ expect "Compiling native_digits with kilnc" rebuild
 cmake -S examples/firmware -B firmware >/dev/null
 emulate() { cmake --build firmware --target emulate </dev/null; }
 expect "self-tests pass; int8 reads 1, float reads 1" emulate
+
+wait $cargo_build
+expect "a 1" "$root/target/debug/digits"

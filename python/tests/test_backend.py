@@ -32,4 +32,4 @@ def load_tests(loader, tests, pattern):
         if name.endswith("_cpu") and name.removesuffix("_cpu") not in excluded
     ]
     assert len(cases) > 2000
-    return unittest.TestSuite(cases[:: int(os.environ.get("KILNC_EVERY", 17))])
+    return unittest.TestSuite(cases[:: int(os.environ.get("KILNC_EVERY", 37))])

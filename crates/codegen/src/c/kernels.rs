@@ -68,7 +68,7 @@ fn print_kernel(kernel: &Kernel, helpers: &mut Helpers, options: &Options) -> (T
         printer.arrays.insert(array.clone(), name);
     }
     printer.defined = Some(Vec::new());
-    let (target, mut bodies) = (options.target, Vec::new());
+    let (target, passed, mut bodies) = (options.target, printer.arrays.clone(), Vec::new());
     let gains = has_op(&kernel.body, |op| op.lanes > 1 || op.elem.is_float());
     let levels = target.levels.iter().filter(|_| gains).map(|&(number, level)| (Some(number), level));
     for (number, level) in levels.chain([(None, target)]) {
@@ -76,6 +76,7 @@ fn print_kernel(kernel: &Kernel, helpers: &mut Helpers, options: &Options) -> (T
         let Some(body) = body else { continue };
         (printer.helpers.target, printer.helpers.level, printer.declarations) =
             (level, number, parameters.clone());
+        printer.arrays = passed.clone();
         printer.block(body);
         bodies.push((number, std::mem::take(&mut printer.text)));
     }

@@ -241,10 +241,22 @@ fn fold_identities(op: BinaryOp, left: &Expr, right: &Expr) -> Option<Expr> {
         Pow if right.is(-1.0) && right.elem().is_float() => Some(1.0 / left),
         Pow if right.is(0.5) => Some(left.equals(f64::NEG_INFINITY).select(left, left.sqrt()).abs()),
         And | Mul if !elem.is_float() && (left.is(0.0) || right.is(0.0)) => Some(Expr::zero(elem)),
+        And if elem == Elem::Bool && contradict(left, right) => Some(false.into()),
         Or if elem == Elem::Bool && (left.is(1.0) || right.is(1.0)) => Some(true.into()),
         And | Or | Min | Max if left == right => Some(left.clone()),
         _ => None,
     }
+}
+
+/// Whether a bound on an index rules out one of the last few in a conjunction, which C compilers would warn of.
+fn contradict(conjunction: &Expr, bound: &Expr) -> bool {
+    const LOOKED_AT: usize = 8;
+    let ExprKind::NonNegative(index) = bound.kind() else { return false };
+    let heads = std::iter::successors(Some(conjunction), |rest| Some(rest.as_binary(BinaryOp::And)?.0));
+    heads.take(LOOKED_AT).any(|head| {
+        let last = head.as_binary(BinaryOp::And).map_or(head, |(_, last)| last);
+        matches!(last.kind(), ExprKind::NonNegative(other) if (index + other).as_const().is_some_and(|sum| sum < 0))
+    })
 }
 
 /// A signed quotient names its dividend twice, so a chain of them must stop somewhere.

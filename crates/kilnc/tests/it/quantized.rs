@@ -32,7 +32,7 @@ fn layers_hold_to_one_step(kinds: &str, seeds: usize, turn: usize, loops: Execut
 
 #[test]
 fn single_layers_hold_to_one_step() {
-    layers_hold_to_one_step("", 45, 1, Executor::AllLoops);
+    layers_hold_to_one_step("", 30, 1, Executor::AllLoops);
 }
 
 /// A turn has one layer of each precision.

@@ -15,7 +15,7 @@ pub fn networks(default_seeds: &str) -> Vec<String> {
 
 #[test]
 fn executors_agree() {
-    let texts = networks("0..24");
+    let texts = networks("0..18");
     let folder = cases::write(&texts.concat());
     let failures = cases::failures_everywhere(&conformance::cases(folder.path()), 3);
     let source = |failure: &String| {

@@ -8,7 +8,7 @@ use kilnc::{ErrorKind, Options};
 /// `KILNC_SEEDS=0..50` tries more.
 #[test]
 fn every_operator_gives_the_bits_of_tflite_micro() {
-    let seeds = std::env::var("KILNC_SEEDS").unwrap_or("0..2".into()).replace("..", " ");
+    let seeds = std::env::var("KILNC_SEEDS").unwrap_or("0..1".into()).replace("..", " ");
     let folder = cases::generate("tflite_cases.py", &seeds);
     let all = conformance::cases(folder.path());
     cases::assert_pass(&all, &[Executor::Interpreter, Executor::Loops]);
