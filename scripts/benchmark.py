@@ -143,7 +143,7 @@ def setting(sides: list[str]) -> str:
     emx = ", and that of emx-onnx-cgen with `-O3 -march=native -ffast-math`" * ("emx-onnx-cgen" in sides)
     return (
         f"Median latency on one core of {named[1] if named else platform.machine()}, from `scripts/benchmark.sh`.\n"
-        f"In brackets is a peer's time over kilnc's. Versions: {peers}; `{compiler}`.\n"
+        f"Versions: {peers}; `{compiler}`.\n"
         f"kilnc's C is for `--target native` and is built with `-O2 -march=native`{emx}.\n"
         "Only MiniLM has trained weights; the others have seeded ones."
     )

@@ -21,18 +21,15 @@ def duration(seconds: float) -> str:
 
 
 def table(results: Results, sides: list[str]) -> str:
-    def cell(times: dict[str, float], side: str) -> str:
-        if side not in times:
-            return "failed"
-        return duration(times[side]) + ("" if side == "kilnc" else f" ({times[side] / times['kilnc']:.2f}×)")
+    def lead(times: dict[str, float]) -> float:
+        return min(seconds for side, seconds in times.items() if side != "kilnc") / times["kilnc"]
 
-    def mean(side: str) -> str:
-        ratios = [times[side] / times["kilnc"] for times in results.values() if side in times]
-        return f"{statistics.geometric_mean(ratios):.2f}×" if ratios and side != "kilnc" else ""
-
-    rows = [["Model", *sides], ["---", *["---:"] * len(sides)]]
-    rows += [[model, *(cell(times, side) for side in sides)] for model, times in results.items()]
-    rows.append(["Geometric mean", *map(mean, sides)])
+    rows = [["Model", *sides, "Fastest peer over kilnc"], ["---", *["---:"] * (len(sides) + 1)]]
+    for model, times in results.items():
+        durations = [duration(times[side]) if side in times else "failed" for side in sides]
+        rows.append([model, *durations, f"{lead(times):.2f}×"])
+    mean = statistics.geometric_mean(map(lead, results.values()))
+    rows.append(["Geometric mean", *[""] * len(sides), f"{mean:.2f}×"])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

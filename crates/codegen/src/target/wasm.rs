@@ -61,7 +61,8 @@ const PRIMITIVES: Bodies = bodies! {
     or_lanes_bool "return wasm_v128_any_true(a);";
     at_least "return (F)wasm_f32x4_pmax((I)a, (I)bound);";
     at_most "return (F)wasm_f32x4_pmin((I)a, (I)bound);";
-    rectify "return (F)((I)a & ~(a <= 0));";
+    // The sum turns -0 into +0. Clang takes a comparison and a mask for `pmax` alone.
+    rectify "return @at_least(a, @splat_f32(0)) + 0.0f;";
     max_f32 "return (F)wasm_f32x4_max((I)a, (I)b);";
     min_f32 "return (F)wasm_f32x4_min((I)a, (I)b);";
     max_i32 "return wasm_i32x4_max(a, b);";

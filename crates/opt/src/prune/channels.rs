@@ -71,26 +71,26 @@ fn only_result(node: &Node) -> Option<(&[Var], &Expr)> {
 
 impl Channels {
     /// `None` unless the node has filters, and everything that follows them can do with fewer. `seen` gains the
-    /// nodes that need not be asked again.
+    /// nodes and axes that were followed: meeting one again would end as it did then.
     pub fn of_filters(
         graph: &Graph,
         nodes: &[Node],
         position: usize,
-        seen: &mut HashSet<usize>,
+        seen: &mut HashSet<(usize, usize)>,
     ) -> Option<Channels> {
-        let (axes, result) = only_result(&nodes[position]).filter(|_| !seen.contains(&position))?;
+        let (axes, result) = only_result(&nodes[position])?;
         let (data, weights) = result.all().iter().find_map(as_filter)?;
         let filters = axes.iter().position(|axis| weights.uses(axis) && !data.uses(axis))?;
         let count = axes[filters].extent().as_usize()?;
         let (mut tensors, mut members, mut sinks) = (HashMap::new(), BTreeMap::new(), Vec::<Sink>::new());
-        let mut pending = vec![(nodes[position].outputs[0].clone(), filters)];
+        let (mut pending, mut summed) = (vec![(nodes[position].outputs[0].clone(), filters)], HashSet::new());
         while let Some((tensor, axis)) = pending.pop() {
             match tensors.insert(tensor.clone(), axis) {
                 Some(known) if known == axis => continue,
                 known => (known.is_none() && tensor.shape()[axis].is(count as i64)).then_some(())?,
             }
             let producer = *graph.producers.get(&tensor)?;
-            seen.insert(producer);
+            seen.insert((producer, axis)).then_some(())?;
             let (axes, result) = only_result(&nodes[producer])?;
             pending.extend(tensors_along(result, &axes[axis])?);
             let reductions =
@@ -105,7 +105,7 @@ impl Channels {
                     let var = at[axis].as_var().filter(|var| var.extent().is(count as i64))?;
                     if let Some(own) = axes.iter().position(|axis| axis == var) {
                         pending.push((nodes[reader].outputs[0].clone(), own));
-                    } else if !sinks.iter().any(|sink| (sink.position, &sink.axis) == (reader, var)) {
+                    } else if summed.insert((reader, var.clone())) {
                         sinks.push(Sink::of(reader, result, var)?);
                         pending.extend(tensors_along(result, var)?);
                     }
