@@ -69,8 +69,8 @@ fn print_kernel(kernel: &Kernel, helpers: &mut Helpers, options: &Options) -> (T
     }
     printer.defined = Some(Vec::new());
     let (target, passed, mut bodies) = (options.target, printer.arrays.clone(), Vec::new());
-    let gains = has_op(&kernel.body, |op| op.lanes > 1 || op.elem.is_float());
-    let levels = target.levels.iter().filter(|_| gains).map(|&(number, level)| (Some(number), level));
+    let gains = || has_op(&kernel.body, |op| op.lanes > 1 || op.elem.is_float());
+    let levels = target.levels.iter().filter(|_| gains()).map(|&(number, level)| (Some(number), level));
     for (number, level) in levels.chain([(None, target)]) {
         let body = if level.lanes > target.lanes { kernel.wider.as_ref() } else { Some(&kernel.body) };
         let Some(body) = body else { continue };

@@ -4,7 +4,7 @@ use super::function::{Call, FunctionPrinter};
 use super::header::section_macro;
 use super::helpers::Helpers;
 use super::literal::{enclosed, stored_type};
-use super::signature::{Signature, declaration};
+use super::signature::{Signature, declaration, identifiers};
 use crate::lir::Module;
 use crate::memory::{ArenaPlan, StateLayout, capacity};
 use kilnc_ir::{Atom, Elem, Index, Program, Status, Symbol, Value};
@@ -152,8 +152,7 @@ impl Public<'_> {
         printer.block(&module.entry);
         copies_out.iter().for_each(|line| printer.line(line));
         start.extend((0..printer.new_symbols.len()).map(|n| format!("ptrdiff_t n{n} = 0; (void)n{n};")));
-        let used: std::collections::HashSet<&str> =
-            printer.text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
+        let used = identifiers(&printer.text);
         start.extend(
             names.iter().filter(|name| !used.contains(name.as_str())).map(|name| format!("(void){name};")),
         );

@@ -145,9 +145,13 @@ pub fn parameter_name(declaration: &str) -> &str {
     declaration.rsplit([' ', '*']).next().unwrap_or_default()
 }
 
+pub fn identifiers(text: &str) -> HashSet<&str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect()
+}
+
 /// The declarations whose names the text has.
 pub fn used_in(text: &str, mut declarations: Vec<String>) -> Vec<String> {
-    let used: HashSet<&str> = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').collect();
+    let used = identifiers(text);
     declarations.retain(|declaration| used.contains(parameter_name(declaration)));
     declarations
 }

@@ -7,7 +7,7 @@ use super::public::Public;
 use super::signature::Signature;
 use super::weights::{self, checksum};
 use super::{external, self_test};
-use crate::lir::Stmt;
+use crate::lir::arrays_in;
 use crate::target::Dialect;
 use crate::{Generated, MemoryPlan, Options, Report};
 use kilnc_ir::{Elem, Program, Value};
@@ -17,15 +17,11 @@ pub fn print(program: &Program, memory: &MemoryPlan, options: &Options) -> Gener
     let mut helpers = Helpers::new(options.target, options.image_libraries.clone().unwrap_or_default());
     let (kernels, calls) = print_kernels(&module.kernels, &mut helpers, options);
     let mut constants: Vec<Value> = calls.iter().flat_map(|call| call.arrays.clone()).collect();
-    let arrays_in = |block: &[Stmt]| {
-        let mut arrays = Vec::new();
-        Stmt::visit_all(block, &mut |stmt| arrays.extend(stmt.arrays().into_iter().map(|(a, _)| a.clone())));
-        arrays
-    };
-    constants.extend(arrays_in(&module.entry));
+    let arrays_of = |block| Vec::from_iter(arrays_in([block]).into_iter().map(|(array, _)| array));
+    constants.extend(arrays_of(&module.entry));
     let aligned = if options.target.c.is_gnu { "KC_ALIGNED " } else { "" };
     let seed = checksum(0, kernels.as_bytes());
-    let weights = weights::lay_out(&constants, &arrays_in(&module.reset), options, seed, aligned);
+    let weights = weights::lay_out(&constants, &arrays_of(&module.reset), options, seed, aligned);
     let mut report = Report::new(memory, calls.iter().map(|call| call.function.clone()), options.target);
     (report.embedded_weight_bytes, report.external_weight_bytes) =
         (weights.embedded_bytes, weights.external_bytes);

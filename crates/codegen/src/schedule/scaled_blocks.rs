@@ -36,9 +36,9 @@ pub struct BlockSum {
     operand: Expr,
     /// The first byte of the block, for all the tile's columns.
     weights: (Value, Index),
-    /// Steps of the instruction in one byte.
     /// The columns that lie side by side.
     strip: usize,
+    /// Steps of the instruction in one byte.
     steps_per_byte: usize,
 }
 

@@ -35,6 +35,14 @@ impl Sandbox {
         sandbox
     }
 
+    /// Copies files of an example here.
+    pub fn copy_from(&self, example: &str, files: &[&str]) {
+        let folder = cases::repository().join("examples").join(example);
+        for file in files {
+            fs::copy(folder.join(file), self.path(file)).unwrap();
+        }
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }

@@ -1,6 +1,5 @@
 //! Users' own operators: `--ops`, `kilnc op`, and the Rust builder.
 
-use crate::cases;
 use crate::command::{Sandbox, assert_holds};
 use kilnc::ops::attr::{AttrError, Registry};
 use kilnc::ops::{Affine, OpBuilder, OpLibrary};
@@ -68,10 +67,8 @@ fn a_users_contraction_gets_the_built_in_schedule() {
 
 #[test]
 fn the_manuals_example_verifies() {
-    let (sandbox, example) = (Sandbox::with_digits(), cases::repository().join("examples/custom_op"));
-    for file in ["make_model.py", "distance.ops"] {
-        fs::copy(example.join(file), sandbox.path(file)).unwrap();
-    }
+    let sandbox = Sandbox::with_digits();
+    sandbox.copy_from("custom_op", &["make_model.py", "distance.ops"]);
     sandbox.ok("python3 -B make_model.py");
     sandbox.ok("kilnc verify nearest.onnx --ops distance.ops");
 }
@@ -128,9 +125,7 @@ fn the_library_takes_built_ops_and_a_registry() {
 
 fn sensor_example() -> Sandbox {
     let sandbox = Sandbox::with_digits();
-    for file in ["make_model.py", "ops.py", "sensor.ops", "biquad.c"] {
-        fs::copy(cases::repository().join("examples/sensor").join(file), sandbox.path(file)).unwrap();
-    }
+    sandbox.copy_from("sensor", &["make_model.py", "ops.py", "sensor.ops", "biquad.c"]);
     sandbox.ok("python make_model.py");
     sandbox
 }

@@ -1,6 +1,5 @@
 //! `--self-test`, on this machine and on a board.
 
-use crate::cases;
 use crate::command::Sandbox;
 use std::fs;
 
@@ -15,10 +14,8 @@ fn changed(source: &str, array: &str, change: fn(f64) -> f64) -> String {
 
 #[test]
 fn on_a_board_it_passes_until_a_weight_is_changed() {
-    let (sandbox, firmware) = (Sandbox::with_digits(), cases::repository().join("examples/firmware"));
-    for file in ["board.c", "board.ld"] {
-        fs::copy(firmware.join(file), sandbox.path(file)).unwrap();
-    }
+    let sandbox = Sandbox::with_digits();
+    sandbox.copy_from("firmware", &["board.c", "board.ld"]);
     sandbox.ok("kilnc compile $DIGITS/../digits_int8/model.onnx model.c --target cortex-m4 --self-test");
     let main = r#"#include "model.h"
         void print(const char *);
