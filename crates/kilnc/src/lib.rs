@@ -10,30 +10,11 @@
 //!
 //! In a build script, turn off the default feature `cli`: only the command needs it.
 
-#![cfg_attr(not(feature = "cli"), allow(dead_code))]
-
-mod budget;
-mod cleanup;
 mod compiled;
-mod custom;
-mod model;
 pub mod ops;
 mod options;
-mod output;
-mod pipeline;
-mod report;
-mod state;
-
-// The command's own parts, which its binary, tests and developer tools share. They are no public API.
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod cli;
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod conformance;
-#[cfg(feature = "cli")]
-mod host;
 
 pub use compiled::{Compiled, compile, compile_bytes};
 pub use kilnc_ir::{Error, ErrorKind};
-pub use options::{Options, Requantization, Target};
+pub use kilnc_pipeline::Requantization;
+pub use options::{Options, Target};

@@ -1,5 +1,5 @@
 //! The `kilnc` command.
 
 fn main() -> std::process::ExitCode {
-    kilnc::cli::main()
+    kilnc_cli::main()
 }

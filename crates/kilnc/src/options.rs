@@ -1,6 +1,8 @@
 //! What a user can choose about a compilation.
 
 use kilnc_ir::Error;
+use kilnc_pipeline::Requantization;
+use kilnc_pipeline::state::Stream;
 
 /// The processor that the C is written for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,39 +35,10 @@ pub enum Target {
     WasmSimd128,
 }
 
-/// How quantised layers turn their sums back into bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
-#[non_exhaustive]
-pub enum Requantization {
-    /// With floats, rounding halves to even
-    Float,
-    /// With integers only, rounding halves up
-    Fixed,
-    /// As TFLite Micro does, bit for bit
-    Tflite,
-}
-
 /// Options for [`compile`](crate::compile). Each method is the command-line flag of its name.
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Options {
-    pub(crate) front: kilnc_nn::Options,
-    pub(crate) back: kilnc_codegen::Options,
-    pub(crate) state: crate::state::StateOptions,
-    /// Whether sums of `F32` are taken in `F64`.
-    pub(crate) wide_sums: bool,
-    /// Whether the user chose these two capacities, which sample inputs then do not raise.
-    pub(crate) has_max_sequence_length: bool,
-    pub(crate) has_max_string_bytes: bool,
-    pub(crate) exact_weights: bool,
-    pub(crate) avoids_winograd: bool,
-    pub(crate) ram_budget: Option<u64>,
-    /// The passes after which the IR is printed.
-    pub(crate) dump_after: Vec<String>,
-    pub(crate) requantize: Option<Requantization>,
-    pub(crate) custom: crate::custom::CustomOps,
-}
+pub struct Options(pub(crate) kilnc_pipeline::Options);
 
 impl Options {
     /// Portable C whose symbols start with `model`.
@@ -89,161 +62,136 @@ impl Options {
             Target::X86_64 => "x86-64",
             Target::WasmSimd128 => "wasm-simd128",
         };
-        self.back.target = kilnc_codegen::Target::from_name(name).unwrap_or(self.back.target);
+        self.0.back.target = kilnc_codegen::Target::from_name(name).unwrap_or(self.0.back.target);
         self
     }
 
     /// The processor to write for, by any name that `--target` takes, such as `x86-64-v4+vnni`.
     pub fn target_named(mut self, name: &str) -> Result<Options, Error> {
-        let known =
-            || Vec::from_iter(kilnc_codegen::Target::all().iter().map(|target| target.name)).join(", ");
-        let unknown =
-            || Error::new(format!("'{name}' is no target")).remedy(format!("there are native, {}", known()));
-        self.back.target = kilnc_codegen::Target::from_name(name).ok_or_else(unknown)?;
+        self.0.set_target(name)?;
         Ok(self)
     }
 
     /// The prefix of every symbol.
     pub fn model_name(mut self, name: impl Into<String>) -> Options {
-        self.back.model_name = name.into();
+        self.0.back.model_name = name.into();
         self
     }
 
     /// Pins an open dimension, given by its name or as `INPUT:AXIS`.
     pub fn input_dim(mut self, dim: impl Into<String>, size: u32) -> Options {
-        self.front.input_dims.insert(dim.into(), size.into());
+        self.0.front.input_dims.insert(dim.into(), size.into());
         self
     }
 
     /// Leaves a dimension open up to a size, which makes the arena's size fixed.
     pub fn max_dim(mut self, dim: impl Into<String>, size: u32) -> Options {
-        self.front.max_dims.insert(dim.into(), size.into());
+        self.0.front.max_dims.insert(dim.into(), size.into());
         self
     }
 
     /// The capacity of every size that depends on data and has no other bound.
     pub fn max_extent(mut self, size: u32) -> Options {
-        self.front.max_extent = Some(size.into());
+        self.0.front.max_extent = Some(size.into());
         self
     }
 
     /// The capacity of input sequences, and of those whose length has no other bound.
     pub fn max_sequence_length(mut self, length: u32) -> Options {
-        self.front.max_sequence_length = length.into();
-        self.has_max_sequence_length = true;
+        self.0.front.max_sequence_length = length.into();
+        self.0.has_max_sequence_length = true;
         self
     }
 
     /// The capacity of each string of an input.
     pub fn max_string_bytes(mut self, bytes: u32) -> Options {
-        self.front.max_string_bytes = bytes.into();
-        self.has_max_string_bytes = true;
+        self.0.front.max_string_bytes = bytes.into();
+        self.0.has_max_string_bytes = true;
         self
     }
 
     /// The shape of the tensors in an input sequence, such as `[<=100,4]`. Other text is an error.
     pub fn sequence_element_shape(mut self, input: impl Into<String>, shape: &str) -> Result<Options, Error> {
-        let extents = kilnc_nn::ElementExtent::parse_shape(shape);
-        let extents =
-            extents.ok_or_else(|| Error::new(format!("'{shape}' is not a shape such as [<=100,4]")))?;
-        self.front.sequence_element_shapes.insert(input.into(), extents);
+        self.0.set_sequence_element_shape(input.into(), shape)?;
         Ok(self)
     }
 
     /// The default for a `.tflite` file is its own. For ONNX it is fixed point on Cortex-M, and float elsewhere.
     pub fn requantize(mut self, requantization: Requantization) -> Options {
-        self.requantize = Some(requantization);
-        self.front.exact_requantization = Some(requantization == Requantization::Tflite);
+        self.0.set_requantization(requantization);
         self
     }
 
     /// Gives the quantised type to the inputs that the model quantises first, and the outputs that it dequantises last.
     pub fn quantized_io(mut self, enabled: bool) -> Options {
-        self.front.quantized_io = enabled;
+        self.0.front.quantized_io = enabled;
         self
     }
 
     /// Definitions for nodes outside the standard domains, each of which binds to the op of its name.
     pub fn ops(mut self, library: crate::ops::OpLibrary) -> Options {
-        self.custom.library = library;
+        self.0.custom.library = library;
         self
     }
 
     /// The builders that make those ops' attributes. It has no flag.
     pub fn attribute_registry(mut self, registry: crate::ops::attr::Registry) -> Options {
-        self.custom.registry = registry;
+        self.0.custom.registry = registry;
         self
     }
 
     /// The system libraries that ImageDecoder calls, such as `libjpeg-turbo,libpng`, or `none`.
     pub fn image_decoder_libs(mut self, names: &str) -> Result<Options, Error> {
-        let all = kilnc_codegen::ImageLibrary::ALL;
-        let find = |name: &str| {
-            let known = || all.map(|library| library.name()).join(", ");
-            let unknown = || {
-                Error::new(format!("'{name}' is no image library")).remedy(format!("there are {}", known()))
-            };
-            all.into_iter().find(|library| library.name() == name).ok_or_else(unknown)
-        };
-        let names = names.split(',').map(str::trim).filter(|name| *name != "none");
-        self.back.image_libraries = Some(names.map(find).collect::<Result<_, _>>()?);
+        self.0.back.image_libraries = Some(kilnc_pipeline::image_libraries(names)?);
         Ok(self)
     }
 
     /// Spreads large kernels over this many threads. The C must then be built with OpenMP.
     pub fn threads(mut self, threads: usize) -> Options {
-        self.back.threads = threads.max(1);
+        self.0.back.threads = threads.max(1);
         self
     }
 
     /// Whether 3x3 convolutions may use Winograd's algorithm, which is faster but rounds differently. They may
     /// by default.
     pub fn winograd(mut self, is_allowed: bool) -> Options {
-        self.avoids_winograd = !is_allowed;
+        self.0.avoids_winograd = !is_allowed;
         self
     }
 
     /// Keeps subnormal weights, and products with float weights that are zero.
     pub fn exact_weights(mut self, enabled: bool) -> Options {
-        self.exact_weights = enabled;
+        self.0.exact_weights = enabled;
         self
-    }
-
-    pub(crate) fn dump(&self, pass: &str, program: &kilnc_ir::Program) {
-        use std::io::Write;
-        if self.dump_after.iter().any(|chosen| chosen == pass || chosen == "all") {
-            // A reader that has gone, such as `head`, is no fault.
-            let _ = write!(std::io::stderr().lock(), "# The IR after {pass}\n{program}");
-        }
     }
 
     /// Fits the arena and the stack in this many bytes, by running layers a few rows at a time if need be.
     pub fn ram_budget(mut self, bytes: u64) -> Options {
-        self.ram_budget = Some(bytes);
+        self.0.ram_budget = Some(bytes);
         self
     }
 
     /// Gives the inputs and outputs places in the arena, so that their bytes serve other tensors too.
     pub fn io_in_arena(mut self, enabled: bool) -> Options {
-        self.back.io_in_arena = enabled;
+        self.0.back.io_in_arena = enabled;
         self
     }
 
     /// Lets an output be written over an input of its type and size, such as a recurrent network's state.
     pub fn share_state(mut self, input: impl Into<String>, output: impl Into<String>) -> Options {
-        self.state.shared.push((input.into(), output.into()));
+        self.0.state.shared.push((input.into(), output.into()));
         self
     }
 
     /// Keeps an output in the arena, as the next call's input. A `*` in both names stands for the same text.
     pub fn state(mut self, input: impl Into<String>, output: impl Into<String>) -> Options {
-        self.state.carried.push((input.into(), output.into()));
+        self.0.state.carried.push((input.into(), output.into()));
         self
     }
 
     /// Makes an input take `hop` new positions along an axis. The outputs are the model's on the latest window.
     pub fn stream(mut self, input: impl Into<String>, axis: usize, hop: usize) -> Options {
-        self.state.streams.push(crate::state::Stream { input: input.into(), axis, hop });
+        self.0.state.streams.push(Stream { input: input.into(), axis, hop });
         self
     }
 
@@ -253,7 +201,8 @@ impl Options {
         input: impl Into<String>,
         values: impl IntoIterator<Item: ToString>,
     ) -> Options {
-        self.front
+        self.0
+            .front
             .input_values
             .insert(input.into(), values.into_iter().map(|value| value.to_string()).collect());
         self
@@ -262,7 +211,7 @@ impl Options {
     /// Weights past this many bytes go to a file beside the C; 0 keeps them all in it. The default is
     /// 4 MiB, and 0 on Cortex-M.
     pub fn large_weight_threshold(mut self, bytes: u64) -> Options {
-        self.back.large_weight_threshold = Some(bytes);
+        self.0.back.large_weight_threshold = Some(bytes);
         self
     }
 }

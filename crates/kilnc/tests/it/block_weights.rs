@@ -2,7 +2,7 @@
 
 use crate::cases;
 use kilnc::Options;
-use kilnc::conformance::{self, Executor};
+use kilnc_conformance::{self as conformance, Executor};
 use serde_json::Value as Json;
 
 /// `[bits, block, depth, columns, accuracy level]`, with any zero points.

@@ -195,6 +195,6 @@ fn float_and_half_weights_are_right_in_heliums_inner_loop() {
     for case in ["floats", "halves"].map(|name| folder.path().join(name)) {
         let options = kilnc::Options::new().target(kilnc::Target::CortexM55);
         assert_holds(kilnc::compile(case.join("model.onnx"), &options).unwrap().report(), "(vfma)");
-        crate::cases::assert_pass(&[case], &[kilnc::conformance::Executor::CortexM55]);
+        crate::cases::assert_pass(&[case], &[kilnc_conformance::Executor::CortexM55]);
     }
 }

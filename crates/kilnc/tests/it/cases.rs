@@ -1,7 +1,7 @@
 //! Turns small models written as text into test data, and checks every executor against it.
 //! `tests/python/text_cases.py` describes the text.
 
-use kilnc::conformance::{self, Executor};
+use kilnc_conformance::{self as conformance, Executor};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};

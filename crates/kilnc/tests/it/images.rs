@@ -1,7 +1,7 @@
 //! ImageDecoder against Pillow. The interpreter has no decoders, so only the C runs.
 
 use crate::cases;
-use kilnc::conformance::{self, Executor};
+use kilnc_conformance::{self as conformance, Executor};
 
 #[test]
 fn every_format_decodes_and_a_broken_file_gives_no_pixels() {

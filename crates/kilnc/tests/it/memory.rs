@@ -2,7 +2,8 @@
 
 use crate::cases;
 use crate::command::Sandbox;
-use kilnc::{Options, Target, conformance};
+use kilnc::{Options, Target};
+use kilnc_conformance as conformance;
 use kilnc_ir::{Scalar, Tensor, Value};
 use kilnc_opt::stream::{Chain, stream};
 use serde_json::Value as Json;

@@ -5,7 +5,7 @@
 use crate::cases;
 use crate::mutator::{HUGE, Mutator, SMALL};
 use fastrand::Rng;
-use kilnc::conformance;
+use kilnc_conformance as conformance;
 use kilnc_ir::{Elem, NodeKind, Program, RunError, Scalar, Tensor};
 use kilnc_nn::{FrontEnd, NoCustomOps, Options};
 use kilnc_onnx::Model;

@@ -1,7 +1,7 @@
 //! ONNX's own node cases, generated from the pinned `onnx` package.
 
 use crate::cases;
-use kilnc::conformance::{self, Executor};
+use kilnc_conformance::{self as conformance, Executor};
 use std::path::PathBuf;
 
 /// Building every case takes too long for each run; `KILNC_EVERY=1` does it.

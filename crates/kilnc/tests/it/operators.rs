@@ -1,7 +1,7 @@
 //! Runs each file of `tests/models` and `tests/sweeps`. `KILNC_SUBJECT=resize` picks those whose names hold that word.
 
 use crate::cases;
-use kilnc::conformance::{self, Executor};
+use kilnc_conformance::{self as conformance, Executor};
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;

@@ -95,7 +95,7 @@ fn windows_code_has_no_aligned_move_of_a_wide_register() {
 #[test]
 fn the_x86_code_needs_nothing_of_gnu_c() {
     let sandbox = Sandbox::with_cases(LAYERS);
-    let headers = cases::repository().join("crates/kilnc/tests/simde");
+    let headers = cases::repository().join("crates/conformance/simde");
     for case in ["floats", "bytes"] {
         sandbox.ok(&format!("kilnc compile {case}/model.onnx m.c --target x86-64 --threads 2"));
         let flags = "-D_MSC_VER=1930 -U__GNUC__ -U__clang__ -U__linux__";

@@ -2,7 +2,7 @@
 //! `KILNC_SEEDS=100..200` tries others.
 
 use crate::cases;
-use kilnc::conformance;
+use kilnc_conformance as conformance;
 
 /// Around the vector widths and tile sizes of the targets.
 const CHANNELS: [usize; 12] = [1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 24, 33];

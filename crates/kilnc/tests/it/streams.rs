@@ -4,7 +4,7 @@ use crate::cases;
 use crate::command::{Sandbox, assert_holds};
 use fastrand::Rng;
 use kilnc::Options;
-use kilnc::conformance::{self, Executor};
+use kilnc_conformance::{self as conformance, Executor};
 use serde_json::Value as Json;
 
 /// Layers on `[1, channels, length]`.

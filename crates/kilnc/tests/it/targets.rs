@@ -2,8 +2,8 @@
 
 use crate::cases;
 use crate::command::{Sandbox, assert_holds};
-use kilnc::conformance::{self, Executor};
 use kilnc::{Options, Target};
+use kilnc_conformance::{self as conformance, Executor};
 use serde_json::Value as Json;
 
 const LAYERS: &str = "weights w v

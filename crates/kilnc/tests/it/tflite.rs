@@ -2,8 +2,8 @@
 
 use crate::cases;
 use crate::command::{Sandbox, assert_holds};
-use kilnc::conformance::{self, Executor};
 use kilnc::{ErrorKind, Options};
+use kilnc_conformance::{self as conformance, Executor};
 
 /// `KILNC_SEEDS=0..50` tries more.
 #[test]

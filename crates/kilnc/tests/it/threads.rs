@@ -2,7 +2,7 @@
 
 use crate::cases;
 use crate::command::{Sandbox, assert_holds};
-use kilnc::conformance::{self, Executor};
+use kilnc_conformance::{self as conformance, Executor};
 use std::fs;
 
 const LARGE: &str = "

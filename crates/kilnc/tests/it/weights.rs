@@ -2,7 +2,7 @@
 
 use crate::cases;
 use crate::command::{Sandbox, assert_holds};
-use kilnc::conformance::{self, Executor};
+use kilnc_conformance::{self as conformance, Executor};
 
 /// `a` has filters of zeros, whose channels pass through the depthwise `b`; `c` reads only some channels.
 fn network(name: &str, random: &mut fastrand::Rng, is_integer: bool) -> String {

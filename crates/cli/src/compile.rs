@@ -1,0 +1,264 @@
+//! `kilnc compile`.
+
+use crate::compatibility::InertFlags;
+use crate::flags::{ModelFlags, ModelPath};
+use crate::terminal::{self, progress};
+use crate::{inner_values, testbench};
+use clap::{Args, ValueEnum};
+use kilnc_codegen::{Report, Target};
+use kilnc_ir::Program;
+use kilnc_ir::{Error, Result};
+use kilnc_opt::state::{Streaming, WholeLayer};
+use kilnc_opt::{Optimized, Removed};
+use kilnc_pipeline::model::Model;
+use kilnc_pipeline::output::{self, Outputs};
+use kilnc_pipeline::{Compiled, Options};
+use std::path::{Path, PathBuf};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    model: ModelPath,
+    /// The C file; the header and any weight file go beside it [default: the model's path, ending in .c]
+    output: Option<PathBuf>,
+    /// What to write to the output path
+    #[arg(long, value_enum, default_value_t = Emit::C)]
+    emit: Emit,
+    /// Also write the interface, sizes, kernels and arena plan as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Print no summary
+    #[arg(long, short)]
+    quiet: bool,
+    #[command(flatten)]
+    flags: ModelFlags,
+    #[command(flatten)]
+    inert: InertFlags,
+    #[command(flatten)]
+    extras: ExtraFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "More output")]
+struct ExtraFlags {
+    /// Put the constants in a second C file, whose name ends in _data.c
+    #[arg(long, conflicts_with = "emit")]
+    emit_data_file: bool,
+    /// Cut each constant short, for reading: the C then does not build
+    #[arg(long, value_name = "N")]
+    truncate_weights_after: Option<usize>,
+    /// Add a main() that runs the model once and prints its outputs
+    #[arg(long, conflicts_with = "emit")]
+    emit_testbench: bool,
+    /// Put that main() in a file of its own
+    #[arg(long, value_name = "FILE", conflicts_with = "emit")]
+    testbench_file: Option<PathBuf>,
+    /// What it prints: json, txt, txt-emmtrix or txt-emmtrix:ULPS
+    #[arg(long, value_name = "FORMAT", default_value = "json", value_parser = testbench::format)]
+    testbench_output_format: testbench::Format,
+    /// Add NAME_self_test(), which checks the outputs for stored inputs, and the weights, on the device
+    #[arg(long, conflicts_with = "emit")]
+    self_test: bool,
+    /// Take its inputs from a folder of test data, instead of making them up
+    #[arg(long, value_name = "DIR", requires = "self_test")]
+    self_test_data: Option<PathBuf>,
+    /// Write the declared and the inferred type of every value as JSON
+    #[arg(long, value_name = "FILE")]
+    shape_inference_json: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Emit {
+    /// C source and a header
+    C,
+    /// The optimised IR, as text for reading
+    Ir,
+    /// Upstream MLIR: linalg on tensors
+    Mlir,
+}
+
+impl Emit {
+    pub fn extension(self) -> &'static str {
+        match self {
+            Emit::C => "c",
+            Emit::Ir => "ir",
+            Emit::Mlir => "mlir",
+        }
+    }
+}
+
+/// What is written of a program, and where.
+pub struct Destination {
+    pub emit: Emit,
+    pub output: PathBuf,
+    pub model_name: Option<String>,
+    pub report: Option<PathBuf>,
+    pub quiet: bool,
+    /// The format of a testbench, and its file unless it follows the source.
+    pub testbench: Option<(testbench::Format, Option<PathBuf>)>,
+    /// Whether there is a self-test, and the folder of its inputs, if any.
+    pub self_test: Option<Option<PathBuf>>,
+    /// Further files, written together with the rest.
+    pub attachments: Vec<(PathBuf, String)>,
+}
+
+pub fn execute(arguments: Arguments) -> Result<()> {
+    let Arguments { model, output, emit, report, quiet, flags, inert, extras } = arguments;
+    inert.explain();
+    let path = model.get();
+    let output = output.unwrap_or_else(|| path.with_extension(emit.extension()));
+    let (mut options, model) = (flags.options(Target::portable())?, Model::load(&path)?);
+    options.back.data_file = extras.emit_data_file;
+    options.back.truncate_weights_after = extras.truncate_weights_after;
+    let program = crate::lower(&model, &options)?;
+
+    let mut attachments = Vec::new();
+    if let Some(file) = extras.shape_inference_json {
+        attachments.push((file, inner_values::shapes_json(&path, &options)?));
+    }
+    let has_testbench = extras.emit_testbench || extras.testbench_file.is_some();
+    let testbench = has_testbench.then_some((extras.testbench_output_format, extras.testbench_file));
+    let (model_name, self_test) = (flags.model_name, extras.self_test.then_some(extras.self_test_data));
+    write_program(
+        program,
+        Some(&model),
+        options,
+        Destination { emit, output, model_name, report, quiet, testbench, self_test, attachments },
+    )
+}
+
+pub fn write_program(
+    program: Program,
+    model: Option<&Model>,
+    mut options: Options,
+    destination: Destination,
+) -> Result<()> {
+    let Destination { emit, output, model_name, report, quiet, testbench, self_test, mut attachments } =
+        destination;
+    // MLIR has optimisations of its own, and gets the program before ours.
+    let function = model_name.as_deref().unwrap_or("model");
+    let mlir =
+        (emit == Emit::Mlir).then(|| kilnc_linalg::to_mlir(&program, function, &options.custom.registry));
+    let mlir = mlir.transpose()?;
+    let stem = output.file_stem().unwrap_or_default().to_string_lossy();
+    let is_renamed = model_name.is_none() && kilnc_codegen::check_model_name(&stem).is_err();
+    options.back.model_name = model_name.unwrap_or_else(|| kilnc_codegen::model_name_from(&stem));
+    let needs_c = emit == Emit::C || report.is_some();
+    // The lowered program is given away, so that weights which are rewritten do not stay in memory twice.
+    let optimized = (needs_c || emit == Emit::Ir).then(|| crate::optimize(program, &options)).transpose()?;
+    let program = optimized.as_ref().map(|optimized| &optimized.program);
+    if let (Some(data), Some(program), Some(model)) = (self_test, program, model) {
+        options.back.self_test = progress("interpreting", || {
+            crate::self_test::golden_calls(program, model, &options, data.as_deref())
+        })?;
+    }
+    let generated = |optimized| progress("generating C", || Compiled::new(optimized, model, &options));
+    let mut compiled = optimized.as_ref().filter(|_| needs_c).map(generated).transpose()?;
+    if let (Some((format, file)), Some(Compiled { code, .. }), Some(program)) =
+        (testbench, compiled.as_mut(), program)
+    {
+        let main = testbench::generate(program, &code.report, &options.back.model_name, &format)?;
+        match file {
+            Some(file) => attachments.push((file, main)),
+            None => code.source += &format!("\n{main}"),
+        }
+    }
+    attachments.extend(report.zip(compiled.as_ref().map(|compiled| compiled.report.clone())));
+
+    let mut outputs = Outputs::sparing(output::sources(model, &options));
+    let mut paths = vec![output.clone()];
+    match (emit, &compiled) {
+        (Emit::C, Some(compiled)) => paths = compiled.stage(&output, &mut outputs)?,
+        _ => outputs.stage(
+            &output,
+            mlir.or_else(|| program.map(Program::to_string)).unwrap_or_default().as_bytes(),
+        )?,
+    }
+    for (path, text) in attachments {
+        outputs.stage(&path, text.as_bytes())?;
+        paths.push(path);
+    }
+    outputs.commit()?;
+
+    if emit == Emit::C {
+        warn_of_a_hidden_header(&output);
+    }
+    if !quiet {
+        let names: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
+        terminal::say(format!("wrote {}", names.join(", ")));
+        if is_renamed && emit == Emit::C {
+            let name = &options.back.model_name;
+            terminal::note(format!("C cannot use the name '{stem}', so the symbols start with {name}"));
+        }
+        if let Some((compiled, optimized)) = compiled.zip(optimized) {
+            terminal::say(
+                summary(&optimized, &compiled.code.report, options.back.target, &options.back.model_name)
+                    .trim_end(),
+            );
+        }
+    }
+    Ok(())
+}
+
+/// `-I` puts a folder before the system's, and glibc's headers all include `<features.h>`.
+fn warn_of_a_hidden_header(source: &Path) {
+    const STANDARD: &str = "alloca assert complex ctype endian errno features fenv float inttypes limits locale \
+        malloc math memory sched setjmp signal stdarg stdbool stddef stdint stdio stdlib string strings threads \
+        time unistd wchar";
+    if let Some(stem) = STANDARD.split(' ').find(|&name| source.file_stem().is_some_and(|stem| stem == name))
+    {
+        let cause = format!("{stem}.h hides the C library's <{stem}.h> if its folder is on the include path");
+        terminal::warn(&Error::new(cause).remedy("give the C file another name"));
+    }
+}
+
+/// Memory and work, in a few lines.
+pub fn summary(optimized: &Optimized, report: &Report, target: &Target, name: &str) -> String {
+    let arena = report.arena_bytes.map_or_else(
+        || format!("depends on open dimensions: call {name}_arena_bytes, or fix it with --max-dim"),
+        terminal::bytes,
+    );
+    let mut rows = vec![
+        ["target", target.name].map(String::from),
+        ["arena".into(), arena],
+        ["stack".into(), format!("at most {}", terminal::bytes(report.stack_bytes))],
+        ["flash".into(), format!("{} of constants", terminal::bytes(report.embedded_weight_bytes))],
+    ];
+    if !optimized.program.states.is_empty() {
+        let size = terminal::bytes(report.state_bytes);
+        rows.insert(2, ["state".into(), format!("{size} of the arena; {name}_reset starts it anew")]);
+    }
+    if report.external_weight_bytes > 0 {
+        let size = terminal::bytes(report.external_weight_bytes);
+        rows.push([
+            "weights".into(),
+            format!("{size} in {name}.bin, which {name}_load reads into static memory"),
+        ]);
+    }
+    let macs = report.macs().map_or("depend on open dimensions,".into(), terminal::count);
+    let kernels = report.kernels.len();
+    rows.push(["MACs".into(), format!("{macs} in {kernels} kernel{}", if kernels == 1 { "" } else { "s" })]);
+    let Removed { channels, subnormal_weights } = optimized.removed;
+    let removed = [(channels, "dead or unread channel"), (subnormal_weights, "subnormal weight")];
+    let counted = |(count, what): (usize, &str)| {
+        format!("{} {what}{}", terminal::exact(count as u64), if count == 1 { "" } else { "s" })
+    };
+    let removed = Vec::from_iter(removed.into_iter().filter(|(count, _)| *count > 0).map(counted));
+    rows.extend((!removed.is_empty()).then(|| ["removed".into(), removed.join(", ")]));
+    rows.extend(streaming_rows(&optimized.streaming));
+    let leftovers = kilnc_pipeline::report::float_leftovers(&optimized.plain);
+    rows.extend((!leftovers.is_empty()).then(|| ["in float".into(), crate::inspect::node_list(&leftovers)]));
+    terminal::table("<<", &rows.into_iter().map(Vec::from).collect::<Vec<_>>())
+}
+
+fn streaming_rows(Streaming { layers, whole }: &Streaming) -> Vec<[String; 2]> {
+    let counted = |count: usize| format!("{count} layer{}", if count == 1 { "" } else { "s" });
+    let explained = |layer: &WholeLayer| {
+        Some(format!("{}: {}", crate::inspect::node_list(&layer.origins), layer.cause.as_ref()?))
+    };
+    let mut lines = Vec::from_iter(whole.iter().filter_map(explained));
+    let following = whole.len() - lines.len();
+    lines.extend((following > 0).then(|| format!("{} after that", counted(following))));
+    let streamed = (layers + whole.len() > 0).then(|| ["streamed".into(), counted(*layers)]);
+    streamed.into_iter().chain(lines.into_iter().map(|line| ["whole".into(), line])).collect()
+}

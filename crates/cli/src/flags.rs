@@ -1,0 +1,331 @@
+//! The flags that several commands share, and the syntax of their values.
+
+use clap::Args;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use kilnc_codegen::{Overlap, Target};
+use kilnc_host::cc::{Place, Toolchain};
+use kilnc_ir::{Error, Result};
+use kilnc_pipeline::cleanup::Temporary;
+use kilnc_pipeline::state::Stream;
+use kilnc_pipeline::{Options, Requantization};
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// The model, and the folder that its path starts from.
+#[derive(Args)]
+pub struct ModelPath {
+    /// The ONNX or TFLite file
+    model: PathBuf,
+    /// The folder that the paths of the model and its test data start from
+    #[arg(long, short = 'B', value_name = "DIR")]
+    model_base_dir: Option<PathBuf>,
+}
+
+impl ModelPath {
+    pub fn resolve(&self, path: &std::path::Path) -> PathBuf {
+        self.model_base_dir.clone().unwrap_or_default().join(path)
+    }
+
+    pub fn get(&self) -> PathBuf {
+        self.resolve(&self.model)
+    }
+}
+
+/// How the model is compiled.
+#[derive(Args)]
+pub struct ModelFlags {
+    /// The processor to write for [default: portable; native for run and bench]
+    #[arg(long, value_parser = target())]
+    target: Option<&'static Target>,
+    /// The prefix of every symbol [default: the stem of the C file]
+    #[arg(long, value_name = "NAME", value_parser = model_name)]
+    pub model_name: Option<String>,
+    /// Pin an open dimension, given by its name or as INPUT:AXIS
+    #[arg(long, value_name = "DIM=SIZE", value_parser = dim)]
+    input_dim: Vec<(String, u32)>,
+    /// Leave a dimension open up to a size, which fixes the size of the arena
+    #[arg(long, value_name = "DIM=SIZE", value_parser = dim)]
+    max_dim: Vec<(String, u32)>,
+    /// The capacity of every size that depends on data and has no other bound
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    max_extent: Option<u32>,
+    /// The capacity of input sequences, and of those with no other bound [default: 32]
+    #[arg(long, value_name = "LENGTH", value_parser = size)]
+    max_sequence_length: Option<u32>,
+    /// The capacity of each string of an input [default: 256]
+    #[arg(long, value_name = "BYTES", value_parser = size)]
+    max_string_bytes: Option<u32>,
+    /// The shape of the tensors in an input sequence, as in boxes=[<=100,4]
+    #[arg(long, value_name = "INPUT=SHAPE", value_parser = element_shape)]
+    sequence_element_shape: Vec<(String, String)>,
+    /// How quantised layers rescale their sums [default: tflite for such a file, else fixed on Cortex-M, else float]
+    #[arg(long, value_name = "HOW", value_parser = requantization())]
+    requantize: Option<Requantization>,
+    /// Give the quantised type to inputs that are quantised first, and outputs that are dequantised last
+    #[arg(long)]
+    quantized_io: bool,
+    /// Definitions for nodes outside the standard domains, in Python, the op language or LLVM's YAML
+    #[arg(long, value_name = "FILE")]
+    ops: Vec<PathBuf>,
+    /// For ImageDecoder: any of libjpeg-turbo,libpng,libwebp,libtiff,openjpeg, or none. BMP and PNM need none
+    #[arg(long, value_name = "LIST", value_parser = image_libraries)]
+    image_decoder_libs: Option<String>,
+    /// Weights past this size go to NAME.bin; 0 is never [default: 4M; 0 on Cortex-M]
+    #[arg(long, value_name = "BYTES", value_parser = byte_count)]
+    large_weight_threshold: Option<u64>,
+    /// Fit the arena and the stack in this, running layers a few rows at a time if need be
+    #[arg(long, value_name = "BYTES", value_parser = byte_count)]
+    ram_budget: Option<u64>,
+    /// Give the inputs and outputs places in the arena, so that their bytes are reused
+    #[arg(long)]
+    io_in_arena: bool,
+    /// Keep OUTPUT in the arena as the next call's INPUT; a * on both sides stands for the same text
+    #[arg(long, value_name = "INPUT=OUTPUT", value_parser = state)]
+    state: Vec<(String, String)>,
+    /// Pass only HOP new positions of a window that slides along AXIS, and compute only what they change
+    #[arg(long, value_name = "INPUT:AXIS=HOP", value_parser = stream)]
+    stream: Vec<Stream>,
+    /// Fix the value of a small input, which is then no parameter
+    #[arg(long, value_name = "NAME=V[,V...]", value_parser = input_value)]
+    input_value: Vec<(String, String)>,
+    /// Let this input and this output be one buffer, updated in place
+    #[arg(long, value_name = "INPUT=OUTPUT", value_parser = state)]
+    share_state: Vec<(String, String)>,
+    /// Spread large kernels over this many threads, with OpenMP pragmas; build with -fopenmp
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: u16,
+    /// Compute 3x3 convolutions directly: Winograd's algorithm is faster, but rounds differently
+    #[arg(long)]
+    no_winograd: bool,
+    /// Keep subnormal weights, and products with float weights that are zero
+    #[arg(long)]
+    exact_weights: bool,
+    /// Print the IR to the standard error after this pass
+    #[arg(long, value_name = "PASS", value_parser = pass())]
+    dump_after: Vec<String>,
+    /// Whether sums of float32 are taken in float32, or in float64, which is slower and more exact
+    #[arg(long, value_name = "HOW", default_value = "simple", value_parser = ["simple", "fp64"])]
+    fp32_accumulation_strategy: String,
+    /// Whether sums of float16 are taken in float32, or in float16, which is slower and less exact
+    #[arg(long, value_name = "HOW", default_value = "fp32", value_parser = ["simple", "fp32"])]
+    fp16_accumulation_strategy: String,
+    /// Qualify the buffers of the entry points with restrict
+    #[arg(long, overrides_with = "no_restrict_arrays", conflicts_with_all = ["io_in_arena", "share_state"])]
+    restrict_arrays: bool,
+    /// Let outputs overlap inputs: they are computed in the arena, and copied out last
+    #[arg(long, conflicts_with_all = ["io_in_arena", "share_state"])]
+    no_restrict_arrays: bool,
+}
+
+impl ModelFlags {
+    pub fn options(&self, default_target: &'static Target) -> Result<Options> {
+        let mut options = Options::default();
+        self.choose_interface(&mut options)?;
+        self.choose_arithmetic(&mut options);
+        options.back.target = self.target.unwrap_or(default_target);
+        options.back.threads = self.threads.into();
+        options.back.large_weight_threshold = self.large_weight_threshold;
+        options.back.image_libraries =
+            self.image_decoder_libs.as_deref().map(kilnc_pipeline::image_libraries).transpose()?;
+        options.ram_budget = self.ram_budget;
+        options.dump_after = self.dump_after.clone();
+        for path in &self.ops {
+            crate::op_files::add(&mut options.custom.library, path)?;
+        }
+        Ok(options)
+    }
+
+    /// The names, sizes, state and buffers of the entry points.
+    fn choose_interface(&self, options: &mut Options) -> Result<()> {
+        if let Some(name) = &self.model_name {
+            options.back.model_name = name.clone();
+        }
+        let sizes =
+            |flag: &[(String, u32)]| flag.iter().map(|(dim, size)| (dim.clone(), u64::from(*size))).collect();
+        options.front.input_dims = sizes(&self.input_dim);
+        options.front.max_dims = sizes(&self.max_dim);
+        options.front.max_extent = self.max_extent.map(u64::from);
+        if let Some(length) = self.max_sequence_length {
+            options.front.max_sequence_length = length.into();
+            options.has_max_sequence_length = true;
+        }
+        if let Some(bytes) = self.max_string_bytes {
+            options.front.max_string_bytes = bytes.into();
+            options.has_max_string_bytes = true;
+        }
+        for (input, shape) in &self.sequence_element_shape {
+            options.set_sequence_element_shape(input.clone(), shape)?;
+        }
+        for (input, values) in &self.input_value {
+            options.front.input_values.insert(input.clone(), values.split(',').map(String::from).collect());
+        }
+        options.front.quantized_io = self.quantized_io;
+        options.state.carried = self.state.clone();
+        options.state.shared = self.share_state.clone();
+        options.state.streams = self.stream.clone();
+        options.back.io_in_arena = self.io_in_arena;
+        options.back.overlap = match (self.restrict_arrays, self.no_restrict_arrays) {
+            (true, _) => Overlap::Restricted,
+            (_, true) => Overlap::Allowed,
+            _ => Overlap::Forbidden,
+        };
+        Ok(())
+    }
+
+    /// The choices that change how results are rounded.
+    fn choose_arithmetic(&self, options: &mut Options) {
+        if let Some(requantization) = self.requantize {
+            options.set_requantization(requantization);
+        }
+        options.avoids_winograd = self.no_winograd;
+        options.exact_weights = self.exact_weights;
+        options.wide_sums = self.fp32_accumulation_strategy == "fp64";
+        options.front.rounds_every_half = self.fp16_accumulation_strategy == "simple";
+    }
+}
+
+/// How the C is built and run.
+#[derive(Args)]
+#[command(next_help_heading = "Building the C")]
+pub struct BuildFlags {
+    /// The C compiler, with any flags [default: $CC, else cc]
+    #[arg(long, value_name = "COMMAND")]
+    cc: Option<String>,
+    /// A C file, object or library that defines the `extern` functions of your ops
+    #[arg(long, value_name = "FILE")]
+    link: Vec<PathBuf>,
+    /// Keep each built program in this folder, and reuse it while the C and the compiler's command stay the same
+    #[arg(long, value_name = "DIR", hide = true)]
+    build_cache: Option<PathBuf>,
+    /// Stop the compiler, or what it built, after this long
+    #[arg(long, value_name = "SECONDS", default_value_t = 600, value_parser = clap::value_parser!(u32).range(1..))]
+    timeout: u32,
+    /// Build in a new folder below this one, and leave the files there
+    #[arg(long, value_name = "DIR", conflicts_with = "temp_dir_root")]
+    temp_dir: Option<PathBuf>,
+    /// Make the temporary folder in this one
+    #[arg(long, value_name = "DIR")]
+    temp_dir_root: Option<PathBuf>,
+    /// Leave the temporary folder, and say where it is
+    #[arg(long)]
+    keep_temp_dir: bool,
+}
+
+impl BuildFlags {
+    pub fn toolchain(&self, sanitize: bool) -> Result<Toolchain> {
+        let created = |folder: &PathBuf| {
+            let create = std::fs::create_dir_all(folder).and_then(|()| std::path::absolute(folder));
+            create.map_err(|cause| Error::io("create", folder, cause))
+        };
+        // Always a new folder: the one given may hold files with the names of ours.
+        let root = self.temp_dir.as_ref().or(self.temp_dir_root.as_ref()).map(created).transpose()?;
+        let place = if self.temp_dir.is_some() || self.keep_temp_dir {
+            let folder = Temporary::folder(root.as_deref())?.keep();
+            crate::terminal::note(format!("the build is kept in {}", folder.display()));
+            Place::Kept(folder)
+        } else {
+            Place::Temporary(root)
+        };
+        let found = |file: &PathBuf| {
+            std::fs::File::open(file)
+                .and_then(|_| std::path::absolute(file))
+                .map_err(|cause| Error::io("read", file, cause))
+        };
+        Ok(Toolchain {
+            link: self.link.iter().map(found).collect::<Result<_>>()?,
+            cache: self.build_cache.as_ref().map(created).transpose()?,
+            cc: self.cc.clone(),
+            sanitize,
+            simulates_target: false,
+            timeout: Duration::from_secs(self.timeout.into()),
+            place,
+        })
+    }
+}
+
+pub fn target() -> impl TypedValueParser<Value = &'static Target> {
+    let names = Target::all().iter().map(|target| target.name).chain(["native"]);
+    PossibleValuesParser::new(names).map(|name| Target::from_name(&name).unwrap_or(Target::portable()))
+}
+
+fn requantization() -> impl TypedValueParser<Value = Requantization> {
+    let values = [
+        PossibleValue::new("float").help("With floats, rounding halves to even"),
+        PossibleValue::new("fixed").help("With integers only, rounding halves up"),
+        PossibleValue::new("tflite").help("As TFLite Micro does, bit for bit"),
+    ];
+    PossibleValuesParser::new(values).map(|name| match name.as_str() {
+        "float" => Requantization::Float,
+        "fixed" => Requantization::Fixed,
+        _ => Requantization::Tflite,
+    })
+}
+
+fn pass() -> PossibleValuesParser {
+    PossibleValuesParser::new(
+        kilnc_opt::PASSES.iter().map(|pass| pass.name).chain([kilnc_pipeline::budget::PASS, "all"]),
+    )
+}
+
+pub fn model_name(text: &str) -> Result<String> {
+    kilnc_codegen::check_model_name(text).map(|()| text.into())
+}
+
+fn image_libraries(text: &str) -> Result<String> {
+    kilnc_pipeline::image_libraries(text).map(|_| text.into())
+}
+
+fn size(text: &str) -> Result<u32, String> {
+    let size = text.parse().ok().filter(|&size| size <= i32::MAX as u32);
+    size.ok_or_else(|| "a size must be a whole number below 2^31".into())
+}
+
+fn dim(text: &str) -> Result<(String, u32), String> {
+    let (name, value) = text.rsplit_once('=').ok_or("expected NAME=SIZE or INPUT:AXIS=SIZE")?;
+    Ok((name.into(), size(value)?))
+}
+
+fn state(text: &str) -> Result<(String, String), String> {
+    let (input, output) = text.split_once('=').ok_or("expected INPUT=OUTPUT")?;
+    Ok((input.into(), output.into()))
+}
+
+fn stream(text: &str) -> Result<Stream, String> {
+    let parse = || {
+        let (place, hop) = text.rsplit_once('=')?;
+        let (input, axis) = place.rsplit_once(':')?;
+        Some(Stream { input: input.into(), axis: axis.parse().ok()?, hop: hop.parse().ok()? })
+    };
+    parse().ok_or("expected INPUT:AXIS=HOP, as in audio:1=160; axes count from 0".into())
+}
+
+fn input_value(text: &str) -> Result<(String, String), String> {
+    let (input, values) = text.rsplit_once('=').ok_or("expected NAME=V or NAME=V,V, as in rate=16000")?;
+    Ok((input.into(), values.into()))
+}
+
+fn element_shape(text: &str) -> Result<(String, String), String> {
+    let mut splits = text.match_indices('=').map(|(at, _)| (&text[..at], &text[at + 1..]));
+    let split = splits.find(|(_, shape)| kilnc_nn::ElementExtent::parse_shape(shape).is_some());
+    split
+        .map(|(input, shape)| (input.into(), shape.into()))
+        .ok_or("expected INPUT=SHAPE, as in boxes=[<=100,4]".into())
+}
+
+fn byte_count(text: &str) -> Result<u64, String> {
+    let digits = text.trim_end_matches(char::is_alphabetic);
+    let shift = match text[digits.len()..].to_uppercase().trim_end_matches(['I', 'B']) {
+        "" => 0,
+        "K" => 10,
+        "M" => 20,
+        "G" => 30,
+        _ => return Err("the unit must be K, M or G".into()),
+    };
+    let count = digits.parse::<u64>().ok().and_then(|count| count.checked_mul(1 << shift));
+    count.ok_or_else(|| "expected a number of bytes, such as 65536 or 64K".into())
+}
+
+pub fn nonnegative(text: &str) -> Result<f64, String> {
+    let number = text.parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0);
+    number.ok_or_else(|| "expected a number that is not negative".into())
+}

@@ -1,0 +1,120 @@
+//! Where the inputs of `verify`, `run` and `bench` come from: files, or a seeded generator.
+
+use crate::terminal;
+use clap::Args;
+use kilnc_host::random::{self, Range};
+use kilnc_host::{calls, files, fit};
+use kilnc_ir::{Error, Result};
+use kilnc_nn::Interface;
+use kilnc_nn::data::Data;
+use kilnc_nn::types::{Dim, ValueInfo};
+use kilnc_pipeline::Options;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+#[derive(Args)]
+#[command(next_help_heading = "Inputs")]
+pub struct FileFlags {
+    /// An input, from a .npy or .pb file. A model with one input needs only the file. With state, a file may
+    /// hold consecutive calls: along a new first axis, or along a streamed one
+    #[arg(long, value_name = "NAME=FILE")]
+    pub input: Vec<String>,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Inputs")]
+pub struct RandomFlags {
+    /// The seed of random inputs [default: 0]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// The least and greatest value of a random input
+    #[arg(long, value_name = "NAME=LOW:HIGH", value_parser = range)]
+    input_range: Vec<(String, Range)>,
+}
+
+fn range(text: &str) -> Result<(String, Range), String> {
+    let parse = || {
+        let (name, range) = text.rsplit_once('=')?;
+        let (low, high) = range.split_once(':')?;
+        let (low, high): Range = (low.parse().ok()?, high.parse().ok()?);
+        (low <= high && (high - low).is_finite()).then(|| (name.into(), (low, high)))
+    };
+    parse().ok_or_else(|| "expected NAME=LOW:HIGH, such as ids=0:999".into())
+}
+
+impl FileFlags {
+    /// The inputs of each call. All must be given, unless they are optional. Also gives the files that were read.
+    pub fn read(&self, model: &Interface, options: &Options) -> Result<(Vec<Vec<Data>>, Vec<PathBuf>)> {
+        let model = &calls::as_called(model, options);
+        let (inputs, mut sources) = (&model.inputs, Vec::new());
+        let mut value = |(input, file): (&ValueInfo, Option<&Path>)| match (file, &input.declared) {
+            (Some(file), declared) => files::read_value(file, declared.as_ref()).map(|(value, files)| {
+                sources.extend(files);
+                value
+            }),
+            (None, Some(kilnc_nn::types::Type::Optional(_))) => Ok(Data::Optional(None)),
+            _ => Err(Error::new(format!("the input '{0}' is not given", input.name))
+                .remedy(format!("add --input {0}=FILE", input.name))),
+        };
+        let given = inputs.iter().zip(self.files(model)?).map(&mut value).collect::<Result<_>>()?;
+        Ok((calls::split(model, options, given)?, sources))
+    }
+
+    /// The file of each input.
+    pub fn files(&self, model: &Interface) -> Result<Vec<Option<&Path>>> {
+        let inputs = &model.inputs;
+        let mut paths = vec![None; inputs.len()];
+        for argument in &self.input {
+            // Both a name and a path may hold `=`, so the model's names decide.
+            let file_for = |n: usize| Some((n, argument.strip_prefix(&inputs[n].name)?.strip_prefix('=')?));
+            let alone = (inputs.len() == 1 && (!argument.contains('=') || Path::new(argument).exists()))
+                .then_some((0, argument.as_str()));
+            let named = (0..inputs.len()).filter_map(file_for).min_by_key(|(_, file)| file.len());
+            let Some((position, file)) = named.or(alone) else {
+                let is_named = |name: &&String| argument.starts_with(&format!("{name}="));
+                let frozen = || model.frozen_inputs.iter().map(|input| &input.0);
+                let sole = frozen().next().filter(|_| inputs.is_empty() && !argument.contains('='));
+                if let Some(name) = frozen().find(is_named).or(sole) {
+                    return Err(files::frozen(name));
+                }
+                let names: Vec<String> = inputs.iter().map(|input| format!("'{}'", input.name)).collect();
+                return Err(Error::new(format!("--input {argument} names no input of the model"))
+                    .remedy(format!("its inputs are {}", names.join(", "))));
+            };
+            paths[position] = Some(Path::new(file));
+        }
+        Ok(paths)
+    }
+}
+
+impl RandomFlags {
+    pub fn is_set(&self) -> bool {
+        self.seed.is_some() || !self.input_range.is_empty()
+    }
+
+    pub fn describe(&self) -> String {
+        format!("random inputs (seed {})", self.seed.unwrap_or(0))
+    }
+
+    /// For the call of this number. An open dimension gets its pinned size, else its greatest, else 1.
+    pub fn generate(&self, model: &Interface, options: &Options, call: usize) -> Result<Vec<Data>> {
+        if let Some((name, _)) = self.input_range.iter().find(|(name, _)| model.is_frozen(name)) {
+            return Err(files::frozen(name));
+        }
+        let (mut guessed, growing) = (BTreeSet::new(), calls::sizes_of_call(model, options, call));
+        let (called, seed) =
+            (calls::as_called(model, options), self.seed.unwrap_or(0).wrapping_add(call as u64));
+        let inputs = random::inputs(&called, seed, &self.input_range, |input, axis, dim| {
+            let name = if let Dim::Named(name) = dim { name.clone() } else { format!("{input}:{axis}") };
+            let size = fit::given_size(model, options, &name).map(|size| size as usize);
+            growing.get(&name).copied().or(size).unwrap_or_else(|| {
+                guessed.insert(name);
+                1
+            })
+        })?;
+        for name in guessed.into_iter().filter(|_| call == 0) {
+            terminal::note(format!("'{name}' is 1 in the random inputs; --input-dim {name}=SIZE sets it"));
+        }
+        Ok(inputs)
+    }
+}

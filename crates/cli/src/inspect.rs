@@ -1,0 +1,182 @@
+//! `kilnc inspect`.
+
+use crate::compile::summary;
+use crate::flags::ModelFlags;
+use crate::page;
+use crate::terminal::{self, progress, table};
+use clap::Args;
+use kilnc_codegen::{Report, Target};
+use kilnc_ir::Result;
+use kilnc_ir::escape;
+use kilnc_ir::{Origin, Port, Program, State, StateKind};
+use kilnc_nn::types::ValueInfo;
+use kilnc_pipeline::model::Model;
+use kilnc_pipeline::output::{self, Outputs};
+use kilnc_pipeline::{Compiled, report};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The ONNX or TFLite file
+    model: PathBuf,
+    /// Also list each kernel, with the nodes that it computes
+    #[arg(long)]
+    kernels: bool,
+    /// Also write a page with the interface, the arena and the kernels
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    #[command(flatten)]
+    flags: ModelFlags,
+}
+
+pub fn execute(arguments: Arguments) -> Result<()> {
+    let options = arguments.flags.options(Target::portable())?;
+    let model = Model::load(&arguments.model)?;
+    terminal::print(&contents(&model))?;
+    let compiled = crate::lower(&model, &options)
+        .and_then(|program| crate::optimize(program, &options))
+        .and_then(|program| {
+            Ok((progress("generating C", || Compiled::new(&program, Some(&model), &options))?, program))
+        });
+    // What the model declares helps to choose the flags that a refusal asks for.
+    let (compiled, optimized) =
+        compiled.or_else(|error| terminal::print(&declared_interface(&model)).and(Err(error)))?;
+
+    let report = &compiled.code.report;
+    let mut text = interface(&optimized.program);
+    text += &format!(
+        "\nCompiled\n{}",
+        summary(&optimized, report, options.back.target, &options.back.model_name)
+    );
+    text += &peak(report);
+    if arguments.kernels {
+        text += &format!("\nKernels\n{}", kernels(report));
+    }
+    if let Some(path) = &arguments.html {
+        let title = arguments.model.file_name().unwrap_or_default().to_string_lossy();
+        let mut outputs = Outputs::sparing(output::sources(Some(&model), &options));
+        outputs
+            .stage(path, page::render(&title, &optimized.plain, report, options.back.target).as_bytes())?;
+        outputs.commit()?;
+    }
+    terminal::print(&text)
+}
+
+fn contents(model: &Model) -> String {
+    let mut counts: BTreeMap<String, usize> = BTreeMap::new();
+    let kilnc_nn::Contents { about, operators } = model.front_end.contents();
+    operators.iter().for_each(|operator| *counts.entry(escape(operator)).or_default() += 1);
+    let mut counts: Vec<(String, usize)> = counts.into_iter().collect();
+    counts.sort_by_key(|entry| std::cmp::Reverse(entry.1));
+
+    let cell = |entry: Option<&(String, usize)>| {
+        entry.map_or(Default::default(), |(name, n)| [n.to_string(), name.clone()])
+    };
+    let rows: Vec<Vec<String>> =
+        counts.chunks(4).map(|row| (0..4).flat_map(|n| cell(row.get(n))).collect()).collect();
+    format!("Operators ({})\n{}", escape(&about.join(", ")), table("><><><><", &rows))
+}
+
+fn interface(program: &Program) -> String {
+    let row = |role: &str, port: &Port| {
+        let mut notes = Vec::new();
+        notes.extend(port.quantization.map(|q| format!("scale {}, zero point {}", q.scale, q.zero_point)));
+        notes.extend(port.labels.as_ref().map(|_| "a column for each key of its maps".to_owned()));
+        vec![role.into(), escape(&port.name), escape(&report::port_type(port)), notes.join("; ")]
+    };
+    let dims = program.dims.iter().map(|dim| {
+        let bound = if dim.is_unbounded() { "no bound".into() } else { format!("up to {}", dim.range().max) };
+        vec!["dimension".into(), escape(dim.name()), bound, String::new()]
+    });
+    let inputs = program.inputs.iter().map(|port| row("input", port));
+    let state = |state: &State| {
+        let note = match &state.kind {
+            StateKind::Carried { output, growing_axis: None } => format!("from {}", escape(output)),
+            StateKind::Carried { output, growing_axis: Some(axis) } => {
+                format!("from {}; grows along axis {axis}", escape(output))
+            }
+            StateKind::Variable => "a variable of the model".into(),
+            StateKind::Ring => "earlier positions".into(),
+            _ => return None,
+        };
+        let kind = report::port_type(&Port::tensor(&state.name, state.before.clone()));
+        Some(vec!["state".into(), escape(&state.name), kind, note])
+    };
+    let outputs = program.outputs.iter().map(|port| row("output", port));
+    let rows: Vec<_> =
+        dims.chain(inputs).chain(outputs).chain(program.states.iter().filter_map(state)).collect();
+    format!("\nInterface\n{}", table("<<<<", &rows))
+}
+
+fn declared_interface(model: &Model) -> String {
+    let row = |role: &str, value: &ValueInfo| {
+        let declared =
+            value.declared.as_ref().map_or(String::new(), |declared| escape(&declared.to_string()));
+        vec![role.into(), escape(&value.name), declared]
+    };
+    let inputs = model.inputs.iter().map(|value| row("input", value));
+    let rows: Vec<_> = inputs.chain(model.outputs.iter().map(|value| row("output", value))).collect();
+    format!("\nInterface, as declared\n{}\n", table("<<<", &rows))
+}
+
+/// The arrays that are alive where the arena is fullest, largest first, each with the kernel that first writes it.
+fn peak(report: &Report) -> String {
+    const ARRAYS_SHOWN: usize = 12;
+    let mut changes = vec![0i64; report.kernels.len() + 1];
+    for part in report.allocations.iter().filter(|_| !report.kernels.is_empty()) {
+        changes[part.first_kernel] += part.bytes as i64;
+        changes[part.last_kernel + 1] -= part.bytes as i64;
+    }
+    let alive = changes.iter().scan(0, |alive, change| {
+        *alive += change;
+        Some(*alive)
+    });
+    let fullest = alive.enumerate().min_by_key(|(_, bytes)| -bytes).filter(|(_, bytes)| *bytes > 0);
+    let Some((kernel, bytes)) = fullest else { return String::new() };
+    let mut parts: Vec<_> = report
+        .allocations
+        .iter()
+        .filter(|part| (part.first_kernel..=part.last_kernel).contains(&kernel))
+        .collect();
+    parts.sort_by_key(|part| std::cmp::Reverse(part.bytes));
+    let nodes = |kernel: usize| node_list(&report.kernels[kernel].origins);
+    let rows: Vec<Vec<String>> = (parts.iter().take(ARRAYS_SHOWN))
+        .map(|part| {
+            vec![terminal::bytes(part.bytes), format!("at {}", part.offset_bytes), nodes(part.writer)]
+        })
+        .collect();
+    format!(
+        "\nAlive at the peak: {} during {}\n{}",
+        terminal::bytes(bytes as u64),
+        nodes(kernel),
+        table("><<", &rows)
+    )
+}
+
+fn kernels(report: &Report) -> String {
+    let mut rows = vec![["function", "MACs", "weights", "schedule", "nodes"].map(String::from).to_vec()];
+    rows.extend(report.kernels.iter().map(|kernel| {
+        let macs = kernel.macs.map_or("open".into(), terminal::count);
+        let weights = terminal::bytes(kernel.weight_bytes);
+        vec![kernel.function.clone(), macs, weights, kernel.schedule.clone(), node_list(&kernel.origins)]
+    }));
+    table("<>><<", &rows)
+}
+
+/// A kernel's operators, and the end of the name of the first, short enough for a table.
+pub fn node_list(origins: &[Origin]) -> String {
+    const OPERATORS_SHOWN: usize = 6;
+    const NAME_CHARACTERS: usize = 36;
+    let mut operators: Vec<String> =
+        origins.iter().take(OPERATORS_SHOWN).map(|node| escape(&node.operator)).collect();
+    operators.extend(
+        (origins.len() > OPERATORS_SHOWN).then(|| format!("{} more", origins.len() - OPERATORS_SHOWN)),
+    );
+    let Some(first) = origins.first().filter(|node| !node.name.is_empty()) else {
+        return operators.join(" + ");
+    };
+    let hidden = first.name.chars().count().saturating_sub(NAME_CHARACTERS);
+    let name: String = first.name.chars().skip(hidden).collect();
+    format!("{} ({}{})", operators.join(" + "), if hidden > 0 { "..." } else { "" }, escape(&name))
+}

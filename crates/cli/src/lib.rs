@@ -1,0 +1,136 @@
+//! The command line. Exit status: 0 done, 1 refused or mismatch, 2 wrong usage. Messages go to standard error;
+//! what was asked for goes to standard output.
+
+mod bench;
+mod compatibility;
+mod compile;
+mod flags;
+mod inner_values;
+mod inputs;
+mod inspect;
+mod op;
+mod op_files;
+mod page;
+mod reference;
+mod run;
+mod samples;
+mod self_test;
+mod survey;
+mod terminal;
+mod testbench;
+mod verify;
+
+pub use flags::ModelFlags;
+
+use clap::{CommandFactory, Parser, Subcommand};
+use kilnc_ir::Program;
+use kilnc_ir::Result;
+use kilnc_pipeline::model::Model;
+use kilnc_pipeline::{Options, cleanup, stages};
+use std::process::ExitCode;
+
+/// Compiles ONNX and TFLite models to plain C with no runtime and no heap.
+#[derive(Parser)]
+#[command(name = "kilnc", version, after_help = EXAMPLES, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Show each stage with its time
+    #[arg(long, short, global = true, help_heading = "Messages")]
+    verbose: bool,
+    /// Whether messages are coloured
+    #[arg(long, global = true, value_name = "WHEN", default_value = "auto", help_heading = "Messages")]
+    color: clap::ColorChoice,
+    /// Write each message as a line of JSON
+    #[arg(long, global = true, help_heading = "Messages")]
+    json: bool,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  kilnc compile model.onnx net.c --target native --input-dim batch=1
+  kilnc verify model.onnx --sanitize
+  kilnc run model.onnx --input image=cat.npy --output-dir results
+  kilnc bench model.onnx";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a model as a C file and a header
+    Compile(compile::Arguments),
+    /// Build and run the C, and compare it with test data, ONNX Runtime or the interpreter
+    Verify(verify::Arguments),
+    /// Build the C and run it on inputs from files
+    Run(run::Arguments),
+    /// Time the C, kernel by kernel, beside ONNX Runtime
+    Bench(bench::Arguments),
+    /// Show a model's interface, operators, work and memory
+    Inspect(inspect::Arguments),
+    /// List, show, convert or compile op definitions
+    #[command(subcommand)]
+    Op(op::Command),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    terminal::configure(cli.color, cli.verbose, cli.json);
+    // ONNX Runtime otherwise starts its telemetry client, which leaves a file behind, before it can be told not to.
+    // SAFETY: no other thread exists yet.
+    unsafe { std::env::set_var("ORT_DISABLE_TELEMETRY", "1") };
+    // Without a handler an interrupt still ends the program, so a failure to set one is no reason to stop.
+    let _ = ctrlc::set_handler(|| {
+        terminal::say("\nkilnc: interrupted");
+        cleanup::sweep_and_exit(130)
+    });
+    if std::env::var_os("RUST_BACKTRACE").is_none_or(|value| value == "0") {
+        // `guarded` reports the message.
+        std::panic::set_hook(Box::new(|panic| {
+            panic.location().inspect(|place| terminal::note(format!("kilnc stopped at {place}")));
+        }));
+    }
+    match stages::guarded(|| execute(cli.command)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            terminal::fail(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(command: Command) -> Result<()> {
+    match command {
+        Command::Compile(arguments) => compile::execute(arguments),
+        Command::Verify(arguments) => verify::execute(arguments),
+        Command::Run(arguments) => run::execute(arguments),
+        Command::Bench(arguments) => bench::execute(arguments),
+        Command::Inspect(arguments) => inspect::execute(arguments),
+        Command::Op(command) => op::execute(command),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "kilnc", &mut script);
+            terminal::print(&String::from_utf8_lossy(&script))
+        }
+    }
+}
+
+/// Lowers a model, and shows the warnings.
+fn lower(model: &Model, options: &Options) -> Result<Program> {
+    let (program, warnings) = terminal::progress("lowering", || stages::lower(model, options))?;
+    warnings.iter().for_each(terminal::warn);
+    Ok(program)
+}
+
+fn optimize(program: Program, options: &Options) -> Result<kilnc_opt::Optimized> {
+    terminal::progress("optimising", || stages::optimize(program, options))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_definition_is_consistent() {
+        Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,226 @@
+//! A model with state as a run of calls: what its caller sees, and the same run on a reference that has no state.
+
+use kilnc_ir::{Error, Result};
+use kilnc_ir::{Program, StateKind, Tensor};
+use kilnc_nn::Interface;
+use kilnc_nn::data::Data;
+use kilnc_nn::types::ValueInfo;
+use kilnc_nn::types::{Dim, Type};
+use kilnc_pipeline::Options;
+use kilnc_pipeline::state::{Pair, Stream, expanded};
+use std::collections::BTreeMap;
+
+fn carried(model: &Interface, options: &Options) -> Vec<Pair> {
+    expanded(&options.state.carried, &Vec::from_iter(model.inputs.iter().map(|input| input.name.clone())))
+}
+
+fn declared_dims<'a>(values: &'a [ValueInfo], name: &str) -> &'a [Dim] {
+    let declared = values.iter().find(|value| value.name == name).and_then(|value| value.declared.as_ref());
+    declared.and_then(|declared| declared.innermost().1).unwrap_or_default()
+}
+
+/// The model with only the inputs and outputs that are parameters, as the caller passes them.
+pub fn as_called(model: &Interface, options: &Options) -> Interface {
+    let (pairs, mut called) = (carried(model, options), model.clone());
+    let is_fixed = |name: &String| options.front.input_values.contains_key(name);
+    called.inputs.retain(|input| !is_fixed(&input.name) && pairs.iter().all(|pair| pair.0 != input.name));
+    called.outputs.retain(|output| pairs.iter().all(|pair| pair.1 != output.name));
+    for input in &mut called.inputs {
+        for stream in options.state.streams.iter().filter(|stream| stream.input == input.name) {
+            if let Some(Type::Tensor { shape: Some(dims), .. }) = &mut input.declared {
+                dims.get_mut(stream.axis).into_iter().for_each(|dim| *dim = Dim::Fixed(stream.hop as i64));
+            }
+        }
+    }
+    called
+}
+
+/// Sizes of named dimensions that suit the call of this number, where a state grows. Each call adds one position, or
+/// as many as a dimension is pinned to that the state does not have.
+pub fn sizes_of_call(model: &Interface, options: &Options, call: usize) -> BTreeMap<String, usize> {
+    let pinned = |name: &str| crate::fit::pinned_size(model, options, name).map(|size| size as usize);
+    let name = |dim: &Dim| if let Dim::Named(name) = dim { Some(name.clone()) } else { None };
+    let (mut of_states, mut lengths) = (Vec::new(), BTreeMap::new());
+    for (input, output) in carried(model, options) {
+        let after = declared_dims(&model.outputs, &output);
+        for (axis, dim) in declared_dims(&model.inputs, &input).iter().enumerate() {
+            let Some(before) = name(dim) else { continue };
+            if pinned(&before).is_none() {
+                lengths.extend(after.get(axis).and_then(name).map(|after| (after, call + 1)));
+                lengths.insert(before.clone(), call);
+            }
+            of_states.push(before);
+        }
+    }
+    if lengths.is_empty() {
+        return lengths;
+    }
+    let all =
+        model.inputs.iter().flat_map(|input| declared_dims(&model.inputs, &input.name)).filter_map(name);
+    let others = all.filter(|dim| !of_states.contains(dim) && !lengths.contains_key(dim));
+    let others = BTreeMap::from_iter(others.map(|dim| (dim.clone(), pinned(&dim).unwrap_or(1))));
+    let step = others.values().copied().max().unwrap_or(1);
+    lengths.into_iter().map(|(dim, calls)| (dim, calls * step)).chain(others).collect()
+}
+
+/// Enough calls to replace each window whole and to go round its rings, or to show that a state is carried.
+pub fn usual_count(model: &Interface, options: &Options) -> usize {
+    const CARRIED: usize = 8;
+    const MOST: usize = 512;
+    let hops = |Stream { input, axis, hop }: &Stream| {
+        let window = match declared_dims(&model.inputs, input).get(*axis) {
+            Some(Dim::Fixed(extent)) => Some(*extent as u64),
+            Some(Dim::Named(name)) => crate::fit::pinned_size(model, options, name),
+            _ => crate::fit::pinned_size(model, options, &format!("{input}:{axis}")),
+        };
+        (window.unwrap_or(0) as usize).div_ceil(*hop.max(&1)) + 2
+    };
+    // A call fits if the state does after it, which is before the next.
+    let fits = |call: &usize| {
+        let is_within = |(dim, size): (String, usize)| {
+            crate::fit::given_size(model, options, &dim).is_none_or(|most| size as u64 <= most)
+        };
+        sizes_of_call(model, options, call + 1).into_iter().all(is_within)
+    };
+    let least = if options.state.carried.is_empty() && !model.has_variables { 1 } else { CARRIED };
+    (0..options.state.streams.iter().map(hops).fold(least, usize::max).min(MOST))
+        .take_while(fits)
+        .count()
+        .max(1)
+}
+
+pub fn has_state(model: &Interface, options: &Options) -> bool {
+    model.has_variables || !options.state.carried.is_empty() || !options.state.streams.is_empty()
+}
+
+/// The calls in the values of some files. One holds several if it has one more axis, in front, or if it is streamed
+/// and has several hops. Any other is passed to each call.
+pub fn split(called: &Interface, options: &Options, inputs: Vec<Data>) -> Result<Vec<Vec<Data>>> {
+    let parts = |(input, data): (&ValueInfo, &Data)| {
+        let (Data::Tensor(tensor), Some(Type::Tensor { shape: Some(dims), .. })) = (data, &input.declared)
+        else {
+            return None;
+        };
+        let shape = tensor.shape();
+        let slices = |axis: usize, size: usize| {
+            (0..shape[axis] / size)
+                .map(move |n| tensor.taken(axis, &Vec::from_iter(n * size..(n + 1) * size)))
+        };
+        if shape.len() == dims.len() + 1 {
+            return slices(0, 1).map(|slice| slice.reshaped(shape[1..].to_vec())).collect();
+        }
+        let Stream { axis, hop, .. } =
+            options.state.streams.iter().find(|stream| stream.input == input.name)?;
+        (*hop > 0 && shape.get(*axis)? % hop == 0).then(|| Vec::from_iter(slices(*axis, *hop)))
+    };
+    let has_state = has_state(called, options);
+    let several = |input| parts(input).filter(|parts: &Vec<Tensor>| has_state && !parts.is_empty());
+    let parts: Vec<Option<Vec<Tensor>>> = called.inputs.iter().zip(&inputs).map(several).collect();
+    let count = parts.iter().flatten().map(Vec::len).max().unwrap_or(1);
+    for (input, own) in
+        called.inputs.iter().zip(&parts).filter_map(|(input, own)| Some((&input.name, own.as_ref()?.len())))
+    {
+        if own != count {
+            return Err(Error::new(format!("the input '{input}' holds {own} calls, and another {count}"))
+                .remedy("give each as many"));
+        }
+    }
+    let call = |n: usize| {
+        parts
+            .iter()
+            .zip(&inputs)
+            .map(|(parts, data)| parts.as_ref().map_or(data.clone(), |parts| Data::Tensor(parts[n].clone())))
+            .collect()
+    };
+    Ok((0..count).map(call).collect())
+}
+
+/// One output of several calls, along a new first axis if they agree in shape.
+pub fn stacked(mut results: Vec<Data>) -> Data {
+    let stack = || {
+        let Data::Tensor(first) = results.first()? else { return None };
+        let bytes = |data: &Data| match data {
+            Data::Tensor(tensor) if tensor.shape() == first.shape() => Some(tensor.bytes().to_vec()),
+            _ => None,
+        };
+        let bytes = results.iter().map(bytes).collect::<Option<Vec<_>>>()?.concat();
+        Tensor::from_bytes(first.elem(), [&[results.len()], first.shape()].concat(), bytes).map(Data::Tensor)
+    };
+    if results.len() == 1 { results.remove(0) } else { stack().unwrap_or(Data::Sequence(results)) }
+}
+
+/// Keeps the state for the model as it was exported.
+pub struct Carrier<'a> {
+    model: &'a Interface,
+    lowered: &'a Program,
+    /// What the model's inputs hold, apart from the parameters.
+    values: BTreeMap<String, Data>,
+}
+
+impl<'a> Carrier<'a> {
+    pub fn new(model: &'a Interface, lowered: &'a Program, options: &Options) -> Result<Carrier<'a>> {
+        let mut values = BTreeMap::new();
+        for input in &model.inputs {
+            values.extend(
+                kilnc_nn::fixed_input(input, &options.front)?
+                    .map(|value| (input.name.clone(), Data::Tensor(value))),
+            );
+        }
+        for state in &lowered.states {
+            let initial = match state.kind {
+                StateKind::Carried { growing_axis: Some(axis), .. } => {
+                    state.initial_tensor().taken(axis, &[])
+                }
+                StateKind::Carried { .. } | StateKind::Window { .. } => state.initial_tensor(),
+                _ => continue,
+            };
+            values.insert(state.name.clone(), Data::Tensor(initial));
+        }
+        Ok(Carrier { model, lowered, values })
+    }
+
+    pub fn has_state(&self) -> bool {
+        !self.lowered.states.is_empty()
+    }
+
+    /// All the model's inputs for the next call, whose parameters must fit the program's.
+    pub fn inputs(&mut self, parameters: &[Data]) -> Vec<Data> {
+        for (port, data) in self.lowered.inputs.iter().zip(parameters) {
+            let window = self.lowered.states.iter().find_map(|state| match state.kind {
+                StateKind::Window { axis, .. } if state.name == port.name => Some(axis),
+                _ => None,
+            });
+            let value = match (window, self.values.get(&port.name), data) {
+                (Some(axis), Some(Data::Tensor(old)), Data::Tensor(new)) => {
+                    Data::Tensor(slid(old, new, axis))
+                }
+                _ => data.clone(),
+            };
+            self.values.insert(port.name.clone(), value);
+        }
+        self.model.inputs.iter().map(|input| self.values[&input.name].clone()).collect()
+    }
+
+    /// Keeps the state among all the model's outputs, and gives the others.
+    pub fn outputs(&mut self, all: Vec<Data>) -> Vec<Data> {
+        let mut others = Vec::new();
+        for (info, data) in self.model.outputs.iter().zip(all) {
+            let takes_it =
+                |kind: &StateKind| matches!(kind, StateKind::Carried { output, .. } if *output == info.name);
+            match self.lowered.states.iter().find(|state| takes_it(&state.kind)) {
+                Some(state) => drop(self.values.insert(state.name.clone(), data)),
+                None => others.push(data),
+            }
+        }
+        others
+    }
+}
+
+/// The window without its oldest positions, and with the new ones.
+fn slid(window: &Tensor, new: &Tensor, axis: usize) -> Tensor {
+    let run =
+        |tensor: &Tensor| (tensor.shape()[axis..].iter().product::<usize>() * tensor.elem().bytes()).max(1);
+    let runs = window.bytes().chunks(run(window)).zip(new.bytes().chunks(run(new)));
+    let bytes: Vec<u8> = runs.flat_map(|(old, new)| old[new.len()..].iter().chain(new)).copied().collect();
+    Tensor::from_bytes(window.elem(), window.shape().to_vec(), bytes).expect("as many positions come as go")
+}

@@ -1,0 +1,315 @@
+//! The two ways to run a program on this machine: the interpreter, and its C built around `driver.c`.
+
+use crate::cc::{Place, Toolchain};
+use crate::machine::{Machine, Tool, linker_script};
+use crate::marshal::Call;
+use crate::process;
+use bytes::Bytes;
+use kilnc_codegen::{Generated, MemoryPlan, Options};
+use kilnc_ir::{Error, Result};
+use kilnc_ir::{Node, Port, Program, RunError, State, Status, Tensor};
+use kilnc_nn::data::Data;
+use kilnc_pipeline::cleanup::Temporary;
+use kilnc_pipeline::report;
+use sha2::{Digest, Sha256};
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+use std::{fs, io};
+
+/// The outputs, or the status that the model ended with.
+pub type Outcome = Result<Vec<Data>, Status>;
+
+/// For callers to which a status is a failure.
+pub fn outputs(outcome: Outcome) -> Result<Vec<Data>> {
+    outcome.map_err(|status| {
+        let error =
+            Error::new(format!("on these inputs the model returns status {}: {status}", status as i32))
+                .always(status);
+        match status {
+            Status::DimOutOfRange => error.remedy("see --max-dim"),
+            Status::CapacityExceeded => {
+                error.remedy("see --max-dim, --max-sequence-length and --max-string-bytes")
+            }
+            _ => error,
+        }
+    })
+}
+
+/// Runs consecutive calls, starting from a reset.
+pub struct Interpreter<'a> {
+    program: &'a Program,
+    /// The loop IR that was made of the program, if that is to run in its place.
+    loops: Option<&'a MemoryPlan>,
+    state: Vec<Tensor>,
+}
+
+impl<'a> Interpreter<'a> {
+    pub fn new(program: &'a Program, loops: Option<&'a MemoryPlan>) -> Interpreter<'a> {
+        Interpreter { program, loops, state: program.states.iter().map(State::initial_tensor).collect() }
+    }
+
+    pub fn run(&mut self, inputs: &[Data]) -> Result<Outcome> {
+        let (program, call) = (self.program, Call::new(self.program, inputs)?);
+        if let Some(function) = report::external_functions(program).first() {
+            return Err(Error::new(format!("the interpreter cannot run your C function {function}"))
+                .remedy("give the expected outputs with --test-data-dir"));
+        }
+        let (dims, values) = (call.dims.values(), [&call.buffers[..], &self.state].concat());
+        let run = match self.loops {
+            None => kilnc_ir::interpret(program, &dims, &values),
+            Some(plan) => (program.check_dims(&dims, &self.state).map_err(RunError::from))
+                .and_then(|()| plan.interpret(program.dims.iter().cloned().zip(dims).collect(), &values)),
+        };
+        match run {
+            Ok(mut buffers) => {
+                self.state = buffers.split_off(buffers.len() - self.state.len());
+                call.results(program, buffers.iter().map(|buffer| buffer.bytes().clone()).collect()).map(Ok)
+            }
+            Err(RunError::Fault(status)) => Ok(Err(status)),
+            Err(RunError::Invalid(cause)) => {
+                Err(Error::internal(format!("the interpreter stopped: {cause}")))
+            }
+        }
+    }
+}
+
+/// Instructions, and bytes. Flash is the model's code and constants, without the C library.
+pub struct Footprint {
+    pub instructions: u64,
+    pub flash: u64,
+    pub statics: u64,
+    pub arena: u64,
+    pub stack: u64,
+}
+
+/// Generated C, built and ready to run.
+pub struct Executable<'a> {
+    pub program: &'a Program,
+    pub machine: Machine,
+    folder: PathBuf,
+    _temporary: Option<Temporary>,
+    timeout: Duration,
+}
+
+impl<'a> Executable<'a> {
+    pub fn build(
+        program: &'a Program,
+        code: &Generated,
+        options: &Options,
+        toolchain: &Toolchain,
+    ) -> Result<Self> {
+        let machine =
+            if toolchain.simulates_target { Machine::Host } else { Machine::for_target(options.target)? };
+        if toolchain.sanitize && !machine.is_host() {
+            return Err(Error::new("--sanitize needs a target that this machine runs")
+                .remedy("leave one of the two out"));
+        }
+        if let Some(function) =
+            report::external_functions(program).first().filter(|_| toolchain.link.is_empty())
+        {
+            return Err(Error::new(format!("the model calls your C function {function}"))
+                .remedy("give the file that defines it with --link"));
+        }
+        let (folder, _temporary) = match &toolchain.place {
+            Place::Kept(folder) => (folder.clone(), None),
+            Place::Temporary(root) => {
+                Temporary::folder(root.as_deref()).map(|made| (made.path().to_owned(), Some(made)))?
+            }
+        };
+        let executable = Executable { program, machine, folder, _temporary, timeout: toolchain.timeout };
+        executable.write("model.c", code.source.as_bytes())?;
+        executable.write("model.h", code.header.as_bytes())?;
+        executable.write("weights.bin", code.weights.as_ref().map_or(&[], |file| file.whole()))?;
+        executable.write("glue.h", glue(program, code, options).as_bytes())?;
+        executable.write("driver.c", include_bytes!("driver.c"))?;
+
+        let driver = executable.folder.join("driver");
+        let cached = toolchain.cache.as_ref().map(|cache| cache.join(fingerprint(code)));
+        if cached.as_ref().is_some_and(|cached| fs::hard_link(cached, &driver).is_ok()) {
+            return Ok(executable);
+        }
+
+        let mut flags = machine.flags();
+        // The user's own files may include model.h, for their prototypes.
+        flags.extend((!toolchain.link.is_empty()).then(|| "-iquote.".into()));
+        flags.push(if toolchain.sanitize { "-O1" } else { "-O2" }.into());
+        flags.extend(report::compile_flags(options).into_iter().map(String::from));
+        let compiler = toolchain.compiler(machine)?;
+        let build = |files: &[&str]| compiler.build(&executable.folder, &flags, files);
+        let mut files = vec!["driver.c", "model.c", "-o", "driver"];
+        let refused = machine.emulation().and_then(|emulation| emulation.refused_flag);
+        if let Some([flag, cause]) = refused.filter(|[flag, _]| compiler.has_word(flag)) {
+            return Err(Error::new(format!("{flag} {cause}")));
+        }
+        if let Some(board) = machine.board() {
+            executable.write("board.c", include_bytes!("board.c"))?;
+            executable.write("board.ld", linker_script(board).as_bytes())?;
+            let no_arena = format!("-D{}_NO_STATIC_ARENA", options.model_name.to_uppercase());
+            if compiler.has("-flto") {
+                // The model is measured by its object file, so link-time optimisation has to finish there.
+                build(&[&no_arena, "-c", "model.c", "-o", "lto.o"])?;
+                build(&["-r", "-nostdlib", "-flinker-output=nolto-rel", "lto.o", "-o", "model.o"])?;
+            } else {
+                build(&[&no_arena, "-c", "model.c"])?;
+            }
+            files[1] = "model.o";
+            files.extend(["board.c", "-Tboard.ld", "-nostartfiles", board.link_flags]);
+            files.extend(["-Wl,--gc-sections", "-fno-lto"]);
+        }
+        let linked = Vec::from_iter(toolchain.link.iter().map(|path| path.to_string_lossy()));
+        files.extend(linked.iter().map(|path| &**path).chain(report::link_flags(options)));
+        build(&files)?;
+        // Another process may have been first.
+        let _ = cached.map(|cached| fs::hard_link(&driver, cached));
+        Ok(executable)
+    }
+
+    /// The next of consecutive calls. Also checks that the inputs stay as they are, that a failure leaves the state
+    /// whole, and that nothing else depends on what memory held before.
+    pub fn run(&self, inputs: &[Data]) -> Result<Outcome> {
+        Ok(self.run_all(&[Call::new(self.program, inputs)?])?.remove(0))
+    }
+
+    /// As [`Executable::run`], for several calls in one process.
+    pub fn run_all(&self, calls: &[Call]) -> Result<Vec<Outcome>> {
+        self.write_calls(calls)?;
+        self.launch(&[])?;
+        let path = self.folder.join("result.bin");
+        let mut file = Bytes::from(fs::read(&path).map_err(|cause| Error::io("read", &path, cause))?);
+        calls.iter().map(|call| self.outcome(call, &mut file)).collect()
+    }
+
+    /// Takes the two runs of a call from the start of the results.
+    fn outcome(&self, call: &Call, file: &mut Bytes) -> Result<Outcome> {
+        let mut take = |length: usize| match length <= file.len() {
+            true => Ok(file.split_to(length)),
+            false => Err(Error::system("the built model wrote too few results")),
+        };
+        let mut pass = || -> Result<Outcome> {
+            let code = take(1)?[0];
+            for buffer in &call.buffers {
+                if take(buffer.bytes().len())? != buffer.bytes() {
+                    return Err(Error::internal("the generated C wrote to an input"));
+                }
+            }
+            let outputs = Port::buffers_of(&self.program.outputs);
+            let buffers = outputs.iter().map(|value| take(call.dims.bytes(value)?)).collect::<Result<_>>()?;
+            match Status::ALL.into_iter().find(|&status| status as u8 == code) {
+                Some(status) => Ok(Err(status)),
+                None if code == 0 => call.results(self.program, buffers).map(Ok),
+                None => Err(Error::internal(format!("the generated C returned the unknown status {code}"))),
+            }
+        };
+        let (first, second) = (pass()?, pass()?);
+        if first != second && !self.program.nodes.iter().any(Node::is_random) {
+            if let Some(function) = report::external_functions(self.program).first() {
+                return Err(Error::mismatch("the model gave two results for one input")
+                    .remedy(format!("{function} must depend on its arguments alone; pass what it keeps as an input and an output, with --state")));
+            }
+            return Err(Error::internal(
+                "the generated C gave two results for one input: it reads unset memory",
+            ));
+        }
+        Ok(first)
+    }
+
+    /// Makes these the inputs of later measurements.
+    pub fn prepare(&self, inputs: &[Data]) -> Result<()> {
+        self.write_calls(&[Call::new(self.program, inputs)?])
+    }
+
+    fn write_calls(&self, calls: &[Call]) -> Result<()> {
+        let buffers =
+            [&self.program.inputs, &self.program.outputs].map(|ports| Port::buffers_of(ports)).concat();
+        let mut file = Vec::new();
+        for call in calls {
+            let mut words: Vec<u64> = call.dims.values().iter().map(|&dim| dim as u64).collect();
+            for buffer in &buffers {
+                words.extend([call.dims.bytes(buffer)? as u64, buffer.elem().bytes() as u64]);
+            }
+            // A call with no parameters has this byte at least.
+            file.push(1);
+            file.extend(words.iter().flat_map(|word| word.to_ne_bytes()));
+            call.buffers.iter().for_each(|buffer| file.extend_from_slice(buffer.bytes()));
+        }
+        self.write("call.bin", &file)
+    }
+
+    /// The numbers that `driver.c` prints for these arguments.
+    pub fn measure(&self, arguments: &[&str]) -> Result<Vec<f64>> {
+        Ok(self.launch(arguments)?.lines().filter_map(|line| line.parse().ok()).collect())
+    }
+
+    /// What one run takes on a board.
+    pub fn footprint(&self) -> Result<Footprint> {
+        let numbers = [self.measure(&["time", "1"])?, self.measure(&["memory"])?].concat();
+        let Ok([instructions, flash, statics, arena, stack]) =
+            <[f64; 5]>::try_from(numbers).map(|all| all.map(|n| n.round() as u64))
+        else {
+            return Err(Error::system("the board did not report its measurements"));
+        };
+        Ok(Footprint { instructions, flash, statics, arena, stack })
+    }
+
+    fn write(&self, name: &str, contents: &[u8]) -> Result<()> {
+        let path = self.folder.join(name);
+        fs::write(&path, contents).map_err(|cause| Error::io("write", &path, cause))
+    }
+
+    fn launch(&self, arguments: &[&str]) -> Result<String> {
+        let emulator = self.machine.emulator();
+        let path = emulator.as_ref().map_or(self.folder.join("driver"), |tool| tool.program.into());
+        let mut command = Command::new(&path);
+        match emulator {
+            Some(_) => command.args(self.machine.emulator_arguments(arguments)),
+            None => command.args(arguments),
+        };
+        command.current_dir(&self.folder);
+        let failure = |cause: io::Error| match emulator.filter(|_| cause.kind() == io::ErrorKind::NotFound) {
+            Some(Tool { program, remedy }) => {
+                Error::system(format!("the emulator `{program}` was not found")).remedy(remedy)
+            }
+            None => Error::io("start", &path, cause),
+        };
+        match process::run(command, self.timeout).map_err(failure)? {
+            finished if finished.succeeded() => Ok(finished.output),
+            finished => Err(finished.failure("the built model", self.timeout)),
+        }
+    }
+}
+
+fn fingerprint(code: &Generated) -> String {
+    Sha256::digest(&code.source).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn glue(program: &Program, code: &Generated, options: &Options) -> String {
+    let (name, upper) = (&options.model_name, options.model_name.to_uppercase());
+    let inputs = Port::buffers_of(&program.inputs).len();
+    let buffers = inputs + Port::buffers_of(&program.outputs).len();
+    let dims: Vec<String> = (0..program.dims.len()).map(|n| format!("kc_dims[{n}]")).collect();
+    let pointers = (0..buffers).map(|n| format!("kc_buffers[{n}]"));
+    let arguments: Vec<String> =
+        ["kc_arena".into()].into_iter().chain(dims.clone()).chain(pointers).collect();
+    let macros = [
+        ("DIMS", dims.len().to_string()),
+        ("INPUTS", inputs.to_string()),
+        ("BUFFERS", buffers.to_string()),
+        ("KERNELS", code.report.kernels.len().to_string()),
+        ("LANES", if options.profile { options.target.level_here().lanes } else { 1 }.to_string()),
+        ("HAS_FMA", u8::from(options.target.level_here().levels.is_empty()).to_string()),
+        ("ARENA_ALIGN", format!("{upper}_ARENA_ALIGN")),
+        ("ARENA_BYTES", format!("{name}_arena_bytes({})", dims.join(", "))),
+        ("STATE_BYTES", code.report.state_bytes.to_string()),
+        (
+            "RESET",
+            if program.states.is_empty() { "(void)0".into() } else { format!("{name}_reset(kc_arena)") },
+        ),
+        ("GROWS", u8::from(program.has_growing_state()).to_string()),
+        ("LOAD", format!("{name}_load")),
+        ("PROFILE", format!("{name}_profile")),
+        ("RUN", format!("{name}_run({})", arguments.join(", "))),
+    ];
+    let lines = macros.map(|(name, text)| format!("#define KC_{name} {text}\n"));
+    format!("#include \"model.h\"\n{}", lines.concat())
+}

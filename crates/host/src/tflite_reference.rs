@@ -1,0 +1,66 @@
+//! The Python packages of TFLite Micro and LiteRT, as oracles. One process answers consecutive calls.
+
+use crate::process::Dialogue;
+use kilnc_ir::{Error, Result};
+use kilnc_nn::data::Data;
+use kilnc_nn::npy;
+use kilnc_pipeline::cleanup::Temporary;
+use kilnc_pipeline::model::Model;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+#[derive(Clone, Copy)]
+pub struct Package {
+    pub title: &'static str,
+    /// On PyPI.
+    name: &'static str,
+}
+
+pub const MICRO: Package = Package { title: "TFLite Micro", name: "tflite-micro" };
+pub const LITERT: Package = Package { title: "LiteRT's reference kernels", name: "ai-edge-litert" };
+
+pub struct Session {
+    pub package: Package,
+    python: Dialogue,
+    folder: Temporary,
+    outputs: usize,
+}
+
+fn write(folder: &Temporary, name: &str, bytes: &[u8]) -> Result<std::path::PathBuf> {
+    let path = folder.path().join(name);
+    std::fs::write(&path, bytes).map_err(|cause| Error::io("write", &path, cause)).map(|()| path)
+}
+
+impl Session {
+    pub fn start(package: Package, model: &Model) -> Result<Session> {
+        let (folder, python) = (Temporary::folder(None)?, if cfg!(windows) { "python" } else { "python3" });
+        let mut command = Command::new(python);
+        command.arg(write(&folder, "evaluate.py", include_bytes!("tflite_reference.py"))?).arg(package.name);
+        command
+            .args(&model.path)
+            .arg(folder.path())
+            .args([&model.inputs, &model.outputs].map(|all| all.len().to_string()));
+        let python =
+            Dialogue::start(command).map_err(|cause| Error::io("start", Path::new(python), cause))?;
+        Ok(Session { package, python, folder, outputs: model.outputs.len() })
+    }
+
+    pub fn run(&mut self, inputs: &[Data], timeout: Duration) -> Result<Vec<Data>> {
+        const LINES_SHOWN: usize = 2;
+        for (n, data) in inputs.iter().enumerate() {
+            let bytes =
+                npy::encode(data).ok_or_else(|| Error::new(format!("NumPy has no type for input {n}")))?;
+            write(&self.folder, &format!("input_{n}.npy"), &bytes)?;
+        }
+        self.python.ask(timeout).map_err(|lines| {
+            let Package { title, name } = self.package;
+            let error = Error::system(format!("{title} gave no answer"))
+                .remedy(format!("check that `pip install {name}` has been run"));
+            lines[lines.len().saturating_sub(LINES_SHOWN)..].iter().fold(error, Error::note)
+        })?;
+        let read =
+            |n| Ok(crate::files::read_value(&self.folder.path().join(format!("output_{n}.npy")), None)?.0);
+        (0..self.outputs).map(read).collect()
+    }
+}

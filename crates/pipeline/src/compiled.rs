@@ -1,0 +1,69 @@
+//! What comes out of a compilation, and the files that it makes.
+
+use crate::model::Model;
+use crate::options::Options;
+use crate::output::{self, Outputs};
+use crate::{report, stages};
+use kilnc_codegen::Generated;
+use kilnc_ir::{Error, Result};
+use kilnc_opt::Optimized;
+use std::path::{Path, PathBuf};
+
+/// A model as C, in memory.
+pub struct Compiled {
+    pub code: Generated,
+    pub name: String,
+    /// As JSON.
+    pub report: String,
+    pub warnings: Vec<String>,
+    sources: Vec<PathBuf>,
+}
+
+impl Compiled {
+    pub fn from_model(model: &Model, options: &Options) -> Result<Compiled> {
+        let (program, warnings) = stages::lower(model, options)?;
+        Ok(Compiled {
+            warnings: warnings.iter().map(Error::to_string).collect(),
+            ..Compiled::new(&stages::optimize(program, options)?, Some(model), options)?
+        })
+    }
+
+    pub fn new(program: &Optimized, model: Option<&Model>, options: &Options) -> Result<Compiled> {
+        let code = stages::generate(program, options)?;
+        let frozen_inputs =
+            Vec::from_iter(model.iter().flat_map(|model| &model.frozen_inputs).map(|input| &*input.0));
+        let report = report::json(program, &frozen_inputs, &code.report, &options.back);
+        let (name, sources) = (options.back.model_name.clone(), output::sources(model, options));
+        Ok(Compiled { code, name, report, warnings: Vec::new(), sources })
+    }
+
+    /// Writes the C file to `source`, with the header and any `NAME.bin` beside it, and gives their paths.
+    /// If one cannot be written, none is. None may replace the model, its external data or a file of ops.
+    pub fn write(&self, source: impl AsRef<Path>) -> Result<Vec<PathBuf>, Error> {
+        let mut outputs = Outputs::sparing(self.sources.clone());
+        let paths = self.stage(source.as_ref(), &mut outputs)?;
+        outputs.commit().map(|()| paths)
+    }
+
+    pub fn stage(&self, source: &Path, outputs: &mut Outputs) -> Result<Vec<PathBuf>> {
+        let mut files = vec![(source.to_owned(), vec![self.code.source.as_bytes()])];
+        // A device such as /dev/stdout has no place beside it.
+        if source.is_file() || !source.exists() {
+            files.push((source.with_extension("h"), vec![self.code.header.as_bytes()]));
+            let stem = source.file_stem().unwrap_or_default().to_string_lossy();
+            files.extend(
+                self.code
+                    .data
+                    .iter()
+                    .map(|data| (source.with_file_name(format!("{stem}_data.c")), vec![data.as_bytes()])),
+            );
+            files.extend(
+                self.code
+                    .weights
+                    .iter()
+                    .map(|file| (source.with_file_name(format!("{}.bin", self.name)), file.parts())),
+            );
+        }
+        files.into_iter().map(|(path, parts)| outputs.stage_parts(&path, &parts).map(|()| path)).collect()
+    }
+}

@@ -1,0 +1,15 @@
+//! Takes a model and [`Options`] to C, and writes the files. The `kilnc` library and the command both stand on it.
+
+pub mod budget;
+pub mod cleanup;
+mod compiled;
+mod custom;
+pub mod model;
+mod options;
+pub mod output;
+pub mod report;
+pub mod stages;
+pub mod state;
+
+pub use compiled::Compiled;
+pub use options::{Options, Requantization, image_libraries};
