@@ -36,6 +36,14 @@ pub enum Elem {
 }
 
 impl Elem {
+    pub(crate) const ALL: [Elem; 25] = {
+        use Elem::*;
+        [
+            Bool, I2, I4, I8, I16, I32, I64, U2, U4, U8, U16, U32, U64, F4E2M1, F6E2M3, F6E3M2, F8E4M3Fn,
+            F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, F8E8M0, F16, BF16, F32, F64,
+        ]
+    };
+
     /// Significant bits; a bool counts as a byte.
     pub fn bits(self) -> u32 {
         use Elem::*;

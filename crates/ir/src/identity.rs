@@ -2,7 +2,8 @@
 //!
 //! Neither may reach the output. Only the relative order of serial numbers is reproducible.
 
-use std::hash::{Hash, Hasher};
+use siphasher::sip128::{Hasher128, SipHasher13};
+use std::hash::Hash;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub(crate) fn next_serial() -> u64 {
@@ -68,33 +69,7 @@ pub(crate) use {derive_rest, identified_by_fingerprint, identified_by_serial};
 
 /// 128 bits, so that equal fingerprints can stand for equal structures.
 pub(crate) fn fingerprint(structure: &impl Hash) -> u128 {
-    let mut state = Fingerprinter(0x6a09_e667_f3bc_c908_b2fb_1366_ea95_7d3e);
-    structure.hash(&mut state);
-    state.0
-}
-
-struct Fingerprinter(u128);
-
-impl Hasher for Fingerprinter {
-    fn finish(&self) -> u64 {
-        self.0 as u64
-    }
-
-    fn write(&mut self, bytes: &[u8]) {
-        for chunk in bytes.chunks(8) {
-            let mut word = [0; 8];
-            word[..chunk.len()].copy_from_slice(chunk);
-            self.write_u64(u64::from_le_bytes(word));
-        }
-    }
-
-    fn write_u64(&mut self, word: u64) {
-        // Each round is a bijection of the state, and two of them spread every bit over all 128.
-        const ODD: u128 = 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835;
-        self.0 ^= u128::from(word);
-        for _ in 0..2 {
-            self.0 = self.0.wrapping_mul(ODD);
-            self.0 ^= self.0 >> 67;
-        }
-    }
+    let mut hasher = SipHasher13::new();
+    structure.hash(&mut hasher);
+    hasher.finish128().as_u128()
 }

@@ -15,6 +15,7 @@ mod interface;
 mod interp;
 mod minifloat;
 mod node;
+mod parse;
 mod rewrite;
 mod scalar;
 mod state;
@@ -41,9 +42,11 @@ pub use minifloat::{Minifloat, Specials};
 pub use node::{
     Compute, If, Kernel, Loop, Node, NodeKind, Origin, OriginKind, Region, Status, Stmt, Update, Write,
 };
+pub use parse::{ParseError, parse};
 pub use rewrite::Rewriter;
 pub use scalar::Scalar;
 pub use state::{State, StateKind};
 pub use tensor::Tensor;
+pub use text::Printer;
 pub use value::Value;
 pub use verify::{VerifyError, verify};

@@ -133,11 +133,12 @@ pub(crate) fn read_element(elem: Elem, bytes: &[u8], position: usize) -> Scalar 
     Scalar::from_bits(elem, bits)
 }
 
+/// Shows the first elements, or all of them under `{:#?}`.
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const SHOWN: usize = 8;
-        let shown: Vec<String> = self.iter().take(SHOWN).map(|value| value.to_string()).collect();
-        let more = if self.len() > SHOWN { ", ..." } else { "" };
+        let most = if f.alternate() { self.len() } else { 8 };
+        let shown: Vec<String> = self.iter().take(most).map(|value| value.to_string()).collect();
+        let more = if self.len() > most { ", ..." } else { "" };
         write!(f, "{}{:?} {{{}{more}}}", self.elem, self.shape, shown.join(", "))
     }
 }

@@ -67,6 +67,14 @@ pub enum BinaryOp {
 }
 
 impl UnaryOp {
+    pub(crate) const ALL: [UnaryOp; 26] = {
+        use UnaryOp::*;
+        [
+            Neg, Abs, Not, Floor, Ceil, Trunc, RoundEven, RoundAway, Sqrt, Exp, Expm1, Log, Log1p, Erf, Sin,
+            Cos, Tan, Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh,
+        ]
+    };
+
     pub fn accepts(self, elem: Elem) -> bool {
         !elem.is_storage()
             && match self {
@@ -129,6 +137,11 @@ impl UnaryOp {
 }
 
 impl BinaryOp {
+    pub(crate) const ALL: [BinaryOp; 17] = {
+        use BinaryOp::*;
+        [Add, Sub, Mul, Div, Rem, Pow, Min, Max, And, Or, Xor, Shl, Shr, MulHigh, Equal, Less, LessEqual]
+    };
+
     /// Its sign in C, if it has one.
     pub fn sign(self) -> Option<&'static str> {
         use BinaryOp::*;

@@ -2,3 +2,4 @@
 
 mod index_arithmetic;
 mod programs;
+mod text;

@@ -65,5 +65,5 @@ fn an_unguarded_load_and_a_type_clash_are_caught() {
     let mut builder = Builder::default();
     builder.map(&x, |value| value + Expr::int(Elem::I32, 1));
     let error = verify(&builder.finish(Vec::new(), vec![Port::tensor("x", x)], Vec::new())).unwrap_err();
-    assert_eq!(error.to_string(), "expected f32, found i32 in 1");
+    assert_eq!(error.to_string(), "expected f32, found i32 in i32(1)");
 }

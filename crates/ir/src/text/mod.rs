@@ -1,4 +1,9 @@
-//! The text form of the IR, for people to read. Names are given in order of appearance.
+//! Prints the text form of the IR, which [`parse()`] reads back. Names are given in order of appearance.
+//!
+//! A constant shows only its first elements, unless a program is formatted with `{:#}`.
+
+mod index;
+mod interface;
 
 use crate::*;
 use std::collections::{HashMap, HashSet};
@@ -20,8 +25,9 @@ impl<T: Clone + Eq + Hash> Names<T> {
     }
 }
 
+/// Prints parts of one text. It remembers the names that it has given, so the parts agree.
 #[derive(Default)]
-struct Printer {
+pub struct Printer {
     values: Names<Value>,
     symbols: Names<Symbol>,
     vars: Names<Var>,
@@ -29,6 +35,9 @@ struct Printer {
     /// Expressions with several uses are written out once, as `(e0 := ...)`.
     shared: HashSet<Expr>,
     written: Names<Expr>,
+    /// The sizes that have been declared, in order, each with the name that it got.
+    declared_sizes: Vec<(Symbol, String)>,
+    shows_whole_constants: bool,
     lines: Vec<String>,
     depth: usize,
 }
@@ -57,7 +66,8 @@ impl Printer {
         self.written = Names::default();
     }
 
-    fn value(&mut self, value: &Value) -> String {
+    /// A tensor's name: `%0`, or `@0` for a constant.
+    pub fn value(&mut self, value: &Value) -> String {
         self.values.of(if value.data().is_some() { "@" } else { "%" }, value)
     }
 
@@ -65,83 +75,79 @@ impl Printer {
         format!("{}[{}]", value.elem(), self.list(value.shape(), Printer::index))
     }
 
-    fn declared(&mut self, value: &Value) -> String {
+    /// A tensor's name and type: `%0: f32[4]`.
+    pub fn declared(&mut self, value: &Value) -> String {
         format!("{}: {}", self.value(value), self.value_type(value))
     }
 
-    fn symbol(&mut self, symbol: &Symbol) -> String {
-        match symbol.name() {
-            "" => self.symbols.of("$", symbol),
-            name => name.escape_debug().to_string(),
+    /// Defines the constants among the values that have no name yet.
+    fn constants(&mut self, values: &[Value]) {
+        for value in values {
+            if let Some(tensor) = value.data()
+                && !self.values.0.contains_key(value)
+            {
+                let name = self.value(value);
+                self.line(format!("{name} = {}", self.tensor(tensor)));
+            }
         }
     }
 
-    fn bounded(&mut self, symbol: &Symbol) -> String {
-        let bound = symbol.bound().cloned().unwrap_or(symbol.range().max.into());
-        format!("{} <= {}", self.symbol(symbol), self.index(&bound))
+    fn tensor(&self, tensor: &Tensor) -> String {
+        if self.shows_whole_constants { format!("{tensor:#?}") } else { format!("{tensor:?}") }
     }
 
-    fn axes(&mut self, axes: &[Var]) -> String {
+    /// Variables with their extents: `i0 < 4, i1 < N`.
+    pub fn axes(&mut self, axes: &[Var]) -> String {
         self.list(axes, |p, axis| format!("{} < {}", p.vars.of("i", axis), p.index(axis.extent())))
-    }
-
-    fn index(&mut self, index: &Index) -> String {
-        let mut parts = Vec::new();
-        for term in index.terms() {
-            let mut factors: Vec<String> = term.factors.iter().map(|atom| self.atom(atom)).collect();
-            factors.extend(
-                (term.coefficient.unsigned_abs() != 1).then(|| term.coefficient.unsigned_abs().to_string()),
-            );
-            parts.push(format!("{}{}", if term.coefficient < 0 { "-" } else { "" }, factors.join("*")));
-        }
-        if index.constant_term() != 0 || parts.is_empty() {
-            parts.push(index.constant_term().to_string());
-        }
-        parts.join(" + ").replace("+ -", "- ")
-    }
-
-    fn atom(&mut self, atom: &Atom) -> String {
-        let mut operand = |index: &Index| match index.as_const().is_some() || index.as_atom().is_some() {
-            true => self.index(index),
-            false => format!("({})", self.index(index)),
-        };
-        match atom {
-            Atom::Div(a, b) => format!("({} / {})", operand(a), operand(b)),
-            Atom::Mod(a, b) => format!("({} % {})", operand(a), operand(b)),
-            Atom::Min(a, b) => format!("min({}, {})", self.index(a), self.index(b)),
-            Atom::Max(a, b) => format!("max({}, {})", self.index(a), self.index(b)),
-            Atom::Symbol(symbol) => self.symbol(symbol),
-            Atom::Var(var) => self.vars.of("i", var),
-            Atom::Read(expr, _) => self.expr(expr),
-        }
     }
 
     fn element(&mut self, value: &Value, at: &[Index]) -> String {
         format!("{}[{}]", self.value(value), self.list(at, Printer::index))
     }
 
-    fn expr(&mut self, expr: &Expr) -> String {
+    pub fn expr(&mut self, expr: &Expr) -> String {
         if self.written.0.contains_key(expr) {
             return self.written.of("e", expr);
         }
         let text = match expr.kind() {
-            ExprKind::Const(value) => value.to_string(),
-            ExprKind::Index(index) if index.as_atom().is_some() => self.index(index),
-            ExprKind::Index(index) => format!("({})", self.index(index)),
+            ExprKind::Const(value) => match value.elem() {
+                Elem::Bool | Elem::I64 | Elem::F32 => value.to_string(),
+                elem => format!("{elem}({value})"),
+            },
+            ExprKind::Index(index) if index.as_var().is_some() || index.as_symbol().is_some() => {
+                self.index(index)
+            }
+            ExprKind::Index(index) => format!("index({})", self.index(index)),
             ExprKind::NonNegative(index) => format!("({} >= 0)", self.index(index)),
             ExprKind::Local(local) => self.locals.of("v", local),
             ExprKind::Load(value, at) => self.element(value, at),
-            ExprKind::Unary(op, a) => format!("{}({})", format!("{op:?}").to_lowercase(), self.expr(a)),
-            ExprKind::Binary(op, a, b) => match op.sign() {
-                Some(sign) => format!("({} {sign} {})", self.expr(a), self.expr(b)),
-                None => format!("{}({}, {})", format!("{op:?}").to_lowercase(), self.expr(a), self.expr(b)),
-            },
-            ExprKind::Select(c, a, b) => format!("({} ? {} : {})", self.expr(c), self.expr(a), self.expr(b)),
+            ExprKind::Unary(op, a) => format!("{}({})", lowercase(op), self.expr(a)),
+            ExprKind::Binary(op, a, b) => {
+                let [a, b] = self.pair(a, b);
+                match op.sign() {
+                    Some(sign) => format!("({a} {sign} {b})"),
+                    None => format!("{}({a}, {b})", lowercase(op)),
+                }
+            }
+            ExprKind::Select(condition, then, otherwise) => {
+                let condition = self.expr(condition);
+                let [then, otherwise] = self.pair(then, otherwise);
+                format!("({condition} ? {then} : {otherwise})")
+            }
             ExprKind::Cast(a) => format!("{}({})", expr.elem(), self.expr(a)),
             ExprKind::Bitcast(a) => format!("bits_as_{}({})", expr.elem(), self.expr(a)),
             ExprKind::Reduce(reduction, n) => self.reduction(reduction, *n),
         };
         if self.shared.contains(expr) { format!("({} := {text})", self.written.of("e", expr)) } else { text }
+    }
+
+    /// Two operands of one type. A number needs no type of its own where the other operand shows it.
+    fn pair(&mut self, left: &Expr, right: &Expr) -> [String; 2] {
+        match (left.as_const(), right.as_const()) {
+            (_, Some(number)) => [self.expr(left), number.to_string()],
+            (Some(number), None) => [number.to_string(), self.expr(right)],
+            (None, None) => [self.expr(left), self.expr(right)],
+        }
     }
 
     fn reduction(&mut self, reduction: &Reduction, result: usize) -> String {
@@ -176,21 +182,8 @@ impl Printer {
                 Stmt::Break => "break".into(),
                 Stmt::Fail(status) => format!("fail {status:?}"),
                 Stmt::Define(symbol, size) => format!("{} = {}", self.symbol(symbol), self.index(size)),
-                Stmt::External(call) => {
-                    let mut vectors = Vec::from_iter(call.vectors().map(|vector| self.element(vector, &[])));
-                    format!(
-                        "{} = extern {}({})",
-                        vectors.pop().unwrap_or_default(),
-                        call.function,
-                        vectors.join(", ")
-                    )
-                }
-                Stmt::DecodeImage(vectors) => {
-                    format!(
-                        "decode_image({})",
-                        vectors.each_ref().map(|vector| self.element(vector, &[])).join(", ")
-                    )
-                }
+                Stmt::External(call) => self.external_call(call),
+                Stmt::DecodeImage(vectors) => format!("decode_image({})", self.list(vectors, Printer::value)),
                 Stmt::Tick(local) => format!("let {} = tick()", self.locals.of("v", local)),
             };
             match stmt {
@@ -207,6 +200,16 @@ impl Printer {
         }
     }
 
+    fn external_call(&mut self, call: &ExternalCall) -> String {
+        let arguments = self.list(&call.arguments, |p, (name, argument)| {
+            let start = p.element(&argument.vector, std::slice::from_ref(&argument.start));
+            format!("{} {name:?} {start}", lowercase(argument.passing))
+        });
+        let (vector, position) = &call.result;
+        let result = self.element(vector, std::slice::from_ref(position));
+        format!("extern {:?}({arguments}) into {result}", call.function)
+    }
+
     fn region(&mut self, head: String, region: &Region) {
         self.indented(head, |p| {
             region.nodes.iter().for_each(|node| p.node(node));
@@ -218,18 +221,14 @@ impl Printer {
     fn node(&mut self, node: &Node) {
         (self.vars, self.locals) = Default::default();
         self.find_shared(node.own_exprs());
+        self.constants(&node.reads());
         if !node.origins.is_empty() {
-            let origins =
-                self.list(&node.origins, |_, o| format!("{} {:?}", o.operator.escape_debug(), o.name));
-            self.line(format!("# {origins}"));
+            let origins = self.list(&node.origins, |_, origin| origin_text(origin));
+            self.line(format!("from {origins}"));
         }
-        for value in node.reads() {
-            if let (Some(tensor), false) = (value.data(), self.values.0.contains_key(&value)) {
-                let name = self.value(&value);
-                self.line(format!("{name} = {tensor:?}"));
-            }
-        }
-        let parts = [self.list(&node.outputs, Printer::declared), self.list(&node.defines, Printer::bounded)];
+        // The outputs' shapes may use these sizes, so they are named first.
+        let sizes = self.list(&node.defines, Printer::declared_size);
+        let parts = [self.list(&node.outputs, Printer::declared), sizes];
         let head = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(", ");
         let head = if head.is_empty() { head } else { head + " = " };
         match &node.kind {
@@ -248,8 +247,11 @@ impl Printer {
                 self.region("else".into(), &branch.otherwise);
             }
             NodeKind::Loop(repeat) => {
-                let mut text =
-                    format!("{head}loop({} < {}", self.symbol(&repeat.counter), self.index(&repeat.trips));
+                let counter = self.name_size(&repeat.counter);
+                let mut text = format!("{head}loop({counter} < {}", self.index(&repeat.trips));
+                if let Some(count) = &repeat.count {
+                    text += &format!(", count {}", self.symbol(count));
+                }
                 for (n, (parameter, initial)) in repeat.parameters.iter().zip(&repeat.initial).enumerate() {
                     let role = if repeat.condition == Some(n) { "while " } else { "" };
                     text += &format!(", {role}{} = {}", self.declared(parameter), self.value(initial));
@@ -262,15 +264,23 @@ impl Printer {
             }
         }
     }
+}
 
-    fn ports(&mut self, keyword: &str, ports: &[Port]) {
-        for port in ports {
-            let buffers = self.list(&port.buffers, |p, buffer| match buffer.role {
-                Role::Data => p.declared(&buffer.value),
-                role => format!("{role:?} {}", p.declared(&buffer.value)),
-            });
-            self.line(format!("{keyword} {:?} {buffers}", port.name));
-        }
+/// The name of an operator or of another variant, as the text has it.
+pub(crate) fn lowercase(variant: impl fmt::Debug) -> String {
+    format!("{variant:?}").to_lowercase()
+}
+
+fn is_identifier(text: &str) -> bool {
+    let starts_well = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
+    starts_well && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+fn origin_text(Origin { operator, name, kind, .. }: &Origin) -> String {
+    let operator = if is_identifier(operator) { operator.clone() } else { format!("{operator:?}") };
+    match kind {
+        OriginKind::Plain => format!("{operator} {name:?}"),
+        _ => format!("{operator} {name:?} {}", lowercase(kind)),
     }
 }
 
@@ -279,7 +289,8 @@ macro_rules! printed {
         impl fmt::Display for $item {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 let print: fn(&mut Printer, &$item) -> String = $print;
-                f.write_str(&print(&mut Printer::default(), self))
+                let mut printer = Printer { shows_whole_constants: f.alternate(), ..Printer::default() };
+                f.write_str(&print(&mut printer, self))
             }
         }
         impl fmt::Debug for $item {
@@ -305,18 +316,7 @@ printed!(
         printer.lines.join("\n")
     },
     Program => |printer, program| {
-        for symbol in &program.dims {
-            let dim = printer.bounded(symbol);
-            printer.line(format!("dim {dim}"));
-        }
-        printer.ports("input", &program.inputs);
-        let states = |side: fn(&State) -> &Value| {
-            Vec::from_iter(program.states.iter().map(|state| Port::tensor(&state.name, side(state).clone())))
-        };
-        printer.ports("state", &states(|state| &state.before));
-        program.nodes.iter().for_each(|node| printer.node(node));
-        printer.ports("output", &program.outputs);
-        printer.ports("keep", &states(|state| &state.after));
+        printer.program(program);
         printer.lines.join("\n") + "\n"
     }
 );
