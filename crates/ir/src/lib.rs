@@ -4,6 +4,7 @@
 
 pub mod attr;
 mod builder;
+mod contraction;
 mod diagnostic;
 mod dot;
 mod elem;
@@ -27,6 +28,7 @@ mod value;
 mod verify;
 
 pub use builder::{AlwaysFails, Builder, KernelBuilder, LoopStart, RegionError};
+pub use contraction::{Contraction, NotAContraction, Weighted};
 pub use diagnostic::{Error, ErrorKind, Reason, Result, escape, printable};
 pub use dot::DotTypes;
 pub use elem::Elem;
