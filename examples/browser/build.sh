@@ -7,5 +7,5 @@ site=${1:?usage: build.sh FOLDER}
 
 "${KILNC:-kilnc}" compile "$here/../digits/model.onnx" "$site/digits.c" --target wasm-simd128 --large-weight-threshold 1K
 ${CC:-clang} --target=wasm32-wasi -O2 -DDIGITS_NO_LOAD -nostartfiles \
-    -Wl,--no-entry,--export=digits_with_status,--export=digits_attach "$site/digits.c" -o "$site/digits.wasm"
+    -Wl,--no-entry,--export=digits,--export=digits_attach "$site/digits.c" -o "$site/digits.wasm"
 cp "$here/index.html" "$here/digits.mjs" "$site"

@@ -297,7 +297,7 @@ fn glue(program: &Program, code: &Generated, options: &Options) -> String {
         ("BUFFERS", buffers.to_string()),
         ("KERNELS", code.report.kernels.len().to_string()),
         ("LANES", if options.profile { options.target.level_here().lanes } else { 1 }.to_string()),
-        ("HAS_FMA", u8::from(options.target.level_here().levels.is_empty()).to_string()),
+        ("HAS_FMA", u8::from(options.target.level_here().has_fma).to_string()),
         ("ARENA_ALIGN", format!("{upper}_ARENA_ALIGN")),
         ("ARENA_BYTES", format!("{name}_arena_bytes({})", dims.join(", "))),
         ("STATE_BYTES", code.report.state_bytes.to_string()),

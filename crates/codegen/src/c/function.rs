@@ -108,7 +108,7 @@ impl<'a> FunctionPrinter<'a> {
     fn statement(&mut self, stmt: &Stmt) {
         let text = match stmt {
             Stmt::Let(reg, value @ Op { kind: OpKind::Load(_), .. })
-                if self.helpers.target.lanes >= 8 && value.lanes > 1 =>
+                if self.helpers.target.c.holds_loads && value.lanes > 1 =>
             {
                 let hold =
                     self.helpers.primitive(if value.elem == Elem::F32 { "hold_f32" } else { "hold_i32" });
@@ -346,7 +346,7 @@ impl<'a> FunctionPrinter<'a> {
         } else {
             format!("(size_t){}", enclosed(self.index(&bytes)))
         };
-        let call = format!("(void){function}({address}, {source}, {size});");
+        let call = format!("(void)kc_{function}({address}, {source}, {size});");
         // The pointer to an empty buffer may be null, which the library's functions do not allow.
         if to.count.range().min > 0 { call } else { format!("if ({} > 0) {call}", self.index(&to.count)) }
     }

@@ -120,7 +120,7 @@ pub fn print(program: &Program, options: &Options, report: &Report, arena_elems:
         text += &format!(
             "#ifndef {prefix}_NO_STATIC_ARENA\n/* The same on a private static arena; on failure it also zeroes the outputs. */\n"
         );
-        text += &format!("{}\n#endif\n\n", signature.on_static_arena_declared(model, options.target));
+        text += &format!("{};\n#endif\n\n", signature.on_static_arena(model));
     }
     if !options.self_test.is_empty() {
         text += &super::self_test::manual(model);

@@ -63,6 +63,11 @@ impl Helpers {
         }
     }
 
+    /// A function of the C library that is often one instruction, by a name that `-fno-builtin` does not affect.
+    pub fn builtin(&mut self, function: &str) -> String {
+        self.get(function, |_, _| builtin_macro(function))
+    }
+
     /// A helper that needs no other. `body` holds its statements, one on a line.
     pub fn function(&mut self, name: &str, result: &str, parameters: &str, body: &str) -> String {
         let own = self.target.c.scalars.iter().find(|(other, _)| *other == name);
@@ -83,4 +88,13 @@ pub fn definition(qualifiers: &str, result: &str, name: &str, parameters: &str, 
         }
         false => format!("{head} {{ {body} }}"),
     }
+}
+
+/// Defines `kc_FUNCTION`. A builtin stays an instruction under `-fno-builtin` and `-ffreestanding`, and needs no
+/// inlining under `_FORTIFY_SOURCE`.
+pub fn builtin_macro(function: &str) -> String {
+    format!(
+        "#if defined(__GNUC__) || defined(__clang__)\n#define kc_{function} __builtin_{function}\n\
+         #else\n#define kc_{function} {function}\n#endif"
+    )
 }

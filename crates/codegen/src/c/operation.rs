@@ -154,12 +154,7 @@ impl FunctionPrinter<'_> {
                 format!("{}({})", self.helpers.primitive("fma"), operands.join(", "))
             }
             OpKind::MultiplyAdd(_) => {
-                let fma = self.helpers.function(
-                    "fma",
-                    "float",
-                    "float a, float b, float c",
-                    "return fmaf(a, b, c);",
-                );
+                let fma = self.helpers.scalar_multiply_add();
                 format!("{fma}({})", operands.join(", "))
             }
             OpKind::Select(_) if elem.is_int() && !is_vector => {

@@ -15,10 +15,10 @@ macro_rules! primitives {
 primitives! {
     "F" splat_f32("float a") "return a - (F){0};";
     "I" splat_i32("int32_t a") "return a - (I){0};";
-    "F" load_f32("const float *p") "F r;\nmemcpy(&r, p, sizeof r);\nreturn r;";
-    "void" store_f32("float *p, F a") "memcpy(p, &a, sizeof a);";
-    "I" load_i32("const int32_t *p") "I r;\nmemcpy(&r, p, sizeof r);\nreturn r;";
-    "void" store_i32("int32_t *p, I a") "memcpy(p, &a, sizeof a);";
+    "F" load_f32("const float *p") "F r;\nkc_memcpy(&r, p, sizeof r);\nreturn r;";
+    "void" store_f32("float *p, F a") "kc_memcpy(p, &a, sizeof a);";
+    "I" load_i32("const int32_t *p") "I r;\nkc_memcpy(&r, p, sizeof r);\nreturn r;";
+    "void" store_i32("int32_t *p, I a") "kc_memcpy(p, &a, sizeof a);";
     "I" load_i8("const int8_t *p") "I r;\nfor (int n = 0; n < N; n++) r[n] = p[n];\nreturn r;";
     "I" load_u8("const uint8_t *p") "return @and(@load_i8((const int8_t *)p), @splat_i32(255));";
     "void" store_u8("uint8_t *p, I a") "for (int n = 0; n < N; n++) p[n] = (uint8_t)a[n];";
@@ -94,11 +94,11 @@ primitives! {
     "I" min_i32("I a, I b") "return @select_i32(@less_i32(a, b), a, b);";
     "I" mul_high("I a, I b") "for (int n = 0; n < N; n++) a[n] = (int32_t)((int64_t)a[n] * b[n] >> 32);\nreturn a;";
     "F" abs("F a") "return @as_f32(@and(@as_i32(a), @splat_i32(INT32_MAX)));";
-    "F" sqrt("F a") "for (int n = 0; n < N; n++) a[n] = sqrtf(a[n]);\nreturn a;";
-    "F" roundeven("F a") "for (int n = 0; n < N; n++) a[n] = rintf(a[n]);\nreturn a;";
-    "F" floor("F a") "for (int n = 0; n < N; n++) a[n] = floorf(a[n]);\nreturn a;";
-    "F" ceil("F a") "for (int n = 0; n < N; n++) a[n] = ceilf(a[n]);\nreturn a;";
-    "F" trunc("F a") "for (int n = 0; n < N; n++) a[n] = truncf(a[n]);\nreturn a;";
+    "F" sqrt("F a") "for (int n = 0; n < N; n++) a[n] = __builtin_sqrtf(a[n]);\nreturn a;";
+    "F" roundeven("F a") "for (int n = 0; n < N; n++) a[n] = __builtin_rintf(a[n]);\nreturn a;";
+    "F" floor("F a") "for (int n = 0; n < N; n++) a[n] = __builtin_floorf(a[n]);\nreturn a;";
+    "F" ceil("F a") "for (int n = 0; n < N; n++) a[n] = __builtin_ceilf(a[n]);\nreturn a;";
+    "F" trunc("F a") "for (int n = 0; n < N; n++) a[n] = __builtin_truncf(a[n]);\nreturn a;";
     "I" clamp_to_int("F a, float low, float high")
         "a = @at_most(@at_least(@select_f32(@equal_f32(a, a), a, @splat_f32(0)), @splat_f32(low)), @splat_f32(high));\n\
          return @truncated(a);";
@@ -106,12 +106,12 @@ primitives! {
         "return @select_i32(@less_f32(@splat_f32(2147483520.0f), a), @splat_i32(INT32_MAX), @clamp_to_int(a, -2147483648.0f, 2147483520.0f));";
 
     // Vectors of narrow lanes have the type `I` too. A target whose instructions need it gives the empty body.
-    "I" load_narrow("const void *p") "I r;\nmemcpy(&r, p, sizeof r);\nreturn r;";
-    "void" store_narrow("void *p, I a") "memcpy(p, &a, sizeof a);";
+    "I" load_narrow("const void *p") "I r;\nkc_memcpy(&r, p, sizeof r);\nreturn r;";
+    "void" store_narrow("void *p, I a") "kc_memcpy(p, &a, sizeof a);";
     "I" load_i8_as_i16("const int8_t *p") "H r;\nfor (int n = 0; n < 2 * N; n++) r[n] = (uint16_t)p[n];\nreturn (I)r;";
     "I" load_u8_as_i16("const uint8_t *p") "H r;\nfor (int n = 0; n < 2 * N; n++) r[n] = p[n];\nreturn (I)r;";
     "I" splat_u16("uint16_t a") "return (I)(a - (H){0});";
     "I" splat_u8("uint8_t a") "return (I)(a - (B){0});";
-    "I" repeat("const void *p") "int32_t run;\nmemcpy(&run, p, sizeof run);\nreturn @splat_i32(run);";
+    "I" repeat("const void *p") "int32_t run;\nkc_memcpy(&run, p, sizeof run);\nreturn @splat_i32(run);";
     "I" join("const int8_t *p, const int8_t *q") "";
 }

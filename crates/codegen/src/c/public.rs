@@ -183,7 +183,7 @@ impl Public<'_> {
                     after.push(format!("if ({name}) (void)memmove({name}, KC_ARENA({offset}), {bytes});"))
                 }
                 (None, true, Some(state)) => {
-                    before.push(format!("if ({state} != {name}) (void)memcpy({state}, {name}, {bytes});"))
+                    before.push(format!("if ({state} != {name}) (void)kc_memcpy({state}, {name}, {bytes});"))
                 }
                 _ => {}
             }
@@ -204,7 +204,7 @@ impl Public<'_> {
             text += &format!(
                 "#ifndef {}_NO_STATIC_ARENA\n{}\n#endif\n",
                 model.to_uppercase(),
-                signature.on_static_arena_declared(model, self.helpers.target)
+                signature.on_static_arena(model) + ";"
             );
         }
         text
@@ -243,30 +243,11 @@ impl Public<'_> {
             // With a dimension out of range, the size of a buffer that depends on it is unknown.
             let is_known = format!("if (kc_dims_fit({dims}) && {size} > 0) ");
             let guard = if !dims.is_empty() && bytes.as_const().is_none() { &is_known } else { "" };
-            printer.line(&format!("{guard}(void)memset({name}, 0, (size_t){size});"));
+            printer.line(&format!("{guard}(void)kc_memset({name}, 0, (size_t){size});"));
         }
         printer.line("return status;");
         let body = printer.text;
-        format!(
-            "#ifndef {}_NO_STATIC_ARENA\n{head} {{\n{body}}}\n{}#endif\n",
-            model.to_uppercase(),
-            self.without_status()
-        )
-    }
-
-    /// See [`Signature::on_static_arena_declared`].
-    fn without_status(&self) -> String {
-        if !self.helpers.target.may_be_webassembly() {
-            return String::new();
-        }
-        let (model, head) =
-            (self.model, self.signature.on_static_arena("kc_without_status").replacen("int", "void", 1));
-        let arguments =
-            [self.dim_names(), self.signature.buffers.iter().map(|one| one.name.clone()).collect()].concat();
-        format!(
-            "#ifdef __wasm__\n{head} __asm__(\"{model}\");\n{head} {{\n    (void){model}({});\n}}\n#endif\n",
-            arguments.join(", ")
-        )
+        format!("#ifndef {}_NO_STATIC_ARENA\n{head} {{\n{body}}}\n#endif\n", model.to_uppercase())
     }
 
     pub fn output_shape(&mut self) -> String {

@@ -45,8 +45,13 @@ impl Helpers {
             _ if elem == Elem::F32 && self.target.c.has_own_math && op.is_approximated_everywhere() => {
                 self.math_routine(&format!("{op:?}").to_lowercase(), 1, [a], |[x]| x.unary(op))
             }
-            _ => format!("{}({a})", math_function(op, elem)),
+            _ if op.is_costly() && op != UnaryOp::Sqrt => format!("{}({a})", math_function(op, elem)),
+            _ => format!("{}({a})", self.builtin(&math_function(op, elem))),
         }
+    }
+
+    pub fn scalar_multiply_add(&mut self) -> String {
+        self.function("fma", "float", "float a, float b, float c", "return __builtin_fmaf(a, b, c);")
     }
 
     /// `constant` is the right operand's value, if that is known.
@@ -146,7 +151,8 @@ impl Helpers {
     pub fn bitcast(&mut self, from: Elem, to: Elem, a: String) -> String {
         let (source, kind) = (scalar_type(from), scalar_type(to));
         if [from, to].iter().any(|elem| matches!(elem, Elem::F32 | Elem::F64)) {
-            let body = format!("{kind} result;\n(void)memcpy(&result, &a, sizeof result);\nreturn result;");
+            let body =
+                format!("{kind} result;\n(void)kc_memcpy(&result, &a, sizeof result);\nreturn result;");
             return format!(
                 "{}({a})",
                 self.function(&format!("{from}_bits_as_{to}"), kind, &format!("{source} a"), &body)

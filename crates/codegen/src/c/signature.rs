@@ -2,7 +2,7 @@
 
 use super::literal::stored_type;
 use super::names::{Namespace, words};
-use crate::{Overlap, Target};
+use crate::Overlap;
 use kilnc_ir::{Elem, Port, Program, Role, Symbol, Value};
 use std::collections::HashSet;
 
@@ -114,13 +114,6 @@ impl Signature {
             model,
             self.dim_parameters().into_iter().chain(self.buffers.iter().map(buffer)).collect(),
         )
-    }
-
-    /// The declaration of that. WebAssembly calls a function by its exact type alone, so there the symbol of the model's
-    /// name is one with no result, as code written for other generators declares it.
-    pub fn on_static_arena_declared(&self, model: &str, target: &Target) -> String {
-        let label = format!("\n#ifdef __wasm__\n    __asm__(\"{model}_with_status\")\n#endif\n    ");
-        format!("{}{};", self.on_static_arena(model), if target.may_be_webassembly() { &label } else { "" })
     }
 
     pub fn arena_bytes(&self, model: &str) -> String {

@@ -1,7 +1,7 @@
 //! Assembles the source file: helpers, constants, kernels and the public functions.
 
 use super::header::{self, arena_members, banner};
-use super::helpers::{Helpers, level_suffix};
+use super::helpers::{Helpers, builtin_macro, level_suffix};
 use super::kernels::print_kernels;
 use super::public::Public;
 use super::signature::Signature;
@@ -61,7 +61,14 @@ pub fn print(program: &Program, memory: &MemoryPlan, options: &Options) -> Gener
         ));
     }
 
-    let prelude = prelude(options, &helpers, weights.file.is_some());
+    let mut prelude = prelude(options, &helpers, weights.file.is_some());
+    // MISRA C forbids a macro that nothing uses.
+    for function in ["memcpy", "memset"] {
+        let call = format!("kc_{function}(");
+        if helpers.definitions.iter().chain([&kernels]).chain(&functions).any(|text| text.contains(&call)) {
+            prelude += &(builtin_macro(function) + "\n");
+        }
+    }
     let parts = [
         prelude,
         prototypes,

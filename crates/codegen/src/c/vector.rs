@@ -109,7 +109,7 @@ impl Helpers {
         };
         let (name, kind) = (format!("load_some_{elem}"), stored_type(elem));
         let body = format!(
-            "{kind} padded[N] = {{0}};\nmemcpy(padded, p, sizeof *p * (size_t)count);\nreturn @load_{elem}(padded);"
+            "{kind} padded[N] = {{0}};\nkc_memcpy(padded, p, sizeof *p * (size_t)count);\nreturn @load_{elem}(padded);"
         );
         let helper = match elem {
             Elem::F32 => self.primitive(&name),
@@ -133,7 +133,7 @@ impl Helpers {
         }
         let (name, kind) = (format!("store_some_{elem}"), stored_type(elem));
         let body = format!(
-            "{kind} padded[N];\n@store_{elem}(padded, a);\nmemcpy(p, padded, sizeof *p * (size_t)count);"
+            "{kind} padded[N];\n@store_{elem}(padded, a);\nkc_memcpy(p, padded, sizeof *p * (size_t)count);"
         );
         let helper = match elem {
             Elem::F32 => self.primitive(&name),
@@ -177,7 +177,7 @@ impl Helpers {
         function: impl FnOnce([Expr; N]) -> Expr,
     ) -> String {
         let helper = self.get(&self.at_level(name), |helpers, name| {
-            let (parameters, body) = crate::lower::routine(function, lanes);
+            let (parameters, body) = crate::lower::routine(function, lanes, helpers.target);
             let (qualifiers, kind) = match lanes {
                 1 => ("static inline".into(), "float".into()),
                 _ => (helpers.qualifier("KC_INLINE"), helpers.vector_type(Elem::F32)),

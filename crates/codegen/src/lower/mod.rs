@@ -9,6 +9,7 @@ mod vector;
 
 pub use vector::{has_narrow_form, has_vector_form, is_vector_elem, routine};
 
+use crate::Target;
 use crate::lir::{Access, Loop, Manner, Op, OpKind, Reg, Stmt};
 use kilnc_ir::{Atom, BinaryOp, Elem, Expr, ExprKind, Index, Local, Reduction, Rewriter, Scalar, Var};
 use std::collections::{HashMap, HashSet};
@@ -21,6 +22,8 @@ pub struct Emitter {
     width: usize,
     /// Whether every product that is added to something is fused with the addition.
     pub fuses_products: bool,
+    /// Whether that holds for scalars too.
+    fuses_scalars: bool,
     /// Arrays with room after each row, so that every access may be a whole vector.
     pub padded_arrays: HashSet<kilnc_ir::Value>,
     block: Vec<Stmt>,
@@ -38,6 +41,10 @@ impl Emitter {
     /// `width` is the number of lanes in a vector.
     pub fn new(width: usize) -> Emitter {
         Emitter { width, known: vec![HashMap::new()], ..Emitter::default() }
+    }
+
+    pub fn for_target(target: &Target) -> Emitter {
+        Emitter { fuses_scalars: target.fuses_scalars, ..Emitter::new(target.lanes) }
     }
 
     pub fn finish(self) -> Vec<Stmt> {
@@ -236,9 +243,10 @@ impl Emitter {
     }
 
     fn arithmetic(&mut self, expr: &Expr, lanes: usize) -> Op {
+        let may_fuse = lanes > 1 || (self.fuses_scalars && expr.elem() == Elem::F32);
         let kind = match expr.kind() {
             ExprKind::Unary(op, a) => OpKind::Unary(*op, self.value_in(a, lanes).into()),
-            ExprKind::Binary(BinaryOp::Add, a, b) if self.fuses_products && lanes > 1 => {
+            ExprKind::Binary(BinaryOp::Add, a, b) if self.fuses_products && may_fuse => {
                 let is_product =
                     |part: &Expr| part.as_binary(BinaryOp::Mul).is_some() && !self.shared.contains(part);
                 let (product, addend) = if is_product(a) { (a, b) } else { (b, a) };
@@ -262,8 +270,9 @@ impl Emitter {
     /// `so_far op term`, with a product fused into a sum.
     pub fn accumulated(&mut self, op: BinaryOp, so_far: Op, term: &Expr) -> Op {
         let lanes = so_far.lanes;
+        let may_fuse = self.width > 1 || self.fuses_scalars;
         match term.as_binary(BinaryOp::Mul) {
-            Some((a, b)) if op == BinaryOp::Add && term.elem() == Elem::F32 && self.width > 1 => {
+            Some((a, b)) if op == BinaryOp::Add && term.elem() == Elem::F32 && may_fuse => {
                 self.value_in(a, lanes).multiply_add(self.value_in(b, lanes), so_far)
             }
             _ => so_far.binary(op, self.value_in(term, lanes)),

@@ -1,6 +1,7 @@
 //! The vector forms of expressions and stores, and the lane-by-lane fallback for the rest.
 
 use super::Emitter;
+use crate::Target;
 use crate::lir::{Access, Op, OpKind, Reg, Stmt};
 use kilnc_ir::{
     Approximation, Atom, BinaryOp, Elem, Expr, ExprKind, Index, Rewriter, Scalar, UnaryOp, Value, Var,
@@ -61,8 +62,9 @@ pub fn has_narrow_form(expr: &Expr, lane_bytes: usize, lane: &Var) -> bool {
 pub fn routine<const N: usize>(
     function: impl FnOnce([Expr; N]) -> Expr,
     width: usize,
+    target: &Target,
 ) -> ([Reg; N], Vec<Stmt>) {
-    let mut emitter = Emitter { fuses_products: true, ..Emitter::new(width) };
+    let mut emitter = Emitter { width, fuses_products: true, ..Emitter::for_target(target) };
     let (parameters, lane) = ([(); N].map(|()| Reg::new(Elem::F32, width)), emitter.new_lane(width));
     emitter
         .vector_locals

@@ -1,10 +1,11 @@
 //! A bound on the stack that one run takes.
 //!
 //! The C compiler lays out the frames, so this allows for all it could keep there: every register that is
-//! alive at the busiest point, twice over, an address for every access of a loop, and every vector of constants.
+//! alive at the busiest point, twice over, an address for every access of a loop, and every vector that can be
+//! made ahead of its loop.
 
 use crate::Target;
-use crate::lir::{Access, Module, Op, OpKind, Stmt};
+use crate::lir::{Access, Loop, Module, Op, OpKind, Stmt};
 use kilnc_ir::{BinaryOp, Elem, Index, Local, Term, UnaryOp};
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -108,32 +109,57 @@ fn frame_bytes(body: &[Stmt], word: u64, lanes: usize) -> u64 {
         + vector_bytes(body, word, lanes)
 }
 
-/// The vectors that may be made ahead of the loops and then not find a register, and those that go through memory
-/// to be handled lane by lane, for which GCC shares no slots.
+/// The vectors that the C compiler may keep on the stack besides those that have a register in the loop IR.
 fn vector_bytes(body: &[Stmt], word: u64, lanes: usize) -> u64 {
-    let (mut constants, mut routines, mut slots) = (HashSet::new(), HashSet::new(), 0);
+    let mut constants = HashSet::new();
+    let mut routines = HashSet::new();
+    let mut most_hoisted = 0;
+    let mut own_slots = 0;
     Stmt::visit_all(body, &mut |stmt| {
-        slots += usize::from(matches!(stmt, Stmt::Store(access, value) if is_padded(access, value)));
+        own_slots += slots_of(stmt);
+        if let Stmt::For(repeat) = stmt {
+            most_hoisted = most_hoisted.max(invariant_vectors(repeat));
+        }
         for op in stmt.ops().into_iter().filter(|op| op.lanes > 1) {
             constants.extend(op.as_const());
-            slots += match op.kind {
-                OpKind::Unary(function, _) if function.is_costly() => {
-                    routines.insert(Some(function));
-                    DIVISION_SLOTS
-                }
-                OpKind::Binary(BinaryOp::Pow, _) => {
-                    routines.insert(None);
-                    DIVISION_SLOTS
-                }
-                OpKind::Load(ref access) if is_padded(access, op) => 1,
-                OpKind::Binary(BinaryOp::Div, _) => DIVISION_SLOTS,
-                OpKind::Gather(_) => 1,
-                _ => 0,
-            };
+            match op.kind {
+                OpKind::Unary(function, _) if function.is_costly() => drop(routines.insert(Some(function))),
+                OpKind::Binary(BinaryOp::Pow, _) => drop(routines.insert(None)),
+                _ => {}
+            }
         }
     });
-    (4 * lanes * (constants.len() + ROUTINE_CONSTANTS * routines.len() + if word == 4 { slots } else { 0 }))
-        as u64
+    let made_ahead = constants.len() + ROUTINE_CONSTANTS * routines.len() + most_hoisted;
+    // The vector units of 64-bit processors handle single lanes in registers.
+    let through_memory = if word == 4 { own_slots } else { 0 };
+    (4 * lanes * (made_ahead + through_memory)) as u64
+}
+
+/// The vectors that a loop reads anew in each turn although they do not change. Compilers make those ahead of it.
+fn invariant_vectors(repeat: &Loop) -> usize {
+    let is_invariant = |op: &Op| {
+        let mut varies = false;
+        op.visit(&mut |part| varies |= part.indices().iter().any(|index| index.uses(&repeat.var)));
+        !varies
+    };
+    let ops = repeat.body.iter().flat_map(Stmt::ops);
+    let vectors = ops.filter(|op| op.lanes > 1 && op.as_const().is_none());
+    vectors.filter(|op| matches!(op.kind, OpKind::Splat(_) | OpKind::Load(_)) && is_invariant(op)).count()
+}
+
+/// The vectors of a statement that go through memory to be handled lane by lane. GCC gives each a slot of its own.
+fn slots_of(stmt: &Stmt) -> usize {
+    let of_op = |op: &Op| match &op.kind {
+        OpKind::Across(..) => 1,
+        _ if op.lanes == 1 => 0,
+        OpKind::Unary(function, _) if function.is_costly() => DIVISION_SLOTS,
+        OpKind::Binary(BinaryOp::Pow | BinaryOp::Div, _) => DIVISION_SLOTS,
+        OpKind::Load(access) if is_padded(access, op) => 1,
+        OpKind::Gather(_) => 1,
+        _ => 0,
+    };
+    let of_store = matches!(stmt, Stmt::Store(access, value) if is_padded(access, value));
+    usize::from(of_store) + stmt.ops().into_iter().map(of_op).sum::<usize>()
 }
 
 /// Whether a short vector of integers may pass through an array of its own.

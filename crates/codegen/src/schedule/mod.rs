@@ -42,7 +42,7 @@ struct Scheduler<'a> {
 
 pub fn schedule(node: &Node, places: &Places, options: &Options) -> Scheduled {
     let mut scheduler =
-        Scheduler { places, options, emitter: Emitter::new(options.target.lanes), descriptions: Vec::new() };
+        Scheduler { places, options, emitter: Emitter::for_target(options.target), descriptions: Vec::new() };
     let mut macs = Index::from(0);
     match &node.kind {
         NodeKind::Compute(compute) => {

@@ -98,9 +98,9 @@ const BASE: Bodies = bodies! {
     store_f32 "vst1q_f32(p, a);";
     load_i16 "return vmovl_s16(vld1_s16(p));";
     store_i16 "vst1_s16(p, vmovn_s32(a));";
-    load_i8 "uint32_t word;\nmemcpy(&word, p, 4);\nreturn vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(word))));";
+    load_i8 "uint32_t word;\nkc_memcpy(&word, p, 4);\nreturn vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(word))));";
     store_u8
-        "int16x4_t words = vmovn_s32(a);\nint8x8_t bytes = vmovn_s16(vcombine_s16(words, words));\nmemcpy(p, &bytes, 4);";
+        "int16x4_t words = vmovn_s32(a);\nint8x8_t bytes = vmovn_s16(vcombine_s16(words, words));\nkc_memcpy(p, &bytes, 4);";
     fma "return vfmaq_f32(c, a, b);";
     at_least "return vmaxq_f32(a, bound);";
     at_most "return vminq_f32(a, bound);";

@@ -30,12 +30,12 @@ pub fn copy(bytes: usize) -> Option<String> {
         bytes,
         "(uintptr_t)to | (uintptr_t)from",
         "((const word *)from)[#]",
-        &format!("(void)memcpy(to, from, {bytes})"),
+        &format!("(void)kc_memcpy(to, from, {bytes})"),
     )
     .or_else(|| in_bytes(bytes, "((const uint8_t *)from)[#]"))
 }
 
 pub fn fill(bytes: usize) -> Option<String> {
-    in_words(bytes, "(uintptr_t)to", "byte * 0x01010101u", &format!("(void)memset(to, byte, {bytes})"))
+    in_words(bytes, "(uintptr_t)to", "byte * 0x01010101u", &format!("(void)kc_memset(to, byte, {bytes})"))
         .or_else(|| in_bytes(bytes, "byte"))
 }

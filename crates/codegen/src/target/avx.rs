@@ -62,8 +62,8 @@ pub const OPAQUE: Bodies = bodies! {
     // Without the hold, GCC gives an accumulator whose lanes are read a home on the stack for all of its loop.
     lane_f32 "float lanes[N];\n@store_f32(lanes, @hold_f32(a));\nreturn lanes[n];";
     lane_i32 "int32_t lanes[N];\n@store_i32(lanes, @hold_i32(a));\nreturn lanes[n];";
-    set_lane_f32 "memcpy((char *)a + 4 * n, &value, 4);";
-    set_lane_i32 "memcpy((char *)a + 4 * n, &value, 4);";
+    set_lane_f32 "kc_memcpy((char *)a + 4 * n, &value, 4);";
+    set_lane_i32 "kc_memcpy((char *)a + 4 * n, &value, 4);";
     mul_u8 "I even = @and(@mul_u16(a, b), @splat_u16(255));\n\
         return @or(even, @mul_u16(@and(a, @splat_u16(0xff00)), @and(@shr(b, 8), @splat_u16(255))));";
     shr_u8 "return @and(@shr(a, count), @splat_u8((uint8_t)(255 >> count)));";
@@ -80,7 +80,7 @@ pub const AVX2: Bodies = bodies! {
         _mm_storel_epi64((__m128i *)p, _mm_unpacklo_epi32(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1)));";
     load_some_f32 "return _mm256_maskload_ps(p, @less_i32(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), @splat_i32(count)));";
     store_some_f32 "#ifdef __GNUC__\n\
-        if (__builtin_constant_p(count)) memcpy(p, &a, sizeof(float) * (size_t)count);\nelse\n#endif\n\
+        if (__builtin_constant_p(count)) kc_memcpy(p, &a, sizeof(float) * (size_t)count);\nelse\n#endif\n\
         _mm256_maskstore_ps(p, @less_i32(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), @splat_i32(count)), a);";
     equal_i32 "return _mm256_cmpeq_epi32(a, b);";
     less_i32 "return _mm256_cmpgt_epi32(b, a);";

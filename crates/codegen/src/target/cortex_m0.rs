@@ -38,6 +38,8 @@ fn set(register: &str, value: usize) -> String {
 /// of each row. The sums lie in the high registers, which can add.
 fn muls(block: &Block) -> InnerLoop {
     const ROWS: [&str; 4] = ["r0", "r3", "r4", "r5"];
+    // The platform may need `r9`.
+    const SUMS: [&str; 4] = ["r8", "r10", "r11", "r12"];
     let (Block { rows, length, groups, operand, .. }, suffix) = (*block, load_suffix(block.operand));
     let shares_count = operand.bytes() == 1 && !block.has_nibbles();
     let step = |number: usize| {
@@ -48,7 +50,7 @@ fn muls(block: &Block) -> InnerLoop {
             (true, _) => "ldrb r6, [r1]\nsxtb r6, r6\nasrs r6, #4\nadds r1, #1\n",
         };
         let product =
-            |row: usize| format!("ldr{suffix} r7, [{}, r2]\nmuls r7, r6\nadd r{}, r7\n", ROWS[row], 8 + row);
+            |row: usize| format!("ldr{suffix} r7, [{}, r2]\nmuls r7, r6\nadd {}, r7\n", ROWS[row], SUMS[row]);
         format!("{weight}{}adds r2, #{}\n", each(rows, product), operand.bytes())
     };
     let straight = length % UNROLLED_STEPS;
@@ -58,16 +60,15 @@ fn muls(block: &Block) -> InnerLoop {
         format!("adds r0, r2\n{}negs r2, r2\n", if shares_count { "adds r1, r2\n" } else { "" }),
         set("r6", block.row_bytes()),
         each(rows - 1, |row| format!("adds {}, {}, r6\n", ROWS[row + 1], ROWS[row])),
-        format!("movs r7, #0\n{}", each(rows, |row| format!("mov r{}, r7\n", 8 + row))),
+        format!("movs r7, #0\n{}", each(rows, |row| format!("mov {}, r7\n", SUMS[row]))),
         each(straight, step),
         each(usize::from(length > straight), |_| {
             format!("1:\n{}bne 1b\n", each(UNROLLED_STEPS, |n| step(straight + n)))
         }),
         format!("pop {{r2}}\n{}", set("r6", 4 * groups)),
-        each(rows, |row| format!("mov r7, r{}\nstr r7, [r2]\nadds r2, r6\n", 8 + row)),
+        each(rows, |row| format!("mov r7, {}\nstr r7, [r2]\nadds r2, r6\n", SUMS[row])),
     ];
-    let column =
-        assembly(&["x", "w", "sums"], "r4-r7", r#""r8", "r9", "r10", "r11", "#, &instructions.concat());
+    let column = assembly(&["x", "w", "sums"], "r4-r7", r#""r8", "r10", "r11", "#, &instructions.concat());
     let column_bytes = if block.has_nibbles() { length.div_ceil(2) } else { length };
     let body = format!(
         "for (int32_t *end = sums + {groups}; sums != end; sums++, w += {column_bytes}) {{\n{column}\n}}"

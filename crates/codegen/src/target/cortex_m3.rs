@@ -1,6 +1,6 @@
 //! The Cortex-M3: Thumb-2 with `mla`, and no floats.
 
-use super::thumb::{self, CORTEX_M, MPS2, QEMU, assembly, load_suffix, offset};
+use super::thumb::{self, CORTEX_M, Extra, MPS2, QEMU, assembly_with_extra, load_suffix, offset};
 use super::{Block, Dialect, Dot, Emulation, Form, InnerLoop, Target, aligned, each};
 use kilnc_ir::{DotTypes, Elem};
 
@@ -23,8 +23,14 @@ pub const CORTEX_M3: Target = Target {
 };
 
 fn mla(block: &Block) -> InnerLoop {
-    let (Block { rows, columns, length, operand, .. }, suffix) = (*block, load_suffix(block.operand));
-    let sums = &["r6", "r7", "r8", "r9", "r10", "r11", "r12", "lr"][..rows * columns];
+    let body = assembly_with_extra(&["x", "w", "sums"], |extra| tiles(block, extra));
+    InnerLoop { body, scratch_words: 0 }
+}
+
+fn tiles(block: &Block, extra: Extra) -> String {
+    let Block { rows, columns, length, operand, .. } = *block;
+    let suffix = load_suffix(operand);
+    let sums = &["r6", "r7", "r8", extra.register(), "r10", "r11", "r12", "lr"][..rows * columns];
     let second_row = match block.row_bytes() {
         _ if rows == 1 => String::new(),
         near @ ..4096 => format!("ldr{suffix} r4, [r0, #{near}]\n"),
@@ -45,6 +51,5 @@ fn mla(block: &Block) -> InnerLoop {
     };
     let finish =
         if block.has_nibbles() && length % 2 == 1 { format!("adds r1, #{columns}\n") } else { String::new() };
-    let instructions = thumb::tiles(block, length, sums, step, &finish);
-    InnerLoop { body: assembly(&["x", "w", "sums"], "r4-r11, lr", "", &instructions), scratch_words: 0 }
+    thumb::tiles(block, extra, length, sums, step, &finish)
 }

@@ -1,7 +1,7 @@
 //! The Cortex-M4, and the M7 and M33, which have its DSP extension: `smlad` on pairs of 16 bits.
 
-use super::thumb::{self, CORTEX_M, MPS2, QEMU, assembly};
-use super::{Block, Dot, Emulation, Form, InnerLoop, Target, each};
+use super::thumb::{self, CORTEX_M, Extra, MPS2, QEMU, assembly_with_extra};
+use super::{Block, Dialect, Dot, Emulation, Form, InnerLoop, Target, each};
 use kilnc_ir::{DotTypes, Elem};
 
 /// A word of weights takes two instructions.
@@ -14,6 +14,9 @@ const SMLAD: Dot = Dot {
 pub const CORTEX_M4: Target = Target {
     name: "cortex-m4",
     float_registers: Some(27),
+    has_fma: true,
+    fuses_scalars: true,
+    c: Dialect { scalars: bodies! { fma thumb::FMA; }, ..CORTEX_M.c },
     dots: &[SMLAD, Dot { types: DotTypes::new(&[Elem::I16], 4), ..SMLAD }],
     emulation: Some(Emulation { flags: "-mcpu=cortex-m4 -mfloat-abi=hard", board: Some(MPS2), ..QEMU }),
     ..CORTEX_M
@@ -31,7 +34,7 @@ fn smlad(block: &Block) -> InnerLoop {
     if rows == 1 && operand.bytes() == 1 && (groups == 1 || length > LONGEST_WIDENED_ROW) {
         let fetch = format!("ldr r4, [r0], #4\n{sign}xtb16 r3, r4\n{sign}xtb16 r4, r4, ror #8\n");
         return InnerLoop {
-            body: assembly(&["x", "w", "sums"], "r4-r11, lr", "", &tiles(block, Some(fetch))),
+            body: assembly_with_extra(&["x", "w", "sums"], |extra| tiles(block, extra, Some(&fetch))),
             scratch_words: 0,
         };
     }
@@ -49,7 +52,7 @@ fn smlad(block: &Block) -> InnerLoop {
             }
         };
         let load = |n: usize| {
-            format!("    (void)memcpy(&word[{n}], from + {}, 4);\n", row * block.row_bytes() + 4 * n)
+            format!("    (void)kc_memcpy(&word[{n}], from + {}, 4);\n", row * block.row_bytes() + 4 * n)
         };
         each(operand.bytes(), load) + &each(2, half)
     };
@@ -60,18 +63,19 @@ fn smlad(block: &Block) -> InnerLoop {
         4 * operand.bytes(),
         2 * rows,
         each(rows, widen),
-        assembly(&["scratch", "w", "sums"], "r4-r11, lr", "", &tiles(block, None)),
+        assembly_with_extra(&["scratch", "w", "sums"], |extra| tiles(block, extra, None)),
     );
     InnerLoop { body, scratch_words: rows * length / 2 }
 }
 
 /// Without `fetch`, the operands are widened already. Nibbles count as the high halves of bytes, and so 16 times.
-fn tiles(block: &Block, fetch: Option<String>) -> String {
+fn tiles(block: &Block, extra: Extra, fetch: Option<&str>) -> String {
     const LOADED: [&str; 6] = ["r3", "r4", "r5", "r6", "r7", "r8"];
     let (Block { rows, columns, .. }, steps) = (*block, block.length / 4);
     let (halves, weights) = (&LOADED[..2 * rows], &LOADED[2 * rows..][..columns]);
     let sums = &["r10", "r11", "r12", "lr"][..rows * columns];
-    let fetch = fetch.unwrap_or(format!("ldm r0!, {{{}}}\n", halves.join(", ")));
+    let fetch = fetch.map_or(format!("ldm r0!, {{{}}}\n", halves.join(", ")), String::from);
+    let widened = extra.register();
     let step = |number: usize| {
         let is_low = block.has_nibbles() && number.is_multiple_of(2);
         let unpack = |w: &str| match (block.has_nibbles(), is_low) {
@@ -81,10 +85,10 @@ fn tiles(block: &Block, fetch: Option<String>) -> String {
         };
         let products = |column: usize, half: usize| {
             let product = |row: usize| match (sums[row * columns + column], halves[2 * row + half]) {
-                (sum, operand) if number == 0 && half == 0 => format!("smuad {sum}, {operand}, r9\n"),
-                (sum, operand) => format!("smlad {sum}, {operand}, r9, {sum}\n"),
+                (sum, operand) if number == 0 && half == 0 => format!("smuad {sum}, {operand}, {widened}\n"),
+                (sum, operand) => format!("smlad {sum}, {operand}, {widened}, {sum}\n"),
             };
-            format!("sxtb16 r9, {}{}\n{}", weights[column], ROTATIONS[half], each(rows, product))
+            format!("sxtb16 {widened}, {}{}\n{}", weights[column], ROTATIONS[half], each(rows, product))
         };
         format!("{fetch}ldm r1{}, {{{}}}\n", if is_low { "" } else { "!" }, weights.join(", "))
             + &each(columns, |column| unpack(weights[column]) + &products(column, 0) + &products(column, 1))
@@ -96,5 +100,5 @@ fn tiles(block: &Block, fetch: Option<String>) -> String {
         }
         false => String::new(),
     };
-    thumb::tiles(block, steps, sums, step, &finish)
+    thumb::tiles(block, extra, steps, sums, step, &finish)
 }

@@ -15,6 +15,8 @@ const VMLADAVA: Dot = Dot {
 pub const CORTEX_M55: Target = Target {
     name: "cortex-m55",
     lanes: 4,
+    has_fma: true,
+    fuses_scalars: true,
     dots: &[
         VMLADAVA,
         Dot { types: DotTypes::new(&[Elem::I16], 8), ..VMLADAVA },
@@ -40,6 +42,7 @@ pub const CORTEX_M55: Target = Target {
         predicate: Some("mve_pred16_t"),
         primitives: &[HELIUM],
         scalars: bodies! {
+            fma thumb::FMA;
             f16_to_f32 "float value;\n__asm__(\"vcvtb.f32.f16 %0, %1\" : \"=t\"(value) : \"t\"((uint32_t)a));\nreturn value;";
             f32_to_f16 "uint32_t bits;\n__asm__(\"vcvtb.f16.f32 %0, %1\" : \"=t\"(bits) : \"t\"(a));\nreturn (uint16_t)bits;";
         },
@@ -151,6 +154,9 @@ const HELIUM: Bodies = bodies! {
     max_f32 extremum!("vmaxnm");
     min_f32 extremum!("vminnm");
     fma "return (F)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);";
+    // GCC converts GNU C's vectors lane by lane, through the stack.
+    to_f32 "return (F)vcvtq_f32_s32((int32x4_t)a);";
+    truncated "return (I)vcvtq_s32_f32((float32x4_t)a);";
     max_i32 "return (I)vmaxq_s32((int32x4_t)a, (int32x4_t)b);";
     min_i32 "return (I)vminq_s32((int32x4_t)a, (int32x4_t)b);";
     mul_high "return (I)vmulhq_s32((int32x4_t)a, (int32x4_t)b);";

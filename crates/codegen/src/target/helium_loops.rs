@@ -1,6 +1,6 @@
 //! The inner loops of the Cortex-M55.
 
-use super::thumb::{UNROLLED_STEPS, assembly, offset, store_sums};
+use super::thumb::{SAVED, UNROLLED_STEPS, assembly, offset, store_sums};
 use super::{Block, InnerLoop, each};
 use kilnc_ir::Elem;
 
@@ -48,14 +48,14 @@ pub fn vmladava(block: &Block) -> InnerLoop {
     if block.has_nibbles() && steps % 2 == 1 {
         body += &format!("adds r1, #{}\n", 16 * columns);
     }
-    body += &store_sums(sums, "r9", block);
-    let mut start = format!("mov r9, r2\nmov r11, #{groups}\n")
-        + &each(rows, |row| offset(pointers[row], "r0", (row * stride) as i64, "r12"));
+    body += &store_sums(sums, "r12", block);
+    let mut start = format!("mov r12, r2\nmov r11, #{groups}\n")
+        + &each(rows, |row| offset(pointers[row], "r0", (row * stride) as i64, "r4"));
     match is_held {
         true => {
             start += &each(steps, |number| each(rows, |row| load(1 + number * rows + row, pointers[row])))
         }
-        false => body += &each(rows, |row| offset(pointers[row], pointers[row], -16 * steps as i64, "r12")),
+        false => body += &each(rows, |row| offset(pointers[row], pointers[row], -16 * steps as i64, "r4")),
     }
     let groups = match passes {
         0 => format!("dls lr, r11\n1:\n{body}le lr, 1b\n"),
@@ -64,7 +64,7 @@ pub fn vmladava(block: &Block) -> InnerLoop {
     let [save, restore] = ["vpush {d8-d15}\n", "vpop {d8-d15}\n"]
         .map(|text| if is_held && rows * steps > 3 { text } else { "" });
     let instructions = format!("{save}{start}{groups}{restore}");
-    InnerLoop { body: assembly(OPERANDS, "r4-r11, lr", VECTORS, &instructions), scratch_words: 0 }
+    InnerLoop { body: assembly(OPERANDS, SAVED, VECTORS, &instructions), scratch_words: 0 }
 }
 
 /// Helium's widening loads reach only 127 bytes from one of eight registers, which starves compiled code.
@@ -123,12 +123,13 @@ pub fn vmull_in_pairs(&Block { length: taps, columns, groups, .. }: &Block) -> I
 /// Each row's operand is a scalar, which multiplies two vectors of weights. One `ldrd` serves two steps.
 pub fn vfma(block: &Block) -> InnerLoop {
     const POINTERS: [&str; 3] = ["r0", "r3", "r12"];
+    const PAIRS: [[&str; 2]; 3] = [["r4", "r5"], ["r6", "r7"], ["r8", "r10"]];
     let Block { rows, groups, length, .. } = *block;
     let step = |number: usize| {
-        let operand = |row: usize| match 4 + 2 * row {
+        let operand = |row: usize| match PAIRS[row] {
             _ if number % 2 == 1 => String::new(),
-            first if number + 1 == length => format!("ldr r{first}, [{}], #4\n", POINTERS[row]),
-            first => format!("ldrd r{first}, r{}, [{}], #8\n", first + 1, POINTERS[row]),
+            [first, _] if number + 1 == length => format!("ldr {first}, [{}], #4\n", POINTERS[row]),
+            [first, second] => format!("ldrd {first}, {second}, [{}], #8\n", POINTERS[row]),
         };
         let weights = |q: usize| match block.weights {
             // It is `vcvtb.f32.f16 q, q`, which the GNU assembler gets wrong: tests/compilers/helium_half_conversion.c.
@@ -141,12 +142,7 @@ pub fn vfma(block: &Block) -> InnerLoop {
                 if half == 0 { operand(row) } else { String::new() },
                 if number == 0 { "vmul" } else { "vfma" },
             );
-            format!(
-                "{fetch}{operation}.f32 q{}, q{}, r{}\n",
-                2 * row + half,
-                6 + half,
-                4 + 2 * row + number % 2
-            )
+            format!("{fetch}{operation}.f32 q{}, q{}, {}\n", 2 * row + half, 6 + half, PAIRS[row][number % 2])
         };
         each(2, |half| weights(6 + half) + &each(rows, |row| product(half, row)))
     };
@@ -171,5 +167,5 @@ pub fn vfma(block: &Block) -> InnerLoop {
         each(rows, |row| offset(POINTERS[row], POINTERS[row], -4 * length as i64, "r4")),
         "adds r2, #32\nsubs r11, r11, #1\nbne 1b\nvpop {d8-d15}\n".into(),
     ];
-    InnerLoop { body: assembly(OPERANDS, "r4-r11, lr", VECTORS, &instructions.concat()), scratch_words: 0 }
+    InnerLoop { body: assembly(OPERANDS, SAVED, VECTORS, &instructions.concat()), scratch_words: 0 }
 }

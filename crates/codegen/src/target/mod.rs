@@ -60,6 +60,10 @@ pub struct Target {
     /// No files to load weights from.
     pub is_bare_metal: bool,
     pub has_threads: bool,
+    /// Whether a multiplication and an addition of floats are one instruction, which rounds once.
+    pub has_fma: bool,
+    /// Whether that is written out in all scalar code, and not only in the sums of code with vectors.
+    pub(crate) fuses_scalars: bool,
     /// Whether quantised layers rescale without floats, unless the user says otherwise.
     pub prefers_fixed_point: bool,
     pub dots: &'static [Dot],
@@ -88,6 +92,8 @@ pub(crate) struct Dialect {
     pub intrinsics: &'static str,
     /// The `target` attribute of kernels, so that they need no flag.
     pub features: &'static str,
+    /// Whether a loaded vector that several operations share must be held in a register against the C compiler.
+    pub holds_loads: bool,
     /// Follows the includes.
     pub prelude: &'static str,
     /// The types of vectors of floats and of integers, if they are not GNU C's.
@@ -152,10 +158,6 @@ impl Target {
         } else {
             TARGETS.iter().find(|target| target.name == name)
         }
-    }
-
-    pub(crate) fn may_be_webassembly(&self) -> bool {
-        !self.is_bare_metal && self.pointer_bytes != Some(8)
     }
 
     /// The level that runs on this machine.

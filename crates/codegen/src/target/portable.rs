@@ -7,6 +7,7 @@ pub const C99: Dialect = Dialect {
     is_gnu: false,
     intrinsics: "",
     features: "",
+    holds_loads: false,
     prelude: "",
     vectors: None,
     predicate: None,
@@ -29,6 +30,8 @@ pub const PORTABLE: Target = Target {
     spends_memory: false,
     is_bare_metal: false,
     has_threads: true,
+    has_fma: false,
+    fuses_scalars: false,
     prefers_fixed_point: false,
     // C compilers vectorise a dot product whose length is a multiple of their vectors.
     dots: &[Dot {
@@ -54,6 +57,7 @@ pub const HOST: Target = Target {
     align_bytes: 64,
     caches: Some([32 << 10, 512 << 10]),
     spends_memory: true,
+    has_fma: true,
     c: Dialect { is_gnu: true, prelude: HOST_PRELUDE, ..C99 },
     ..PORTABLE
 };

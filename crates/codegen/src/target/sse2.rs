@@ -34,8 +34,8 @@ pub const SSE2: Bodies = bodies! {
     load_i8_as_i16 "__m128i bytes = _mm_loadu_si128((const __m128i *)p);\n\
         KC_HALVES(I, _mm_srai_epi16(h ? _mm_unpackhi_epi8(bytes, bytes) : _mm_unpacklo_epi8(bytes, bytes), 8));";
     load_u8_as_i16 "return @and(@load_i8_as_i16((const int8_t *)p), @splat_u16(255));";
-    load_some_f32 "float padded[N] = {0};\nmemcpy(padded, p, sizeof *p * (size_t)count);\nreturn @load_f32(padded);";
-    store_some_f32 "float padded[N];\n@store_f32(padded, a);\nmemcpy(p, padded, sizeof *p * (size_t)count);";
+    load_some_f32 "float padded[N] = {0};\nkc_memcpy(padded, p, sizeof *p * (size_t)count);\nreturn @load_f32(padded);";
+    store_some_f32 "float padded[N];\n@store_f32(padded, a);\nkc_memcpy(p, padded, sizeof *p * (size_t)count);";
     as_f32 "KC_HALVES(F, _mm_castsi128_ps(a.h[h]));";
     as_i32 "KC_HALVES(I, _mm_castps_si128(a.h[h]));";
     to_f32 "KC_HALVES(F, _mm_cvtepi32_ps(a.h[h]));";

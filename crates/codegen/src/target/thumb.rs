@@ -45,11 +45,14 @@ pub const MPS2: Board = Board {
     ram: (0x2100_0000, 16 * MIB),
 };
 
-const PRELUDE: &str = r#"/* Loops are unrolled and vectorised already. More of that would pass the stated bound on the stack. */
-#if !defined(__clang__) && __GNUC__ >= 12 && defined(__OPTIMIZE__) && !defined(__OPTIMIZE_SIZE__)
-#pragma GCC optimize("O2", "no-tree-vectorize", "no-unroll-loops")
-#endif
-"#;
+const PRELUDE: &str = include_str!("thumb_prelude.c");
+
+/// Without a floating-point unit, the library's `fmaf` would compute in doubles.
+pub const FMA: &str =
+    "#ifdef __ARM_FEATURE_FMA\nreturn __builtin_fmaf(a, b, c);\n#else\nreturn a * b + c;\n#endif";
+
+/// The registers that a function must preserve, but for `r9`, which belongs to the platform.
+pub const SAVED: &str = "r4-r8, r10, r11, lr";
 
 /// Runs the instructions with the operands in `r0` on. The block saves `saved` itself, as a compiler cannot give up
 /// its frame pointer. A naked function would not do: the stack protector and `-finstrument-functions` put code into
@@ -64,6 +67,35 @@ pub fn assembly(operands: &[&str], saved: &str, clobbered: &str, instructions: &
         lines.lines().map(|line| format!("\n    \"{line}\\n\"")).collect::<String>(),
         (0..operands.len()).map(|n| format!("\"+r\"(r{n})")).collect::<Vec<_>>().join(", "),
     )
+}
+
+/// A tile in Thumb-2 needs one register more than the platform always gives. This says where it comes from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extra {
+    R9,
+    /// The count of a loop's passes gives up `r2`, and waits on the stack.
+    Counter,
+}
+
+impl Extra {
+    pub fn register(self) -> &'static str {
+        match self {
+            Extra::R9 => "r9",
+            Extra::Counter => "r2",
+        }
+    }
+}
+
+/// Position-independent firmware keeps the address of its data in `r9`, where an interrupt handler expects it.
+const KEEPS_R9: &str =
+    "defined(KILNC_KEEP_R9) || defined(__PIC__) || defined(__ARM_RWPI) || defined(__FDPIC__)";
+
+/// The instructions in both forms, between which the C compiler's macros choose.
+pub fn assembly_with_extra(operands: &[&str], instructions: impl Fn(Extra) -> String) -> String {
+    // GCC refuses to clobber the register of `-mpic-register`, so a build that reserves `r10` in place of `r9` stops.
+    let keeping = assembly(operands, SAVED, r#""r10", "#, &instructions(Extra::Counter));
+    let using = assembly(operands, "r4-r11, lr", "", &instructions(Extra::R9));
+    format!("#if {KEEPS_R9}\n{keeping}\n#else\n{using}\n#endif")
 }
 
 /// `to = from + offset`, for any offset; `spare` may be overwritten.
@@ -83,6 +115,7 @@ pub fn offset(to: &str, from: &str, offset: i64, spare: &str) -> String {
 /// the instructions of a step by its number, and for the first also starts the sums. `finish` follows the last.
 pub fn tiles(
     block: &Block,
+    extra: Extra,
     steps: usize,
     sums: &[&str],
     step: impl Fn(usize) -> String,
@@ -95,18 +128,20 @@ pub fn tiles(
     } else {
         each(sums.len(), |n| format!("mov {}, #0\n", sums[n]))
     };
-    let repeated = match passes {
-        0 => String::new(),
-        _ => format!(
-            "movw r2, #{passes}\n2:\n{}subs r2, #1\nbne 2b\n",
-            each(UNROLLED_STEPS, |n| step(UNROLLED_STEPS + straight + n))
-        ),
+    let pass = each(UNROLLED_STEPS, |n| step(UNROLLED_STEPS + straight + n));
+    // Between two steps, `r3` and `r4` hold nothing.
+    let repeated = match extra {
+        _ if passes == 0 => String::new(),
+        Extra::R9 => format!("movw r2, #{passes}\n2:\n{pass}subs r2, #1\nbne 2b\n"),
+        Extra::Counter => {
+            format!("movw r3, #{passes}\n2:\npush {{r3}}\n{pass}pop {{r3}}\nsubs r3, #1\nbne 2b\n")
+        }
     };
     // The start of the rows, the sums and the groups that are left wait on the stack.
     format!(
-        "movs r3, #{}\npush {{r0, r2, r3}}\n1:\n{start}{repeated}{finish}ldm sp, {{r0, r2, r3}}\n{}subs r3, #1\nstrd r2, r3, [sp, #4]\nbne 1b\nadd sp, #12\n",
+        "movs r3, #{}\npush {{r0, r2, r3}}\n1:\n{start}{repeated}{finish}ldm sp, {{r0, r3, r4}}\n{}subs r4, #1\nstrd r3, r4, [sp, #4]\nbne 1b\nadd sp, #12\n",
         block.groups,
-        store_sums(sums, "r2", block)
+        store_sums(sums, "r3", block)
     )
 }
 
@@ -143,14 +178,15 @@ pub fn covering(bytes: usize, size: usize, piece: impl Fn(String) -> String) -> 
 /// The library's `memcpy` is slow to start, and compilers call it where they do not know the alignment.
 pub fn copy(bytes: usize) -> Option<String> {
     let size = if bytes >= 4 { 4 } else { bytes.min(2) };
-    let piece = |at| format!("(void)memcpy(&((int8_t *)to)[{at}], &((const int8_t *)from)[{at}], {size});");
+    let piece =
+        |at| format!("(void)kc_memcpy(&((int8_t *)to)[{at}], &((const int8_t *)from)[{at}], {size});");
     (bytes <= 4 * LONGEST_UNROLLED_BYTES).then(|| covering(bytes, size, piece))
 }
 
 pub fn fill(bytes: usize) -> Option<String> {
     let size = if bytes >= 4 { 4 } else { bytes.min(2) };
     let pieces =
-        || covering(bytes, size, |at| format!("(void)memcpy(&((int8_t *)to)[{at}], &word, {size});"));
+        || covering(bytes, size, |at| format!("(void)kc_memcpy(&((int8_t *)to)[{at}], &word, {size});"));
     (bytes <= 4 * LONGEST_UNROLLED_BYTES)
         .then(|| format!("uint32_t word = byte * 0x01010101u;\n{}", pieces()))
 }

@@ -34,6 +34,7 @@ pub const SIMD128: Target = Target {
         ..HOST.c
     },
     has_threads: false,
+    has_fma: false,
     runs_here: || false,
     emulation: Some(Emulation {
         compiler: "clang",

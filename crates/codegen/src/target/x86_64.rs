@@ -72,6 +72,7 @@ pub const V3: Target = Target {
     c: Dialect {
         intrinsics: "#include <immintrin.h>\n",
         features: "avx2,fma",
+        holds_loads: true,
         prelude: prelude!(),
         vectors: Some(["__m256", "__m256i"]),
         primitives: &[AVX2, ANY_WIDTH, OPAQUE],
@@ -119,9 +120,11 @@ const SHARED_V3: Target = Target { strip: V4.lanes, ..V3 };
 
 pub const ANY: Target = Target {
     name: "x86-64",
+    has_fma: false,
     levels: &[(4, &Target { strip: V4.lanes, follows: Some(&SHARED_V3), ..V4 }), (3, &SHARED_V3)],
     c: Dialect {
         intrinsics: sse2::INTRINSICS,
+        holds_loads: true,
         prelude: prelude!("x86_level.c"),
         vectors: Some(sse2::VECTORS),
         primitives: &[sse2::SSE2, OPAQUE],

@@ -1,30 +1,37 @@
-/* The best level that the processor and the system support: 4 for AVX-512, 3 for AVX2 and FMA, or else 1. */
+/* The best level that the processor and the system support: 4 for AVX-512, 3 for AVX2 and FMA, or else 1. It asks the
+ * processor itself, as some linkers lack the library behind __builtin_cpu_supports. */
 #if defined(KILNC_X86_LEVEL)
 #define kc_level() (KILNC_X86_LEVEL)
-#elif defined(_WIN32)
-#include <intrin.h>
-#if defined(__GNUC__) || defined(__clang__)
-__attribute__((target("xsave"), unused))
-#endif
-static int kc_level(void) {
-    static volatile long known;
-    if (known == 0) {
-        const unsigned fma_osxsave_avx = 0x18001000u, avx2 = 0x20u, avx512_f_dq_bw_vl = 0xC0030000u;
-        int last[4], basic[4], extended[4];
-        long level = 1;
-        __cpuidex(last, 0, 0);
-        __cpuidex(basic, 1, 0);
-        __cpuidex(extended, 7, 0);
-        if (last[0] >= 7 && (~(unsigned)basic[2] & fma_osxsave_avx) == 0 && ((unsigned)extended[1] & avx2) != 0) {
-            const unsigned unsaved = ~(unsigned)_xgetbv(0), missing = ~(unsigned)extended[1] & avx512_f_dq_bw_vl;
-            level = (unsaved & 0x06u) != 0 ? 1 : (unsaved & 0xE0u) != 0 || missing != 0 ? 3 : 4;
-        }
-        _InterlockedExchange(&known, level);
-    }
-    return (int)known;
-}
 #else
-#define kc_has(feature) __builtin_cpu_supports(feature)
-#define kc_level() (!kc_has("avx2") || !kc_has("fma") ? 1 : \
-    kc_has("avx512f") && kc_has("avx512bw") && kc_has("avx512dq") && kc_has("avx512vl") ? 4 : 3)
+#if defined(__GNUC__) || defined(__clang__)
+#define KC_MAYBE_UNUSED __attribute__((unused))
+#define kc_cpuid(r, leaf) __asm__ __volatile__("cpuid" : "=a"(r[0]), "=b"(r[1]), "=c"(r[2]), "=d"(r[3]) : "a"(leaf), "c"(0))
+#define kc_read_saved_state(low) __asm__ __volatile__("xgetbv" : "=a"(low) : "c"(0) : "edx")
+#define kc_recall(known) __atomic_load_n(&known, __ATOMIC_RELAXED)
+#define kc_remember(known, level) __atomic_store_n(&known, level, __ATOMIC_RELAXED)
+#else
+#include <intrin.h>
+#define KC_MAYBE_UNUSED
+#define kc_cpuid(r, leaf) __cpuidex((int *)r, leaf, 0)
+#define kc_read_saved_state(low) (low = (unsigned)_xgetbv(0))
+#define kc_recall(known) (known)
+#define kc_remember(known, level) _InterlockedExchange(&known, level)
+#endif
+KC_KERNEL int kc_find_level(void) {
+    const unsigned fma_osxsave_avx = 0x18001000u, avx2 = 0x20u, avx512_f_dq_bw_vl = 0xC0030000u;
+    const unsigned ymm_state = 0x06u, zmm_state = 0xE0u;
+    unsigned last[4], basic[4], extended[4], saved;
+    kc_cpuid(last, 0);
+    kc_cpuid(basic, 1);
+    if (last[0] < 7 || (basic[2] & fma_osxsave_avx) != fma_osxsave_avx) return 1;
+    kc_cpuid(extended, 7);
+    kc_read_saved_state(saved);
+    if ((extended[1] & avx2) == 0 || (saved & ymm_state) != ymm_state) return 1;
+    return (extended[1] & avx512_f_dq_bw_vl) == avx512_f_dq_bw_vl && (saved & zmm_state) == zmm_state ? 4 : 3;
+}
+KC_MAYBE_UNUSED static int kc_level(void) {
+    static volatile long known;
+    if (kc_recall(known) == 0) kc_remember(known, kc_find_level());
+    return (int)kc_recall(known);
+}
 #endif

@@ -14,6 +14,7 @@ mod compatibility;
 mod custom_ops;
 mod data_sets;
 mod failures;
+mod firmware_flags;
 mod images;
 mod memory;
 mod mlir;

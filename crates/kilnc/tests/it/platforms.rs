@@ -128,14 +128,26 @@ fn the_browser_example_reads_a_digit() {
 }
 
 #[test]
-fn webassembly_links_the_headers_declaration_and_one_without_a_result() {
+fn webassembly_exports_the_models_name_with_its_status() {
     let sandbox = Sandbox::with_digits();
-    let call = "static float x[64], y[10];\nint main(void) { m((void *)x, (void *)y); }\n";
+    let call = "static float x[64], y[10];\nint main(void) { return m((void *)x, (void *)y); }\n";
     for (target, declaration) in
-        [("portable", "void m(void *, void *);"), ("wasm-simd128", "#include \"m.h\"")]
+        [("portable", "int m(void *, void *);"), ("wasm-simd128", "#include \"m.h\"")]
     {
         sandbox.ok(&format!("kilnc compile model.onnx m.c --target {target}"));
         fs::write(sandbox.path("main.c"), format!("{declaration}\n{call}")).unwrap();
         sandbox.ok("clang-19 --target=wasm32-wasi -Wall -Werror -Wl,--fatal-warnings main.c m.c");
+    }
+}
+
+/// Rust's links for musl and macOS have no library that defines `__cpu_model`.
+#[test]
+fn choosing_a_level_needs_no_library() {
+    let sandbox = Sandbox::with_digits();
+    sandbox.ok("kilnc compile model.onnx m.c --target x86-64");
+    for compiler in ["gcc", "clang-19"] {
+        sandbox.ok(&format!("{compiler} -O1 -c m.c"));
+        let needed = sandbox.ok("nm -u m.o").stdout;
+        assert!(!needed.contains("__cpu"), "{needed}");
     }
 }
