@@ -1,6 +1,6 @@
 """Runs a model through `kilnc run` and ONNX's data files, for the values that are no plain NumPy arrays.
 
-It needs the onnx package, and builds the C once for each set of shapes.
+It needs the onnx package, and builds the C anew only for values that need other flags.
 """
 
 import shutil
@@ -15,6 +15,9 @@ from onnx import numpy_helper
 
 from . import _command
 from ._errors import ToolError
+
+DEFAULT_SEQUENCE_LENGTH = 32
+DEFAULT_STRING_BYTES = 256
 
 
 def interface(graph: onnx.GraphProto) -> tuple[list[onnx.ValueInfoProto], list[onnx.ValueInfoProto]]:
@@ -81,6 +84,32 @@ def with_copied_ops(flags: Sequence[str], folder: Path) -> Iterator[str]:
         yield word
 
 
+def longest_sequence(message: _command.Message) -> int:
+    if isinstance(message, onnx.OptionalProto):
+        return longest_sequence(message.sequence_value)
+    return len(message.tensor_values) if isinstance(message, onnx.SequenceProto) else 0
+
+
+def longest_string(message: _command.Message) -> int:
+    if isinstance(message, onnx.OptionalProto):
+        return max(longest_string(message.tensor_value), longest_string(message.sequence_value))
+    if isinstance(message, onnx.SequenceProto):
+        return max(map(longest_string, message.tensor_values), default=0)
+    return max(map(len, message.string_data), default=0) if isinstance(message, onnx.TensorProto) else 0
+
+
+def room_for(messages: Sequence[_command.Message], flags: Sequence[str]) -> Iterator[str]:
+    """Flags that raise a capacity which these inputs exceed, unless the user has chosen it."""
+    chosen = {word.partition("=")[0] for word in flags}
+    for flag, default, measure in [
+        ("--max-sequence-length", DEFAULT_SEQUENCE_LENGTH, longest_sequence),
+        ("--max-string-bytes", DEFAULT_STRING_BYTES, longest_string),
+    ]:
+        needed = max(map(measure, messages), default=0)
+        if needed > default and flag not in chosen:
+            yield f"{flag}={needed}"
+
+
 class FileRunner:
     """Works on its own copies of the model, its external data and its ops, so later changes do not reach it."""
 
@@ -121,10 +150,11 @@ class FileRunner:
 
     def run(self, values: Sequence[Any]) -> list[Any]:
         with tempfile.TemporaryDirectory(prefix="kilnc-") as folder:
-            arguments = [*self._arguments, f"--output-dir={folder}"]
-            for number, (info, value) in enumerate(zip(self._inputs, values, strict=True)):
+            messages = [encode(value, info.type) for info, value in zip(self._inputs, values, strict=True)]
+            arguments = [*self._arguments, *room_for(messages, self._arguments), f"--output-dir={folder}"]
+            for number, (info, message) in enumerate(zip(self._inputs, messages, strict=True)):
                 path = Path(folder, f"input_{number}.pb")
-                path.write_bytes(encode(value, info.type).SerializeToString())
+                path.write_bytes(message.SerializeToString())
                 arguments.append(f"--input={info.name}={path}")
             _command.call(arguments)
             files = (Path(folder, f"output_{number}.pb") for number in range(len(self._outputs)))

@@ -49,7 +49,7 @@ class Session:
             link = _command.paths(options.get("link", ()))
             self._library = None if unusual else _library.Library(folder / "model.c", self.report, link)
             self._files = None
-            # `kilnc run` also makes room for a sequence that is longer than the library's capacity.
+            # The runner also makes room for a sequence that is longer than the library's capacity.
             if unusual or (any(port["sequence"] for port in inputs) and not self.report["state"]):
                 from ._files import FileRunner
 

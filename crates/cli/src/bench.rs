@@ -5,18 +5,18 @@ use crate::inputs::{FileFlags, RandomFlags};
 use crate::inspect::node_list;
 use crate::terminal::{self, progress};
 use clap::Args;
-use kilnc_codegen::{Report, Target};
+use kilnc_codegen::{MemoryPlan, Report, Target};
+use kilnc_host::cc::Toolchain;
 use kilnc_host::execute::{self, Executable, Footprint};
 use kilnc_host::machine::Machine;
+use kilnc_host::marshal::Call;
 use kilnc_host::onnxruntime::Runtime;
-use kilnc_host::{calls, files, fit};
-use kilnc_ir::Program;
-use kilnc_ir::{Error, Result};
+use kilnc_host::{calls, files};
+use kilnc_ir::{Error, Program, Result, escape};
 use kilnc_nn::data::Data;
-use kilnc_opt::Optimized;
-use kilnc_pipeline::Options;
-use kilnc_pipeline::model::Model;
-use kilnc_pipeline::stages;
+use kilnc_pipeline::model::{Format, Model};
+use kilnc_pipeline::{Options, stages};
+use serde_json::json;
 use std::path::{Path, PathBuf};
 
 /// The two sides take turns, so that a change in the machine's load or clock meets both.
@@ -45,130 +45,198 @@ pub struct Arguments {
 pub fn execute(arguments: Arguments) -> Result<()> {
     let options = arguments.flags.options(Target::native())?;
     let model = Model::load(&arguments.model)?;
-    let sizes_are_given = !options.front.input_dims.is_empty() || !options.front.max_dims.is_empty();
-    let inputs = match files::data_sets(arguments.model.parent().unwrap_or(Path::new(""))).first() {
-        _ if !arguments.files.input.is_empty() => arguments.files.read(&model, &options)?.0.remove(0),
-        Some(folder) if !arguments.random.is_set() && !sizes_are_given => {
-            files::read_inputs(folder, &calls::as_called(&model, &options))?
-        }
-        _ => arguments.random.generate(&model, &options, 0)?,
-    };
-    let mut options = fit::pinned(&model, &options, &[&inputs]);
-    let lowered = crate::lower(&model, &options)?;
+    let machine = Machine::for_target(options.back.target)?;
+    if !machine.is_host() && machine.board().is_none() {
+        let target = options.back.target.name;
+        return Err(Error::new("times under an emulator mean nothing")
+            .remedy(format!("run this on an {target} machine")));
+    }
+    let inputs = inputs(&arguments, &model, &options)?;
+    let lowered = crate::lower_to_run(&model, &options, &[&inputs])?;
     // The nodes are left out, so that weights which are rewritten do not stay in memory twice.
     let interface = Program { nodes: Vec::new(), ..lowered.clone() };
     let optimized = crate::optimize(lowered, &options)?;
-    match Machine::for_target(options.back.target)? {
-        Machine::Host => options.back.profile = true,
-        machine if machine.board().is_some() => {
-            return count_instructions(&arguments, &optimized, options, &inputs);
-        }
-        Machine::Emulated(_) => {
-            let target = options.back.target.name;
-            return Err(Error::new("times under an emulator mean nothing")
-                .remedy(format!("run this on an {target} machine")));
-        }
-    }
-    let code = progress("generating C", || stages::generate(&optimized, &options))?;
-    let toolchain = arguments.build.toolchain(false)?;
-    let executable = progress("building the C", || {
-        Executable::build(&optimized.program, &code, &options.back, &toolchain)
-    })?;
-    execute::outputs(executable.run(&inputs)?)?;
-
-    let whole_inputs = calls::Carrier::new(&model, &interface, &options)?.inputs(&inputs);
-    let mut peer = Runtime::find().and_then(|found| {
-        if model.format != kilnc_pipeline::model::Format::Onnx {
-            return Err(Error::new("only an ONNX file is timed beside a runtime"));
-        }
-        let runtime = found.ok_or_else(Runtime::missing)?;
-        Ok((runtime.name(), runtime.tuned(&model, options.back.threads)?))
-    });
-    let (name, mut timer) = match &mut peer {
-        Ok((name, session)) => (name.clone(), session.timer(&whole_inputs)),
-        Err(error) => (String::new(), Err(error.clone())),
+    note_open_dimensions(&optimized.program);
+    let bench = Bench {
+        arguments: &arguments,
+        options: &options,
+        program: &optimized.program,
+        plan: progress("scheduling", || stages::plan(&optimized, &options))?,
+        inputs: &inputs,
+        toolchain: arguments.build.toolchain(false)?,
     };
-
-    let slice = (arguments.seconds / ROUNDS as f64).max(1e-3);
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-    let (kernel_seconds, peak) = progress("timing", || -> Result<_> {
-        for _ in 0..ROUNDS {
-            ours.extend(executable.measure(&["time", &slice.to_string()])?);
-            if let Ok(Err(error)) = timer.as_mut().map(|timer| sample(timer, slice, &mut theirs)) {
-                timer = Err(error);
-            }
-        }
-        let peak = executable.measure(&["peak"])?.into_iter().reduce(f64::max);
-        let peak = peak.map(|of_one| of_one * options.back.threads as f64);
-        Ok((executable.measure(&["profile", &(2.0 * slice).to_string()])?, peak))
-    })?;
-
-    let ours = median(ours);
-    let Report { embedded_weight_bytes, external_weight_bytes, arena_bytes, stack_bytes, .. } = code.report;
-    let (flash_bytes, ram_bytes) =
-        (embedded_weight_bytes + external_weight_bytes, arena_bytes.unwrap_or(0) + stack_bytes);
-    terminal::result(
-        serde_json::json!({ "seconds": ours, "flash_bytes": flash_bytes, "ram_bytes": ram_bytes }),
-    );
-    let mut rows =
-        vec![vec![format!("kilnc, {}", options.back.target.name), terminal::duration(ours), String::new()]];
-    match timer {
-        Ok(_) => {
-            let theirs = median(theirs);
-            rows.push(vec![name, terminal::duration(theirs), format!("{:.2} times as long", theirs / ours)]);
-        }
-        Err(error) => terminal::note(error),
-    }
-    if interface.has_growing_state() {
-        terminal::note("both sides are timed on the first call, whose state is empty");
-    }
-    let shapes: Vec<String> = inputs.iter().map(kilnc_host::compare::describe).collect();
-    let threads = match options.back.threads {
-        1 => "one thread".into(),
-        count => format!("{count} threads"),
-    };
-    let peak_text = peak.map_or(String::new(), |peak| format!(" (measured peak: {:.0} GFLOP/s)", peak / 1e9));
-    terminal::print(&format!(
-        "Median latency on {threads}, for {}\n{}\nKernels{peak_text}\n{}",
-        if shapes.is_empty() { "no inputs".into() } else { shapes.join(", ") },
-        terminal::table("<><", &rows),
-        timing_table(&code.report, &kernel_seconds, peak, arguments.top)
-    ))
+    if machine.is_host() { bench.time(&model, &interface) } else { bench.count_instructions() }
 }
 
-/// The total comes from a build of its own, as the calls that profile kernels would add to it.
-fn count_instructions(
-    arguments: &Arguments,
-    optimized: &Optimized,
-    mut options: Options,
-    inputs: &[Data],
-) -> Result<()> {
-    let toolchain = arguments.build.toolchain(false)?;
-    let mut build = |profile| -> Result<_> {
-        options.back.profile = profile;
-        let code = progress("generating C", || stages::generate(optimized, &options))?;
-        let executable = progress("building the C", || {
-            Executable::build(&optimized.program, &code, &options.back, &toolchain)
+fn inputs(arguments: &Arguments, model: &Model, options: &Options) -> Result<Vec<Data>> {
+    if !arguments.files.input.is_empty() {
+        let (mut calls, _) = arguments.files.read(model, options)?;
+        return Ok(calls.remove(0));
+    }
+    let sizes_are_given = !options.front.input_dims.is_empty() || !options.front.max_dims.is_empty();
+    if !sizes_are_given
+        && !arguments.random.is_set()
+        && let Some(folder) = files::data_sets(arguments.model.parent().unwrap_or(Path::new(""))).first()
+    {
+        return files::read_inputs(folder, &calls::as_called(model, options));
+    }
+    arguments.random.generate(model, options, 0)
+}
+
+fn note_open_dimensions(program: &Program) {
+    if !program.dims.is_empty() {
+        let names =
+            Vec::from_iter(program.dims.iter().map(|dim| format!("'{}'", escape(dim.name())))).join(", ");
+        terminal::note(format!(
+            "as under `compile`, the C leaves {names} open; --input-dim often gives faster C"
+        ));
+    }
+}
+
+/// The totals come from the very C that `compile` writes. The kernels' shares come from a second build, with a call
+/// before each kernel, which would add to the totals.
+struct Bench<'a> {
+    arguments: &'a Arguments,
+    options: &'a Options,
+    program: &'a Program,
+    plan: MemoryPlan,
+    inputs: &'a [Data],
+    toolchain: Toolchain,
+}
+
+/// What the second build measures.
+struct Profile {
+    /// Seconds or instructions, for each kernel.
+    costs: Vec<f64>,
+    /// Floating-point operations a second, on all the threads.
+    peak: Option<f64>,
+}
+
+impl Bench<'_> {
+    fn build(&self, profile: bool) -> Result<(Executable<'_>, Report)> {
+        let options = kilnc_codegen::Options { profile, ..self.options.back.clone() };
+        let code = progress("generating C", || kilnc_codegen::generate(self.program, &self.plan, &options))?;
+        let executable =
+            progress("building the C", || Executable::build(self.program, &code, &options, &self.toolchain))?;
+        Ok((executable, code.report))
+    }
+
+    /// This comes first, so that a folder that is kept ends with the other build. It also reports any status.
+    fn profile(&self, budget: f64) -> Result<Profile> {
+        let (executable, _) = self.build(true)?;
+        progress("profiling", || {
+            execute::outputs(executable.run(self.inputs)?)?;
+            let costs = executable.measure(&["profile", &budget.to_string()])?;
+            let peak_of_one_thread = executable.measure(&["peak"])?.into_iter().reduce(f64::max);
+            Ok(Profile {
+                costs,
+                peak: peak_of_one_thread.map(|peak| peak * self.options.back.threads as f64),
+            })
+        })
+    }
+
+    /// Each kernel's MACs on these inputs, where their sizes tell.
+    fn macs(&self) -> Result<Vec<Option<u64>>> {
+        let sizes = Call::new(self.program, self.inputs)?.dims.values();
+        Ok(self.plan.macs_at(&self.program.dims.iter().cloned().zip(sizes).collect()))
+    }
+
+    /// `interface` is the program before optimisation, which says what ONNX Runtime is to get for the state.
+    fn time(&self, model: &Model, interface: &Program) -> Result<()> {
+        let slice = (self.arguments.seconds / ROUNDS as f64).max(1e-3);
+        let profile = self.profile(2.0 * slice)?;
+        let (executable, report) = self.build(false)?;
+        executable.prepare(self.inputs)?;
+
+        let whole_inputs = calls::Carrier::new(model, interface, self.options)?.inputs(self.inputs);
+        let mut peer = Runtime::find().and_then(|found| {
+            if model.format != Format::Onnx {
+                return Err(Error::new("only an ONNX file is timed beside a runtime"));
+            }
+            let runtime = found.ok_or_else(Runtime::missing)?;
+            Ok((runtime.name(), runtime.tuned(model, self.options.back.threads)?))
+        });
+        let (peer_name, mut timer) = match &mut peer {
+            Ok((name, session)) => (name.clone(), session.timer(&whole_inputs)),
+            Err(error) => (String::new(), Err(error.clone())),
+        };
+        let mut ours = Vec::new();
+        let mut theirs = Vec::new();
+        progress("timing", || -> Result<()> {
+            for _ in 0..ROUNDS {
+                ours.extend(executable.measure(&["time", &slice.to_string()])?);
+                if let Ok(run) = &mut timer
+                    && let Err(error) = sample(run, slice, &mut theirs)
+                {
+                    timer = Err(error);
+                }
+            }
+            Ok(())
         })?;
-        execute::outputs(progress("emulating", || executable.run(inputs))?).map(|_| (executable, code.report))
-    };
-    let total = build(false).and_then(|(executable, _)| progress("counting", || executable.footprint()))?;
-    let ram_bytes = total.arena + total.stack + total.statics;
-    terminal::result(
-        serde_json::json!({ "instructions": total.instructions, "flash_bytes": total.flash, "ram_bytes": ram_bytes }),
-    );
-    let (executable, report) = build(true)?;
-    let counts = progress("counting", || executable.measure(&["profile", "1"]))?;
-    let rates = |macs: f64, count: f64| vec![format!("{:.2}", count / macs)];
-    let table = kernel_table(
-        &report,
-        &counts,
-        arguments.top,
-        &["instructions", "per MAC"],
-        |count| terminal::exact(count.round() as u64),
-        rates,
-    );
-    terminal::print(&format!("{}\nKernels\n{table}", footprint(&total, options.back.target)))
+
+        let ours = median(ours);
+        terminal::result(json!({
+            "seconds": ours,
+            "flash_bytes": report.embedded_weight_bytes + report.external_weight_bytes,
+            "ram_bytes": executable.arena_bytes()? + report.stack_bytes,
+        }));
+        let our_name = format!("kilnc, {}", self.options.back.target.name);
+        let mut rows = vec![vec![our_name, terminal::duration(ours), String::new()]];
+        match timer {
+            Ok(_) => {
+                let theirs = median(theirs);
+                rows.push(vec![
+                    peer_name,
+                    terminal::duration(theirs),
+                    format!("{:.2} times as long", theirs / ours),
+                ]);
+            }
+            Err(error) => terminal::note(error),
+        }
+        if interface.has_growing_state() {
+            terminal::note("both sides are timed on the first call, whose state is empty");
+        }
+        let mut text = format!("{}\n{}\nKernels", self.latency_heading(), terminal::table("<><", &rows));
+        if let Some(peak) = profile.peak {
+            text += &format!(" (measured peak: {:.0} GFLOP/s)", peak / 1e9);
+        }
+        terminal::print(&format!(
+            "{text}\n{}",
+            timing_table(&report, &self.macs()?, &profile, self.arguments.top)
+        ))
+    }
+
+    fn latency_heading(&self) -> String {
+        let threads = match self.options.back.threads {
+            1 => "one thread".into(),
+            count => format!("{count} threads"),
+        };
+        let shapes = Vec::from_iter(self.inputs.iter().map(kilnc_host::compare::describe));
+        let shapes = if shapes.is_empty() { "no inputs".into() } else { shapes.join(", ") };
+        format!("Median latency on {threads}, for {shapes}")
+    }
+
+    fn count_instructions(&self) -> Result<()> {
+        let profile = self.profile(1.0)?;
+        let (executable, report) = self.build(false)?;
+        executable.prepare(self.inputs)?;
+        let total = progress("counting", || executable.footprint())?;
+        terminal::result(json!({
+            "instructions": total.instructions,
+            "flash_bytes": total.flash,
+            "ram_bytes": total.arena + total.stack + total.statics,
+        }));
+        let table = kernel_table(
+            &report,
+            &self.macs()?,
+            &profile.costs,
+            self.arguments.top,
+            &["instructions", "per MAC"],
+            |count| terminal::exact(count.round() as u64),
+            |macs, count| vec![format!("{:.2}", count / macs)],
+        );
+        terminal::print(&format!("{}\nKernels\n{table}", footprint(&total, self.options.back.target)))
+    }
 }
 
 pub fn footprint(total: &Footprint, target: &Target) -> String {
@@ -206,21 +274,30 @@ fn median(mut samples: Vec<f64>) -> f64 {
     samples.get(samples.len() / 2).copied().unwrap_or(f64::NAN)
 }
 
-fn timing_table(report: &Report, seconds: &[f64], peak: Option<f64>, top: usize) -> String {
+fn timing_table(report: &Report, macs: &[Option<u64>], profile: &Profile, top: usize) -> String {
     let rates = |macs: f64, time: f64| {
         let rate = 2.0 * macs / time;
         vec![
             format!("{:.1}", rate / 1e9),
-            peak.map_or(String::new(), |peak| format!("{:.0}%", 100.0 * rate / peak)),
+            profile.peak.map_or(String::new(), |peak| format!("{:.0}%", 100.0 * rate / peak)),
         ]
     };
-    kernel_table(report, seconds, top, &["time", "GFLOP/s", "of peak"], terminal::duration, rates)
+    kernel_table(
+        report,
+        macs,
+        &profile.costs,
+        top,
+        &["time", "GFLOP/s", "of peak"],
+        terminal::duration,
+        rates,
+    )
 }
 
 /// The `top` costliest kernels, in the order in which they run. The headings are those of the cost, which `show`
 /// prints, and of the columns that `rates` makes of a kernel's MACs and cost.
 fn kernel_table(
     report: &Report,
+    macs: &[Option<u64>],
     costs: &[f64],
     top: usize,
     headings: &[&str],
@@ -235,21 +312,19 @@ fn kernel_table(
     let total = costs.iter().sum::<f64>().max(f64::MIN_POSITIVE);
     let row = |cost: f64, macs: Option<u64>, schedule: &str, nodes: String| {
         let mut cells = vec![format!("{:.1}%", 100.0 * cost / total), show(cost)];
-        cells.extend(
-            macs.filter(|&macs| macs > 0 && cost > 0.0).into_iter().flat_map(|macs| rates(macs as f64, cost)),
-        );
+        if let Some(macs @ 1..) = macs
+            && cost > 0.0
+        {
+            cells.extend(rates(macs as f64, cost));
+        }
         cells.resize(headings.len() + 1, String::new());
         [cells, vec![schedule.into(), nodes]].concat()
     };
     let mut rows =
         vec![[&["share"], headings, &["schedule", "nodes"]].concat().into_iter().map(String::from).collect()];
-    for (kernel, cost) in order.into_iter().map(|n| (&report.kernels[n], costs[n])) {
-        rows.push(row(
-            cost,
-            kernel.macs.filter(|_| !kernel.macs_depend_on_data),
-            &kernel.schedule,
-            node_list(&kernel.origins),
-        ));
+    for n in order {
+        let kernel = &report.kernels[n];
+        rows.push(row(costs[n], macs[n], &kernel.schedule, node_list(&kernel.origins)));
     }
     if !rest.is_empty() {
         rows.push(row(

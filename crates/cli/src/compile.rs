@@ -3,7 +3,7 @@
 use crate::compatibility::InertFlags;
 use crate::flags::{ModelFlags, ModelPath};
 use crate::terminal::{self, progress};
-use crate::{inner_values, testbench};
+use crate::{inner_values, self_test, testbench};
 use clap::{Args, ValueEnum};
 use kilnc_codegen::{Report, Target};
 use kilnc_ir::Program;
@@ -147,10 +147,13 @@ pub fn write_program(
     // The lowered program is given away, so that weights which are rewritten do not stay in memory twice.
     let optimized = (needs_c || emit == Emit::Ir).then(|| crate::optimize(program, &options)).transpose()?;
     let program = optimized.as_ref().map(|optimized| &optimized.program);
+    let mut outputs = Outputs::sparing(output::sources(model, &options));
     if let (Some(data), Some(program), Some(model)) = (self_test, program, model) {
-        options.back.self_test = progress("interpreting", || {
-            crate::self_test::golden_calls(program, model, &options, data.as_deref())
-        })?;
+        let samples = self_test::samples(program, model, &options, data.as_deref())?;
+        for sample in &samples {
+            outputs.spare(&sample.files)?;
+        }
+        options.back.self_test = progress("interpreting", || self_test::golden_calls(program, samples))?;
     }
     let generated = |optimized| progress("generating C", || Compiled::new(optimized, model, &options));
     let mut compiled = optimized.as_ref().filter(|_| needs_c).map(generated).transpose()?;
@@ -165,7 +168,6 @@ pub fn write_program(
     }
     attachments.extend(report.zip(compiled.as_ref().map(|compiled| compiled.report.clone())));
 
-    let mut outputs = Outputs::sparing(output::sources(model, &options));
     let mut paths = vec![output.clone()];
     match (emit, &compiled) {
         (Emit::C, Some(compiled)) => paths = compiled.stage(&output, &mut outputs)?,
@@ -235,7 +237,13 @@ pub fn summary(optimized: &Optimized, report: &Report, target: &Target, name: &s
             format!("{size} in {name}.bin, which {name}_load reads into static memory"),
         ]);
     }
-    let macs = report.macs().map_or("depend on open dimensions,".into(), terminal::count);
+    let macs = match (report.macs(), report.macs_per_pass()) {
+        (Some(macs), _) => terminal::count(macs),
+        (None, Some(macs)) => {
+            format!("depend on how long a loop runs: {} with one step,", terminal::count(macs))
+        }
+        (None, None) => "depend on open dimensions,".into(),
+    };
     let kernels = report.kernels.len();
     rows.push(["MACs".into(), format!("{macs} in {kernels} kernel{}", if kernels == 1 { "" } else { "s" })]);
     let Removed { channels, subnormal_weights } = optimized.removed;

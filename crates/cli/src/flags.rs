@@ -147,11 +147,9 @@ impl ModelFlags {
         options.front.max_extent = self.max_extent.map(u64::from);
         if let Some(length) = self.max_sequence_length {
             options.front.max_sequence_length = length.into();
-            options.has_max_sequence_length = true;
         }
         if let Some(bytes) = self.max_string_bytes {
             options.front.max_string_bytes = bytes.into();
-            options.has_max_string_bytes = true;
         }
         for (input, shape) in &self.sequence_element_shape {
             options.set_sequence_element_shape(input.clone(), shape)?;
@@ -193,7 +191,7 @@ pub struct BuildFlags {
     cc: Option<String>,
     /// A C file, object or library that defines the `extern` functions of your ops
     #[arg(long, value_name = "FILE")]
-    link: Vec<PathBuf>,
+    pub link: Vec<PathBuf>,
     /// Keep each built program in this folder, and reuse it while the C and the compiler's command stay the same
     #[arg(long, value_name = "DIR", hide = true)]
     build_cache: Option<PathBuf>,

@@ -2,6 +2,7 @@
 
 use crate::terminal;
 use clap::Args;
+use kilnc_host::data_set::Sample;
 use kilnc_host::random::{self, Range};
 use kilnc_host::{calls, files, fit};
 use kilnc_ir::{Error, Result};
@@ -92,8 +93,10 @@ impl RandomFlags {
         self.seed.is_some() || !self.input_range.is_empty()
     }
 
-    pub fn describe(&self) -> String {
-        format!("random inputs (seed {})", self.seed.unwrap_or(0))
+    /// The inputs of consecutive calls.
+    pub fn samples(&self, model: &Interface, options: &Options, count: usize) -> Result<Vec<Sample>> {
+        let name = format!("random inputs (seed {})", self.seed.unwrap_or(0));
+        (0..count).map(|call| Ok(Sample::new(name.clone(), self.generate(model, options, call)?))).collect()
     }
 
     /// For the call of this number. An open dimension gets its pinned size, else its greatest, else 1.

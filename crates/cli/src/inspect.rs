@@ -124,7 +124,7 @@ fn declared_interface(model: &Model) -> String {
 fn peak(report: &Report) -> String {
     const ARRAYS_SHOWN: usize = 12;
     let mut changes = vec![0i64; report.kernels.len() + 1];
-    for part in report.allocations.iter().filter(|_| !report.kernels.is_empty()) {
+    for part in &report.allocations {
         changes[part.first_kernel] += part.bytes as i64;
         changes[part.last_kernel + 1] -= part.bytes as i64;
     }
@@ -157,7 +157,11 @@ fn peak(report: &Report) -> String {
 fn kernels(report: &Report) -> String {
     let mut rows = vec![["function", "MACs", "weights", "schedule", "nodes"].map(String::from).to_vec()];
     rows.extend(report.kernels.iter().map(|kernel| {
-        let macs = kernel.macs.map_or("open".into(), terminal::count);
+        let macs = match kernel.macs_per_pass {
+            None => "open".into(),
+            Some(macs) if kernel.is_in_unbounded_loop => format!("{} a step", terminal::count(macs)),
+            Some(macs) => terminal::count(macs),
+        };
         let weights = terminal::bytes(kernel.weight_bytes);
         vec![kernel.function.clone(), macs, weights, kernel.schedule.clone(), node_list(&kernel.origins)]
     }));

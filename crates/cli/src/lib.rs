@@ -2,6 +2,7 @@
 //! what was asked for goes to standard output.
 
 mod bench;
+mod comparison;
 mod compatibility;
 mod compile;
 mod flags;
@@ -23,8 +24,9 @@ mod verify;
 pub use flags::ModelFlags;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use kilnc_ir::Program;
-use kilnc_ir::Result;
+use kilnc_host::fit;
+use kilnc_ir::{ErrorKind, Program, Result};
+use kilnc_nn::data::Data;
 use kilnc_pipeline::model::Model;
 use kilnc_pipeline::{Options, cleanup, stages};
 use std::process::ExitCode;
@@ -119,6 +121,30 @@ fn lower(model: &Model, options: &Options) -> Result<Program> {
     let (program, warnings) = terminal::progress("lowering", || stages::lower(model, options))?;
     warnings.iter().for_each(terminal::warn);
     Ok(program)
+}
+
+/// Lowers a model as `compile` does, to be run on these samples. Only where `compile` would refuse it for want of
+/// sizes are those taken from the samples, and a note then names the flags.
+fn lower_to_run(model: &Model, options: &Options, samples: &[&[Data]]) -> Result<Program> {
+    let refusal = match lower(model, options) {
+        Err(error) if error.kind() == ErrorKind::Refused => error,
+        outcome => return outcome,
+    };
+    let mut candidates =
+        vec![fit::with_capacities(model, options, samples), fit::pinned(model, options, samples)];
+    candidates.dedup_by(|one, other| one.front == other.front);
+    candidates.retain(|fitted| fitted.front != options.front);
+    for fitted in candidates {
+        if let Ok(program) = lower(model, &fitted) {
+            let flags = fit::added_flags(options, &fitted).join(" ");
+            terminal::note(format!(
+                "`compile` needs more flags, because {}\n  this is the C of these, which fit the data: {flags}",
+                kilnc_ir::escape(refusal.cause())
+            ));
+            return Ok(program);
+        }
+    }
+    Err(refusal)
 }
 
 fn optimize(program: Program, options: &Options) -> Result<kilnc_opt::Optimized> {

@@ -29,7 +29,7 @@ pub fn render(title: &str, program: &Program, report: &Report, target: &Target) 
         true => String::new(),
         false => format!("<h2>Left in float</h2>\n<div>{}</div>\n", nodes(&leftovers, ", ")),
     };
-    let most = report.kernels.iter().filter_map(|kernel| kernel.macs).fold(1, u64::max);
+    let most = report.kernels.iter().filter_map(|kernel| kernel.macs()).fold(1, u64::max);
     let kernels: String =
         report.kernels.iter().enumerate().map(|(n, kernel)| kernel_row(n, kernel, most)).collect();
     format!(
@@ -84,8 +84,8 @@ fn kernel_row(n: usize, kernel: &KernelReport, most_macs: u64) -> String {
          <td><div class=\"bar\" style=\"width: {:.1}%\"></div><td class=\"number\">{}<td>{}\n",
         text(&kernel.function),
         text(&kernel.schedule),
-        kernel.macs.map_or("open".into(), |macs| unless_zero(macs, count)),
-        100.0 * kernel.macs.unwrap_or(0) as f64 / most_macs as f64,
+        kernel.macs().map_or("open".into(), |macs| unless_zero(macs, count)),
+        100.0 * kernel.macs().unwrap_or(0) as f64 / most_macs as f64,
         unless_zero(kernel.weight_bytes, bytes),
         nodes(&kernel.origins, " + "),
     )

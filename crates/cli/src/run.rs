@@ -8,15 +8,16 @@ use clap::{Args, ValueEnum};
 use kilnc_codegen::Target;
 use kilnc_host::data_set::DataSet;
 use kilnc_host::execute::{self, Executable};
-use kilnc_host::{calls, compare, fit, maps, marshal};
-use kilnc_ir::{Error, Result};
+use kilnc_host::{calls, compare, maps, marshal};
+use kilnc_ir::{Error, Result, escape};
 use kilnc_nn::data::Data;
 use kilnc_nn::npy;
 use kilnc_opt::Optimized;
-use kilnc_pipeline::model::Model;
+use kilnc_pipeline::model::{Model, encode_pb};
 use kilnc_pipeline::output::{self, Outputs};
 use kilnc_pipeline::{Options, stages};
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
@@ -51,45 +52,52 @@ enum Format {
 pub fn execute(arguments: Arguments) -> Result<()> {
     let options = arguments.flags.options(Target::native())?;
     let model = Model::load(&arguments.model)?;
-    if let Some(data) = arguments.data.open(&arguments.files, &model, &options)? {
-        return run_data_set(&arguments, &model, &options, data);
+    let mut outputs = Outputs::sparing(output::sources(Some(&model), &options));
+    outputs.spare(&arguments.build.link)?;
+    match arguments.data.open(&arguments.files, &model, &options)? {
+        Some(data) => run_data_set(&arguments, &model, &options, data, outputs),
+        None => run_files(&arguments, &model, &options, outputs),
     }
-    let (inputs, input_files) = arguments.files.read(&model, &options)?;
-    let options = fit::pinned(&model, &options, &Vec::from_iter(inputs.iter().map(Vec::as_slice)));
-    let optimized = crate::optimize(crate::lower(&model, &options)?, &options)?;
-    let program = &optimized.program;
-    let executable = build(&arguments, &optimized, &options)?;
-    let call = |inputs: &Vec<Data>| execute::outputs(executable.run(inputs)?);
-    let by_call: Vec<Vec<Data>> = progress("running", || inputs.iter().map(call).collect::<Result<_>>())?;
-    let output = |n: usize| calls::stacked(by_call.iter().map(|outputs| outputs[n].clone()).collect());
-    let results = Vec::from_iter((0..program.outputs.len()).map(output));
+}
 
-    let mut outputs = Outputs::sparing([output::sources(Some(&model), &options), input_files].concat());
-    let (mut taken, mut rows) = (BTreeSet::new(), Vec::new());
-    for (position, (port, result)) in program.outputs.iter().zip(&results).enumerate() {
-        let plain = maps::as_rows(result).map_or(result.clone(), Data::Tensor);
+fn run_files(arguments: &Arguments, model: &Model, options: &Options, mut outputs: Outputs) -> Result<()> {
+    let (calls, input_files) = arguments.files.read(model, options)?;
+    outputs.spare(&input_files)?;
+    let samples = Vec::from_iter(calls.iter().map(Vec::as_slice));
+    let optimized = crate::optimize(crate::lower_to_run(model, options, &samples)?, options)?;
+    let executable = build(arguments, &optimized, options)?;
+    let run = |inputs: &Vec<Data>| execute::outputs(executable.run(inputs)?);
+    let by_call: Vec<Vec<Data>> = progress("running", || calls.iter().map(run).collect::<Result<_>>())?;
+
+    let mut taken = BTreeSet::new();
+    let mut rows = Vec::new();
+    for (position, port) in optimized.program.outputs.iter().enumerate() {
+        let result = calls::stacked(by_call.iter().map(|results| results[position].clone()).collect());
+        let plain = without_maps(result.clone());
         let detail = match &arguments.output_dir {
             None => preview(&plain),
             Some(folder) => {
                 let (name, bytes) = match (arguments.output_format, npy::encode(&plain)) {
-                    (Format::Pb, _) => (
-                        format!("output_{position}.pb"),
-                        kilnc_pipeline::model::encode_pb(result, &port.name),
-                    ),
-                    (_, Some(bytes)) => (file_stem(&port.name, &mut taken) + ".npy", bytes),
-                    (_, None) => (
-                        file_stem(&port.name, &mut taken) + ".pb",
-                        kilnc_pipeline::model::encode_pb(result, &port.name),
-                    ),
+                    (Format::Pb, _) => (format!("output_{position}.pb"), encode_pb(&result, &port.name)),
+                    (Format::Npy, Some(bytes)) => (file_stem(&port.name, &mut taken) + ".npy", bytes),
+                    (Format::Npy, None) => {
+                        (file_stem(&port.name, &mut taken) + ".pb", encode_pb(&result, &port.name))
+                    }
                 };
-                outputs.stage(&folder.join(&name), &bytes)?;
-                folder.join(name).display().to_string()
+                let path = folder.join(name);
+                outputs.stage(&path, &bytes)?;
+                path.display().to_string()
             }
         };
-        rows.push(vec![kilnc_ir::escape(&port.name), compare::describe(&plain), detail]);
+        rows.push(vec![escape(&port.name), compare::describe(&plain), detail]);
     }
     outputs.commit()?;
     terminal::print(&terminal::table("<<<", &rows))
+}
+
+/// A sequence of maps becomes a tensor with a row for each.
+fn without_maps(data: Data) -> Data {
+    maps::as_rows(&data).map_or(data, Data::Tensor)
 }
 
 fn build<'a>(arguments: &Arguments, optimized: &'a Optimized, options: &Options) -> Result<Executable<'a>> {
@@ -100,77 +108,122 @@ fn build<'a>(arguments: &Arguments, optimized: &'a Optimized, options: &Options)
 }
 
 /// Each output becomes one array, which is written as the samples pass.
-fn run_data_set(arguments: &Arguments, model: &Model, options: &Options, mut data: DataSet) -> Result<()> {
+fn run_data_set(
+    arguments: &Arguments,
+    model: &Model,
+    options: &Options,
+    mut data: DataSet,
+    mut outputs: Outputs,
+) -> Result<()> {
     if arguments.output_format == Format::Pb {
         return Err(
             Error::new("the outputs of a data set are written as .npy").remedy("leave --output-format out")
         );
     }
-    let mut first: Vec<_> = data.by_ref().take(1).collect::<Result<_>>()?;
-    let optimized = crate::optimize(crate::verify::lower_to_fit(model, options, &first)?, options)?;
-    let (program, executable) = (&optimized.program, build(arguments, &optimized, options)?);
-    let mut outputs = Outputs::sparing([output::sources(Some(model), options), data.files.clone()].concat());
-    let (count, batch, mut accuracy) = (data.count, data.batch, arguments.data.accuracy(program)?);
-    let (mut taken, mut rows, mut files) = (BTreeSet::new(), Vec::new(), Vec::new());
-    samples::each(&executable, first.remove(0), data, |sample, results| {
+    outputs.spare(&data.files)?;
+    let first = data.first()?;
+    let optimized = crate::optimize(crate::lower_to_run(model, options, &[&first.inputs])?, options)?;
+    let program = &optimized.program;
+    let executable = build(arguments, &optimized, options)?;
+    let mut accuracy = arguments.data.accuracy(program)?;
+    let DataSet { count, batch, .. } = data;
+
+    let mut taken = BTreeSet::new();
+    let mut rows = Vec::new();
+    let mut arrays: Vec<ArrayFile> = Vec::new();
+    samples::each(&executable, first, data, |sample, results| {
+        outputs.spare(&sample.files)?;
         accuracy.count(sample, &results)?;
+        let is_first = rows.is_empty();
         for (position, (port, result)) in program.outputs.iter().zip(results).enumerate() {
-            let (name, plain) =
-                (kilnc_ir::escape(&port.name), maps::as_rows(&result).map_or(result, Data::Tensor));
-            let Some(folder) = &arguments.output_dir else {
-                rows.extend((rows.len() == position).then(|| {
-                    vec![
-                        name,
-                        format!("{} x {}", terminal::exact(count as u64), compare::describe(&plain)),
-                        preview(&plain),
-                    ]
-                }));
-                continue;
-            };
-            let unfit = || {
-                Error::new(format!(
-                    "the output '{name}', {}, does not fit one array with the other samples'",
-                    compare::describe(&plain)
-                ))
-                .remedy("run the samples one at a time, or leave --output-dir out")
-            };
-            let Data::Tensor(tensor) = &plain else { return Err(unfit()) };
-            if files.len() == position {
-                let shape = match tensor.shape().split_first() {
-                    Some((&rows, rest)) if batch == Some(rows) => [&[count * rows], rest].concat(),
-                    _ => [&[count], tensor.shape()].concat(),
-                };
-                let (header, path) = (
-                    npy::header(tensor.elem(), &shape).ok_or_else(unfit)?,
-                    folder.join(file_stem(&port.name, &mut taken) + ".npy"),
-                );
-                let mut file = BufWriter::new(outputs.create(&path)?);
-                file.write_all(&header).map_err(|cause| Error::io("write", &path, cause))?;
-                rows.push(vec![
-                    name.clone(),
-                    format!("{}{shape:?}", tensor.elem()),
-                    path.display().to_string(),
-                ]);
-                files.push((file, path, tensor.shape().to_vec()));
+            let result = without_maps(result);
+            if let Some(folder) = &arguments.output_dir {
+                if is_first {
+                    let path = folder.join(file_stem(&port.name, &mut taken) + ".npy");
+                    let array = ArrayFile::create(&mut outputs, path, &port.name, &result, count, batch)?;
+                    rows.push(vec![
+                        escape(&port.name),
+                        array.description.clone(),
+                        array.path.display().to_string(),
+                    ]);
+                    arrays.push(array);
+                }
+                arrays[position].append(&port.name, &result)?;
+            } else if is_first {
+                let description =
+                    format!("{} x {}", terminal::exact(count as u64), compare::describe(&result));
+                rows.push(vec![escape(&port.name), description, preview(&result)]);
             }
-            let (file, path, shape) = &mut files[position];
-            if tensor.shape() != shape {
-                return Err(unfit());
-            }
-            file.write_all(tensor.bytes()).map_err(|cause| Error::io("write", path, cause))?;
         }
         Ok(())
     })?;
-    for (file, path, _) in &mut files {
-        file.flush().map_err(|cause| Error::io("write", path, cause))?;
-    }
+    let paths: Vec<String> = arrays.into_iter().map(ArrayFile::finish).collect::<Result<_>>()?;
     outputs.commit()?;
-    let paths = Vec::from_iter(files.iter().map(|(_, path, _)| path.to_string_lossy()));
+
     terminal::result(
         serde_json::json!({ "calls": count, "labels": accuracy.total, "correct": accuracy.right, "files": paths }),
     );
-    let verdict = format!("  accuracy  {}\n", samples::share(accuracy.right, accuracy.total));
-    terminal::print(&(terminal::table("<<<", &rows) + if accuracy.total > 0 { &verdict } else { "" }))
+    let mut text = terminal::table("<<<", &rows);
+    if accuracy.total > 0 {
+        text += &format!("  accuracy  {}\n", samples::share(accuracy.right, accuracy.total));
+    }
+    terminal::print(&text)
+}
+
+/// The `.npy` file that takes one output of every call.
+struct ArrayFile {
+    path: PathBuf,
+    file: BufWriter<File>,
+    /// The type and shape of the whole array.
+    description: String,
+    /// The shape that each call must give.
+    part: Vec<usize>,
+}
+
+impl ArrayFile {
+    /// `first` is the output of the first of `calls`, each of which takes `batch` samples.
+    fn create(
+        outputs: &mut Outputs,
+        path: PathBuf,
+        output: &str,
+        first: &Data,
+        calls: usize,
+        batch: Option<usize>,
+    ) -> Result<ArrayFile> {
+        let Data::Tensor(tensor) = first else { return Err(misfit(output, first)) };
+        let part = tensor.shape().to_vec();
+        let shape = match part.split_first() {
+            Some((&rows, rest)) if batch == Some(rows) => [&[calls * rows], rest].concat(),
+            _ => [&[calls], &part[..]].concat(),
+        };
+        let header = npy::header(tensor.elem(), &shape).ok_or_else(|| misfit(output, first))?;
+        let mut file = BufWriter::new(outputs.create(&path)?);
+        file.write_all(&header).map_err(|cause| Error::io("write", &path, cause))?;
+        Ok(ArrayFile { path, file, description: format!("{}{shape:?}", tensor.elem()), part })
+    }
+
+    fn append(&mut self, output: &str, result: &Data) -> Result<()> {
+        match result {
+            Data::Tensor(tensor) if tensor.shape() == self.part => {
+                self.file.write_all(tensor.bytes()).map_err(|cause| Error::io("write", &self.path, cause))
+            }
+            _ => Err(misfit(output, result)),
+        }
+    }
+
+    /// Gives the path.
+    fn finish(mut self) -> Result<String> {
+        self.file.flush().map_err(|cause| Error::io("write", &self.path, cause))?;
+        Ok(self.path.display().to_string())
+    }
+}
+
+fn misfit(output: &str, result: &Data) -> Error {
+    let description = compare::describe(result);
+    Error::new(format!(
+        "the output '{output}', {description}, does not fit one array with the other samples'"
+    ))
+    .remedy("run the samples one at a time, or leave --output-dir out")
 }
 
 /// A name that stays inside the folder, and differs from the others even where case is ignored.

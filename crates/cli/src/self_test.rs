@@ -2,6 +2,7 @@
 
 use crate::inputs::RandomFlags;
 use kilnc_codegen::{GoldenCall, GoldenOutput};
+use kilnc_host::data_set::Sample;
 use kilnc_host::execute::{self, Interpreter};
 use kilnc_host::marshal::Call;
 use kilnc_host::tolerance::Tolerance;
@@ -16,13 +17,30 @@ use std::path::Path;
 /// Each call takes flash, and these show that a state is carried.
 const RANDOM_CALLS: usize = 4;
 
-/// The program is the optimised one, whose requantisation is the target's. `data` is a folder of test data.
-pub fn golden_calls(
+const REMEDY: &str = "give a folder of input_N.pb and output_N.pb with --self-test-data";
+
+/// The calls of the self-test. `data` is a folder of test data.
+pub fn samples(
     program: &Program,
     model: &Interface,
     options: &Options,
     data: Option<&Path>,
-) -> Result<Vec<GoldenCall>> {
+) -> Result<Vec<Sample>> {
+    check_is_foreseeable(program)?;
+    let calls_other_c = program.nodes.iter().flat_map(Node::external_calls).next().is_some()
+        || options.back.image_libraries.is_some();
+    if let Some(folder) = data {
+        let called = calls::as_called(model, options);
+        let sets = files::data_sets_or_itself(folder);
+        return sets.iter().map(|set| files::read_sample(set, &called, calls_other_c)).collect();
+    }
+    if calls_other_c {
+        return Err(Error::new("a self-test cannot foresee what other C computes").remedy(REMEDY));
+    }
+    RandomFlags::default().samples(model, options, calls::usual_count(model, options).min(RANDOM_CALLS))
+}
+
+fn check_is_foreseeable(program: &Program) -> Result<()> {
     if let Some(node) = program.nodes.iter().find(|node| node.is_random()) {
         return Err(Error::new("a self-test cannot foresee random numbers")
             .in_origin(node.origins.last())
@@ -38,35 +56,18 @@ pub fn golden_calls(
             return Err(Error::new(cause).remedy("leave --self-test out, and use `kilnc verify`"));
         }
     }
-    let remedy = "give a folder of input_N.pb and output_N.pb with --self-test-data";
-    let is_external = program.nodes.iter().flat_map(Node::external_calls).next().is_some()
-        || options.back.image_libraries.is_some();
-    let (called, mut interpreter) = (calls::as_called(model, options), Interpreter::new(program, None));
-    let samples: Vec<(Vec<Data>, Option<Vec<Data>>)> = match data {
-        None if is_external => {
-            return Err(Error::new("a self-test cannot foresee what other C computes").remedy(remedy));
-        }
-        None => (0..calls::usual_count(model, options).min(RANDOM_CALLS))
-            .map(|call| Ok((RandomFlags::default().generate(model, options, call)?, None)))
-            .collect::<Result<_>>()?,
-        Some(folder) => {
-            let folders =
-                Some(files::data_sets(folder)).filter(|sets| !sets.is_empty()).unwrap_or(vec![folder.into()]);
-            let read = |folder: &Path| {
-                Ok((
-                    files::read_inputs(folder, &called)?,
-                    is_external.then(|| files::read_outputs(folder, &called)).transpose()?,
-                ))
-            };
-            folders.iter().map(|folder| read(folder)).collect::<Result<_>>()?
-        }
-    };
-    let golden = |(inputs, stored): (Vec<Data>, Option<Vec<Data>>)| {
+    Ok(())
+}
+
+/// The program is the optimised one, whose requantisation is the target's.
+pub fn golden_calls(program: &Program, samples: Vec<Sample>) -> Result<Vec<GoldenCall>> {
+    let mut interpreter = Interpreter::new(program, None);
+    let golden = |Sample { inputs, expected: stored, .. }| {
         let call = Call::new(program, &inputs)?;
         let expected = match stored {
             Some(outputs) => outputs,
             None => execute::outputs(interpreter.run(&inputs)?)
-                .map_err(|error| error.at("the self-test").remedy(remedy))?,
+                .map_err(|error| error.at("the self-test").remedy(REMEDY))?,
         };
         let mut outputs = Vec::new();
         for ((port, data), precision) in

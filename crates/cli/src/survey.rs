@@ -63,7 +63,7 @@ impl<'a> Survey<'a> {
         for (port, (sample, distance)) in program.outputs.iter().zip(&worst) {
             let (name, is_equal) =
                 (escape(&port.name), distance.fault.is_none() && distance.largest_error == 0.0);
-            let summary = crate::verify::summary(distance);
+            let summary = crate::comparison::summary(distance);
             rows.push(vec![
                 name.clone(),
                 if is_equal { summary } else { format!("worst is {}: {summary}", escape(sample)) },

@@ -1,28 +1,23 @@
 //! `kilnc verify`.
 
+use crate::comparison::Comparison;
 use crate::compatibility::InertFlags;
 use crate::flags::{BuildFlags, ModelFlags, ModelPath, nonnegative};
 use crate::inputs::{FileFlags, RandomFlags};
 use crate::reference::{INTERPRETER, Oracle, Reference};
-use crate::samples::{self, DataFlags};
-use crate::survey::Survey;
+use crate::samples::DataFlags;
 use crate::terminal::{self, progress};
 use clap::Args;
 use kilnc_codegen::Target;
 use kilnc_host::data_set::Sample;
 use kilnc_host::execute::{self, Executable};
-use kilnc_host::tolerance::{Distance, Tolerance};
-use kilnc_host::{calls, compare, files, fit};
-use kilnc_ir::Program;
-use kilnc_ir::escape;
+use kilnc_host::tolerance::Tolerance;
+use kilnc_host::{calls, files};
 use kilnc_ir::{Error, Result};
-use kilnc_nn::data::Data;
-use kilnc_opt::Removed;
-use kilnc_pipeline::Options;
-use kilnc_pipeline::model::Model;
-use kilnc_pipeline::stages;
-use sha2::{Digest, Sha256};
-use std::collections::BTreeSet;
+use kilnc_opt::{Optimized, Removed};
+use kilnc_pipeline::model::{Format, Model};
+use kilnc_pipeline::{Options, stages};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 #[derive(Args)]
@@ -86,34 +81,48 @@ struct ReferenceFlags {
     per_node_accuracy: bool,
 }
 
+impl ReferenceFlags {
+    fn tolerance(&self, path: &Path, model: &Model, options: &Options) -> Result<Tolerance> {
+        let ReferenceFlags { rtol, atol, max_ulp, atol_eps, .. } = *self;
+        let exact_steps = model.format == Format::Tflite && options.front.exact_requantization != Some(false);
+        Tolerance { rtol, atol, max_ulp, atol_eps, exact_steps, ..Tolerance::default() }.or_beside(path)
+    }
+
+    /// Whether the outputs in test data are the expected ones.
+    fn takes_stored_outputs(&self) -> bool {
+        self.runtime.is_none() && !self.test_data_inputs_only && !self.per_node_accuracy
+    }
+}
+
 pub fn execute(arguments: Arguments) -> Result<()> {
     arguments.inert.explain();
-    let (mut options, path) = (arguments.flags.options(Target::portable())?, arguments.model.get());
+    let mut options = arguments.flags.options(Target::portable())?;
     options.back.truncate_weights_after = arguments.truncate_weights_after;
-    let ReferenceFlags { rtol, atol, max_ulp, atol_eps, runtime, per_node_accuracy, .. } =
-        arguments.reference;
+    let path = arguments.model.get();
     let mut model = Model::load(&path)?;
-    let exact_steps = model.format == kilnc_pipeline::model::Format::Tflite
-        && options.front.exact_requantization != Some(false);
-    let tolerance =
-        Tolerance { rtol, atol, max_ulp, atol_eps, exact_steps, ..Tolerance::default() }.or_beside(&path)?;
-    let mut data = arguments.data.open(&arguments.files, &model, &options)?;
-    let mut trials = match &mut data {
-        Some(_) if per_node_accuracy => {
+    let tolerance = arguments.reference.tolerance(&path, &model, &options)?;
+
+    let mut data_set = arguments.data.open(&arguments.files, &model, &options)?;
+    // Of a data set only the first sample is read now, and each other when its turn comes.
+    let mut samples = match &mut data_set {
+        Some(data_set) => vec![data_set.first()?],
+        None => samples(&arguments, &model, &options)?,
+    };
+    let mut producers = BTreeMap::new();
+    if arguments.reference.per_node_accuracy {
+        if data_set.is_some() {
             return Err(Error::new("--per-node-accuracy takes one sample, not a data set")
                 .remedy("give the worst sample with --input"));
         }
-        Some(data) => data.take(1).collect::<Result<_>>()?,
-        None => trials(&arguments, &model, &options)?,
-    };
-    let producers = if per_node_accuracy { model.expose_inner_values() } else { Default::default() };
+        producers = model.expose_inner_values();
+    }
 
-    let lowered = lower_to_fit(&model, &options, &trials)?;
+    let inputs = Vec::from_iter(samples.iter().map(|sample| sample.inputs.as_slice()));
+    let lowered = crate::lower_to_run(&model, &options, &inputs)?;
     let optimized = crate::optimize(lowered.clone(), &options)?;
     let code = progress("generating C", || stages::generate(&optimized, &options))?;
     if let Some(expected) = &arguments.expected_checksum {
-        let checksum: String =
-            Sha256::digest(&code.source).iter().map(|byte| format!("{byte:02x}")).collect();
+        let checksum = execute::checksum(&code);
         if checksum.eq_ignore_ascii_case(expected) {
             terminal::say("CHECKSUM: the C is the one expected, and was not run");
             return Ok(());
@@ -124,163 +133,100 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let executable =
         progress("building the C", || Executable::build(&lowered, &code, &options.back, &toolchain))?;
 
-    let mut reference = Reference::new(runtime, &model, &lowered, &options, toolchain.timeout)?;
-    let (mut faults, mut judges) = (Vec::new(), BTreeSet::new());
-    let first_inputs = trials[0].inputs.clone();
-    if let Some(data) = data {
-        let (mut survey, count) = (Survey::new(&lowered, arguments.data.accuracy(&lowered)?), data.samples());
-        let takes_stored = runtime.is_none() && !arguments.reference.test_data_inputs_only;
-        samples::each(&executable, trials.remove(0), data, |sample, got| {
-            let (judge, expected) = match sample.expected.clone().filter(|_| takes_stored) {
-                Some(expected) => ("the test data".into(), expected),
-                None => reference.consult(&sample.inputs)?,
-            };
-            judges.insert(judge);
-            survey.add(sample, &got, &expected, compare::outputs(&lowered, &got, &expected, &tolerance))
-        })?;
-        let (target, judges) = (options.back.target.name, Vec::from_iter(judges.clone()).join(" and "));
-        terminal::say(format!("{target} C against {judges}, on {} samples", terminal::exact(count as u64)));
-        faults = survey.show();
-    }
-    // Consecutive calls share one table, with each output's greatest error.
-    let (count, is_stream, mut worst) = (trials.len(), !lowered.states.is_empty(), Vec::<Distance>::new());
-    for (call, Sample { name: source, inputs, expected, .. }) in trials.into_iter().enumerate() {
-        let place_of_call =
-            if is_stream { format!("call {} of {count}, {source}", call + 1) } else { source.clone() };
-        let got = progress("running", || executable.run(&inputs)).and_then(execute::outputs);
-        let got = got.map_err(|error| error.at(&place_of_call))?;
-        let (judge, place, expected) = match expected {
-            Some(expected) => ("the test data".into(), " in", expected),
-            None => reference.consult(&inputs).map(|(judge, outputs)| (judge, ", on", outputs))?,
-        };
-        let mut rows = Vec::new();
-        let mut distances = compare::outputs(&lowered, &got, &expected, &tolerance);
-        let is_right = distances.iter().all(|distance| distance.fault.is_none());
-        let verdicts = Vec::from_iter(distances.iter().map(|distance| distance.fault.is_none()));
-        let width = if is_right { 0 } else { "  WRONG".len() };
-        if is_stream && is_right {
-            for (distance, earlier) in distances.iter_mut().zip(&worst) {
-                distance.largest_error = distance.largest_error.max(earlier.largest_error);
-                distance.largest_magnitude = distance.largest_magnitude.max(earlier.largest_magnitude);
-            }
-            if call + 1 < count {
-                worst = distances;
-                continue;
-            }
-        }
-        for ((port, got), distance) in lowered.outputs.iter().zip(&got).zip(distances) {
-            let node = producers.get(&port.name).map(|node| escape(node));
-            let error = summary(&distance);
-            rows.push(vec![
-                escape(&port.name),
-                compare::describe(got),
-                error,
-                node.clone().unwrap_or_default(),
-            ]);
-            faults.extend(distance.fault.map(|fault| match node {
-                Some(node) => format!("the first to leave tolerance is {node}: {fault}"),
-                None => format!("output '{}': {fault}", escape(&port.name)),
-            }));
-        }
-        let (target, table) = (options.back.target.name, terminal::table("<<<<", &rows));
-        let source = if is_stream && is_right {
-            format!("{count} consecutive calls, the last with {source}")
-        } else {
-            place_of_call
-        };
-        terminal::say(format!("{target} C against {judge}{place} {source}"));
-        for (row, is_right) in table.lines().zip(verdicts) {
-            let (label, colour) =
-                if is_right { ("  ok", terminal::GREEN) } else { ("  WRONG", terminal::RED) };
-            terminal::say_labelled(&format!("{label:width$}"), colour, row);
-        }
-        judges.insert(judge);
-        if is_stream {
-            break;
-        }
-    }
+    let mut comparison = Comparison {
+        executable: &executable,
+        target: options.back.target,
+        reference: Reference::new(
+            arguments.reference.runtime,
+            &model,
+            &lowered,
+            &options,
+            toolchain.timeout,
+        )?,
+        takes_stored_outputs: arguments.reference.takes_stored_outputs(),
+        tolerance,
+        producers,
+        judges: Default::default(),
+    };
+    let first_inputs = samples[0].inputs.clone();
+    let faults = match data_set {
+        Some(rest) => comparison.of_data_set(samples.remove(0), rest, arguments.data.accuracy(&lowered)?)?,
+        None if lowered.states.is_empty() => comparison.of_separate_calls(&samples)?,
+        None => comparison.of_consecutive_calls(&samples)?,
+    };
     if executable.machine.board().is_some() {
-        terminal::say(crate::bench::footprint(
-            &progress("counting", || executable.prepare(&first_inputs).and_then(|_| executable.footprint()))?,
-            options.back.target,
-        ));
+        executable.prepare(&first_inputs)?;
+        let footprint = progress("counting", || executable.footprint())?;
+        terminal::say(crate::bench::footprint(&footprint, options.back.target));
     }
-    faults.truncate(if per_node_accuracy { 1 } else { faults.len() });
-    if !faults.is_empty() && runtime.is_none_or(|oracle| oracle == Oracle::Onnxruntime) {
-        faults.extend(reference.saturation_hint());
+    if faults.is_empty() {
+        terminal::say(success(&comparison));
+        return Ok(());
+    }
+    let hints = hints(&arguments.reference, &comparison.reference, &optimized, &options);
+    Err(mismatch(&arguments.reference, &comparison, faults, hints))
+}
+
+fn success(comparison: &Comparison) -> String {
+    let judges = comparison.judge_names();
+    if comparison.judges.contains(INTERPRETER) {
+        format!(
+            "self-check only: the C matches {judges}; no outside reference confirmed how kilnc reads the model"
+        )
+    } else {
+        format!("verified: the C matches {judges}")
+    }
+}
+
+fn mismatch(
+    flags: &ReferenceFlags,
+    comparison: &Comparison,
+    mut faults: Vec<String>,
+    hints: Vec<String>,
+) -> Error {
+    if flags.per_node_accuracy {
+        // The later nodes only inherit the error.
+        faults.truncate(1);
+    }
+    let error = Error::mismatch(format!("the C does not match its reference, {}", comparison.judge_names()));
+    faults.into_iter().chain(hints).fold(error, Error::note)
+}
+
+/// The known causes of a mismatch that is no fault of the C.
+fn hints(
+    flags: &ReferenceFlags,
+    reference: &Reference,
+    optimized: &Optimized,
+    options: &Options,
+) -> Vec<String> {
+    let mut hints = Vec::new();
+    if flags.runtime.is_none_or(|oracle| oracle == Oracle::Onnxruntime) {
+        hints.extend(reference.saturation_hint());
     }
     let Removed { channels, subnormal_weights } = optimized.removed;
-    if !faults.is_empty() && !options.exact_weights && channels + subnormal_weights > 0 {
-        faults.push("zero or subnormal weights were left out, which shows on inputs that are huge or not finite; --exact-weights keeps them".into());
+    if !options.exact_weights && channels + subnormal_weights > 0 {
+        hints.push("zero or subnormal weights were left out, which shows on inputs that are huge or not finite; --exact-weights keeps them".into());
     }
-    let is_self_check = judges.contains(INTERPRETER);
-    let judges = Vec::from_iter(judges).join(" and ");
-    if !faults.is_empty() {
-        let error = Error::mismatch(format!("the C does not match its reference, {judges}"));
-        return Err(faults.into_iter().fold(error, Error::note));
-    }
-    terminal::say(match is_self_check {
-        true => format!(
-            "self-check only: the C matches {judges}; no outside reference confirmed how kilnc reads the model"
-        ),
-        false => format!("verified: the C matches {judges}"),
-    });
-    Ok(())
+    hints
 }
 
-/// The C that `compile` would write is the one to check, so dimensions stay open wherever they can.
-pub fn lower_to_fit(model: &Model, options: &Options, trials: &[Sample]) -> Result<Program> {
-    let samples: Vec<&[Data]> = trials.iter().map(|trial| &trial.inputs[..]).collect();
-    let (open, pinned) =
-        (fit::with_capacities(model, options, &samples), fit::pinned(model, options, &samples));
-    crate::lower(model, &open).or_else(|error| {
-        let lowered = (pinned.front != open.front).then(|| crate::lower(model, &pinned).ok()).flatten();
-        let lowered = lowered.ok_or_else(|| error.clone())?;
-        terminal::note(format!("sizes are pinned to those of the data, because of this:\n{error}"));
-        Ok(lowered)
-    })
-}
-
-pub fn summary(Distance { largest_error, largest_magnitude, fault }: &Distance) -> String {
-    match (*largest_error, fault) {
-        (0.0, None) => "equal".into(),
-        (0.0, Some(_)) => String::new(),
-        _ => format!("largest error {largest_error:.1e}, in values up to {largest_magnitude:.1e}"),
-    }
-}
-
-fn trials(arguments: &Arguments, model: &Model, options: &Options) -> Result<Vec<Sample>> {
-    let ReferenceFlags { ref test_data_dir, test_data_inputs_only, runtime, per_node_accuracy, .. } =
-        arguments.reference;
+/// The calls to make: from the given files, else from test data, else random.
+fn samples(arguments: &Arguments, model: &Model, options: &Options) -> Result<Vec<Sample>> {
     if !arguments.files.input.is_empty() {
-        let trial = |inputs| Sample { name: "the given inputs".into(), inputs, expected: None, labels: None };
-        return Ok(arguments.files.read(model, options)?.0.into_iter().map(trial).collect());
+        let (calls, _) = arguments.files.read(model, options)?;
+        return Ok(calls.into_iter().map(|inputs| Sample::new("the given inputs".into(), inputs)).collect());
     }
-    let folders = match test_data_dir.as_ref().map(|folder| arguments.model.resolve(folder)) {
-        Some(folder) => {
-            Some(files::data_sets(&folder)).filter(|sets| !sets.is_empty()).unwrap_or(vec![folder])
-        }
-        None if arguments.random.is_set() || arguments.reference.calls.is_some() => Vec::new(),
+    let flags = &arguments.reference;
+    let asks_for_random = arguments.random.is_set() || flags.calls.is_some();
+    let folders = match &flags.test_data_dir {
+        Some(folder) => files::data_sets_or_itself(&arguments.model.resolve(folder)),
+        None if asks_for_random => Vec::new(),
         None => files::data_sets(arguments.model.get().parent().unwrap_or(Path::new(""))),
     };
     if folders.is_empty() {
-        let trial = |call: usize| {
-            let inputs = arguments.random.generate(model, options, call)?;
-            Ok(Sample { name: arguments.random.describe(), inputs, expected: None, labels: None })
-        };
-        return (0..arguments
-            .reference
-            .calls
-            .map_or_else(|| calls::usual_count(model, options), usize::from))
-            .map(trial)
-            .collect();
+        let count = flags.calls.map_or_else(|| calls::usual_count(model, options), usize::from);
+        return arguments.random.samples(model, options, count);
     }
-    let model = &calls::as_called(model, options);
-    let has_outputs = !test_data_inputs_only && runtime.is_none() && !per_node_accuracy;
-    let trial = |folder: &PathBuf| {
-        let inputs = files::read_inputs(folder, model)?;
-        let expected = has_outputs.then(|| files::read_outputs(folder, model)).transpose()?;
-        Ok(Sample { name: folder.display().to_string(), inputs, expected, labels: None })
-    };
-    folders.iter().map(trial).collect()
+    let called = calls::as_called(model, options);
+    folders.iter().map(|folder| files::read_sample(folder, &called, flags.takes_stored_outputs())).collect()
 }

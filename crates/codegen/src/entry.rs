@@ -4,8 +4,9 @@ use crate::lir::{self, Access, Kernel, Module, Op, OpKind, Stmt};
 use crate::lower::Emitter;
 use crate::memory::{Lifetimes, Places, assign_places, reset_statements};
 use crate::schedule::schedule;
+use crate::work::{self, Repeats};
 use crate::{Options, Overlap};
-use kilnc_ir::{Atom, Elem, Index, Loop, Node, NodeKind, Program, Status, Symbol, Tensor, Value, Var};
+use kilnc_ir::{Atom, Elem, If, Index, Loop, Node, NodeKind, Program, Status, Symbol, Tensor, Value, Var};
 use std::collections::HashSet;
 
 pub fn build_module(program: &Program, options: &Options) -> Module {
@@ -16,7 +17,7 @@ pub fn build_module(program: &Program, options: &Options) -> Module {
 
         kernels: Vec::new(),
         lifetimes: Lifetimes::default(),
-        trips: 1.into(),
+        repeats: Repeats::once(),
     };
     let mut emitter = Emitter::new(1);
     places.inputs.iter().for_each(|input| writer.lifetimes.touch(input));
@@ -58,29 +59,38 @@ struct Writer<'a> {
     options: &'a Options,
     kernels: Vec<Kernel>,
     lifetimes: Lifetimes,
-    /// The most times that the present region runs.
-    trips: Index,
+    /// Of the present region.
+    repeats: Repeats,
 }
 
 impl Writer<'_> {
     fn nodes(&mut self, emitter: &mut Emitter, nodes: &[Node]) {
         for node in nodes {
             emitter.isolated(|emitter| match &node.kind {
-                NodeKind::If(branch) => {
-                    let condition = self.condition(emitter, &branch.condition);
-                    let [then, otherwise] = [&branch.then, &branch.otherwise].map(|arm| {
-                        let run = |emitter: &mut Emitter| {
-                            self.nodes(emitter, &arm.nodes);
-                            self.receive(emitter, node, &node.outputs, &arm.results);
-                        };
-                        emitter.nested(run).0
-                    });
-                    emitter.push(Stmt::If(condition, then, otherwise));
-                }
+                NodeKind::If(branch) => self.branch(emitter, node, branch),
                 NodeKind::Loop(repeat) => self.repeat(emitter, node, repeat),
                 _ => self.call(emitter, node),
             });
         }
+    }
+
+    fn branch(&mut self, emitter: &mut Emitter, node: &Node, branch: &If) {
+        let condition = self.condition(emitter, &branch.condition);
+        let outer_repeats = self.repeats.clone();
+        self.repeats = outer_repeats.in_arm();
+        let [(then_start, then), (otherwise_start, otherwise)] =
+            [&branch.then, &branch.otherwise].map(|arm| {
+                let first_kernel = self.kernels.len();
+                let (body, ()) = emitter.nested(|emitter| {
+                    self.nodes(emitter, &arm.nodes);
+                    self.receive(emitter, node, &node.outputs, &arm.results);
+                });
+                (first_kernel, body)
+            });
+        self.repeats = outer_repeats;
+        let (earlier, otherwise_kernels) = self.kernels.split_at_mut(otherwise_start);
+        work::mark_lighter_arm(&mut earlier[then_start..], otherwise_kernels);
+        emitter.push(Stmt::If(condition, then, otherwise));
     }
 
     fn call(&mut self, emitter: &mut Emitter, node: &Node) {
@@ -89,16 +99,13 @@ impl Writer<'_> {
             return;
         }
         self.lifetimes.step += 1;
-        let (origins, macs, step) =
-            (node.origins.clone(), scheduled.macs.capacity() * &self.trips, self.lifetimes.step);
         let kernel = Kernel {
             wider: self.for_wider_level(node, &scheduled.body),
             body: scheduled.body,
             description: scheduled.description,
-            origins,
-            macs,
-            macs_depend_on_data: !scheduled.macs.is_known_at_entry(),
-            step,
+            origins: node.origins.clone(),
+            work: self.repeats.work(&scheduled.macs),
+            step: self.lifetimes.step,
         };
         kernel.arrays().iter().for_each(|(array, _)| self.lifetimes.touch(array));
         emitter.push(Stmt::Call(self.kernels.len()));
@@ -176,9 +183,8 @@ impl Writer<'_> {
         self.lifetimes.step += 1;
         node.outputs.iter().for_each(|output| self.lifetimes.touch(&self.places.of(output).array));
         let (first_step, iteration) = (self.lifetimes.step + 1, Var::new(&repeat.trips));
-        let trips = repeat.count.as_ref().map_or(repeat.trips.clone(), Symbol::index).capacity();
-        let inner_trips = &self.trips * trips;
-        let outer_trips = std::mem::replace(&mut self.trips, inner_trips);
+        let outer_repeats = self.repeats.clone();
+        self.repeats = outer_repeats.in_body_of(repeat);
         let (body, ()) = emitter.nested(|emitter| {
             if let Some(flag) = repeat.condition {
                 let is_done = self.condition(emitter, &!repeat.parameters[flag].at_flat(0));
@@ -196,7 +202,7 @@ impl Writer<'_> {
                 .for_each(|(stack, item)| self.stack(emitter, node, stack, item, &iteration));
             self.receive(emitter, node, &repeat.parameters, next);
         });
-        self.trips = outer_trips;
+        self.repeats = outer_repeats;
         self.lifetimes.close_loop(first_step);
         emitter.push(Stmt::repeat(&iteration, iteration.extent().clone(), body));
     }

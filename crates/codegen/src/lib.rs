@@ -14,6 +14,7 @@ mod plan;
 mod report;
 mod schedule;
 mod target;
+mod work;
 
 pub use c::WeightFile;
 pub use c::{GoldenCall, GoldenOutput, ImageLibrary, check_model_name, model_name_from};

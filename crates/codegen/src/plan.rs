@@ -5,7 +5,7 @@ use crate::lir::{self, Module};
 use crate::memory::{ArenaPlan, StateLayout, plan_arena, stack_bytes};
 use crate::{Error, Options};
 use kilnc_ir::{Origin, Program, RunError, Symbol, Tensor, Value};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 /// The largest arena that is accepted, far above what any real model needs.
 const ARENA_LIMIT_BYTES: u64 = 64 << 30;
@@ -64,14 +64,20 @@ impl MemoryPlan {
         at_peak.flat_map(|kernel| &kernel.origins).map(|origin| &**origin).collect()
     }
 
-    /// A streamed layer sits out some steps, which a count by trips does not see. It does no more than when whole.
-    pub fn limit_macs_by(&mut self, whole: &MemoryPlan) {
-        let counted = whole.module.kernels.iter().filter(|kernel| !kernel.macs.is(0));
-        let macs: BTreeMap<_, _> = counted.map(|kernel| (&kernel.origins, &kernel.macs)).collect();
-        for kernel in &mut self.module.kernels {
-            kernel.macs =
-                macs.get(&kernel.origins).map_or(kernel.macs.clone(), |whole| kernel.macs.least(*whole));
-        }
+    /// Corrects the counts of a streamed program by those of the program that it was made of.
+    pub fn take_macs_from(&mut self, whole: &MemoryPlan) {
+        crate::work::take_from_whole(&mut self.module.kernels, &whole.module.kernels);
+    }
+
+    /// Each kernel's MACs at these sizes of the open dimensions, unless they also depend on data.
+    pub fn macs_at(&self, dims: &HashMap<Symbol, i64>) -> Vec<Option<u64>> {
+        let count = |kernel: &lir::Kernel| {
+            if kernel.work.depends_on_data {
+                return None;
+            }
+            kernel.work.macs.evaluate(&|dim| dims.get(dim).copied())?.try_into().ok()
+        };
+        self.module.kernels.iter().map(count).collect()
     }
 
     /// Runs the loop IR, as [`kilnc_ir::interpret`] runs the program.

@@ -1,9 +1,9 @@
 //! What a compilation made: sizes, kernels and the arena plan.
 
-use crate::lir::{Kernel, Lifetime};
+use crate::lir::Kernel;
 use crate::memory::ArenaPlan;
 use crate::{MemoryPlan, Target};
-use kilnc_ir::{Origin, Symbol};
+use kilnc_ir::Origin;
 use std::collections::HashMap;
 
 #[derive(Clone, Debug, Default)]
@@ -25,7 +25,7 @@ pub struct Report {
     pub external_weight_bytes: u64,
     /// The calls of the entry point, in order.
     pub kernels: Vec<KernelReport>,
-    /// Empty if the arena's size is not fixed.
+    /// Empty if the arena's size is not fixed. What is only copied between two kernels is left out.
     pub allocations: Vec<Allocation>,
 }
 
@@ -36,11 +36,20 @@ pub struct KernelReport {
     /// How it is scheduled, in a few words.
     pub schedule: String,
     pub origins: Vec<Origin>,
-    /// Multiply-accumulates of one run of the program, at the greatest sizes; `None` if those have no bound.
-    pub macs: Option<u64>,
-    /// Then `macs` is only a bound.
-    pub macs_depend_on_data: bool,
+    /// Multiply-accumulates of one run of the program, at the greatest sizes; `None` if those have no bound. Of a
+    /// loop with no bound, one iteration is counted.
+    pub macs_per_pass: Option<u64>,
+    pub is_in_unbounded_loop: bool,
+    /// Whether it lies in the arm of a branch that does less than the other.
+    pub is_in_lighter_arm: bool,
     pub weight_bytes: u64,
+}
+
+impl KernelReport {
+    /// The most multiply-accumulates of one run of the program, if they have a bound.
+    pub fn macs(&self) -> Option<u64> {
+        if self.is_in_unbounded_loop { None } else { self.macs_per_pass }
+    }
 }
 
 /// A part of the arena, and the first and last of [`Report::kernels`] during which it is in use.
@@ -61,9 +70,9 @@ impl Report {
             function,
             schedule: kernel.description.clone(),
             origins: kernel.origins.iter().map(|origin| Origin::clone(origin)).collect(),
-            macs_depend_on_data: kernel.macs_depend_on_data,
-            macs: (!kernel.macs.symbols().iter().any(Symbol::is_unbounded))
-                .then(|| kernel.macs.range().max.max(0) as u64),
+            macs_per_pass: kernel.work.greatest(),
+            is_in_unbounded_loop: kernel.work.is_in_unbounded_loop,
+            is_in_lighter_arm: kernel.work.is_in_lighter_arm,
             weight_bytes: kernel
                 .arrays()
                 .iter()
@@ -82,8 +91,7 @@ impl Report {
         report.buffer_offsets =
             module.inputs.iter().chain(&module.outputs).filter_map(|array| plan.offset_of(array)).collect();
         if let ArenaPlan::Fixed { offsets, total_bytes } = arena {
-            let kernel_at =
-                |step: usize| module.kernels.partition_point(|kernel| kernel.step <= step).saturating_sub(1);
+            let kernels_before = |step: usize| module.kernels.partition_point(|kernel| kernel.step < step);
             let mut writers = HashMap::new();
             for (n, kernel) in
                 module.kernels.iter().enumerate().rev().filter(|(_, kernel)| !kernel.origins.is_empty())
@@ -96,20 +104,43 @@ impl Report {
                         .map(|(array, _)| (array, n)),
                 );
             }
-            let allocation = |(lifetime, &offset_bytes): (&Lifetime, &u64)| Allocation {
-                offset_bytes,
-                bytes: lifetime.greatest_bytes(),
-                first_kernel: kernel_at(lifetime.first),
-                last_kernel: kernel_at(lifetime.last),
-                writer: writers.get(&lifetime.array).copied().unwrap_or(kernel_at(lifetime.first)),
-            };
             report.arena_bytes = Some(*total_bytes);
-            report.allocations = module.temporaries.iter().zip(offsets).map(allocation).collect();
+            for (lifetime, &offset_bytes) in module.temporaries.iter().zip(offsets) {
+                // Copies take steps too, so a lifetime may begin or end between two kernels.
+                let kernels = kernels_before(lifetime.first)..kernels_before(lifetime.last + 1);
+                if kernels.is_empty() {
+                    continue;
+                }
+                report.allocations.push(Allocation {
+                    offset_bytes,
+                    bytes: lifetime.greatest_bytes(),
+                    first_kernel: kernels.start,
+                    last_kernel: kernels.end - 1,
+                    writer: writers.get(&lifetime.array).copied().unwrap_or(kernels.start),
+                });
+            }
         }
         report
     }
 
+    /// The most multiply-accumulates of one run, if they have a bound.
     pub fn macs(&self) -> Option<u64> {
-        self.kernels.iter().try_fold(0u64, |sum, kernel| Some(sum.saturating_add(kernel.macs?)))
+        self.total(KernelReport::macs)
+    }
+
+    /// The same, if each loop with no bound runs once.
+    pub fn macs_per_pass(&self) -> Option<u64> {
+        self.total(|kernel| kernel.macs_per_pass)
+    }
+
+    fn total(&self, count: impl Fn(&KernelReport) -> Option<u64>) -> Option<u64> {
+        let mut total = 0u64;
+        for kernel in &self.kernels {
+            let macs = count(kernel)?;
+            if !kernel.is_in_lighter_arm {
+                total = total.saturating_add(macs);
+            }
+        }
+        Some(total)
     }
 }

@@ -17,6 +17,14 @@ pub struct Sample {
     pub inputs: Vec<Data>,
     pub expected: Option<Vec<Data>>,
     pub labels: Option<Data>,
+    /// The files that hold this sample alone.
+    pub files: Vec<PathBuf>,
+}
+
+impl Sample {
+    pub fn new(name: String, inputs: Vec<Data>) -> Sample {
+        Sample { name, inputs, expected: None, labels: None, files: Vec::new() }
+    }
 }
 
 pub struct DataSet {
@@ -24,7 +32,7 @@ pub struct DataSet {
     pub count: usize,
     /// How many rows of the arrays one call takes, where their first axis is the model's own.
     pub batch: Option<usize>,
-    /// Those that are read, apart from a folder's samples.
+    /// The files that hold several samples.
     pub files: Vec<PathBuf>,
     model: Interface,
     source: Source,
@@ -217,43 +225,54 @@ impl DataSet {
         self.count * self.batch.unwrap_or(1)
     }
 
+    /// Reads the first sample, which every data set has. The iterator then gives the others.
+    pub fn first(&mut self) -> Result<Sample> {
+        assert_eq!(self.done, 0, "the first sample was read before");
+        self.done = 1;
+        self.read(0)
+    }
+
     fn read(&mut self, call: usize) -> Result<Sample> {
-        let mut labels = self.labels.as_mut().map(Column::next).transpose()?;
-        let (name, inputs, expected) = match &mut self.source {
+        let mut sample = match &mut self.source {
             Source::Columns(columns) => {
                 let name = match self.batch.unwrap_or(1) {
                     1 => format!("sample {call}"),
                     batch => format!("samples {} to {}", call * batch, (call + 1) * batch - 1),
                 };
-                (name, columns.iter_mut().map(Column::next).collect::<Result<_>>()?, None)
+                Sample::new(name, columns.iter_mut().map(Column::next).collect::<Result<_>>()?)
             }
             Source::Files(samples) => {
-                let ((file, class), input) = (&samples[call], &self.model.inputs[0]);
-                labels = labels.or(class.map(|class| Data::Tensor(Tensor::scalar(class))));
-                let mut value = files::read_value(file, input.declared.as_ref())?.0;
-                if let (Data::Tensor(tensor), Some(dims)) = (&value, declared_dims(input)) {
-                    let shape =
-                        as_declared(tensor.shape(), dims).filter(|_| dims.len() != tensor.shape().len());
-                    value = shape.and_then(|shape| tensor.reshaped(shape)).map_or(value, Data::Tensor);
-                }
-                (file.display().to_string(), vec![value], None)
+                let (file, class) = &samples[call];
+                let labels = class.map(|class| Data::Tensor(Tensor::scalar(class)));
+                Sample { labels, ..sample_in_file(file, &self.model.inputs[0])? }
             }
             Source::TestData(sets) => {
-                let (folder, has_outputs) = (
-                    &sets[call],
-                    ["output_0.pb", "output_0.npy"].iter().any(|file| sets[call].join(file).exists()),
-                );
-                let expected = has_outputs.then(|| files::read_outputs(folder, &self.model)).transpose()?;
-                (folder.display().to_string(), files::read_inputs(folder, &self.model)?, expected)
+                let folder = &sets[call];
+                let has_outputs =
+                    ["output_0.pb", "output_0.npy"].iter().any(|file| folder.join(file).exists());
+                files::read_sample(folder, &self.model, has_outputs)?
             }
         };
-        Ok(Sample {
-            name,
-            inputs: inputs.into_iter().zip(&self.model.inputs).map(narrowed).collect(),
-            expected,
-            labels,
-        })
+        if let Some(labels) = &mut self.labels {
+            sample.labels = Some(labels.next()?);
+        }
+        sample.inputs = sample.inputs.into_iter().zip(&self.model.inputs).map(narrowed).collect();
+        Ok(sample)
     }
+}
+
+fn sample_in_file(file: &Path, input: &ValueInfo) -> Result<Sample> {
+    let (mut value, files) = files::read_value(file, input.declared.as_ref())?;
+    // A single sample is often saved without the batch axis.
+    if let Data::Tensor(tensor) = &value
+        && let Some(dims) = declared_dims(input)
+        && dims.len() != tensor.shape().len()
+        && let Some(shape) = as_declared(tensor.shape(), dims)
+        && let Some(reshaped) = tensor.reshaped(shape)
+    {
+        value = Data::Tensor(reshaped);
+    }
+    Ok(Sample { files, ..Sample::new(file.display().to_string(), vec![value]) })
 }
 
 impl Iterator for DataSet {

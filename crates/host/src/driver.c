@@ -8,7 +8,7 @@
  *   driver time COST        prints the cost per run of a series of batches that cost COST in all
  *   driver profile COST     prints each kernel's cost per run
  *   driver peak             prints the floating-point operations per second of bare multiply-adds
- *   driver memory           on a board, prints the bytes of flash, static RAM, arena and stack
+ *   driver memory           prints the bytes of the arena; on a board, those of flash, static RAM, arena and stack
  *
  * A run takes its state from state.bin, if there is one, and leaves it there. Measurements start from a reset.
  * Cost is seconds, or instructions on a board.
@@ -130,7 +130,7 @@ static uint64_t kc_ticks(void) {
 
 static double kc_tick_size(void) { return 1e-9; }
 
-static void kc_memory(void) {}
+static void kc_memory(void) { printf("%f\n", (double)kc_arena_size); }
 #endif
 
 static double kc_tick;

@@ -125,7 +125,7 @@ impl<'a> Executable<'a> {
         executable.write("driver.c", include_bytes!("driver.c"))?;
 
         let driver = executable.folder.join("driver");
-        let cached = toolchain.cache.as_ref().map(|cache| cache.join(fingerprint(code)));
+        let cached = toolchain.cache.as_ref().map(|cache| cache.join(checksum(code)));
         if cached.as_ref().is_some_and(|cached| fs::hard_link(cached, &driver).is_ok()) {
             return Ok(executable);
         }
@@ -241,6 +241,14 @@ impl<'a> Executable<'a> {
         Ok(self.launch(arguments)?.lines().filter_map(|line| line.parse().ok()).collect())
     }
 
+    /// The size of the arena for the inputs of the last call, on this machine.
+    pub fn arena_bytes(&self) -> Result<u64> {
+        match self.measure(&["memory"])?[..] {
+            [bytes] => Ok(bytes as u64),
+            _ => Err(Error::system("the built model did not report its arena")),
+        }
+    }
+
     /// What one run takes on a board.
     pub fn footprint(&self) -> Result<Footprint> {
         let numbers = [self.measure(&["time", "1"])?, self.measure(&["memory"])?].concat();
@@ -279,7 +287,8 @@ impl<'a> Executable<'a> {
     }
 }
 
-fn fingerprint(code: &Generated) -> String {
+/// The SHA-256 of the C file.
+pub fn checksum(code: &Generated) -> String {
     Sha256::digest(&code.source).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 

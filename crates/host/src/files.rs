@@ -1,5 +1,6 @@
 //! Finds and reads data files: single `.npy` and `.pb` values, and folders in ONNX's test-data layout.
 
+use crate::data_set::Sample;
 use kilnc_ir::{Error, Result};
 use kilnc_nn::Interface;
 use kilnc_nn::data::Data;
@@ -51,7 +52,35 @@ pub fn data_sets(folder: &Path) -> Vec<PathBuf> {
     names.iter().map(|name| folder.join(name)).filter(|path| path.is_dir()).collect()
 }
 
+/// The `test_data_set_N` folders in `folder`, or else the folder itself.
+pub fn data_sets_or_itself(folder: &Path) -> Vec<PathBuf> {
+    let sets = data_sets(folder);
+    if sets.is_empty() { vec![folder.to_owned()] } else { sets }
+}
+
+/// One folder of test data, with its outputs as the expected ones if they are wanted.
+pub fn read_sample(folder: &Path, model: &Interface, wants_outputs: bool) -> Result<Sample> {
+    let outputs = numbered(folder, "output")?;
+    // The files that are passed over are test data all the same.
+    let mut files = [numbered(folder, "input")?, outputs.clone()].concat();
+    let inputs = read_all(folder, "input", &fed_files(folder, model)?, &model.inputs, &mut files)?;
+    let mut sample = Sample::new(folder.display().to_string(), inputs);
+    if wants_outputs {
+        sample.expected = Some(read_all(folder, "output", &outputs, &model.outputs, &mut files)?);
+    }
+    Ok(Sample { files, ..sample })
+}
+
 pub fn read_inputs(folder: &Path, model: &Interface) -> Result<Vec<Data>> {
+    Ok(read_sample(folder, model, false)?.inputs)
+}
+
+pub fn read_outputs(folder: &Path, model: &Interface) -> Result<Vec<Data>> {
+    read_all(folder, "output", &numbered(folder, "output")?, &model.outputs, &mut Vec::new())
+}
+
+/// The files of the inputs that have no initializer.
+fn fed_files(folder: &Path, model: &Interface) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for file in numbered(folder, "input")? {
         // Some test data lists the initializers too, which does no harm while it repeats their values.
@@ -67,11 +96,7 @@ pub fn read_inputs(folder: &Path, model: &Interface) -> Result<Vec<Data>> {
     if let Some(((name, _), file)) = model.frozen_inputs.first().zip(files.get(model.inputs.len())) {
         return Err(frozen(name).at(format!("{} is one input too many", file.display())));
     }
-    read_all(folder, "input", &files, &model.inputs)
-}
-
-pub fn read_outputs(folder: &Path, model: &Interface) -> Result<Vec<Data>> {
-    read_all(folder, "output", &numbered(folder, "output")?, &model.outputs)
+    Ok(files)
 }
 
 /// The initializer of the input that a `.pb` file names, if it has one.
@@ -91,14 +116,26 @@ fn numbered(folder: &Path, kind: &str) -> Result<Vec<PathBuf>> {
     Ok((0..).map_while(file).collect())
 }
 
-fn read_all(folder: &Path, kind: &str, files: &[PathBuf], values: &[ValueInfo]) -> Result<Vec<Data>> {
-    let read = |(position, value): (usize, &ValueInfo)| match files.get(position) {
-        Some(file) => Ok(read_value(file, value.declared.as_ref())?.0),
-        None => Err(Error::new(format!(
-            "{} has no {kind}_{position}.pb for the {kind} '{}'",
-            folder.display(),
-            value.name
-        ))),
-    };
-    values.iter().enumerate().map(read).collect()
+/// Adds every file that is read to `sources`.
+fn read_all(
+    folder: &Path,
+    kind: &str,
+    files: &[PathBuf],
+    infos: &[ValueInfo],
+    sources: &mut Vec<PathBuf>,
+) -> Result<Vec<Data>> {
+    let mut values = Vec::new();
+    for (position, info) in infos.iter().enumerate() {
+        let Some(file) = files.get(position) else {
+            return Err(Error::new(format!(
+                "{} has no {kind}_{position}.pb for the {kind} '{}'",
+                folder.display(),
+                info.name
+            )));
+        };
+        let (value, read) = read_value(file, info.declared.as_ref())?;
+        values.push(value);
+        sources.extend(read);
+    }
+    Ok(values)
 }

@@ -1,15 +1,15 @@
-//! Takes the sizes that a model leaves open from sample inputs. Their values never reach the compiler, and a
-//! flag that the user gave always stands. A sample holds the parameters of one call.
+//! Finds flags for a model that does not compile without any, in the shapes of sample inputs. Their values never
+//! reach the compiler, and a flag that the user gave always stands. A sample holds the parameters of one call.
 
 use crate::marshal::tensors;
 use kilnc_nn::ElementExtent;
 use kilnc_nn::Interface;
-use kilnc_nn::data::{Data, Strings};
+use kilnc_nn::data::Data;
 use kilnc_nn::types::{Dim, Type};
 use kilnc_pipeline::Options;
 use std::collections::BTreeMap;
 
-/// Adds only what a model cannot be compiled without: unknown ranks, and room for sequences and strings.
+/// Adds the shapes of inputs that declare no rank, and of the tensors in sequences.
 pub fn with_capacities(model: &Interface, options: &Options, samples: &[&[Data]]) -> Options {
     fitted(model, options, samples, false)
 }
@@ -25,19 +25,8 @@ fn fitted(model: &Interface, given: &Options, samples: &[&[Data]], pin: bool) ->
     let mut pins: BTreeMap<String, Option<u64>> = BTreeMap::new();
     for (position, input) in crate::calls::as_called(model, given).inputs.iter().enumerate() {
         let Some(declared) = &input.declared else { continue };
-        let values = || samples.iter().map(|sample| tensors(&sample[position]));
-        if !given.has_max_sequence_length {
-            front.max_sequence_length =
-                values().map(|items| items.len() as u64).fold(front.max_sequence_length, u64::max);
-        }
-        for item in values().flatten().filter(|_| !given.has_max_string_bytes) {
-            if let Data::Strings(Strings { values, .. }) = item {
-                front.max_string_bytes =
-                    values.iter().map(|text| text.len() as u64).fold(front.max_string_bytes, u64::max);
-            }
-        }
-
-        let shapes: Vec<&[usize]> = values().flatten().filter_map(Data::shape).collect();
+        let items = samples.iter().flat_map(|sample| tensors(&sample[position]));
+        let shapes: Vec<&[usize]> = items.filter_map(Data::shape).collect();
         let Some(rank) = shapes.iter().map(|shape| shape.len()).max() else { continue };
         let dims = declared.innermost().1;
         let extents = (0..rank).map(|axis| {
@@ -75,6 +64,33 @@ fn fitted(model: &Interface, given: &Options, samples: &[&[Data]], pin: bool) ->
     }
     front.input_dims.extend(pins.into_iter().filter_map(|(key, size)| Some((key, size?))));
     options
+}
+
+/// The flags that make `fitted` of `given`, as a shell takes them.
+pub fn added_flags(given: &Options, fitted: &Options) -> Vec<String> {
+    let mut flags = Vec::new();
+    let mut add = |flag: &str, value: String| {
+        let quoted = shlex::try_quote(&value).unwrap_or(value.as_str().into());
+        flags.push(format!("{flag} {quoted}"));
+    };
+    for (flag, old, new) in [
+        ("--input-dim", &given.front.input_dims, &fitted.front.input_dims),
+        ("--max-dim", &given.front.max_dims, &fitted.front.max_dims),
+    ] {
+        for (dim, size) in new.iter().filter(|(dim, _)| !old.contains_key(*dim)) {
+            add(flag, format!("{dim}={size}"));
+        }
+    }
+    for (input, shape) in &fitted.front.sequence_element_shapes {
+        if !given.front.sequence_element_shapes.contains_key(input) {
+            let extents = shape.iter().map(|extent| match extent {
+                ElementExtent::Exactly(size) => size.to_string(),
+                ElementExtent::UpTo(size) => format!("<={size}"),
+            });
+            add("--sequence-element-shape", format!("{input}=[{}]", Vec::from_iter(extents).join(",")));
+        }
+    }
+    flags
 }
 
 fn holds_sequence(declared: &Type) -> bool {

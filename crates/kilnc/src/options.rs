@@ -99,14 +99,12 @@ impl Options {
     /// The capacity of input sequences, and of those whose length has no other bound.
     pub fn max_sequence_length(mut self, length: u32) -> Options {
         self.0.front.max_sequence_length = length.into();
-        self.0.has_max_sequence_length = true;
         self
     }
 
     /// The capacity of each string of an input.
     pub fn max_string_bytes(mut self, bytes: u32) -> Options {
         self.0.front.max_string_bytes = bytes.into();
-        self.0.has_max_string_bytes = true;
         self
     }
 

@@ -5,6 +5,7 @@ use crate::stages::{checked, memory_plan};
 use kilnc_codegen::MemoryPlan;
 use kilnc_ir::{Error, Result};
 use kilnc_opt::{Optimized, stream};
+use std::cmp::min_by_key;
 
 /// Estimates leave out scratch memory, so the smallest few choices are always tried.
 const ALWAYS_TRIED: usize = 4;
@@ -23,27 +24,27 @@ pub fn fit(optimized: &Optimized, fastest: MemoryPlan, budget: u64, options: &Op
         Some(_) => {}
     }
     // The rewrites for speed take memory.
-    let whole = std::cmp::min_by_key(fastest, memory_plan(&optimized.plain, options)?, MemoryPlan::ram_bytes);
+    let whole = memory_plan(&optimized.plain, options)?;
     if whole.ram_bytes() <= Some(budget) {
         return Ok(whole);
     }
-    let (choices, mut smallest) =
-        (stream::choices(&optimized.plain, options.back.io_in_arena), None::<MemoryPlan>);
+    let choices = stream::choices(&optimized.plain, options.back.io_in_arena);
     let last_few = choices.len().saturating_sub(ALWAYS_TRIED);
-    for (_, choice) in
-        choices.iter().enumerate().filter(|(n, choice)| choice.estimated_bytes <= budget || *n >= last_few)
-    {
+    let mut smallest = fastest;
+    for (position, choice) in choices.iter().enumerate() {
+        if choice.estimated_bytes > budget && position < last_few {
+            continue;
+        }
         let streamed = checked(stream::stream(&optimized.plain, &choice.chains), PASS)?;
         let mut plan = memory_plan(&streamed, options)?;
         if plan.ram_bytes() <= Some(budget) {
             options.dump(PASS, &streamed);
-            plan.limit_macs_by(&whole);
+            plan.take_macs_from(&whole);
             return Ok(plan);
-        } else if plan.ram_bytes() < smallest.as_ref().unwrap_or(&whole).ram_bytes() {
-            smallest = Some(plan);
         }
+        smallest = min_by_key(smallest, plan, MemoryPlan::ram_bytes);
     }
-    Err(refusal(&smallest.unwrap_or(whole), budget))
+    Err(refusal(&min_by_key(whole, smallest, MemoryPlan::ram_bytes), budget))
 }
 
 fn refusal(smallest: &MemoryPlan, budget: u64) -> Error {

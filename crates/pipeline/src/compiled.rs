@@ -47,22 +47,16 @@ impl Compiled {
 
     pub fn stage(&self, source: &Path, outputs: &mut Outputs) -> Result<Vec<PathBuf>> {
         let mut files = vec![(source.to_owned(), vec![self.code.source.as_bytes()])];
-        // A device such as /dev/stdout has no place beside it.
-        if source.is_file() || !source.exists() {
+        // A stream such as /dev/stdout has no place beside it.
+        if !output::is_stream(source) {
             files.push((source.with_extension("h"), vec![self.code.header.as_bytes()]));
-            let stem = source.file_stem().unwrap_or_default().to_string_lossy();
-            files.extend(
-                self.code
-                    .data
-                    .iter()
-                    .map(|data| (source.with_file_name(format!("{stem}_data.c")), vec![data.as_bytes()])),
-            );
-            files.extend(
-                self.code
-                    .weights
-                    .iter()
-                    .map(|file| (source.with_file_name(format!("{}.bin", self.name)), file.parts())),
-            );
+            if let Some(data) = &self.code.data {
+                let stem = source.file_stem().unwrap_or_default().to_string_lossy();
+                files.push((source.with_file_name(format!("{stem}_data.c")), vec![data.as_bytes()]));
+            }
+            if let Some(weights) = &self.code.weights {
+                files.push((source.with_file_name(format!("{}.bin", self.name)), weights.parts()));
+            }
         }
         files.into_iter().map(|(path, parts)| outputs.stage_parts(&path, &parts).map(|()| path)).collect()
     }

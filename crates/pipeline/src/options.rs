@@ -22,9 +22,6 @@ pub struct Options {
     pub state: crate::state::StateOptions,
     /// Whether sums of `F32` are taken in `F64`.
     pub wide_sums: bool,
-    /// Whether the user chose these two capacities, which sample inputs then do not raise.
-    pub has_max_sequence_length: bool,
-    pub has_max_string_bytes: bool,
     pub exact_weights: bool,
     pub avoids_winograd: bool,
     pub ram_budget: Option<u64>,

@@ -1,13 +1,20 @@
 //! Writes a set of files whole or not at all, and never over a file that was read: each goes to a temporary
 //! beside its place, and none is moved there until all are complete.
 
+mod lock;
+mod place;
+
+pub use place::is_stream;
+
 use crate::cleanup::{self, Temporary};
 use crate::model::Model;
 use crate::options::Options;
 use kilnc_ir::{Error, Result};
+use lock::FolderLock;
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Write};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 /// The files that a compilation read. Their paths are real, so they hold after a change of the current folder.
 pub fn sources(model: Option<&Model>, options: &Options) -> Vec<PathBuf> {
@@ -17,12 +24,43 @@ pub fn sources(model: Option<&Model>, options: &Options) -> Vec<PathBuf> {
 
 pub struct Outputs {
     spared: Vec<PathBuf>,
-    staged: Vec<(Temporary, PathBuf)>,
+    staged: Vec<Staged>,
+    /// The outputs that are written in place.
+    streams: Vec<PathBuf>,
+}
+
+struct Staged {
+    temporary: Temporary,
+    place: PathBuf,
+}
+
+/// What a place held before the commit.
+enum Earlier {
+    Nothing,
+    /// A second link to the file.
+    Kept(Temporary),
+    /// The file system has no links.
+    NotKept,
 }
 
 impl Outputs {
     pub fn sparing(sources: Vec<PathBuf>) -> Outputs {
-        Outputs { spared: sources, staged: Vec::new() }
+        Outputs { spared: sources, staged: Vec::new(), streams: Vec::new() }
+    }
+
+    /// Adds files that were read since. It is an error if an output is already meant to replace one.
+    pub fn spare(&mut self, sources: &[PathBuf]) -> Result<()> {
+        for source in sources {
+            if let Some(place) = self.places().find(|place| place::is_same(place, source)) {
+                return Err(refusal(place, &overwrites(source)));
+            }
+        }
+        self.spared.extend_from_slice(sources);
+        Ok(())
+    }
+
+    fn places(&self) -> impl Iterator<Item = &PathBuf> {
+        self.staged.iter().map(|staged| &staged.place).chain(&self.streams)
     }
 
     pub fn stage(&mut self, path: &Path, contents: &[u8]) -> Result<()> {
@@ -40,73 +78,101 @@ impl Outputs {
     /// A file to be written bit by bit, before the commit.
     pub fn create(&mut self, path: &Path) -> Result<fs::File> {
         let failure = |cause| Error::io("write", path, cause);
-        // A device or a pipe, such as /dev/stdout, cannot be replaced.
-        if fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
-            return fs::File::create(path).map_err(failure);
+        if is_stream(path) {
+            // The shell may have opened a file that was read, or one of the other outputs.
+            if path.is_file() {
+                self.check_is_not_read(path, path)?;
+                if self.staged.iter().any(|staged| place::is_same(&staged.place, path)) {
+                    return Err(refusal(path, SAME_NAME));
+                }
+                self.streams.push(path.to_owned());
+            }
+            return place::open_stream(path).map_err(failure);
         }
-        let place = resolved(path).map_err(failure)?;
+        let place = place::resolved(path).map_err(failure)?;
         if place.is_dir() {
             return Err(failure(io::Error::other("it is a folder")));
         }
-        self.check(path, &place)?;
+        self.check_is_not_read(path, &place)?;
+        self.check_is_replaceable(path, &place)?;
         path.parent().map_or(Ok(()), fs::create_dir_all).map_err(failure)?;
         let temporary = beside(&place, |name| fs::File::create_new(name).map(drop)).map_err(failure)?;
         let file = fs::File::options().write(true).open(temporary.path()).map_err(failure)?;
-        self.staged.push((temporary, place));
+        self.staged.push(Staged { temporary, place });
         Ok(file)
     }
 
-    fn check(&self, path: &Path, place: &Path) -> Result<()> {
-        let is_here =
-            |other: &PathBuf| other == place || same_file::is_same_file(other, place).unwrap_or(false);
-        let ends_in = |ending: &str| path.extension().is_some_and(|extension| extension == ending);
-        let mut others = self.staged.iter().map(|(_, other)| other);
-        let cause = if let Some(source) = self.spared.iter().find(|source| is_here(source)) {
-            format!("it is read as {} and would be overwritten", source.display())
-        } else if (ends_in("onnx") || ends_in("tflite")) && place.is_file() {
-            "it is a model and would be overwritten".into()
-        } else if others.any(|other| is_here(other) || other.starts_with(place) || place.starts_with(other)) {
-            "two outputs have this name".into()
-        } else {
-            return Ok(());
-        };
-        let for_weights = if ends_in("bin") { ", or name the weight file with --model-name" } else { "" };
-        let path = path.display();
-        Err(Error::new(format!("cannot write {path}: {cause}"))
-            .remedy(format!("choose another output path{for_weights}")))
+    fn check_is_not_read(&self, path: &Path, place: &Path) -> Result<()> {
+        match self.spared.iter().find(|source| place::is_same(source, place)) {
+            Some(source) => Err(refusal(path, &overwrites(source))),
+            None => Ok(()),
+        }
     }
 
-    pub fn commit(self) -> Result<()> {
-        // Second links to the earlier files, where the file system has them, let a failure put those back.
-        let earlier = |place: &Path| place.exists().then(|| beside(place, |name| fs::hard_link(place, name)));
-        let earlier: Vec<_> = self.staged.iter().map(|(_, place)| earlier(place)).collect();
-        let _no_interrupt = cleanup::lock();
-        for (done, (temporary, place)) in self.staged.iter().enumerate() {
-            let Err(cause) = fs::rename(temporary.path(), place) else { continue };
-            for ((_, place), earlier) in self.staged.iter().zip(&earlier).take(done) {
-                let _ = match earlier {
-                    Some(Ok(link)) => fs::rename(link.path(), place),
-                    Some(Err(_)) => Ok(()),
-                    None => fs::remove_file(place),
-                };
+    fn check_is_replaceable(&self, path: &Path, place: &Path) -> Result<()> {
+        let is_named_as_model = path.extension().is_some_and(|ending| ending == "onnx" || ending == "tflite");
+        if is_named_as_model && place.is_file() {
+            return Err(refusal(path, "it is a model and would be overwritten"));
+        }
+        for other in self.places() {
+            let is_nested = other.starts_with(place) || place.starts_with(other);
+            if is_nested || place::is_same(other, place) {
+                return Err(refusal(path, SAME_NAME));
             }
-            return Err(Error::io("write", place, cause));
+        }
+        Ok(())
+    }
+
+    /// Moves every file to its place. Commits to one folder take turns, so the files there are those of one.
+    pub fn commit(self) -> Result<()> {
+        // Everyone locks in the order of the names, so that no two wait for each other.
+        let folders = BTreeSet::from_iter(self.staged.iter().filter_map(|staged| staged.place.parent()));
+        let _locks: Vec<FolderLock> = folders.into_iter().map(FolderLock::wait_for).collect::<Result<_>>()?;
+        let earlier = Vec::from_iter(self.staged.iter().map(|staged| Earlier::at(&staged.place)));
+
+        let _no_interrupt = cleanup::lock();
+        for (done, Staged { temporary, place }) in self.staged.iter().enumerate() {
+            if let Err(cause) = fs::rename(temporary.path(), place) {
+                for (staged, earlier) in self.staged.iter().zip(&earlier).take(done) {
+                    earlier.put_back(&staged.place);
+                }
+                return Err(Error::io("write", place, cause));
+            }
         }
         Ok(())
     }
 }
 
-/// Where a path leads once its folders exist: `new/../a` is `a`, though it cannot be opened yet.
-fn resolved(path: &Path) -> io::Result<PathBuf> {
-    let mut place = PathBuf::new();
-    for component in std::path::absolute(path)?.components() {
-        match component {
-            Component::ParentDir => drop(place.pop()),
-            _ => place.push(component),
+impl Earlier {
+    fn at(place: &Path) -> Earlier {
+        if !place.exists() {
+            return Earlier::Nothing;
         }
-        place = place.canonicalize().unwrap_or(place);
+        beside(place, |name| fs::hard_link(place, name)).map_or(Earlier::NotKept, Earlier::Kept)
     }
-    Ok(place)
+
+    /// A failure here is dropped, as the one that led here is reported.
+    fn put_back(&self, place: &Path) {
+        let _ = match self {
+            Earlier::Nothing => fs::remove_file(place),
+            Earlier::Kept(link) => fs::rename(link.path(), place),
+            Earlier::NotKept => Ok(()),
+        };
+    }
+}
+
+const SAME_NAME: &str = "two outputs have this name";
+
+fn overwrites(source: &Path) -> String {
+    format!("it is read as {} and would be overwritten", source.display())
+}
+
+fn refusal(path: &Path, cause: &str) -> Error {
+    let mut remedy = "choose another output path".to_owned();
+    if path.extension().is_some_and(|ending| ending == "bin") {
+        remedy += ", or name the weight file with --model-name";
+    }
+    Error::new(format!("cannot write {}: {cause}", path.display())).remedy(remedy)
 }
 
 /// A file of a new name in the folder of `place`, which `create` makes.
@@ -144,6 +210,23 @@ mod tests {
         assert!(outputs.commit().unwrap_err().to_string().contains("blocked"));
         assert_eq!(fs::read_to_string(old).unwrap(), "old");
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+    }
+
+    #[test]
+    fn commits_to_one_folder_take_turns() {
+        let folder = Temporary::folder(None).unwrap();
+        let source = folder.path().join("a.c");
+        let mut outputs = Outputs::sparing(Vec::new());
+        outputs.stage(&source, b"new").unwrap();
+
+        let other_commit = FolderLock::wait_for(folder.path()).unwrap();
+        let commit = std::thread::spawn(|| outputs.commit());
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        assert!(!source.exists());
+        drop(other_commit);
+        commit.join().unwrap().unwrap();
+        assert_eq!(fs::read_to_string(source).unwrap(), "new");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     }
 
     #[cfg(target_os = "linux")]

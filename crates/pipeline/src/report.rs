@@ -130,7 +130,7 @@ fn kernel_json(kernel: &KernelReport) -> Json {
         "function": kernel.function,
         "schedule": kernel.schedule,
         "nodes": nodes_json(&kernel.origins),
-        "macs": kernel.macs,
+        "macs": kernel.macs(),
         "weight_bytes": kernel.weight_bytes,
     })
 }

@@ -1,6 +1,7 @@
 //! A whole program as loop IR.
 
 use super::Stmt;
+use crate::work::Work;
 use kilnc_ir::{Index, Origin, Value};
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -26,9 +27,7 @@ pub struct Kernel {
     pub wider: Option<Vec<Stmt>>,
     pub description: String,
     pub origins: Vec<Rc<Origin>>,
-    /// Over all the iterations of the loops around it.
-    pub macs: Index,
-    pub macs_depend_on_data: bool,
+    pub work: Work,
     /// The step of the entry point that calls it.
     pub step: usize,
 }

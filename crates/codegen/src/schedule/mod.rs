@@ -65,8 +65,11 @@ pub fn schedule(node: &Node, places: &Places, options: &Options) -> Scheduled {
                     group.iter().for_each(|write| scheduler.write(output, write));
                 }
             }
-            // Writes that one flag turns on or off as a whole are the path for exceptions.
-            let is_usual = |write: &&Write| write.guard.is(1.0) || !write.guard.free_vars().is_empty();
+            // Writes that one flag in memory turns on or off as a whole are the path for exceptions.
+            let is_usual = |write: &&Write| {
+                let reads_memory = write.guard.all().iter().any(|part| part.as_load().is_some());
+                !reads_memory || !write.guard.free_vars().is_empty()
+            };
             macs = writes
                 .iter()
                 .filter(is_usual)

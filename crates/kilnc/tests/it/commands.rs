@@ -84,27 +84,29 @@ fn verify_says_which_reference_it_used() {
 #[test]
 fn a_flag_counts_even_where_it_equals_its_default() {
     let sandbox = Sandbox::with_cases(
-        "== wide\nweights w\n(float[1,1025] x, float[1025,1024] w) => (y) { y = MatMul(x, w) }
-        == text\nfeed s = ['a' * 300]\n(string[1] s) => (string[1] t) { t = Identity(s) }
-        == list\nfeed s = [[1]]\n(seq(float[1]) s) => (int64 n) { n = SequenceLength(s) }",
+        "== wide\nweights w\n(float[1,1025] x, float[1025,1024] w) => (y) { y = MatMul(x, w) }",
     );
     let compile = "kilnc compile wide/model.onnx --target cortex-m4 --truncate-weights-after 1";
     sandbox.ok(compile);
     assert!(!sandbox.path("wide/model.bin").exists());
     sandbox.ok(&format!("{compile} --large-weight-threshold 4M"));
     assert!(sandbox.path("wide/model.bin").exists());
+}
 
-    sandbox.ok("kilnc verify text/model.onnx");
-    sandbox.fails("kilnc verify text/model.onnx --max-string-bytes 256", 1, "--max-string-bytes");
+#[test]
+fn data_raises_no_capacity() {
+    let sandbox = Sandbox::with_cases(
+        "== text\nfeed s = ['a' * 300]\n(string[1] s) => (string[1] t) { t = Identity(s) }
+        == list\nfeed s = [[1]]\n(seq(float[1]) s) => (int64 n) { n = SequenceLength(s) }",
+    );
+    sandbox.fails("kilnc verify text/model.onnx", 1, "raise --max-string-bytes");
+    sandbox.ok("kilnc verify text/model.onnx --max-string-bytes 300");
     let save = "import numpy as np, onnx; \
         open('s.pb', 'wb').write(onnx.numpy_helper.from_list([np.ones(1, 'f')] * 33).SerializeToString())";
     sandbox.ok(&format!("python3 -c \"{save}\""));
-    assert_holds(&sandbox.ok("kilnc run list/model.onnx --input s.pb").stdout, "33");
-    sandbox.fails(
-        "kilnc run list/model.onnx --input s.pb --max-sequence-length 32",
-        1,
-        "--max-sequence-length",
-    );
+    let run = "kilnc run list/model.onnx --input s.pb";
+    sandbox.fails(run, 1, "raise --max-sequence-length");
+    assert_holds(&sandbox.ok(&format!("{run} --max-sequence-length 33")).stdout, "33");
 }
 
 #[test]
@@ -165,6 +167,38 @@ fn open_dimensions_come_from_the_data() {
         "f32[50, 4]",
     );
     sandbox.fails("kilnc verify open/model.onnx --input-range ids=7:9", 1, "status 2");
+}
+
+/// The C that a command builds, and its messages.
+fn built_c(sandbox: &Sandbox, line: &str) -> (String, String) {
+    let messages = sandbox.ok(&format!("{line} --temp-dir kept")).stderr;
+    let folder = messages.lines().find_map(|line| line.strip_prefix("note: the build is kept in ")).unwrap();
+    (fs::read_to_string(format!("{folder}/model.c")).unwrap(), messages)
+}
+
+#[test]
+fn every_command_builds_the_c_that_compile_writes() {
+    let sandbox = Sandbox::with_cases(OPEN);
+    let inputs = "--input x=open/test_data_set_0/input_0.pb --input ids=open/test_data_set_0/input_1.pb";
+    for flags in ["--target portable", "--target native --max-dim N=9"] {
+        sandbox.ok(&format!("kilnc compile open/model.onnx {flags}"));
+        for command in ["verify", "run", "bench --seconds 0"] {
+            let (source, _) = built_c(&sandbox, &format!("kilnc {command} open/model.onnx {inputs} {flags}"));
+            assert!(source == sandbox.read("open/model.c"), "{command} {flags}");
+        }
+    }
+}
+
+#[test]
+fn the_flags_that_compile_lacks_are_named() {
+    let sandbox = Sandbox::with_cases(
+        "== m\nfeed s = [[1], [2, 3]]\n(seq(float[N]) s) => (int64 n) { n = SequenceLength(s) }",
+    );
+    sandbox.fails("kilnc compile m/model.onnx", 1, "has no bound");
+    let (source, messages) = built_c(&sandbox, "kilnc verify m/model.onnx");
+    let flags = messages.lines().find_map(|line| line.split_once("which fit the data: ")).unwrap().1;
+    sandbox.ok(&format!("kilnc compile m/model.onnx {flags}"));
+    assert!(source == sandbox.read("m/model.c"), "{flags}");
 }
 
 #[test]

@@ -36,3 +36,4 @@ mod threads;
 mod toolchains;
 mod weight_files;
 mod weights;
+mod work;

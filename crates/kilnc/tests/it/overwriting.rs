@@ -80,6 +80,54 @@ fn the_inputs_of_a_run_are_spared() {
     assert_refused(&sandbox, "would be overwritten", &lines);
 }
 
+#[test]
+fn test_data_and_the_samples_of_a_data_set_are_spared() {
+    let sandbox = Sandbox::with_cases("== m\n(float[2] x) => (float[2] p) { p = Neg(x) }");
+    let save = "import numpy as np, os; os.makedirs('classes/0'); \
+        [np.save(name, np.ones(2, 'f')) for name in ['a', 'p', 'z', 'classes/0/p']]";
+    sandbox.ok(&format!("python3 -c \"{save}\""));
+    let self_test = "kilnc compile m/model.onnx a.c --self-test --self-test-data m";
+    let lines = [
+        &format!("{self_test} --report m/test_data_set_0/input_0.pb"),
+        &format!("{self_test} --testbench-file m/test_data_set_0/output_0.pb"),
+        "kilnc run m/model.onnx --data . --output-dir .",
+        "kilnc run m/model.onnx --data classes --output-dir classes/0",
+    ];
+    assert_refused(&sandbox, "would be overwritten", &lines);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_redirected_stream_keeps_what_it_holds() {
+    let sandbox = Sandbox::with_digits();
+    let shell =
+        |script: &str| format!("sh -c '{script}' '{} compile model.onnx'", env!("CARGO_BIN_EXE_kilnc"));
+    // A link of the test's own stands for /dev/stdout, which a failure would replace.
+    sandbox.ok("ln -s /proc/self/fd/1 stdout");
+    let script = "echo before; $0 a.c --report stdout; $0 a.c --report /dev/fd/1; $0 stdout; echo after";
+    sandbox.ok(&shell(&format!("echo earlier > log; ({script}) >> log; ({script}) > new")));
+    let log = sandbox.read("log");
+    assert_eq!(log, format!("earlier\n{}", sandbox.read("new")));
+    assert!(log.starts_with("earlier\nbefore\n{") && log.ends_with("after\n"));
+    assert_eq!(log.matches("\"compiler\"").count(), 2);
+    assert_eq!(sandbox.files(), ["a.c", "a.h", "log", "model.onnx", "new", "stdout"]);
+    assert!(sandbox.path("stdout").is_symlink());
+
+    fs::remove_file(sandbox.path("stdout")).unwrap();
+    assert_refused(&sandbox, "would be overwritten", &[&shell("$0 a.c --report /dev/fd/1 >> model.onnx")]);
+    assert_refused(&sandbox, "two outputs have this name", &[&shell("$0 a.c --report /dev/fd/1 >> a.h")]);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_link_to_nothing_stays_a_link() {
+    let sandbox = Sandbox::with_digits();
+    sandbox.ok("ln -s target.json link");
+    sandbox.ok("kilnc compile model.onnx --report link");
+    assert!(sandbox.path("link").is_symlink());
+    assert_holds(&sandbox.read("target.json"), "arena_bytes");
+}
+
 #[cfg(unix)]
 #[test]
 fn two_outputs_are_never_one_file() {

@@ -1,0 +1,151 @@
+//! Calls the built C and its reference for `verify`, and shows how their outputs compare.
+
+use crate::reference::Reference;
+use crate::samples::{self, Accuracy};
+use crate::survey::Survey;
+use crate::terminal::{self, progress};
+use kilnc_codegen::Target;
+use kilnc_host::compare;
+use kilnc_host::data_set::{DataSet, Sample};
+use kilnc_host::execute::{self, Executable};
+use kilnc_host::tolerance::{Distance, Tolerance};
+use kilnc_ir::{Result, escape};
+use kilnc_nn::data::Data;
+use std::collections::{BTreeMap, BTreeSet};
+
+const TEST_DATA: &str = "the test data";
+
+/// Each way of comparing gives the faults: a line for every output that is out of tolerance.
+pub struct Comparison<'a> {
+    pub executable: &'a Executable<'a>,
+    pub target: &'a Target,
+    pub reference: Reference<'a>,
+    /// Whether a sample's own outputs, if it has any, stand in for the reference's.
+    pub takes_stored_outputs: bool,
+    pub tolerance: Tolerance,
+    /// The node that gives each output, under `--per-node-accuracy`.
+    pub producers: BTreeMap<String, String>,
+    /// The names of whatever has given expected outputs so far.
+    pub judges: BTreeSet<String>,
+}
+
+/// How one call came out.
+struct Verdict {
+    judge: String,
+    outputs: Vec<Data>,
+    distances: Vec<Distance>,
+}
+
+impl Verdict {
+    fn is_right(&self) -> bool {
+        self.distances.iter().all(|distance| distance.fault.is_none())
+    }
+}
+
+impl Comparison<'_> {
+    pub fn judge_names(&self) -> String {
+        Vec::from_iter(self.judges.iter().map(String::as_str)).join(" and ")
+    }
+
+    /// Shows a table for each sample.
+    pub fn of_separate_calls(&mut self, samples: &[Sample]) -> Result<Vec<String>> {
+        let mut faults = Vec::new();
+        for sample in samples {
+            let verdict = self.call(sample, &sample.name)?;
+            faults.extend(self.show(&verdict, &sample.name));
+        }
+        Ok(faults)
+    }
+
+    /// Shows one table: of the first call that is wrong, or else of each output's greatest error in all.
+    pub fn of_consecutive_calls(&mut self, samples: &[Sample]) -> Result<Vec<String>> {
+        let count = samples.len();
+        let mut worst: Vec<Distance> = Vec::new();
+        for (number, sample) in (1..).zip(samples) {
+            let title = format!("call {number} of {count}, {}", sample.name);
+            let mut verdict = self.call(sample, &title)?;
+            if !verdict.is_right() {
+                return Ok(self.show(&verdict, &title));
+            }
+            for (distance, earlier) in verdict.distances.iter_mut().zip(&worst) {
+                distance.largest_error = distance.largest_error.max(earlier.largest_error);
+                distance.largest_magnitude = distance.largest_magnitude.max(earlier.largest_magnitude);
+            }
+            if number == count {
+                self.show(&verdict, &format!("{count} consecutive calls, the last with {}", sample.name));
+            }
+            worst = verdict.distances;
+        }
+        Ok(Vec::new())
+    }
+
+    /// Shows a tally of all the samples.
+    pub fn of_data_set(&mut self, first: Sample, rest: DataSet, accuracy: Accuracy) -> Result<Vec<String>> {
+        let program = self.executable.program;
+        let count = terminal::exact(rest.samples() as u64);
+        let mut survey = Survey::new(program, accuracy);
+        samples::each(self.executable, first, rest, |sample, outputs| {
+            let (_, expected) = self.expected(sample)?;
+            let distances = compare::outputs(program, &outputs, &expected, &self.tolerance);
+            survey.add(sample, &outputs, &expected, distances)
+        })?;
+        terminal::say(format!("{} C against {}, on {count} samples", self.target.name, self.judge_names()));
+        Ok(survey.show())
+    }
+
+    fn call(&mut self, sample: &Sample, title: &str) -> Result<Verdict> {
+        let outcome = progress("running", || self.executable.run(&sample.inputs));
+        let outputs = outcome.and_then(execute::outputs).map_err(|error| error.at(title))?;
+        let (judge, expected) = self.expected(sample)?;
+        let distances = compare::outputs(self.executable.program, &outputs, &expected, &self.tolerance);
+        Ok(Verdict { judge, outputs, distances })
+    }
+
+    /// The name of the judge, and its outputs.
+    fn expected(&mut self, sample: &Sample) -> Result<(String, Vec<Data>)> {
+        let (judge, expected) = match &sample.expected {
+            Some(stored) if self.takes_stored_outputs => (TEST_DATA.to_owned(), stored.clone()),
+            _ => self.reference.consult(&sample.inputs)?,
+        };
+        self.judges.insert(judge.clone());
+        Ok((judge, expected))
+    }
+
+    /// Prints a row for each output, and gives the faults.
+    fn show(&self, verdict: &Verdict, title: &str) -> Vec<String> {
+        let mut rows = Vec::new();
+        let mut faults = Vec::new();
+        for (position, port) in self.executable.program.outputs.iter().enumerate() {
+            let name = escape(&port.name);
+            let node = self.producers.get(&port.name).map(|node| escape(node));
+            let distance = &verdict.distances[position];
+            if let Some(fault) = &distance.fault {
+                faults.push(match &node {
+                    Some(node) => format!("the first to leave tolerance is {node}: {fault}"),
+                    None => format!("output '{name}': {fault}"),
+                });
+            }
+            let description = compare::describe(&verdict.outputs[position]);
+            rows.push(vec![name, description, summary(distance), node.unwrap_or_default()]);
+        }
+
+        let preposition = if verdict.judge == TEST_DATA { " in" } else { ", on" };
+        terminal::say(format!("{} C against {}{preposition} {title}", self.target.name, verdict.judge));
+        let ok = if verdict.is_right() { "  ok" } else { "  ok   " };
+        for (row, distance) in terminal::table("<<<<", &rows).lines().zip(&verdict.distances) {
+            match distance.fault {
+                None => terminal::say_labelled(ok, terminal::GREEN, row),
+                Some(_) => terminal::say_labelled("  WRONG", terminal::RED, row),
+            }
+        }
+        faults
+    }
+}
+
+pub fn summary(Distance { largest_error, largest_magnitude, fault }: &Distance) -> String {
+    match (*largest_error, fault) {
+        (0.0, None) => "equal".into(),
+        (0.0, Some(_)) => String::new(),
+        _ => format!("largest error {largest_error:.1e}, in values up to {largest_magnitude:.1e}"),
+    }
+}
