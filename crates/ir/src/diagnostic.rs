@@ -274,6 +274,25 @@ macro_rules! ensure {
     };
 }
 
+/// As [`bail!`], for operands whose shapes no runtime takes. In a branch, that is a status and no refusal.
+#[macro_export]
+macro_rules! bail_on_shapes {
+    ($($format:tt)+) => {
+        return Err($crate::Error::new(format!($($format)+)).always($crate::Status::ShapeMismatch))
+    };
+}
+
+/// As [`ensure!`], with the error of [`bail_on_shapes!`].
+#[macro_export]
+macro_rules! ensure_shapes {
+    ($condition:expr, $($format:tt)+) => {
+        match $condition {
+            true => {}
+            false => $crate::bail_on_shapes!($($format)+),
+        }
+    };
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -13,5 +13,5 @@ mod schema;
 pub mod types;
 
 pub use front_end::with_more_outputs;
-use kilnc_ir::{Error, Result, bail, ensure};
+use kilnc_ir::{Error, Result, bail, bail_on_shapes, ensure, ensure_shapes};
 pub use model::Model;

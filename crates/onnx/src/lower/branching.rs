@@ -1,7 +1,6 @@
 //! Joins the operands that two branches give.
 
 use super::{Context, Operand, StorageType};
-use crate::types::list;
 use crate::{Error, Result, ensure};
 use kilnc_ir::{Elem, Expr, Region, Value};
 
@@ -19,20 +18,12 @@ pub fn either(
     mut arm: impl FnMut(&mut Context, bool) -> Result<Vec<Operand>>,
 ) -> Result<Vec<Operand>> {
     let [then, otherwise] = [true, false].map(|holds| cx.region(|cx| arm(cx, holds)));
-    let ((mut then, mut a), (mut otherwise, mut b)) = match (then, otherwise) {
+    let ((mut then, a), (mut otherwise, b)) = match (then, otherwise) {
         (Ok(then), Ok(otherwise)) => (then, otherwise),
         (Ok(arm), Err(error)) => return only_arm(cx, condition, arm, error),
         (Err(error), Ok(arm)) => return only_arm(cx, !condition, arm, error),
         (Err(error), Err(_)) => return Err(error),
     };
-    for (a, b) in a.iter_mut().zip(&mut b) {
-        if let (Operand::Tensor(a), Operand::Tensor(b)) = (a, b) {
-            match a.rank() < b.rank() {
-                true => raise_rank(cx, &mut then, a, b)?,
-                false => raise_rank(cx, &mut otherwise, b, a)?,
-            }
-        }
-    }
     let joined = |(n, (a, b)): (usize, (&Operand, &Operand))| {
         StorageType::of(a)?
             .join(&StorageType::of(b)?)
@@ -48,20 +39,6 @@ pub fn either(
         results.push(chosen_sizes(cx, &condition, a, b).map_or(result, Operand::from));
     }
     Ok(results)
-}
-
-/// Exporters mix scalars with vectors of one element, which broadcast alike. Such a result takes the higher rank.
-fn raise_rank(cx: &mut Context, arm: &mut Region, lower: &mut Value, higher: &Value) -> Result<()> {
-    if lower.rank() == higher.rank() || !lower.count().is(1) || !higher.count().is(1) {
-        return Ok(());
-    }
-    let (low, high) = (list(lower.shape()), list(higher.shape()));
-    cx.warn(Error::new(format!(
-        "the branches give shapes {low} and {high}; the result always has shape {high}"
-    )));
-    cx.finish_region(arm, |cx| Ok(vec![cx.reshape(lower, higher.shape())]))?;
-    *lower = arm.results.remove(0);
-    Ok(())
 }
 
 /// An If whose other arm cannot run on these shapes, as when a model serves two sample rates.

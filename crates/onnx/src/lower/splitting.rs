@@ -4,7 +4,7 @@
 
 use super::agenda::Agenda;
 use super::cases::{Case, Leaf, State};
-use super::{Context, Operand, StorageType};
+use super::{Context, Operand, StorageType, condition};
 use crate::model::{Graph, Node};
 use crate::types::Type;
 use crate::{Error, Result, limits};
@@ -136,53 +136,62 @@ impl Context<'_> {
     fn regroup(&mut self, mut root: Case, names: &[&String], node: &Node) -> Result<Option<Case>> {
         self.collect(&mut root, names)?;
         if root.live().len() > RARE_CASES {
-            root.live().into_iter().for_each(|state| _ = state.give_up());
+            for state in root.live() {
+                state.give_up();
+            }
         }
-        let results: Vec<Vec<Operand>> = root.leaves().into_iter().map(|leaf| leaf.results.clone()).collect();
-        let (mut groups, mut group_of) = (Vec::<&[Operand]>::new(), Vec::new());
-        let agree = |a: &Operand, b: &Operand| match results.len() > FEW_CASES {
-            true => have_one_rank(a, b),
-            false => self.join_loses_nothing(a, b),
-        };
-        for own in &results {
-            let found = groups.iter().position(|group| group.iter().zip(own).all(|(a, b)| agree(a, b)));
-            group_of.push(found.unwrap_or(groups.len()));
-            groups.extend(found.is_none().then_some(&own[..]));
+        let groups = self.group(&root.leaves());
+        if groups.examples.len() <= 1 {
+            self.join(root, names)?;
+            return Ok(None);
         }
-        // A rare case must stay one of its own, so that it can still be given up.
-        let has_rare = root.leaves().iter().any(|leaf| leaf.rare.is_some());
-        let are_tensors = results.iter().flatten().all(|operand| operand.shape().is_ok());
-        if groups.len() <= 1 {
-            return self.join(root, names).map(|()| None);
-        } else if results.len() <= FEW_CASES || 2 * groups.len() > results.len() || !are_tensors || has_rare {
+        if !is_worth_merging(&root.leaves(), &groups) {
             return Ok(Some(root));
         }
+        self.give_values_by_group(&mut root, &groups)?;
+        let joined = root.close(self)?;
+        let group = joined[0].tensor()?.at(&[]);
+        Ok(case_for_each_group(&group, &joined[1..], names, node))
+    }
 
-        // Each case gives the values of its own group, blanks for the others, and the number of its group.
-        let mut group_of = group_of.into_iter();
+    fn group(&self, cases: &[&mut Leaf]) -> Groups {
+        let agree = |a: &Operand, b: &Operand| {
+            if cases.len() > FEW_CASES { have_one_rank(a, b) } else { self.join_loses_nothing(a, b) }
+        };
+        let mut groups = Groups { examples: Vec::new(), of_case: Vec::new() };
+        for case in cases {
+            let suits = |example: &Vec<Operand>| example.iter().zip(&case.results).all(|(a, b)| agree(a, b));
+            match groups.examples.iter().position(suits) {
+                Some(group) => groups.of_case.push(group),
+                None => {
+                    groups.of_case.push(groups.examples.len());
+                    groups.examples.push(case.results.clone());
+                }
+            }
+        }
+        groups
+    }
+
+    /// Makes the results of all cases alike, so that the tree can be closed. Each case gives the number of its group,
+    /// and then a run of values for every group: its own for that group, and blanks for the others.
+    fn give_values_by_group(&mut self, root: &mut Case, groups: &Groups) -> Result<()> {
+        let mut group_of_case = groups.of_case.iter();
         root.extend(self, &mut |cx, state| {
-            let (leaf, own) = state.leaf().zip(group_of.next()).expect("every live case has a group");
-            let mut results = vec![Value::constant(Tensor::scalar(own as i64)).into()];
-            for (number, group) in groups.iter().enumerate() {
-                for (like, value) in group.iter().zip(&leaf.results) {
-                    results.push(if number == own { value.clone() } else { cx.blank_like(like)? });
+            let leaf = state.leaf().expect("the case is live");
+            let own_group = *group_of_case.next().expect("every live case has a group");
+            let mut results = vec![Value::constant(Tensor::scalar(own_group as i64)).into()];
+            for (group, example) in groups.examples.iter().enumerate() {
+                if group == own_group {
+                    results.extend(leaf.results.iter().cloned());
+                    continue;
+                }
+                for operand in example {
+                    results.push(cx.blank_like(operand)?);
                 }
             }
             leaf.results = results;
             Ok(())
-        })?;
-        let joined = root.close(self)?;
-        let chosen = joined[0].tensor()?.at(&[]);
-        let cases = joined[1..].chunks(names.len()).enumerate().map(|(number, values)| {
-            let mut case = Case::new(State::Live(Leaf::default()));
-            case.scope.extend(names.iter().map(|&name| name.clone()).zip(values.iter().cloned()));
-            (number, case)
-        });
-        let chain = cases.rev().reduce(|(_, rest), (number, case)| {
-            let fork = Box::new(([case, rest], node.clone()));
-            (number, Case::new(State::Forked(chosen.equals(number as i64), fork)))
-        });
-        Ok(chain.map(|(_, root)| root))
+        })
     }
 
     fn blank_like(&mut self, like: &Operand) -> Result<Operand> {
@@ -216,6 +225,14 @@ impl Context<'_> {
     /// At the end of the graph, where `names` are outputs.
     fn join_outputs(&mut self, mut root: Case, graph: &Graph, names: &[&String]) -> Result<()> {
         self.collect(&mut root, names)?;
+        if let Some(position) = self.loop_condition_among(graph, names) {
+            root.extend(self, &mut |cx, state| {
+                let result = &mut state.leaf().expect("the case is live").results[position];
+                let holds = condition(cx, result)?;
+                *result = cx.compute(Elem::Bool, &[], |_| holds).into();
+                Ok(())
+            })?;
+        }
         root.extend(self, &mut |cx, state| {
             cx.check_declared_ranks(graph, names).or_else(|error| fail(state, error))
         })?;
@@ -227,6 +244,16 @@ impl Context<'_> {
             }
         }
         self.join(root, names)
+    }
+
+    /// Nothing sees the shape of a loop's condition, so its cases need not agree in rank.
+    fn loop_condition_among(&self, graph: &Graph, names: &[&String]) -> Option<usize> {
+        let (first, others) = graph.outputs.split_first()?;
+        let is_loop_body = self.node().op_type == "Loop" && self.current.schema.is_some();
+        if !is_loop_body || others.iter().any(|output| output.name == first.name) {
+            return None;
+        }
+        names.iter().position(|name| **name == first.name)
     }
 
     /// The model's outputs must have the rank that it declares, but exporters also declare a scalar where they know
@@ -261,18 +288,55 @@ fn forked(leaf: &Leaf, Question { test, rare }: Question, node: &Node, count: us
     State::Forked(test, Box::new(([Case::new(State::Live(leaf.clone())), Case::new(other)], node.clone())))
 }
 
-/// Ends a case with a status. What the schema or a rank rules out fails in any runtime, but an error with a remedy or
-/// a reason is a limit of kilnc, which refuses the model.
+/// Ends a case with a status, if the case is rare or the node would fail in any runtime. Any other error refuses the
+/// model.
 fn fail(state: &mut State, error: Error) -> Result<()> {
-    *state = match error.fault() {
-        _ if state.give_up() => return Ok(()),
-        Some(_) => State::Failed(error),
-        None if error.help().is_none() && error.reason().is_none() => {
-            State::Failed(error.always(Status::ShapeMismatch))
-        }
-        None => return Err(error),
-    };
+    if state.give_up() {
+        return Ok(());
+    }
+    if error.fault().is_none() {
+        return Err(error);
+    }
+    *state = State::Failed(error);
     Ok(())
+}
+
+/// Cases whose values agree, so that they can become one.
+struct Groups {
+    /// The values of each group's first case.
+    examples: Vec<Vec<Operand>>,
+    /// The group of each live case.
+    of_case: Vec<usize>,
+}
+
+/// Merging copies the values and forgets their shapes, so it must at least halve a large number of cases.
+fn is_worth_merging(cases: &[&mut Leaf], groups: &Groups) -> bool {
+    if cases.len() <= FEW_CASES || 2 * groups.examples.len() > cases.len() {
+        return false;
+    }
+    // A rare case must stay one of its own, so that it can still be given up.
+    if cases.iter().any(|case| case.rare.is_some()) {
+        return false;
+    }
+    // Only a tensor has a blank.
+    cases.iter().flat_map(|case| &case.results).all(|operand| operand.shape().is_ok())
+}
+
+/// One case for each group, in a chain of tests on `group`. Each gets its own run of the values, under these names.
+fn case_for_each_group(group: &Expr, values: &[Operand], names: &[&String], node: &Node) -> Option<Case> {
+    let mut chain = None;
+    for (number, own) in values.chunks(names.len()).enumerate().rev() {
+        let mut case = Case::new(State::Live(Leaf::default()));
+        case.scope.extend(names.iter().map(|&name| name.clone()).zip(own.iter().cloned()));
+        chain = Some(match chain {
+            None => case,
+            Some(later) => {
+                let fork = Box::new(([case, later], node.clone()));
+                Case::new(State::Forked(group.equals(number as i64), fork))
+            }
+        });
+    }
+    chain
 }
 
 fn is_list(operand: &Operand) -> bool {

@@ -45,7 +45,7 @@ mod prelude {
     pub(super) use super::{Operator, op};
     pub(super) use crate::lower::*;
     pub(super) use crate::types::{DataType, list};
-    pub(super) use crate::{Error, Result, bail, ensure};
+    pub(super) use crate::{Error, Result, bail, bail_on_shapes, ensure, ensure_shapes};
     pub(super) use kilnc_ir::{BinaryOp, Elem, Expr, Index, Scalar, Status, Tensor, UnaryOp, Value, Write};
     pub(super) use kilnc_ir::{at, fold, reduce, shape, sum};
     pub(super) use kilnc_nn::{

@@ -105,7 +105,12 @@ fn max_unpool(cx: &mut Context) -> Result<Outputs> {
         }
         false => transposed_window(cx, extents, None)?.output_shape(&x.shape()[..2]),
     };
-    ensure!(shape.len() == x.rank(), "output_shape has {} entries, and must have {}", shape.len(), x.rank());
+    ensure_shapes!(
+        shape.len() == x.rank(),
+        "output_shape has {} entries, and must have {}",
+        shape.len(),
+        x.rank()
+    );
     cx.check_limits(x.elem(), &shape)?;
     let count = Index::product(&shape);
     let position = cx.positions(&indices, &count)?;

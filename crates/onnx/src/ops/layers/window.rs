@@ -6,7 +6,7 @@ use kilnc_ir::MAX_EXTENT;
 /// A list attribute of `length` entries from `least` up; all `least` where it is not given.
 pub fn list_attribute(cx: &Context, name: &str, length: usize, least: i64) -> Result<Vec<i64>> {
     let values = cx.opt_ints(name).filter(|values| !values.is_empty()).unwrap_or_else(|| vec![least; length]);
-    ensure!(
+    ensure_shapes!(
         values.len() == length,
         "attribute '{name}' has {} entries, and must have {length}",
         values.len()

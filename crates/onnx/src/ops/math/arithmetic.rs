@@ -93,7 +93,7 @@ fn operands(cx: &mut Context) -> Result<[Value; 2]> {
         return Ok([a, b]);
     }
     let axis = cx.axis("axis", a.rank())?;
-    ensure!(axis + b.rank() <= a.rank(), "B cannot be broadcast to A from axis {axis}");
+    ensure_shapes!(axis + b.rank() <= a.rank(), "B cannot be broadcast to A from axis {axis}");
     let shape = [b.shape(), &vec![1.into(); a.rank() - axis - b.rank()]].concat();
     Ok([a, cx.reshape(&b, &shape)])
 }

@@ -34,7 +34,7 @@ fn einsum(cx: &mut Context) -> Result<Outputs> {
     let (mut terms, mut extents, mut uses) = (Vec::new(), BTreeMap::<Label, Index>::new(), BTreeMap::new());
     for (text, value) in texts.into_iter().zip(operands) {
         let labels = labels(text, value.rank().saturating_sub(text.replace("...", "").len()))?;
-        ensure!(
+        ensure_shapes!(
             labels.len() == value.rank(),
             "the term '{text}' does not fit an input of rank {}",
             value.rank()

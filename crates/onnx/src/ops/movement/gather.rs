@@ -57,14 +57,14 @@ pub fn slice_targets(
     batch: usize,
 ) -> Result<(Vec<Index>, impl Fn(&[Index]) -> Vec<Index> + use<>)> {
     let Some((length, outer)) = indices.shape().split_last() else {
-        bail!("the indices must have rank 1 or more")
+        bail_on_shapes!("the indices must have rank 1 or more")
     };
     let Some(length) = length.as_usize() else {
         return Err(Error::new("the last extent of the indices must be known when compiling")
             .remedy(cx.pin_or("give the indices a fixed shape with a Reshape")));
     };
-    ensure!(batch <= outer.len(), "batch_dims is {batch}, for indices of rank {}", indices.rank());
-    ensure!(
+    ensure_shapes!(batch <= outer.len(), "batch_dims is {batch}, for indices of rank {}", indices.rank());
+    ensure_shapes!(
         batch + length <= data.rank(),
         "tuples of {length} indices are too long for data of rank {}",
         data.rank()

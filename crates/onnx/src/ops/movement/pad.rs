@@ -11,7 +11,7 @@ fn pad(cx: &mut Context) -> Result<Outputs> {
     let mode = cx.choice("mode", &["constant", "reflect", "edge", "wrap"])?;
     let pads = cx.index_list(if cx.opset() < 2 { "paddings" } else { "pads" }, 1)?.unwrap_or_default();
     let axes = listed_axes(cx, 3, x.rank(), x.rank())?;
-    ensure!(
+    ensure_shapes!(
         pads.len() == 2 * axes.len(),
         "pads has {} entries, and must have {}",
         pads.len(),
@@ -74,7 +74,12 @@ pub fn shifted(cx: &mut Context, x: &Value, shape: &[Index], offsets: &[Index], 
 fn center(cx: &mut Context) -> Result<Outputs> {
     let (x, targets) = (cx.input(0)?, cx.indices(1)?);
     let axes = listed_axes(cx, 2, x.rank(), x.rank())?;
-    ensure!(targets.len() == axes.len(), "shape has {} entries, and must have {}", targets.len(), axes.len());
+    ensure_shapes!(
+        targets.len() == axes.len(),
+        "shape has {} entries, and must have {}",
+        targets.len(),
+        axes.len()
+    );
     let sizes: Vec<Index> =
         (0..x.rank()).map(|axis| for_axis(axis, &axes, &targets, &x.shape()[axis])).collect();
     let shape = cx.output_shape(&sizes)?;

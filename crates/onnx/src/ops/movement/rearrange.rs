@@ -83,7 +83,7 @@ fn tile(cx: &mut Context) -> Result<Outputs> {
     } else {
         cx.indices(1)?
     };
-    ensure!(
+    ensure_shapes!(
         repeats.len() == x.rank(),
         "there are {} repeats for a tensor of rank {}",
         repeats.len(),

@@ -140,7 +140,7 @@ fn squeeze(cx: &mut Context) -> Result<Outputs> {
         }
         return Ok(cx.reshape(&x, &shape).into());
     };
-    ensure!(axes.len() <= x.rank(), "the axes {} are too many for rank {}", list(&axes), x.rank());
+    ensure_shapes!(axes.len() <= x.rank(), "the axes {} are too many for rank {}", list(&axes), x.rank());
     let marked = membership(&cx.distinct_axes(&axes, x.rank())?, x.rank());
     for (axis, (mark, extent)) in marked.iter().zip(x.shape()).enumerate() {
         cx.check((!mark).or(extent.equals(1)), Status::ShapeMismatch, || {

@@ -23,7 +23,7 @@ fn slice(cx: &mut Context) -> Result<Outputs> {
         (cx.index_list("starts", 1)?.unwrap_or_default(), cx.index_list("ends", 2)?.unwrap_or_default());
     let steps = cx.index_list("steps", 4)?.unwrap_or_else(|| vec![1.into(); starts.len()]);
     let axes = listed_axes(cx, 3, starts.len(), x.rank())?;
-    ensure!(
+    ensure_shapes!(
         [ends.len(), steps.len(), axes.len()] == [starts.len(); 3],
         "starts, ends, axes and steps must have one length"
     );
@@ -118,7 +118,11 @@ fn split(cx: &mut Context) -> Result<Outputs> {
                 (0..outputs).map(|n| (extent - &chunk * n).clamped(0, &chunk)).collect()
             }
         };
-    ensure!(sizes.len() == outputs, "split has {} entries, and the node has {outputs} outputs", sizes.len());
+    ensure_shapes!(
+        sizes.len() == outputs,
+        "split has {} entries, and the node has {outputs} outputs",
+        sizes.len()
+    );
     // No greater capacity would help such a size.
     let fits = Expr::every(sizes.iter().filter(|size| !size.is_size()).map(|size| size.within(extent + 1)));
     cx.check(fits, Status::ShapeMismatch, || format!("a part does not fit an axis of extent {extent}"))?;

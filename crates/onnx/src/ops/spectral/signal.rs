@@ -22,7 +22,10 @@ pub const OPERATORS: &[Operator] = &[
 fn is_complex(signal: &Value) -> Result<bool> {
     match signal.shape()[signal.rank() - 1].as_const() {
         Some(parts @ (1 | 2)) => Ok(parts == 2),
-        _ => bail!("the signal has shape {}, and its last extent must be 1 or 2", list(signal.shape())),
+        _ => bail_on_shapes!(
+            "the signal has shape {}, and its last extent must be 1 or 2",
+            list(signal.shape())
+        ),
     }
 }
 

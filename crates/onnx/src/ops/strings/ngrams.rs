@@ -73,7 +73,7 @@ fn vectorize(cx: &mut Context) -> Result<Outputs> {
         }
     };
     let x = KeyTable::new(&pool)?.places_of(cx, &x)?;
-    ensure!(x.rank() <= 2, "the input has shape {}, and must have [C] or [N, C]", list(x.shape()));
+    ensure_shapes!(x.rank() <= 2, "the input has shape {}, and must have [C] or [N, C]", list(x.shape()));
     let x = if x.rank() == 0 { cx.reshape(&x, &shape![1]) } else { x };
     let (count, rows) = x.shape().split_last().expect("the rank is at least 1");
     let (columns, skips) = (cx.ints("ngram_indexes")?, cx.int("max_skip_count")?);

@@ -158,7 +158,7 @@ impl Case {
 
 fn normalize(cx: &mut Context) -> Result<Outputs> {
     let x = cx.string_input(0)?;
-    ensure!(
+    ensure_shapes!(
         (1..=2).contains(&x.shape().len()),
         "the input has shape {}, and must have [C] or [1, C]",
         list(x.shape())

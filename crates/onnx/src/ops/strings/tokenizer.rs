@@ -146,7 +146,11 @@ impl Text<'_> {
 fn tokenize(cx: &mut Context) -> Result<Outputs> {
     let (x, rule, least) = (cx.string_input(0)?, rule(cx)?, cx.positive("mincharnum")?);
     let rank = x.shape().len();
-    ensure!((1..=2).contains(&rank), "the input has shape {}, and must have rank 1 or 2", list(x.shape()));
+    ensure_shapes!(
+        (1..=2).contains(&rank),
+        "the input has shape {}, and must have rank 1 or 2",
+        list(x.shape())
+    );
     if let Rule::Separators(tables) = &rule {
         ensure!(!tables.iter().any(Table::matches_empty), "a separator must not match the empty string");
     }

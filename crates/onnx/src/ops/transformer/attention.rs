@@ -9,7 +9,7 @@ pub const OPERATORS: &[Operator] =
 /// `[batch, sequence, heads * size]` as `[batch, heads, sequence, size]`.
 pub fn split_heads(cx: &mut Context, x: &Value, heads: i64, what: &str) -> Result<Value> {
     let [batch, length, hidden] = x.shape() else {
-        bail!("{what} has rank {}, and must have rank 3", x.rank())
+        bail_on_shapes!("{what} has rank {}, and must have rank 3", x.rank())
     };
     cx.check((hidden % heads).equals(0), Status::ShapeMismatch, || {
         format!("{what} has {hidden} features, which do not divide into {heads} heads")

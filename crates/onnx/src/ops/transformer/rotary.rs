@@ -62,7 +62,7 @@ impl Rotation {
         pairs: &Index,
         position: impl Fn(&Index, &Index) -> Index,
     ) -> Result<Value> {
-        let [rows, _] = self.cos.shape() else { bail!("the table of cosines must have rank 2") };
+        let [rows, _] = self.cos.shape() else { bail_on_shapes!("the table of cosines must have rank 2") };
         let fits = |at: &[Index]| position(&at[0], &at[1]).within(rows);
         let cause = || format!("a position is outside the table's {rows} rows");
         cx.check_all(&shape![&x.shape()[0], &x.shape()[2]], fits, Status::IndexOutOfRange, cause)?;

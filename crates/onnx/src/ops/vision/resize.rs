@@ -112,7 +112,7 @@ fn changing_axes(cx: &mut Context, x: &Value, crops: bool) -> Result<Vec<Axis>> 
     let sizes = cx.has_input(3).then(|| cx.indices(3)).transpose()?.filter(|sizes| !sizes.is_empty());
     let count = scales.as_ref().map(Vec::len).or(sizes.as_ref().map(Vec::len));
     ensure!(scales.is_some() != sizes.is_some(), "exactly one of 'scales' and 'sizes' must be given");
-    ensure!(count == Some(numbers.len()), "the scales or sizes must have {} elements", numbers.len());
+    ensure_shapes!(count == Some(numbers.len()), "the scales or sizes must have {} elements", numbers.len());
 
     let ratio = |size: &Index, input: &Index| Expr::from(size).cast(Elem::F32) / input;
     let policy = cx.choice("keep_aspect_ratio_policy", &["stretch", "not_larger", "not_smaller"])?;

@@ -89,7 +89,7 @@ fn grid_sample(cx: &mut Context) -> Result<Outputs> {
 
 fn affine_grid(cx: &mut Context) -> Result<Outputs> {
     let (theta, size, aligned) = (cx.ranked(0, 3..=3)?, cx.indices(1)?, cx.flag("align_corners"));
-    ensure!(matches!(size.len(), 4 | 5), "'size' has {} elements, and must have 4 or 5", size.len());
+    ensure_shapes!(matches!(size.len(), 4 | 5), "'size' has {} elements, and must have 4 or 5", size.len());
     let (rank, elem) = (size.len() - 2, theta.elem().arithmetic());
     cx.expect_shape(&theta, &shape![&size[0], rank, rank + 1], "theta")?;
     let shape = cx.output_shape(&[&theta.shape()[..1], &size[2..], &shape![rank]].concat())?;
@@ -158,7 +158,7 @@ fn deform_conv(cx: &mut Context) -> Result<Outputs> {
 /// Each pixel sums the taps of the windows that cover it.
 fn col2im(cx: &mut Context) -> Result<Outputs> {
     let (x, image, block) = (cx.ranked(0, 3..=3)?, cx.indices(1)?, cx.indices(2)?);
-    ensure!(
+    ensure_shapes!(
         !image.is_empty() && image.len() == block.len(),
         "image_shape and block_shape must have one length"
     );
