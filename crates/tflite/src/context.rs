@@ -17,6 +17,16 @@ use std::ops::{Deref, DerefMut, RangeBounds};
 /// Subgraphs that call one another.
 const CALL_NESTING: usize = 30;
 
+/// Each call of a subgraph is lowered anew, so nested calls can double the work at each level. This many nodes are
+/// allowed to any model, and this many more for each that the file holds.
+const FREE_NODES: u64 = 50_000;
+const CALLS_PER_NODE: u64 = 32;
+
+fn most_nodes(model: &Model) -> u64 {
+    let in_file: usize = model.subgraphs.iter().map(|graph| graph.nodes.len()).sum();
+    (FREE_NODES + CALLS_PER_NODE * in_file as u64).min(EXPANDED_NODES)
+}
+
 pub struct Context<'a> {
     pub model: &'a Model,
     pub custom: &'a dyn CustomOps,
@@ -33,6 +43,7 @@ pub struct Context<'a> {
     /// From the main subgraph inwards.
     frames: Vec<Frame>,
     nodes_lowered: u64,
+    most_nodes: u64,
 }
 
 struct Frame {
@@ -78,6 +89,7 @@ impl<'a> Context<'a> {
             writes: HashMap::new(),
             frames: Vec::new(),
             nodes_lowered: 0,
+            most_nodes: most_nodes(model),
         }
     }
 
@@ -140,10 +152,10 @@ impl<'a> Context<'a> {
 
     fn lower_node(&mut self) -> Result<()> {
         self.nodes_lowered += 1;
-        ensure!(
-            self.nodes_lowered <= EXPANDED_NODES,
-            "the calls of subgraphs exceed the limit of {EXPANDED_NODES} nodes"
-        );
+        if self.nodes_lowered > self.most_nodes {
+            let cause = format!("the calls of subgraphs exceed the limit of {} nodes", self.most_nodes);
+            return Err(Error::new(cause).remedy("nest fewer branches and loops that share their subgraphs"));
+        }
         let (graph, node) = (self.graph(), self.node());
         let kind = match &*node.operator {
             _ if !node

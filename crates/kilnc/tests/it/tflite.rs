@@ -69,6 +69,7 @@ fn what_cannot_run_is_refused_by_cause() {
             (ErrorKind::Refused, Some((name, "t:1")), true)
         );
     }
+    sandbox.fails("kilnc compile nested/model.tflite", 1, "exceed the limit of 50832 nodes");
     let finished = sandbox.finish(&mut sandbox.command("kilnc compile FlexErf/model.tflite --json"));
     let message: serde_json::Value = serde_json::from_str(&finished.stderr).unwrap();
     assert_eq!(

@@ -12,6 +12,16 @@ for name in ["ethos-u", "edgetpu-custom-op", "FlexErf", "Twice", "UNIQUE"]:
     m.result(name, [x], [m.like(x)], **({"factor": 2.5} if name == "Twice" else {}))
     m.save(Path(sys.argv[1], name))
 
+# Both arms of each IF call the next subgraph, which doubles the work at each level.
+m = Model(0)
+for level in range(1, 26):
+    flag, x = m.input(m.tensor("?", [1])), m.input(m.tensor("f4", [2]))
+    m.result("IF", [flag, flag, x], [m.like(x)], "If", thenSubgraphIndex=level, elseSubgraphIndex=level)
+    m.begin_subgraph()
+m.input(m.like(flag))
+m.result("NEG", [m.input(m.like(x))], [m.like(x)])
+m.save(Path(sys.argv[1], "nested"))
+
 m = Model(0)
 x = m.node("QUANTIZE", [m.input(m.tensor("f4", [2, 3]))], [m.tensor("i1", [2, 3], 0.5, -7)])
 x = m.node("RELU", [x], [m.tensor("i1", [2, 3], 0.25, 9)])
