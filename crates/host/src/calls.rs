@@ -1,7 +1,7 @@
 //! A model with state as a run of calls: what its caller sees, and the same run on a reference that has no state.
 
 use kilnc_ir::{Error, Result};
-use kilnc_ir::{Program, StateKind, Tensor};
+use kilnc_ir::{Program, State, StateKind, Tensor};
 use kilnc_nn::Interface;
 use kilnc_nn::data::Data;
 use kilnc_nn::types::ValueInfo;
@@ -208,12 +208,21 @@ impl<'a> Carrier<'a> {
             let takes_it =
                 |kind: &StateKind| matches!(kind, StateKind::Carried { output, .. } if *output == info.name);
             match self.lowered.states.iter().find(|state| takes_it(&state.kind)) {
+                Some(state) if keeps_state(state, &data) => {}
                 Some(state) => drop(self.values.insert(state.name.clone(), data)),
                 None => others.push(data),
             }
         }
         others
     }
+}
+
+/// Whether the output is empty along an axis on which the state cannot be.
+fn keeps_state(state: &State, output: &Data) -> bool {
+    let Data::Tensor(output) = output else { return false };
+    let StateKind::Carried { growing_axis, .. } = state.kind else { return false };
+    let mut extents = output.shape().iter().zip(state.before.shape()).enumerate();
+    extents.any(|(axis, (&given, kept))| given == 0 && !kept.is(0) && growing_axis != Some(axis))
 }
 
 /// The window without its oldest positions, and with the new ones.

@@ -31,6 +31,7 @@ class Calls:
             for node in graph.node:
                 if node.op_type == "DequantizeLinear" and node.input[0] == name and len(node.input) > 2:
                     self.values[name] += zero_points[node.input[2]].int32_data[0]
+        self.fixed_axes = {name: np.flatnonzero(value.shape) for name, value in self.values.items()}
         self.fixed = {name: text for name, text in fixed.items() if name in declared}
 
         self.inputs = [info for info in graph.input if info.name not in {*self.carried, *fixed}]
@@ -48,5 +49,7 @@ class Calls:
             joined = np.concatenate([self.values[name], feeds[name]], axis)
             self.values[name] = np.delete(joined, range(hop), axis)
         results = dict(zip(self.names, session.run(None, feeds | self.values), strict=True))
-        self.values |= {old: results[new] for old, new in self.carried.items()}
+        for old, new in self.carried.items():
+            if all(results[new].shape[axis] for axis in self.fixed_axes[old]):
+                self.values[old] = results[new]
         return [results[info.name] for info in self.outputs]

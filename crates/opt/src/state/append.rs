@@ -46,7 +46,7 @@ pub fn append_in_place(program: &mut Program) {
 /// The tensor that a node copies, all of it, to the same subscripts.
 fn stored_whole(node: &Node) -> Option<Value> {
     let NodeKind::Update(Update { writes, .. }) = &node.kind else { return None };
-    let [Write { axes, subscripts, value, .. }] = &writes[..] else { return None };
+    let [Write { axes, guard, subscripts, value, .. }] = &writes[..] else { return None };
     let (source, at) = value.as_load()?;
-    (at == subscripts && source.shape() == Var::extents(axes)).then(|| source.clone())
+    (guard.is(1.0) && at == subscripts && source.shape() == Var::extents(axes)).then(|| source.clone())
 }

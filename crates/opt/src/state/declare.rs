@@ -138,6 +138,18 @@ pub fn carry(program: &mut Program, pairs: &[(String, String)]) -> Result<()> {
     Ok(())
 }
 
+/// 1 if the output replaces the state, and 0 if it is empty along an axis whose extent is fixed. That is how the merged
+/// decoders of Optimum say that the encoder's keys and values stay as they are.
+fn renewals(old: &Value, new: &Value) -> Index {
+    let mut renewals = Index::from(1);
+    for (from, to) in old.shape().iter().zip(new.shape()) {
+        if from != to && from.as_const().is_some_and(|extent| extent > 0) {
+            renewals = renewals.least(to);
+        }
+    }
+    renewals
+}
+
 struct Carrier<'a> {
     program: &'a mut Program,
     /// The first two run before the model's own nodes, and the last after them.
@@ -160,10 +172,16 @@ impl Carrier<'_> {
         if (old.elem(), old.rank()) != (new.elem(), new.rank()) {
             return Err(differs());
         }
+        let renewals = renewals(&old, &new);
+        let is_renewed = renewals.at_least(1);
         let mut growing = None;
         for (axis, (from, to)) in old.shape().iter().zip(new.shape()).enumerate() {
             match from.as_symbol() {
-                None => self.end.require(to.equals(from), Status::ShapeMismatch).map_err(|_| differs())?,
+                None if to.equals(from).is(0.0) => return Err(differs()),
+                None => {
+                    let fits = to.equals(from).or(!is_renewed.clone());
+                    self.end.require(fits, Status::ShapeMismatch).map_err(|_| differs())?
+                }
                 Some(dim) if from == to => {
                     return Err(misfit(&format!(
                         "'{0}' does not grow, so pin it with --input-dim {0}=SIZE",
@@ -182,7 +200,8 @@ impl Carrier<'_> {
             let after = if new.shape() == old.shape() {
                 new
             } else {
-                self.end.compute(old.elem(), old.shape(), |at| new.at(at))
+                let copy = Write::new(old.shape(), |at| (at.to_vec(), new.at(at)));
+                self.end.update(&old, vec![Write { guard: is_renewed, ..copy }])
             };
             let initial = Some(real_zero(input, old.elem()));
             self.program.states.push(State { name: name.clone(), kind, before: old, after, initial });
@@ -194,15 +213,15 @@ impl Carrier<'_> {
                 dim.name()
             )));
         }
-        self.count(dim, &new.shape()[axis])
-            .map_err(|_| misfit("it cannot hold what one call adds; check --max-dim"))?;
+        let length = &renewals * &new.shape()[axis] + (Index::from(1) - &renewals) * dim.index();
+        self.count(dim, &length).map_err(|_| misfit("it cannot hold what one call adds; check --max-dim"))?;
 
         let with = |extent: Index| [&old.shape()[..axis], &[extent], &old.shape()[axis + 1..]].concat();
         let (before, axes) = (Value::new(old.elem(), &with(dim.range().max.into())), Var::over(old.shape()));
         let results = vec![before.at(&Var::indices(&axes))];
         self.start.push(NodeKind::Compute(Compute { axes, results }), vec![old.clone()], Vec::new());
         let live = Write::new(&with(new.shape()[axis].clone()), |at| (at.to_vec(), new.at(at)));
-        let after = self.end.update(&before, vec![live]);
+        let after = self.end.update(&before, vec![Write { guard: is_renewed, ..live }]);
         self.program.states.push(State { name: name.clone(), kind, before, after, initial: None });
         Ok(())
     }

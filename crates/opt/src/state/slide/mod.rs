@@ -54,7 +54,10 @@ pub fn slide_windows(program: &mut Program) -> Streaming {
     let (layers, streaming) = find_layers(&mut program.nodes, &mut slidings, &fresh);
 
     // A window's own state gives way to a ring. It stays listed, with no elements.
-    for state in program.states.iter_mut().filter(|state| fresh.contains_key(&state.after)) {
+    let is_replaced = |state: &&mut State| {
+        matches!(state.kind, StateKind::Window { .. }) && fresh.contains_key(&state.after)
+    };
+    for state in program.states.iter_mut().filter(is_replaced) {
         state.before = Value::new(state.before.elem(), &[0.into()]);
         state.after = state.before.clone();
     }
