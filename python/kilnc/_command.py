@@ -55,6 +55,7 @@ class Options(TypedDict, total=False):
     """Ops of `kilnc.opdsl`, and files of ops."""
     link: Sequence[File]
     """The C files, objects and libraries that define the ops' `extern` functions."""
+    inexact_weights: bool
     flags: Sequence[str]
 
 
@@ -156,4 +157,6 @@ def flags(options: Options, folder: Path) -> list[str]:
     for name, value in options.get("input_values", {}).items():
         words.append(f"--input-value={name}={','.join(map(str, np.ravel(value)))}")
     words += [f"--ops={file}" for file in op_files(options.get("ops", ()), folder)]
+    if options.get("inexact_weights"):
+        words.append("--inexact-weights")
     return [*words, *options.get("flags", ())]

@@ -5,6 +5,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use kilnc_codegen::{Overlap, Target};
 use kilnc_host::cc::{Place, Toolchain};
 use kilnc_ir::{Error, Result};
+use kilnc_pipeline::IdleWeights;
 use kilnc_pipeline::cleanup::Temporary;
 use kilnc_pipeline::state::Stream;
 use kilnc_pipeline::{Options, Requantization};
@@ -100,6 +101,9 @@ pub struct ModelFlags {
     /// Keep subnormal weights, and products with float weights that are zero
     #[arg(long)]
     exact_weights: bool,
+    /// Leave out every subnormal weight and idle float channel, which shows on huge, infinite or NaN inputs
+    #[arg(long, conflicts_with = "exact_weights")]
+    inexact_weights: bool,
     /// Print the IR to the standard error after this pass
     #[arg(long, value_name = "PASS", value_parser = pass())]
     dump_after: Vec<String>,
@@ -176,7 +180,11 @@ impl ModelFlags {
             options.set_requantization(requantization);
         }
         options.avoids_winograd = self.no_winograd;
-        options.exact_weights = self.exact_weights;
+        if self.exact_weights {
+            options.idle_weights = IdleWeights::Keep;
+        } else if self.inexact_weights {
+            options.idle_weights = IdleWeights::DropAll;
+        }
         options.wide_sums = self.fp32_accumulation_strategy == "fp64";
         options.front.rounds_every_half = self.fp16_accumulation_strategy == "simple";
     }

@@ -14,7 +14,7 @@ use kilnc_host::execute::{self, Executable};
 use kilnc_host::tolerance::Tolerance;
 use kilnc_host::{calls, files};
 use kilnc_ir::{Error, Result};
-use kilnc_opt::{Optimized, Removed};
+use kilnc_opt::{IdleWeights, Optimized, Removed};
 use kilnc_pipeline::model::{Format, Model};
 use kilnc_pipeline::{Options, stages};
 use std::collections::BTreeMap;
@@ -204,8 +204,8 @@ fn hints(
         hints.extend(reference.saturation_hint());
     }
     let Removed { channels, subnormal_weights } = optimized.removed;
-    if !options.exact_weights && channels + subnormal_weights > 0 {
-        hints.push("zero or subnormal weights were left out, which shows on inputs that are huge or not finite; --exact-weights keeps them".into());
+    if options.idle_weights == IdleWeights::DropAll && channels + subnormal_weights > 0 {
+        hints.push("--inexact-weights left out zero or subnormal weights, which shows on inputs that are huge or not finite".into());
     }
     hints
 }

@@ -1,6 +1,7 @@
 //! What a user can choose about a compilation.
 
 use kilnc_ir::Error;
+use kilnc_pipeline::IdleWeights;
 use kilnc_pipeline::Requantization;
 use kilnc_pipeline::state::Stream;
 
@@ -157,9 +158,24 @@ impl Options {
         self
     }
 
-    /// Keeps subnormal weights, and products with float weights that are zero.
-    pub fn exact_weights(mut self, enabled: bool) -> Options {
-        self.0.exact_weights = enabled;
+    /// Keeps subnormal weights, and products with float weights that are zero. By default they are left out where no
+    /// input can show it.
+    pub fn exact_weights(self, enabled: bool) -> Options {
+        self.choose_idle_weights(IdleWeights::Keep, enabled)
+    }
+
+    /// Leaves out every subnormal weight and every idle float channel. That changes results that are tiny, and those
+    /// of inputs that are huge, infinite or NaN. Of this and [`Options::exact_weights`], the last one enabled holds.
+    pub fn inexact_weights(self, enabled: bool) -> Options {
+        self.choose_idle_weights(IdleWeights::DropAll, enabled)
+    }
+
+    fn choose_idle_weights(mut self, choice: IdleWeights, enabled: bool) -> Options {
+        if enabled {
+            self.0.idle_weights = choice;
+        } else if self.0.idle_weights == choice {
+            self.0.idle_weights = IdleWeights::default();
+        }
         self
     }
 

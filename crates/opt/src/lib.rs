@@ -14,6 +14,7 @@ mod depth_first;
 mod fold;
 mod fuse;
 mod halves;
+mod input_guard;
 mod layout;
 mod liveness;
 mod magnitudes;
@@ -29,6 +30,8 @@ mod staging;
 pub mod state;
 pub mod stream;
 mod subnormals;
+#[cfg(test)]
+mod tests;
 mod uses;
 mod winograd;
 
@@ -37,12 +40,22 @@ pub use passes::{InvalidIr, Optimized, PASSES, Removed, optimize};
 
 use kilnc_ir::DotTypes;
 
+/// What becomes of float weights that are zero or subnormal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum IdleWeights {
+    Keep,
+    /// They are left out where no input can show it by more than rounding.
+    #[default]
+    DropSafely,
+    /// Zero times an infinity or a NaN counts as zero, and so does every subnormal weight.
+    DropAll,
+}
+
 #[derive(Clone, Debug)]
 pub struct Options {
     /// Whether quantised layers rescale their sums with integers only, not with floats.
     pub fixed_point: bool,
-    /// Keeps subnormal weights, and products with float weights that are zero.
-    pub exact_weights: bool,
+    pub idle_weights: IdleWeights,
     /// Whether 3x3 convolutions may use Winograd's algorithm, which rounds differently.
     pub winograd: bool,
     pub threads: usize,
@@ -63,7 +76,7 @@ impl Default for Options {
     fn default() -> Options {
         Options {
             fixed_point: false,
-            exact_weights: false,
+            idle_weights: IdleWeights::default(),
             winograd: true,
             threads: 1,
             spends_memory: false,

@@ -19,6 +19,20 @@ impl Pass {
     const fn when(self, applies: fn(&Options) -> bool) -> Pass {
         Pass { applies, ..self }
     }
+
+    pub(crate) fn apply(
+        &self,
+        program: &mut Program,
+        options: &Options,
+        findings: &mut Findings,
+    ) -> Result<(), InvalidIr> {
+        if !(self.applies)(options) {
+            return Ok(());
+        }
+        (self.run)(program, options, findings);
+        remove_dead(program);
+        kilnc_ir::verify(program).map_err(|cause| InvalidIr { pass: self.name, cause })
+    }
 }
 
 /// A pass may leave nodes that nothing reads. They are removed after each.
@@ -37,13 +51,13 @@ pub const PASSES: &[Pass] = &[
     pass("flush-subnormals", |program, _, found| {
         found.removed.subnormal_weights = subnormals::flush(program)
     })
-    .when(|options| !options.exact_weights),
+    .when(|options| options.idle_weights == IdleWeights::DropAll),
     pass("fold-scales", |program, _, _| {
         scales::fold_scales_into_weights(program);
         fold_constants(program);
     }),
     pass("prune-channels", |program, options, found| {
-        found.removed.channels = prune::remove_idle_channels(program, options.exact_weights)
+        found.removed.channels = prune::remove_idle_channels(program, options.idle_weights)
     }),
     pass("pad-wide-windows", |program, _, _| padding::materialize_wide_padding(program)),
     pass("layout", |program, options, _| layout::choose_layouts(program, options)),
@@ -54,6 +68,10 @@ pub const PASSES: &[Pass] = &[
     pass(LAST_PLAIN_PASS, |program, _, _| copies::stage_replaced_values(program)),
     pass("widen-halves", |program, _, _| halves::hold_halves_in_floats(program))
         .when(|options| options.spends_memory),
+    pass("guard-subnormals", |program, _, found| {
+        found.removed.subnormal_weights = subnormals::flush_under_guard(program)
+    })
+    .when(|options| options.spends_memory && options.idle_weights == IdleWeights::DropSafely),
     pass("winograd", |program, options, _| winograd::rewrite_convolutions(program, options))
         .when(|options| options.spends_memory && options.winograd),
     pass("stage-operands", |program, options, _| staging::stage_operands(program, options))
@@ -76,7 +94,7 @@ pub struct Optimized {
 }
 
 #[derive(Default)]
-struct Findings {
+pub(crate) struct Findings {
     removed: Removed,
     streaming: state::Streaming,
 }
@@ -103,11 +121,7 @@ pub fn optimize(
 ) -> Result<Optimized, InvalidIr> {
     let (mut plain, mut findings) = (Program::default(), Findings::default());
     for pass in PASSES {
-        if (pass.applies)(options) {
-            (pass.run)(&mut program, options, &mut findings);
-            remove_dead(&mut program);
-            kilnc_ir::verify(&program).map_err(|cause| InvalidIr { pass: pass.name, cause })?;
-        }
+        pass.apply(&mut program, options, &mut findings)?;
         observe(pass.name, &program);
         if pass.name == LAST_PLAIN_PASS {
             plain = program.clone();

@@ -76,7 +76,7 @@ fn contraction(expr: &Expr, uses: &Uses) -> Option<Affine> {
 }
 
 /// Whether the expression can be computed ahead at every value of its variables.
-fn is_tabulable(expr: &Expr) -> bool {
+pub fn is_tabulable(expr: &Expr) -> bool {
     let is_safe = |part: &Expr| part.as_load().is_none_or(|(value, at)| value.holds(at).is(1.0));
     reads_only_constants(expr)
         && expr.all().iter().all(is_safe)

@@ -12,4 +12,5 @@ pub mod stages;
 pub mod state;
 
 pub use compiled::Compiled;
+pub use kilnc_opt::IdleWeights;
 pub use options::{Options, Requantization, image_libraries};

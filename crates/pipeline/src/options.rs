@@ -2,6 +2,7 @@
 
 use kilnc_codegen::{ImageLibrary, Target};
 use kilnc_ir::{Error, Result};
+use kilnc_opt::IdleWeights;
 
 /// How quantised layers turn their sums back into bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +23,7 @@ pub struct Options {
     pub state: crate::state::StateOptions,
     /// Whether sums of `F32` are taken in `F64`.
     pub wide_sums: bool,
-    pub exact_weights: bool,
+    pub idle_weights: IdleWeights,
     pub avoids_winograd: bool,
     pub ram_budget: Option<u64>,
     /// The passes after which the IR is printed.

@@ -51,7 +51,7 @@ pub fn optimize(program: Program, options: &Options) -> Result<Optimized> {
         fixed_point: options
             .requantize
             .map_or(target.prefers_fixed_point, |how| how != crate::Requantization::Float),
-        exact_weights: options.exact_weights,
+        idle_weights: options.idle_weights,
         winograd: !options.avoids_winograd,
         threads: options.back.threads,
         spends_memory: target.spends_memory,

@@ -96,8 +96,7 @@ impl Mutator<'_> {
             Err(error) => return Err(format!("no remedy: {error}")),
         };
         kilnc_ir::verify(&program).map_err(|error| format!("invalid IR: {error}"))?;
-        let exact = kilnc_opt::Options { exact_weights: true, ..Default::default() };
-        let optimized = kilnc_opt::optimize(program.clone(), &exact, &mut |_, _| {});
+        let optimized = kilnc_opt::optimize(program.clone(), &Default::default(), &mut |_, _| {});
         let (optimized, options) =
             (optimized.map_err(|invalid| format!("{invalid:?}"))?.program, Default::default());
         // It may refuse, but must not panic.

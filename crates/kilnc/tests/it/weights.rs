@@ -55,25 +55,74 @@ fn network(name: &str, random: &mut fastrand::Rng, is_integer: bool) -> String {
     )
 }
 
+/// `t` has dead channels. It is joined with a layer on itself, and one matrix may serve twice.
+fn network_with_a_skip(name: &str, random: &mut fastrand::Rng, is_integer: bool) -> String {
+    let join = ["Add", "Mul", "Max"][random.usize(..3)];
+    let inner = ["b", "a"][random.usize(..2)];
+    let kind = if is_integer { "int8" } else { "float" };
+    let head = format!(
+        "== {name}\nweights a b c\nflags --requantize float\nfeed x = random.integers(-3, 4, shape)
+        feed a = random.integers(-2, 3, shape) * (np.arange(16) % 4 == 1)
+        feed b = random.integers(-1, 2, shape)\nfeed c = random.integers(-3, 4, shape)
+        ({kind}[2,16] x, {kind}[16,16] a, {kind}[16,16] b, {kind}[16,3] c) => (y)"
+    );
+    if is_integer {
+        return format!(
+            "{head} <float s = {{1}}, int8 z = {{0}}> {{
+              t = QLinearMatMul(x, s, z, a, s, z, s, z)
+              u = QLinearMatMul(t, s, z, {inner}, s, z, s, z)
+              real_t = DequantizeLinear(t, s, z)
+              real_u = DequantizeLinear(u, s, z)
+              joined = {join}(real_t, real_u)
+              bytes = QuantizeLinear(joined, s, z)
+              y = MatMulInteger(bytes, c)
+            }}\n"
+        );
+    }
+    format!(
+        "{head} {{
+          h = MatMul(x, a)
+          t = Relu(h)
+          u = MatMul(t, {inner})
+          joined = {join}(t, u)
+          y = MatMul(joined, c)
+        }}\n"
+    )
+}
+
 #[test]
 fn pruned_networks_keep_their_results() {
     let mut random = fastrand::Rng::with_seed(0);
-    let text: String = (0..60).map(|n| network(&format!("seed_{n}"), &mut random, n % 2 == 0)).collect();
+    let mut text = String::new();
+    for n in 0..76 {
+        let make = if n < 60 { network } else { network_with_a_skip };
+        text += &make(&format!("seed_{n}"), &mut random, n % 2 == 0);
+    }
     let folder = cases::write(&text);
     let all = conformance::cases(folder.path());
     cases::assert_pass(&all, &[Executor::Optimized, Executor::Loops]);
+    let options = kilnc::Options::new().inexact_weights(true);
     let is_pruned = |case: &&std::path::PathBuf| {
-        let compiled = kilnc::compile(case.join("model.onnx"), &kilnc::Options::new()).unwrap();
+        let compiled = kilnc::compile(case.join("model.onnx"), &options).unwrap();
         !compiled.report().contains("\"channels\": 0")
     };
     assert!(all.iter().filter(is_pruned).count() >= 30);
 }
 
-const IDLE: &str = "weights a c
+/// The inputs are those on which a missing weight shows.
+const IDLE: &str = "weights a b c
 == dead
-feed x = np.resize([1, inf], shape)
+feed x = np.resize([1, inf], shape) | np.resize([1, nan], shape) | np.full(shape, 1e30)
 feed a = np.ones(shape) * (np.arange(16) < 4)
 feed c = np.ones(shape)
+(float[1,2] x, float[2,16] a, float[16,3] c) => (y) {
+  h = MatMul(x, a)
+  y = MatMul(h, c)
+}
+== unread
+feed x = np.full(shape, 1e30)
+feed a = np.ones(shape) * np.where(np.arange(16) < 4, 1, 1e20)
+feed c = np.ones(shape) * (np.arange(16) < 4)[:, None]
 (float[1,2] x, float[2,16] a, float[16,3] c) => (y) {
   h = MatMul(x, a)
   y = MatMul(h, c)
@@ -83,21 +132,38 @@ atol 0
 feed x = np.full(shape, 1e30)
 feed a = np.full(shape, 1e-40)
 (float[1,8] x, float[8,8] a) => (y) { y = MatMul(x, a) }
+== tiny_with_a_bias
+atol 0
+feed x = np.full(shape, 1e37) | np.resize([1, inf], shape) | np.ones(shape)
+feed a = np.full(shape, 1e-40)
+feed b = np.full(shape, 1e-3)
+(float[1,8] x, float[8,8] a, float[8] b) => (y) { y = Gemm(x, a, b) }
 ";
 
 #[test]
-fn the_summary_says_what_was_removed_and_exact_weights_keeps_it() {
+fn idle_weights_change_no_result_unless_the_user_allows_it() {
     let sandbox = Sandbox::with_cases(IDLE);
-    for (case, removed) in [("dead", "12 dead or unread channels"), ("tiny", "64 subnormal weights")] {
-        assert_holds(&sandbox.ok(&format!("kilnc compile {case}/model.onnx")).stderr, removed);
-        assert!(
-            !sandbox
-                .ok(&format!("kilnc compile {case}/model.onnx --exact-weights"))
-                .stderr
-                .contains("removed")
+    let expectations = [
+        ("dead", Some("8 dead or unread channels"), "12 dead or unread channels"),
+        ("unread", None, "12 dead or unread channels"),
+        ("tiny", None, "64 subnormal weights"),
+        ("tiny_with_a_bias", Some("64 subnormal weights"), "64 subnormal weights"),
+    ];
+    for (case, by_default, on_request) in expectations {
+        let model = format!("{case}/model.onnx --target x86-64-v3");
+        let summary = |flag: &str| sandbox.ok(&format!("kilnc compile {model} {flag}")).stderr;
+        match by_default {
+            Some(removed) => assert_holds(&summary(""), removed),
+            None => assert!(!summary("").contains("removed")),
+        }
+        assert!(!summary("--exact-weights").contains("removed"));
+        assert_holds(&summary("--inexact-weights"), on_request);
+
+        sandbox.ok(&format!("kilnc verify {case}/model.onnx --target native"));
+        sandbox.fails(
+            &format!("kilnc verify {case}/model.onnx --inexact-weights"),
+            1,
+            "--inexact-weights left out",
         );
-        // The inputs are those on which it shows.
-        sandbox.ok(&format!("kilnc verify {case}/model.onnx --exact-weights"));
-        sandbox.fails(&format!("kilnc verify {case}/model.onnx"), 1, "--exact-weights");
     }
 }

@@ -1,7 +1,7 @@
 //! Follows the filters of a layer through the tensors that have them as channels, to the sums that read those.
 
 use super::weights::Weights;
-use crate::uses::as_contraction;
+use crate::uses::{as_contraction, reductions_in};
 use kilnc_ir::{Expr, ExprKind, Node, Program, Value, Var};
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -57,7 +57,7 @@ pub struct Channels {
     pub sinks: Vec<Sink>,
 }
 
-fn as_filter(part: &Expr) -> Option<(Expr, Weights)> {
+pub fn as_filter(part: &Expr) -> Option<(Expr, Weights)> {
     let ExprKind::Reduce(reduction, _) = part.kind() else { return None };
     let (a, b) = as_contraction(reduction)?;
     let with = |data: &Expr, weights: &Expr| Some((data.clone(), Weights::of(weights)?));
@@ -123,6 +123,10 @@ impl Sink {
         let ExprKind::Reduce(reduction, _) = sum.kind() else { return None };
         let (data, weights) =
             as_filter(sum).filter(|(_, weights)| reduction.axes.iter().all(|k| weights.uses(k)))?;
+        // What the idle channels add to an inner sum would be lost when the outer one is replaced.
+        if !reductions_in(&data).is_empty() {
+            return None;
+        }
         Some(Sink { position, sum: sum.clone(), axis: axis.clone(), data, weights })
     }
 }

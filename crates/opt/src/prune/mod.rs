@@ -2,13 +2,19 @@
 //!
 //! A filter of zeros gives a constant channel. That may stay constant through the layers that work channel by
 //! channel, and then becomes part of the sums that read it. A channel that those sums weigh by zero alone need not
-//! be computed either. Integers stay exact; a float zero no longer turns an infinity into NaN.
+//! be computed either.
+//!
+//! For integers that is exact. A float zero turns an infinity into NaN, so unread channels stay, and so does one
+//! constant channel, which brings the NaNs of all (see [`nans`]). [`IdleWeights::DropAll`] treats floats as integers.
 
 mod channels;
+mod nans;
 mod weights;
 
-use channels::{Channels, Graph, Sink};
+use crate::IdleWeights;
+use channels::{Channels, Graph, Member, Sink};
 use kilnc_ir::{BinaryOp, Expr, ExprKind, Index, NodeKind, Program, Rewriter, Scalar, Value, Var};
+use nans::Nans;
 use std::collections::{HashMap, HashSet};
 use weights::Weights;
 
@@ -16,15 +22,19 @@ use weights::Weights;
 const ROUNDS: usize = 3;
 /// The most steps of a pool over a constant channel that are worked out.
 const LARGEST_POOL: usize = 1 << 16;
+/// Products of constants up to this can be added ahead, since no order of the sum makes them overflow.
+const LARGEST_PRODUCT: f64 = 1e25;
 
-/// Gives the number of channels. With `exact`, only sums of integers lose any.
-pub fn remove_idle_channels(program: &mut Program, exact: bool) -> usize {
+/// Gives the number of channels.
+pub fn remove_idle_channels(program: &mut Program, idle_weights: IdleWeights) -> usize {
     let mut total = 0;
     for _ in 0..ROUNDS {
         let (mut graph, mut seen, before) = (Graph::of(program), HashSet::new(), total);
         for position in (0..program.nodes.len()).rev() {
             if let Some(channels) = Channels::of_filters(&graph, &program.nodes, position, &mut seen) {
-                let pruner = Pruner { program, channels, exact };
+                let keeps_witness = idle_weights == IdleWeights::DropSafely
+                    && Nans::in_channels(&channels, &program.nodes) == Nans::PassedOn;
+                let pruner = Pruner { program, channels, idle_weights, keeps_witness };
                 total += pruner.remove_idle(&mut graph);
             }
         }
@@ -38,20 +48,29 @@ pub fn remove_idle_channels(program: &mut Program, exact: bool) -> usize {
 struct Pruner<'a> {
     program: &'a mut Program,
     channels: Channels,
-    exact: bool,
+    idle_weights: IdleWeights,
+    /// Whether one idle channel stays, so that the sums still get the NaNs that float filters of zeros give.
+    keeps_witness: bool,
 }
 
 /// What the weights of each sink are multiplied by in an idle channel; zero where they are zeros themselves.
 type Factors = Vec<Scalar>;
 
+/// The tensors that have one value throughout a channel.
+type Constants = HashMap<Value, Scalar>;
+
 impl Pruner<'_> {
     fn remove_idle(self, graph: &mut Graph) -> usize {
         let count = self.channels.count;
+        if count == 0 {
+            return 0;
+        }
         let mut idle: Vec<Option<Factors>> = (0..count).map(|channel| self.idle_factors(channel)).collect();
         // A part of a vector costs as much as a whole one.
         let granule = 1 << count.trailing_zeros().min(if count >= 32 { 3 } else { 2 });
         let busy = idle.iter().filter(|factors| factors.is_none()).count();
-        let kept = busy.max(1).next_multiple_of(granule);
+        let needed = busy + usize::from(self.keeps_witness);
+        let kept = needed.clamp(1, count).next_multiple_of(granule);
         idle.iter_mut()
             .filter(|factors| factors.is_some())
             .take(kept - busy)
@@ -62,64 +81,109 @@ impl Pruner<'_> {
         count - kept
     }
 
-    fn may_skip(&self, weights: &Weights) -> bool {
-        !self.exact || !weights.elem().is_float()
+    /// Whether a zero among these weights gives zero, whatever it is multiplied by.
+    fn zero_absorbs(&self, weights: &Weights) -> bool {
+        !weights.elem().is_float() || self.idle_weights == IdleWeights::DropAll
     }
 
     fn idle_factors(&self, channel: usize) -> Option<Factors> {
         let mut constants = None;
-        let factor = |sink: &Sink| {
-            if self.may_skip(&sink.weights) && sink.weights.are_zero_at(&sink.axis, channel) {
-                return Some(Scalar::zero(sink.data.elem()));
+        let mut factors = Vec::new();
+        for sink in &self.channels.sinks {
+            if self.zero_absorbs(&sink.weights) && sink.weights.are_zero_at(&sink.axis, channel) {
+                factors.push(Scalar::zero(sink.data.elem()));
+            } else {
+                let constants = constants.get_or_insert_with(|| self.constants(channel));
+                factors.push(self.constant_factor(sink, channel, constants)?);
             }
-            let constants: &HashMap<_, _> = constants.get_or_insert_with(|| self.constants(channel));
-            // Padding of another value leaves a select, which is no constant.
-            let factor = (!constants.is_empty())
-                .then(|| at_channel(&sink.axis, channel, constants).expr(&sink.data))?;
-            factor.as_const().filter(|factor| factor.to_f64().is_finite() && sink.weights.are_finite())
-        };
-        self.channels.sinks.iter().map(factor).collect()
+        }
+        Some(factors)
     }
 
-    /// The tensors that have one value throughout a channel.
-    fn constants(&self, channel: usize) -> HashMap<Value, Scalar> {
-        let mut constants = HashMap::new();
+    fn constant_factor(&self, sink: &Sink, channel: usize, constants: &Constants) -> Option<Scalar> {
+        // Padding of another value leaves a select, which is no constant.
+        let factor = self.known(&sink.data, &sink.axis, channel, constants)?;
+        let largest_product = factor.to_f64().abs() * sink.weights.largest();
+        (largest_product <= LARGEST_PRODUCT).then_some(factor)
+    }
+
+    fn constants(&self, channel: usize) -> Constants {
+        let mut constants = Constants::new();
         for member in &self.channels.members {
-            let node = &self.program.nodes[member.position];
-            let (result, mut sums) =
-                (&node.as_compute().expect("members are computed").results[0], Vec::new());
-            for (part, filter) in &member.reductions {
-                let ExprKind::Reduce(reduction, _) = part.kind() else { continue };
-                let is_dead =
-                    |weights: &Weights| self.may_skip(weights) && weights.are_zero_at(&member.axis, channel);
-                let known = |expr: &Expr| {
-                    (!constants.is_empty())
-                        .then(|| at_channel(&member.axis, channel, &constants).expr(expr).as_const())?
-                };
-                let initial = &reduction.accumulators[0].initial;
-                let value = match filter {
-                    Some((data, weights)) => {
-                        let is_zero = is_dead(weights)
-                            || known(data).is_some_and(|x| !x.is_true() && weights.are_finite());
-                        is_zero.then(|| initial.clone())
-                    }
-                    None => reduction.as_simple().and_then(|(op, term)| {
-                        let steps = Index::product(&Var::extents(&reduction.axes)).as_usize()?;
-                        let (term, initial) =
-                            known(term).zip(initial.as_const()).filter(|_| steps <= LARGEST_POOL)?;
-                        Some(pooled(op, initial, term, steps).into())
-                    }),
-                };
-                sums.push(value.map(|value| (part, value)));
+            if let Some(value) = self.constant_result(member, channel, &constants) {
+                constants.insert(self.program.nodes[member.position].outputs[0].clone(), value);
             }
-            let Some(sums) = sums.into_iter().collect::<Option<Vec<_>>>() else { continue };
-            let mut rewriter = at_channel(&member.axis, channel, &constants);
-            sums.into_iter().for_each(|(part, value)| rewriter.set_expr(part, value));
-            let value = rewriter.expr(result).as_const();
-            drop(rewriter);
-            constants.extend(value.map(|value| (node.outputs[0].clone(), value)));
         }
         constants
+    }
+
+    fn constant_result(&self, member: &Member, channel: usize, constants: &Constants) -> Option<Scalar> {
+        let mut rewriter = self.at_channel(&member.axis, channel, constants);
+        for (part, filter) in &member.reductions {
+            let ExprKind::Reduce(reduction, _) = part.kind() else { continue };
+            let initial = reduction.accumulators[0].initial.as_const()?;
+            let value = match filter {
+                Some((data, weights))
+                    if self.adds_nothing(data, weights, &member.axis, channel, constants) =>
+                {
+                    initial
+                }
+                Some(_) => return None,
+                None => {
+                    let (op, term) = reduction.as_simple()?;
+                    let steps = Index::product(&Var::extents(&reduction.axes)).as_usize()?;
+                    if steps > LARGEST_POOL {
+                        return None;
+                    }
+                    pooled(op, initial, self.known(term, &member.axis, channel, constants)?, steps)
+                }
+            };
+            rewriter.set_expr(part, value.into());
+        }
+        let compute = self.program.nodes[member.position].as_compute().expect("members are computed");
+        rewriter.expr(&compute.results[0]).as_const()
+    }
+
+    /// Whether every product of a filter is zero in this channel.
+    fn adds_nothing(
+        &self,
+        data: &Expr,
+        weights: &Weights,
+        axis: &Var,
+        channel: usize,
+        constants: &Constants,
+    ) -> bool {
+        let is_dead = weights.are_zero_at(axis, channel);
+        if is_dead && self.zero_absorbs(weights) {
+            return true;
+        }
+        // The witness meets the same infinities only if all filters read the same data.
+        if is_dead && self.keeps_witness && !data.uses(axis) {
+            return true;
+        }
+        match self.known(data, axis, channel, constants).map(Scalar::to_f64) {
+            Some(0.0) => weights.largest().is_finite(),
+            Some(factor) => is_dead && factor.is_finite(),
+            None => false,
+        }
+    }
+
+    /// The value that an expression has throughout a channel, if the constants decide it.
+    fn known(&self, expr: &Expr, axis: &Var, channel: usize, constants: &Constants) -> Option<Scalar> {
+        if constants.is_empty() {
+            return None;
+        }
+        self.at_channel(axis, channel, constants).expr(expr).as_const()
+    }
+
+    /// Replaces only the loads of this channel. In `t + W * t`, the sum reads the other channels of `t` too.
+    fn at_channel<'a>(&'a self, axis: &Var, channel: usize, constants: &'a Constants) -> Rewriter<'a> {
+        let constant = move |tensor: &Value, at: &[Index]| {
+            let value = *constants.get(tensor)?;
+            let subscript = &at[self.channels.tensors[tensor]];
+            subscript.is(channel as i64).then(|| value.into())
+        };
+        Rewriter::binding(std::slice::from_ref(axis), &[channel.into()]).on_load(constant)
     }
 
     fn rewrite(self, graph: &mut Graph, idle: &[Option<Factors>]) {
@@ -168,11 +232,6 @@ impl Pruner<'_> {
         }
         narrowed.iter().for_each(|(old, new)| graph.replace(old, new));
     }
-}
-
-fn at_channel<'a>(axis: &Var, channel: usize, constants: &'a HashMap<Value, Scalar>) -> Rewriter<'a> {
-    Rewriter::binding(std::slice::from_ref(axis), &[channel.into()])
-        .on_load(|value, _| Some((*constants.get(value)?).into()))
 }
 
 /// A reduction of one value; a sum of floats is taken at once, as step by step it would drift.

@@ -7,7 +7,7 @@ pub struct Weights {
     data: Tensor,
     position: Index,
     axes: Vec<Var>,
-    is_finite: OnceCell<bool>,
+    largest: OnceCell<f64>,
 }
 
 impl Weights {
@@ -22,7 +22,7 @@ impl Weights {
             _ => Some(factor).filter(|factor| factor.elem() == Elem::F32)?,
         };
         let (data, position) = (load.as_load()?.0.data()?.clone(), load.constant_position()?);
-        Some(Weights { data, position, axes: load.free_vars(), is_finite: OnceCell::new() })
+        Some(Weights { data, position, axes: load.free_vars(), largest: OnceCell::new() })
     }
 
     pub fn elem(&self) -> Elem {
@@ -33,8 +33,9 @@ impl Weights {
         self.axes.contains(axis)
     }
 
-    pub fn are_finite(&self) -> bool {
-        *self.is_finite.get_or_init(|| self.data.is_finite())
+    /// The greatest magnitude, which is infinite if a weight is not finite.
+    pub fn largest(&self) -> f64 {
+        *self.largest.get_or_init(|| self.data.magnitudes().1)
     }
 
     /// Stops at the first weight that is not zero, which in most slices is the first.

@@ -8,9 +8,10 @@ mod transform;
 mod weights;
 
 use crate::Options;
+use crate::input_guard;
 use crate::uses::replace_nodes;
 use kilnc_ir::{
-    BinaryOp, Builder, Compute, Elem, Expr, Index, Local, Node, Program, Rewriter, Value, Var, Write, sum,
+    BinaryOp, Builder, Compute, Elem, Expr, Index, Local, Node, Program, Rewriter, Value, Var, Write,
 };
 use pattern::Convolution;
 use transform::{Transform, along_each_axis, unscaled};
@@ -69,8 +70,7 @@ fn rewritten(node: &Node, options: &Options) -> Option<Vec<Node>> {
     };
     // The transforms would spread an infinity or a NaN over its whole tile, so then the plain form runs too.
     if let Some(is_ordinary) = is_ordinary {
-        let plain = Write::new(output.shape(), |at| (at.to_vec(), compute.result_at(0, at)));
-        builder.update(&transformed, vec![Write { guard: !is_ordinary, ..plain }]);
+        input_guard::recompute_unless(&mut builder, is_ordinary, &transformed, compute);
     }
     let mut nodes = builder.into_nodes();
     nodes.last_mut()?.outputs = node.outputs.clone();
@@ -118,15 +118,9 @@ impl Plan<'_> {
         3usize.pow(self.conv.windows.len() as u32)
     }
 
-    /// Sums down the rows first, which keeps many sums going at once.
     fn input_is_ordinary(&self, builder: &mut Builder) -> Expr {
-        let (data, rows) = (&self.conv.data, self.conv.windows[0].subscript);
-        let (outer, inner) = data.shape().split_at(rows + 1);
-        let columns =
-            builder.compute(Elem::F32, inner, |at| sum(outer, |row| data.at(&[row, at].concat()).abs()));
-        builder
-            .compute(Elem::Bool, &[], |_| sum(inner, |at| columns.at(at)).at_most(LARGEST_INPUT_SUM))
-            .at(&[])
+        let rows = self.conv.windows[0].subscript;
+        input_guard::is_ordinary(builder, &self.conv.data, rows + 1, LARGEST_INPUT_SUM)
     }
 
     fn planes(&self) -> usize {
