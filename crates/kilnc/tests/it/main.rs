@@ -9,6 +9,8 @@ mod api;
 mod block_weights;
 mod boards;
 mod c_flags;
+#[cfg(unix)]
+mod cmake;
 mod commands;
 mod compatibility;
 mod custom_ops;
