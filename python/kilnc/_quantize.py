@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _buffers, _command, _compile
+from . import _buffers, _calibration, _command, _compile
 from ._errors import RefusedError, ToolError
 
 if TYPE_CHECKING:
@@ -48,8 +47,8 @@ class Quantized:
     model: bytes = field(repr=False)
     before: Figures
     after: Figures
-    agreement: float
-    """The share of rows of the first output whose greatest element stays where it was."""
+    agreement: float | None
+    """The share of the first output's classes that stay. None if it is one number, and no class or probability."""
     largest_error: float
     """The greatest change in the first output."""
 
@@ -67,7 +66,8 @@ class Quantized:
                     (label, format(before * factor, form), format(getattr(self.after, name) * factor, form))
                 )
         table = "".join(f"{label:14}{before:>12}{after:>12}\n" for label, before, after in rows)
-        return f"{table}the best class stays in {self.agreement:.2%}; the largest change is {self.largest_error:.2g}"
+        stays = "" if self.agreement is None else f"the best class stays in {self.agreement:.2%}; "
+        return f"{table}{stays}the largest change is {self.largest_error:.2g}"
 
 
 def quantize(
@@ -83,20 +83,19 @@ def quantize(
 
     `calibration` is some hundred typical samples: an array with a leading sample axis, one for each input's
     name, or an iterable of single samples. Both models are tried on `data`, by default the same, and `labels`.
+    With `state` or `stream`, the samples are consecutive calls.
     """
     options.setdefault("target", "native")
     with tempfile.TemporaryDirectory(prefix="kilnc-") as name:
         folder = Path(name)
         original, quantized = _command.model_file(model, folder), folder / "int8.onnx"
-        if output is not None and os.path.exists(output) and original.samefile(output):
-            raise RefusedError(
-                f"{output} is the float model, and would be overwritten", remedy="choose another path"
-            )
-        ports = _compile.write(original, folder / "model.c", folder, options)["inputs"]
+        report = _compile.write(original, folder / "model.c", folder, options)
+        if output is not None:
+            refuse_overwriting(Path(output), original)
+        flags, ports = _command.flags(options, folder), report["inputs"]
         typical = calls(calibration, ports)
-        run_quantizer(original, typical, quantized)
+        run_quantizer(original, typical, report, flags, quantized)
 
-        flags = _command.flags(options, folder)
         trial = typical if data is None else calls(data, ports)
         batch = next(iter(trial.values())).shape[1:2] or (1,)
         if labels is not None:
@@ -111,7 +110,10 @@ def quantize(
         first = [
             saved(folder / f"first{n}.npy", name, array[0]) for n, (name, array) in enumerate(trial.items())
         ]
-        inputs += [f"--labels={folder / 'labels.npy'}"] * (labels is not None)
+        # This makes the files a data set even for a model with state.
+        inputs.append(f"--data={folder / '0.npy'}")
+        if labels is not None:
+            inputs.append(f"--labels={folder / 'labels.npy'}")
         (before, old), (after, new) = (
             measured(path, flags, inputs, first, folder) for path in (original, quantized)
         )
@@ -119,8 +121,43 @@ def quantize(
         contents = quantized.read_bytes()
         if output is not None:
             write_whole(Path(output), contents)
-        agreement = np.mean(np.atleast_1d(old).argmax(-1) == np.atleast_1d(new).argmax(-1))
-        return Quantized(contents, before, after, float(agreement), float(np.abs(old - new).max(initial=0)))
+        largest_error = np.abs(old.astype(float) - new.astype(float)).max(initial=0)
+        sample_shape = next(iter(trial.values())).shape[1:]
+        return Quantized(contents, before, after, agreement(old, new, sample_shape), float(largest_error))
+
+
+def refuse_overwriting(output: Path, model: Path) -> None:
+    if not output.exists():
+        return
+    with _calibration.needing_packages():
+        import onnx
+
+        from ._files import external_files
+    try:
+        locations = set(external_files(onnx.load(model, format="protobuf", load_external_data=False)))
+    except Exception as cause:
+        raise RefusedError(f"{model} is no ONNX model: {cause}") from None
+    for source in [model, *(model.parent / location for location in locations)]:
+        if source.exists() and source.samefile(output):
+            raise RefusedError(
+                f"{output} holds the float model, and would be overwritten", remedy="choose another path"
+            )
+
+
+def agreement(old: NDArray[Any], new: NDArray[Any], input_shape: tuple[int, ...]) -> float | None:
+    """Takes the outputs of all calls, and the shape of one call's input. Classes are read as for the accuracy."""
+    has_batch = len(input_shape) > 1 and old.shape[1:2] == input_shape[:1]
+    widths = [extent for extent in old.shape[1 + has_batch :] if extent > 1]
+    is_float = old.dtype.kind == "f"
+    if widths and (is_float or old.dtype.itemsize == 1):
+        stays = old.reshape(-1, widths[-1]).argmax(1) == new.reshape(-1, widths[-1]).argmax(1)
+    elif not is_float:
+        stays = old == new
+    elif np.all((old >= 0) & (old <= 1)):
+        stays = (old > 0.5) == (new > 0.5)
+    else:
+        return None
+    return float(np.mean(stays))
 
 
 def calls(samples: Samples, ports: list[_buffers.Port]) -> Arrays:
@@ -167,18 +204,12 @@ def calls(samples: Samples, ports: list[_buffers.Port]) -> Arrays:
     return arrays
 
 
-def run_quantizer(original: Path, typical: Arrays, quantized: Path) -> None:
-    try:
+def run_quantizer(
+    original: Path, typical: Arrays, report: dict[str, Any], flags: list[str], quantized: Path
+) -> None:
+    with _calibration.needing_packages():
         import onnx.version_converter
         from onnxruntime import quantization
-    except ImportError as cause:
-        raise ToolError(
-            f"quantising needs {cause.name}", remedy="run `pip install onnx onnxruntime`"
-        ) from None
-    count = len(next(iter(typical.values())))
-    feeds: Iterator[Arrays] = (
-        {name: np.asarray(array[n]) for name, array in typical.items()} for n in range(count)
-    )
     try:
         model = onnx.load(original)
         if any(
@@ -190,6 +221,7 @@ def run_quantizer(original: Path, typical: Arrays, quantized: Path) -> None:
         weights = {weight.name for weight in model.graph.initializer}
         for value in [value for value in model.graph.input if value.name in weights]:
             model.graph.input.remove(value)
+        feeds = _calibration.feeds(model, typical, report, flags)
         onnx.save(model, quantized)
         # This folds batch normalisation into the weights, where it would else stay in float.
         quantization.quant_pre_process(quantized, quantized, skip_symbolic_shape=True)
@@ -222,12 +254,13 @@ def measured(
     figures = Figures(
         accuracy, found["flash_bytes"], found["ram_bytes"], found.get("seconds"), found.get("instructions")
     )
-    return figures, np.load(found["files"][0]).astype(float)
+    return figures, np.load(found["files"][0])
 
 
 def write_whole(path: Path, contents: bytes) -> None:
-    """A failure leaves an earlier file as it was."""
+    """A failure leaves an earlier file as it was, and a link stays a link."""
     try:
+        path = path.resolve()
         with tempfile.TemporaryDirectory(prefix=".kilnc-", dir=path.parent) as folder:
             Path(folder, "new").write_bytes(contents)
             Path(folder, "new").replace(path)

@@ -91,7 +91,20 @@ def Phase(Y=TensorDef(T), X=TensorDef(T), Z=TensorDef(T, output=True)):
     Z[None] = BinaryFn.atan2(Y[None], X[None])
 
 
+@linalg_structured_op
+def Rows(
+    X=TensorDef(T, S.N, S.K),
+    Y=TensorDef(T, S.N, output=True),
+    reduce=BinaryFnAttrDef(default=BinaryFn.max_signed),
+):
+    Y[D.n] = reduce[D.k](X[D.n, D.k])
+
+
 class Values(unittest.TestCase):
+    def test_an_attribute_named_reduce(self):
+        x = floats(3, 5)
+        check([("Rows", [x], {}, x.max(1)), ("Rows", [x], {"reduce": "add"}, x.sum(1))], [Rows])
+
     def test_the_distance_of_the_manual(self):
         a, b = floats(5, 7), floats(3, 7)
         check([("Distance", [a, b], {}, ((a[:, None] - b) ** 2).sum(2))], [Distance])

@@ -77,8 +77,9 @@ fn check_order(previous: &Operand, operand: &Operand) -> Result<()> {
 
 fn check_role(operand: &Operand) -> Result<()> {
     let name = &operand.name;
+    // `reduce` is free: it is a keyword only before another word, where no call can stand.
     let is_builtin = Function::named(&name.text).is_some_and(Function::is_in_mlir)
-        || ["const", "index", "reduce"].contains(&&*name.text);
+        || ["const", "index"].contains(&&*name.text);
     if (operand.is_attribute() && RESERVED_BY_MLIR.contains(&name.text.as_str()))
         || (matches!(operand.role, Role::FunctionAttr { .. }) && is_builtin)
     {

@@ -56,6 +56,20 @@ fn outputs_get_the_largest_extents_that_fit() {
 }
 
 #[test]
+fn an_attribute_may_be_named_reduce() {
+    let op =
+        |body: &str| format!("op f(X: T[N], out Y: T[], reduce: binary_fn = max_signed) {{ Y[] = {body} }}");
+    for (body, by_default, as_sum) in [("reduce reduce[k](X[k])", 4.0, 10.0), ("reduce(X[2], 1.0)", 3.0, 4.0)]
+    {
+        let parsed = library(&op(body));
+        for text in [op(body), parsed.ops()[0].to_string(), parsed.ops()[0].to_yaml().unwrap()] {
+            assert_eq!(run(&text, &[ramp(4)], None, "").unwrap(), [by_default], "{text}");
+            assert_eq!(run(&text, &[ramp(4)], None, "reduce=add").unwrap(), [as_sum], "{text}");
+        }
+    }
+}
+
+#[test]
 fn integers_are_signless() {
     let bytes = [Tensor::vector(Elem::U8, [200, 7])];
     for (value, elem, expected) in [
