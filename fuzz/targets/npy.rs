@@ -1,7 +1,7 @@
 //! Any `.npy` file is refused, or holds data that can be written and read again.
 #![no_main]
 
-use kilnc_nn::npy;
+use kilnc_host::npy;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // Byte strings that are not UTF-8 can be read, but not written.

@@ -166,7 +166,9 @@ pub fn write_program(
             None => code.source += &format!("\n{main}"),
         }
     }
-    attachments.extend(report.zip(compiled.as_ref().map(|compiled| compiled.report.clone())));
+    if let (Some(path), Some(compiled)) = (report, &compiled) {
+        attachments.push((path, kilnc_pipeline::report::json(&compiled.report)));
+    }
 
     let mut paths = vec![output.clone()];
     match (emit, &compiled) {

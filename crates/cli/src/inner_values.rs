@@ -28,7 +28,7 @@ pub fn shapes_json(path: &Path, options: &Options) -> Result<String> {
         let elem =
             if let PortElem::Number(elem) = port.elem { DataType::Elem(elem) } else { DataType::String };
         let inferred =
-            json!({ "dtype": type_name(elem), "dims": kilnc_pipeline::report::shape_json(&port.shape) });
+            json!({ "dtype": type_name(elem), "dims": kilnc_pipeline::report::shape(&port.shape) });
         (
             port.name.clone(),
             json!({ "kind": kind, "model": declared.as_ref().map(declared_json), "inferred": inferred }),

@@ -1,6 +1,7 @@
 //! What the commands show: messages, progress, tables and quantities. Nothing that passes here can steer a
 //! terminal, and a closed pipe is no failure.
 
+use anstyle::{AnsiColor, Style};
 use clap::ColorChoice;
 use kilnc_ir::printable;
 use kilnc_ir::{Error, Result};
@@ -12,36 +13,35 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-static IS_COLOURED: AtomicBool = AtomicBool::new(false);
 static IS_VERBOSE: AtomicBool = AtomicBool::new(false);
-
 static IS_COUNTING: AtomicBool = AtomicBool::new(false);
 static IS_JSON: AtomicBool = AtomicBool::new(false);
 
-/// ANSI colours.
-pub const RED: u8 = 31;
-pub const GREEN: u8 = 32;
-const YELLOW: u8 = 33;
-const CYAN: u8 = 36;
+pub const RED: Style = AnsiColor::Red.on_default().bold();
+pub const GREEN: Style = AnsiColor::Green.on_default().bold();
+const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
+const CYAN: Style = AnsiColor::Cyan.on_default().bold();
 
 pub fn configure(colour: ColorChoice, is_verbose: bool, is_json: bool) {
-    let is_unwanted = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-    let is_automatic = colour == ColorChoice::Auto && io::stderr().is_terminal() && !is_unwanted;
-    IS_COLOURED.store(colour == ColorChoice::Always || is_automatic, Ordering::Relaxed);
+    let choice = match colour {
+        ColorChoice::Auto => anstream::ColorChoice::Auto,
+        ColorChoice::Always => anstream::ColorChoice::Always,
+        ColorChoice::Never => anstream::ColorChoice::Never,
+    };
+    choice.write_global();
     IS_VERBOSE.store(is_verbose, Ordering::Relaxed);
     IS_JSON.store(is_json, Ordering::Relaxed);
 }
 
 /// A line on standard error: the fields under `--json`, else the text behind its label.
-fn emit(label: Option<(&str, u8)>, text: &str, fields: Json) {
-    let line = match label {
-        _ if IS_JSON.load(Ordering::Relaxed) => fields.to_string(),
-        Some((label, code)) if IS_COLOURED.load(Ordering::Relaxed) => {
-            format!("\x1b[1;{code}m{label}\x1b[0m{}", printable(text))
-        }
-        _ => format!("{}{}", label.map_or("", |label| label.0), printable(text)),
-    };
-    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+fn emit(label: Option<(&str, Style)>, text: &str, fields: Json) {
+    if IS_JSON.load(Ordering::Relaxed) {
+        let _ = io::stderr().write_all(format!("{fields}\n").as_bytes());
+        return;
+    }
+    let (label, style) = label.unwrap_or_default();
+    let line = format!("{style}{label}{style:#}{}\n", printable(text));
+    let _ = anstream::stderr().write_all(line.as_bytes());
 }
 
 /// A message on standard error.
@@ -59,7 +59,7 @@ pub fn result(mut fields: Json) {
 }
 
 /// A line that starts with a coloured label.
-pub fn say_labelled(label: &str, colour: u8, rest: &str) {
+pub fn say_labelled(label: &str, colour: Style, rest: &str) {
     emit(
         Some((label, colour)),
         rest,
@@ -83,7 +83,7 @@ pub fn fail(error: &Error) {
     diagnose("error", RED, error);
 }
 
-fn diagnose(level: &str, colour: u8, error: &Error) {
+fn diagnose(level: &str, colour: Style, error: &Error) {
     let fields = json!({
         "level": level,
         "message": error.to_string(),

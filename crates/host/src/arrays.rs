@@ -1,8 +1,8 @@
 //! Opens NumPy's arrays to be read a part at a time: `.npy` files, and those in a folder or an `.npz` archive.
 
+use crate::npy::Reader;
 use flate2::read::DeflateDecoder;
 use kilnc_ir::{Error, Result};
-use kilnc_nn::npy::Reader;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};

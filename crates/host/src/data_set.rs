@@ -1,11 +1,11 @@
 //! A data set as a series of calls, each read when its turn comes.
 
 use crate::arrays::{Array, entries, has_extension};
-use crate::files;
+use crate::{files, npy};
 use kilnc_ir::{Elem, Error, Result, Tensor};
+use kilnc_nn::Interface;
 use kilnc_nn::data::Data;
 use kilnc_nn::types::{DataType, Dim, Type, ValueInfo};
-use kilnc_nn::{Interface, npy};
 use std::path::{Path, PathBuf};
 
 /// The names of the array that holds the labels, unless the user names another.

@@ -1,10 +1,10 @@
 //! Finds and reads data files: single `.npy` and `.pb` values, and folders in ONNX's test-data layout.
 
 use crate::data_set::Sample;
+use crate::npy;
 use kilnc_ir::{Error, Result};
 use kilnc_nn::Interface;
 use kilnc_nn::data::Data;
-use kilnc_nn::npy;
 use kilnc_nn::types::Type;
 use kilnc_nn::types::ValueInfo;
 use kilnc_pipeline::model::{name_in_pb, read_pb};

@@ -12,6 +12,7 @@ pub mod fit;
 pub mod machine;
 pub mod maps;
 pub mod marshal;
+pub mod npy;
 pub mod onnx_reference;
 pub mod onnxruntime;
 pub mod process;

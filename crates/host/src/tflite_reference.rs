@@ -1,9 +1,9 @@
 //! The Python packages of TFLite Micro and LiteRT, as oracles. One process answers consecutive calls.
 
+use crate::npy;
 use crate::process::Dialogue;
 use kilnc_ir::{Error, Result};
 use kilnc_nn::data::Data;
-use kilnc_nn::npy;
 use kilnc_pipeline::cleanup::Temporary;
 use kilnc_pipeline::model::Model;
 use std::path::Path;

@@ -1,5 +1,6 @@
 //! The public way in, and what comes out.
 
+use crate::report::Report;
 use crate::{Error, Options};
 use kilnc_pipeline::model::Model;
 use kilnc_pipeline::stages;
@@ -19,47 +20,66 @@ pub fn compile_bytes(model: impl Into<Vec<u8>>, options: &Options) -> Result<Com
 }
 
 /// A model as C, in memory.
-pub struct Compiled(kilnc_pipeline::Compiled);
+pub struct Compiled {
+    inner: kilnc_pipeline::Compiled,
+    report_json: String,
+    warning_texts: Vec<String>,
+}
 
 impl Compiled {
     fn new(model: &Model, options: &Options) -> Result<Compiled, Error> {
-        kilnc_pipeline::Compiled::from_model(model, &options.0).map(Compiled)
+        let inner = kilnc_pipeline::Compiled::from_model(model, &options.0)?;
+        Ok(Compiled {
+            report_json: kilnc_pipeline::report::json(&inner.report),
+            warning_texts: inner.warnings.iter().map(Error::to_string).collect(),
+            inner,
+        })
     }
 
     /// The C file. It stands alone: it does not include the header.
     pub fn source(&self) -> &str {
-        &self.0.code.source
+        &self.inner.code.source
     }
 
     /// The header, for C and C++.
     pub fn header(&self) -> &str {
-        &self.0.code.header
+        &self.inner.code.header
     }
 
     /// The file that `NAME_load` reads, if the weights are too large to embed.
     pub fn weights(&self) -> Option<&[u8]> {
-        self.0.code.weights.as_ref().map(|file| file.whole())
+        self.inner.code.weights.as_ref().map(|file| file.whole())
     }
 
     /// The interface, sizes, kernels and arena plan, as the JSON of `--report`.
     pub fn report(&self) -> &str {
-        &self.0.report
+        &self.report_json
+    }
+
+    /// The same as types.
+    pub fn typed_report(&self) -> &Report {
+        &self.inner.report
     }
 
     /// What the compiler assumed, or found odd, without stopping. Show them to the user.
     pub fn warnings(&self) -> &[String] {
-        &self.0.warnings
+        &self.warning_texts
+    }
+
+    /// The same warnings, each with its cause and any node and remedy.
+    pub fn typed_warnings(&self) -> &[Error] {
+        &self.inner.warnings
     }
 
     /// Writes the C file to `source`, with the header and any `NAME.bin` beside it, and gives their paths.
     /// If one cannot be written, none is. None may replace the model, its external data or a file of ops.
     pub fn write(&self, source: impl AsRef<Path>) -> Result<Vec<PathBuf>, Error> {
-        self.0.write(source)
+        self.inner.write(source)
     }
 }
 
 impl fmt::Debug for Compiled {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Compiled").field("name", &self.0.name).finish_non_exhaustive()
+        f.debug_struct("Compiled").field("name", &self.inner.name).finish_non_exhaustive()
     }
 }

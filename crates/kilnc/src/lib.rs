@@ -13,6 +13,7 @@
 mod compiled;
 pub mod ops;
 mod options;
+pub mod report;
 
 pub use compiled::{Compiled, compile, compile_bytes};
 pub use kilnc_ir::{Error, ErrorKind};

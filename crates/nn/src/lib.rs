@@ -10,7 +10,6 @@ mod front_end;
 mod grouping;
 pub mod limits;
 mod normalization;
-pub mod npy;
 mod options;
 mod ports;
 mod product;

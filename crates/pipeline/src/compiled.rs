@@ -3,6 +3,7 @@
 use crate::model::Model;
 use crate::options::Options;
 use crate::output::{self, Outputs};
+use crate::report::types::Report;
 use crate::{report, stages};
 use kilnc_codegen::Generated;
 use kilnc_ir::{Error, Result};
@@ -13,28 +14,28 @@ use std::path::{Path, PathBuf};
 pub struct Compiled {
     pub code: Generated,
     pub name: String,
-    /// As JSON.
-    pub report: String,
-    pub warnings: Vec<String>,
+    pub report: Report,
+    pub warnings: Vec<Error>,
     sources: Vec<PathBuf>,
 }
 
 impl Compiled {
     pub fn from_model(model: &Model, options: &Options) -> Result<Compiled> {
         let (program, warnings) = stages::lower(model, options)?;
-        Ok(Compiled {
-            warnings: warnings.iter().map(Error::to_string).collect(),
-            ..Compiled::new(&stages::optimize(program, options)?, Some(model), options)?
-        })
+        let compiled = Compiled::new(&stages::optimize(program, options)?, Some(model), options)?;
+        Ok(Compiled { warnings, ..compiled })
     }
 
     pub fn new(program: &Optimized, model: Option<&Model>, options: &Options) -> Result<Compiled> {
         let code = stages::generate(program, options)?;
-        let frozen_inputs =
-            Vec::from_iter(model.iter().flat_map(|model| &model.frozen_inputs).map(|input| &*input.0));
-        let report = report::json(program, &frozen_inputs, &code.report, &options.back);
-        let (name, sources) = (options.back.model_name.clone(), output::sources(model, options));
-        Ok(Compiled { code, name, report, warnings: Vec::new(), sources })
+        let frozen_inputs = model.iter().flat_map(|model| &model.frozen_inputs).map(|(name, _)| name.clone());
+        Ok(Compiled {
+            report: report::build(program, frozen_inputs.collect(), &code.report, &options.back),
+            code,
+            name: options.back.model_name.clone(),
+            warnings: Vec::new(),
+            sources: output::sources(model, options),
+        })
     }
 
     /// Writes the C file to `source`, with the header and any `NAME.bin` beside it, and gives their paths.

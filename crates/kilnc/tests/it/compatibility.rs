@@ -169,7 +169,7 @@ fn the_build_folder_can_be_chosen_and_kept() {
 #[test]
 fn messages_and_flags_without_effect() {
     let sandbox = Sandbox::with_digits();
-    sandbox.fails("kilnc compile none.onnx --color always", 1, "\x1b[1;31merror:\x1b[0m");
+    sandbox.fails("kilnc compile none.onnx --color always", 1, "\x1b[1m\x1b[31merror:\x1b[0m");
     assert_holds(
         &sandbox.ok("kilnc compile model.onnx a/m.c --verbose --color never").stderr,
         "optimising: ",
