@@ -131,6 +131,7 @@ impl<'a> Reference<'a> {
                 .and_then(|mut session| Ok((session.run(inputs, self.timeout)?, session)));
             match first {
                 Ok((outputs, session)) => {
+                    session.notes().into_iter().for_each(terminal::note);
                     self.tflite = Some(session);
                     return Ok(Some((package.title, outputs)));
                 }

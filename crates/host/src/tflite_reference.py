@@ -1,5 +1,7 @@
 """Usage: RUNTIME MODEL FOLDER INPUTS OUTPUTS. For each line read, calls a .tflite model on FOLDER/input_N.npy, writes
-output_N.npy, and answers `done`. If the model has fewer OUTPUTS, the results of its nodes come first."""
+output_N.npy, and answers `done`. If the model has fewer OUTPUTS, the results of its nodes come first.
+
+FOLDER/faults.txt is written once the runtime has been imported. It lists the faults that were worked around."""
 
 import importlib
 import sys
@@ -7,6 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+# The last lines of a failure are shown to the user, and should be the runtime's own.
+sys.tracebacklimit = 0
 
 runtime, path, folder = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])
 inputs, outputs = int(sys.argv[4]), int(sys.argv[5])
@@ -18,13 +23,28 @@ schema = importlib.import_module(
     ("tflite_micro.tensorflow.lite.micro.python" if is_micro else "ai_edge_litert") + ".schema_py_generated"
 )
 
+faults_file = folder / "faults.txt"
+faults_file.touch()
+
 content = path.read_bytes()
 model = schema.ModelT.InitFromPackedBuf(content, 0)
 graph = model.subgraphs[0]
-if len(graph.outputs) != outputs:
+has_more_outputs = len(graph.outputs) != outputs
+if has_more_outputs:
     results = [n for node in graph.operators for n in node.outputs]
     values = [n for n in results if graph.tensors[n].type != schema.TensorType.RESOURCE]
     graph.outputs = list(dict.fromkeys([*values, *graph.outputs]))
+known = importlib.import_module("tflite_faults")
+faults = []
+try:
+    if is_micro:
+        faults = known.restate_for_micro(schema, model)
+    else:
+        known.check_litert(schema, model)
+except known.WrongAnswer as reason:
+    sys.exit(str(reason))
+faults_file.write_text("\n".join(faults))
+if has_more_outputs or faults:
     builder = importlib.import_module("flatbuffers").Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     content = bytes(builder.Output())

@@ -42,7 +42,7 @@ impl Convolution {
 }
 
 /// Channels come first, and the weights are `[channels, filters of a group, kernel...]`. The window's `output` is
-/// the larger side. `finish` gets each sum and its filter.
+/// the larger side. `finish` gets each sum, its batch and its filter.
 ///
 /// Output position `block * stride + phase` takes the taps `phase + step * stride` from the inputs
 /// `block - step`. So each phase is a plain convolution, and no product with an inserted zero is computed.
@@ -51,7 +51,7 @@ pub fn convolve_transposed(
     [x, w]: [&Value; 2],
     window: &Window,
     groups: i64,
-    finish: impl FnOnce(Expr, &Index) -> Expr,
+    finish: impl FnOnce(Expr, &Index, &Index) -> Expr,
 ) -> Result<Value> {
     let depth = cx.same_extent(&x.shape()[1], &w.shape()[0], "the channels of input and weights")? / groups;
     let (per_group, filters) = (&w.shape()[1], &w.shape()[1] * groups);
@@ -98,7 +98,7 @@ pub fn convolve_transposed(
                     false => takes_part.select(input * weight, 0),
                 }
             });
-            vec![finish(total, &at[1])]
+            vec![finish(total, &at[0], &at[1])]
         })
         .remove(0);
     let y = cx.compute(phased.elem(), &window.output_shape(&leading), |at| {

@@ -1,9 +1,11 @@
 //! Walks subgraphs, and gives a lowering its node's operands and options and (by `Deref`) the IR's builder.
 
-use crate::flatbuffer::{Number, Table, damaged};
+use crate::flatbuffer::damaged;
 use crate::model::{Declaration, Model, Node, Subgraph};
 use crate::operand::Operand;
-use crate::ops::{self, OptionsKind};
+use crate::ops;
+use crate::options::NodeOptions;
+use crate::reads::Reads;
 use crate::variables::{Key, Variables};
 use kilnc_ir::{
     Builder, Elem, Error, Index, MAX_EXTENT, OriginKind, Result, Scalar, Tensor, Value, bail, ensure,
@@ -13,6 +15,7 @@ use kilnc_nn::types::list;
 use kilnc_nn::{Checks, CustomOps, Options, QuantizedValues};
 use std::collections::{BTreeSet, HashMap};
 use std::ops::{Deref, DerefMut, RangeBounds};
+use std::rc::Rc;
 
 /// Subgraphs that call one another.
 const CALL_NESTING: usize = 30;
@@ -38,8 +41,8 @@ pub struct Context<'a> {
     pub quantized: QuantizedValues,
     /// Whether this is the subgraph of a `CALL_ONCE`, whose assignments give the values after a reset.
     pub is_initializing: bool,
-    /// The variables that a call of each subgraph was found to write.
-    pub writes: HashMap<usize, BTreeSet<Key>>,
+    /// The variables that each loop was found to write, by its two subgraphs and the handles that it is given.
+    pub loop_writes: HashMap<([usize; 2], Vec<i64>), BTreeSet<Key>>,
     /// From the main subgraph inwards.
     frames: Vec<Frame>,
     nodes_lowered: u64,
@@ -49,6 +52,8 @@ pub struct Context<'a> {
 struct Frame {
     subgraph: usize,
     node: usize,
+    /// What the lowering of that node has read of it.
+    reads: Rc<Reads>,
     values: HashMap<usize, Value>,
 }
 
@@ -86,7 +91,7 @@ impl<'a> Context<'a> {
             variables: Variables::default(),
             quantized: QuantizedValues::default(),
             is_initializing: false,
-            writes: HashMap::new(),
+            loop_writes: HashMap::new(),
             frames: Vec::new(),
             nodes_lowered: 0,
             most_nodes: most_nodes(model),
@@ -110,14 +115,16 @@ impl<'a> Context<'a> {
         );
         let (given, taken) = (arguments.len(), graph.inputs.len());
         ensure!(given == taken, "subgraph {subgraph} has {taken} inputs, and is given {given}");
-        self.frames.push(Frame { subgraph, node: 0, values: HashMap::new() });
+        self.frames.push(Frame { subgraph, node: 0, reads: Rc::default(), values: HashMap::new() });
         let lower = || {
             graph.inputs.iter().zip(arguments).try_for_each(|(&tensor, value)| self.define(tensor, value))?;
             for (number, node) in graph.nodes.iter().enumerate() {
-                self.frames.last_mut().expect("it was pushed above").node = number;
+                let frame = self.frames.last_mut().expect("it was pushed above");
+                frame.node = number;
+                frame.reads = Rc::default();
                 self.lower_node().map_err(|error| self.located(error, node))?;
             }
-            graph.outputs.iter().map(|&tensor| Ok(self.operand(tensor)?.value)).collect()
+            graph.outputs.iter().map(|&tensor| Ok(self.operand(tensor)?.of_fixed_shape()?.value)).collect()
         };
         let results = { lower }();
         self.frames.pop();
@@ -134,6 +141,10 @@ impl<'a> Context<'a> {
 
     pub fn node(&self) -> &'a Node {
         &self.graph().nodes[self.frame().node]
+    }
+
+    pub fn reads(&self) -> &Rc<Reads> {
+        &self.frame().reads
     }
 
     pub fn is_in_main_graph(&self) -> bool {
@@ -157,32 +168,29 @@ impl<'a> Context<'a> {
             return Err(Error::new(cause).remedy("nest fewer branches and loops that share their subgraphs"));
         }
         let (graph, node) = (self.graph(), self.node());
+        let mut tensors = node.inputs.iter().flatten().chain(&node.outputs);
         let kind = match &*node.operator {
-            _ if !node
-                .inputs
-                .iter()
-                .flatten()
-                .chain(&node.outputs)
-                .any(|&n| graph.tensors[n].is_quantized()) =>
-            {
-                OriginKind::Plain
-            }
+            _ if !tensors.any(|&n| graph.tensors[n].is_quantized()) => OriginKind::Plain,
             "QUANTIZE" | "DEQUANTIZE" => OriginKind::Conversion,
             _ => OriginKind::Quantized,
         };
         let outer = self.set_origin(&node.operator, graph.label(node), kind);
-        let results = ops::find(node)
-            .map_or(ops::apply_custom as fn(&mut Context) -> _, |operator| operator.lower)(
-            self
-        )?;
-        self.restore_origin(outer);
+        let results = match ops::find(node) {
+            Some(operator) => (operator.lower)(self)?,
+            None => ops::apply_custom(self)?,
+        };
+        self.check_all_read()?;
         ensure!(
             results.len() == node.outputs.len(),
             "the node has {} outputs, and must have {}",
             node.outputs.len(),
             results.len()
         );
-        node.outputs.iter().zip(results).try_for_each(|(&tensor, value)| self.define(tensor, value))
+        for (&tensor, value) in node.outputs.iter().zip(results) {
+            self.define(tensor, value)?;
+        }
+        self.restore_origin(outer);
+        Ok(())
     }
 
     fn define(&mut self, tensor: usize, value: Value) -> Result<()> {
@@ -194,11 +202,7 @@ impl<'a> Context<'a> {
             declared.elem,
             value.elem()
         );
-        ensure!(
-            value.static_shape().is_some(),
-            "the shape of '{}' would depend on the inputs",
-            declared.name
-        );
+        let value = self.with_fixed_extents(value, declared)?;
         self.check_limits(value.elem(), value.shape())?;
         declared.quantization().inspect(|&quantization| self.quantized.mark(&value, quantization));
         let earlier =
@@ -240,7 +244,16 @@ impl<'a> Context<'a> {
 /// The node's operands.
 impl<'a> Context<'a> {
     pub fn optional(&mut self, n: usize) -> Result<Option<Operand<'a>>> {
-        self.node().inputs.get(n).copied().flatten().map(|tensor| self.operand(tensor)).transpose()
+        let Some(&Some(tensor)) = self.node().inputs.get(n) else { return Ok(None) };
+        self.reads().note_input(n);
+        let operand = self.operand(tensor)?;
+        if operand.static_shape().is_some() {
+            return Ok(Some(operand));
+        }
+        match ops::find(self.node()) {
+            Some(operator) if operator.takes_computed_sizes => Ok(Some(operand)),
+            _ => Err(operand.declared.size_is_computed()),
+        }
     }
 
     pub fn input(&mut self, n: usize) -> Result<Operand<'a>> {
@@ -273,8 +286,8 @@ impl<'a> Context<'a> {
     pub fn integers(&mut self, n: usize) -> Result<Vec<i64>> {
         let input = self.typed(n, &[Elem::I16, Elem::I32, Elem::I64])?;
         let unknown = || {
-            Error::new(format!("input {n} must be a constant, as it must in TFLite Micro"))
-                .remedy("convert the model with fixed shapes")
+            Error::new(format!("input {n} depends on the model's inputs, and kilnc needs a constant here"))
+                .remedy("convert the model with fixed shapes and axes")
         };
         let limited = |element: Scalar| element.to_i64().clamp(-MAX_EXTENT - 1, MAX_EXTENT);
         Ok(self.evaluate(&input).ok_or_else(unknown)?.iter().map(limited).collect())
@@ -285,6 +298,13 @@ impl<'a> Context<'a> {
             [only] => Ok(only),
             _ => bail!("input {n} must have one element"),
         }
+    }
+
+    /// The elements of an input with one for each of so many axes. They may be known only at run time.
+    pub fn indices(&mut self, n: usize, rank: usize) -> Result<Vec<Index>> {
+        let input = self.typed(n, &[Elem::I32, Elem::I64])?;
+        ensure!(input.count().is(rank as i64), "input {n} must have an element for each axis");
+        Ok((0..rank).map(|axis| input.at_flat(axis).to_index()).collect())
     }
 
     /// A shape that an input holds.
@@ -311,7 +331,7 @@ impl<'a> Context<'a> {
             Error::new(format!("input {n} holds the layer's state, and must be a variable"))
         })?;
         let value = self.reshape(value, old.shape());
-        self.variables.written.insert(key, value);
+        self.variables.write(key, value);
         Ok(())
     }
 
@@ -328,39 +348,7 @@ impl<'a> Context<'a> {
         Ok((key, self.variables.value(key)))
     }
 
-    pub fn options(&self, kind: OptionsKind) -> Result<Fields<'a>> {
-        match &self.node().options {
-            Some((code, _)) if *code != kind as u8 => bail!("the node has the options of another operator"),
-            options => Ok(Fields(options.as_ref().map(|(_, table)| table))),
-        }
-    }
-}
-
-/// A node's options, by the number of the field.
-#[derive(Clone, Copy)]
-pub struct Fields<'a>(pub Option<&'a Table>);
-
-impl Fields<'_> {
-    pub fn or<T: Number>(self, field: u16, default: T) -> Result<T> {
-        self.0.map_or(Ok(default), |table| table.number_or(field, default))
-    }
-
-    pub fn int(self, field: u16) -> Result<i64> {
-        self.or(field, 0i32).map(i64::from)
-    }
-
-    pub fn flag(self, field: u16) -> Result<bool> {
-        Ok(self.or(field, 0u8)? != 0)
-    }
-
-    pub fn positive(self, field: u16, default: i32, what: &str) -> Result<i64> {
-        let value = self.or(field, default)?;
-        ensure!(value > 0, "{what} is {value}, and must be positive");
-        Ok(value.into())
-    }
-
-    pub fn ints(self, field: u16) -> Result<Vec<i64>> {
-        let numbers = self.0.map_or(Ok(Vec::new()), |table| table.numbers::<i32>(field))?;
-        Ok(numbers.into_iter().map(i64::from).collect())
+    pub fn options(&self) -> Result<NodeOptions<'a>> {
+        NodeOptions::new(self.node(), self.reads().clone())
     }
 }

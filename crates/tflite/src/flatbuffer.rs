@@ -35,7 +35,7 @@ macro_rules! numbers {
     )*};
 }
 
-numbers!(u8, i32, u32, i64, u64, f32);
+numbers!(u8, u16, i32, u32, i64, u64, f32);
 
 pub fn damaged(detail: impl std::fmt::Display) -> Error {
     Error::new(format!("the TFLite file is damaged or truncated: {detail}"))
@@ -75,6 +75,20 @@ impl Table {
             .visit_table(self.position)
             .and_then(|mut table| table.deref(field_index_to_field_offset(number)));
         field.map_err(|_| damaged(format!("there is no valid table at byte {}", self.position)))
+    }
+
+    /// The numbers of the fields that are stored.
+    pub fn fields(&self) -> Result<Vec<u16>> {
+        // A table starts with the distance back to its vtable, which has two sizes and then a slot for each field.
+        let vtable = self.position.wrapping_sub(self.read::<i32>(self.position)? as usize);
+        let slots = (self.read::<u16>(vtable)? / 2).saturating_sub(2);
+        let mut stored = Vec::new();
+        for number in 0..slots {
+            if self.read::<u16>(vtable + 4 + 2 * usize::from(number))? != 0 {
+                stored.push(number);
+            }
+        }
+        Ok(stored)
     }
 
     pub fn number_or<T: Number>(&self, field: u16, default: T) -> Result<T> {

@@ -1,5 +1,5 @@
 //! Internal to kilnc: reads TFLite models and lowers them to IR, with the arithmetic of TFLite Micro's reference
-//! kernels. Every shape is fixed.
+//! kernels.
 
 mod context;
 mod fixed_point;
@@ -8,6 +8,9 @@ mod front_end;
 mod model;
 mod operand;
 mod ops;
+mod options;
+mod reads;
+mod sizes;
 mod variables;
 
 pub use model::{Model, is_tflite};

@@ -29,6 +29,8 @@ pub(crate) struct Declaration {
     /// The handle of a variable, which stands as an `I32`.
     pub is_resource: bool,
     pub shape: Vec<usize>,
+    /// The axes on which `shape` holds only a placeholder.
+    pub open_axes: Vec<usize>,
     pub data: Option<Tensor>,
     pub is_variable: bool,
     pub scales: Scales,
@@ -208,12 +210,15 @@ fn declaration(table: &Table, name: &str, buffers: &[Bytes]) -> Result<Declarati
         let axis = if shape.len() == 1 { 0 } else { table.number::<u32>(6)? as usize };
         scales = Scales { scales: table.numbers(2)?, zero_points: table.numbers(3)?, axis };
     }
+    let signature = table.numbers::<i32>(7)?;
+    let open_axes = (0..signature.len().min(RANK)).filter(|&axis| signature[axis] < 0).collect();
     let is_variable = table.number::<u8>(5)? != 0;
     Ok(Declaration {
         name: name.into(),
         elem,
         is_resource: code == RESOURCE,
         shape,
+        open_axes,
         data,
         is_variable,
         scales,

@@ -19,7 +19,14 @@ impl std::ops::Deref for Operand<'_> {
 
 impl Operand<'_> {
     pub fn extents(&self) -> Vec<usize> {
-        self.static_shape().expect("every shape is fixed")
+        self.static_shape().expect("only an operator that asks for them gets computed sizes")
+    }
+
+    pub fn of_fixed_shape(self) -> Result<Self> {
+        match self.static_shape() {
+            Some(_) => Ok(self),
+            None => Err(self.declared.size_is_computed()),
+        }
     }
 
     pub fn is_quantized(&self) -> bool {
@@ -70,8 +77,14 @@ impl Affine {
         ((real / self.scale).round() as i32).saturating_add(self.zero).clamp(least, most)
     }
 
+    /// TFLite Micro combines scales in double precision.
     pub fn wide_scale(&self) -> f64 {
         self.scale.into()
+    }
+
+    /// Whether this is the quantisation that a kernel takes for granted. Converters round its scale a little.
+    pub fn is_about(&self, scale: f32, zero: i32) -> bool {
+        self.zero == zero && (self.scale / scale - 1.0).abs() < 1e-3
     }
 }
 
@@ -93,7 +106,7 @@ impl Declaration {
         Ok(self.along(0, 1)?[0])
     }
 
-    /// For each of the `count` positions of an axis.
+    /// One for each of the `count` positions of an axis, or one for them all.
     pub fn along(&self, axis: usize, count: usize) -> Result<Vec<Affine>> {
         let (name, elem, given) = (&self.name, self.elem, &self.scales);
         ensure!(
@@ -111,7 +124,7 @@ impl Declaration {
         }
         let (least, most) = limits_of(elem);
         let affine = |n: usize| {
-            let scale = given.scales[n.min(given.scales.len() - 1)];
+            let scale = given.scales[n];
             let zero = given.zero_points.get(n).or(given.zero_points.first()).copied().unwrap_or(0);
             // A channel of zeros may have the scale 0.
             let is_usable = scale.is_finite() && (scale > 0.0 || (scale == 0.0 && self.data.is_some()));
@@ -122,7 +135,7 @@ impl Declaration {
             );
             Ok(Affine { elem, scale, zero: zero as i32 })
         };
-        (0..count).map(affine).collect()
+        (0..given.scales.len()).map(affine).collect()
     }
 
     pub fn quantization(&self) -> Option<Quantization> {

@@ -17,8 +17,10 @@ pub enum Key {
 #[derive(Default)]
 pub struct Variables {
     states: BTreeMap<Key, State>,
-    /// The values of those that this call has written so far.
-    pub written: BTreeMap<Key, Value>,
+    /// The values of those that this call has written so far, outside any region.
+    written: BTreeMap<Key, Value>,
+    /// The writes of each branch or loop body that is being lowered, outermost first.
+    written_in_regions: Vec<BTreeMap<Key, Value>>,
     /// The name of each resource.
     pub resources: Vec<String>,
 }
@@ -51,7 +53,22 @@ impl Variables {
 
     /// The value now, of one that was declared.
     pub fn value(&self, key: Key) -> Value {
-        self.written.get(&key).unwrap_or(&self.states[&key].before).clone()
+        let mut innermost_first = self.written_in_regions.iter().rev().chain([&self.written]);
+        let written = innermost_first.find_map(|written| written.get(&key));
+        written.unwrap_or(&self.states[&key].before).clone()
+    }
+
+    pub fn write(&mut self, key: Key, value: Value) {
+        self.written_in_regions.last_mut().unwrap_or(&mut self.written).insert(key, value);
+    }
+
+    /// Keeps the writes that follow apart, until [`Variables::end_region`] gives them.
+    pub fn begin_region(&mut self) {
+        self.written_in_regions.push(BTreeMap::new());
+    }
+
+    pub fn end_region(&mut self) -> BTreeMap<Key, Value> {
+        self.written_in_regions.pop().expect("a region was begun")
     }
 
     pub fn into_states(mut self) -> Vec<State> {

@@ -22,6 +22,78 @@ fn every_operator_gives_the_bits_of_tflite_micro() {
     }
 }
 
+/// Random inputs seldom meet a rounding tie, so these sweep every input, or aim at the ties.
+#[test]
+fn rounding_is_that_of_tflite_micro_on_every_input() {
+    let seeds = std::env::var("KILNC_SEEDS").unwrap_or("0..1".into()).replace("..", " ");
+    let folder = cases::generate("tflite_rounding.py", &seeds);
+    cases::assert_pass(&conformance::cases(folder.path()), &[Executor::Portable]);
+}
+
+#[test]
+fn hybrids_computed_sizes_and_extreme_values_are_right() {
+    let folder = cases::generate("tflite_edges.py", "");
+    let mut all = conformance::cases(folder.path());
+    all.retain(|case| case.join("test_data_set_0").exists());
+    cases::assert_pass(&all, &[Executor::Interpreter, Executor::Native]);
+}
+
+#[test]
+fn verify_passes_right_c_where_tflite_micro_is_wrong() {
+    let sandbox = Sandbox::around(cases::generate("tflite_edges.py", ""));
+    let restated = [
+        ("relu6", "RELU6 does not rescale"),
+        ("dilated_convolution", "SPACE_TO_BATCH_ND pads with"),
+        ("short_biases", "reads a bias of 32 bits"),
+    ];
+    for (case, fault) in restated {
+        let verdict = sandbox.ok(&format!("kilnc verify {case}/model.tflite --seed 1")).stderr;
+        assert_holds(&verdict, fault);
+        assert_holds(&verdict, "verified: the C matches TFLite Micro");
+    }
+    for case in ["hybrid_lstm", "coarse_scales", "sliced_rows", "channel_scales", "close_values"] {
+        let verdict = sandbox.ok(&format!("kilnc verify {case}/model.tflite --test-data-inputs-only")).stderr;
+        assert_holds(&verdict, "TFLite Micro cannot run the model");
+        assert_holds(&verdict, "verified: the C matches LiteRT");
+        assert!(!verdict.contains("pip install"), "{verdict}");
+    }
+    let verdict = sandbox.ok("kilnc verify comparisons/model.tflite --test-data-inputs-only").stderr;
+    assert_holds(&verdict, "self-check only");
+}
+
+#[test]
+fn what_would_be_ignored_or_guessed_is_refused() {
+    let folder = cases::generate("tflite_refusals.py", "");
+    let causes = [
+        ("unread_option", "the option 'quant_spec' is not supported"),
+        ("unknown_option", "the option 'number 0' is not supported"),
+        ("unread_attribute", "the option 'gain' is not supported"),
+        ("unread_input", "input 2 is not supported"),
+        ("computed_output", "depends on the inputs, and must be fixed here"),
+        ("computed_image", "depends on the inputs, and must be fixed here"),
+        ("computed_axis", "kilnc needs a constant here"),
+        ("unsigned_hybrid", "has a zero point"),
+        ("pool_scale", "must have the scale and the zero point of the input"),
+        ("softmax_scale", "must have the scale 0.00390625"),
+    ];
+    for (name, cause) in causes {
+        let error =
+            kilnc::compile(folder.path().join(name).join("model.tflite"), &Options::new()).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Refused, "{name}");
+        assert_holds(error.cause(), cause);
+    }
+}
+
+#[test]
+fn filters_that_are_inputs_need_no_table() {
+    let folder = cases::generate("tflite_refusals.py", "");
+    for name in ["many_filters_f4", "many_filters_i1"] {
+        let compiled =
+            kilnc::compile(folder.path().join(name).join("model.tflite"), &Options::new()).unwrap();
+        assert!(compiled.source().len() < 100_000, "{name}");
+    }
+}
+
 #[test]
 fn a_file_with_any_byte_changed_compiles_or_is_refused() {
     let folder = cases::generate("tflite_cases.py", "0 1");

@@ -65,7 +65,6 @@ def transposed(m, kind):
     kernel = [m.between(1, 4), m.between(2, 3)]
     y = m.quantized(kind, [1, m.between(5, 9), m.between(5, 9), m.between(1, 6)], 8)
     sides, options = window(m, y, kernel)
-    options["fusedActivationFunction"] *= kind == "f4"
     x = m.input(m.quantized(kind, [1, *sides, m.between(1, 9)]))
     filters, bias, _ = weights(m, x, [y.shape[3], *kernel, x.shape[3]], 0)
     m.result("TRANSPOSE_CONV", [m.constant(y.shape), filters, x, bias], [y], "TransposeConv", **options)

@@ -1,4 +1,6 @@
-"""Builds .tflite files, and test data of consecutive calls with TFLite Micro's results."""
+"""Builds .tflite files, and test data of consecutive calls with the results of TFLite Micro or LiteRT."""
+
+import itertools
 
 import flatbuffers
 import numpy as np
@@ -16,6 +18,33 @@ def table(kind, **fields):
         assert hasattr(made, name), name
         setattr(made, name, value)
     return made
+
+
+def micro(path, graph):
+    interpreter = runtime.Interpreter.from_file(path, arena_size=1 << 24)
+
+    def run(inputs):
+        for n, value in enumerate(inputs):
+            interpreter.set_input(value, n)
+        assert not interpreter.invoke(), path
+        return [interpreter.get_output(n) for n in range(len(graph.outputs))]
+
+    return run
+
+
+def litert(path, graph):
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    interpreter = Interpreter(path, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    interpreter.allocate_tensors()
+
+    def run(inputs):
+        for number, value in zip(graph.inputs, inputs, strict=True):
+            interpreter.set_tensor(number, value)
+        interpreter.invoke()
+        return [interpreter.get_tensor(number) for number in graph.outputs]
+
+    return run
 
 
 class Tensor:
@@ -52,9 +81,11 @@ class Model:
         low, high = limits.min if low is None else low, limits.max if high is None else high
         return np.asarray(self.random.integers(low, high, shape, kind, endpoint=True))
 
-    def tensor(self, kind, shape, scale=None, zero=0, axis=0, data=None, variable=False):
+    def tensor(self, kind, shape, scale=None, zero=0, axis=0, data=None, variable=False, open_axes=()):
         number = len(self.graph.tensors)
         made = table("Tensor", shape=list(shape), type=TYPES[kind], name=f"t:{number}", isVariable=variable)
+        if open_axes:
+            made.shapeSignature = [-1 if axis in open_axes else extent for axis, extent in enumerate(shape)]
         if scale is not None:
             scales = np.ravel(scale).tolist()
             fields = {"scale": scales, "zeroPoint": [zero] * len(scales), "quantizedDimension": axis}
@@ -89,6 +120,13 @@ class Model:
             self.feeds.append(lambda: self.values(tensor.kind, tensor.shape, low, high))
         return tensor
 
+    def given(self, tensor, *calls):
+        """An input with these values, one call after the other."""
+        self.graph.inputs.append(tensor.number)
+        turns = itertools.cycle(calls)
+        self.feeds.append(lambda: np.asarray(next(turns), tensor.kind).reshape(tensor.shape))
+        return tensor
+
     def node(self, operator, inputs, outputs, options=None, **fields):
         """A name that is no builtin operator is a custom one, whose fields are its options."""
         code = getattr(schema.BuiltinOperator, operator, schema.BuiltinOperator.CUSTOM)
@@ -116,16 +154,13 @@ class Model:
         folder.mkdir(parents=True)
         (folder / "model.tflite").write_bytes(builder.Output())
 
-    def save_with_data(self, folder, calls):
+    def save_with_data(self, folder, calls, reference=micro):
         self.save(folder)
-        micro = runtime.Interpreter.from_file(str(folder / "model.tflite"), arena_size=1 << 22)
+        run = reference(str(folder / "model.tflite"), self.model.subgraphs[0])
         for call in range(calls):
             data = folder / f"test_data_set_{call}"
             data.mkdir()
-            for n, feed in enumerate(self.feeds):
-                value = feed()
-                np.save(data / f"input_{n}.npy", value)
-                micro.set_input(value, n)
-            assert not micro.invoke(), folder.name
-            for n in range(len(self.model.subgraphs[0].outputs)):
-                np.save(data / f"output_{n}.npy", micro.get_output(n))
+            inputs = [feed() for feed in self.feeds]
+            for role, values in [("input", inputs), ("output", run(inputs))]:
+                for n, value in enumerate(values):
+                    np.save(data / f"{role}_{n}.npy", value)

@@ -1,10 +1,10 @@
-"""Usage: FOLDER. Writes .tflite files that must be refused, one with float edges, and a hybrid one."""
+"""Usage: FOLDER. Writes .tflite files that must be refused, and some for tests of the command."""
 
 import sys
 from pathlib import Path
 
 import numpy as np
-from tflite_model import Model
+from tflite_model import Model, litert
 
 for name in ["ethos-u", "edgetpu-custom-op", "FlexErf", "Twice", "UNIQUE"]:
     m = Model(0)
@@ -28,24 +28,85 @@ x = m.node("RELU", [x], [m.tensor("i1", [2, 3], 0.25, 9)])
 m.result("DEQUANTIZE", [x], [m.tensor("f4", [2, 3])])
 m.save_with_data(Path(sys.argv[1], "edges"), 1)
 
-# TFLite Micro has no hybrid kernels and no float16, so these stand against NumPy.
+# TFLite Micro has no float16, so this stands against LiteRT.
 m = Model(0)
 x = m.input(m.tensor("f4", [3, 40]))
-weights, halves = m.values("i1", [7, 40], -127), m.values("f2", [7])
-bias = m.node("DEQUANTIZE", [m.constant(halves, "f2")], [m.tensor("f4", [7])])
-for is_asymmetric in (False, True):
-    operands = [x, m.constant(weights, "i1", scale=0.01), bias]
-    m.result(
-        "FULLY_CONNECTED",
-        operands,
-        [m.tensor("f4", [3, 7])],
-        "FullyConnected",
-        asymmetricQuantizeInputs=is_asymmetric,
-    )
-m.save(folder := Path(sys.argv[1], "hybrid"))
-(data := folder / "test_data_set_0").mkdir()
-rows = m.values("i1", [3, 40], -127).astype("f4")
-np.save(data / "input_0.npy", rows / 64)
-for n in range(2):
-    np.save(data / f"output_{n}.npy", (rows / 64 @ weights.T * 0.01 + halves).astype("f4"))
-(folder / "data.json").write_text('{"atol": 0.1}')
+bias = m.node("DEQUANTIZE", [m.constant(m.values("f2", [7]), "f2")], [m.tensor("f4", [7])])
+operands = [x, m.constant(m.values("i1", [7, 40], -127), "i1", scale=0.01), bias]
+m.result("FULLY_CONNECTED", operands, [m.tensor("f4", [3, 7])], "FullyConnected")
+m.save_with_data(Path(sys.argv[1], "hybrid"), 1, litert)
+
+
+def refused(build):
+    m = Model(0)
+    build(m, m.input(m.tensor("f4", [1, 4, 4, 2])))
+    m.save(Path(sys.argv[1], build.__name__))
+
+
+def open_slice(m, x):
+    size = m.input(m.tensor("i4", [4]))
+    return m.node("SLICE", [x, m.constant([0] * 4), size], [m.tensor("f4", [1] * 4, open_axes=range(4))])
+
+
+@refused
+def unread_option(m, x):
+    operands = [x, m.constant(np.ones([3, 2]), "f4"), None]
+    m.result("FULLY_CONNECTED", operands, [m.like(x, [16, 3])], "FullyConnected", quantSpec=[1, 2])
+
+
+@refused
+def unknown_option(m, x):
+    m.result("TANH", [x], [m.like(x)], "LeakyRelu", alpha=0.5)
+
+
+@refused
+def unread_attribute(m, x):
+    samples = m.input(m.tensor("i2", [4]))
+    m.result("SignalDelay", [samples], [m.like(samples)], delay_length=2, gain=3)
+
+
+@refused
+def unread_input(m, x):
+    m.result("ADD", [x, x, x], [m.like(x)], "Add")
+
+
+@refused
+def computed_output(m, x):
+    m.graph.outputs.append(open_slice(m, x).number)
+
+
+@refused
+def computed_image(m, x):
+    options = dict(strideW=1, strideH=1, filterWidth=1, filterHeight=1)
+    m.result("MAX_POOL_2D", [open_slice(m, x)], [m.like(x)], "Pool2D", **options)
+
+
+@refused
+def computed_axis(m, x):
+    m.result("CUMSUM", [x, m.input(m.tensor("i4", []))], [m.like(x)], "Cumsum")
+
+
+@refused
+def unsigned_hybrid(m, x):
+    operands = [x, m.constant(np.ones([3, 2]), "u1", scale=0.1, zero=128), None]
+    m.result("FULLY_CONNECTED", operands, [m.like(x, [16, 3])], "FullyConnected")
+
+
+@refused
+def softmax_scale(m, x):
+    m.result("SOFTMAX", [m.input(m.tensor("i1", [4], 0.1))], [m.tensor("i1", [4], 0.01)], "Softmax", beta=1.0)
+
+
+@refused
+def pool_scale(m, x):
+    options = dict(strideW=1, strideH=1, filterWidth=1, filterHeight=1)
+    x = m.input(m.tensor("i1", x.shape, 0.1))
+    m.result("MAX_POOL_2D", [x], [m.tensor("i1", x.shape, 0.2)], "Pool2D", **options)
+
+
+for kind in ("f4", "i1"):
+    m = Model(0)
+    x = m.input(m.quantized(kind, [1, 1]))
+    weights = m.input(m.tensor("i1", [1 << 29, 1], 0.1))
+    m.result("FULLY_CONNECTED", [x, weights, None], [m.like(x, [1, 1 << 29])], "FullyConnected")
+    m.save(Path(sys.argv[1], f"many_filters_{kind}"))

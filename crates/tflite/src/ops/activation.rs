@@ -5,32 +5,32 @@ use crate::fixed_point::tables::{logistic16, looked_up, tanh16};
 use crate::fixed_point::{functions, scaled};
 
 pub const OPERATORS: &[Operator] = &[
-    op("ABS", "Abs", abs),
-    op("CAST", "Cast", cast),
-    op("CEIL", "Ceil", |cx| real(cx, |x| x.ceil())),
-    op("COS", "Cos", |cx| real(cx, |x| x.cos())),
-    op("DEQUANTIZE", "DequantizeLinear", dequantize),
-    op("ELU", "Elu", elu),
-    op("EXP", "Exp", |cx| real(cx, |x| x.exp())),
-    op("FLOOR", "Floor", |cx| real(cx, |x| x.floor())),
-    op("GELU", "Gelu", gelu),
-    op("HARD_SWISH", "HardSwish", hard_swish),
-    op("LEAKY_RELU", "LeakyRelu", leaky_relu),
-    op("LOG", "Log", |cx| real(cx, |x| x.log())),
-    op("LOGICAL_NOT", "Not", |cx| plain(cx, &[Elem::Bool], |x| !x)),
-    op("LOGISTIC", "Sigmoid", |cx| saturating(cx, false)),
-    op("NEG", "Neg", |cx| plain(cx, &[Elem::F32, Elem::I32, Elem::I64], |x| -x)),
-    op("QUANTIZE", "QuantizeLinear", quantize),
-    op("RELU", "Relu", |cx| rectifier(cx, Activation::RELU)),
-    op("RELU6", "Clip", relu6),
-    op("RELU_0_TO_1", "Clip", |cx| rectifier(cx, Activation(0.0, 1.0))),
-    op("RELU_N1_TO_1", "Clip", |cx| rectifier(cx, Activation(-1.0, 1.0))),
-    op("ROUND", "Round", |cx| real(cx, |x| x.round_even())),
-    op("RSQRT", "", inverse_root),
-    op("SIN", "Sin", |cx| real(cx, |x| x.sin())),
-    op("SQRT", "Sqrt", |cx| real(cx, |x| x.sqrt())),
-    op("SQUARE", "Pow", |cx| real(cx, |x| &x * &x)),
-    op("TANH", "Tanh", |cx| saturating(cx, true)),
+    any_size("ABS", "Abs", abs),
+    any_size("CAST", "Cast", cast),
+    any_size("CEIL", "Ceil", |cx| real(cx, |x| x.ceil())),
+    any_size("COS", "Cos", |cx| real(cx, |x| x.cos())),
+    any_size("DEQUANTIZE", "DequantizeLinear", dequantize),
+    any_size("ELU", "Elu", elu),
+    any_size("EXP", "Exp", |cx| real(cx, |x| x.exp())),
+    any_size("FLOOR", "Floor", |cx| real(cx, |x| x.floor())),
+    any_size("GELU", "Gelu", gelu),
+    any_size("HARD_SWISH", "HardSwish", hard_swish),
+    any_size("LEAKY_RELU", "LeakyRelu", leaky_relu),
+    any_size("LOG", "Log", |cx| real(cx, |x| x.log())),
+    any_size("LOGICAL_NOT", "Not", |cx| plain(cx, &[Elem::Bool], |x| !x)),
+    any_size("LOGISTIC", "Sigmoid", |cx| saturating(cx, false)),
+    any_size("NEG", "Neg", |cx| plain(cx, &[Elem::F32, Elem::I32, Elem::I64], |x| -x)),
+    any_size("QUANTIZE", "QuantizeLinear", quantize),
+    any_size("RELU", "Relu", |cx| rectifier(cx, Activation::RELU)),
+    any_size("RELU6", "Clip", |cx| rectifier(cx, Activation(0.0, 6.0))),
+    any_size("RELU_0_TO_1", "Clip", |cx| rectifier(cx, Activation(0.0, 1.0))),
+    any_size("RELU_N1_TO_1", "Clip", |cx| rectifier(cx, Activation(-1.0, 1.0))),
+    any_size("ROUND", "Round", |cx| real(cx, |x| x.round_even())),
+    any_size("RSQRT", "", inverse_root),
+    any_size("SIN", "Sin", |cx| real(cx, |x| x.sin())),
+    any_size("SQRT", "Sqrt", |cx| real(cx, |x| x.sqrt())),
+    any_size("SQUARE", "Pow", |cx| real(cx, |x| &x * &x)),
+    any_size("TANH", "Tanh", |cx| saturating(cx, true)),
 ];
 
 /// The limits that a layer's own activation puts on real values.
@@ -41,10 +41,10 @@ impl Activation {
     pub const NONE: Activation = Activation(f32::NEG_INFINITY, f32::INFINITY);
     const RELU: Activation = Activation(0.0, f32::INFINITY);
 
-    pub fn of(options: Fields, field: u16) -> Result<Activation> {
+    pub fn of(options: &NodeOptions) -> Result<Activation> {
         let known = [Activation::NONE, Activation::RELU, Activation(-1.0, 1.0), Activation(0.0, 6.0)];
-        let code = options.or(field, 0u8)?;
-        known.get(usize::from(code)).copied().ok_or_else(|| {
+        let code = options.int("fused_activation_function")?;
+        known.get(code as usize).copied().ok_or_else(|| {
             Error::new(format!("the fused activation {code} is no rectifier, and TFLite's kernels ignore it"))
                 .remedy("convert the model with the activation as a layer of its own")
         })
@@ -54,6 +54,14 @@ impl Activation {
     pub fn apply(self, x: Expr) -> Expr {
         let x = if self.0.is_finite() { x.greatest(self.0) } else { x };
         if self.1.is_finite() { x.least(self.1) } else { x }
+    }
+
+    /// At the end of a layer, where TFLite's kernels also turn an infinity into the greatest float.
+    pub fn apply_fused(self, x: Expr) -> Expr {
+        if !x.elem().is_float() {
+            return self.apply(x);
+        }
+        Activation(self.0.max(f32::MIN), self.1.min(f32::MAX)).apply(x)
     }
 
     pub fn limits(self, output: Affine) -> Limits {
@@ -68,6 +76,19 @@ pub fn affines(cx: &mut Context) -> Result<(Affine, Affine)> {
     let (from, to) = (cx.typed(0, &QUANTIZED)?.affine()?, cx.output(0)?.affine()?);
     ensure!(from.elem == to.elem, "the input is {}, and the output {}", from.elem, to.elem);
     Ok((from, to))
+}
+
+/// Refuses a change of quantisation, for an operator that passes stored values on as they are.
+pub fn expect_same_scale(cx: &mut Context) -> Result<()> {
+    if !cx.input(0)?.is_quantized() || !cx.output(0)?.is_quantized() {
+        return Ok(());
+    }
+    let (from, to) = affines(cx)?;
+    ensure!(
+        to.is_about(from.scale, from.zero),
+        "the output must have the scale and the zero point of the input"
+    );
+    Ok(())
 }
 
 fn plain(cx: &mut Context, elems: &[Elem], function: impl FnOnce(Expr) -> Expr) -> Results {
@@ -98,7 +119,7 @@ fn real(cx: &mut Context, function: impl Fn(Expr) -> Expr) -> Results {
 }
 
 /// Halves go away from zero.
-fn nearest_step(steps: Expr) -> Expr {
+pub fn nearest_step(steps: Expr) -> Expr {
     const FAR: f64 = 1e6;
     // Adding the float below a half never carries one that is less than a half over.
     let steps = steps.clamped(-FAR, FAR);
@@ -107,7 +128,10 @@ fn nearest_step(steps: Expr) -> Expr {
 }
 
 fn cast(cx: &mut Context) -> Results {
-    let (x, to) = (cx.input(0)?, cx.output(0)?.elem);
+    // They repeat the types of the tensors.
+    cx.ignore(&["in_data_type", "out_data_type"]);
+    let x = cx.input(0)?;
+    let to = cx.output(0)?.elem;
     Ok(vec![cx.map(&x, |x| x.cast(to))])
 }
 
@@ -157,7 +181,11 @@ pub fn dequantized(cx: &mut Context, x: &Operand) -> Result<Value> {
     let scales = &x.declared.scales;
     let axis =
         if scales.scales.len() > 1 { Some(cx.normal_axis(scales.axis as i64, x.rank())?) } else { None };
-    let affines = x.declared.along(scales.axis, axis.map_or(1, |axis| x.extents()[axis]))?;
+    let channels = match axis {
+        Some(axis) => x.shape()[axis].as_usize().ok_or_else(|| x.declared.size_is_computed())?,
+        None => 1,
+    };
+    let affines = x.declared.along(scales.axis, channels)?;
     Ok(cx.compute(Elem::F32, x.shape(), |at| {
         let channel = axis.map_or(0.into(), |axis| at[axis].clone());
         let zero = by_channel(x.elem(), affines.iter().map(|own| own.zero), &channel);
@@ -174,17 +202,14 @@ fn rectifier(cx: &mut Context, activation: Activation) -> Results {
         return real(cx, |x| activation.apply(x));
     }
     let (x, (from, to)) = (cx.input(0)?, affines(cx)?);
-    Ok(vec![converted(cx, &x, from, to, Multiplier::of(from.scale / to.scale)?, activation.limits(to))])
-}
-
-/// TFLite Micro does not rescale here, whatever the output's scale is.
-fn relu6(cx: &mut Context) -> Results {
-    let activation = Activation(0.0, 6.0);
-    if !cx.is_exact || !matches!(cx.input(0)?.elem(), Elem::I8 | Elem::I16) {
-        return rectifier(cx, activation);
-    }
-    let (low, high) = activation.limits(affines(cx)?.0);
-    plain(cx, &QUANTIZED, |x| x.clamped(low, high))
+    Ok(vec![converted(
+        cx,
+        &x,
+        from,
+        to,
+        Multiplier::of(from.wide_scale() / to.wide_scale())?,
+        activation.limits(to),
+    )])
 }
 
 fn abs(cx: &mut Context) -> Results {
@@ -192,7 +217,7 @@ fn abs(cx: &mut Context) -> Results {
         return plain(cx, &[Elem::F32, Elem::I16, Elem::I32], |x| x.abs());
     }
     let (from, to) = affines(cx)?;
-    let multiplier = Multiplier::of(from.scale / to.scale)?;
+    let multiplier = Multiplier::of(from.wide_scale() / to.wide_scale())?;
     on_steps(cx, from, |x| to.saturated(multiplier.apply(&x.greatest(-&x))))
 }
 
@@ -203,7 +228,7 @@ fn elu(cx: &mut Context) -> Results {
 
 fn gelu(cx: &mut Context) -> Results {
     use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
-    let is_approximate = cx.options(OptionsKind::Gelu)?.flag(0)?;
+    let is_approximate = cx.options()?.flag("approximate")?;
     real(cx, |x| {
         let gate = if is_approximate {
             ((&x * &x * &x * 0.044715 + &x) * FRAC_2_PI.sqrt()).tanh()
@@ -215,13 +240,13 @@ fn gelu(cx: &mut Context) -> Results {
 }
 
 fn leaky_relu(cx: &mut Context) -> Results {
-    let alpha: f32 = cx.options(OptionsKind::LeakyRelu)?.or(0, 0.0)?;
+    let alpha = cx.options()?.float("alpha")?;
     if is_float(cx)? {
         return real(cx, |x| x.above(0).select(&x, &x * alpha));
     }
     let (from, to) = affines(cx)?;
-    let (above, below) =
-        (Multiplier::of(from.scale / to.scale)?, Multiplier::of(from.scale * alpha / to.scale)?);
+    let above = Multiplier::of(from.wide_scale() / to.wide_scale())?;
+    let below = Multiplier::of(from.wide_scale() * f64::from(alpha) / to.wide_scale())?;
     on_steps(cx, from, |x| {
         let side = |range, multiplier| rescaled(&x, range, multiplier, to.zero, limits_of(to.elem));
         x.at_least(0).select(side((0, from.range().1), above), side((from.range().0, 0), below)).cast(to.elem)
@@ -240,7 +265,7 @@ fn inverse_root(cx: &mut Context) -> Results {
         Status::InvalidValue,
         || "the input is negative".into(),
     )?;
-    let multiplier = Multiplier::of(1.0 / (from.scale.sqrt() * to.scale))?;
+    let multiplier = Multiplier::of(1.0 / (from.wide_scale().sqrt() * to.wide_scale()))?;
     on_steps(cx, from, |x| {
         let (fraction, exponent) = functions::inverse_root(&x);
         let root = scaled(&int(1), &fraction, &(exponent + EXTRA_BITS));
@@ -250,14 +275,19 @@ fn inverse_root(cx: &mut Context) -> Results {
 }
 
 fn hard_swish(cx: &mut Context) -> Results {
+    let on_reals = |x: Expr| &x * (&x + 3).clamped(0, 6) / 6;
     if is_float(cx)? {
-        return real(cx, |x| &x * (&x + 3).clamped(0, 6) / 6);
+        return real(cx, on_reals);
     }
     cx.typed(0, &[Elem::I8, Elem::U8])?;
     let (from, to) = affines(cx)?;
-    let fine = from.scale / 128.0;
-    let (to_output, to_gate) = (Multiplier::of(fine / to.scale)?, Multiplier::of(fine / (3.0 / 32768.0))?);
-    ensure!(to_output.exponent <= 0, "the output's scale is too fine for the input's");
+    let fine = from.wide_scale() / 128.0;
+    if fine >= to.wide_scale() {
+        // TFLite has no kernel for so fine an output.
+        return real(cx, on_reals);
+    }
+    let to_output = Multiplier::of(fine / to.wide_scale())?;
+    let to_gate = Multiplier::of(fine / (3.0 / 32768.0))?;
     let times16 = |x: Expr, multiplier: Multiplier| (x * multiplier.shortened().0 + (1 << 14)) >> 15;
     let left16 = |x: Expr, bits: i32| (x.cast(Elem::I64) << bits).clamped(-32768, 32767).cast(Elem::I32);
     on_steps(cx, from, |x| {
@@ -278,14 +308,26 @@ pub fn radius(integer_bits: i32, multiplier: Multiplier) -> i64 {
     (f64::from((1 << integer_bits) - 1) * 2f64.powi(31 - integer_bits - multiplier.exponent)) as i64
 }
 
-/// LOGISTIC or TANH. The output's scale is implied.
+/// From this scale of a byte on, TFLite Micro's LOGISTIC and TANH saturate too early, at last even for an input of 0.
+const COARSE_SCALE: f32 = 4.0;
+
+/// LOGISTIC or TANH. TFLite Micro's arithmetic holds for the usual scales, and the others go through real values.
 fn saturating(cx: &mut Context, is_tanh: bool) -> Results {
+    let on_reals = |x: Expr| if is_tanh { x.tanh() } else { x.sigmoid() };
     if !matches!(cx.input(0)?.elem(), Elem::I8 | Elem::I16) {
-        return real(cx, |x| if is_tanh { x.tanh() } else { x.sigmoid() });
+        return real(cx, on_reals);
     }
-    let (from, _) = affines(cx)?;
+    let (from, to) = affines(cx)?;
+    let has_usual_scales = match from.elem {
+        Elem::I16 => to.is_about(1.0 / 32768.0, 0),
+        _ if is_tanh => from.scale < COARSE_SCALE && to.is_about(1.0 / 128.0, 0),
+        _ => from.scale < COARSE_SCALE && to.is_about(1.0 / 256.0, -128),
+    };
+    if !has_usual_scales {
+        return real(cx, on_reals);
+    }
     if from.elem == Elem::I16 {
-        let (factor, bits) = to_table_units(from.scale, is_tanh)?;
+        let Some((factor, bits)) = to_table_units(from.scale, is_tanh) else { return real(cx, on_reals) };
         let function = if is_tanh { tanh16 } else { logistic16 };
         return plain(cx, &QUANTIZED, |x| {
             function(&((x.cast(Elem::I32) * factor + (1 << bits >> 1)) >> bits)).cast(Elem::I16)
@@ -306,13 +348,12 @@ fn saturating(cx: &mut Context, is_tanh: bool) -> Results {
 }
 
 /// A factor, and the bits to shift right by, that give an input of 16 bits the units of [`logistic16`].
-fn to_table_units(scale: f32, is_tanh: bool) -> Result<(i32, i32)> {
+fn to_table_units(scale: f32, is_tanh: bool) -> Option<(i32, i32)> {
     let power = scale.log2().round();
     if (scale.log2() - power).abs() < 1e-3 && (power == -12.0 || (is_tanh && power == -11.0)) {
-        return Ok((3 << (power as i32 + 12), 0));
+        return Some((3 << (power as i32 + 12), 0));
     }
     let factor = |bits: i32| f64::from(scale) * 12288.0 * 2f64.powi(bits);
-    let bits = (0..31).find(|&bits| factor(bits) > 32767.0 / 2.0).filter(|&bits| factor(bits) < 65535.0);
-    bits.map(|bits| (factor(bits) as i32, bits))
-        .ok_or_else(|| Error::new(format!("the input's scale {scale} is out of range")))
+    let bits = (0..31).find(|&bits| factor(bits) > 32767.0 / 2.0)?;
+    (factor(bits) < 65535.0).then(|| (factor(bits) as i32, bits))
 }

@@ -7,27 +7,27 @@ use crate::fixed_point::{bit_length, functions, scaled};
 use kilnc_nn::broadcast_at;
 
 pub const OPERATORS: &[Operator] = &[
-    op("ADD", "Add", |cx| add(cx, OptionsKind::Add, 1)),
+    any_size("ADD", "Add", |cx| add(cx, BinaryOp::Add)),
     op("ADD_N", "Sum", add_all),
-    op("DIV", "Div", divide),
-    op("EQUAL", "Equal", |cx| compare(cx, |a, b| a.equals(b))),
-    op("FLOOR_DIV", "", floor_divide),
-    op("FLOOR_MOD", "Mod", |cx| plain(cx, &NUMBERS, floor_remainder)),
-    op("GREATER", "Greater", |cx| compare(cx, |a, b| a.above(b))),
-    op("GREATER_EQUAL", "GreaterOrEqual", |cx| compare(cx, |a, b| a.at_least(b))),
-    op("LESS", "Less", |cx| compare(cx, |a, b| a.below(b))),
-    op("LESS_EQUAL", "LessOrEqual", |cx| compare(cx, |a, b| a.at_most(b))),
-    op("LOGICAL_AND", "And", |cx| plain(cx, &[Elem::Bool], |a, b| a.and(b))),
-    op("LOGICAL_OR", "Or", |cx| plain(cx, &[Elem::Bool], |a, b| a.or(b))),
-    op("MAXIMUM", "Max", |cx| plain(cx, &ORDERED, |a, b| a.greatest(b))),
-    op("MINIMUM", "Min", |cx| plain(cx, &ORDERED, |a, b| a.least(b))),
-    op("MUL", "Mul", multiply),
-    op("NOT_EQUAL", "", |cx| compare(cx, |a, b| !a.equals(b))),
-    op("POW", "Pow", |cx| plain(cx, &NUMBERS, |a, b| a.pow(b))),
-    op("PRELU", "PRelu", prelu),
-    op("SELECT_V2", "Where", select),
-    op("SQUARED_DIFFERENCE", "", squared_difference),
-    op("SUB", "Sub", |cx| add(cx, OptionsKind::Sub, -1)),
+    any_size("DIV", "Div", divide),
+    any_size("EQUAL", "Equal", |cx| compare(cx, |a, b| a.equals(b))),
+    any_size("FLOOR_DIV", "", floor_divide),
+    any_size("FLOOR_MOD", "Mod", |cx| plain(cx, &NUMBERS, floor_remainder)),
+    any_size("GREATER", "Greater", |cx| compare(cx, |a, b| a.above(b))),
+    any_size("GREATER_EQUAL", "GreaterOrEqual", |cx| compare(cx, |a, b| a.at_least(b))),
+    any_size("LESS", "Less", |cx| compare(cx, |a, b| a.below(b))),
+    any_size("LESS_EQUAL", "LessOrEqual", |cx| compare(cx, |a, b| a.at_most(b))),
+    any_size("LOGICAL_AND", "And", |cx| plain(cx, &[Elem::Bool], |a, b| a.and(b))),
+    any_size("LOGICAL_OR", "Or", |cx| plain(cx, &[Elem::Bool], |a, b| a.or(b))),
+    any_size("MAXIMUM", "Max", |cx| plain(cx, &ORDERED, |a, b| a.greatest(b))),
+    any_size("MINIMUM", "Min", |cx| plain(cx, &ORDERED, |a, b| a.least(b))),
+    any_size("MUL", "Mul", multiply),
+    any_size("NOT_EQUAL", "", |cx| compare(cx, |a, b| !a.equals(b))),
+    any_size("POW", "Pow", |cx| plain(cx, &NUMBERS, |a, b| a.pow(b))),
+    any_size("PRELU", "PRelu", prelu),
+    any_size("SELECT_V2", "Where", select),
+    any_size("SQUARED_DIFFERENCE", "", squared_difference),
+    any_size("SUB", "Sub", |cx| add(cx, BinaryOp::Sub)),
 ];
 
 const NUMBERS: [Elem; 4] = [Elem::F32, Elem::I32, Elem::I64, Elem::U32];
@@ -76,11 +76,13 @@ fn through_reals(
     })
 }
 
-fn add(cx: &mut Context, kind: OptionsKind, sign: i32) -> Results {
-    let (activation, op) =
-        (Activation::of(cx.options(kind)?, 0)?, if sign > 0 { BinaryOp::Add } else { BinaryOp::Sub });
+fn add(cx: &mut Context, op: BinaryOp) -> Results {
+    let activation = Activation::of(&cx.options()?)?;
+    // It picks another rounding in LiteRT, and TFLite Micro does not look at it.
+    cx.ignore(&["pot_scale_int16"]);
+    let sign = if op == BinaryOp::Add { 1 } else { -1 };
     match affines(cx)? {
-        None => plain(cx, &NUMBERS, |a, b| activation.apply(a.binary(op, &b))),
+        None => plain(cx, &NUMBERS, |a, b| activation.apply_fused(a.binary(op, &b))),
         Some(all) if !cx.is_exact => through_reals(cx, all, activation, op),
         Some([p, q, output]) => binary(cx, &QUANTIZED, |a, b| {
             Aligned::for_sums(p, q)?.sum([a, b], sign, output, activation.limits(output))
@@ -95,9 +97,9 @@ pub fn product_range(a: Affine, b: Affine) -> (i64, i64) {
 }
 
 fn multiply(cx: &mut Context) -> Results {
-    let activation = Activation::of(cx.options(OptionsKind::Mul)?, 0)?;
+    let activation = Activation::of(&cx.options()?)?;
     match affines(cx)? {
-        None => plain(cx, &NUMBERS, |a, b| activation.apply(a * b)),
+        None => plain(cx, &NUMBERS, |a, b| activation.apply_fused(a * b)),
         Some(all) if !cx.is_exact => through_reals(cx, all, activation, BinaryOp::Mul),
         Some([p, q, output]) => {
             let multiplier = Multiplier::of(p.wide_scale() * q.wide_scale() / output.wide_scale())?;
@@ -116,12 +118,12 @@ fn multiply(cx: &mut Context) -> Results {
 }
 
 fn divide(cx: &mut Context) -> Results {
-    let activation = Activation::of(cx.options(OptionsKind::Div)?, 0)?;
+    let activation = Activation::of(&cx.options()?)?;
     let Some([p, q, output]) = affines(cx)? else {
-        return plain(cx, &NUMBERS, |a, b| activation.apply(a / b));
+        return plain(cx, &NUMBERS, |a, b| activation.apply_fused(a / b));
     };
-    let (multiplier, (low, high)) =
-        (Multiplier::of(p.scale / (q.scale * output.scale))?, activation.limits(output));
+    let multiplier = Multiplier::of(p.wide_scale() / (q.wide_scale() * output.wide_scale()))?;
+    let (low, high) = activation.limits(output);
     let divisor = cx.input(1)?;
     cx.check_all(
         divisor.shape(),
@@ -149,7 +151,13 @@ fn floor_remainder(a: Expr, b: Expr) -> Expr {
 
 fn floor_divide(cx: &mut Context) -> Results {
     plain(cx, &NUMBERS, |a, b| {
-        if a.elem().is_float() { (a / b).floor() } else { (&a - floor_remainder(a.clone(), b.clone())) / b }
+        if a.elem().is_float() {
+            // TFLite divides in double precision, where a quotient just below an integer is not rounded up to it.
+            return (a.cast(Elem::F64) / b.cast(Elem::F64)).floor().cast(a.elem());
+        }
+        // The quotient is rounded towards zero, which is one too many if it is negative and not whole.
+        let is_too_many = (!(&a % &b).equals(0)).and(!a.below(0).equals(b.below(0)));
+        &a / b - is_too_many.cast(a.elem())
     })
 }
 
@@ -169,8 +177,20 @@ fn compare(cx: &mut Context, relation: fn(Expr, Expr) -> Expr) -> Results {
     if !cx.input(0)?.is_quantized() {
         return plain(cx, &ORDERED, relation);
     }
-    // TFLite compares real values to eight bits below the point.
-    let (p, q) = (cx.input(0)?.affine()?, cx.input(1)?.affine()?);
+    let p = cx.input(0)?.affine()?;
+    let q = cx.input(1)?.affine()?;
+    // TFLite's kernel is for bytes with scales below 1. It compares real values to eight bits below the point.
+    let follows_kernel = cx.is_exact && p.elem.bits() == 8 && p.scale.max(q.scale) < 1.0;
+    if !follows_kernel {
+        let real = |stored: Expr, own: Affine| match p.scale == q.scale {
+            true => own.centred(stored),
+            false => own.centred(stored).cast(Elem::F32) * own.scale,
+        };
+        return plain(cx, &QUANTIZED, |a, b| relation(real(a, p), real(b, q)));
+    }
+    if p.scale.max(q.scale) < 1.0 / 256.0 {
+        cx.warn_of_a_quirk("takes values that differ by less than 1/256 for equal");
+    }
     let real = |stored: Expr, own: Affine| {
         Ok::<_, Error>(Multiplier::of(own.scale)?.apply(&(own.centred(stored) << 8)))
     };

@@ -15,9 +15,9 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn handle(cx: &mut Context) -> Results {
-    let text =
-        |field| cx.options(OptionsKind::VarHandle)?.0.map_or(Ok(String::new()), |table| table.text(field));
-    let name = format!("{}/{}", text(0)?, text(1)?).trim_start_matches('/').to_owned();
+    let options = cx.options()?;
+    let name = format!("{}/{}", options.text("container")?, options.text("shared_name")?);
+    let name = name.trim_start_matches('/').to_owned();
     let names = &mut cx.variables.resources;
     let number = names.iter().position(|known| *known == name).unwrap_or_else(|| {
         names.push(name);
@@ -50,14 +50,14 @@ fn assign(cx: &mut Context) -> Results {
         return cx.variables.declare(key, &name, value.shape(), initial).map(|()| Vec::new());
     }
     cx.variables.declare(key, &name, value.shape(), value.declared.reset_value())?;
-    cx.variables.written.insert(key, value.value);
+    cx.variables.write(key, value.value);
     Ok(Vec::new())
 }
 
 /// Its subgraph runs when compiling, and gives what a reset leaves.
 fn initialize(cx: &mut Context) -> Results {
     ensure!(cx.is_in_main_graph(), "CALL_ONCE is supported only in the main graph");
-    let subgraph = cx.options(OptionsKind::CallOnce)?.int(0)? as usize;
+    let subgraph = cx.options()?.int("init_subgraph_index")? as usize;
     cx.is_initializing = true;
     let outcome = apart(cx, |cx| cx.call(subgraph, Vec::new()));
     cx.is_initializing = false;
@@ -70,12 +70,10 @@ fn apart(
     cx: &mut Context,
     lower: impl FnOnce(&mut Context) -> Results,
 ) -> Result<(Region, BTreeMap<Key, Value>)> {
-    let before = cx.variables.written.clone();
+    cx.variables.begin_region();
     cx.begin_region();
     let results = lower(cx)?;
-    let mut written = std::mem::replace(&mut cx.variables.written, before);
-    written.retain(|key, value| cx.variables.written.get(key) != Some(value));
-    Ok((cx.end_region(results), written))
+    Ok((cx.end_region(results), cx.variables.end_region()))
 }
 
 fn truth(value: &Value) -> Result<Expr> {
@@ -85,16 +83,18 @@ fn truth(value: &Value) -> Result<Expr> {
 
 /// Takes the values of these variables off the end of the results.
 fn keep_writes(cx: &mut Context, keys: &BTreeSet<Key>, mut results: Vec<Value>) -> Vec<Value> {
-    cx.variables.written.extend(keys.iter().copied().zip(results.split_off(results.len() - keys.len())));
+    for (&key, value) in keys.iter().zip(results.split_off(results.len() - keys.len())) {
+        cx.variables.write(key, value);
+    }
     results
 }
 
 fn branch(cx: &mut Context) -> Results {
-    let (options, condition) = (cx.options(OptionsKind::If)?, truth(&cx.input(0)?.value)?);
+    let (options, condition) = (cx.options()?, truth(&cx.input(0)?.value)?);
     ensure!(!cx.is_initializing, "variables cannot be initialised under a condition");
     let arguments = Vec::from_iter(cx.inputs()?.into_iter().skip(1).map(|input| input.value));
-    let mut arm = |field| apart(cx, |cx| cx.call(options.int(field)? as usize, arguments.clone()));
-    let arms = [arm(0)?, arm(1)?];
+    let mut arm = |name| apart(cx, |cx| cx.call(options.int(name)? as usize, arguments.clone()));
+    let arms = [arm("then_subgraph_index")?, arm("else_subgraph_index")?];
     let keys = BTreeSet::from_iter(arms.iter().flat_map(|(_, written)| written.keys().copied()));
     let [then, otherwise] = arms.map(|(mut region, mut written)| {
         region
@@ -107,9 +107,10 @@ fn branch(cx: &mut Context) -> Results {
 }
 
 fn repeat(cx: &mut Context) -> Results {
-    let (options, inputs) = (cx.options(OptionsKind::While)?, cx.inputs()?);
+    let (options, inputs) = (cx.options()?, cx.inputs()?);
     ensure!(!cx.is_initializing, "variables cannot be initialised in a loop");
-    let (test, body) = (options.int(0)? as usize, options.int(1)? as usize);
+    let test = options.int("cond_subgraph_index")? as usize;
+    let body = options.int("body_subgraph_index")? as usize;
     let initial = Vec::from_iter(inputs.iter().map(|input| input.value.clone()));
     let goes_on = |cx: &mut Context, values: &[Value]| {
         let results = cx.call(test, values.to_vec())?;
@@ -149,12 +150,14 @@ fn repeat(cx: &mut Context) -> Results {
         Ok(next)
     };
     let first = goes_on(cx, &initial)?;
-    // A trial finds the variables to carry.
-    if !cx.writes.contains_key(&body) {
-        let written = apart(cx, |cx| step(cx, &initial))?.1;
-        cx.writes.insert(body, written.into_keys().collect());
+    // A trial finds the variables to carry. Its answer is kept, or nested loops would double the work at each level.
+    let handles = inputs.iter().filter(|input| input.declared.is_resource).filter_map(|input| input.data());
+    let this_loop = ([test, body], handles.flat_map(|handle| handle.iter().map(Scalar::to_i64)).collect());
+    if !cx.loop_writes.contains_key(&this_loop) {
+        let (_, written) = apart(cx, |cx| step(cx, &initial))?;
+        cx.loop_writes.insert(this_loop.clone(), written.into_keys().collect());
     }
-    let keys = cx.writes[&body].clone();
+    let keys = cx.loop_writes[&this_loop].clone();
     let carried = [initial, vec![first], keys.iter().map(|&key| cx.variables.value(key)).collect()].concat();
     let start = LoopStart { condition: Some(inputs.len()), ..LoopStart::new(MAX_EXTENT, &carried) };
     let (region, written) = apart(cx, |cx| {

@@ -1,7 +1,7 @@
 //! Convolutions.
 
 use super::prelude::*;
-use super::weighted::{Habits, Layer, output_affine};
+use super::weighted::{Habits, Layer, asks_for_long_sums, output_affine};
 use kilnc_nn::{Channels, Convolution, Tap, Window, WindowAxis, convolve_transposed};
 
 pub const OPERATORS: &[Operator] = &[
@@ -10,18 +10,18 @@ pub const OPERATORS: &[Operator] = &[
     op("TRANSPOSE_CONV", "ConvTranspose", transposed),
 ];
 
-/// The padding and the strides are the first three fields. Every size is a height and a width.
+/// Every size is a height and a width.
 pub fn window(
     cx: &mut Context,
-    options: Fields,
+    options: &NodeOptions,
     input: &[Index],
     kernel: &[Index],
     dilations: [i64; 2],
 ) -> Result<Window> {
     let mut axes = Vec::new();
-    for n in 0..2 {
+    for (n, stride) in ["stride_h", "stride_w"].into_iter().enumerate() {
         let [before, after, output] = [0, 0, 0].map(Index::from);
-        let stride = options.positive(2 - n as u16, 0, "a stride")?;
+        let stride = options.positive(stride)?;
         let mut axis = WindowAxis {
             input: input[n].clone(),
             kernel: kernel[n].clone(),
@@ -36,7 +36,7 @@ pub fn window(
             "the kernel spans {} positions",
             axis.span()
         );
-        match options.or(0, 0u8)? {
+        match options.int("padding")? {
             0 => axis.pad_to_same(true),
             1 => axis.count_windows(cx, false)?,
             other => bail!("the padding {other} is unknown"),
@@ -47,11 +47,14 @@ pub fn window(
 }
 
 fn convolve(cx: &mut Context, is_depthwise: bool) -> Results {
-    let options = cx.options(if is_depthwise { OptionsKind::Depthwise } else { OptionsKind::Conv })?;
-    let (x, weights, first) = (cx.ranked(0, 4..=4)?, cx.ranked(1, 4..=4)?, 3 + u16::from(is_depthwise));
-    let dilations =
-        [options.positive(first + 2, 1, "a dilation")?, options.positive(first + 1, 1, "a dilation")?];
-    let window = window(cx, options, &x.shape()[1..], &weights.shape()[1..], dilations)?;
+    let options = cx.options()?;
+    let x = cx.ranked(0, 4..=4)?;
+    let weights = cx.ranked(1, 4..=4)?;
+    let bias = cx.optional(2)?;
+    // The shape of the weights says the same, and TFLite goes by that.
+    cx.ignore(&["depth_multiplier"]);
+    let dilations = [options.positive("dilation_h_factor")?, options.positive("dilation_w_factor")?];
+    let window = window(cx, &options, &x.shape()[1..], &weights.shape()[1..], dilations)?;
     let (channels, stored, filter_axis) =
         (x.extents()[3], weights.extents(), if is_depthwise { 3 } else { 0 });
     let (filters, depth) = (stored[filter_axis], stored[3 - filter_axis]);
@@ -61,21 +64,14 @@ fn convolve(cx: &mut Context, is_depthwise: bool) -> Results {
     let groups = groups.filter(|_| !is_depthwise || depth == 1);
     let groups = groups
         .ok_or_else(|| Error::new(format!("the weights {} do not fit {channels} channels", list(&stored))))?;
+    let scales = &weights.declared.scales.scales;
     let habits = Habits {
-        has_long_sums: is_depthwise,
-        is_asymmetric: weights.declared.scales.scales.len() > 1,
+        has_long_sums: is_depthwise || asks_for_long_sums(&options, bias.as_ref())?,
+        is_asymmetric: is_depthwise || groups > 1 || scales.iter().any(|&scale| scale != scales[0]),
         centres_input: groups > 1 && groups == filters && window.axes.iter().any(|axis| !axis.after.is(0)),
-        ..Habits::default()
     };
     let batch = x.shape()[0].clone();
-    let layer = Layer {
-        x,
-        weights,
-        filter_axis,
-        bias: cx.optional(2)?,
-        activation: Activation::of(options, first)?,
-        habits,
-    };
+    let layer = Layer { x, weights, filter_axis, bias, activation: Activation::of(&options)?, habits };
     let arithmetic = layer.arithmetic(cx, output_affine(cx)?)?;
     let geometry = Convolution {
         window,
@@ -94,35 +90,43 @@ fn convolve(cx: &mut Context, is_depthwise: bool) -> Results {
     }))
 }
 
-fn transposed(cx: &mut Context) -> Results {
-    let (options, mut weights, x) =
-        (cx.options(OptionsKind::TransposeConv)?, cx.ranked(1, 4..=4)?, cx.ranked(2, 4..=4)?);
-    // TFLite Micro takes the shape from the output.
-    let shape = cx.extents_in(0).ok().filter(|shape| shape.len() == 4).unwrap_or(cx.output(0)?.extents());
+/// The shape of the output, which input 0 holds.
+fn transposed_shape(cx: &mut Context) -> Result<Vec<Index>> {
+    let output = cx.output(0)?;
+    let asked = cx.input(0)?;
+    let shape = match cx.extents_in(0) {
+        Ok(shape) if shape.len() == 4 => shape,
+        // TFLite Micro never reads this input, and some of its models hold nonsense there.
+        _ if cx.is_constant(&asked) => output.extents(),
+        // The batch is the input's, so only the other axes must be fixed.
+        _ if output.open_axes.iter().any(|&axis| axis > 0) => return Err(output.size_is_computed()),
+        _ => cx.stored_shape_matching(0)?,
+    };
     ensure!(shape.len() == 4, "the output must have rank 4");
-    let mut window = window(cx, options, &shape[1..], &weights.shape()[1..], [1, 1])?;
+    Ok(shape)
+}
+
+fn transposed(cx: &mut Context) -> Results {
+    let options = cx.options()?;
+    let weights = cx.ranked(1, 4..=4)?;
+    let x = cx.ranked(2, 4..=4)?;
+    let bias = cx.optional(3)?;
+    let shape = transposed_shape(cx)?;
+    let mut window = window(cx, &options, &shape[1..], &weights.shape()[1..], [1, 1])?;
     for (n, axis) in window.axes.iter_mut().enumerate() {
         (axis.input, axis.output) = (x.shape()[n + 1].clone(), shape[n + 1].clone());
     }
-    if x.elem() == Elem::F32 {
-        weights.value = super::activation::dequantized(cx, &weights)?;
-    }
     let (input_shape, weight_shape) = (x.shape().to_vec(), weights.shape().to_vec());
-    let habits = Habits { has_long_sums: true, centres_input: true, ..Habits::default() };
-    let layer = Layer {
-        x,
-        weights,
-        filter_axis: 0,
-        bias: cx.optional(3)?,
-        activation: Activation::of(options, 3)?,
-        habits,
-    };
+    // TFLite Micro's sums of 16-bit data have 64 bits here, whatever the option says.
+    cx.ignore(&["quantized_bias_type"]);
+    let habits = Habits { has_long_sums: true, is_asymmetric: true, centres_input: true };
+    let layer = Layer { x, weights, filter_axis: 0, bias, activation: Activation::of(&options)?, habits };
     let arithmetic = layer.arithmetic(cx, output_affine(cx)?)?;
     let x = cx.compute(arithmetic.elem(), &input_shape, |at| arithmetic.input(at, &true.into()));
     let weights = cx.compute(arithmetic.elem(), &weight_shape, |at| arithmetic.weight(at));
     let (x, weights) = (cx.transpose(&x, &[0, 3, 1, 2]), cx.transpose(&weights, &[3, 0, 1, 2]));
-    let y = convolve_transposed(cx, [&x, &weights], &window, 1, |total, filter| {
-        (arithmetic.finish)(total, &0.into(), filter)
+    let y = convolve_transposed(cx, [&x, &weights], &window, 1, |total, batch, filter| {
+        (arithmetic.finish)(total, batch, filter)
     })?;
     Ok(vec![cx.transpose(&y, &[0, 2, 3, 1])])
 }

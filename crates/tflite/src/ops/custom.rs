@@ -1,6 +1,7 @@
 //! The attributes of custom operators, and those operators that the user defines.
 
 use super::prelude::*;
+use crate::model::Node;
 use flexbuffers::{FlexBufferType, Reader};
 use kilnc_ir::attr::Plain;
 use kilnc_nn::CustomCall;
@@ -44,8 +45,13 @@ fn plain(value: &Reader<&[u8]>, most_elements: usize) -> Option<Plain> {
     })
 }
 
+pub fn attribute_names(node: &Node) -> Result<Vec<String>> {
+    Ok(attributes(&node.custom_options)?.into_iter().map(|(name, _)| name).collect())
+}
+
 /// An integer attribute of a custom operator, within a range.
 pub fn attribute(cx: &Context, name: &str, range: std::ops::RangeInclusive<i64>) -> Result<i64> {
+    cx.reads().note_option(name);
     let found = attributes(&cx.node().custom_options)?.into_iter().find(|entry| entry.0 == name);
     let value = found
         .and_then(|(_, value)| value.to_int().ok())
@@ -68,5 +74,7 @@ pub fn apply_custom(cx: &mut Context) -> Results {
         outputs: (0..node.outputs.len()).map(|n| Ok(cx.output(n)?.info().declared)).collect::<Result<_>>()?,
         attributes: attributes(&node.custom_options)?,
     };
+    // The definition is given every attribute, and judges them itself.
+    call.attributes.iter().for_each(|(name, _)| cx.reads().note_option(name));
     cx.custom.apply(&mut cx.builder, call)
 }

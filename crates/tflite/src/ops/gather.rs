@@ -38,9 +38,9 @@ fn taken(cx: &mut Context, x: &Value, n: usize, axis: usize, batch: usize) -> Re
 }
 
 fn gather(cx: &mut Context) -> Results {
-    let (x, options, rank) = (cx.input(0)?, cx.options(OptionsKind::Gather)?, cx.input(1)?.rank() as i64);
-    let batch = options.int(1).map(|batch| if batch < 0 { batch + rank } else { batch })?;
-    taken(cx, &x, 1, cx.normal_axis(options.int(0)?, x.rank())?, batch as usize)
+    let (x, options, rank) = (cx.input(0)?, cx.options()?, cx.input(1)?.rank() as i64);
+    let batch = options.int("batch_dims").map(|batch| if batch < 0 { batch + rank } else { batch })?;
+    taken(cx, &x, 1, cx.normal_axis(options.int("axis")?, x.rank())?, batch as usize)
 }
 
 fn embed(cx: &mut Context) -> Results {
@@ -48,12 +48,14 @@ fn embed(cx: &mut Context) -> Results {
     if cx.output(0)?.elem == table.elem() {
         return taken(cx, &table, 0, 0, 0);
     }
-    let (affines, rows) =
-        (table.declared.along(0, table.extents()[0])?, taken(cx, &table, 0, 0, 0)?.remove(0));
-    let scales = Value::constant(Tensor::vector(Elem::F32, affines.iter().map(|own| own.scale)));
-    let scales = taken(cx, &scales, 0, 0, 0)?.remove(0);
+    let table = super::hybrid::signed_weights(cx, &table)?;
+    let count = table.shape()[0].clone();
+    let affines = table.declared.along(0, table.extents()[0])?;
+    let rows = taken(cx, &table, 0, 0, 0)?.remove(0);
+    let positions = cx.input(0)?;
     Ok(vec![cx.compute(Elem::F32, rows.shape(), |at| {
-        rows.at(at).cast(Elem::F32) * scales.at(&at[..scales.rank()])
+        let row = positions.at(&at[..positions.rank()]).to_index().clamped(0, count - 1);
+        rows.at(at).cast(Elem::F32) * by_channel(Elem::F32, affines.iter().map(|own| own.scale), &row)
     })])
 }
 

@@ -7,6 +7,7 @@ mod control;
 mod convolution;
 mod custom;
 mod gather;
+mod hybrid;
 mod pool;
 mod products;
 mod rearrange;
@@ -21,7 +22,7 @@ mod weighted;
 
 use crate::context::Context;
 use crate::model::{Model, Node};
-pub use custom::apply_custom;
+pub use custom::{apply_custom, attribute_names};
 use kilnc_ir::{Error, Result, Value};
 use kilnc_nn::CustomOps;
 
@@ -46,10 +47,11 @@ const FAMILIES: &[&[Operator]] = &[
 /// What most families use.
 mod prelude {
     pub(super) use super::activation::Activation;
-    pub(super) use super::{Operator, OptionsKind, Results, op};
-    pub(super) use crate::context::{Context, Fields};
+    pub(super) use super::{Operator, Results, any_size, op};
+    pub(super) use crate::context::Context;
     pub(super) use crate::fixed_point::{Multiplier, by_channel, int, rescaled, shifted_right, times};
     pub(super) use crate::operand::{Affine, Limits, Operand, limits_of};
+    pub(super) use crate::options::NodeOptions;
     pub(super) use kilnc_ir::{
         BinaryOp, Elem, Error, Expr, Index, Result, Scalar, Status, Tensor, UnaryOp, Value, Write,
     };
@@ -68,55 +70,27 @@ pub struct Operator {
     is_custom: bool,
     /// Whether it keeps something for the next call.
     pub remembers: bool,
+    /// Whether its inputs may have extents that are known only at run time.
+    pub takes_computed_sizes: bool,
 }
 
 const fn op(name: &'static str, counterpart: &'static str, lower: fn(&mut Context) -> Results) -> Operator {
-    Operator { name, counterpart, lower, is_custom: false, remembers: false }
+    Operator { name, counterpart, lower, is_custom: false, remembers: false, takes_computed_sizes: false }
+}
+
+/// An operator that takes computed sizes.
+const fn any_size(
+    name: &'static str,
+    counterpart: &'static str,
+    lower: fn(&mut Context) -> Results,
+) -> Operator {
+    Operator { takes_computed_sizes: true, ..op(name, counterpart, lower) }
 }
 
 impl Operator {
     const fn remembering(self) -> Operator {
         Operator { remembers: true, ..self }
     }
-}
-
-/// The codes in the union `BuiltinOptions`.
-#[derive(Clone, Copy)]
-pub enum OptionsKind {
-    Conv = 1,
-    Depthwise = 2,
-    Pool = 5,
-    Svdf = 6,
-    FullyConnected = 8,
-    Softmax = 9,
-    Concatenation = 10,
-    Add = 11,
-    L2Norm = 12,
-    ResizeBilinear = 15,
-    Reshape = 17,
-    SpaceToDepth = 19,
-    Mul = 21,
-    Gather = 23,
-    Reducer = 27,
-    Sub = 28,
-    Div = 29,
-    Squeeze = 30,
-    StridedSlice = 32,
-    TransposeConv = 49,
-    Pack = 59,
-    Unpack = 64,
-    SequenceLstm = 71,
-    ResizeNearest = 74,
-    LeakyRelu = 75,
-    MirrorPad = 77,
-    If = 92,
-    While = 93,
-    DepthToSpace = 94,
-    BatchMatMul = 101,
-    Cumsum = 102,
-    CallOnce = 103,
-    VarHandle = 111,
-    Gelu = 116,
 }
 
 pub fn find(node: &Node) -> Option<&'static Operator> {

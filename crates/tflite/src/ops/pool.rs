@@ -1,6 +1,6 @@
 //! Pools. A quantised one keeps its input's scale.
 
-use super::activation::affines;
+use super::activation::{affines, expect_same_scale};
 use super::prelude::*;
 use kilnc_nn::{Channels, Window};
 
@@ -13,18 +13,16 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn pool(cx: &mut Context, element: fn(&Window, &Value, &[Index]) -> Expr) -> Results {
-    let (options, x) = (cx.options(OptionsKind::Pool)?, cx.ranked(0, 4..=4)?);
-    let kernel =
-        shape![options.positive(4, 0, "the window's height")?, options.positive(3, 0, "the window's width")?];
+    let (options, x) = (cx.options()?, cx.ranked(0, 4..=4)?);
+    let kernel = shape![options.positive("filter_height")?, options.positive("filter_width")?];
     cx.check_limits(x.elem(), &kernel)?;
-    let (window, activation) = (
-        super::convolution::window(cx, options, &x.shape()[1..], &kernel, [1, 1])?,
-        Activation::of(options, 5)?,
-    );
+    let window = super::convolution::window(cx, &options, &x.shape()[1..], &kernel, [1, 1])?;
+    let activation = Activation::of(&options)?;
+    expect_same_scale(cx)?;
     let limits = if x.elem() == Elem::F32 { None } else { Some(activation.limits(affines(cx)?.1)) };
     let shape = Channels::Last.join(&x.shape()[0], &x.shape()[3], &window.output_shape(&[]));
     Ok(vec![cx.compute(x.elem(), &shape, |at| match (element(&window, &x, at), limits) {
-        (result, None) => activation.apply(result),
+        (result, None) => activation.apply_fused(result),
         (result, Some(limits)) if limits == limits_of(x.elem()) => result,
         (result, Some((low, high))) => result.clamped(low, high),
     })])

@@ -1,9 +1,10 @@
 //! Matrix products.
 
 use super::arithmetic::product_range;
+use super::hybrid;
 use super::prelude::*;
-use super::weighted::{Habits, Layer, output_affine};
-use kilnc_nn::{Product, Tap};
+use super::weighted::{Habits, Layer, asks_for_long_sums, output_affine};
+use kilnc_nn::{Product, Tap, broadcast_at};
 
 pub const OPERATORS: &[Operator] =
     &[op("BATCH_MATMUL", "MatMul", batched), op("FULLY_CONNECTED", "Gemm", fully_connected)];
@@ -19,7 +20,6 @@ pub fn dense(cx: &mut Context, mut layer: Layer, output: Option<Affine>) -> Resu
         "the input's {count} elements are no whole rows of {depth}"
     );
     layer.x.value = cx.reshape(&layer.x, &shape![&count / depth, depth]);
-    layer.habits.rounds_scales = true;
     let (arithmetic, shape) = (layer.arithmetic(cx, output)?, shape![&count / depth, filters]);
     cx.check_limits(Elem::F32, &shape)?;
     let element = |at: &[Index]| {
@@ -31,51 +31,84 @@ pub fn dense(cx: &mut Context, mut layer: Layer, output: Option<Affine>) -> Resu
 }
 
 fn fully_connected(cx: &mut Context) -> Results {
-    let (options, x) = (cx.options(OptionsKind::FullyConnected)?, cx.ranked(0, 1..)?);
-    ensure!(!options.flag(1)?, "the weights are shuffled for one of LiteRT's kernels");
+    let (options, x) = (cx.options()?, cx.ranked(0, 1..)?);
+    ensure!(!options.flag("weights_format")?, "the weights are shuffled for one of LiteRT's kernels");
+    let bias = cx.optional(2)?;
     let habits = Habits {
-        is_asymmetric: options.flag(3)?,
-        has_long_sums: cx.optional(2)?.is_none(),
+        is_asymmetric: options.flag("asymmetric_quantize_inputs")?,
+        has_long_sums: asks_for_long_sums(&options, bias.as_ref())?,
         ..Habits::default()
     };
     let layer = Layer {
         x: x.clone(),
         weights: cx.input(1)?,
         filter_axis: 0,
-        bias: cx.optional(2)?,
-        activation: Activation::of(options, 0)?,
+        bias,
+        activation: Activation::of(&options)?,
         habits,
     };
     let y = dense(cx, layer, output_affine(cx)?)?;
+    let output = cx.output(0)?;
     let kept = [&x.shape()[..x.rank() - 1], &y.shape()[1..]].concat();
-    // TFLite Micro goes by the stored shape.
-    let shapes = [Some(cx.output(0)?.extents()), options.flag(2)?.then_some(kept)];
-    let shape = shapes.into_iter().flatten().find(|shape| Index::product(shape) == y.count());
-    Ok(vec![shape.map_or(y.clone(), |shape| cx.reshape(&y, &shape))])
+    let keeps_axes = options.flag("keep_num_dims")?;
+    // TFLite Micro goes by the stored shape, which may be a placeholder.
+    let shape = if Index::product(&output.extents()) == y.count() {
+        output.extents()
+    } else if keeps_axes && Index::product(&kept) == y.count() {
+        kept
+    } else {
+        y.shape().to_vec()
+    };
+    Ok(vec![cx.reshape(&y, &shape)])
+}
+
+/// An operand of BATCH_MATMUL, with its last two axes swapped if the option says so.
+fn matrices<'a>(cx: &mut Context<'a>, n: usize, option: &str) -> Result<Operand<'a>> {
+    let x = cx.ranked(n, 2..)?;
+    let mut axes = Vec::from_iter(0..x.rank());
+    if cx.options()?.flag(option)? {
+        axes.swap(x.rank() - 1, x.rank() - 2);
+    }
+    Ok(Operand { value: cx.transpose(&x, &axes), ..x })
+}
+
+/// Float rows times quantised matrices.
+fn batched_hybrid(cx: &mut Context, a: &Value, b: &Operand, is_asymmetric: bool) -> Results {
+    let b = hybrid::signed_weights(cx, b)?;
+    let weights = b.affine()?;
+    let product = Product::new(cx, a.shape(), b.shape())?;
+    let shape = product.shape();
+    cx.check_limits(Elem::F32, &shape)?;
+    let row_axes = a.rank() - 1;
+    let rows = hybrid::Bytes::new(cx, a, row_axes, is_asymmetric);
+    Ok(vec![cx.compute(Elem::F32, &shape, |at| {
+        let total = product.sum(at, |i, j| {
+            let zero = rows.zero.at_broadcast(&i[..row_axes]).cast(Elem::I32);
+            (rows.bytes.at(i).cast(Elem::I32) - zero) * weights.centred(b.at(j))
+        });
+        let scale = broadcast_at(&rows.scale, &shape[..shape.len() - 1], &at[..at.len() - 1]);
+        total.cast(Elem::F32) * (scale * weights.scale)
+    })])
 }
 
 fn batched(cx: &mut Context) -> Results {
-    let options = cx.options(OptionsKind::BatchMatMul)?;
-    let mut operand = |n: usize| -> Result<(Operand, Value)> {
-        let x = cx.ranked(n, 2..)?;
-        let mut axes = Vec::from_iter(0..x.rank());
-        axes.swap(x.rank() - 1, x.rank() - 1 - usize::from(options.flag(n as u16)?));
-        let is_real = cx.output(0)?.elem == Elem::F32;
-        let value = if is_real { super::activation::dequantized(cx, &x)? } else { x.value.clone() };
-        Ok((x, cx.transpose(&value, &axes)))
-    };
-    let ((left, a), (right, b)) = (operand(0)?, operand(1)?);
+    let is_asymmetric = cx.options()?.flag("asymmetric_quantize_inputs")?;
+    let a = matrices(cx, 0, "adj_x")?;
+    let b = matrices(cx, 1, "adj_y")?;
+    if a.elem() == Elem::F32 && hybrid::WEIGHT_TYPES.contains(&b.elem()) {
+        return batched_hybrid(cx, &a, &b, is_asymmetric);
+    }
     let product = Product::new(cx, a.shape(), b.shape())?;
     cx.check_limits(Elem::F32, &product.shape())?;
     let Some(output) = output_affine(cx)? else {
-        ensure!(a.elem() == Elem::F32, "the output must be f32");
-        return Ok(vec![
-            cx.compute(Elem::F32, &product.shape(), |at| product.sum(at, |i, j| a.at(i) * b.at(j))),
-        ]);
+        ensure!(a.elem() == Elem::F32 && b.elem().is_float(), "TFLite has no kernel for this mix of types");
+        return Ok(vec![cx.compute(Elem::F32, &product.shape(), |at| {
+            product.sum(at, |i, j| a.at(i) * b.at(j).cast(Elem::F32))
+        })]);
     };
     ensure!(a.elem().bits() <= 16 && b.elem().bits() <= 16, "TFLite has no kernel for this mix of types");
-    let (p, q, limits) = (left.affine()?, right.affine()?, limits_of(output.elem));
-    let multiplier = Multiplier::of(f64::from(p.scale * q.scale) / output.wide_scale())?;
+    let (p, q, limits) = (a.affine()?, b.affine()?, limits_of(output.elem));
+    let multiplier = Multiplier::of(p.wide_scale() * q.wide_scale() / output.wide_scale())?;
     let (depth, (low, high)) = (b.shape()[b.rank() - 2].range().max.min(1 << 28), product_range(p, q));
     let elem = if p.elem == Elem::I16 { Elem::I64 } else { Elem::I32 };
     let element = |at: &[Index]| {

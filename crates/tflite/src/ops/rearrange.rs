@@ -4,7 +4,7 @@ use super::prelude::*;
 
 pub const OPERATORS: &[Operator] = &[
     op("BATCH_TO_SPACE_ND", "", batch_to_space),
-    op("CONCATENATION", "Concat", concatenate),
+    any_size("CONCATENATION", "Concat", concatenate),
     op("DEPTH_TO_SPACE", "DepthToSpace", depth_to_space),
     op("MIRROR_PAD", "Pad", mirror),
     op("PACK", "Concat", stack),
@@ -14,7 +14,7 @@ pub const OPERATORS: &[Operator] = &[
     op("SPACE_TO_BATCH_ND", "", space_to_batch),
     op("SPACE_TO_DEPTH", "SpaceToDepth", space_to_depth),
     op("TILE", "Tile", tile),
-    op("TRANSPOSE", "Transpose", transpose),
+    any_size("TRANSPOSE", "Transpose", transpose),
 ];
 
 fn joined(cx: &mut Context, parts: &[Value], axis: usize) -> Results {
@@ -28,31 +28,29 @@ fn joined(cx: &mut Context, parts: &[Value], axis: usize) -> Results {
 }
 
 fn concatenate(cx: &mut Context) -> Results {
-    let (options, rank) = (cx.options(OptionsKind::Concatenation)?, cx.input(0)?.rank());
-    ensure!(Activation::of(options, 1)? == Activation::NONE, "the operator takes no fused activation");
-    // Only LiteRT's old unsigned bytes may differ in scale.
-    let to = cx.output(0)?.affine().ok().filter(|to| to.elem == Elem::U8);
+    let (options, rank) = (cx.options()?, cx.input(0)?.rank());
+    ensure!(Activation::of(&options)? == Activation::NONE, "the operator takes no fused activation");
+    let output = cx.output(0)?;
     let mut parts = Vec::new();
     for part in cx.inputs()? {
-        parts.push(match part.affine().ok().zip(to).filter(|(from, to)| from != to) {
-            Some((from, to)) => super::activation::converted(
-                cx,
-                &part,
-                from,
-                to,
-                Multiplier::of(from.scale / to.scale)?,
-                limits_of(to.elem),
-            ),
-            None => part.value,
+        parts.push(match (part.declared.quantization(), output.quantization()) {
+            (Some(from), Some(to)) if from != to && output.is_quantized() => {
+                let from = cx.typed(parts.len(), &[output.elem])?.affine()?;
+                let to = output.affine()?;
+                let multiplier = Multiplier::of(from.wide_scale() / to.wide_scale())?;
+                super::activation::converted(cx, &part, from, to, multiplier, limits_of(to.elem))
+            }
+            _ => part.value,
         });
     }
-    joined(cx, &parts, cx.normal_axis(options.int(0)?, rank)?)
+    joined(cx, &parts, cx.normal_axis(options.int("axis")?, rank)?)
 }
 
 fn stack(cx: &mut Context) -> Results {
     let first = cx.input(0)?;
-    let (axis, mut parts) =
-        (cx.normal_axis(cx.options(OptionsKind::Pack)?.int(1)?, first.rank() + 1)?, Vec::new());
+    // It repeats the number of inputs.
+    cx.ignore(&["values_count"]);
+    let (axis, mut parts) = (cx.normal_axis(cx.options()?.int("axis")?, first.rank() + 1)?, Vec::new());
     for part in cx.inputs()? {
         cx.expect_shape(&part, first.shape(), "an input")?;
         parts
@@ -103,7 +101,7 @@ fn pad(cx: &mut Context) -> Results {
 }
 
 fn mirror(cx: &mut Context) -> Results {
-    let (x, repeats_edge) = (cx.input(0)?, i64::from(cx.options(OptionsKind::MirrorPad)?.flag(0)?));
+    let (x, repeats_edge) = (cx.input(0)?, i64::from(cx.options()?.flag("mode")?));
     let margins = margins(cx, 1, x.rank())?;
     let fits =
         |(extent, [before, after]): (&usize, &[i64; 2])| before.max(after) - repeats_edge < *extent as i64;
@@ -149,8 +147,7 @@ fn transpose(cx: &mut Context) -> Results {
 }
 
 fn depth_to_space(cx: &mut Context) -> Results {
-    let (x, side) =
-        (cx.ranked(0, 4..=4)?, cx.options(OptionsKind::DepthToSpace)?.positive(0, 0, "the block's size")?);
+    let (x, side) = (cx.ranked(0, 4..=4)?, cx.options()?.positive("block_size")?);
     let (from, depth) = (x.shape(), &x.shape()[3] / (side * side));
     ensure!(&depth * (side * side) == from[3], "the channels are no whole blocks");
     let shape = shape![&from[0], &from[1] * side, &from[2] * side, &depth];
@@ -160,8 +157,7 @@ fn depth_to_space(cx: &mut Context) -> Results {
 }
 
 fn space_to_depth(cx: &mut Context) -> Results {
-    let (x, side) =
-        (cx.ranked(0, 4..=4)?, cx.options(OptionsKind::SpaceToDepth)?.positive(0, 0, "the block's size")?);
+    let (x, side) = (cx.ranked(0, 4..=4)?, cx.options()?.positive("block_size")?);
     let [batch, height, width, depth] = std::array::from_fn(|axis| &x.shape()[axis]);
     ensure!(
         (height % side).is(0) && (width % side).is(0) && !x.count().is(0),

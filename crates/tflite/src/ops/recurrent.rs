@@ -11,6 +11,9 @@ pub const OPERATORS: &[Operator] = &[op("SVDF", "", svdf), op("UNIDIRECTIONAL_SE
 const HIDDEN: usize = 18;
 const CELL: usize = 19;
 
+/// The code of the activation.
+const TANH: i64 = 4;
+
 /// What the gates take, and what they give.
 const GATE_INPUT: Affine = Affine { elem: Elem::I16, scale: 1.0 / 4096.0, zero: 0 };
 const GATE_OUTPUT: Affine = Affine { elem: Elem::I16, scale: 1.0 / 32768.0, zero: 0 };
@@ -69,19 +72,23 @@ fn times_gate(gate: Expr, x: Expr, multiplier: Multiplier, output: Affine) -> Ex
 }
 
 fn lstm(cx: &mut Context) -> Results {
-    let (options, x) = (cx.options(OptionsKind::SequenceLstm)?, cx.ranked(0, 3..=3)?);
+    let (options, x) = (cx.options()?, cx.ranked(0, 3..=3)?);
     let is_given = |n: &usize| cx.node().inputs.get(*n).is_some_and(Option::is_some);
     if !is_given(&1)
         || [9, 10, 11, 16, 17, 20, 21, 22, 23].iter().any(is_given)
-        || options.flag(5)?
-        || options.or(0, 0u8)? != 4
+        || options.flag("diagonal_recurrent_tensors")?
+        || options.int("fused_activation_function")? != TANH
     {
         return Err(Error::new("the LSTM has peepholes, a projection, layer normalisation, coupled gates or another activation than tanh")
             .remedy("TFLite Micro lacks those too; unroll the layer, or export the model to ONNX"));
     }
-    let x = if options.flag(3)? { x } else { Operand { value: cx.transpose(&x, &[1, 0, 2]), ..x } };
+    // It limits the projection, and there is none.
+    cx.ignore(&["proj_clip"]);
+    let is_time_major = options.flag("time_major")?;
+    let x = if is_time_major { x } else { Operand { value: cx.transpose(&x, &[1, 0, 2]), ..x } };
     let (steps, batch, units) = (&x.shape()[0], &x.shape()[1], cx.ranked(1, 2..=2)?.shape()[0].clone());
-    let (hidden, state, clip) = (cx.typed(HIDDEN, &[x.elem()])?, cx.input(CELL)?, options.or(1, 0f32)?);
+    let (hidden, state, clip) =
+        (cx.typed(HIDDEN, &[x.elem()])?, cx.input(CELL)?, options.float("cell_clip")?);
     let cell = match (x.elem(), state.elem()) {
         (Elem::F32, Elem::F32) => Cell::Real { clip },
         (Elem::I8 | Elem::I16, Elem::I16) => {
@@ -105,7 +112,11 @@ fn lstm(cx: &mut Context) -> Results {
         cx.same_extent(&own.count(), &Index::product(&shape), "the state and the units")?;
         initial.push(cx.reshape(own, &shape));
     }
-    let habits = Habits { is_asymmetric: options.flag(4)?, has_long_sums: true, ..Habits::default() };
+    let habits = Habits {
+        is_asymmetric: options.flag("asymmetric_quantize_inputs")?,
+        has_long_sums: true,
+        ..Habits::default()
+    };
     let product = |cx: &mut Context, x: &Value, source: usize, weights: usize, bias: Option<usize>| {
         let (x, weights) = (Operand { value: x.clone(), ..cx.input(source)? }, cx.input(weights)?);
         cx.expect_shape(&weights, &shape![&units, &x.shape()[x.rank() - 1]], "a gate's weights")?;
@@ -139,13 +150,13 @@ fn lstm(cx: &mut Context) -> Results {
     cx.write_input(HIDDEN, &results[0])?;
     cx.write_input(CELL, &results[1])?;
     let y = cx.reshape(&results[2], &shape![steps, batch, units]);
-    Ok(vec![if options.flag(3)? { y } else { cx.transpose(&y, &[1, 0, 2]) }])
+    Ok(vec![if is_time_major { y } else { cx.transpose(&y, &[1, 0, 2]) }])
 }
 
 fn svdf(cx: &mut Context) -> Results {
     let (options, x, features, over_time) =
-        (cx.options(OptionsKind::Svdf)?, cx.ranked(0, 2..=2)?, cx.ranked(1, 2..=2)?, cx.ranked(2, 2..=2)?);
-    let (rank, state, bias) = (options.positive(0, 0, "the rank")?, cx.input(4)?, cx.optional(3)?);
+        (cx.options()?, cx.ranked(0, 2..=2)?, cx.ranked(1, 2..=2)?, cx.ranked(2, 2..=2)?);
+    let (rank, state, bias) = (options.positive("rank")?, cx.input(4)?, cx.optional(3)?);
     let (batch, filters, memory) = (&x.shape()[0], &features.shape()[0], &over_time.shape()[1]);
     let fits = (filters % rank).is(0)
         && over_time.shape()[0] == *filters
@@ -166,22 +177,25 @@ fn svdf(cx: &mut Context) -> Results {
         is_known && bias.iter().all(|bias| bias.elem() == elem),
         "TFLite has no kernel for this mix of types"
     );
-    let mut weights = [features.value.clone(), over_time.value.clone()];
-    let (mut zeros, mut multipliers) = ([0; 2], None);
-    match output {
+    let is_asymmetric = options.flag("asymmetric_quantize_inputs")?;
+    let activation = Activation::of(&options)?;
+    let mut zeros = [0; 2];
+    let mut multipliers = None;
+    let time_weights = match output {
         Some(output) => {
-            let (input, kept) = (x.affine()?, state.affine()?);
-            let first = Multiplier::of(input.scale * features.affine()?.scale / kept.scale)?;
-            let second = Multiplier::of(kept.scale * over_time.affine()?.scale / output.scale)?;
-            (zeros, multipliers) = ([input.zero, kept.zero], Some([(first, kept), (second, output)]));
+            let input = x.affine()?;
+            let kept = state.affine()?;
+            let first = input.wide_scale() * features.affine()?.wide_scale() / kept.wide_scale();
+            let second = kept.wide_scale() * over_time.affine()?.wide_scale() / output.wide_scale();
+            zeros = [input.zero, kept.zero];
+            multipliers = Some([(Multiplier::of(first)?, kept), (Multiplier::of(second)?, output)]);
+            over_time.value.clone()
         }
         None => {
-            weights = [
-                super::activation::dequantized(cx, &features)?,
-                super::activation::dequantized(cx, &over_time)?,
-            ]
+            let signed = super::hybrid::signed_weights(cx, &over_time)?;
+            super::activation::dequantized(cx, &signed)?
         }
-    }
+    };
     let is_exact = cx.is_exact;
     let finish = |n: usize, total: Expr| match multipliers.map(|all| all[n]) {
         // TFLite Micro adds the state's zero point last, and lets the sum wrap.
@@ -191,15 +205,24 @@ fn svdf(cx: &mut Context) -> Results {
         Some((multiplier, affine)) => affine.saturated(multiplier.apply(&total)),
         None => total,
     };
-    let newest = cx.compute(state.elem(), &shape![batch, filters], |at| {
-        finish(
-            0,
-            sum(&x.shape()[1..], |k| {
-                (at!(x[&at[0], &k[0]]).cast(elem) - zeros[0])
-                    * weights[0].at(&shape![&at[1], &k[0]]).cast(elem)
-            }),
-        )
-    });
+    let newest = if output.is_some() {
+        cx.compute(state.elem(), &shape![batch, filters], |at| {
+            let term = |k: &[Index]| {
+                (at!(x[&at[0], &k[0]]).cast(elem) - zeros[0]) * at!(features[&at[1], &k[0]]).cast(elem)
+            };
+            finish(0, sum(&x.shape()[1..], term))
+        })
+    } else {
+        let layer = Layer {
+            x: x.clone(),
+            weights: features.clone(),
+            filter_axis: 0,
+            bias: None,
+            activation: Activation::NONE,
+            habits: Habits { is_asymmetric, ..Habits::default() },
+        };
+        dense(cx, layer, None)?
+    };
     let old = cx.reshape(&state, &shape![batch, filters, memory]);
     let kept = cx.compute(
         state.elem(),
@@ -210,12 +233,12 @@ fn svdf(cx: &mut Context) -> Results {
     let history = cx.concat(&[kept, newest], 2);
     cx.write_input(4, &history)?;
     // The integer kernel has no activation but its output's range.
-    let activation = if output.is_some() { Activation::NONE } else { Activation::of(options, 1)? };
+    let activation = if output.is_some() { Activation::NONE } else { activation };
     Ok(cx.compute_many(&shape![batch, filters / rank], |at| {
         let total = sum(&shape![rank, memory], |k| {
             let filter = &at[1] * rank + &k[0];
             (at!(history[&at[0], &filter, &k[1]]).cast(elem) - zeros[1])
-                * weights[1].at(&shape![filter, &k[1]]).cast(elem)
+                * time_weights.at(&shape![filter, &k[1]]).cast(elem)
         });
         vec![activation.apply(finish(1, bias.iter().fold(total, |total, bias| total + bias.at_flat(&at[1]))))]
     }))

@@ -1,6 +1,6 @@
 //! Reductions along axes.
 
-use super::activation::affines;
+use super::activation::{affines, expect_same_scale};
 use super::arithmetic::{ORDERED, RunningSum};
 use super::prelude::*;
 use crate::fixed_point::{functions, scaled};
@@ -11,13 +11,13 @@ pub const OPERATORS: &[Operator] = &[
     op("ARG_MIN", "ArgMin", |cx| position_of(cx, BinaryOp::Min)),
     op("CUMSUM", "CumSum", cumulative),
     op("L2_NORMALIZATION", "LpNormalization", normalize),
-    op("MEAN", "ReduceMean", |cx| total(cx, true)),
-    op("REDUCE_ALL", "ReduceMin", |cx| simple(cx, &[Elem::Bool], BinaryOp::And)),
-    op("REDUCE_ANY", "ReduceMax", |cx| simple(cx, &[Elem::Bool], BinaryOp::Or)),
-    op("REDUCE_MAX", "ReduceMax", |cx| simple(cx, &ORDERED, BinaryOp::Max)),
-    op("REDUCE_MIN", "ReduceMin", |cx| simple(cx, &ORDERED, BinaryOp::Min)),
-    op("REDUCE_PROD", "ReduceProd", |cx| simple(cx, &[Elem::F32, Elem::I32, Elem::I64], BinaryOp::Mul)),
-    op("SUM", "ReduceSum", |cx| total(cx, false)),
+    any_size("MEAN", "ReduceMean", |cx| total(cx, true)),
+    any_size("REDUCE_ALL", "ReduceMin", |cx| simple(cx, &[Elem::Bool], BinaryOp::And)),
+    any_size("REDUCE_ANY", "ReduceMax", |cx| simple(cx, &[Elem::Bool], BinaryOp::Or)),
+    any_size("REDUCE_MAX", "ReduceMax", |cx| simple(cx, &ORDERED, BinaryOp::Max)),
+    any_size("REDUCE_MIN", "ReduceMin", |cx| simple(cx, &ORDERED, BinaryOp::Min)),
+    any_size("REDUCE_PROD", "ReduceProd", |cx| simple(cx, &[Elem::F32, Elem::I32, Elem::I64], BinaryOp::Mul)),
+    any_size("SUM", "ReduceSum", |cx| total(cx, false)),
 ];
 
 /// The groups of input 0 along the axes in input 1, and the shape of the result.
@@ -29,7 +29,7 @@ fn groups(cx: &mut Context) -> Result<(Grouping, Vec<Index>)> {
         .map(|axis| cx.normal_axis(axis, x.rank().max(1)))
         .collect::<Result<_>>()?;
     let (groups, keeps) =
-        (Grouping::new(x.shape(), |axis| axes.contains(&axis)), cx.options(OptionsKind::Reducer)?.flag(0)?);
+        (Grouping::new(x.shape(), |axis| axes.contains(&axis)), cx.options()?.flag("keep_dims")?);
     let shape = (0..x.rank())
         .filter(|axis| keeps || !axes.contains(axis))
         .map(|axis| groups.kept[axis].clone())
@@ -39,17 +39,25 @@ fn groups(cx: &mut Context) -> Result<(Grouping, Vec<Index>)> {
 
 fn simple(cx: &mut Context, elems: &[Elem], op: BinaryOp) -> Results {
     let (x, (groups, shape)) = (cx.typed(0, elems)?, groups(cx)?);
+    expect_same_scale(cx)?;
     let y = groups.each(cx, op, |at| x.at(at));
     Ok(vec![cx.reshape(&y, &shape)])
 }
 
 fn total(cx: &mut Context, is_mean: bool) -> Results {
     let (x, (groups, shape)) = (cx.typed(0, &ORDERED[..7])?, groups(cx)?);
-    let count = if is_mean { groups.count().range().max.max(1) } else { 1 };
     let y = if x.elem().bits() > 16 {
+        let count = if is_mean { groups.count().greatest(1) } else { 1.into() };
         cx.compute(x.elem(), &groups.kept, |at| groups.reduce(BinaryOp::Add, at, |at| x.at(at)) / count)
     } else {
-        let ((from, to), terms) = (affines(cx)?, groups.count().range().max);
+        let (from, to) = affines(cx)?;
+        let terms = groups.count();
+        let count = match terms.as_const() {
+            _ if !is_mean => 1,
+            Some(count) => count.max(1),
+            None => return Err(x.declared.size_is_computed()),
+        };
+        let most_terms = terms.range().max;
         let Multiplier { fraction, exponent } = Multiplier::of(from.wide_scale() / to.wide_scale())?;
         // The division is part of the multiplier.
         let bits = (count.ilog2() as i32).min(31 + exponent);
@@ -59,10 +67,10 @@ fn total(cx: &mut Context, is_mean: bool) -> Results {
         };
         cx.compute(to.elem, &groups.kept, |at| {
             let total = groups.reduce(BinaryOp::Add, at, |at| x.at(at).cast(Elem::I32))
-                - i64::from(from.zero) * terms;
+                - Expr::from(terms).cast(Elem::I32) * from.zero;
             rescaled(
                 &total,
-                (from.range().0 * terms, from.range().1 * terms),
+                (from.range().0 * most_terms, from.range().1 * most_terms),
                 multiplier,
                 to.zero,
                 limits_of(to.elem),
@@ -73,6 +81,8 @@ fn total(cx: &mut Context, is_mean: bool) -> Results {
 }
 
 fn position_of(cx: &mut Context, op: BinaryOp) -> Results {
+    // It repeats the type of the output.
+    cx.ignore(&["output_type"]);
     let (x, axis) = (cx.typed(0, &ORDERED)?, cx.integer(1)?);
     let (axis, elem) = (cx.normal_axis(axis, x.rank())?, cx.output(0)?.elem);
     ensure!(!x.shape()[axis].is(0), "axis {axis} is empty");
@@ -83,13 +93,10 @@ fn position_of(cx: &mut Context, op: BinaryOp) -> Results {
 }
 
 fn cumulative(cx: &mut Context) -> Results {
-    let (x, axis, options) = (
-        cx.typed(0, &[Elem::F32, Elem::I32, Elem::I64, Elem::I8])?,
-        cx.integer(1)?,
-        cx.options(OptionsKind::Cumsum)?,
-    );
+    let (x, axis, options) =
+        (cx.typed(0, &[Elem::F32, Elem::I32, Elem::I64, Elem::I8])?, cx.integer(1)?, cx.options()?);
     let (axis, is_exclusive, is_reversed) =
-        (cx.normal_axis(axis, x.rank())?, options.flag(0)?, options.flag(1)?);
+        (cx.normal_axis(axis, x.rank())?, options.flag("exclusive")?, options.flag("reverse")?);
     let quantized = RunningSum::new(cx)?;
     let y = cx.kernel(|kernel| {
         let (y, extent, mut others) =
@@ -113,10 +120,7 @@ fn cumulative(cx: &mut Context) -> Results {
 
 fn normalize(cx: &mut Context) -> Results {
     let x = cx.ranked(0, 1..)?;
-    ensure!(
-        Activation::of(cx.options(OptionsKind::L2Norm)?, 0)? == Activation::NONE,
-        "the operator takes no fused activation"
-    );
+    ensure!(Activation::of(&cx.options()?)? == Activation::NONE, "the operator takes no fused activation");
     let rows = Grouping::new(x.shape(), |axis| axis + 1 == x.rank());
     if x.elem() == Elem::F32 {
         let squares = rows.each(cx, BinaryOp::Add, |at| x.at(at) * x.at(at));

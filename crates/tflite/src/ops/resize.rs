@@ -59,16 +59,17 @@ impl Axis {
     }
 }
 
-/// The first of the two options has this number.
-fn axes<'a>(
-    cx: &mut Context<'a>,
-    kind: OptionsKind,
-    first: u16,
-) -> Result<(Operand<'a>, [Axis; 2], Vec<Index>)> {
-    let (x, sizes, options) = (cx.ranked(0, 4..=4)?, cx.integers(1)?, cx.options(kind)?);
+/// The input, its two resized axes, and the shape of the result.
+fn axes<'a>(cx: &mut Context<'a>) -> Result<(Operand<'a>, [Axis; 2], Vec<Index>)> {
+    let x = cx.ranked(0, 4..=4)?;
+    let sizes = cx.integers(1)?;
+    let options = cx.options()?;
+    // The first converters repeated input 1 in these.
+    cx.ignore(&["new_height", "new_width"]);
     let is_fit = sizes.len() == 2 && sizes.iter().all(|size| (1..=LONGEST_SIDE).contains(size));
     ensure!(is_fit && !x.count().is(0), "an image must have a height and a width from 1 to {LONGEST_SIDE}");
-    let (aligns_corners, has_half_pixels) = (options.flag(first)?, options.flag(first + 1)?);
+    let aligns_corners = options.flag("align_corners")?;
+    let has_half_pixels = options.flag("half_pixel_centers")?;
     let axes = [0, 1].map(|n| Axis {
         input: x.extents()[n + 1] as i64,
         output: sizes[n],
@@ -80,7 +81,7 @@ fn axes<'a>(
 }
 
 fn nearest(cx: &mut Context) -> Results {
-    let (x, axes, shape) = axes(cx, OptionsKind::ResizeNearest, 0)?;
+    let (x, axes, shape) = axes(cx)?;
     let source = |axis: &Axis, at: &Index| {
         axis.subscript(at, |n| if axis.aligns_corners { axis.place(n).round() } else { axis.place(n) } as i64)
     };
@@ -92,7 +93,7 @@ fn nearest(cx: &mut Context) -> Results {
 }
 
 fn bilinear(cx: &mut Context) -> Results {
-    let (x, axes, shape) = axes(cx, OptionsKind::ResizeBilinear, 2)?;
+    let (x, axes, shape) = axes(cx)?;
     let elem = match cx.typed(0, &[Elem::F32, Elem::I8, Elem::U8, Elem::I16])?.elem() {
         Elem::F32 => Elem::F32,
         Elem::I16 => Elem::I64,

@@ -6,19 +6,25 @@ use kilnc_nn::broadcast_at;
 pub const OPERATORS: &[Operator] = &[
     op("BROADCAST_ARGS", "", joint_shape),
     op("BROADCAST_TO", "Expand", broadcast),
-    op("EXPAND_DIMS", "Unsqueeze", expand),
+    any_size("EXPAND_DIMS", "Unsqueeze", expand),
     op("FILL", "ConstantOfShape", fill),
-    op("RESHAPE", "Reshape", reshape),
-    op("SHAPE", "Shape", |cx| cx.input(0).and_then(|x| holding(cx, x.shape()))),
+    any_size("RESHAPE", "Reshape", reshape),
+    any_size("SHAPE", "Shape", shape_of),
     op("SQUEEZE", "Squeeze", squeeze),
     op("ZEROS_LIKE", "ConstantOfShape", |cx| cx.input(0).map(|x| vec![cx.map(&x, |x| Expr::zero(x.elem()))])),
 ];
 
 fn holding(cx: &mut Context, shape: &[Index]) -> Results {
-    Ok(vec![Value::constant(Tensor::vector(
-        cx.output(0)?.elem,
-        shape.iter().map(|extent| extent.range().max),
-    ))])
+    let elem = cx.output(0)?.elem;
+    let extents = Vec::from_iter(shape.iter().map(|extent| Expr::from(extent.clone())));
+    Ok(vec![cx.vector(elem, &extents)])
+}
+
+fn shape_of(cx: &mut Context) -> Results {
+    // It repeats the type of the output.
+    cx.ignore(&["out_type"]);
+    let x = cx.input(0)?;
+    holding(cx, x.shape())
 }
 
 fn joint_shape(cx: &mut Context) -> Results {
@@ -47,7 +53,7 @@ fn expand(cx: &mut Context) -> Results {
 }
 
 fn squeeze(cx: &mut Context) -> Results {
-    let (x, listed) = (cx.input(0)?, cx.options(OptionsKind::Squeeze)?.ints(0)?);
+    let (x, listed) = (cx.input(0)?, cx.options()?.ints("squeeze_dims")?);
     let axes: Vec<usize> =
         listed.into_iter().map(|axis| cx.normal_axis(axis, x.rank())).collect::<Result<_>>()?;
     ensure!(axes.iter().all(|&axis| x.shape()[axis].is(1)), "an axis to remove has more than one position");
@@ -57,15 +63,21 @@ fn squeeze(cx: &mut Context) -> Results {
 
 /// TFLite Micro goes by the output's stored shape, and LiteRT by the operand or the option.
 fn reshape(cx: &mut Context) -> Results {
-    let (x, stored) = (cx.input(0)?, cx.output(0)?.extents());
-    if Index::product(&stored) == x.count() {
+    let x = cx.input(0)?;
+    let output = cx.output(0)?;
+    let option = cx.options()?.ints("new_shape")?;
+    let operand = cx.optional(1)?;
+    let is_computed = operand.as_ref().is_some_and(|shape| !cx.is_constant(shape));
+    let holds_as_many = Index::product(&output.extents()) == x.count();
+    if is_computed && (holds_as_many || output.has_fixed_shape()) {
+        let stored = cx.stored_shape_matching(1)?;
+        cx.same_extent(&x.count(), &Index::product(&stored), "the numbers of elements")?;
         return Ok(vec![cx.reshape(&x, &stored)]);
     }
-    let asked = if cx.optional(1)?.is_some() {
-        cx.integers(1)?
-    } else {
-        cx.options(OptionsKind::Reshape)?.ints(0)?
-    };
+    if holds_as_many {
+        return Ok(vec![cx.reshape(&x, &output.extents())]);
+    }
+    let asked = if operand.is_some() { cx.integers(1)? } else { option };
     let known =
         Vec::from_iter(asked.iter().filter(|&&extent| extent >= 0).map(|&extent| Index::from(extent)));
     cx.check_limits(x.elem(), &known)?;
@@ -75,11 +87,8 @@ fn reshape(cx: &mut Context) -> Results {
             .map(|&extent| if extent < 0 { x.count() / Index::product(&known) } else { extent.into() }),
     );
     cx.check_limits(x.elem(), &shape)?;
-    ensure!(
-        Index::product(&shape) == x.count(),
-        "{} cannot be reshaped to {}",
-        list(x.shape()),
-        list(&asked)
-    );
+    cx.check(Index::product(&shape).equals(x.count()), Status::ShapeMismatch, || {
+        format!("{} cannot be reshaped to {}", list(x.shape()), list(&asked))
+    })?;
     Ok(vec![cx.reshape(&x, &shape)])
 }

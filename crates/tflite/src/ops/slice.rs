@@ -4,7 +4,7 @@ use super::prelude::*;
 
 pub const OPERATORS: &[Operator] = &[
     op("DYNAMIC_UPDATE_SLICE", "TensorScatter", replace),
-    op("SLICE", "Slice", slice),
+    any_size("SLICE", "Slice", slice),
     op("SPLIT", "Split", split_evenly),
     op("SPLIT_V", "Split", split_by_sizes),
     op("STRIDED_SLICE", "Slice", strided),
@@ -12,6 +12,8 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn split(cx: &mut Context, x: &Value, axis: usize, sizes: &[i64]) -> Results {
+    // They repeat the number of outputs.
+    cx.ignore(&["num", "num_splits"]);
     let fits = sizes.iter().all(|&size| size >= 0) && x.shape()[axis].is(sizes.iter().sum());
     ensure!(fits, "axis {axis} cannot be split into {}", list(sizes));
     let (mut shape, mut start) = (x.shape().to_vec(), 0);
@@ -40,7 +42,7 @@ fn split_by_sizes(cx: &mut Context) -> Results {
 
 fn unstack(cx: &mut Context) -> Results {
     let x = cx.input(0)?;
-    let axis = cx.normal_axis(cx.options(OptionsKind::Unpack)?.int(1)?, x.rank())?;
+    let axis = cx.normal_axis(cx.options()?.int("axis")?, x.rank())?;
     let shape = [&x.shape()[..axis], &x.shape()[axis + 1..]].concat();
     Ok(split(cx, &x, axis, &vec![1; cx.node().outputs.len()])?
         .iter()
@@ -48,25 +50,18 @@ fn unstack(cx: &mut Context) -> Results {
         .collect())
 }
 
-/// An input with a position for each axis, which may be known only at run time.
-fn corner(cx: &mut Context, n: usize, rank: usize) -> Result<Vec<Index>> {
-    let positions = cx.typed(n, &[Elem::I32, Elem::I64])?;
-    ensure!(positions.count().is(rank as i64), "input {n} must have an element for each axis");
-    Ok((0..rank).map(|axis| positions.at_flat(axis).to_index()).collect())
-}
-
 fn slice(cx: &mut Context) -> Results {
     let x = cx.input(0)?;
-    let (starts, stored) = (corner(cx, 1, x.rank())?, cx.output(0)?.extents());
-    let sizes = corner(cx, 2, x.rank())?;
+    let starts = cx.indices(1, x.rank())?;
+    let sizes = cx.indices(2, x.rank())?;
     let mut shape = Vec::new();
     for (axis, (start, extent)) in starts.iter().zip(x.shape()).enumerate() {
-        let asked = kilnc_nn::choose(sizes[axis].equals(-1), extent - start, &sizes[axis]);
-        let size = asked.as_const().map_or(stored.get(axis).unwrap_or(extent).clone(), Index::from);
-        let fits = start.within(extent - &size + 1).and(asked.equals(&size)).and(size.at_least(0));
+        let size = kilnc_nn::choose(sizes[axis].equals(-1), extent - start, &sizes[axis]);
+        let fits = start.at_least(0).and(size.at_least(0)).and((start + &size).at_most(extent));
         cx.check(fits, Status::IndexOutOfRange, || format!("the slice leaves axis {axis}"))?;
-        shape.push(size);
+        shape.push(cx.bounded(size, &extent.capacity())?);
     }
+    // The clamp keeps the load in bounds wherever a later stage moves it.
     let source =
         |at: &[Index], axis: usize| starts[axis].clamped(0, &x.shape()[axis] - &shape[axis]) + &at[axis];
     Ok(vec![
@@ -75,14 +70,16 @@ fn slice(cx: &mut Context) -> Results {
 }
 
 fn strided(cx: &mut Context) -> Results {
-    let (x, options) = (cx.input(0)?, cx.options(OptionsKind::StridedSlice)?);
+    let (x, options) = (cx.input(0)?, cx.options()?);
     let (begins, ends, steps) = (cx.integers(1)?, cx.integers(2)?, cx.integers(3)?);
     let count = begins.len();
     ensure!(
         count <= 31 && ends.len() == count && steps.len() == count && !steps.contains(&0),
         "the begins, ends and strides do not fit together"
     );
-    let masks: Vec<i64> = (0..5).map(|field| options.int(field)).collect::<Result<_>>()?;
+    let masks = ["begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"];
+    let masks: Vec<i64> = masks.iter().map(|name| options.int(name)).collect::<Result<_>>()?;
+    let ends_are_offsets = options.flag("offset")?;
     // For each axis of the input: the first position, the step and the count.
     let (mut runs, mut shape, extents) = (Vec::new(), Vec::new(), x.extents());
     let named = (0..count).filter(|n| (masks[2] | masks[3]) >> n & 1 == 0).count();
@@ -105,7 +102,7 @@ fn strided(cx: &mut Context) -> Results {
         let (first, last) = if step > 0 { (0, extent) } else { (extent - 1, -1) };
         let place = |at: i64| (if at < 0 { at + extent } else { at }).clamp(first.min(last), first.max(last));
         let start = if from_start { first } else { place(begins[n]) };
-        let end = if to_end { last } else { place(ends[n] + if options.flag(5)? { start } else { 0 }) };
+        let end = if to_end { last } else { place(ends[n] + if ends_are_offsets { start } else { 0 }) };
         ensure!(!shrinks || (0..extent).contains(&start), "position {} is out of range", begins[n]);
         let length =
             if shrinks { 1 } else { (((end - start) * step.signum()).max(0) + step.abs() - 1) / step.abs() };
@@ -121,7 +118,7 @@ fn strided(cx: &mut Context) -> Results {
 
 fn replace(cx: &mut Context) -> Results {
     let x = cx.input(0)?;
-    let (part, starts) = (cx.typed(1, &[x.elem()])?, corner(cx, 2, x.rank())?);
+    let (part, starts) = (cx.typed(1, &[x.elem()])?, cx.indices(2, x.rank())?);
     let fits = part.rank() == x.rank()
         && part.shape().iter().zip(x.shape()).all(|(part, whole)| part.is_at_most(whole));
     ensure!(fits, "the update does not fit into the input");

@@ -49,14 +49,28 @@ fn to_exponent(beta: f32, input: Affine) -> Result<Multiplier> {
     Multiplier::of(real)
 }
 
+/// Refuses an output that is not quantised as the kernel takes for granted.
+fn expect_output(cx: &Context, scale: f32, zero: i32) -> Result<()> {
+    let output = cx.output(0)?;
+    ensure!(
+        !output.is_quantized() || output.affine()?.is_about(scale, zero),
+        "the output must have the scale {scale} and the zero point {zero}"
+    );
+    Ok(())
+}
+
 fn softmax(cx: &mut Context) -> Results {
-    let (x, beta) = (cx.ranked(0, 1..)?, cx.options(OptionsKind::Softmax)?.or(0, 0f32)?);
+    let (x, beta) = (cx.ranked(0, 1..)?, cx.options()?.float("beta")?);
     if x.elem() == Elem::F32 {
         let sharpened = if beta == 1.0 { x.value.clone() } else { cx.map(&x, |x| x * beta) };
         return Ok(vec![kilnc_nn::softmax(cx, &sharpened, x.rank() - 1..x.rank())]);
     }
     let (input, elem) = (cx.typed(0, &QUANTIZED)?.affine()?, cx.output(0)?.elem);
     ensure!(elem == x.elem() || elem == Elem::I16, "the input is {}, and the output {elem}", x.elem());
+    match x.elem() {
+        Elem::I16 => expect_output(cx, 1.0 / 32768.0, 0)?,
+        _ => expect_output(cx, 0.5f32.powi(elem.bits() as i32), limits_of(elem).0)?,
+    }
     let rows = Rows::new(cx, &x);
     if x.elem() == Elem::I16 {
         return softmax16(
@@ -103,6 +117,7 @@ fn log_softmax(cx: &mut Context) -> Results {
         return Ok(vec![kilnc_nn::log_softmax(cx, &x, x.rank() - 1..x.rank())]);
     }
     let multiplier = to_exponent(1.0, cx.typed(0, &[Elem::I8])?.affine()?)?;
+    expect_output(cx, 1.0 / 16.0, 127)?;
     let (rows, back) = (Rows::new(cx, &x), Multiplier::of(1.0 / multiplier.real())?);
     let (_, totals) = rows.powers(cx, multiplier);
     let logarithms = cx.map(&totals, |total| functions::logarithm(&total));

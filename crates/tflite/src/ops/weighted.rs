@@ -1,9 +1,10 @@
 //! What convolutions and dense layers share: sums of products with weights, in each precision.
 
 use super::activation::{QUANTIZED, dequantized};
+use super::hybrid;
 use super::prelude::*;
 use crate::fixed_point::{Channel, requantized};
-use kilnc_nn::{Grouping, Tap};
+use kilnc_nn::Tap;
 
 pub struct Layer<'a> {
     pub x: Operand<'a>,
@@ -18,14 +19,20 @@ pub struct Layer<'a> {
 /// Where TFLite's kernels differ from one another.
 #[derive(Clone, Copy, Default)]
 pub struct Habits {
-    /// Whether one scale of the weights is multiplied with the input's in single precision.
-    pub rounds_scales: bool,
-    /// Whether sums of 16-bit inputs have 64 bits even without a bias of that type.
+    /// Whether sums of 16-bit inputs have 64 bits.
     pub has_long_sums: bool,
     /// Whether float inputs to quantised weights get a zero point.
     pub is_asymmetric: bool,
     /// Whether the zero point is taken from each element, and not folded into the bias.
     pub centres_input: bool,
+}
+
+/// Whether the sums of 16-bit data have 64 bits. The bias decides, and without one the option does.
+pub fn asks_for_long_sums(options: &NodeOptions, bias: Option<&Operand>) -> Result<bool> {
+    /// In the enumeration `TensorType`.
+    const INT32: i64 = 2;
+    let stated = options.int("quantized_bias_type")?;
+    Ok(bias.map_or(stated != INT32, |bias| bias.elem() == Elem::I64))
 }
 
 /// Makes an element of the result of its sum, its batch and its channel.
@@ -103,15 +110,17 @@ impl Layer<'_> {
     fn real(&self, cx: &mut Context, mut all: Arithmetic) -> Result<Arithmetic> {
         let (bias, activation) = (self.bias.as_ref().map(|bias| bias.value.clone()), self.activation);
         let finish = move |sum: Expr, channel: &Index| {
-            activation.apply(bias.iter().fold(sum, |sum, bias| sum + bias.at_flat(channel)))
+            activation.apply_fused(bias.iter().fold(sum, |sum, bias| sum + bias.at_flat(channel)))
         };
-        if self.weights.elem() != Elem::I8 || self.weights.data().is_none() {
+        if !hybrid::WEIGHT_TYPES.contains(&self.weights.elem()) {
             all.weights =
                 if self.weights.elem() == Elem::F32 { all.weights } else { dequantized(cx, &self.weights)? };
             return Ok(Arithmetic { finish: Box::new(move |sum, _, channel| finish(sum, channel)), ..all });
         }
         let affines = self.weights.declared.along(self.filter_axis, self.filters())?;
-        let (x, scale, zero) = quantized_by_batch(cx, &self.x, self.habits.is_asymmetric);
+        all.weights = hybrid::signed_weights(cx, &self.weights)?.value;
+        let hybrid::Bytes { bytes: x, scale, zero } =
+            hybrid::Bytes::new(cx, &self.x, 1, self.habits.is_asymmetric);
         let weight_zeros = affines.iter().map(|own| own.zero).collect();
         let finish = move |sum: Expr, batch: &Index, channel: &Index| {
             let own = by_channel(Elem::F32, affines.iter().map(|own| own.scale), channel);
@@ -134,15 +143,14 @@ impl Layer<'_> {
         ensure!(bias_type.is_signed_int(), "the bias of a quantised layer cannot be {bias_type}");
         let open_bias =
             self.bias.as_ref().filter(|_| constant_bias == Some(None)).map(|bias| bias.value.clone());
-        let rounds_scales = self.habits.rounds_scales && self.weights.declared.scales.scales.len() == 1;
-        let (mut channels, mut reach) = (Vec::new(), 0);
-        for (n, (own, [above, below])) in affines.iter().zip(self.totals(data.as_ref(), &affines)).enumerate()
-        {
-            let product = if rounds_scales {
-                (input.scale * own.scale).into()
-            } else {
-                input.wide_scale() * own.wide_scale()
-            };
+        let totals = self.totals(data.as_ref(), &affines);
+        // Filters that nothing known tells apart share one entry, so the work follows the size of the file.
+        let count = if matches!(constant_bias, Some(Some(_))) { self.filters() } else { totals.len() };
+        let mut channels = Vec::new();
+        let mut reach = 0;
+        for n in 0..count {
+            let [above, below] = totals[n % totals.len()];
+            let product = input.wide_scale() * affines[n % affines.len()].wide_scale();
             let bias = constant_bias
                 .as_ref()
                 .and_then(Option::as_ref)
@@ -159,7 +167,7 @@ impl Layer<'_> {
             });
         }
 
-        let is_long = input.elem == Elem::I16 && (self.habits.has_long_sums || bias_type == Elem::I64);
+        let is_long = input.elem == Elem::I16 && self.habits.has_long_sums;
         // The range of 16 bits is twice their greatest size.
         all.elem =
             if is_long && reach / 2 + reach / 65535 >= i32::MAX.into() { Elem::I64 } else { Elem::I32 };
@@ -189,7 +197,7 @@ impl Layer<'_> {
         Ok(Arithmetic { finish: Box::new(finish), ..all })
     }
 
-    /// For each filter, the sum of its positive weights and that of its negative ones; or bounds on those.
+    /// For each filter, the sum of its positive weights and that of its negative ones; or bounds on those, for each scale.
     fn totals(&self, data: Option<&Tensor>, affines: &[Affine]) -> Vec<[i64; 2]> {
         let shape = self.weights.extents();
         let (filters, run) = (self.filters(), shape[self.filter_axis + 1..].iter().product::<usize>());
@@ -199,41 +207,13 @@ impl Layer<'_> {
         };
         let mut totals = vec![[0; 2]; filters];
         for (start, filter) in (0..data.len()).step_by(run).zip((0..filters).cycle()) {
-            for weight in
-                (start..start + run).map(|position| data.integer(position) - i64::from(affines[filter].zero))
-            {
+            let zero = i64::from(affines[filter % affines.len()].zero);
+            for weight in (start..start + run).map(|position| data.integer(position) - zero) {
                 totals[filter][usize::from(weight < 0)] += weight;
             }
         }
         totals
     }
-}
-
-/// Bytes, and a scale and a zero point for each position of the first axis, as LiteRT's hybrid kernels choose them.
-fn quantized_by_batch(cx: &mut Context, x: &Value, is_asymmetric: bool) -> (Value, Value, Value) {
-    let (rows, batches) = (Grouping::new(x.shape(), |axis| axis > 0), &x.shape()[..1]);
-    let usable = |width: Expr, steps: i32| width.above(0).select(&width / steps, 1);
-    let (scale, zero) = if is_asymmetric {
-        let (low, high) =
-            (rows.each(cx, BinaryOp::Min, |at| x.at(at)), rows.each(cx, BinaryOp::Max, |at| x.at(at)));
-        let low = |at: &[Index]| low.at_flat(&at[0]).least(0);
-        let scale =
-            cx.compute(Elem::F32, batches, |at| usable(high.at_flat(&at[0]).greatest(0) - low(at), 255));
-        let zero = cx.compute(Elem::I8, batches, |at| {
-            kilnc_nn::saturated(-low(at) / scale.at(at), Some(int(-128)), Elem::I8)
-        });
-        (scale, zero)
-    } else {
-        let size = rows.each(cx, BinaryOp::Max, |at| x.at(at).abs());
-        (
-            cx.compute(Elem::F32, batches, |at| usable(size.at_flat(&at[0]), 127)),
-            Value::constant(Tensor::scalar(0i8)),
-        )
-    };
-    let byte = |at: &[Index]| {
-        kilnc_nn::saturated(x.at(at) / scale.at(&at[..1]), Some(zero.at_broadcast(&at[..1])), Elem::I8)
-    };
-    (cx.compute(Elem::I8, x.shape(), byte), scale, zero)
 }
 
 /// The quantisation of the node's output, unless it is a float.

@@ -96,7 +96,7 @@ fn conv_transpose(cx: &mut Context) -> Result<Outputs> {
     let window = transposed_window(cx, &x.shape()[2..], Some(&w.shape()[2..]))?;
     let finish =
         |total: Expr, filter: &Index| bias.iter().fold(total, |total, bias| total + at!(bias[filter]));
-    Ok(convolve_transposed(cx, [&x, &w], &window, groups, |total, filter| {
+    Ok(convolve_transposed(cx, [&x, &w], &window, groups, |total, _, filter| {
         finish(total, filter).cast(x.elem())
     })?
     .into())

@@ -13,7 +13,7 @@ fn with_history(cx: &mut Context, x: &Value, length: i64) -> Result<Value> {
     let (key, history) = cx.buffer(0, x.elem(), &along(x.shape(), length))?;
     let (all, last) = (cx.concat(&[history.clone(), x.clone()], x.rank() - 1), x.rank() - 1);
     let next = cx.compute(x.elem(), history.shape(), |at| all.at(&along(at, &at[last] + &x.shape()[last])));
-    cx.variables.written.insert(key, next);
+    cx.variables.write(key, next);
     Ok(all)
 }
 
@@ -21,7 +21,7 @@ fn with_history(cx: &mut Context, x: &Value, length: i64) -> Result<Value> {
 fn counter(cx: &mut Context, next: impl FnOnce(Expr) -> Expr) -> Result<Expr> {
     let (key, count) = cx.buffer(1, Elem::I32, &[])?;
     let next = cx.map(&count, next);
-    cx.variables.written.insert(key, next);
+    cx.variables.write(key, next);
     Ok(count.at(&[]))
 }
 
@@ -67,7 +67,7 @@ pub fn stack(cx: &mut Context) -> Results {
             .and(at[0].below(frames - 1))
             .select(at!(before[(&at[0] + 1).least(frames - 1), &at[1]]), x.at(&at[1..]))
     });
-    cx.variables.written.insert(key, window.clone());
+    cx.variables.write(key, window.clone());
     Ok(vec![
         cx.reshape(&window, &shape![frames * channels]),
         cx.compute(Elem::Bool, &[], |_| held(&count).at_least(frames)),
@@ -76,6 +76,8 @@ pub fn stack(cx: &mut Context) -> Results {
 
 pub fn overlap_add(cx: &mut Context) -> Results {
     cx.ranked(0, 2..)?;
+    // It repeats the input's type.
+    cx.ignore(&["T"]);
     let (x, mut leading, size) = samples(cx, 0, &[Elem::I16, Elem::F32])?;
     let (frames, step) =
         (leading.pop().expect("the rank is checked"), attribute(cx, "frame_step", 1..=size.range().max)?);
@@ -98,6 +100,6 @@ pub fn overlap_add(cx: &mut Context) -> Results {
         total[0].clone()
     });
     let next = cx.compute(x.elem(), pending.shape(), |at| totals.at(&along(at, &at[last] + &length)));
-    cx.variables.written.insert(key, next);
+    cx.variables.write(key, next);
     Ok(vec![cx.compute(x.elem(), &with(length), |at| totals.at(at))])
 }

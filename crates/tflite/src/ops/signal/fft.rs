@@ -49,6 +49,8 @@ impl Transform {
             "fft_length is {length}, and must be a power of two from 4 to 2^20"
         );
         cx.check_limits(x.elem(), &along(x.shape(), length + 2))?;
+        // It repeats the input's type.
+        cx.ignore(&["T"]);
         Ok((Transform { elem: x.elem(), points: length / 2, is_inverse }, x, leading))
     }
 

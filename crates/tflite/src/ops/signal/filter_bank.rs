@@ -80,7 +80,7 @@ pub fn subtract_noise(cx: &mut Context) -> Results {
             if clamps { noise.least(signal) } else { noise },
         ]
     });
-    cx.variables.written.insert(key, results[1].clone());
+    cx.variables.write(key, results[1].clone());
     Ok(results)
 }
 

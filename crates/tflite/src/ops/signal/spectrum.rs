@@ -17,9 +17,15 @@ pub fn window(cx: &mut Context) -> Results {
 
 pub fn auto_scale(cx: &mut Context) -> Results {
     let x = cx.typed(0, &[Elem::I16])?;
-    // The size of -32768 wraps, and so counts for nothing.
-    let largest = kilnc_ir::reduce(BinaryOp::Max, x.shape(), |at| x.at(at).abs()).greatest(0).cast(Elem::I32);
-    let bits = cx.compute(Elem::I32, &[], |_| int(15) - bit_length(&largest));
+    // TFLite Micro keeps the greatest size in 16 bits, where that of -32768 wraps. So the order of the samples counts.
+    let largest = fold(x.shape(), &[int(0)], |at, so_far| {
+        let sample = x.at(at).cast(Elem::I32);
+        let negated = -&sample;
+        let wrapped = negated.cast(Elem::I16).cast(Elem::I32);
+        vec![sample.above(&so_far[0]).select(&sample, negated.above(&so_far[0]).select(wrapped, &so_far[0]))]
+    });
+    let largest = cx.compute(Elem::I32, &[], |_| largest[0].clone());
+    let bits = cx.map(&largest, |largest| largest.above(0).select(int(15) - bit_length(&largest), 0));
     Ok(vec![cx.compute(Elem::I16, x.shape(), |at| x.at(at).cast(Elem::I32) << (bits.at(&[]) & 15)), bits])
 }
 
