@@ -46,7 +46,9 @@ impl Start {
 impl Context<'_> {
     /// The value of a condition in the case that is being lowered.
     pub fn known(&self, test: &Expr) -> Option<bool> {
-        let fact = self.facts.iter().find(|(known, _)| known == test).map(|(_, holds)| *holds);
+        let resolved = self.symbolic_values.resolved_condition(test);
+        let fact = self.facts.iter().find(|(known, _)| known == test || *known == resolved);
+        let fact = fact.map(|(_, holds)| *holds);
         fact.or(test.as_const().map(|value| value.is_true()))
     }
 
@@ -77,9 +79,14 @@ impl Context<'_> {
 
     /// When the current node fails: only a test that can be evaluated before it is of use further out.
     pub(super) fn keep_visible_question(&mut self) {
-        let question = self.question.take();
-        self.question = question
-            .filter(|asked| self.current.start.sees(&asked.test) && self.known(&asked.test).is_none());
+        let Some(mut question) = self.question.take() else { return };
+        if !self.current.start.sees(&question.test) {
+            // A subgraph may have computed the test from tensors that the node was given.
+            question.test = self.symbolic_values.resolved_condition(&question.test);
+        }
+        if self.current.start.sees(&question.test) && self.known(&question.test).is_none() {
+            self.question = Some(question);
+        }
     }
 
     pub(super) fn question_in(&mut self, error: &Error) -> Option<Question> {

@@ -3,18 +3,25 @@
 //! The builder follows what depends on shapes alone. Going further lets two sizes that are read from one
 //! element be one symbol, and lets a `Min` or `Clip` on the way give a size its capacity.
 
-use kilnc_ir::{Expr, ExprKind, Index, Node, NodeKind, Rewriter, Update, Value, Var};
+use kilnc_ir::{Elem, Expr, ExprKind, Index, Node, NodeKind, Rewriter, Update, Value, Var};
 use std::collections::HashMap;
 
 const MOST_ELEMENTS: usize = 64;
 const MOST_PARTS: usize = 32;
 
 #[derive(Default)]
-pub(super) struct SymbolicValues(HashMap<Value, Vec<Expr>>);
+pub(super) struct SymbolicValues {
+    integers: HashMap<Value, Vec<Expr>>,
+    /// Tensors of one bool.
+    conditions: HashMap<Value, Expr>,
+}
 
 impl SymbolicValues {
     pub(super) fn follow(&mut self, node: &Node) {
         let [output] = &node.outputs[..] else { return };
+        if output.elem() == Elem::Bool {
+            return self.follow_condition(node, output);
+        }
         let count = output.count().as_usize().filter(|&count| count <= MOST_ELEMENTS);
         let Some(count) = count.filter(|_| output.elem().is_int() && output.static_shape().is_some()) else {
             return;
@@ -29,22 +36,44 @@ impl SymbolicValues {
         let Some(elements): Option<Vec<Expr>> = elements else { return };
         let short = |(position, element): (usize, &Expr)| {
             let symbolic = self.resolved(element);
-            let parts = symbolic.all();
-            let is_short =
-                parts.len() <= MOST_PARTS && !parts.iter().any(|p| matches!(p.kind(), ExprKind::Reduce(..)));
-            if is_short { symbolic } else { output.at_flat(position) }
+            if is_short(&symbolic) { symbolic } else { output.at_flat(position) }
         };
         let symbolic_values = elements.iter().enumerate().map(short).collect();
-        self.0.insert(output.clone(), symbolic_values);
+        self.integers.insert(output.clone(), symbolic_values);
+    }
+
+    fn follow_condition(&mut self, node: &Node, output: &Value) {
+        let Some(compute) = node.as_compute() else { return };
+        if !output.shape().iter().all(|extent| extent.is(1)) {
+            return;
+        }
+        let condition = self.resolved_condition(&compute.result_at(0, &vec![0.into(); output.rank()]));
+        // It may be evaluated earlier than the node, before the checks that the node relies on.
+        let parts = condition.all();
+        let is_in_bounds = parts.iter().filter_map(Expr::as_load).all(|(value, at)| value.holds(at).is(1.0));
+        if is_short(&condition) && is_in_bounds {
+            self.conditions.insert(output.clone(), condition);
+        }
+    }
+
+    /// The condition in terms of the oldest tensors that decide it.
+    pub(super) fn resolved_condition(&self, condition: &Expr) -> Expr {
+        let definition = |value: &Value, _: &[Index]| self.conditions.get(value).cloned();
+        self.resolved(&Rewriter::default().on_load(definition).expr(condition))
     }
 
     /// The expression with the followed elements written out.
     pub(super) fn resolved(&self, expr: &Expr) -> Expr {
         let symbolic = |value: &Value, at: &[Index]| {
-            self.0.get(value)?.get(Index::flatten(at, value.shape()).as_usize()?).cloned()
+            self.integers.get(value)?.get(Index::flatten(at, value.shape()).as_usize()?).cloned()
         };
         Rewriter::default().on_load(symbolic).expr(expr)
     }
+}
+
+fn is_short(expr: &Expr) -> bool {
+    let parts = expr.all();
+    parts.len() <= MOST_PARTS && !parts.iter().any(|part| matches!(part.kind(), ExprKind::Reduce(..)))
 }
 
 fn points(shape: &[Index], count: usize) -> impl Iterator<Item = Vec<Index>> {
