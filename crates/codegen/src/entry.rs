@@ -3,21 +3,23 @@
 use crate::lir::{self, Access, Kernel, Module, Op, OpKind, Stmt};
 use crate::lower::Emitter;
 use crate::memory::{Lifetimes, Places, assign_places, reset_statements};
-use crate::schedule::schedule;
+use crate::schedule::{Scheduled, schedule, schedule_wider};
 use crate::work::{self, Repeats};
 use crate::{Options, Overlap};
-use kilnc_ir::{Atom, Elem, If, Index, Loop, Node, NodeKind, Program, Status, Symbol, Tensor, Value, Var};
+use kilnc_ir::{
+    Atom, Elem, Error, If, Index, Loop, Node, NodeKind, Program, Status, Symbol, Tensor, Value, Var,
+};
 use std::collections::HashSet;
 
-pub fn build_module(program: &Program, options: &Options) -> Module {
+pub fn build_module(program: &Program, options: &Options) -> Result<Module, Error> {
     let places = assign_places(program);
     let mut writer = Writer {
         places: &places,
         options,
-
         kernels: Vec::new(),
         lifetimes: Lifetimes::default(),
         repeats: Repeats::once(),
+        fault: None,
     };
     let mut emitter = Emitter::new(1);
     places.inputs.iter().for_each(|input| writer.lifetimes.touch(input));
@@ -27,7 +29,10 @@ pub fn build_module(program: &Program, options: &Options) -> Module {
     }
     writer.lifetimes.step += 1;
     places.outputs.iter().for_each(|output| writer.lifetimes.touch(output));
-    let Writer { kernels, lifetimes, .. } = writer;
+    let Writer { kernels, lifetimes, fault, .. } = writer;
+    if let Some(fault) = fault {
+        return Err(fault);
+    }
     let Places { mut inputs, mut outputs, .. } = places;
     let states = inputs.split_off(inputs.len() - program.states.len());
     outputs.truncate(outputs.len() - states.len());
@@ -51,7 +56,7 @@ pub fn build_module(program: &Program, options: &Options) -> Module {
     let mut entry = emitter.finish();
     lir::remove_unused(&mut entry);
     let reset = reset_statements(&program.states, &states);
-    Module { entry, reset, kernels, inputs, outputs, states, temporaries, buffers_in_arena }
+    Ok(Module { entry, reset, kernels, inputs, outputs, states, temporaries, buffers_in_arena })
 }
 
 struct Writer<'a> {
@@ -61,6 +66,8 @@ struct Writer<'a> {
     lifetimes: Lifetimes,
     /// Of the present region.
     repeats: Repeats,
+    /// Why the first node that could not be scheduled was refused.
+    fault: Option<Error>,
 }
 
 impl Writer<'_> {
@@ -94,17 +101,24 @@ impl Writer<'_> {
     }
 
     fn call(&mut self, emitter: &mut Emitter, node: &Node) {
-        let scheduled = schedule(node, self.places, self.options);
+        let scheduled = match schedule(node, self.places, self.options) {
+            Ok(scheduled) => scheduled,
+            Err(fault) => {
+                self.fault.get_or_insert(fault);
+                return;
+            }
+        };
         if scheduled.body.is_empty() {
             return;
         }
         self.lifetimes.step += 1;
         let kernel = Kernel {
-            wider: self.for_wider_level(node, &scheduled.body),
+            wider: self.for_wider_level(node, &scheduled),
             body: scheduled.body,
-            description: scheduled.description,
+            nests: scheduled.nests,
             origins: node.origins.clone(),
             work: self.repeats.work(&scheduled.macs),
+            nominal_calls: self.repeats.nominal(),
             step: self.lifetimes.step,
         };
         kernel.arrays().iter().for_each(|(array, _)| self.lifetimes.touch(array));
@@ -113,13 +127,16 @@ impl Writer<'_> {
     }
 
     /// Nothing is gained by it without vectors, and it may not bring a second copy of any weights.
-    fn for_wider_level(&self, node: &Node, narrow: &Vec<Stmt>) -> Option<Vec<Stmt>> {
-        let target = self.options.target.wider_level().filter(|_| lir::has_op(narrow, |op| op.lanes > 1))?;
-        let wider = schedule(node, self.places, &Options { target, ..self.options.clone() }).body;
+    fn for_wider_level(&self, node: &Node, narrow: &Scheduled) -> Option<Vec<Stmt>> {
+        let level = self.options.target.wider_level()?;
+        if !lir::has_op(&narrow.body, |op| op.lanes > 1) {
+            return None;
+        }
+        let wider = schedule_wider(node, self.places, self.options, level, narrow).ok()?.body;
         let constants = |body| -> HashSet<Tensor> {
             lir::arrays_in([body]).iter().filter_map(|(array, _)| array.data().cloned()).collect()
         };
-        constants(&wider).is_subset(&constants(narrow)).then_some(wider)
+        constants(&wider).is_subset(&constants(&narrow.body)).then_some(wider)
     }
 
     fn condition(&mut self, emitter: &mut Emitter, condition: &kilnc_ir::Expr) -> Op {

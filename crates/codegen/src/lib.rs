@@ -19,10 +19,12 @@ mod work;
 pub use c::WeightFile;
 pub use c::{GoldenCall, GoldenOutput, ImageLibrary, check_model_name, model_name_from};
 pub use plan::MemoryPlan;
-pub use report::{Allocation, KernelReport, Report};
-pub use target::{Board, Emulation, Target};
+pub use report::{Allocation, KernelReport, Miss, Report};
+pub use schedule::{Candidate, Change, Key, NestReport, Schedule, Schedules, Tuning};
+pub use target::{Board, Emulation, Target, TargetName};
 
 use kilnc_ir::{Error, Program};
+use std::sync::Arc;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -47,6 +49,10 @@ pub struct Options {
     pub overlap: Overlap,
     /// With any, the C has a self-test that makes these calls.
     pub self_test: Vec<GoldenCall>,
+    /// Schedules to use in place of the cost model's, where they match.
+    pub schedules: Option<Arc<Schedules>>,
+    /// With `schedules`, the report also lists what else is worth timing.
+    pub lists_candidates: bool,
 }
 
 /// Whether the caller's outputs may overlap its inputs.
@@ -80,9 +86,10 @@ impl Default for Options {
             data_file: false,
             truncate_weights_after: None,
             io_in_arena: false,
-
             overlap: Overlap::Forbidden,
             self_test: Vec::new(),
+            schedules: None,
+            lists_candidates: false,
         }
     }
 }

@@ -20,7 +20,8 @@ pub struct MemoryPlan {
 
 impl MemoryPlan {
     pub fn new(program: &Program, options: &Options) -> Result<MemoryPlan, Error> {
-        let (module, target) = (build_module(program, options), options.target);
+        let module = build_module(program, options)?;
+        let target = options.target;
         let bodies = module.kernels.iter().map(|kernel| &kernel.body).chain([&module.entry, &module.reset]);
         let wider =
             module.kernels.iter().filter_map(|kernel| kernel.wider.as_ref().zip(target.wider_level()));

@@ -2,9 +2,14 @@
 
 use crate::lir::Kernel;
 use crate::memory::ArenaPlan;
-use crate::{MemoryPlan, Target};
+use crate::{MemoryPlan, NestReport, Target};
 use kilnc_ir::Origin;
 use std::collections::HashMap;
+
+/// A kernel that misses the target's best code is reported from this share of the estimated time on. It must also
+/// take long enough to be noticed.
+const SMALLEST_REPORTED_SHARE: f64 = 0.03;
+const FEWEST_REPORTED_CYCLES: f64 = 2000.0;
 
 #[derive(Clone, Debug, Default)]
 pub struct Report {
@@ -35,6 +40,9 @@ pub struct KernelReport {
     pub function: String,
     /// How it is scheduled, in a few words.
     pub schedule: String,
+    pub nests: Vec<NestReport>,
+    /// How often it is called in one run, at typical sizes.
+    pub nominal_calls: f64,
     pub origins: Vec<Origin>,
     /// Multiply-accumulates of one run of the program, at the greatest sizes; `None` if those have no bound. Of a
     /// loop with no bound, one iteration is counted.
@@ -50,6 +58,16 @@ impl KernelReport {
     pub fn macs(&self) -> Option<u64> {
         if self.is_in_unbounded_loop { None } else { self.macs_per_pass }
     }
+}
+
+/// A kernel with a real share of the work that is slower than the target allows.
+#[derive(Clone, Debug)]
+pub struct Miss {
+    /// Its position among [`Report::kernels`].
+    pub kernel: usize,
+    pub cause: String,
+    /// The cost model's estimate of its share of a run, from 0 to 1.
+    pub share: f64,
 }
 
 /// A part of the arena, and the first and last of [`Report::kernels`] during which it is in use.
@@ -68,7 +86,9 @@ impl Report {
         let MemoryPlan { module, state, arena, stack_bytes } = plan;
         let kernel = |(kernel, function): (&Kernel, String)| KernelReport {
             function,
-            schedule: kernel.description.clone(),
+            schedule: kernel.description(),
+            nests: kernel.nests.clone(),
+            nominal_calls: kernel.nominal_calls,
             origins: kernel.origins.iter().map(|origin| Origin::clone(origin)).collect(),
             macs_per_pass: kernel.work.greatest(),
             is_in_unbounded_loop: kernel.work.is_in_unbounded_loop,
@@ -121,6 +141,45 @@ impl Report {
             }
         }
         report
+    }
+
+    /// The misses, the greatest first. Many small kernels count together where they miss for the same cause.
+    pub fn misses(&self) -> Vec<Miss> {
+        let mut total = 0.0;
+        let mut by_cause: HashMap<&str, f64> = HashMap::new();
+        let mut found = Vec::new();
+        for (number, kernel) in self.kernels.iter().enumerate() {
+            let cycles = |nest: &NestReport| nest.cycles * kernel.nominal_calls;
+            total += kernel.nests.iter().map(cycles).sum::<f64>();
+            let missing = kernel.nests.iter().filter_map(|nest| Some((nest.miss.as_deref()?, cycles(nest))));
+            if let Some((cause, _)) = missing.clone().max_by(|a, b| a.1.total_cmp(&b.1)) {
+                let missed_cycles: f64 = missing.map(|(_, cycles)| cycles).sum();
+                *by_cause.entry(cause).or_default() += missed_cycles;
+                found.push((number, cause, missed_cycles));
+            }
+        }
+        let fewest_cycles = FEWEST_REPORTED_CYCLES.max(SMALLEST_REPORTED_SHARE * total);
+        // Of those that count together, each must still be worth a line.
+        found
+            .retain(|(_, cause, cycles)| by_cause[cause] >= fewest_cycles && *cycles >= fewest_cycles / 10.0);
+        found.sort_by(|a, b| b.2.total_cmp(&a.2));
+        let miss = |(kernel, cause, cycles): (usize, &str, f64)| Miss {
+            kernel,
+            cause: cause.into(),
+            share: cycles / total,
+        };
+        found.into_iter().map(miss).collect()
+    }
+
+    /// How many of the kernels that have a choice of schedules took one from the file, and how many there are.
+    pub fn matched_kernels(&self) -> (usize, usize) {
+        let tunings = |kernel: &KernelReport| {
+            Vec::from_iter(kernel.nests.iter().filter_map(|nest| nest.tuning.clone()))
+        };
+        let with_choice =
+            Vec::from_iter(self.kernels.iter().map(tunings).filter(|tunings| !tunings.is_empty()));
+        let matched = with_choice.iter().filter(|tunings| tunings.iter().any(|tuning| tuning.is_from_file));
+        (matched.count(), with_choice.len())
     }
 
     /// The most multiply-accumulates of one run, if they have a bound.

@@ -61,6 +61,11 @@ impl Repeats {
         Repeats { depends_on_data: self.depends_on_data || self.is_in_loop, ..self.clone() }
     }
 
+    /// The count at typical sizes.
+    pub fn nominal(&self) -> f64 {
+        self.most.nominal().max(0) as f64
+    }
+
     /// The work of a kernel in this region that does `macs` in one call.
     pub fn work(&self, macs: &Index) -> Work {
         Work {

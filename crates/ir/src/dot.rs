@@ -7,6 +7,8 @@ pub struct DotTypes {
     /// The types that the variable factor may have.
     pub operands: &'static [Elem],
     pub weights: &'static [Elem],
+    /// The type that the products are added up in.
+    pub sum: Elem,
     /// The magnitude up to which no step saturates.
     pub largest_weight: f64,
     /// Products that one instruction adds to one sum.
@@ -16,7 +18,7 @@ pub struct DotTypes {
 impl DotTypes {
     /// For signed bytes of any value.
     pub const fn new(operands: &'static [Elem], depth: usize) -> DotTypes {
-        DotTypes { operands, weights: &[Elem::I8], largest_weight: f64::INFINITY, depth }
+        DotTypes { operands, weights: &[Elem::I8], sum: Elem::I32, largest_weight: f64::INFINITY, depth }
     }
 
     pub fn is_exact_for(&self, weights: &Tensor) -> bool {

@@ -16,6 +16,7 @@ mod options;
 pub mod report;
 
 pub use compiled::{Compiled, compile, compile_bytes};
+pub use kilnc_codegen::TargetName as Target;
 pub use kilnc_ir::{Error, ErrorKind};
 pub use kilnc_pipeline::Requantization;
-pub use options::{Options, Target};
+pub use options::Options;

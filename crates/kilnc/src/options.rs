@@ -1,40 +1,10 @@
 //! What a user can choose about a compilation.
 
+use crate::Target;
 use kilnc_ir::Error;
 use kilnc_pipeline::IdleWeights;
 use kilnc_pipeline::Requantization;
 use kilnc_pipeline::state::Stream;
-
-/// The processor that the C is written for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Target {
-    /// ISO C99, for any compiler and processor.
-    #[default]
-    Portable,
-    /// The best target that this machine runs.
-    Native,
-    /// AVX2 and FMA.
-    X86_64V3,
-    /// AVX-512.
-    X86_64V4,
-    /// 64-bit Arm with NEON.
-    Aarch64,
-    /// Cortex-M4, M7 and M33.
-    CortexM4,
-    /// Cortex-M55 and M85.
-    CortexM55,
-    /// Cortex-M0, M0+ and M23.
-    CortexM0,
-    /// Cortex-M3.
-    CortexM3,
-    /// 32-bit RISC-V with multiplication, such as the ESP32-C3.
-    Rv32imc,
-    /// Every x86-64 processor: SSE2, AVX2 or AVX-512, chosen at run time.
-    X86_64,
-    /// WebAssembly with its 128-bit vectors.
-    WasmSimd128,
-}
 
 /// Options for [`compile`](crate::compile). Each method is the command-line flag of its name.
 #[derive(Clone, Debug, Default)]
@@ -49,21 +19,7 @@ impl Options {
 
     /// The processor to write for.
     pub fn target(mut self, target: Target) -> Options {
-        let name = match target {
-            Target::Portable => "portable",
-            Target::Native => "native",
-            Target::X86_64V3 => "x86-64-v3",
-            Target::X86_64V4 => "x86-64-v4",
-            Target::Aarch64 => "aarch64",
-            Target::CortexM4 => "cortex-m4",
-            Target::CortexM55 => "cortex-m55",
-            Target::CortexM0 => "cortex-m0",
-            Target::CortexM3 => "cortex-m3",
-            Target::Rv32imc => "rv32imc",
-            Target::X86_64 => "x86-64",
-            Target::WasmSimd128 => "wasm-simd128",
-        };
-        self.0.back.target = kilnc_codegen::Target::from_name(name).unwrap_or(self.0.back.target);
+        self.0.back.target = kilnc_codegen::Target::of(target);
         self
     }
 

@@ -56,9 +56,9 @@ pub fn optimize(program: Program, options: &Options) -> Result<Optimized> {
         threads: options.back.threads,
         spends_memory: target.spends_memory,
         lanes: target.lanes,
-        cache_bytes: target.cache_bytes()[1],
-        block_dots: target.block_dots.iter().map(|block| block.dot.types).collect(),
-        dots: target.dots.iter().map(|dot| dot.types).collect(),
+        cache_bytes: target.caches_or_typical().second_bytes,
+        block_dots: target.dots.iter().filter(|dot| dot.is_for_blocks()).map(|dot| dot.types).collect(),
+        dots: target.dots.iter().filter(|dot| !dot.is_for_blocks()).map(|dot| dot.types).collect(),
     };
     kilnc_opt::optimize(program, &choices, &mut |pass, program| options.dump(pass, program))
         .map_err(|invalid| invalid_ir(invalid.pass, invalid.cause))

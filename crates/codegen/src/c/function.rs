@@ -4,7 +4,7 @@ use super::helpers::{Helpers, definition};
 use super::literal::{enclosed, scalar_type, stored_type};
 use super::signature::{parameter_name, used_in};
 use super::vector::{as_lane, held_as};
-use crate::lir::{Access, Loop, Manner, Op, OpKind, Override, Reg, Stmt};
+use crate::lir::{Access, Loop, LoopKind, Op, OpKind, Override, Reg, Stmt};
 use kilnc_ir::{Elem, Local, Symbol, Value, Var};
 use std::collections::{BTreeSet, HashMap};
 
@@ -262,12 +262,12 @@ impl<'a> FunctionPrinter<'a> {
         }
     }
 
-    fn counted_loop(&mut self, Loop { var, start, end, manner, body }: &Loop) -> String {
+    fn counted_loop(&mut self, Loop { var, start, end, kind: loop_kind, body }: &Loop) -> String {
         let kind = if self.needs_64_bits(end) { "int64_t" } else { "ptrdiff_t" };
         let (name, start, end) = (format!("i{}", self.loop_depth), self.index(start), self.index(end));
         let outer = self.vars.insert(var.clone(), name.clone());
         self.loop_depth += 1;
-        if *manner == Manner::Parallel {
+        if *loop_kind == LoopKind::Parallel {
             let call = self.outlined(body);
             // MSVC's OpenMP wants the variable declared before the loop.
             self.line("{");
@@ -277,7 +277,7 @@ impl<'a> FunctionPrinter<'a> {
             );
             self.line(&format!("    for ({name} = {start}; {name} < {end}; {name}++) {call};"));
         } else {
-            if *manner == Manner::Unrolled {
+            if *loop_kind == LoopKind::Unrolled {
                 let request = self.helpers.get("unroll", |_, name| {
                     format!("#if __GNUC__ >= 8 || __clang_major__ >= 13\n#define {name} _Pragma(\"GCC unroll 4\")\n#else\n#define {name}\n#endif")
                 });

@@ -30,8 +30,11 @@ pub fn print_kernels(kernels: &[Kernel], helpers: &mut Helpers, options: &Option
             let operator = operators.min_by_key(|name| naming_rank(name)).unwrap_or(otherwise.into());
             let name = format!("kc_{operator}_{}", definitions.len());
             let functions = text.functions(&name, call.can_fail);
-            definitions
-                .push(format!("{}\n/* Schedule: {}. */\n{functions}", call.comment, kernel.description));
+            definitions.push(format!(
+                "{}\n/* Schedule: {}. */\n{functions}",
+                call.comment,
+                kernel.description()
+            ));
             name
         });
         call.function = function.clone();

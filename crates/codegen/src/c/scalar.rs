@@ -51,7 +51,11 @@ impl Helpers {
     }
 
     pub fn scalar_multiply_add(&mut self) -> String {
-        self.function("fma", "float", "float a, float b, float c", "return __builtin_fmaf(a, b, c);")
+        // MISRA C forbids a macro that nothing uses, as this would be beside a body of the target's own.
+        let has_own_body = self.target.c.scalars.iter().any(|(name, _)| *name == "fma");
+        let body =
+            if has_own_body { String::new() } else { format!("return {}(a, b, c);", self.builtin("fmaf")) };
+        self.function("fma", "float", "float a, float b, float c", &body)
     }
 
     /// `constant` is the right operand's value, if that is known.

@@ -116,12 +116,12 @@ pub struct Loop {
     /// The part of the variable's range that is visited.
     pub start: Index,
     pub end: Index,
-    pub manner: Manner,
+    pub kind: LoopKind,
     pub body: Vec<Stmt>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Manner {
+pub enum LoopKind {
     Plain,
     /// The C compiler is asked to repeat the body, where the loop's own instructions compete with a full tile's.
     Unrolled,
@@ -241,7 +241,7 @@ impl Op {
 
 impl Stmt {
     pub fn repeat(var: &Var, end: Index, body: Vec<Stmt>) -> Stmt {
-        Stmt::For(Loop { var: var.clone(), start: 0.into(), end, manner: Manner::Plain, body })
+        Stmt::For(Loop { var: var.clone(), start: 0.into(), end, kind: LoopKind::Plain, body })
     }
 
     pub fn blocks(&self) -> Vec<&Vec<Stmt>> {

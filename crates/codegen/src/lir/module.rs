@@ -1,9 +1,10 @@
 //! A whole program as loop IR.
 
 use super::Stmt;
+use crate::NestReport;
 use crate::work::Work;
 use kilnc_ir::{Index, Origin, Value};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 pub struct Module {
@@ -25,14 +26,22 @@ pub struct Kernel {
     pub body: Vec<Stmt>,
     /// The same for the target's level with wider vectors.
     pub wider: Option<Vec<Stmt>>,
-    pub description: String,
+    pub nests: Vec<NestReport>,
     pub origins: Vec<Rc<Origin>>,
     pub work: Work,
+    /// How often it is called in one run, at typical sizes.
+    pub nominal_calls: f64,
     /// The step of the entry point that calls it.
     pub step: usize,
 }
 
 impl Kernel {
+    /// How it is scheduled, in a few words.
+    pub fn description(&self) -> String {
+        let distinct = BTreeSet::from_iter(self.nests.iter().map(|nest| nest.description.as_str()));
+        Vec::from_iter(distinct).join(", ")
+    }
+
     /// The arrays that it is passed, in order of first use, each with whether it is written.
     pub fn arrays(&self) -> Vec<(Value, bool)> {
         arrays_in([&self.body].into_iter().chain(&self.wider))

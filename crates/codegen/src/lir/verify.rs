@@ -1,7 +1,7 @@
 //! Checks that loop IR is well formed: scopes, types and lanes. The interpreter checks the subscripts.
 
 use super::{Access, Op, OpKind, Reg, Stmt};
-use crate::target::{Form, Target};
+use crate::Target;
 use kilnc_ir::{Atom, Elem, ExprKind, Index, Local, Var};
 use std::collections::{HashMap, HashSet};
 
@@ -134,8 +134,10 @@ impl Verifier<'_> {
                 let [sums, operand, weights @ ..] = &all[..] else {
                     return Err("a dot product lacks operands");
                 };
-                matches!(dot.form, Form::Vector { rows, .. } if *row < rows && rows * dot.types.depth <= operand.lanes)
-                    && (is_like(sums) && op.elem == Elem::I32 && dot.types.operands.contains(&operand.elem))
+                dot.vector_rows().is_some_and(|rows| *row < rows && rows * dot.types.depth <= operand.lanes)
+                    && (is_like(sums)
+                        && op.elem == dot.types.sum
+                        && dot.types.operands.contains(&operand.elem))
                     && weights.iter().all(|part| {
                         part.lanes == operand.lanes
                             && dot.types.weights.iter().any(|elem| elem.arithmetic() == part.elem)

@@ -10,7 +10,7 @@ mod vector;
 pub use vector::{has_narrow_form, has_vector_form, is_vector_elem, routine};
 
 use crate::Target;
-use crate::lir::{Access, Loop, Manner, Op, OpKind, Reg, Stmt};
+use crate::lir::{Access, Loop, LoopKind, Op, OpKind, Reg, Stmt};
 use kilnc_ir::{Atom, BinaryOp, Elem, Expr, ExprKind, Index, Local, Reduction, Rewriter, Scalar, Var};
 use std::collections::{HashMap, HashSet};
 
@@ -45,6 +45,10 @@ impl Emitter {
 
     pub fn for_target(target: &Target) -> Emitter {
         Emitter { fuses_scalars: target.fuses_scalars, ..Emitter::new(target.lanes) }
+    }
+
+    pub fn has_vectors(&self) -> bool {
+        self.width > 1
     }
 
     pub fn finish(self) -> Vec<Stmt> {
@@ -84,7 +88,7 @@ impl Emitter {
     pub fn repeat_unrolled(&mut self, var: &Var, body: impl FnOnce(&mut Emitter)) {
         self.repeat(var, body);
         if let Some(Stmt::For(repeat)) = self.block.last_mut() {
-            repeat.manner = Manner::Unrolled;
+            repeat.kind = LoopKind::Unrolled;
         }
     }
 
@@ -97,7 +101,7 @@ impl Emitter {
         let (part, count) = (Index::flatten(&Var::indices(parts), &extents), Index::product(&extents));
         let [start, end] = [&part + 0, part + 1].map(|boundary| var.extent() * boundary / &count);
         let (body, ()) = self.nested(body);
-        self.push(Stmt::For(Loop { var: var.clone(), start, end, manner: Manner::Plain, body }));
+        self.push(Stmt::For(Loop { var: var.clone(), start, end, kind: LoopKind::Plain, body }));
     }
 
     pub fn repeat_over(&mut self, axes: &[Var], body: &mut dyn FnMut(&mut Emitter)) {
@@ -341,9 +345,9 @@ impl Emitter {
             .for_each(|(accumulator, reg)| own.set_local(&accumulator.local, reg.local.get()));
         let next: Vec<Expr> = all.iter().map(|accumulator| own.expr(&accumulator.next)).collect();
         let is_box = reduction.axes.iter().skip(1).all(|axis| axis.extent().is_size());
-        let in_blocks = |(op, term)| Some((term, long_sums::block_length(op, term, &reduction.axes, 1)?));
-        match reduction.as_simple().filter(|_| is_box).and_then(in_blocks) {
-            Some((term, length)) => self.sum_in_blocks(&regs[0], &reduction.axes, term, length, lane),
+        let in_chunks = |(op, term)| Some((term, long_sums::chunk_length(op, term, &reduction.axes, 1)?));
+        match reduction.as_simple().filter(|_| is_box).and_then(in_chunks) {
+            Some((term, length)) => self.sum_in_chunks(&regs[0], &reduction.axes, term, length, lane),
             None => self.step_over(&reduction.axes, &regs, &next),
         }
         for (expr, reg) in reduction.clone().results().iter().zip(&regs) {
@@ -365,13 +369,13 @@ impl Emitter {
         });
     }
 
-    fn sum_in_blocks(&mut self, total: &Reg, axes: &[Var], term: &Expr, length: i64, lane: Option<&Var>) {
+    fn sum_in_chunks(&mut self, total: &Reg, axes: &[Var], term: &Expr, length: i64, lane: Option<&Var>) {
         let Some(mut cut) = long_sums::cut(axes, 1, length) else {
             return self
-                .repeat(&axes[0], |emitter| emitter.sum_in_blocks(total, &axes[1..], term, length, lane));
+                .repeat(&axes[0], |emitter| emitter.sum_in_chunks(total, &axes[1..], term, length, lane));
         };
         let term = cut.rewriter.expr(term);
-        self.repeat(&cut.block, |emitter| {
+        self.repeat(&cut.chunk, |emitter| {
             let part = emitter.declare(&Expr::zero(term.elem()), lane);
             let next = part.local.get() + &term;
             emitter.step_over(&[&[cut.step], &axes[1..]].concat(), std::slice::from_ref(&part), &[next]);

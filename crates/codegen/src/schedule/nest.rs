@@ -1,7 +1,13 @@
 //! A loop nest over flat arrays, and the normal form in which schedules look at it.
 
-use super::scaled_blocks::BlockSum;
-use kilnc_ir::{Atom, BinaryOp, Expr, ExprKind, Index, Local, Rewriter, Value, Var};
+use kilnc_ir::{
+    Atom, BinaryOp, Contraction, Expr, ExprKind, Index, Local, NotAContraction, Rewriter, Value, Var,
+};
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+/// The widest window that is unrolled so that neighbouring rows share their loads.
+pub const WIDEST_WINDOW: i64 = 7;
 
 /// Stores at every point of the axes. The points are independent: no two touch an element that one writes.
 #[derive(Clone)]
@@ -27,25 +33,98 @@ pub struct Fold {
     pub guard: Expr,
     pub term: Expr,
     pub result: Local,
-    /// An integer sum that each term scales.
-    pub block: Option<BlockSum>,
+    /// Where the operands start that a microkernel loads by itself. They follow every rewrite of the nest.
+    pub starts: Vec<Index>,
 }
 
-/// The arrays and positions of a term that was arranged for a dot instruction: the operand's, then the weights'.
-pub fn widened_factors(term: &Expr) -> [(&Value, &Index); 2] {
-    fn load(factor: &Expr) -> Option<(&Value, &Index)> {
-        match factor.kind() {
-            ExprKind::Load(array, at) => Some((array, &at[0])),
-            ExprKind::Cast(inner) | ExprKind::Binary(_, inner, _) => load(inner),
-            _ => None,
-        }
-    }
-    let factors = term.as_binary(BinaryOp::Mul).and_then(|(a, b)| Some([load(a)?, load(b)?]));
-    factors.expect("the term is a product of two widened loads")
+/// A load that slides along the rows, as in a depthwise convolution.
+#[derive(Clone, Copy)]
+pub struct Window {
+    /// The steps of the fold's last axis.
+    pub width: i64,
+    /// How many of those the next row lies ahead.
+    pub step: i64,
 }
 
+/// The points of the axes, at typical sizes.
 pub fn nominal_points(axes: &[Var]) -> f64 {
     axes.iter().map(|axis| axis.extent().nominal() as f64).product()
+}
+
+/// The typical extent of an axis that a tile may lack.
+pub fn nominal_extent(axis: Option<&Var>) -> usize {
+    axis.map_or(1, |axis| axis.extent().nominal().max(1) as usize)
+}
+
+/// Whether an expression varies along an axis that a tile may lack.
+pub fn varies_along(expr: &Expr, axis: Option<&Var>) -> bool {
+    axis.is_some_and(|axis| expr.uses(axis))
+}
+
+/// Whether one step of the axis moves to the next element.
+pub fn is_contiguous(at: &Index, axis: &Var) -> bool {
+    at.stride(axis).is_some_and(|stride| stride.is(1))
+}
+
+impl Store {
+    pub fn rewritten(&self, rewriter: &mut Rewriter) -> Store {
+        Store { array: self.array.clone(), at: rewriter.index(&self.at), value: rewriter.expr(&self.value) }
+    }
+}
+
+impl Fold {
+    pub fn contraction(&self) -> Result<Contraction<'_>, NotAContraction> {
+        Contraction::of_term(self.op, &self.axes, &self.term)
+    }
+
+    pub fn loads(&self) -> Vec<Expr> {
+        self.term.all().into_iter().filter(|part| part.as_load().is_some()).collect()
+    }
+
+    /// The loads of constants that can be laid out again in any order.
+    pub fn packable_loads(&self) -> Vec<Expr> {
+        self.term.all().into_iter().filter(|part| part.constant_position().is_some()).collect()
+    }
+
+    /// The factor of a product that varies by column, and is the same for all rows.
+    pub fn column_factor(&self, row: &Var, column: &Var) -> Option<&Expr> {
+        let (left, right) = self.term.as_binary(BinaryOp::Mul)?;
+        [right, left].into_iter().find(|factor| factor.uses(column) && !factor.uses(row))
+    }
+
+    /// How the load at this position slides along the rows, if it does.
+    pub fn window_of(&self, at: &Index, row: &Var) -> Option<Window> {
+        let axis = self.axes.last()?;
+        let width = axis.extent().as_const()?;
+        let row_stride = at.stride(row)?;
+        if width > WIDEST_WINDOW || row_stride.is(0) {
+            return None;
+        }
+        let stride = at.stride(axis)?;
+        let step = (1..width).find(|&step| &stride * step == row_stride)?;
+        Some(Window { width, step })
+    }
+
+    fn rewritten(&self, rewriter: &mut Rewriter) -> Fold {
+        Fold {
+            guard: rewriter.expr(&self.guard),
+            term: rewriter.expr(&self.term),
+            starts: rewriter.indices(&self.starts),
+            ..self.clone()
+        }
+    }
+
+    /// Orders the axes as the first operand that is no constant lies in memory.
+    fn order_axes(&mut self) {
+        for load in self.loads() {
+            if let Some((array, at)) = load.as_load()
+                && array.data().is_none()
+            {
+                self.axes.sort_by_cached_key(|axis| Reverse(distance(&at[0], axis)));
+                return;
+            }
+        }
+    }
 }
 
 impl Nest {
@@ -58,34 +137,18 @@ impl Nest {
             nest = split;
         }
         let written = nest.stores[0].at.clone();
-        nest.axes.sort_by_cached_key(|axis| std::cmp::Reverse(distance(&written, axis)));
+        nest.axes.sort_by_cached_key(|axis| Reverse(distance(&written, axis)));
         if let Some(fold) = &mut nest.fold {
-            let streamed = fold.term.all().into_iter().find_map(|part| {
-                part.as_load().filter(|(array, _)| array.data().is_none()).map(|(_, at)| at[0].clone())
-            });
-            if let Some(streamed) = streamed {
-                fold.axes.sort_by_cached_key(|axis| std::cmp::Reverse(distance(&streamed, axis)));
-            }
+            fold.order_axes();
         }
-        let indices = nest.indices();
         let mut rewriter = Rewriter::default();
-        nest.axes = merged(&nest.axes, &indices, &mut rewriter);
+        nest.axes = merged(&nest.axes, &nest.indices(), &mut rewriter);
         nest.rewritten(&mut rewriter)
     }
 
     pub fn rewritten(&self, rewriter: &mut Rewriter) -> Nest {
-        let store = |store: &Store| Store {
-            array: store.array.clone(),
-            at: rewriter.index(&store.at),
-            value: rewriter.expr(&store.value),
-        };
-        let stores = self.stores.iter().map(store).collect();
-        let fold = self.fold.as_ref().map(|fold| Fold {
-            guard: rewriter.expr(&fold.guard),
-            term: rewriter.expr(&fold.term),
-            block: fold.block.as_ref().map(|block| block.rewritten(rewriter)),
-            ..fold.clone()
-        });
+        let stores = self.stores.iter().map(|store| store.rewritten(rewriter)).collect();
+        let fold = self.fold.as_ref().map(|fold| fold.rewritten(rewriter));
         Nest { axes: self.axes.clone(), fold, stores }
     }
 
@@ -96,9 +159,16 @@ impl Nest {
         nest
     }
 
+    /// Every part of the values that are stored. With a fold, they are its epilogue.
+    pub fn stored_parts(&self) -> Vec<Expr> {
+        Expr::all_in(self.stores.iter().map(|store| store.value.clone()))
+    }
+
+    /// Every part of the nest.
     pub fn exprs(&self) -> Vec<Expr> {
-        let stores = self.stores.iter().flat_map(|store| [Expr::from(&store.at), store.value.clone()]);
-        Expr::all_in(stores.chain(self.fold.iter().flat_map(|fold| [fold.guard.clone(), fold.term.clone()])))
+        let of_stores = self.stores.iter().flat_map(|store| [Expr::from(&store.at), store.value.clone()]);
+        let of_fold = self.fold.iter().flat_map(|fold| [fold.guard.clone(), fold.term.clone()]);
+        Expr::all_in(of_stores.chain(of_fold))
     }
 
     fn indices(&self) -> Vec<Index> {
@@ -108,27 +178,30 @@ impl Nest {
     /// Takes out the first reduction over loads that may be reordered and that no condition guards.
     fn extract_fold(&mut self) {
         let mut pending: Vec<Expr> = self.stores.iter().map(|store| store.value.clone()).collect();
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         while let Some(expr) = pending.pop() {
+            if !seen.insert(expr.clone()) {
+                continue;
+            }
             match expr.kind() {
-                _ if !seen.insert(expr.clone()) => {}
                 ExprKind::Select(condition, ..) => pending.push(condition.clone()),
                 ExprKind::Reduce(reduction, _) => {
                     let Some((op, term)) = reduction.as_simple() else { continue };
                     let is_box = reduction.axes.iter().all(|axis| axis.extent().is_size());
-                    if !is_box || term.all().iter().all(|part| part.as_load().is_none()) {
+                    if !is_box || !reads_memory(term) {
                         continue;
                     }
-                    let (result, (guard, term)) = (Local::new(term.elem()), unguarded(op, term));
+                    let result = Local::new(term.elem());
+                    let (guard, term) = unguarded(op, term);
                     let mut rewriter = Rewriter::default();
                     rewriter
                         .set_expr(&expr, with_initial(op, &reduction.accumulators[0].initial, result.get()));
                     *self = self.rewritten(&mut rewriter);
-                    self.fold =
-                        Some(Fold { op, axes: reduction.axes.clone(), guard, term, result, block: None });
+                    let axes = reduction.axes.clone();
+                    self.fold = Some(Fold { op, axes, guard, term, result, starts: Vec::new() });
                     return;
                 }
-                // A quantised layer may end by looking its result up in a table.
+                // A quantised layer may end by looking its result up in a table, so only constants are entered.
                 ExprKind::Load(array, _) if array.data().is_none() => {}
                 ExprKind::Index(_) | ExprKind::NonNegative(_) => {}
                 _ => pending.extend(expr.children().into_iter().rev()),
@@ -138,39 +211,43 @@ impl Nest {
 
     /// Writes one axis as `outer * factor + inner`, where that frees `outer` of a division.
     fn with_an_axis_split(&self) -> Option<Nest> {
-        let before = divisions(&self.indices());
+        let all_divisions = divisions(&self.indices());
         let fold_axes = self.fold.iter().flat_map(|fold| &fold.axes);
         for axis in self.axes.iter().chain(fold_axes) {
-            let involved = before.iter().filter(|(dividend, _)| dividend.uses(axis));
-            for (dividend, divisor) in involved.clone() {
-                let Some(stride) = dividend.stride(axis).filter(|stride| stride.range().min > 0) else {
-                    continue;
-                };
-                let factor = divisor / &stride;
-                let divides = divisor.is_multiple_of(&stride) && axis.extent().is_multiple_of(&factor);
-                if !divides || !factor.is_size() || factor.is(1) || factor == *axis.extent() {
-                    continue;
-                }
-                let (outer, inner) = (Var::new(axis.extent() / &factor), Var::new(&factor));
-                let joined = outer.index() * &factor + &inner;
-                let mut split = self.rewritten(&mut Rewriter::binding(std::slice::from_ref(axis), &[joined]));
-                let after = divisions(&split.indices());
-                if after.iter().filter(|(dividend, _)| dividend.uses(&outer)).count()
-                    < involved.clone().count()
+            let involved =
+                Vec::from_iter(all_divisions.iter().filter(|division| division.dividend.uses(axis)));
+            for factor in involved.iter().filter_map(|division| division.period_along(axis)) {
+                let outer = Var::new(axis.extent() / &factor);
+                let inner = Var::new(factor);
+                let split = self.split(axis, &outer, &inner);
+                let remaining = divisions(&split.indices());
+                if remaining.iter().filter(|division| division.dividend.uses(&outer)).count() < involved.len()
                 {
-                    for axes in
-                        [&mut split.axes].into_iter().chain(split.fold.iter_mut().map(|f| &mut f.axes))
-                    {
-                        if let Some(position) = axes.iter().position(|other| other == axis) {
-                            axes.splice(position..=position, [outer.clone(), inner.clone()]);
-                        }
-                    }
                     return Some(split);
                 }
             }
         }
         None
     }
+
+    fn split(&self, axis: &Var, outer: &Var, inner: &Var) -> Nest {
+        let joined = outer.index() * inner.extent() + inner;
+        let mut split = self.rewritten(&mut Rewriter::binding(std::slice::from_ref(axis), &[joined]));
+        let replace_in = |axes: &mut Vec<Var>| {
+            if let Some(position) = axes.iter().position(|other| other == axis) {
+                axes.splice(position..=position, [outer.clone(), inner.clone()]);
+            }
+        };
+        replace_in(&mut split.axes);
+        if let Some(fold) = &mut split.fold {
+            replace_in(&mut fold.axes);
+        }
+        split
+    }
+}
+
+fn reads_memory(expr: &Expr) -> bool {
+    expr.all().iter().any(|part| part.as_load().is_some())
 }
 
 fn with_initial(op: BinaryOp, initial: &Expr, result: Expr) -> Expr {
@@ -184,22 +261,26 @@ fn unguarded(op: BinaryOp, term: &Expr) -> (Expr, Expr) {
         ExprKind::Select(guard, core, otherwise) if otherwise.as_const() == identity => {
             let (inner_guard, inner) = unguarded(op, core);
             // The inner guard may only be evaluated under the outer one, unless it reads nothing.
-            match inner_guard.all().iter().any(|part| part.as_load().is_some()) {
-                true => (guard.clone(), core.clone()),
-                false => (guard.and(inner_guard), inner),
+            if reads_memory(&inner_guard) {
+                (guard.clone(), core.clone())
+            } else {
+                (guard.and(inner_guard), inner)
             }
         }
         ExprKind::Cast(inner) if op == BinaryOp::Add => {
             let (guard, core) = unguarded(op, inner);
             (guard, core.cast(term.elem()))
         }
-        ExprKind::Binary(BinaryOp::Mul, a, b) if op == BinaryOp::Add => {
-            let ((guard_a, core_a), (guard_b, core_b)) = (unguarded(op, a), unguarded(op, b));
+        ExprKind::Binary(BinaryOp::Mul, left, right) if op == BinaryOp::Add => {
+            let (left_guard, left_core) = unguarded(op, left);
+            let (right_guard, right_core) = unguarded(op, right);
             // Zero times infinity is NaN, so padding may be skipped only beside finite weights.
-            match (guard_a.is(1.0), guard_b.is(1.0)) {
-                (false, _) if is_finite(b) => (guard_a, core_a * b),
-                (_, false) if is_finite(a) => (guard_b, a * core_b),
-                _ => (true.into(), term.clone()),
+            if !left_guard.is(1.0) && is_finite(right) {
+                (left_guard, left_core * right)
+            } else if !right_guard.is(1.0) && is_finite(left) {
+                (right_guard, left * right_core)
+            } else {
+                (true.into(), term.clone())
             }
         }
         _ => (true.into(), term.clone()),
@@ -220,12 +301,29 @@ pub fn indices_in(exprs: &[Expr]) -> Vec<Index> {
     exprs.iter().flat_map(Expr::indices).cloned().collect()
 }
 
-fn divisions(indices: &[Index]) -> Vec<(Index, Index)> {
+/// A quotient or a remainder in a subscript.
+struct Division {
+    dividend: Index,
+    divisor: Index,
+}
+
+impl Division {
+    /// The steps of the axis after which the quotient rises by one, if they divide the axis into several runs.
+    fn period_along(&self, axis: &Var) -> Option<Index> {
+        let stride = self.dividend.stride(axis).filter(|stride| stride.range().min > 0)?;
+        let period = &self.divisor / &stride;
+        let is_even = self.divisor.is_multiple_of(&stride) && axis.extent().is_multiple_of(&period);
+        let is_proper = period.is_size() && !period.is(1) && period != *axis.extent();
+        (is_even && is_proper).then_some(period)
+    }
+}
+
+fn divisions(indices: &[Index]) -> Vec<Division> {
     let mut found = Vec::new();
     for index in indices {
         index.any_atom(&mut |atom| {
             if let Atom::Div(dividend, divisor) | Atom::Mod(dividend, divisor) = atom {
-                found.push((dividend.clone(), divisor.clone()));
+                found.push(Division { dividend: dividend.clone(), divisor: divisor.clone() });
             }
             false
         });
@@ -250,6 +348,7 @@ pub fn merged(axes: &[Var], indices: &[Index], rewriter: &mut Rewriter) -> Vec<V
         [only] => only.clone(),
         _ => {
             let whole = Var::new(Index::product(run.iter().map(Var::extent)));
+            // Every index moves along the whole as it did along the last axis.
             for (n, axis) in run.iter().enumerate() {
                 rewriter.set_var(axis, if n + 1 == run.len() { whole.index() } else { 0.into() });
             }
@@ -257,4 +356,9 @@ pub fn merged(axes: &[Var], indices: &[Index], rewriter: &mut Rewriter) -> Vec<V
         }
     };
     axes.chunk_by(continues).map(join).collect()
+}
+
+/// The row-major position of a point of the axes.
+pub fn position_in(axes: &[Var]) -> Index {
+    Index::flatten(&Var::indices(axes), &Var::extents(axes))
 }

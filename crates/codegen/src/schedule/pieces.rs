@@ -32,60 +32,84 @@ impl Piece {
 /// Tiles of `registers` registers of `width` each, and then what is left.
 pub fn columns(extent: &Index, registers: usize, width: usize) -> Vec<Piece> {
     let size = registers * width;
-    let (whole, rest) = (extent / size, extent % size);
-    let mut pieces = vec![Piece::new(0, &whole, size)];
+    let full_tiles = extent / size;
+    let rest = extent % size;
+    let mut pieces = vec![Piece::new(0, &full_tiles, size)];
     if rest.as_const().is_some() {
-        pieces.push(Piece::new(whole * size, rest.least(1), rest));
+        pieces.push(Piece::new(full_tiles * size, rest.least(1), rest));
     } else {
-        pieces.push(Piece::new(whole * size, rest / width, width));
+        // The registers of a tile are fixed in the code, so an open rest goes one register at a time.
+        pieces.push(Piece::new(full_tiles * size, rest / width, width));
         pieces.push(Piece::new(extent / width * width, (extent % width).least(1), extent % width));
     }
-    pieces.retain(|piece| piece.tile.extent().range().max > 0);
-    pieces
+    without_empty(pieces)
 }
 
 /// Tiles of at most `largest` rows. Those that `guards` cut through stand apart, so that the rest need no test.
 pub fn rows(axis: &Var, largest: usize, guards: &[Expr]) -> Vec<Piece> {
     let Some(extent) = axis.extent().as_usize() else {
-        // A tile of one row takes as long as one of four. So a short rest joins a full tile, to make two of `middle`.
-        let (extent, middle) = (axis.extent(), (2 * largest).div_ceil(3));
-        let (full, rest) = (extent / largest, extent % largest);
-        let is_short = (&rest + largest + 1 - 2 * middle).least(-rest + middle).least(&full).clamped(0, 1);
-        let full = if middle < largest { (full - is_short).greatest(0) } else { full };
-        let left = (extent - &full * largest).clamped(0, largest + middle - 1);
-        let mut pieces = vec![Piece::new(0, &full, largest)];
-        pieces.extend((middle < largest).then(|| Piece::new(&full * largest, &left / middle, middle)));
-        let singles = (&left % middle).least(extent);
-        pieces.push(Piece::new(extent - &singles, singles, 1));
-        pieces.retain(|piece| piece.tile.extent().range().max > 0);
-        return pieces;
+        return open_rows(axis.extent(), largest);
     };
     let is_inside = |start: usize, size: usize| {
         let mut rewriter = Rewriter::binding(std::slice::from_ref(axis), &[Var::new(size).index() + start]);
         guards.iter().all(|guard| rewriter.expr(guard).is(1.0))
     };
-    let (mut plain, mut zoned, mut start, mut borders) = (Vec::new(), Vec::new(), 0, 0);
+    let mut plain = Vec::new();
+    let mut with_borders_apart = Vec::new();
+    let mut border_tiles = 0;
+    let mut start = 0;
     for (size, count) in balanced(extent, largest) {
         let is_border = |tile: &usize| !is_inside(start + tile * size, size);
+        let alone = |tile: usize| Piece::new(start + tile * size, 1, size);
         let leading = (0..count).take(MOST_BORDER_TILES + 1).take_while(is_border).count();
         let trailing = (leading..count).rev().take(MOST_BORDER_TILES + 1).take_while(is_border).count();
-        zoned.extend((0..leading).map(|tile| Piece::new(start + tile * size, 1, size)));
+        with_borders_apart.extend((0..leading).map(alone));
         if leading + trailing < count {
-            zoned.push(Piece::new(start + leading * size, count - leading - trailing, size));
+            with_borders_apart.push(Piece::new(start + leading * size, count - leading - trailing, size));
         }
-        zoned.extend((count - trailing..count).map(|tile| Piece::new(start + tile * size, 1, size)));
+        with_borders_apart.extend((count - trailing..count).map(alone));
         plain.push(Piece::new(start, count, size));
-        (start, borders) = (start + size * count, borders + leading + trailing);
+        border_tiles += leading + trailing;
+        start += size * count;
     }
-    if borders <= MOST_BORDER_TILES { zoned } else { plain }
+    if border_tiles <= MOST_BORDER_TILES { with_borders_apart } else { plain }
+}
+
+/// Full tiles, then tiles of a middle size, then single rows.
+///
+/// A tile of one row takes as long as one of four. So a short rest joins a full tile, to make two of the middle size.
+fn open_rows(extent: &Index, largest: usize) -> Vec<Piece> {
+    let middle = (2 * largest).div_ceil(3);
+    let has_middle = middle < largest;
+    let mut full_tiles = extent / largest;
+    if has_middle {
+        let rest = extent % largest;
+        // Each of the three is positive where its condition holds.
+        let fills_two = &rest + largest + 1 - 2 * middle;
+        let is_below_middle = -rest + middle;
+        let joins = fills_two.least(is_below_middle).least(&full_tiles).clamped(0, 1);
+        full_tiles = (full_tiles - joins).greatest(0);
+    }
+    let left = (extent - &full_tiles * largest).clamped(0, largest + middle - 1);
+    let mut pieces = vec![Piece::new(0, &full_tiles, largest)];
+    if has_middle {
+        pieces.push(Piece::new(&full_tiles * largest, &left / middle, middle));
+    }
+    let singles = (&left % middle).least(extent);
+    pieces.push(Piece::new(extent - &singles, singles, 1));
+    without_empty(pieces)
+}
+
+fn without_empty(mut pieces: Vec<Piece>) -> Vec<Piece> {
+    pieces.retain(|piece| piece.tile.extent().range().max > 0);
+    pieces
 }
 
 /// `(size, count)` of tiles of at most `largest` that cover an extent, and differ in size by one at most.
 pub fn balanced(extent: usize, largest: usize) -> Vec<(usize, usize)> {
     let tiles = extent.div_ceil(largest).max(1);
-    let (size, larger) = (extent / tiles, extent % tiles);
-    [(size + 1, larger), (size, tiles - larger)]
-        .into_iter()
-        .filter(|&(size, count)| size * count > 0)
-        .collect()
+    let size = extent / tiles;
+    let larger_tiles = extent % tiles;
+    let kinds = [(size + 1, larger_tiles), (size, tiles - larger_tiles)];
+    kinds.into_iter().filter(|&(size, count)| size * count > 0).collect()
 }

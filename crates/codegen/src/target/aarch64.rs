@@ -2,7 +2,7 @@
 //! own with no flag.
 
 use super::portable::HOST;
-use super::{BlockDot, Bodies, Dialect, Dot, Emulation, Form, Target};
+use super::{Bodies, Dialect, Dot, DotCost, Emulation, Form, Target};
 use kilnc_ir::{DotTypes, Elem};
 
 macro_rules! detected {
@@ -19,25 +19,29 @@ macro_rules! detected {
 const SDOT: Dot = Dot {
     name: "sdot",
     types: DotTypes::new(&[Elem::I8], 4),
-    form: Form::Vector { rows: 1, slots: 1.0, spare: 0 },
+    form: Form::Vector { rows: 1, spare_registers: 0 },
+    cost: DotCost::per_sum(1.0),
 };
 
 /// One instruction sums two rows by two columns. So a pair of registers holds its two rows interleaved.
 const SMMLA: Dot = Dot {
     name: "smmla",
     types: DotTypes::new(&[Elem::I8], 8),
-    form: Form::Vector { rows: 2, slots: 1.0, spare: 4 },
+    form: Form::Vector { rows: 2, spare_registers: 4 },
+    cost: DotCost { per_column: 2.0, ..DotCost::per_sum(1.0) },
+};
+
+const SDOT_ON_BLOCKS: Dot = Dot {
+    types: DotTypes { weights: &[Elem::U4, Elem::I8], ..SDOT.types },
+    form: Form::Grouped { narrow_terms: None },
+    ..SDOT
 };
 
 pub const NEON: Target = Target {
     name: "aarch64",
     lanes: 4,
     registers: 32,
-    dots: &[SDOT, SMMLA],
-    block_dots: &[BlockDot {
-        dot: Dot { types: DotTypes { weights: &[Elem::U4, Elem::I8], ..SDOT.types }, ..SDOT },
-        span: None,
-    }],
+    dots: &[SDOT, SMMLA, SDOT_ON_BLOCKS],
     c: Dialect { intrinsics: "#include <arm_neon.h>\n", primitives: &[BASE], ..HOST.c },
     runs_here: detected!("neon"),
     emulation: Some(Emulation {
@@ -74,7 +78,7 @@ macro_rules! with_feature {
 
 pub const DOTPROD: Target = Target {
     name: "aarch64+dotprod",
-    dots: &[SDOT],
+    dots: &[SDOT, SDOT_ON_BLOCKS],
     c: with_feature!("DOTPROD", "+dotprod"),
     runs_here: detected!("dotprod"),
     ..NEON

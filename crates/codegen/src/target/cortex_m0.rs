@@ -2,7 +2,7 @@
 
 use super::cortex_m3::{ANY_NARROW, CORTEX_M3};
 use super::thumb::{MPS2, QEMU, UNROLLED_STEPS, assembly, load_suffix};
-use super::{Block, Dialect, Dot, Emulation, Form, InnerLoop, Target, each};
+use super::{Dialect, Dot, DotCost, Emulation, Form, InnerLoop, Target, TileRow, each};
 
 pub const CORTEX_M0: Target = Target {
     name: "cortex-m0",
@@ -10,7 +10,8 @@ pub const CORTEX_M0: Target = Target {
     dots: &[Dot {
         name: "muls",
         types: ANY_NARROW,
-        form: Form::Scalar { tiles: [[1, 1], [4, 1]], inner_loop: Some(muls) },
+        form: Form::Assembly { tile: [4, 1], columns_of_one_row: 1, inner_loop: muls },
+        cost: DotCost { per_sum: 3.0, per_row: 0.0, per_column: 2.5 },
     }],
     c: Dialect {
         scalars: bodies! {
@@ -36,14 +37,14 @@ fn set(register: &str, value: usize) -> String {
 
 /// One column at a time. Signed loads take only a register as their offset, so `r2` counts up to zero from the end
 /// of each row. The sums lie in the high registers, which can add.
-fn muls(block: &Block) -> InnerLoop {
+fn muls(shape: &TileRow) -> InnerLoop {
     const ROWS: [&str; 4] = ["r0", "r3", "r4", "r5"];
     // The platform may need `r9`.
     const SUMS: [&str; 4] = ["r8", "r10", "r11", "r12"];
-    let (Block { rows, length, groups, operand, .. }, suffix) = (*block, load_suffix(block.operand));
-    let shares_count = operand.bytes() == 1 && !block.has_nibbles();
+    let (TileRow { rows, length, tile_count, operand, .. }, suffix) = (*shape, load_suffix(shape.operand));
+    let shares_count = operand.bytes() == 1 && !shape.has_nibbles();
     let step = |number: usize| {
-        let weight = match (block.has_nibbles(), number % 2) {
+        let weight = match (shape.has_nibbles(), number % 2) {
             _ if shares_count => "ldrsb r6, [r1, r2]\n",
             (false, _) => "ldrb r6, [r1]\nsxtb r6, r6\nadds r1, #1\n",
             (true, 0) => "ldrb r6, [r1]\nlsls r6, #28\nasrs r6, #28\n",
@@ -58,20 +59,20 @@ fn muls(block: &Block) -> InnerLoop {
         "push {r2}\n".into(),
         set("r2", length * operand.bytes()),
         format!("adds r0, r2\n{}negs r2, r2\n", if shares_count { "adds r1, r2\n" } else { "" }),
-        set("r6", block.row_bytes()),
+        set("r6", shape.row_bytes()),
         each(rows - 1, |row| format!("adds {}, {}, r6\n", ROWS[row + 1], ROWS[row])),
         format!("movs r7, #0\n{}", each(rows, |row| format!("mov {}, r7\n", SUMS[row]))),
         each(straight, step),
         each(usize::from(length > straight), |_| {
             format!("1:\n{}bne 1b\n", each(UNROLLED_STEPS, |n| step(straight + n)))
         }),
-        format!("pop {{r2}}\n{}", set("r6", 4 * groups)),
+        format!("pop {{r2}}\n{}", set("r6", 4 * tile_count)),
         each(rows, |row| format!("mov r7, {}\nstr r7, [r2]\nadds r2, r6\n", SUMS[row])),
     ];
     let column = assembly(&["x", "w", "sums"], "r4-r7", r#""r8", "r10", "r11", "#, &instructions.concat());
-    let column_bytes = if block.has_nibbles() { length.div_ceil(2) } else { length };
+    let column_bytes = if shape.has_nibbles() { length.div_ceil(2) } else { length };
     let body = format!(
-        "for (int32_t *end = sums + {groups}; sums != end; sums++, w += {column_bytes}) {{\n{column}\n}}"
+        "for (int32_t *end = sums + {tile_count}; sums != end; sums++, w += {column_bytes}) {{\n{column}\n}}"
     );
     InnerLoop { body, scratch_words: 0 }
 }

@@ -1,7 +1,7 @@
 //! The Cortex-M3: Thumb-2 with `mla`, and no floats.
 
 use super::thumb::{self, CORTEX_M, Extra, MPS2, QEMU, assembly_with_extra, load_suffix, offset};
-use super::{Block, Dialect, Dot, Emulation, Form, InnerLoop, Target, aligned, each};
+use super::{Dialect, Dot, DotCost, Emulation, Form, InnerLoop, Target, TileRow, aligned, each};
 use kilnc_ir::{DotTypes, Elem};
 
 /// What a multiplier of whole words takes.
@@ -15,29 +15,30 @@ pub const CORTEX_M3: Target = Target {
     dots: &[Dot {
         name: "mla",
         types: ANY_NARROW,
-        form: Form::Scalar { tiles: [[1, 8], [2, 4]], inner_loop: Some(mla) },
+        form: Form::Assembly { tile: [2, 4], columns_of_one_row: 8, inner_loop: mla },
+        cost: DotCost { per_sum: 1.0, per_row: 1.0, per_column: 1.0 },
     }],
     c: Dialect { copy: aligned::copy, fill: aligned::fill, ..CORTEX_M.c },
     emulation: Some(Emulation { flags: "-mcpu=cortex-m3", board: Some(MPS2), ..QEMU }),
     ..CORTEX_M
 };
 
-fn mla(block: &Block) -> InnerLoop {
-    let body = assembly_with_extra(&["x", "w", "sums"], |extra| tiles(block, extra));
+fn mla(shape: &TileRow) -> InnerLoop {
+    let body = assembly_with_extra(&["x", "w", "sums"], |extra| tiles(shape, extra));
     InnerLoop { body, scratch_words: 0 }
 }
 
-fn tiles(block: &Block, extra: Extra) -> String {
-    let Block { rows, columns, length, operand, .. } = *block;
+fn tiles(shape: &TileRow, extra: Extra) -> String {
+    let TileRow { rows, columns, length, operand, .. } = *shape;
     let suffix = load_suffix(operand);
     let sums = &["r6", "r7", "r8", extra.register(), "r10", "r11", "r12", "lr"][..rows * columns];
-    let second_row = match block.row_bytes() {
+    let second_row = match shape.row_bytes() {
         _ if rows == 1 => String::new(),
         near @ ..4096 => format!("ldr{suffix} r4, [r0, #{near}]\n"),
         far => offset("r4", "r0", far as i64, "r4") + &format!("ldr{suffix} r4, [r4]\n"),
     };
     let step = |number: usize| {
-        let weight = |column: usize| match (block.has_nibbles(), number % 2) {
+        let weight = |column: usize| match (shape.has_nibbles(), number % 2) {
             (false, _) => "ldrsb r5, [r1], #1\n".into(),
             (true, 0) => format!("ldrb r5, [r1, #{column}]\nsbfx r5, r5, #0, #4\n"),
             (true, _) => "ldrsb r5, [r1], #1\nasrs r5, #4\n".into(),
@@ -50,6 +51,6 @@ fn tiles(block: &Block, extra: Extra) -> String {
             + &each(columns, |column| weight(column) + &each(rows, |row| product(row, column)))
     };
     let finish =
-        if block.has_nibbles() && length % 2 == 1 { format!("adds r1, #{columns}\n") } else { String::new() };
-    thumb::tiles(block, extra, length, sums, step, &finish)
+        if shape.has_nibbles() && length % 2 == 1 { format!("adds r1, #{columns}\n") } else { String::new() };
+    thumb::tiles(shape, extra, length, sums, step, &finish)
 }

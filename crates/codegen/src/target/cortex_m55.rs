@@ -1,20 +1,26 @@
 //! The Cortex-M55, and the M85: Helium with floats, and `vmladava` on 16 bytes.
 
+use super::costs::IN_ORDER;
 use super::helium_loops::{vfma, vmladava, vmull, vmull_in_pairs};
 use super::thumb::{self, CORTEX_M, MIB, MPS2, QEMU, covering};
-use super::{Board, Bodies, Dialect, Dot, Emulation, Form, Target};
+use super::{Board, Bodies, Costs, Dialect, Dot, DotCost, Emulation, Form, Target};
 use kilnc_ir::{DotTypes, Elem};
 
 /// Only the even registers can accumulate.
 const VMLADAVA: Dot = Dot {
     name: "vmladava",
     types: DotTypes { weights: &[Elem::I8, Elem::I4], ..DotTypes::new(&[Elem::I8], 16) },
-    form: Form::Scalar { tiles: [[1, 4], [3, 2]], inner_loop: Some(vmladava) },
+    form: Form::Assembly { tile: [3, 2], columns_of_one_row: 4, inner_loop: vmladava },
+    cost: DotCost { per_sum: 1.0, per_row: 1.0, per_column: 1.0 },
 };
+
+/// A vector copies sixteen bytes, and a loop needs no branch.
+const COSTS: Costs = Costs { copied_element: 0.15, step: 2.0, ..IN_ORDER };
 
 pub const CORTEX_M55: Target = Target {
     name: "cortex-m55",
     lanes: 4,
+    costs: &COSTS,
     has_fma: true,
     fuses_scalars: true,
     dots: &[
@@ -22,19 +28,26 @@ pub const CORTEX_M55: Target = Target {
         Dot { types: DotTypes::new(&[Elem::I16], 8), ..VMLADAVA },
         // Two products of bytes fit in 16 bits, unless both are of -128 and -128.
         Dot {
-            name: "vmull",
+            name: "vmull_pairs",
             types: DotTypes { largest_weight: 127.0, ..DotTypes::new(&[Elem::I8], 1) },
-            form: Form::Channels { group: 16, inner_loop: vmull_in_pairs },
+            form: Form::Channels { columns: 16, inner_loop: vmull_in_pairs },
+            cost: DotCost { per_sum: 0.45, per_row: 1.5, per_column: 0.0625 },
         },
         Dot {
             name: "vmull",
             types: DotTypes::new(&[Elem::I8, Elem::U8, Elem::I16], 1),
-            form: Form::Channels { group: 8, inner_loop: vmull },
+            form: Form::Channels { columns: 8, inner_loop: vmull },
+            cost: DotCost { per_sum: 0.5, per_row: 1.0, per_column: 0.125 },
         },
         Dot {
             name: "vfma",
-            types: DotTypes { weights: &[Elem::F32, Elem::F16], ..DotTypes::new(&[Elem::F32], 1) },
-            form: Form::Scalar { tiles: [[1, 8], [3, 8]], inner_loop: Some(vfma) },
+            types: DotTypes {
+                weights: &[Elem::F32, Elem::F16],
+                sum: Elem::F32,
+                ..DotTypes::new(&[Elem::F32], 1)
+            },
+            form: Form::Assembly { tile: [3, 8], columns_of_one_row: 8, inner_loop: vfma },
+            cost: DotCost { per_sum: 0.25, per_row: 0.5, per_column: 0.25 },
         },
     ],
     c: Dialect {

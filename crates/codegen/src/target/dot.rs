@@ -7,69 +7,97 @@
 use kilnc_ir::{DotTypes, Elem};
 
 pub struct Dot {
-    /// Of the instruction, and for a vector form also of its primitive.
+    /// Of the microkernel in a schedule, and for a form with vectors also of its primitive.
     pub name: &'static str,
     pub types: DotTypes,
     pub(crate) form: Form,
+    pub(crate) cost: DotCost,
 }
 
-impl Dot {
-    pub(crate) fn inner_loop(&self) -> Option<Override> {
-        match self.form {
-            Form::Vector { .. } => None,
-            Form::Scalar { inner_loop, .. } => inner_loop,
-            Form::Channels { inner_loop, .. } => Some(inner_loop),
-        }
+/// The instructions that one step of a tile takes.
+#[derive(Clone, Copy)]
+pub struct DotCost {
+    /// Arithmetic, for each accumulator.
+    pub per_sum: f64,
+    /// Loading and unpacking, for each row and for each register of columns.
+    pub per_row: f64,
+    pub per_column: f64,
+}
+
+impl DotCost {
+    /// For an instruction whose factors take one load each.
+    pub const fn per_sum(per_sum: f64) -> DotCost {
+        DotCost { per_sum, per_row: 1.0, per_column: 1.0 }
     }
-
-    /// Those of a vector form.
-    pub(crate) fn rows(&self) -> Option<usize> {
-        if let Form::Vector { rows, .. } = self.form { Some(rows) } else { None }
-    }
 }
 
-/// An instruction in vector form for weights that are quantised in blocks. Those of four bits lie two steps to a byte.
-pub struct BlockDot {
-    pub dot: Dot,
-    /// Where its sums are narrower than 32 bits: the terms that they hold, after which `NAME_result` widens them.
-    pub(crate) span: Option<usize>,
-}
-
+/// Which microkernel emits the instruction.
+#[derive(Clone, Copy)]
 pub enum Form {
     /// Each lane of a vector of sums is a column.
     Vector {
         /// Those that one operand holds. With two, the primitive `NAME_result` gives the sums of each at the end.
         rows: usize,
-        /// The cost for one vector of sums, in multiply-adds of floats.
-        slots: f64,
-        /// Registers that it needs besides its operands.
-        spare: usize,
+        /// Those that it needs besides its operands.
+        spare_registers: usize,
     },
-    /// Each sum is a scalar. `tiles` are the rows and columns that fit in the registers, for one row and for more.
-    /// Without an inner loop of the target's, a step is the whole row, padded to a multiple of the depth.
-    Scalar { tiles: [[usize; 2]; 2], inner_loop: Option<Override> },
-    /// Each column has operands of its own, which lie as `[step][column]`. A tile is one row of `group` columns.
-    Channels { group: usize, inner_loop: Override },
+    /// The same for one row, on weights that are quantised in blocks.
+    Grouped {
+        /// Where its sums are narrower than 32 bits: the terms that they hold, after which `NAME_result` widens them.
+        narrow_terms: Option<usize>,
+    },
+    /// A plain loop in C over a whole row, padded to a multiple of the depth, for this many columns at once.
+    Loop { columns: usize },
+    /// A loop of the target's own, whose sums are scalars.
+    Assembly {
+        /// The rows and columns that fill the registers.
+        tile: [usize; 2],
+        columns_of_one_row: usize,
+        inner_loop: InnerLoopWriter,
+    },
+    /// The same where each column has operands of its own, which lie as `[step][column]`. A tile has one row.
+    Channels { columns: usize, inner_loop: InnerLoopWriter },
 }
 
-pub type Override = fn(&Block) -> InnerLoop;
+impl Dot {
+    pub fn is_for_blocks(&self) -> bool {
+        matches!(self.form, Form::Grouped { .. })
+    }
 
-/// Tiles side by side, whose sums go to memory as `[row][group][column]`.
+    /// The rows that one operand holds, in a form with vectors.
+    pub(crate) fn vector_rows(&self) -> Option<usize> {
+        match self.form {
+            Form::Vector { rows, .. } => Some(rows),
+            Form::Grouped { .. } => Some(1),
+            _ => None,
+        }
+    }
+
+    /// A tile in a few words, for the report.
+    pub(crate) fn describe(&self, rows: usize, columns: usize) -> String {
+        let kind = if self.types.sum.is_float() { "register tiles" } else { "integer dot products" };
+        format!("{rows}x{columns} {kind} ({})", self.name)
+    }
+}
+
+pub type InnerLoopWriter = fn(&TileRow) -> InnerLoop;
+
+/// Tiles side by side, whose sums go to memory as `[row][tile][column]`.
 #[derive(Clone, Copy)]
-pub struct Block {
+pub struct TileRow {
     pub operand: Elem,
     pub weights: Elem,
+    /// Of one tile.
     pub rows: usize,
-    /// In a group.
     pub columns: usize,
-    pub groups: usize,
+    pub tile_count: usize,
     /// Terms of a sum: a multiple of the depth.
     pub length: usize,
     /// Elements between the operands of one row and the next.
     pub row_stride: usize,
 }
 
-impl Block {
+impl TileRow {
     pub fn has_nibbles(&self) -> bool {
         self.weights == Elem::I4
     }
@@ -79,7 +107,7 @@ impl Block {
     }
 }
 
-/// The body of a C function of `x`, `w`, `sums` and, if it has any, `scratch`, that computes a block.
+/// The body of a C function of `x`, `w`, `sums` and, if it has any, `scratch`, that computes a row of tiles.
 #[derive(Clone)]
 pub struct InnerLoop {
     pub body: String,

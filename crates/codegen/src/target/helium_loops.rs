@@ -1,16 +1,16 @@
 //! The inner loops of the Cortex-M55.
 
 use super::thumb::{SAVED, UNROLLED_STEPS, assembly, offset, store_sums};
-use super::{Block, InnerLoop, each};
+use super::{InnerLoop, TileRow, each};
 use kilnc_ir::Elem;
 
 const OPERANDS: &[&str] = &["x", "w", "sums"];
 const VECTORS: &str = r#""q0", "q1", "q2", "q3", "#;
 
 /// Uses `q0` to `q3` only, which a function need not preserve, unless more let the rows stay in registers.
-pub fn vmladava(block: &Block) -> InnerLoop {
-    let (Block { rows, columns, groups, .. }, bits) = (*block, block.operand.bits());
-    let (stride, steps) = (block.row_bytes(), block.length * block.operand.bytes() / 16);
+pub fn vmladava(shape: &TileRow) -> InnerLoop {
+    let (TileRow { rows, columns, tile_count, .. }, bits) = (*shape, shape.operand.bits());
+    let (stride, steps) = (shape.row_bytes(), shape.length * shape.operand.bytes() / 16);
     let (pointers, sums) =
         (&["r3", "r5", "r7"][..rows], &["r0", "r2", "r4", "r6", "r8", "r10"][..rows * columns]);
     let is_held = rows * steps <= 7;
@@ -26,7 +26,7 @@ pub fn vmladava(block: &Block) -> InnerLoop {
                 sums[row * columns + column]
             )
         };
-        let weights = |column: usize| match (block.has_nibbles(), number % 2) {
+        let weights = |column: usize| match (shape.has_nibbles(), number % 2) {
             (true, 0) => {
                 format!("vldrb.8 q0, [r1, #{}]\nvshl.i8 q0, q0, #4\nvshr.s8 q0, q0, #4\n", 16 * column)
             }
@@ -45,11 +45,11 @@ pub fn vmladava(block: &Block) -> InnerLoop {
             each(UNROLLED_STEPS, |n| step(straight + n))
         );
     }
-    if block.has_nibbles() && steps % 2 == 1 {
+    if shape.has_nibbles() && steps % 2 == 1 {
         body += &format!("adds r1, #{}\n", 16 * columns);
     }
-    body += &store_sums(sums, "r12", block);
-    let mut start = format!("mov r12, r2\nmov r11, #{groups}\n")
+    body += &store_sums(sums, "r12", shape);
+    let mut start = format!("mov r12, r2\nmov r11, #{tile_count}\n")
         + &each(rows, |row| offset(pointers[row], "r0", (row * stride) as i64, "r4"));
     match is_held {
         true => {
@@ -57,20 +57,20 @@ pub fn vmladava(block: &Block) -> InnerLoop {
         }
         false => body += &each(rows, |row| offset(pointers[row], pointers[row], -16 * steps as i64, "r4")),
     }
-    let groups = match passes {
+    let all_tiles = match passes {
         0 => format!("dls lr, r11\n1:\n{body}le lr, 1b\n"),
         _ => format!("1:\n{body}subs r11, r11, #1\nbne 1b\n"),
     };
     let [save, restore] = ["vpush {d8-d15}\n", "vpop {d8-d15}\n"]
         .map(|text| if is_held && rows * steps > 3 { text } else { "" });
-    let instructions = format!("{save}{start}{groups}{restore}");
+    let instructions = format!("{save}{start}{all_tiles}{restore}");
     InnerLoop { body: assembly(OPERANDS, SAVED, VECTORS, &instructions), scratch_words: 0 }
 }
 
 /// Helium's widening loads reach only 127 bytes from one of eight registers, which starves compiled code.
 /// Eight channels at a time as 16-bit lanes. The even and the odd ones are summed apart, and stored interleaved.
-pub fn vmull(&Block { operand: elem, length: taps, columns, groups, .. }: &Block) -> InnerLoop {
-    let count = columns * groups * elem.bytes();
+pub fn vmull(&TileRow { operand: elem, length: taps, columns, tile_count, .. }: &TileRow) -> InnerLoop {
+    let count = columns * tile_count * elem.bytes();
     let load = match elem {
         Elem::U8 => "vldrb.u16",
         Elem::I8 => "vldrb.s16",
@@ -85,7 +85,7 @@ pub fn vmull(&Block { operand: elem, length: taps, columns, groups, .. }: &Block
     };
     let instructions = format!(
         "vpush {{d8-d9}}\nmovs r4, #{}\ndls lr, r4\n1:\n{}vst20.32 {{q0, q1}}, [r2]\n{}vst21.32 {{q0, q1}}, [r2]!\nle lr, 1b\nvpop {{d8-d9}}\n",
-        groups,
+        tile_count,
         each(taps, tap),
         offset("r0", "r0", (columns * elem.bytes()) as i64 - (taps * count) as i64, "r3"),
     );
@@ -93,8 +93,8 @@ pub fn vmull(&Block { operand: elem, length: taps, columns, groups, .. }: &Block
 }
 
 /// Sixteen channels at a time. The products of two taps are added in 16 bits, and then widened into four sums.
-pub fn vmull_in_pairs(&Block { length: taps, columns, groups, .. }: &Block) -> InnerLoop {
-    let count = columns * groups;
+pub fn vmull_in_pairs(&TileRow { length: taps, columns, tile_count, .. }: &TileRow) -> InnerLoop {
+    let count = columns * tile_count;
     let load = format!("vldrb.8 q4, [r0], #{count}\nvldrb.8 q5, [r1], #16\n");
     let pair = |number: usize| {
         // There is no register to keep the operand in.
@@ -112,7 +112,7 @@ pub fn vmull_in_pairs(&Block { length: taps, columns, groups, .. }: &Block) -> I
         )
     };
     let instructions = format!(
-        "vpush {{d8-d15}}\nmovs r4, #{groups}\ndls lr, r4\n1:\n{}{}{}le lr, 1b\nvpop {{d8-d15}}\n",
+        "vpush {{d8-d15}}\nmovs r4, #{tile_count}\ndls lr, r4\n1:\n{}{}{}le lr, 1b\nvpop {{d8-d15}}\n",
         each(taps.div_ceil(2), pair),
         offset("r0", "r0", columns as i64 - (taps * count) as i64, "r3"),
         each(4, |n| format!("vst4{n}.32 {{q0, q1, q2, q3}}, [r2]{}\n", if n == 3 { "!" } else { "" })),
@@ -121,17 +121,17 @@ pub fn vmull_in_pairs(&Block { length: taps, columns, groups, .. }: &Block) -> I
 }
 
 /// Each row's operand is a scalar, which multiplies two vectors of weights. One `ldrd` serves two steps.
-pub fn vfma(block: &Block) -> InnerLoop {
+pub fn vfma(shape: &TileRow) -> InnerLoop {
     const POINTERS: [&str; 3] = ["r0", "r3", "r12"];
     const PAIRS: [[&str; 2]; 3] = [["r4", "r5"], ["r6", "r7"], ["r8", "r10"]];
-    let Block { rows, groups, length, .. } = *block;
+    let TileRow { rows, tile_count, length, .. } = *shape;
     let step = |number: usize| {
         let operand = |row: usize| match PAIRS[row] {
             _ if number % 2 == 1 => String::new(),
             [first, _] if number + 1 == length => format!("ldr {first}, [{}], #4\n", POINTERS[row]),
             [first, second] => format!("ldrd {first}, {second}, [{}], #8\n", POINTERS[row]),
         };
-        let weights = |q: usize| match block.weights {
+        let weights = |q: usize| match shape.weights {
             // It is `vcvtb.f32.f16 q, q`, which the GNU assembler gets wrong: tests/compilers/helium_half_conversion.c.
             Elem::F16 => format!("vldrh.u32 q{q}, [r1], #8\n.inst.w {:#x}\n", 0xFE3F_0E01 | q << 13 | q << 1),
             _ => format!("vldrw.32 q{q}, [r1], #16\n"),
@@ -154,14 +154,14 @@ pub fn vfma(block: &Block) -> InnerLoop {
     let store = |row: usize| {
         format!(
             "addw r4, r2, #{}\nvstrw.32 q{}, [r4]\nvstrw.32 q{}, [r4, #16]\n",
-            32 * groups * row,
+            32 * tile_count * row,
             2 * row,
             2 * row + 1
         )
     };
     let instructions = [
-        format!("vpush {{d8-d15}}\nmov r11, #{groups}\n"),
-        each(rows - 1, |row| offset(POINTERS[row + 1], POINTERS[row], block.row_bytes() as i64, "r4")),
+        format!("vpush {{d8-d15}}\nmov r11, #{tile_count}\n"),
+        each(rows - 1, |row| offset(POINTERS[row + 1], POINTERS[row], shape.row_bytes() as i64, "r4")),
         format!("1:\n{}{}", each(first, step), if passes > 0 { &repeated } else { "" }),
         each(length - done, |n| step(done + n)) + &each(rows, store),
         each(rows, |row| offset(POINTERS[row], POINTERS[row], -4 * length as i64, "r4")),

@@ -11,6 +11,7 @@ mod cortex_m0;
 mod cortex_m3;
 mod cortex_m4;
 mod cortex_m55;
+mod costs;
 mod dot;
 mod helium_loops;
 mod portable;
@@ -20,26 +21,71 @@ mod thumb;
 mod wasm;
 mod x86_64;
 
-pub use dot::{Block, BlockDot, Dot, Form, InnerLoop, Override};
+pub(crate) use costs::Costs;
+pub use dot::Dot;
+pub(crate) use dot::{DotCost, Form, InnerLoop, InnerLoopWriter, TileRow};
 
-/// Of the targets that a machine runs, the last is its best.
-static TARGETS: &[Target] = &[
-    portable::PORTABLE,
-    x86_64::ANY,
-    x86_64::V3,
-    x86_64::V3_VNNI,
-    x86_64::V4,
-    x86_64::V4_VNNI,
-    aarch64::NEON,
-    aarch64::DOTPROD,
-    aarch64::I8MM,
-    wasm::SIMD128,
-    cortex_m0::CORTEX_M0,
-    cortex_m3::CORTEX_M3,
-    cortex_m4::CORTEX_M4,
-    cortex_m55::CORTEX_M55,
-    rv32imc::RV32IMC,
-];
+use kilnc_ir::Elem;
+
+/// Makes the list of targets, and the names by which the `kilnc` crate offers them.
+macro_rules! targets {
+    ($($(#[$doc:meta])* $variant:ident = $target:expr,)*) => {
+        static TARGETS: &[Target] = &[$($target),*];
+
+        /// The processor that the C is written for.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum TargetName {
+            $($(#[$doc])* $variant,)*
+            /// The best target that this machine runs.
+            Native,
+        }
+    };
+}
+
+// Of the targets that a machine runs, the last is its best.
+targets! {
+    /// ISO C99, for any compiler and processor.
+    #[default]
+    Portable = portable::PORTABLE,
+    /// Every x86-64 processor: SSE2, AVX2 or AVX-512, chosen at run time.
+    X86_64 = x86_64::ANY,
+    /// AVX2 and FMA.
+    X86_64V3 = x86_64::V3,
+    /// AVX2 and FMA, with AVX-VNNI.
+    X86_64V3Vnni = x86_64::V3_VNNI,
+    /// AVX-512.
+    X86_64V4 = x86_64::V4,
+    /// AVX-512 with VNNI.
+    X86_64V4Vnni = x86_64::V4_VNNI,
+    /// 64-bit Arm with NEON.
+    Aarch64 = aarch64::NEON,
+    /// 64-bit Arm with its dot products of bytes.
+    Aarch64Dotprod = aarch64::DOTPROD,
+    /// 64-bit Arm with its matrix products of bytes.
+    Aarch64I8mm = aarch64::I8MM,
+    /// WebAssembly with its 128-bit vectors.
+    WasmSimd128 = wasm::SIMD128,
+    /// Cortex-M0, M0+ and M23.
+    CortexM0 = cortex_m0::CORTEX_M0,
+    /// Cortex-M3.
+    CortexM3 = cortex_m3::CORTEX_M3,
+    /// Cortex-M4, M7 and M33.
+    CortexM4 = cortex_m4::CORTEX_M4,
+    /// Cortex-M55 and M85.
+    CortexM55 = cortex_m55::CORTEX_M55,
+    /// 32-bit RISC-V with multiplication, such as the ESP32-C3.
+    Rv32imc = rv32imc::RV32IMC,
+}
+
+/// The data caches of one core.
+#[derive(Clone, Copy)]
+pub struct Caches {
+    pub first_bytes: usize,
+    pub second_bytes: usize,
+}
+
+const TYPICAL_CACHES: Caches = Caches { first_bytes: 32 << 10, second_bytes: 512 << 10 };
 
 pub struct Target {
     pub name: &'static str,
@@ -53,8 +99,9 @@ pub struct Target {
     pub(crate) pointer_bytes: Option<u64>,
     /// Of the arena and the constants.
     pub(crate) align_bytes: u64,
-    /// The first- and second-level data caches of a typical core, if it pays to block and prefetch for them.
-    pub(crate) caches: Option<[usize; 2]>,
+    /// Those of a typical core, if it pays to order loops and to prefetch for them.
+    pub(crate) caches: Option<Caches>,
+    pub(crate) costs: &'static Costs,
     /// Whether it pays to take more memory for fewer operations, and not the reverse.
     pub spends_memory: bool,
     /// No files to load weights from.
@@ -66,16 +113,14 @@ pub struct Target {
     pub(crate) fuses_scalars: bool,
     /// Whether quantised layers rescale without floats, unless the user says otherwise.
     pub prefers_fixed_point: bool,
+    /// The preferred one first.
     pub dots: &'static [Dot],
-    pub block_dots: &'static [BlockDot],
     pub(crate) c: Dialect,
     /// Better processors that get kernels of their own, the best first. Each runs where the prelude's `kc_level()`
     /// reaches its number.
     pub levels: &'static [(u8, &'static Target)],
     /// Packed weights lie in strips of a multiple of this many columns, so that a wider level can read them too.
-    pub(crate) strip: usize,
-    /// For such a level: the target that decides how weights are packed.
-    pub(crate) follows: Option<&'static Target>,
+    pub(crate) strip_multiple: usize,
     pub runs_here: fn() -> bool,
     /// For machines that do not run it.
     pub emulation: Option<Emulation>,
@@ -108,7 +153,7 @@ pub(crate) struct Dialect {
     pub has_own_math: bool,
     /// Statements that copy this many bytes to `to` from `from`, where the library's `memcpy` is worse.
     pub copy: fn(usize) -> Option<String>,
-    /// Likewise, that set this many bytes at `to` to `byte`.
+    /// Statements that set this many bytes at `to` to `byte`.
     pub fill: fn(usize) -> Option<String>,
 }
 
@@ -160,6 +205,10 @@ impl Target {
         }
     }
 
+    pub fn of(name: TargetName) -> &'static Target {
+        if name == TargetName::Native { Target::native() } else { &TARGETS[name as usize] }
+    }
+
     /// The level that runs on this machine.
     pub fn level_here(&self) -> &Target {
         self.levels.iter().map(|(_, level)| *level).find(|level| (level.runs_here)()).unwrap_or(self)
@@ -171,8 +220,16 @@ impl Target {
     }
 
     /// Without known caches, schedules keep their working sets as small as for common ones.
-    pub fn cache_bytes(&self) -> [usize; 2] {
-        self.caches.unwrap_or([32 << 10, 512 << 10])
+    pub fn caches_or_typical(&self) -> Caches {
+        self.caches.unwrap_or(TYPICAL_CACHES)
+    }
+
+    /// The registers that a tile of this type may fill.
+    pub(crate) fn registers_for(&self, elem: Elem) -> usize {
+        match self.float_registers {
+            Some(count) if elem.is_float() => count,
+            _ => self.registers,
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! ISO C99, for any compiler and processor. The other targets start from this one.
 
-use super::{Bodies, Dialect, Dot, Form, Target};
+use super::costs::OUT_OF_ORDER;
+use super::{Bodies, Dialect, Dot, DotCost, Form, TYPICAL_CACHES, Target};
 use kilnc_ir::{DotTypes, Elem};
 
 pub const C99: Dialect = Dialect {
@@ -27,6 +28,7 @@ pub const PORTABLE: Target = Target {
     pointer_bytes: None,
     align_bytes: 8,
     caches: None,
+    costs: &OUT_OF_ORDER,
     spends_memory: false,
     is_bare_metal: false,
     has_threads: true,
@@ -37,13 +39,12 @@ pub const PORTABLE: Target = Target {
     dots: &[Dot {
         name: "loop",
         types: DotTypes::new(&[Elem::I8, Elem::U8], 16),
-        form: Form::Scalar { tiles: [[1, 4]; 2], inner_loop: None },
+        form: Form::Loop { columns: 4 },
+        cost: DotCost::per_sum(3.0),
     }],
-    block_dots: &[],
     c: C99,
     levels: &[],
-    strip: 1,
-    follows: None,
+    strip_multiple: 1,
     runs_here: || true,
     emulation: None,
 };
@@ -55,7 +56,7 @@ pub const UNFUSED: Bodies = bodies! { fma "return a * b + c;"; };
 pub const HOST: Target = Target {
     pointer_bytes: Some(8),
     align_bytes: 64,
-    caches: Some([32 << 10, 512 << 10]),
+    caches: Some(TYPICAL_CACHES),
     spends_memory: true,
     has_fma: true,
     c: Dialect { is_gnu: true, prelude: HOST_PRELUDE, ..C99 },

@@ -2,7 +2,7 @@
 
 use super::cortex_m3::{ANY_NARROW, CORTEX_M3};
 use super::thumb::{MIB, UNROLLED_STEPS};
-use super::{Block, Board, Dialect, Dot, Emulation, Form, InnerLoop, Target, each};
+use super::{Board, Dialect, Dot, DotCost, Emulation, Form, InnerLoop, Target, TileRow, each};
 
 pub const RV32IMC: Target = Target {
     name: "rv32imc",
@@ -10,7 +10,8 @@ pub const RV32IMC: Target = Target {
     dots: &[Dot {
         name: "mul",
         types: ANY_NARROW,
-        form: Form::Scalar { tiles: [[1, 8], [4, 4]], inner_loop: Some(mul) },
+        form: Form::Assembly { tile: [4, 4], columns_of_one_row: 8, inner_loop: mul },
+        cost: DotCost { per_sum: 2.0, per_row: 1.0, per_column: 1.0 },
     }],
     c: Dialect { prelude: PRELUDE, ..CORTEX_M3.c },
     emulation: Some(Emulation {
@@ -39,9 +40,9 @@ const PRELUDE: &str = r#"/* Loops are unrolled already, and loads that are moved
 #endif
 "#;
 
-fn mul(block: &Block) -> InnerLoop {
-    let Block { rows, columns, groups, length, row_stride, .. } = *block;
-    let per_byte = if block.has_nibbles() { 2 } else { 1 };
+fn mul(shape: &TileRow) -> InnerLoop {
+    let TileRow { rows, columns, tile_count, length, row_stride, .. } = *shape;
+    let per_byte = if shape.has_nibbles() { 2 } else { 1 };
     let cells =
         |text: &dyn Fn(usize, usize) -> String| each(rows * columns, |n| text(n / columns, n % columns));
     let step = |number: usize| {
@@ -68,7 +69,7 @@ fn mul(block: &Block) -> InnerLoop {
     let body = [
         format!(
             "for (int32_t *end = sums + {}; sums != end; sums += {columns}, x -= {length}) {{\n",
-            groups * columns
+            tile_count * columns
         ),
         format!(
             "uint32_t v{}{};\n",
@@ -82,7 +83,7 @@ fn mul(block: &Block) -> InnerLoop {
             steps(rest)
         ),
         cells(&|row, column| {
-            format!("sums[{}] = (int32_t)s{row}_{column};\n", row * groups * columns + column)
+            format!("sums[{}] = (int32_t)s{row}_{column};\n", row * tile_count * columns + column)
         }),
         "}".into(),
     ];

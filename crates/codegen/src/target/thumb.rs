@@ -3,8 +3,9 @@
 //! A tile of integer products needs every register, and C compilers spill. So each inner loop is one block of
 //! assembly, with its sizes built in.
 
+use super::costs::IN_ORDER;
 use super::portable::{C99, PORTABLE};
-use super::{Block, Board, Dialect, Emulation, Target, each};
+use super::{Board, Dialect, Emulation, Target, TileRow, each};
 use kilnc_ir::Elem;
 
 pub const MIB: u32 = 1 << 20;
@@ -15,6 +16,7 @@ const LONGEST_UNROLLED_BYTES: usize = 64;
 
 pub const CORTEX_M: Target = Target {
     registers: 8,
+    costs: &IN_ORDER,
     pointer_bytes: Some(4),
     is_bare_metal: true,
     has_threads: false,
@@ -111,10 +113,10 @@ pub fn offset(to: &str, from: &str, offset: i64, spare: &str) -> String {
     }
 }
 
-/// The tiles of a block in Thumb-2, with the operands in `r0`, the weights in `r1` and the sums in `r2`. `step` gives
+/// A row of tiles in Thumb-2, with the operands in `r0`, the weights in `r1` and the sums in `r2`. `step` gives
 /// the instructions of a step by its number, and for the first also starts the sums. `finish` follows the last.
 pub fn tiles(
-    block: &Block,
+    shape: &TileRow,
     extra: Extra,
     steps: usize,
     sums: &[&str],
@@ -137,11 +139,11 @@ pub fn tiles(
             format!("movw r3, #{passes}\n2:\npush {{r3}}\n{pass}pop {{r3}}\nsubs r3, #1\nbne 2b\n")
         }
     };
-    // The start of the rows, the sums and the groups that are left wait on the stack.
+    // The start of the rows, the sums and the count of the tiles that are left wait on the stack.
     format!(
         "movs r3, #{}\npush {{r0, r2, r3}}\n1:\n{start}{repeated}{finish}ldm sp, {{r0, r3, r4}}\n{}subs r4, #1\nstrd r3, r4, [sp, #4]\nbne 1b\nadd sp, #12\n",
-        block.groups,
-        store_sums(sums, "r3", block)
+        shape.tile_count,
+        store_sums(sums, "r3", shape)
     )
 }
 
@@ -150,11 +152,15 @@ pub fn load_suffix(elem: Elem) -> String {
     format!("{}{}", if elem.is_signed_int() { "s" } else { "" }, if elem.bytes() == 1 { 'b' } else { 'h' })
 }
 
-/// Stores the accumulators, which are listed row by row, two at a time, and moves `base` on to the next group.
-pub fn store_sums(accumulators: &[&str], base: &str, &Block { columns, groups, .. }: &Block) -> String {
+/// Stores the accumulators, which are listed row by row, two at a time, and moves `base` on to the next tile.
+pub fn store_sums(
+    accumulators: &[&str],
+    base: &str,
+    &TileRow { columns, tile_count, .. }: &TileRow,
+) -> String {
     let store = |pair: usize| {
         let registers = accumulators[2 * pair..][..2].join(", ");
-        match 2 * pair / columns * columns * groups + 2 * pair % columns {
+        match 2 * pair / columns * columns * tile_count + 2 * pair % columns {
             0 => format!("strd {registers}, [{base}], #{}\n", 4 * columns),
             at => format!("strd {registers}, [{base}, #{}]\n", 4 * at),
         }

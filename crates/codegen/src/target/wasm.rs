@@ -1,14 +1,15 @@
 //! WebAssembly with its 128-bit vectors. It has no fused multiply-add.
 
 use super::portable::{HOST, UNFUSED};
-use super::{BlockDot, Bodies, Dialect, Dot, Emulation, Form, Target};
+use super::{Bodies, Dialect, Dot, DotCost, Emulation, Form, Target};
 use kilnc_ir::{DotTypes, Elem};
 
 /// Bytes are widened as they are loaded.
 const DOT_I16X8: Dot = Dot {
     name: "dot_i16x8",
     types: DotTypes { weights: &[Elem::I8, Elem::I16], ..DotTypes::new(&[Elem::I16], 2) },
-    form: Form::Vector { rows: 1, slots: 1.0, spare: 1 },
+    form: Form::Vector { rows: 1, spare_registers: 1 },
+    cost: DotCost::per_sum(1.0),
 };
 
 const RUN_IN_NODE: &str = r#"const wasi = new (require("node:wasi").WASI)({
@@ -24,8 +25,7 @@ pub const SIMD128: Target = Target {
     registers: 13,
     pointer_bytes: Some(4),
     align_bytes: 16,
-    dots: &[DOT_I16X8],
-    block_dots: &[BlockDot { dot: DOT_I16X8, span: None }],
+    dots: &[DOT_I16X8, Dot { form: Form::Grouped { narrow_terms: None }, ..DOT_I16X8 }],
     c: Dialect {
         intrinsics: "#include <wasm_simd128.h>\n",
         features: "simd128",

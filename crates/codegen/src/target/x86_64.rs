@@ -1,8 +1,9 @@
 //! x86-64 with AVX2 and FMA or with AVX-512, each with or without VNNI; and with whichever the processor has.
 
 use super::avx::{ANY_WIDTH, AVX2, AVX512, OPAQUE};
+use super::costs::OUT_OF_ORDER;
 use super::portable::{HOST, UNFUSED};
-use super::{BlockDot, Dialect, Dot, Form, Target, sse2};
+use super::{Caches, Costs, Dialect, Dot, DotCost, Form, TYPICAL_CACHES, Target, sse2};
 use kilnc_ir::{DotTypes, Elem};
 
 macro_rules! detected {
@@ -21,40 +22,41 @@ macro_rules! detected {
 const VPMADDUBSW: Dot = Dot {
     name: "vpmaddubsw",
     types: DotTypes { largest_weight: 64.0, ..DotTypes::new(&[Elem::U8], 4) },
-    form: Form::Vector { rows: 1, slots: 2.0, spare: 1 },
+    form: Form::Vector { rows: 1, spare_registers: 1 },
+    cost: DotCost::per_sum(2.0),
 };
 
 /// Bytes are widened as they are loaded.
 const VPMADDWD: Dot = Dot {
     name: "vpmaddwd",
     types: DotTypes { weights: &[Elem::I8, Elem::I16], ..DotTypes::new(&[Elem::I16], 2) },
-    form: Form::Vector { rows: 1, slots: 1.35, spare: 1 },
+    form: Form::Vector { rows: 1, spare_registers: 1 },
+    cost: DotCost::per_sum(1.35),
 };
 
 const VPDPBUSD: Dot = Dot {
     name: "vpdpbusd",
     types: DotTypes::new(&[Elem::U8], 4),
-    form: Form::Vector { rows: 1, slots: 1.0, spare: 0 },
+    form: Form::Vector { rows: 1, spare_registers: 0 },
+    cost: DotCost::per_sum(1.0),
 };
 
 /// The weights are the unsigned operand. Sixteen of their products with bytes fit the 16 bits of a pair's sum.
-const NIBBLES: BlockDot = BlockDot {
-    dot: Dot {
-        name: "vpmaddubsw_nibbles",
-        types: DotTypes { weights: &[Elem::U4], ..DotTypes::new(&[Elem::I8], 4) },
-        ..VPMADDUBSW
-    },
-    span: Some(32),
+const NIBBLES: Dot = Dot {
+    name: "vpmaddubsw_nibbles",
+    types: DotTypes { weights: &[Elem::U4], ..DotTypes::new(&[Elem::I8], 4) },
+    form: Form::Grouped { narrow_terms: Some(32) },
+    cost: DotCost::per_sum(1.35),
 };
 
-const UNSIGNED_WEIGHTS: BlockDot = BlockDot {
-    dot: Dot {
-        name: "vpdpbusd_swapped",
-        types: DotTypes { weights: &[Elem::U4, Elem::U8], ..DotTypes::new(&[Elem::I8], 4) },
-        ..VPDPBUSD
-    },
-    span: None,
+const UNSIGNED_WEIGHTS: Dot = Dot {
+    name: "vpdpbusd_swapped",
+    types: DotTypes { weights: &[Elem::U4, Elem::U8], ..DotTypes::new(&[Elem::I8], 4) },
+    form: Form::Grouped { narrow_terms: None },
+    ..VPDPBUSD
 };
+
+const COSTS: Costs = Costs { unrolls_full_tiles: true, ..OUT_OF_ORDER };
 
 /// See tests/compilers/windows_spills.c.
 macro_rules! prelude {
@@ -67,8 +69,8 @@ pub const V3: Target = Target {
     name: "x86-64-v3",
     lanes: 8,
     registers: 16,
-    dots: &[VPMADDUBSW, VPMADDWD],
-    block_dots: &[NIBBLES, BlockDot { dot: VPMADDWD, span: None }],
+    costs: &COSTS,
+    dots: &[VPMADDUBSW, VPMADDWD, NIBBLES, Dot { form: Form::Grouped { narrow_terms: None }, ..VPMADDWD }],
     c: Dialect {
         intrinsics: "#include <immintrin.h>\n",
         features: "avx2,fma",
@@ -84,8 +86,7 @@ pub const V3: Target = Target {
 
 pub const V3_VNNI: Target = Target {
     name: "x86-64-v3+vnni",
-    dots: &[VPDPBUSD],
-    block_dots: &[UNSIGNED_WEIGHTS],
+    dots: &[VPDPBUSD, UNSIGNED_WEIGHTS],
     c: Dialect { features: "avx2,fma,avxvnni", ..V3.c },
     runs_here: detected!("avx2", "fma", "avxvnni"),
     ..V3
@@ -95,7 +96,7 @@ pub const V4: Target = Target {
     name: "x86-64-v4",
     lanes: 16,
     registers: 32,
-    caches: Some([32 << 10, 1 << 20]),
+    caches: Some(Caches { second_bytes: 1 << 20, ..TYPICAL_CACHES }),
     c: Dialect {
         features: "avx2,fma,avx512f,avx512bw,avx512dq,avx512vl",
         vectors: Some(["__m512", "__m512i"]),
@@ -109,19 +110,18 @@ pub const V4: Target = Target {
 
 pub const V4_VNNI: Target = Target {
     name: "x86-64-v4+vnni",
-    dots: &[VPDPBUSD],
-    block_dots: &[UNSIGNED_WEIGHTS],
+    dots: &[VPDPBUSD, UNSIGNED_WEIGHTS],
     c: Dialect { features: "avx2,fma,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni", ..V4.c },
     runs_here: detected!("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"),
     ..V4
 };
 
-const SHARED_V3: Target = Target { strip: V4.lanes, ..V3 };
+const SHARED_V3: Target = Target { strip_multiple: V4.lanes, ..V3 };
 
 pub const ANY: Target = Target {
     name: "x86-64",
     has_fma: false,
-    levels: &[(4, &Target { strip: V4.lanes, follows: Some(&SHARED_V3), ..V4 }), (3, &SHARED_V3)],
+    levels: &[(4, &V4), (3, &SHARED_V3)],
     c: Dialect {
         intrinsics: sse2::INTRINSICS,
         holds_loads: true,

@@ -59,7 +59,8 @@ impl Printer {
         self.line("}".into());
     }
 
-    fn find_shared(&mut self, roots: Vec<Expr>) {
+    /// Announces expressions, so that each part that they use several times is written out once.
+    pub fn find_shared(&mut self, roots: Vec<Expr>) {
         let mut seen = HashSet::new();
         let uses = Expr::all_in(roots).into_iter().flat_map(|expr| expr.children());
         self.shared = uses.filter(|expr| !seen.insert(expr.clone()) && !expr.children().is_empty()).collect();

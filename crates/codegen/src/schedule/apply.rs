@@ -1,0 +1,267 @@
+//! Turns a nest and a schedule that fits it into loop IR. It makes no choice of its own.
+
+use super::levels::Levels;
+use super::microkernel::{ArrangedRun, Arrangement, ColumnRun, Microkernel, Setting};
+use super::nest::{Nest, nominal_points, position_in};
+use super::pieces::Piece;
+use super::tile::{Stepping, Tile};
+use super::value::{INTERLEAVED_PARTS, Interleave, Level, Schedule};
+use crate::Target;
+use crate::lir::{Loop, LoopKind, Stmt};
+use crate::lower::Emitter;
+use kilnc_ir::{Expr, ExprKind, Index, Rewriter, UnaryOp, Var};
+
+/// One prefetch instruction fetches one line of the cache.
+const CACHE_LINE_BYTES: i64 = 64;
+/// With open sizes, a strip's prefetches are spread over this many rows at most. Fetching too far ahead costs less
+/// than leaving part of the strip behind.
+const MOST_OPEN_ROWS: f64 = 128.0;
+
+pub fn apply(
+    emitter: &mut Emitter,
+    nest: &Nest,
+    schedule: &Schedule,
+    microkernel: &dyn Microkernel,
+    target: &Target,
+    threads: usize,
+) {
+    let levels = Levels::of(nest, schedule);
+    let thread = Var::new(if schedule.threads.is_some() { threads } else { 1 });
+    let runs = Vec::from_iter(levels.columns.iter().map(|piece| column_run(nest, schedule, piece)));
+    let most_rows = levels.rows.iter().map(|piece| piece.size.nominal() as usize).max().unwrap_or(1);
+    let arrangement = microkernel.arrange(&Setting { schedule, thread: &thread, most_rows, runs: &runs });
+    let panels = arrangement.runs.iter().filter_map(|run| run.column_panel.as_ref());
+    emitter.padded_arrays.extend(panels.map(|panel| panel.array().clone()));
+    // One rounding less can move a value across a step, as in the coordinates of a resampling.
+    emitter.fuses_products = !nest.exprs().iter().any(is_step_function);
+
+    let loops = Loops { nest, schedule, target, levels, thread, runs, arrangement };
+    if schedule.threads.is_none() {
+        return loops.emit(emitter);
+    }
+    let (body, ()) = emitter.nested(|emitter| loops.emit(emitter));
+    let (start, end) = (0.into(), threads.into());
+    emitter.push(Stmt::For(Loop { var: loops.thread, start, end, kind: LoopKind::Parallel, body }));
+}
+
+fn column_run(nest: &Nest, schedule: &Schedule, piece: &Piece) -> ColumnRun {
+    let column = Var::new(&piece.size);
+    let specialised = match schedule.layout.column(nest) {
+        Some(axis) => nest.at(axis, piece.first() + &column),
+        None => nest.clone(),
+    };
+    let other_axes = schedule.layout.other_axes(nest).into_iter().map(|position| nest.axes[position].clone());
+    let packing_order = other_axes.chain([piece.tile.clone()]).collect();
+    ColumnRun { piece: piece.clone(), column, nest: specialised, packing_order }
+}
+
+fn is_step_function(expr: &Expr) -> bool {
+    match expr.kind() {
+        ExprKind::Unary(op, _) => (UnaryOp::Floor..=UnaryOp::RoundAway).contains(op),
+        ExprKind::Binary(op, a, _) => op.is_comparison() && a.elem().is_float(),
+        ExprKind::Cast(a) | ExprKind::Bitcast(a) => a.elem().is_float() && !expr.elem().is_float(),
+        _ => false,
+    }
+}
+
+struct Loops<'a> {
+    nest: &'a Nest,
+    schedule: &'a Schedule,
+    target: &'a Target,
+    levels: Levels,
+    thread: Var,
+    runs: Vec<ColumnRun>,
+    arrangement: Arrangement,
+}
+
+/// The runs of tiles that the levels outside have entered.
+#[derive(Clone, Copy, Default)]
+struct Entered<'a> {
+    rows: Option<&'a Piece>,
+    columns: Option<(&'a ColumnRun, &'a ArrangedRun)>,
+}
+
+impl Loops<'_> {
+    fn row_axis(&self) -> Option<&Var> {
+        self.schedule.layout.row(self.nest)
+    }
+
+    fn column_runs(&self) -> impl Iterator<Item = (&ColumnRun, &ArrangedRun)> {
+        self.runs.iter().zip(&self.arrangement.runs)
+    }
+
+    fn emit(&self, emitter: &mut Emitter) {
+        let takes_strips = match self.row_axis() {
+            _ if self.schedule.interleave != Interleave::Strips => false.into(),
+            Some(axis) => axis.extent().equals(1),
+            None => true.into(),
+        };
+        emitter.either(
+            &takes_strips,
+            |emitter| self.emit_interleaved_strips(emitter),
+            |emitter| self.emit_levels(emitter, &self.schedule.order, Entered::default()),
+        );
+    }
+
+    fn emit_levels(&self, emitter: &mut Emitter, levels: &[Level], entered: Entered) {
+        let Some((&level, inner)) = levels.split_first() else {
+            let (run, arranged) = entered.columns.expect("the order has the columns");
+            return self.emit_tile(emitter, run, arranged, entered.rows.expect("the order has the rows"));
+        };
+        if let Some(variable) = self.levels.variable(self.nest, level) {
+            return self
+                .repeat(emitter, level, variable, |emitter| self.emit_levels(emitter, inner, entered));
+        }
+        let enter = |emitter: &mut Emitter, piece: &Piece, entered: Entered| {
+            self.repeat(emitter, level, &piece.tile, |emitter| {
+                self.fill_panels(emitter, level, entered);
+                self.emit_levels(emitter, inner, entered);
+            });
+        };
+        if level == Level::Rows {
+            for piece in &self.levels.rows {
+                enter(emitter, piece, Entered { rows: Some(piece), ..entered });
+            }
+        } else {
+            for (run, arranged) in self.column_runs() {
+                enter(emitter, &run.piece, Entered { columns: Some((run, arranged)), ..entered });
+            }
+        }
+    }
+
+    /// A loop over the part of the variable's range that belongs to the present band and thread.
+    fn repeat(&self, emitter: &mut Emitter, level: Level, variable: &Var, body: impl FnOnce(&mut Emitter)) {
+        let mut parts = Vec::new();
+        if let Some(bands) = &self.levels.bands
+            && bands.divided == level
+        {
+            parts.push(bands.band.clone());
+        }
+        if self.schedule.threads == Some(level) {
+            parts.push(self.thread.clone());
+        }
+        emitter.repeat_part(variable, &parts, body);
+    }
+
+    fn fill_panels(&self, emitter: &mut Emitter, level: Level, entered: Entered) {
+        if level == Level::Columns
+            && let Some((run, arranged)) = entered.columns
+            && let Some(panel) = &arranged.column_panel
+        {
+            panel.fill(emitter, &run.column, self.schedule.layout.width);
+        }
+        if let Some(panel) = &self.arrangement.row_panel
+            && panel.level == level
+        {
+            let rows = entered.rows.expect("the rows are outside their panel");
+            panel.fill(emitter, self.row_axis(), rows, self.target);
+        }
+    }
+
+    fn emit_tile(&self, emitter: &mut Emitter, run: &ColumnRun, arranged: &ArrangedRun, rows: &Piece) {
+        let Schedule { layout, interleave, .. } = self.schedule;
+        let row = Var::new(&rows.size);
+        let mut here = Rewriter::default();
+        if let Some(axis) = self.row_axis() {
+            let position = match interleave {
+                Interleave::Rows => row.index() * rows.tile.extent() + &rows.tile + &rows.start,
+                _ => rows.first() + &row,
+            };
+            here.set_var(axis, position);
+        }
+        if let Some(panel) = &self.arrangement.row_panel {
+            here.set_var(&panel.row, row.index());
+        }
+        let nest = arranged.nest.rewritten(&mut here);
+        let has_fixed_rows = self.row_axis().is_none_or(|axis| axis.extent().as_const().is_some());
+        let tile = Tile {
+            steps: Stepping {
+                shares_window: self.schedule.shares_window,
+                interleaves: *interleave == Interleave::Steps,
+                unrolls: self.schedule.unrolls,
+            },
+            is_pinned: has_fixed_rows && rows.first().as_const().is_some(),
+            prefetch: if self.schedule.prefetches { self.prefetched(run, arranged, rows) } else { None },
+            ..Tile::new(&nest, &row, &run.column, layout.lanes, layout.width)
+        };
+        (arranged.writer)(emitter, &tile);
+    }
+
+    /// With one row, the rows of a tile are strips of columns that lie far apart.
+    fn emit_interleaved_strips(&self, emitter: &mut Emitter) {
+        let layout = &self.schedule.layout;
+        let thread = Vec::from_iter(self.schedule.threads.map(|_| self.thread.clone()));
+        for (run, arranged) in self.column_runs() {
+            let mut nest = arranged.nest.clone();
+            // One row cannot reuse a panel.
+            if let (Some(fold), Some(panel)) = (&mut nest.fold, &arranged.column_panel) {
+                fold.term = panel.direct_term.clone();
+            }
+            if let Some(axis) = self.row_axis() {
+                nest = nest.at(axis, 0.into());
+            }
+            let mut emit_strips = |step: Var, part: &Var, strip: Index| {
+                if step.extent().is(0) {
+                    return;
+                }
+                let nest = nest.at(&run.piece.tile, strip);
+                let steps = Stepping { unrolls: self.schedule.unrolls, ..Stepping::default() };
+                let tile = Tile { steps, ..Tile::new(&nest, part, &run.column, layout.lanes, layout.width) };
+                emitter.repeat_part(&step, &thread, |emitter| (arranged.writer)(emitter, &tile));
+            };
+            let distance = run.piece.tile.extent() / INTERLEAVED_PARTS;
+            let step = Var::new(&distance);
+            let part = Var::new(INTERLEAVED_PARTS);
+            // The strips that are left over make one more tile.
+            let rest = run.piece.tile.extent() % INTERLEAVED_PARTS;
+            let last_step = Var::new(rest.least(1));
+            let last_part = Var::new(rest);
+            emit_strips(step.clone(), &part, part.index() * &distance + &step);
+            emit_strips(last_step, &last_part, distance * INTERLEAVED_PARTS + &last_part);
+        }
+    }
+
+    /// The element of the next strip of weights that a tile fetches at each step of its reduction.
+    ///
+    /// Weights too large for the cache come from memory once for each strip. Each tile fetches its share of the next,
+    /// so that the transfer spreads over all the work on this one. `None` where a share is more than a line a step.
+    fn prefetched(&self, run: &ColumnRun, arranged: &ArrangedRun, rows: &Piece) -> Option<Expr> {
+        let fold = arranged.nest.fold.as_ref()?;
+        let loads = fold.loads();
+        let mut arrays = loads.iter().filter_map(Expr::as_load);
+        let (weights, at) = arrays.find(|(array, at)| array.data().is_some() && at[0].uses(&run.column))?;
+        let step_axes = &fold.axes[..fold.axes.len() - self.arrangement.own_axes];
+        let step_length = at[0].stride(step_axes.last()?)?.as_const()?;
+        let strip_length = step_length * Index::product(&Var::extents(step_axes)).as_const()?;
+        let within_strip = [&fold.axes[..], std::slice::from_ref(&run.column)].concat();
+        let next_strip = Rewriter::at_origin(&within_strip).index(&at[0]) + strip_length;
+
+        let (first_row, row_count) = self.place_among_rows(rows)?;
+        let share = (step_length * rows.size.as_const()? + row_count - 1) / row_count;
+        if share * weights.elem().bytes() as i64 > CACHE_LINE_BYTES {
+            return None;
+        }
+        Some(
+            weights
+                .at(&[next_strip + first_row * (strip_length / row_count) + position_in(step_axes) * share]),
+        )
+    }
+
+    /// The number of the tile's first row among all that read one strip, and how many those are.
+    fn place_among_rows(&self, rows: &Piece) -> Option<(Index, i64)> {
+        let mut axes = Vec::new();
+        for level in self.schedule.levels_inside(Level::Columns) {
+            if let Level::Axis(position) = level {
+                axes.push(self.nest.axes[*position].clone());
+            }
+        }
+        let mut point = Var::indices(&axes);
+        point.push(rows.first());
+        axes.push(self.row_axis()?.clone());
+        let mut count = nominal_points(&axes).max(1.0);
+        if axes.iter().any(|axis| axis.extent().as_const().is_none()) {
+            count = count.min(MOST_OPEN_ROWS);
+        }
+        Some((Index::flatten(&point, &Var::extents(&axes)), count as i64))
+    }
+}

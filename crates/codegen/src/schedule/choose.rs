@@ -1,0 +1,120 @@
+//! Settles the schedule of one nest, applies it, and records what the report and `kilnc tune` need to know.
+
+use super::apply::apply;
+use super::key::Key;
+use super::miss;
+use super::nest::{Nest, Store, is_contiguous, nominal_points};
+use super::search::{Candidate, Search};
+use super::value::Schedule;
+use crate::lir::{Access, Stmt};
+use crate::lower::Emitter;
+use crate::{Options, Target};
+use kilnc_ir::{Error, Index, Value};
+
+/// Elements from which a plain copy is left to `memcpy`.
+const SHORTEST_BULK_COPY: i64 = 64;
+
+/// One of the loop nests that a kernel consists of.
+#[derive(Clone, Debug)]
+pub struct NestReport {
+    /// In a few words.
+    pub description: String,
+    /// `None` for a plain copy, and for sequential code.
+    pub schedule: Option<Schedule>,
+    /// The cost model's estimate for one call of the kernel.
+    pub cycles: f64,
+    /// Why it is slower than the target allows.
+    pub miss: Option<String>,
+    /// Where there is a file of schedules, and the nest has more than one to choose from.
+    pub tuning: Option<Tuning>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Tuning {
+    pub key: Key,
+    pub is_from_file: bool,
+    /// Empty unless the options ask for them.
+    pub candidates: Vec<Candidate>,
+}
+
+/// Where a nest's schedule comes from.
+#[derive(Clone, Copy)]
+pub enum Source<'a> {
+    /// The options' file of schedules, or else the cost model.
+    Options(&'a Options),
+    /// The same nest on a level with narrower vectors.
+    Narrow(&'a NestReport),
+    CostModel,
+}
+
+pub fn emit_nest(
+    emitter: &mut Emitter,
+    nest: &Nest,
+    source: Source,
+    target: &'static Target,
+    threads: usize,
+) -> Result<NestReport, Error> {
+    if let Some(from) = bulk_source(nest) {
+        return Ok(emit_bulk_copy(emitter, nest, from, target));
+    }
+    let search = Search::new(nest, target, threads);
+    let (schedule, tuning) = match source {
+        Source::Options(options) => stored_or_best(&search, options)?,
+        Source::Narrow(NestReport { schedule: Some(narrow), .. }) => (search.widened(narrow), None),
+        _ => (search.best(), None),
+    };
+    let microkernel = search.microkernel_named(&schedule.microkernel).expect("the schedule fits");
+    apply(emitter, nest, &schedule, microkernel, target, threads);
+    Ok(NestReport {
+        description: microkernel.describe(&schedule),
+        cycles: search.cycles(&schedule),
+        miss: miss::explain(&search, &schedule),
+        schedule: Some(schedule),
+        tuning,
+    })
+}
+
+fn stored_or_best(search: &Search, options: &Options) -> Result<(Schedule, Option<Tuning>), Error> {
+    let Some(file) = options.schedules.as_ref().filter(|_| search.has_choices()) else {
+        return Ok((search.best(), None));
+    };
+    let key = Key::of(search);
+    let entry = file.get(search.target, key);
+    let schedule = match entry {
+        Some(entry) => {
+            search.check(&entry.schedule).map_err(|cause| file.misfit(entry, &cause))?;
+            entry.schedule.clone()
+        }
+        None => search.best(),
+    };
+    let candidates = if options.lists_candidates { search.candidates(&schedule) } else { Vec::new() };
+    Ok((schedule, Some(Tuning { key, is_from_file: entry.is_some(), candidates })))
+}
+
+/// The array and the position that the nest copies from, if it only moves long runs to another array.
+fn bulk_source(nest: &Nest) -> Option<(&Value, &Index)> {
+    let [Store { array, at, value }] = &nest.stores[..] else { return None };
+    let axis = nest.axes.last()?;
+    let (source, from) = value.as_load()?;
+    let moves_runs = is_contiguous(at, axis) && is_contiguous(&from[0], axis);
+    let is_long = axis.extent().nominal() >= SHORTEST_BULK_COPY;
+    (moves_runs && is_long && source != array).then_some((source, &from[0]))
+}
+
+fn emit_bulk_copy(
+    emitter: &mut Emitter,
+    nest: &Nest,
+    (source, from): (&Value, &Index),
+    target: &Target,
+) -> NestReport {
+    let Store { array, at, .. } = &nest.stores[0];
+    let (axis, outer) = nest.axes.split_last().expect("a run has an axis");
+    emitter.repeat_over(outer, &mut |emitter| {
+        let to = Access::new(array, emitter.index(&(at - axis)), axis.extent());
+        let from = Access::new(source, emitter.index(&(from - axis)), axis.extent());
+        emitter.push(Stmt::Copy(to, from));
+    });
+    let registers = nominal_points(&nest.axes) * array.elem().bytes() as f64 / (4 * target.lanes) as f64;
+    let cycles = registers * (target.costs.store + target.costs.arithmetic);
+    NestReport { description: "copy".into(), schedule: None, cycles, miss: None, tuning: None }
+}

@@ -1,0 +1,51 @@
+//! The microkernel of integer products in ISO C: plain loops over dense rows, which C compilers vectorise.
+
+use super::product::Product;
+use super::{Allowed, ArrangedRun, Arrangement, Fit, Microkernel, Setting, layouts_over_axes};
+use crate::Target;
+use crate::schedule::nest::Nest;
+use crate::schedule::value::{Lanes, Layout, Schedule, TileSize};
+
+pub struct DotLoop<'a> {
+    pub nest: &'a Nest,
+    pub product: Product,
+    pub target: &'static Target,
+    /// The sums that share one pass over a row.
+    pub columns: usize,
+}
+
+impl Microkernel for DotLoop<'_> {
+    fn name(&self) -> &'static str {
+        self.product.dot.name
+    }
+
+    fn layouts(&self) -> Vec<Layout> {
+        let layouts = layouts_over_axes(self.nest, Lanes::None, self.target);
+        layouts.into_iter().map(|layout| self.product.with_best_panel(self.nest, layout)).collect()
+    }
+
+    fn fit(&self, layout: &Layout) -> Option<Fit> {
+        if layout.lanes != Lanes::None || !self.product.suits(self.nest, layout) {
+            return None;
+        }
+        let runs = self.product.runs(self.nest, layout)?;
+        let workload = self.product.workload(self.nest, layout, &runs, self.target.costs);
+        Some(Fit {
+            sizes: vec![TileSize { rows: 1, registers: workload.registers.min(self.columns) }],
+            workload,
+            scalar_instructions: self.product.scalar_instructions(),
+            packs_columns: true,
+            prefers_rows_outside: false,
+            allows: Allowed::default(),
+        })
+    }
+
+    fn arrange(&self, setting: &Setting) -> Arrangement {
+        let (nests, row_panel) = self.product.arrange(self.nest, setting, |columns| columns);
+        Arrangement { runs: nests.into_iter().map(ArrangedRun::plain).collect(), row_panel, own_axes: 1 }
+    }
+
+    fn describe(&self, schedule: &Schedule) -> String {
+        self.product.dot.describe(schedule.size.rows, self.columns)
+    }
+}

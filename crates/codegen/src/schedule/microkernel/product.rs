@@ -1,0 +1,429 @@
+//! Sees a fold as a product with constant weights, and arranges it for a dot instruction.
+//!
+//! The microkernels with such an instruction share this. They differ in how a tile is emitted.
+
+use super::pack::{Packing, Positions, axes_of, in_pairs_of_steps};
+use super::panel::{Padded, RowPanel, dense_run};
+use super::{ColumnRun, Setting};
+use crate::lower::long_sums::LONGEST_PRODUCT;
+use crate::schedule::cost::{Traffic, Workload};
+use crate::schedule::nest::{Fold, Nest, is_contiguous, nominal_points, position_in};
+use crate::schedule::value::{Layout, Level, Panel};
+use crate::target::{Costs, Dot, Form};
+use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Index, NotAContraction, Rewriter, Tensor, Value, Var};
+use std::fmt;
+
+/// Rows longer than this would need a panel that no cache holds.
+const LONGEST_ROW: usize = 1 << 16;
+/// What may be added to an operand to bring it into the range of an instruction's type.
+const SHIFTS: [i64; 4] = [0, 128, -128, -32768];
+/// An operand is read where it lies as long as the zeros after its runs multiply the work by no more than this.
+const MOST_PADDING: f64 = 2.0;
+
+/// Why a dot instruction cannot take a fold.
+#[derive(Clone, Copy)]
+pub enum NotAProduct {
+    Shape(NotAContraction),
+    Sum(Elem),
+    Weights(Elem),
+    Length,
+    Operand,
+}
+
+#[derive(Clone)]
+pub struct Product {
+    pub dot: &'static Dot,
+    /// In a type that the instruction takes.
+    operand: Padded,
+    /// What was added to the operand to fit that type.
+    shift: i64,
+    /// The load of the constant.
+    weights: Expr,
+    reduced: Vec<Var>,
+    /// The points of those axes.
+    pub terms: usize,
+}
+
+/// The reduction as the instruction steps through it: for each point of `outer`, a run of terms.
+pub struct Runs {
+    outer: Vec<Var>,
+    terms: usize,
+    /// With the zeros that complete the last step.
+    pub padded: usize,
+}
+
+impl Runs {
+    fn padded_terms(&self) -> f64 {
+        nominal_points(&self.outer) * self.padded as f64
+    }
+}
+
+impl Product {
+    pub fn of(fold: &Fold, dot: &'static Dot) -> Result<Product, NotAProduct> {
+        let contraction = fold.contraction().map_err(NotAProduct::Shape)?;
+        if contraction.elem() != dot.types.sum {
+            return Err(NotAProduct::Sum(contraction.elem()));
+        }
+        let weighted = contraction.weighted().map_err(NotAProduct::Shape)?;
+        if fold.axes.iter().all(|axis| !weighted.weights.uses(axis)) {
+            return Err(NotAProduct::Shape(NotAContraction::NoWeights));
+        }
+        if !dot.types.is_exact_for(weighted.data) {
+            return Err(NotAProduct::Weights(weighted.data.elem()));
+        }
+        // A longer float sum is taken in chunks, which no inner loop does.
+        let longest = if dot.types.sum.is_float() { LONGEST_PRODUCT as usize } else { LONGEST_ROW };
+        let terms = match Index::product(&Var::extents(&fold.axes)).as_usize() {
+            Some(terms) if (2..=longest).contains(&terms) => terms,
+            _ => return Err(NotAProduct::Length),
+        };
+        let (operand, shift) = if dot.types.sum.is_float() {
+            let padding = Expr::zero(dot.types.sum);
+            (Padded { guard: fold.guard.clone(), element: weighted.operand.clone(), padding }, 0)
+        } else {
+            narrowed(weighted.operand, &fold.guard, dot).ok_or(NotAProduct::Operand)?
+        };
+        Ok(Product {
+            dot,
+            operand,
+            shift,
+            weights: weighted.weights.clone(),
+            reduced: fold.axes.clone(),
+            terms,
+        })
+    }
+
+    pub fn operand_elem(&self) -> Elem {
+        self.operand.element.elem()
+    }
+
+    pub fn weights_elem(&self) -> Elem {
+        self.weights.elem()
+    }
+
+    /// Whether each column has operands of its own, as in a depthwise layer.
+    fn is_by_channel(&self) -> bool {
+        matches!(self.dot.form, Form::Channels { .. })
+    }
+
+    /// Whether the rows share the weights, and the columns the operand.
+    pub fn suits(&self, nest: &Nest, layout: &Layout) -> bool {
+        let Some(column) = layout.column(nest) else { return false };
+        let Padded { guard, element, padding } = &self.operand;
+        let operand_suits = if self.is_by_channel() {
+            element.as_load().is_some_and(|(_, at)| is_contiguous(&at[0], column))
+        } else {
+            !element.uses(column)
+        };
+        operand_suits
+            && !guard.uses(column)
+            && !padding.uses(column)
+            && self.weights.uses(column)
+            && layout.row(nest).is_none_or(|row| !self.weights.uses(row))
+    }
+
+    /// The layout with a panel, unless the operand is better read where it lies.
+    pub fn with_best_panel(&self, nest: &Nest, layout: Layout) -> Layout {
+        let most_terms = MOST_PADDING * self.copied_runs().padded_terms();
+        let is_direct =
+            self.direct_runs(layout.row(nest)).is_some_and(|runs| runs.padded_terms() <= most_terms);
+        Layout { panel: if is_direct { Panel::None } else { Panel::Rows }, ..layout }
+    }
+
+    /// `None` if the operand cannot be read as the layout says.
+    pub fn runs(&self, nest: &Nest, layout: &Layout) -> Option<Runs> {
+        match layout.panel {
+            Panel::None => self.direct_runs(layout.row(nest)),
+            Panel::Rows => Some(self.copied_runs()),
+            Panel::Columns => None,
+        }
+    }
+
+    fn padded_runs(&self, outer: &[Var], terms: usize) -> Runs {
+        let depth = self.dot.types.depth;
+        // A plain loop needs no whole step, and is padded only so that the C compiler can vectorise it.
+        let is_short_loop = matches!(self.dot.form, Form::Loop { .. }) && terms < depth;
+        let padded = if is_short_loop { terms } else { terms.next_multiple_of(depth) };
+        Runs { outer: outer.to_vec(), terms, padded }
+    }
+
+    fn copied_runs(&self) -> Runs {
+        self.padded_runs(&[], self.terms)
+    }
+
+    /// The runs of the operand where it lies.
+    fn direct_runs(&self, row: Option<&Var>) -> Option<Runs> {
+        let (array, at) = self.operand.element.as_load()?;
+        if !self.operand.guard.is(1.0) || self.is_by_channel() {
+            return None;
+        }
+        let (outer, terms) = dense_run(&at[0], &self.reduced, &true.into());
+        if !matches!(self.dot.form, Form::Vector { .. }) {
+            // A loop of the target's takes one run for each row, and a fixed stride between the rows.
+            let stride = row.map_or(Some(0), |row| at[0].stride(row)?.as_usize())?;
+            if !outer.is_empty() || stride > LONGEST_ROW {
+                return None;
+            }
+        }
+        let runs = self.padded_runs(outer, terms);
+        // The zeros among the weights meet whatever follows a run, which must lie in the array.
+        let overrun = runs.padded - terms;
+        (overrun == 0 || (&at[0] + overrun).is_within(&array.shape()[0])).then_some(runs)
+    }
+
+    /// The work of tiles of the instruction, from its own costs.
+    pub fn workload(&self, nest: &Nest, layout: &Layout, runs: &Runs, costs: &Costs) -> Workload {
+        let cost = self.dot.cost;
+        let mut workload = Workload::new(nest, layout, costs);
+        workload.steps = runs.padded_terms() / self.dot.types.depth as f64;
+        workload.arithmetic = cost.per_sum;
+        workload.traffic = vec![Traffic::per_row(cost.per_row), Traffic::per_column(cost.per_column)];
+        if layout.panel == Panel::Rows {
+            let copies = if self.is_by_channel() { workload.registers } else { 1 };
+            let per_row = (copies * runs.padded) as f64 * costs.copied_element + costs.copied_row;
+            workload.copy_cycles = workload.repeats * workload.rows as f64 * per_row;
+        }
+        workload
+    }
+
+    /// A dot instruction counts for four products at most, as a C compiler would not find more in scalar code.
+    pub fn scalar_instructions(&self) -> f64 {
+        self.terms as f64 / self.dot.types.depth.min(4) as f64
+    }
+
+    /// The nest of each run with packed weights, and the panel that they share. `strip_for` gives the columns that lie
+    /// side by side, for those of a tile.
+    pub fn arrange(
+        &self,
+        nest: &Nest,
+        setting: &Setting,
+        strip_for: impl Fn(usize) -> usize,
+    ) -> (Vec<Nest>, Option<RowPanel>) {
+        let layout = &setting.schedule.layout;
+        let runs = self.runs(nest, layout).expect("the layout fits");
+        let axis = layout.column(nest).expect("a product has columns");
+        let products = Vec::from_iter(setting.runs.iter().map(|run| self.specialised(axis, run)));
+        let panel = (layout.panel == Panel::Rows).then(|| products[0].row_panel(&runs, setting));
+        let arranged = |(product, run): (&Product, &ColumnRun)| {
+            let columns = run.column.extent().as_usize().expect("constant weights have fixed columns");
+            product.arranged(run, &runs, strip_for(columns), panel.as_ref())
+        };
+        (products.iter().zip(setting.runs).map(arranged).collect(), panel)
+    }
+
+    fn specialised(&self, axis: &Var, run: &ColumnRun) -> Product {
+        let mut here = Rewriter::binding(std::slice::from_ref(axis), &[run.piece.first() + &run.column]);
+        Product {
+            operand: self.operand.rewritten(&mut here),
+            weights: here.expr(&self.weights),
+            ..self.clone()
+        }
+    }
+
+    fn row_panel(&self, runs: &Runs, setting: &Setting) -> RowPanel {
+        let panel_over = |axes, length| {
+            RowPanel::new(self.operand.clone(), axes, setting.thread, setting.most_rows, length)
+        };
+        if !self.is_by_channel() {
+            return panel_over(self.reduced.clone(), runs.padded);
+        }
+        // Such tiles divide the columns evenly, so there is only one run.
+        let column = &setting.runs[0].column;
+        let axes = [&self.reduced[..], std::slice::from_ref(column)].concat();
+        let mut panel = panel_over(axes, runs.padded * setting.schedule.columns());
+        panel.level = Level::Columns;
+        panel
+    }
+
+    /// The fold's last axis becomes the instruction's own, along which both factors lie dense.
+    fn arranged(&self, run: &ColumnRun, runs: &Runs, strip: usize, panel: Option<&RowPanel>) -> Nest {
+        let depth =
+            if matches!(self.dot.form, Form::Loop { .. }) { runs.padded } else { self.dot.types.depth };
+        let steps =
+            Steps { outer: runs.outer.clone(), in_run: Var::new(runs.padded / depth), own: Var::new(depth) };
+        let outer = axes_of(&self.weights, &run.packing_order);
+        let positions = Positions::of(&self.weights, &outer, &self.reduced, &run.column);
+        let weights = Weights {
+            data: self
+                .weights
+                .as_load()
+                .and_then(|(array, _)| array.data())
+                .expect("the weights are constant"),
+            positions: positions.expect("the weights use only the nest's axes"),
+            start: position_in(&outer),
+            column: &run.column,
+        };
+        let weight = weights.packed(runs, &steps, strip);
+        let operand = self.operand_at(
+            position_in(&[steps.in_run.clone(), steps.own.clone()]),
+            runs,
+            &run.column,
+            panel,
+        );
+
+        let fold = run.nest.fold.as_ref().expect("a product has a fold");
+        let mut corrected = Rewriter::default();
+        if self.shift != 0 {
+            corrected.set_local(&fold.result, fold.result.get() + weights.totals_times(-self.shift));
+        }
+        let mut axes = [steps.outer, vec![steps.in_run, steps.own]].concat();
+        axes.retain(|axis| !axis.extent().is(1));
+        let term = operand.cast(self.dot.types.sum) * weight.cast(self.dot.types.sum);
+        let fold = Fold { axes, guard: true.into(), term, ..fold.clone() };
+        Nest { fold: Some(fold), ..run.nest.rewritten(&mut corrected) }
+    }
+
+    /// The operand for a term of the present run.
+    fn operand_at(&self, term: Index, runs: &Runs, column: &Var, panel: Option<&RowPanel>) -> Expr {
+        match panel {
+            Some(panel) if self.is_by_channel() => panel.at(term * column.extent() + column),
+            Some(panel) => panel.at(term),
+            None => {
+                let (array, at) = self.operand.element.as_load().expect("an operand with no panel is a load");
+                let run_start = &at[0] - position_in(&self.reduced[runs.outer.len()..]);
+                array.at(&[run_start + term])
+            }
+        }
+    }
+}
+
+/// The axes of an arranged reduction.
+struct Steps {
+    outer: Vec<Var>,
+    /// Over the instructions of one run.
+    in_run: Var,
+    /// Over the terms of one instruction.
+    own: Var,
+}
+
+/// The weights that one run of columns reads.
+struct Weights<'a> {
+    data: &'a Tensor,
+    positions: Positions,
+    /// The present one of the positions' starts.
+    start: Index,
+    column: &'a Var,
+}
+
+impl Weights<'_> {
+    /// Packs them in strips, with zeros after each run, and gives the load of the present one.
+    fn packed(&self, runs: &Runs, steps: &Steps, strip: usize) -> Expr {
+        let Positions { starts, columns, .. } = &self.positions;
+        let mut padded: Vec<Option<i64>> = Vec::new();
+        for run in self.positions.steps.chunks(runs.terms) {
+            padded.extend((0..runs.padded).map(|n| run.get(n).copied()));
+        }
+        let depth = steps.own.extent().nominal() as usize;
+        let packed = Packing { starts, steps: &padded, columns, strip, depth }.apply(self.data);
+
+        let strip_number = &self.start * columns.len().div_ceil(strip) + self.column.index() / strip;
+        let position = |steps_in_strip: usize, step: Index| {
+            ((&strip_number * steps_in_strip + step) * strip + self.column.index() % strip) * depth
+                + &steps.own
+        };
+        let step = position_in(&[&steps.outer[..], std::slice::from_ref(&steps.in_run)].concat());
+        let step_count = padded.len() / depth;
+        if self.data.elem() != Elem::I4 {
+            return packed.at(&[position(step_count, step)]);
+        }
+        let nibbles = packed.data().expect("packing gives a constant");
+        let bytes = in_pairs_of_steps(nibbles, step_count, strip * depth, Elem::I8);
+        let byte = bytes.at(&[position(step_count.div_ceil(2), &step / 2)]);
+        // The step's nibble moves to the top of a word, and comes back down with its sign.
+        (byte.cast(Elem::I32) << (Index::from(28) - step % 2 * 4)) >> 28
+    }
+
+    /// The present column's sum of weights, times a factor.
+    fn totals_times(&self, factor: i64) -> Expr {
+        let Positions { starts, steps, columns } = &self.positions;
+        let mut totals = Vec::new();
+        for start in starts {
+            for column in columns {
+                let total: i64 =
+                    steps.iter().map(|step| self.data.integer((start + column + step) as usize)).sum();
+                totals.push(total.wrapping_mul(factor));
+            }
+        }
+        Value::constant(Tensor::vector(Elem::I32, totals)).at(&[&self.start * columns.len() + self.column])
+    }
+}
+
+/// Brings an integer factor into a type that the instruction takes, and gives what that added to it.
+fn narrowed(factor: &Expr, fold_guard: &Expr, dot: &Dot) -> Option<(Padded, i64)> {
+    // The constants that are added to the factor, such as a zero point, are left out and made up for afterwards.
+    let (rest, outer_offset) = factor.without_offset();
+    let uncast = match rest.kind() {
+        ExprKind::Cast(inner) => inner,
+        _ => rest,
+    };
+    let wide = match uncast.kind() {
+        ExprKind::Select(guard, element, border) if fold_guard.is(1.0) => {
+            Padded { guard: guard.clone(), element: element.cast(Elem::I32), padding: border.cast(Elem::I32) }
+        }
+        // Outside the fold's guard the whole factor counts as zero.
+        _ => Padded {
+            guard: fold_guard.clone(),
+            element: rest.clone(),
+            padding: Expr::int(Elem::I32, -outer_offset),
+        },
+    };
+    let (element, inner_offset) = wide.element.without_offset();
+    let padding = &wide.padding - inner_offset;
+
+    let (mut least, mut most) = element.int_range()?;
+    if !wide.guard.is(1.0) {
+        let (padding_least, padding_most) = padding.int_range()?;
+        least = least.min(padding_least);
+        most = most.max(padding_most);
+    }
+    for added in SHIFTS {
+        for &elem in dot.types.operands {
+            let (lowest, highest) = elem.int_range()?;
+            if lowest <= least + i128::from(added) && most + i128::from(added) <= highest {
+                let narrow = |part: &Expr| (part + added).cast(elem);
+                let operand =
+                    Padded { guard: wide.guard.clone(), element: narrow(element), padding: narrow(&padding) };
+                return Some((operand, added - outer_offset - inner_offset));
+            }
+        }
+    }
+    None
+}
+
+/// The arrays and positions of an arranged term: the operand's, then the weights'.
+pub fn arranged_factors(term: &Expr) -> [(&Value, &Index); 2] {
+    fn load_in(factor: &Expr) -> (&Value, &Index) {
+        match factor.kind() {
+            ExprKind::Load(array, at) => (array, &at[0]),
+            ExprKind::Cast(inner) | ExprKind::Binary(_, inner, _) => load_in(inner),
+            _ => unreachable!("an arranged factor is a widened load"),
+        }
+    }
+    let (operand, weight) = term.as_binary(BinaryOp::Mul).expect("an arranged term is a product");
+    [load_in(operand), load_in(weight)]
+}
+
+impl NotAProduct {
+    /// How far the match came.
+    pub(super) fn rank(self) -> u8 {
+        match self {
+            NotAProduct::Sum(_) => 0,
+            NotAProduct::Shape(_) => 1,
+            NotAProduct::Weights(_) => 2,
+            NotAProduct::Length => 3,
+            NotAProduct::Operand => 4,
+        }
+    }
+}
+
+impl fmt::Display for NotAProduct {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            NotAProduct::Shape(reason) => write!(f, "{reason}"),
+            NotAProduct::Sum(elem) => write!(f, "it sums in {elem}"),
+            NotAProduct::Weights(elem) => write!(f, "its weights are {elem}"),
+            NotAProduct::Length => write!(f, "its sums are too long, or of an open length"),
+            NotAProduct::Operand => write!(f, "its operand has too wide a range"),
+        }
+    }
+}
