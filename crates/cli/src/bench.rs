@@ -1,23 +1,23 @@
 //! `kilnc bench`.
 
 use crate::flags::{BuildFlags, ModelFlags, nonnegative};
-use crate::inputs::{FileFlags, RandomFlags};
+use crate::inputs::{self, FileFlags, RandomFlags};
 use crate::inspect::node_list;
 use crate::terminal::{self, progress};
 use clap::Args;
 use kilnc_codegen::{MemoryPlan, Report, Target};
+use kilnc_host::calls;
 use kilnc_host::cc::Toolchain;
 use kilnc_host::execute::{self, Executable, Footprint};
 use kilnc_host::machine::Machine;
 use kilnc_host::marshal::Call;
 use kilnc_host::onnxruntime::Runtime;
-use kilnc_host::{calls, files};
 use kilnc_ir::{Error, Program, Result, escape};
 use kilnc_nn::data::Data;
 use kilnc_pipeline::model::{Format, Model};
 use kilnc_pipeline::{Options, stages};
 use serde_json::json;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// The two sides take turns, so that a change in the machine's load or clock meets both.
 const ROUNDS: usize = 5;
@@ -45,13 +45,9 @@ pub struct Arguments {
 pub fn execute(arguments: Arguments) -> Result<()> {
     let options = arguments.flags.options(Target::native())?;
     let model = Model::load(&arguments.model)?;
-    let machine = Machine::for_target(options.back.target)?;
-    if !machine.is_host() && machine.board().is_none() {
-        let target = options.back.target.name;
-        return Err(Error::new("times under an emulator mean nothing")
-            .remedy(format!("run this on an {target} machine")));
-    }
-    let inputs = inputs(&arguments, &model, &options)?;
+    let machine = Machine::for_measuring(options.back.target)?;
+    let inputs =
+        inputs::for_measuring(&arguments.model, &arguments.files, &arguments.random, &model, &options)?;
     let lowered = crate::lower_to_run(&model, &options, &[&inputs])?;
     // The nodes are left out, so that weights which are rewritten do not stay in memory twice.
     let interface = Program { nodes: Vec::new(), ..lowered.clone() };
@@ -66,21 +62,6 @@ pub fn execute(arguments: Arguments) -> Result<()> {
         toolchain: arguments.build.toolchain(false)?,
     };
     if machine.is_host() { bench.time(&model, &interface) } else { bench.count_instructions() }
-}
-
-fn inputs(arguments: &Arguments, model: &Model, options: &Options) -> Result<Vec<Data>> {
-    if !arguments.files.input.is_empty() {
-        let (mut calls, _) = arguments.files.read(model, options)?;
-        return Ok(calls.remove(0));
-    }
-    let sizes_are_given = !options.front.input_dims.is_empty() || !options.front.max_dims.is_empty();
-    if !sizes_are_given
-        && !arguments.random.is_set()
-        && let Some(folder) = files::data_sets(arguments.model.parent().unwrap_or(Path::new(""))).first()
-    {
-        return files::read_inputs(folder, &calls::as_called(model, options));
-    }
-    arguments.random.generate(model, options, 0)
 }
 
 fn note_open_dimensions(program: &Program) {
@@ -269,7 +250,7 @@ fn sample(timer: &mut impl FnMut(u64) -> Result<f64>, seconds: f64, samples: &mu
     Ok(())
 }
 
-fn median(mut samples: Vec<f64>) -> f64 {
+pub fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
     samples.get(samples.len() / 2).copied().unwrap_or(f64::NAN)
 }

@@ -2,17 +2,16 @@
 
 use crate::compatibility::InertFlags;
 use crate::flags::{ModelFlags, ModelPath};
+use crate::summary::summary;
 use crate::terminal::{self, progress};
 use crate::{inner_values, self_test, testbench};
 use clap::{Args, ValueEnum};
-use kilnc_codegen::{Report, Target};
+use kilnc_codegen::Target;
 use kilnc_ir::Program;
 use kilnc_ir::{Error, Result};
-use kilnc_opt::state::{Streaming, WholeLayer};
-use kilnc_opt::{Optimized, Removed};
 use kilnc_pipeline::model::Model;
 use kilnc_pipeline::output::{self, Outputs};
-use kilnc_pipeline::{Compiled, Options};
+use kilnc_pipeline::{Compiled, Options, stages};
 use std::path::{Path, PathBuf};
 
 #[derive(Args)]
@@ -73,6 +72,8 @@ pub enum Emit {
     C,
     /// The optimised IR, as text for reading
     Ir,
+    /// The loops of each kernel under its schedule, as text for reading
+    Loops,
     /// Upstream MLIR: linalg on tensors
     Mlir,
 }
@@ -82,6 +83,7 @@ impl Emit {
         match self {
             Emit::C => "c",
             Emit::Ir => "ir",
+            Emit::Loops => "loops",
             Emit::Mlir => "mlir",
         }
     }
@@ -145,7 +147,8 @@ pub fn write_program(
     options.back.model_name = model_name.unwrap_or_else(|| kilnc_codegen::model_name_from(&stem));
     let needs_c = emit == Emit::C || report.is_some();
     // The lowered program is given away, so that weights which are rewritten do not stay in memory twice.
-    let optimized = (needs_c || emit == Emit::Ir).then(|| crate::optimize(program, &options)).transpose()?;
+    let optimized =
+        (needs_c || emit != Emit::Mlir).then(|| crate::optimize(program, &options)).transpose()?;
     let program = optimized.as_ref().map(|optimized| &optimized.program);
     let mut outputs = Outputs::sparing(output::sources(model, &options));
     if let (Some(data), Some(program), Some(model)) = (self_test, program, model) {
@@ -171,8 +174,11 @@ pub fn write_program(
     }
 
     let mut paths = vec![output.clone()];
-    match (emit, &compiled) {
-        (Emit::C, Some(compiled)) => paths = compiled.stage(&output, &mut outputs)?,
+    match (emit, &compiled, &optimized) {
+        (Emit::C, Some(compiled), _) => paths = compiled.stage(&output, &mut outputs)?,
+        (Emit::Loops, _, Some(optimized)) => {
+            outputs.stage(&output, stages::plan(optimized, &options)?.to_string().as_bytes())?
+        }
         _ => outputs.stage(
             &output,
             mlir.or_else(|| program.map(Program::to_string)).unwrap_or_default().as_bytes(),
@@ -195,10 +201,7 @@ pub fn write_program(
             terminal::note(format!("C cannot use the name '{stem}', so the symbols start with {name}"));
         }
         if let Some((compiled, optimized)) = compiled.zip(optimized) {
-            terminal::say(
-                summary(&optimized, &compiled.code.report, options.back.target, &options.back.model_name)
-                    .trim_end(),
-            );
+            terminal::say(summary(&optimized, &compiled.code.report, &options.back).trim_end());
         }
     }
     Ok(())
@@ -214,61 +217,4 @@ fn warn_of_a_hidden_header(source: &Path) {
         let cause = format!("{stem}.h hides the C library's <{stem}.h> if its folder is on the include path");
         terminal::warn(&Error::new(cause).remedy("give the C file another name"));
     }
-}
-
-/// Memory and work, in a few lines.
-pub fn summary(optimized: &Optimized, report: &Report, target: &Target, name: &str) -> String {
-    let arena = report.arena_bytes.map_or_else(
-        || format!("depends on open dimensions: call {name}_arena_bytes, or fix it with --max-dim"),
-        terminal::bytes,
-    );
-    let mut rows = vec![
-        ["target", target.name].map(String::from),
-        ["arena".into(), arena],
-        ["stack".into(), format!("at most {}", terminal::bytes(report.stack_bytes))],
-        ["flash".into(), format!("{} of constants", terminal::bytes(report.embedded_weight_bytes))],
-    ];
-    if !optimized.program.states.is_empty() {
-        let size = terminal::bytes(report.state_bytes);
-        rows.insert(2, ["state".into(), format!("{size} of the arena; {name}_reset starts it anew")]);
-    }
-    if report.external_weight_bytes > 0 {
-        let size = terminal::bytes(report.external_weight_bytes);
-        rows.push([
-            "weights".into(),
-            format!("{size} in {name}.bin, which {name}_load reads into static memory"),
-        ]);
-    }
-    let macs = match (report.macs(), report.macs_per_pass()) {
-        (Some(macs), _) => terminal::count(macs),
-        (None, Some(macs)) => {
-            format!("depend on how long a loop runs: {} with one step,", terminal::count(macs))
-        }
-        (None, None) => "depend on open dimensions,".into(),
-    };
-    let kernels = report.kernels.len();
-    rows.push(["MACs".into(), format!("{macs} in {kernels} kernel{}", if kernels == 1 { "" } else { "s" })]);
-    let Removed { channels, subnormal_weights } = optimized.removed;
-    let removed = [(channels, "dead or unread channel"), (subnormal_weights, "subnormal weight")];
-    let counted = |(count, what): (usize, &str)| {
-        format!("{} {what}{}", terminal::exact(count as u64), if count == 1 { "" } else { "s" })
-    };
-    let removed = Vec::from_iter(removed.into_iter().filter(|(count, _)| *count > 0).map(counted));
-    rows.extend((!removed.is_empty()).then(|| ["removed".into(), removed.join(", ")]));
-    rows.extend(streaming_rows(&optimized.streaming));
-    let leftovers = kilnc_pipeline::report::float_leftovers(&optimized.plain);
-    rows.extend((!leftovers.is_empty()).then(|| ["in float".into(), crate::inspect::node_list(&leftovers)]));
-    terminal::table("<<", &rows.into_iter().map(Vec::from).collect::<Vec<_>>())
-}
-
-fn streaming_rows(Streaming { layers, whole }: &Streaming) -> Vec<[String; 2]> {
-    let counted = |count: usize| format!("{count} layer{}", if count == 1 { "" } else { "s" });
-    let explained = |layer: &WholeLayer| {
-        Some(format!("{}: {}", crate::inspect::node_list(&layer.origins), layer.cause.as_ref()?))
-    };
-    let mut lines = Vec::from_iter(whole.iter().filter_map(explained));
-    let following = whole.len() - lines.len();
-    lines.extend((following > 0).then(|| format!("{} after that", counted(following))));
-    let streamed = (layers + whole.len() > 0).then(|| ["streamed".into(), counted(*layers)]);
-    streamed.into_iter().chain(lines.into_iter().map(|line| ["whole".into(), line])).collect()
 }

@@ -35,7 +35,7 @@ impl ModelPath {
 /// How the model is compiled.
 #[derive(Args)]
 pub struct ModelFlags {
-    /// The processor to write for [default: portable; native for run and bench]
+    /// The processor to write for [default: portable; native for run, bench and tune]
     #[arg(long, value_parser = target())]
     target: Option<&'static Target>,
     /// The prefix of every symbol [default: the stem of the C file]
@@ -95,6 +95,9 @@ pub struct ModelFlags {
     /// Spread large kernels over this many threads, with OpenMP pragmas; build with -fopenmp
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: u16,
+    /// Use the schedules that `kilnc tune` wrote to this file
+    #[arg(long, value_name = "FILE")]
+    pub schedules: Option<PathBuf>,
     /// Compute 3x3 convolutions directly: Winograd's algorithm is faster, but rounds differently
     #[arg(long)]
     no_winograd: bool,
@@ -123,6 +126,14 @@ pub struct ModelFlags {
 
 impl ModelFlags {
     pub fn options(&self, default_target: &'static Target) -> Result<Options> {
+        let mut options = self.options_without_schedules(default_target)?;
+        if let Some(path) = &self.schedules {
+            options.read_schedules(path)?;
+        }
+        Ok(options)
+    }
+
+    pub fn options_without_schedules(&self, default_target: &'static Target) -> Result<Options> {
         let mut options = Options::default();
         self.choose_interface(&mut options)?;
         self.choose_arithmetic(&mut options);

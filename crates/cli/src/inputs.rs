@@ -1,4 +1,4 @@
-//! Where the inputs of `verify`, `run` and `bench` come from: files, or a seeded generator.
+//! Where the inputs of `verify`, `run`, `bench` and `tune` come from: files, or a seeded generator.
 
 use crate::terminal;
 use clap::Args;
@@ -41,6 +41,28 @@ fn range(text: &str) -> Result<(String, Range), String> {
         (low <= high && (high - low).is_finite()).then(|| (name.into(), (low, high)))
     };
     parse().ok_or_else(|| "expected NAME=LOW:HIGH, such as ids=0:999".into())
+}
+
+/// The inputs of the one call that is measured: from files, from test data beside the model, or else random.
+pub fn for_measuring(
+    model_path: &Path,
+    given: &FileFlags,
+    random: &RandomFlags,
+    model: &Interface,
+    options: &Options,
+) -> Result<Vec<Data>> {
+    if !given.input.is_empty() {
+        let (mut calls, _) = given.read(model, options)?;
+        return Ok(calls.remove(0));
+    }
+    let sizes_are_given = !options.front.input_dims.is_empty() || !options.front.max_dims.is_empty();
+    if !sizes_are_given
+        && !random.is_set()
+        && let Some(folder) = files::data_sets(model_path.parent().unwrap_or(Path::new(""))).first()
+    {
+        return files::read_inputs(folder, &calls::as_called(model, options));
+    }
+    random.generate(model, options, 0)
 }
 
 impl FileFlags {

@@ -1,11 +1,11 @@
 //! `kilnc inspect`.
 
-use crate::compile::summary;
 use crate::flags::ModelFlags;
 use crate::page;
+use crate::summary::summary;
 use crate::terminal::{self, progress, table};
 use clap::Args;
-use kilnc_codegen::{Report, Target};
+use kilnc_codegen::{Miss, Report, Target};
 use kilnc_ir::Result;
 use kilnc_ir::escape;
 use kilnc_ir::{Origin, Port, Program, State, StateKind};
@@ -45,13 +45,11 @@ pub fn execute(arguments: Arguments) -> Result<()> {
 
     let report = &compiled.code.report;
     let mut text = interface(&optimized.program);
-    text += &format!(
-        "\nCompiled\n{}",
-        summary(&optimized, report, options.back.target, &options.back.model_name)
-    );
+    text += &format!("\nCompiled\n{}", summary(&optimized, report, &options.back));
     text += &peak(report);
     if arguments.kernels {
         text += &format!("\nKernels\n{}", kernels(report));
+        text += &misses(report);
     }
     if let Some(path) = &arguments.html {
         let title = arguments.model.file_name().unwrap_or_default().to_string_lossy();
@@ -166,6 +164,21 @@ fn kernels(report: &Report) -> String {
         vec![kernel.function.clone(), macs, weights, kernel.schedule.clone(), node_list(&kernel.origins)]
     }));
     table("<>><<", &rows)
+}
+
+fn misses(report: &Report) -> String {
+    let row = |miss: Miss| {
+        let kernel = &report.kernels[miss.kernel];
+        vec![format!("{}%", miss.percent()), kernel.function.clone(), node_list(&kernel.origins), miss.cause]
+    };
+    let rows = Vec::from_iter(report.misses().into_iter().map(row));
+    if rows.is_empty() {
+        return String::new();
+    }
+    format!(
+        "\nSlower than the target allows, with their estimated shares of the time\n{}",
+        table("><<<", &rows)
+    )
 }
 
 /// A kernel's operators, and the end of the name of the first, short enough for a table.

@@ -16,9 +16,11 @@ mod reference;
 mod run;
 mod samples;
 mod self_test;
+mod summary;
 mod survey;
 mod terminal;
 mod testbench;
+mod tune;
 mod verify;
 
 pub use flags::ModelFlags;
@@ -65,6 +67,8 @@ enum Command {
     Run(run::Arguments),
     /// Time the C, kernel by kernel, beside ONNX Runtime
     Bench(bench::Arguments),
+    /// Time other schedules for the kernels, and write those that win to a file
+    Tune(tune::Arguments),
     /// Show a model's interface, operators, work and memory
     Inspect(inspect::Arguments),
     /// List, show, convert or compile op definitions
@@ -106,6 +110,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Verify(arguments) => verify::execute(arguments),
         Command::Run(arguments) => run::execute(arguments),
         Command::Bench(arguments) => bench::execute(arguments),
+        Command::Tune(arguments) => tune::execute(arguments),
         Command::Inspect(arguments) => inspect::execute(arguments),
         Command::Op(command) => op::execute(command),
         Command::Completions { shell } => {

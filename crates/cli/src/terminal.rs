@@ -130,8 +130,8 @@ pub fn progress<T>(activity: &str, work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Shows how many samples are done: in place on a terminal, and elsewhere in a line every ten seconds. The stages
-/// of each sample are not shown meanwhile.
+/// Shows how much is done: in place on a terminal, and elsewhere in a line every ten seconds. The stages of each
+/// step are not shown meanwhile.
 pub struct Counter {
     total: usize,
     start: Instant,
@@ -146,16 +146,19 @@ impl Counter {
     }
 
     pub fn show(&mut self, done: usize) {
-        let is_live = io::stderr().is_terminal() && !IS_JSON.load(Ordering::Relaxed);
-        if self.shown.elapsed() < Duration::from_millis(if is_live { 200 } else { 10_000 }) || done == 0 {
+        if done == 0 {
             return;
         }
         let seconds_left = self.start.elapsed().as_secs_f64() * (self.total - done) as f64 / done as f64;
-        let text = format!(
-            "{} of {} samples, {seconds_left:.0} s left",
-            exact(done as u64),
-            exact(self.total as u64)
-        );
+        let counts = format!("{} of {}", exact(done as u64), exact(self.total as u64));
+        self.show_text(done, format!("{counts} samples, {seconds_left:.0} s left"));
+    }
+
+    pub fn show_text(&mut self, done: usize, text: String) {
+        let is_live = io::stderr().is_terminal() && !IS_JSON.load(Ordering::Relaxed);
+        if self.shown.elapsed() < Duration::from_millis(if is_live { 200 } else { 10_000 }) {
+            return;
+        }
         if is_live {
             self.width = self.width.max(text.len());
             let _ = write!(io::stderr(), "{text:0$}\r", self.width);

@@ -112,3 +112,10 @@ impl MemoryPlan {
         .remedy("pin or lower the sizes that it depends on (--input-dim, --max-dim)"))
     }
 }
+
+/// The loop IR, with each kernel's schedules.
+impl std::fmt::Display for MemoryPlan {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.module.fmt(f)
+    }
+}

@@ -70,6 +70,12 @@ pub struct Miss {
     pub share: f64,
 }
 
+impl Miss {
+    pub fn percent(&self) -> u32 {
+        (100.0 * self.share).round().max(1.0) as u32
+    }
+}
+
 /// A part of the arena, and the first and last of [`Report::kernels`] during which it is in use.
 #[derive(Clone, Debug)]
 pub struct Allocation {

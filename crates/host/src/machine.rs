@@ -25,6 +25,16 @@ impl Machine {
         }
     }
 
+    /// A machine whose costs mean something: this one by its clock, or a board by its instructions.
+    pub fn for_measuring(target: &'static Target) -> Result<Machine> {
+        let machine = Machine::for_target(target)?;
+        if !machine.is_host() && machine.board().is_none() {
+            return Err(Error::new("times under an emulator mean nothing")
+                .remedy(format!("run this on an {} machine", target.name)));
+        }
+        Ok(machine)
+    }
+
     pub fn emulation(self) -> Option<&'static Emulation> {
         if let Machine::Emulated(emulation) = self { Some(emulation) } else { None }
     }

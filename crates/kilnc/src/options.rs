@@ -101,6 +101,12 @@ impl Options {
         Ok(self)
     }
 
+    /// Uses the schedules that `kilnc tune` wrote to this file, for the kernels that they match.
+    pub fn schedules(mut self, path: impl AsRef<std::path::Path>) -> Result<Options, Error> {
+        self.0.read_schedules(path.as_ref())?;
+        Ok(self)
+    }
+
     /// Spreads large kernels over this many threads. The C must then be built with OpenMP.
     pub fn threads(mut self, threads: usize) -> Options {
         self.0.back.threads = threads.max(1);

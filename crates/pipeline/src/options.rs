@@ -1,8 +1,10 @@
 //! Everything that can be chosen about a compilation. The library's builder and the command's flags both fill it in.
 
-use kilnc_codegen::{ImageLibrary, Target};
+use kilnc_codegen::{ImageLibrary, Schedules, Target};
 use kilnc_ir::{Error, Result};
 use kilnc_opt::IdleWeights;
+use std::path::Path;
+use std::sync::Arc;
 
 /// How quantised layers turn their sums back into bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +51,11 @@ impl Options {
             return Err(Error::new(format!("'{shape}' is not a shape such as [<=100,4]")));
         };
         self.front.sequence_element_shapes.insert(input, extents);
+        Ok(())
+    }
+
+    pub fn read_schedules(&mut self, path: &Path) -> Result<()> {
+        self.back.schedules = Some(Arc::new(Schedules::read(path)?));
         Ok(())
     }
 

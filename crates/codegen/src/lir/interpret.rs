@@ -1,9 +1,10 @@
 //! Runs loop IR, so that the schedules of any target can be tested on any host.
 //!
-//! It checks every subscript. Memory starts as junk, as an arena does. The functions that vector code has routines
+//! It checks every subscript, and that threads keep apart. Memory starts as junk, as an arena does. The functions that vector code has routines
 //! for are the IR's own here.
 
-use super::{Access, Module, Op, OpKind, Stmt};
+use super::races::Races;
+use super::{Access, Loop, LoopKind, Module, Op, OpKind, Stmt};
 use kilnc_ir::{Atom, BinaryOp, Elem, ExprKind, Index, Local, RunError, Scalar, Symbol, Tensor, Value, Var};
 use std::collections::HashMap;
 
@@ -19,6 +20,8 @@ struct Machine<'a> {
     vars: HashMap<Var, i64>,
     registers: HashMap<Local, Lanes>,
     ticks: u64,
+    /// While threads run.
+    races: Option<Races>,
 }
 
 /// Takes the input buffers and the states, and gives the whole of each output buffer and state.
@@ -30,8 +33,15 @@ pub fn interpret(module: &Module, dims: HashMap<Symbol, i64>, inputs: &[Tensor])
         .cloned()
         .zip(inputs.iter().map(|input| input.iter().collect()))
         .collect();
-    let mut machine =
-        Machine { module, arrays, sizes: dims, vars: HashMap::new(), registers: HashMap::new(), ticks: 0 };
+    let mut machine = Machine {
+        module,
+        arrays,
+        sizes: dims,
+        vars: HashMap::new(),
+        registers: HashMap::new(),
+        ticks: 0,
+        races: None,
+    };
     machine.block(&module.entry)?;
     module
         .outputs
@@ -51,12 +61,38 @@ impl Machine<'_> {
         self.arrays.get_mut(array).expect("the array was just made")
     }
 
-    fn elements(&mut self, Access { array, at, count }: &Access) -> Run<&mut [Scalar]> {
-        let (at, count) = (self.index(at), self.index(count));
-        let (length, range) = (self.array(array).len(), if count > 0 { at..at + count } else { 0..0 });
-        let elements =
-            (range.start >= 0).then(|| self.array(array).get_mut(range.start as usize..range.end as usize));
-        elements.flatten().ok_or_else(|| RunError::Invalid(format!("{range:?} leaves an array of {length}")))
+    fn elements(&mut self, Access { array, at, count }: &Access, is_write: bool) -> Run<&mut [Scalar]> {
+        let count = self.index(count);
+        if count <= 0 {
+            return Ok(&mut []);
+        }
+        let at = self.index(at);
+        let length = self.array(array).len();
+        if at < 0 || at + count > length as i64 {
+            return Err(RunError::Invalid(format!("{at}..{} leaves an array of {length}", at + count)));
+        }
+        let range = at as usize..(at + count) as usize;
+        if let Some(races) = &mut self.races {
+            races.note(array, range.clone(), is_write)?;
+        }
+        Ok(&mut self.array(array)[range])
+    }
+
+    fn repeat(&mut self, repeat: &Loop) -> Run<()> {
+        let is_parallel = repeat.kind == LoopKind::Parallel;
+        for value in self.index(&repeat.start)..self.index(&repeat.end) {
+            if is_parallel {
+                self.races.get_or_insert_default().thread = value;
+            }
+            self.vars.insert(repeat.var.clone(), value);
+            if !self.block(&repeat.body)? {
+                break;
+            }
+        }
+        if is_parallel {
+            self.races = None;
+        }
+        Ok(())
     }
 
     fn index(&self, index: &Index) -> i64 {
@@ -90,24 +126,22 @@ impl Machine<'_> {
                 }
                 Stmt::Store(access, value) | Stmt::Fill(access, value) => {
                     let lanes = self.op(value)?;
-                    self.elements(access)?
+                    self.elements(access, true)?
                         .iter_mut()
                         .zip(lanes.iter().cycle())
                         .for_each(|(to, lane)| *to = *lane);
                 }
                 Stmt::Copy(to, from) => {
-                    let elements = self.elements(from)?.to_vec();
-                    self.elements(to)?.copy_from_slice(&elements);
+                    let elements = self.elements(from, false)?.to_vec();
+                    self.elements(to, true)?.copy_from_slice(&elements);
                 }
-                Stmt::Prefetch(_) | Stmt::Fence | Stmt::StackArray(_) => {}
-                Stmt::For(repeat) => {
-                    for value in self.index(&repeat.start)..self.index(&repeat.end) {
-                        self.vars.insert(repeat.var.clone(), value);
-                        if !self.block(&repeat.body)? {
-                            break;
-                        }
+                Stmt::Prefetch(_) | Stmt::Fence => {}
+                Stmt::StackArray(array) => {
+                    if let Some(races) = &mut self.races {
+                        races.forget(array);
                     }
                 }
+                Stmt::For(repeat) => self.repeat(repeat)?,
                 Stmt::Forever(body) => while self.block(body)? {},
                 Stmt::If(condition, then, otherwise) => {
                     let arm = if self.op(condition)?[0].is_true() { then } else { otherwise };
@@ -145,7 +179,7 @@ impl Machine<'_> {
         let x: Vec<Lanes> = op.operands().iter().map(|operand| self.op(operand)).collect::<Run<_>>()?;
         let mut loaded = Vec::new();
         for access in op.accesses() {
-            loaded.extend_from_slice(self.elements(access)?);
+            loaded.extend_from_slice(self.elements(access, false)?);
         }
         let zero = Scalar::zero(op.elem);
         let lane = |n: usize| match &op.kind {

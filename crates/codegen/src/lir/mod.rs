@@ -4,6 +4,8 @@
 
 mod interpret;
 mod module;
+mod races;
+mod text;
 mod tidy;
 mod verify;
 

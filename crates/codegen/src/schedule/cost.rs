@@ -93,7 +93,7 @@ impl Workload {
             } else {
                 0.0
             },
-            spill_cycles: if spills { costs.store + costs.load } else { 0.0 },
+            spill_cycles: if spills { costs.spill } else { 0.0 },
             call_cycles: 0.0,
             copy_cycles: 0.0,
         }
@@ -151,12 +151,14 @@ impl Workload {
 pub fn epilogue_cycles(nest: &Nest, lane_axis: Option<&Var>, width: usize, costs: &Costs) -> f64 {
     let lane_by_lane = costs.lane_move * width as f64;
     let mut cycles = 0.0;
+    let mut leaves_vectors = false;
     for part in nest.stored_parts() {
-        let scalar = operation_cycles(&part, costs);
-        cycles += match lane_axis {
-            Some(axis) if goes_lane_by_lane(&part, axis) => lane_by_lane + scalar * width as f64,
-            _ => scalar,
-        };
+        let is_by_lane = lane_axis.is_some_and(|axis| goes_lane_by_lane(&part, axis));
+        cycles += operation_cycles(&part, costs) * if is_by_lane { width as f64 } else { 1.0 };
+        leaves_vectors |= is_by_lane;
+    }
+    if leaves_vectors {
+        cycles += lane_by_lane;
     }
     for store in &nest.stores {
         cycles += match lane_axis {

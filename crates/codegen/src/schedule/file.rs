@@ -44,10 +44,10 @@ pub(super) struct Entry {
     position: usize,
 }
 
-/// A schedule to store, or with none, a key to forget.
+/// A schedule to store.
 pub struct Change {
     pub key: Key,
-    pub schedule: Option<Schedule>,
+    pub schedule: Schedule,
     /// Follows the schedule on its line.
     pub comment: String,
 }
@@ -68,6 +68,17 @@ impl Default for Schedules {
 }
 
 impl Schedules {
+    pub fn read(path: &Path) -> Result<Schedules, Error> {
+        let bytes = std::fs::read(path).map_err(|cause| Error::io("read", path, cause))?;
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        Schedules::parse(&text, Some(path))
+    }
+
+    /// The file that the text came from.
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
     pub fn parse(text: &str, path: Option<&Path>) -> Result<Schedules, Error> {
         let lines = Vec::from_iter(text.lines().map(String::from));
         let mut file = Schedules {
@@ -158,10 +169,10 @@ impl Schedules {
         let mut lines = Vec::from_iter(self.lines.iter().map(|line| vec![line.clone()]));
         let mut added = Vec::new();
         for Change { key, schedule, comment } in changes {
-            let line = schedule.as_ref().map(|schedule| format!("{key} {schedule}  # {}", one_line(comment)));
+            let line = format!("{key} {schedule}  # {}", one_line(comment));
             match self.get(target, *key) {
-                Some(entry) => lines[entry.position] = Vec::from_iter(line),
-                None => added.extend(line),
+                Some(entry) => lines[entry.position] = vec![line],
+                None => added.push(line),
             }
         }
         match self.sections.get(target.name) {

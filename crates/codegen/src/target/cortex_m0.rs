@@ -1,12 +1,17 @@
 //! The Cortex-M0, M0+ and M23: eight registers that multiply, and no product of 64 bits.
 
 use super::cortex_m3::{ANY_NARROW, CORTEX_M3};
+use super::costs::IN_ORDER;
 use super::thumb::{MPS2, QEMU, UNROLLED_STEPS, assembly, load_suffix};
-use super::{Dialect, Dot, DotCost, Emulation, Form, InnerLoop, Target, TileRow, each};
+use super::{Costs, Dialect, Dot, DotCost, Emulation, Form, InnerLoop, Target, TileRow, each};
+
+/// A product overwrites one of its factors, and its sum waits in a high register or on the stack.
+const COSTS: Costs = Costs { integer_product: 4.0, addressing: 2.0, ..IN_ORDER };
 
 pub const CORTEX_M0: Target = Target {
     name: "cortex-m0",
     registers: 5,
+    costs: &COSTS,
     dots: &[Dot {
         name: "muls",
         types: ANY_NARROW,

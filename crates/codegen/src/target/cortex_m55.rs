@@ -15,7 +15,7 @@ const VMLADAVA: Dot = Dot {
 };
 
 /// A vector copies sixteen bytes, and a loop needs no branch.
-const COSTS: Costs = Costs { copied_element: 0.15, step: 2.0, ..IN_ORDER };
+const COSTS: Costs = Costs { integer_product: 2.0, copied_element: 0.15, step: 2.0, ..IN_ORDER };
 
 pub const CORTEX_M55: Target = Target {
     name: "cortex-m55",

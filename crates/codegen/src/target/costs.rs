@@ -5,6 +5,10 @@
 pub struct Costs {
     /// One arithmetic instruction, while the units for those are the limit.
     pub arithmetic: f64,
+    /// The instructions that multiply two integers and add the product, in compiled code.
+    pub integer_product: f64,
+    /// What a load takes more in compiled code, which also computes its address, in instructions.
+    pub addressing: f64,
     /// One load, while the units for those are the limit.
     pub load: f64,
     /// One vector from the second-level cache, while that is the limit.
@@ -21,6 +25,8 @@ pub struct Costs {
     /// Entering and leaving a tile.
     pub tile: f64,
     pub store: f64,
+    /// Passing an accumulator through the stack, on its way to an epilogue that is a loop.
+    pub spill: f64,
     /// What a store of only some lanes takes more.
     pub partial_vector: f64,
     /// Moving one lane between a vector and memory.
@@ -39,6 +45,8 @@ pub struct Costs {
 /// A core that runs several instructions at once and out of order, with two units each for arithmetic and loads.
 pub const OUT_OF_ORDER: Costs = Costs {
     arithmetic: 0.5,
+    integer_product: 2.0,
+    addressing: 0.0,
     load: 0.5,
     far_load: 2.1,
     latency: 4.0,
@@ -48,6 +56,7 @@ pub const OUT_OF_ORDER: Costs = Costs {
     stall: 0.3,
     tile: 8.0,
     store: 1.0,
+    spill: 0.2,
     partial_vector: 2.0,
     lane_move: 2.0,
     combine_lanes: 5.0,
@@ -60,6 +69,8 @@ pub const OUT_OF_ORDER: Costs = Costs {
 /// A core that runs one instruction at a time, from memory with no cache. Every instruction counts as one cycle.
 pub const IN_ORDER: Costs = Costs {
     arithmetic: 1.0,
+    integer_product: 1.0,
+    addressing: 0.8,
     load: 0.0,
     far_load: 0.0,
     latency: 0.0,
@@ -69,6 +80,7 @@ pub const IN_ORDER: Costs = Costs {
     stall: 0.0,
     tile: 10.0,
     store: 1.0,
+    spill: 2.0,
     partial_vector: 3.0,
     lane_move: 3.0,
     combine_lanes: 8.0,

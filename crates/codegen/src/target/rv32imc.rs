@@ -1,12 +1,16 @@
 //! 32-bit RISC-V with multiplication, and no floats. It has registers enough for its inner loop to be C.
 
 use super::cortex_m3::{ANY_NARROW, CORTEX_M3};
+use super::costs::IN_ORDER;
 use super::thumb::{MIB, UNROLLED_STEPS};
-use super::{Board, Dialect, Dot, DotCost, Emulation, Form, InnerLoop, Target, TileRow, each};
+use super::{Board, Costs, Dialect, Dot, DotCost, Emulation, Form, InnerLoop, Target, TileRow, each};
+
+const COSTS: Costs = Costs { integer_product: 2.0, ..IN_ORDER };
 
 pub const RV32IMC: Target = Target {
     name: "rv32imc",
     registers: 10,
+    costs: &COSTS,
     dots: &[Dot {
         name: "mul",
         types: ANY_NARROW,

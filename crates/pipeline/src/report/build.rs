@@ -1,8 +1,8 @@
 //! Fills in the report from a program and its generated code.
 
 use super::types::{
-    Allocation, Buffer, Dim, Extent, Kernel, Labels, Node, Port, Quantization, Removed, Report, Role, State,
-    StateKind, WholeLayer,
+    Allocation, Buffer, Dim, Extent, Kernel, Labels, Miss, Node, Port, Quantization, Removed, Report, Role,
+    State, StateKind, WholeLayer,
 };
 use super::{compile_flags, elem_text, extent_text, external_functions, link_flags};
 use kilnc_codegen as codegen;
@@ -52,7 +52,7 @@ pub fn build(
         external_weight_bytes: code.external_weight_bytes,
         macs: code.macs(),
         removed: Removed { channels: removed.channels, subnormal_weights: removed.subnormal_weights },
-        kernels: code.kernels.iter().map(kernel).collect(),
+        kernels: kernels(code),
         allocations: code.allocations.iter().map(allocation).collect(),
     }
 }
@@ -139,6 +139,14 @@ fn nodes(origins: &[ir::Origin]) -> Vec<Node> {
         .collect()
 }
 
+fn kernels(code: &codegen::Report) -> Vec<Kernel> {
+    let mut kernels = Vec::from_iter(code.kernels.iter().map(kernel));
+    for miss in code.misses() {
+        kernels[miss.kernel].miss = Some(Miss { percent: miss.percent(), cause: miss.cause });
+    }
+    kernels
+}
+
 fn kernel(kernel: &codegen::KernelReport) -> Kernel {
     Kernel {
         function: kernel.function.clone(),
@@ -146,6 +154,7 @@ fn kernel(kernel: &codegen::KernelReport) -> Kernel {
         nodes: nodes(&kernel.origins),
         macs: kernel.macs(),
         weight_bytes: kernel.weight_bytes,
+        miss: None,
     }
 }
 

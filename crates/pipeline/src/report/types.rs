@@ -242,6 +242,18 @@ pub struct Kernel {
     pub macs: Option<u64>,
     /// The constants that it reads.
     pub weight_bytes: u64,
+    /// Set where it has a real share of the work, and is slower than the target allows.
+    pub miss: Option<Miss>,
+}
+
+/// Why a kernel lacks the target's vectors or dot instructions.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Miss {
+    /// The reason, for reading.
+    pub cause: String,
+    /// The kernel's share of a run, as the cost model estimates it.
+    pub percent: u32,
 }
 
 /// A part of the arena.

@@ -97,6 +97,7 @@ impl<'a> MultiplyAdd<'a> {
     fn workload(&self, layout: &Layout, axes: Axes, panel: Option<&Expr>) -> Workload {
         let width = layout.width as f64;
         let mut workload = Workload::new(self.nest, layout, self.target.costs);
+        let costs = self.target.costs;
         for part in self.fold.term.all() {
             if panel.is_some_and(|panel| panel.contains(&part)) {
                 continue;
@@ -105,6 +106,9 @@ impl<'a> MultiplyAdd<'a> {
                 Some((_, at)) => workload.traffic.push(self.traffic(&part, &at[0], layout, axes)),
                 None => workload.arithmetic += instructions_per_accumulator(&part, axes, width),
             }
+        }
+        if self.fold.contraction().is_ok_and(|product| product.elem().is_int()) {
+            workload.arithmetic += costs.integer_product - 1.0;
         }
         if panel.is_some() {
             let share_of_copy = COPIED_LANE * width / workload.rows as f64;
@@ -118,7 +122,7 @@ impl<'a> MultiplyAdd<'a> {
         if layout.lanes == Lanes::Reduction {
             let length = nominal_extent(axes.lane) as f64;
             workload.steps *= (length / width).ceil() / length;
-            workload.epilogue_cycles += self.target.costs.combine_lanes;
+            workload.epilogue_cycles += costs.combine_lanes;
         }
         workload
     }
@@ -138,7 +142,11 @@ impl<'a> MultiplyAdd<'a> {
         Traffic {
             by_row,
             by_column,
-            loads: if is_gathered { GATHERED_LANE * layout.width as f64 } else { 1.0 },
+            loads: if is_gathered {
+                GATHERED_LANE * layout.width as f64
+            } else {
+                1.0 + self.target.costs.addressing
+            },
             window,
             is_far: is_swept && self.outgrows_cache(load, axes),
         }

@@ -45,6 +45,10 @@ impl Tile<'_> {
         let lanes = all[0].reg.lanes;
         let spilled = Value::new(all[0].reg.local.elem(), &[(all.len() * lanes).into()]);
         emitter.push(Stmt::StackArray(spilled.clone()));
+        // A vector with empty lanes comes back whole, as a masked load would wait for the store.
+        if lanes > 1 {
+            emitter.padded_arrays.insert(spilled.clone());
+        }
         for (n, accumulator) in all.iter().enumerate() {
             emitter.push(Stmt::Store(Access::new(&spilled, n * lanes, lanes), accumulator.reg.get()));
         }

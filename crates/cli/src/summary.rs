@@ -1,0 +1,92 @@
+//! What `compile` and `inspect` say of the C in a few lines: its memory, its work, and what may disappoint.
+
+use crate::inspect::node_list;
+use crate::terminal;
+use kilnc_codegen::{Miss, Options, Report};
+use kilnc_opt::state::{Streaming, WholeLayer};
+use kilnc_opt::{Optimized, Removed};
+
+pub fn summary(optimized: &Optimized, report: &Report, options: &Options) -> String {
+    let name = &options.model_name;
+    let arena = report.arena_bytes.map_or_else(
+        || format!("depends on open dimensions: call {name}_arena_bytes, or fix it with --max-dim"),
+        terminal::bytes,
+    );
+    let mut rows = vec![
+        ["target", options.target.name].map(String::from),
+        ["arena".into(), arena],
+        ["stack".into(), format!("at most {}", terminal::bytes(report.stack_bytes))],
+        ["flash".into(), format!("{} of constants", terminal::bytes(report.embedded_weight_bytes))],
+    ];
+    if !optimized.program.states.is_empty() {
+        let size = terminal::bytes(report.state_bytes);
+        rows.insert(2, ["state".into(), format!("{size} of the arena; {name}_reset starts it anew")]);
+    }
+    if report.external_weight_bytes > 0 {
+        let size = terminal::bytes(report.external_weight_bytes);
+        rows.push([
+            "weights".into(),
+            format!("{size} in {name}.bin, which {name}_load reads into static memory"),
+        ]);
+    }
+    let macs = match (report.macs(), report.macs_per_pass()) {
+        (Some(macs), _) => terminal::count(macs),
+        (None, Some(macs)) => {
+            format!("depend on how long a loop runs: {} with one step,", terminal::count(macs))
+        }
+        (None, None) => "depend on open dimensions,".into(),
+    };
+    let kernels = report.kernels.len();
+    rows.push(["MACs".into(), format!("{macs} in {kernels} kernel{}", if kernels == 1 { "" } else { "s" })]);
+    let Removed { channels, subnormal_weights } = optimized.removed;
+    let removed = [(channels, "dead or unread channel"), (subnormal_weights, "subnormal weight")];
+    let counted = |(count, what): (usize, &str)| {
+        format!("{} {what}{}", terminal::exact(count as u64), if count == 1 { "" } else { "s" })
+    };
+    let removed = Vec::from_iter(removed.into_iter().filter(|(count, _)| *count > 0).map(counted));
+    rows.extend((!removed.is_empty()).then(|| ["removed".into(), removed.join(", ")]));
+    rows.extend(streaming_rows(&optimized.streaming));
+    let leftovers = kilnc_pipeline::report::float_leftovers(&optimized.plain);
+    rows.extend((!leftovers.is_empty()).then(|| ["in float".into(), node_list(&leftovers)]));
+    rows.extend(schedules_row(report, options));
+    rows.extend(slow_row(report));
+    terminal::table("<<", &rows.into_iter().map(Vec::from).collect::<Vec<_>>())
+}
+
+fn streaming_rows(Streaming { layers, whole }: &Streaming) -> Vec<[String; 2]> {
+    let counted = |count: usize| format!("{count} layer{}", if count == 1 { "" } else { "s" });
+    let explained =
+        |layer: &WholeLayer| Some(format!("{}: {}", node_list(&layer.origins), layer.cause.as_ref()?));
+    let mut lines = Vec::from_iter(whole.iter().filter_map(explained));
+    let following = whole.len() - lines.len();
+    lines.extend((following > 0).then(|| format!("{} after that", counted(following))));
+    let streamed = (layers + whole.len() > 0).then(|| ["streamed".into(), counted(*layers)]);
+    streamed.into_iter().chain(lines.into_iter().map(|line| ["whole".into(), line])).collect()
+}
+
+/// How many kernels the file of schedules matched.
+fn schedules_row(report: &Report, options: &Options) -> Option<[String; 2]> {
+    let targets = options.schedules.as_ref()?.targets();
+    let (matched, with_choice) = report.matched_kernels();
+    let mut text = format!("{matched} from the file, {} from the cost model", with_choice - matched);
+    if !targets.is_empty() && !targets.contains(&options.target.name) {
+        text += &format!("; the file is for {}", targets.join(" and "));
+    }
+    Some(["schedules".into(), text])
+}
+
+/// The worst of the kernels that miss the target's best code.
+fn slow_row(report: &Report) -> Option<[String; 2]> {
+    let misses = report.misses();
+    let mut text = miss_text(report, misses.first()?);
+    if misses.len() > 1 {
+        text += &format!("; `inspect --kernels` lists {} more", misses.len() - 1);
+    }
+    Some(["slow".into(), text])
+}
+
+fn miss_text(report: &Report, miss: &Miss) -> String {
+    let kernel = &report.kernels[miss.kernel];
+    let name = if kernel.origins.is_empty() { kernel.function.clone() } else { node_list(&kernel.origins) };
+    format!("{name}, about {}% of the time: {}", miss.percent(), miss.cause)
+}
