@@ -145,6 +145,10 @@ pub fn write_program(
     let stem = output.file_stem().unwrap_or_default().to_string_lossy();
     let is_renamed = model_name.is_none() && kilnc_codegen::check_model_name(&stem).is_err();
     options.back.model_name = model_name.unwrap_or_else(|| kilnc_codegen::model_name_from(&stem));
+    if emit == Emit::Loops {
+        // Keys are only worked out for a file of schedules, and the text shows them.
+        options.back.schedules.get_or_insert_default();
+    }
     let needs_c = emit == Emit::C || report.is_some();
     // The lowered program is given away, so that weights which are rewritten do not stay in memory twice.
     let optimized =

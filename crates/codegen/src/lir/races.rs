@@ -38,7 +38,9 @@ impl Races {
                 own if is_own => own,
                 Touch::ReadBy(_) | Touch::ReadBySeveral if !is_write => Touch::ReadBySeveral,
                 _ => {
-                    return Err(RunError::Invalid("one thread writes an element that another touches".into()));
+                    return Err(RunError::Invalid(
+                        "one thread writes an element that another touches".into(),
+                    ));
                 }
             };
         }

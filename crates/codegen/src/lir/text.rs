@@ -18,8 +18,12 @@ impl fmt::Display for Module {
             printer.declare(role, arrays);
         }
         for (number, kernel) in self.kernels.iter().enumerate() {
-            for schedule in kernel.nests.iter().filter_map(|nest| nest.schedule.as_ref()) {
-                printer.line(&format!("# {schedule}"));
+            for nest in &kernel.nests {
+                // With its key, the comment is a line for a file of schedules.
+                let key = nest.tuning.as_ref().map_or(String::new(), |tuning| format!("{} ", tuning.key));
+                if let Some(schedule) = &nest.schedule {
+                    printer.line(&format!("# {key}{schedule}"));
+                }
             }
             let arrays = Vec::from_iter(arrays_in([&kernel.body]).into_iter().map(|(array, _)| array));
             let parameters = Vec::from_iter(arrays.iter().map(|array| printer.names.declared(array)));

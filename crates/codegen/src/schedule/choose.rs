@@ -78,7 +78,7 @@ fn stored_or_best(search: &Search, options: &Options) -> Result<(Schedule, Optio
     let Some(file) = options.schedules.as_ref().filter(|_| search.has_choices()) else {
         return Ok((search.best(), None));
     };
-    let key = Key::of(search);
+    let key = Key::of(search.nest, search.threads);
     let entry = file.get(search.target, key);
     let schedule = match entry {
         Some(entry) => {

@@ -36,6 +36,7 @@ mod tflite;
 mod threads;
 #[cfg(unix)]
 mod toolchains;
+mod tune;
 mod weight_files;
 mod weights;
 mod work;

@@ -229,7 +229,8 @@ impl RegisterFile {
             let covers_row = registers == workload.registers;
             // C compilers turn scalar tiles into vectors when their width is a power of two.
             let is_regular = !self.is_scalar || registers.is_power_of_two();
-            if !covers_row && !(is_regular && registers.is_multiple_of(self.multiple)) {
+            let can_repeat = is_regular && registers.is_multiple_of(self.multiple);
+            if !covers_row && !can_repeat {
                 continue;
             }
             for rows in 1..=workload.rows.min(MOST_ROWS) {
