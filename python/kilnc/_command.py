@@ -56,6 +56,8 @@ class Options(TypedDict, total=False):
     link: Sequence[File]
     """The C files, objects and libraries that define the ops' `extern` functions."""
     inexact_weights: bool
+    schedules: File
+    """What `kilnc tune` wrote."""
     flags: Sequence[str]
 
 
@@ -159,4 +161,6 @@ def flags(options: Options, folder: Path) -> list[str]:
     words += [f"--ops={file}" for file in op_files(options.get("ops", ()), folder)]
     if options.get("inexact_weights"):
         words.append("--inexact-weights")
+    if "schedules" in options:
+        words.append(f"--schedules={Path(options['schedules']).absolute()}")
     return [*words, *options.get("flags", ())]

@@ -74,13 +74,13 @@ def copy(source: Path, target: Path) -> Path:
         raise ToolError(f"cannot copy {source}: {cause.strerror}") from None
 
 
-def with_copied_ops(flags: Sequence[str], folder: Path) -> Iterator[str]:
+def with_copied_files(flags: Sequence[str], folder: Path) -> Iterator[str]:
     words = enumerate(flags)
     for number, word in words:
         flag, equals, file = word.partition("=")
-        if flag == "--ops":
+        if flag in ("--ops", "--schedules"):
             source = Path(file if equals else next(words, (0, ""))[1])
-            word = f"--ops={copy(source, folder / str(number) / source.name)}"
+            word = f"{flag}={copy(source, folder / str(number) / source.name)}"
         yield word
 
 
@@ -111,7 +111,7 @@ def room_for(messages: Sequence[_command.Message], flags: Sequence[str]) -> Iter
 
 
 class FileRunner:
-    """Works on its own copies of the model, its external data and its ops, so later changes do not reach it."""
+    """Works on its own copies of the model, its external data, ops and schedules, so later changes miss it."""
 
     def __init__(
         self, model: Path | onnx.ModelProto, options: _command.Options, report: dict[str, Any] | None = None
@@ -131,7 +131,7 @@ class FileRunner:
                     copy(original.parent / location, target)
         else:
             path = _command.model_file(model, folder)
-        flags = with_copied_ops(_command.flags(options, folder), folder)
+        flags = with_copied_files(_command.flags(options, folder), folder)
         link = [f"--link={file}" for file in _command.paths(options.get("link", ()))]
         self._arguments = [
             "run",
