@@ -237,7 +237,8 @@ pub fn footprint(total: &Footprint, target: &Target) -> String {
 
 /// Times batches for about `seconds`, as `driver.c` does.
 fn sample(timer: &mut impl FnMut(u64) -> Result<f64>, seconds: f64, samples: &mut Vec<f64>) -> Result<()> {
-    let (mut runs, mut spent) = (1, 0.0);
+    let mut runs = 1;
+    let mut spent = 0.0;
     timer(1)?;
     while timer(runs)? * (runs as f64) < seconds / 20.0 {
         runs *= 2;

@@ -109,7 +109,8 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     inert.explain();
     let path = model.get();
     let output = output.unwrap_or_else(|| path.with_extension(emit.extension()));
-    let (mut options, model) = (flags.options(Target::portable())?, Model::load(&path)?);
+    let mut options = flags.options(Target::portable())?;
+    let model = Model::load(&path)?;
     options.back.data_file = extras.emit_data_file;
     options.back.truncate_weights_after = extras.truncate_weights_after;
     let program = crate::lower(&model, &options)?;
@@ -120,7 +121,8 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     }
     let has_testbench = extras.emit_testbench || extras.testbench_file.is_some();
     let testbench = has_testbench.then_some((extras.testbench_output_format, extras.testbench_file));
-    let (model_name, self_test) = (flags.model_name, extras.self_test.then_some(extras.self_test_data));
+    let model_name = flags.model_name;
+    let self_test = extras.self_test.then_some(extras.self_test_data);
     write_program(
         program,
         Some(&model),

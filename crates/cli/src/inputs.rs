@@ -69,7 +69,8 @@ impl FileFlags {
     /// The inputs of each call. All must be given, unless they are optional. Also gives the files that were read.
     pub fn read(&self, model: &Interface, options: &Options) -> Result<(Vec<Vec<Data>>, Vec<PathBuf>)> {
         let model = &calls::as_called(model, options);
-        let (inputs, mut sources) = (&model.inputs, Vec::new());
+        let inputs = &model.inputs;
+        let mut sources = Vec::new();
         let mut value = |(input, file): (&ValueInfo, Option<&Path>)| match (file, &input.declared) {
             (Some(file), declared) => files::read_value(file, declared.as_ref()).map(|(value, files)| {
                 sources.extend(files);
@@ -126,9 +127,10 @@ impl RandomFlags {
         if let Some((name, _)) = self.input_range.iter().find(|(name, _)| model.is_frozen(name)) {
             return Err(files::frozen(name));
         }
-        let (mut guessed, growing) = (BTreeSet::new(), calls::sizes_of_call(model, options, call));
-        let (called, seed) =
-            (calls::as_called(model, options), self.seed.unwrap_or(0).wrapping_add(call as u64));
+        let mut guessed = BTreeSet::new();
+        let growing = calls::sizes_of_call(model, options, call);
+        let called = calls::as_called(model, options);
+        let seed = self.seed.unwrap_or(0).wrapping_add(call as u64);
         let inputs = random::inputs(&called, seed, &self.input_range, |input, axis, dim| {
             let name = if let Dim::Named(name) = dim { name.clone() } else { format!("{input}:{axis}") };
             let size = fit::given_size(model, options, &name).map(|size| size as usize);

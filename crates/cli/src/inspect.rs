@@ -64,7 +64,9 @@ pub fn execute(arguments: Arguments) -> Result<()> {
 fn contents(model: &Model) -> String {
     let mut counts: BTreeMap<String, usize> = BTreeMap::new();
     let kilnc_nn::Contents { about, operators } = model.front_end.contents();
-    operators.iter().for_each(|operator| *counts.entry(escape(operator)).or_default() += 1);
+    for operator in operators.iter() {
+        *counts.entry(escape(operator)).or_default() += 1;
+    }
     let mut counts: Vec<(String, usize)> = counts.into_iter().collect();
     counts.sort_by_key(|entry| std::cmp::Reverse(entry.1));
 

@@ -156,7 +156,9 @@ fn program(op: &Op, arguments: &Compile, options: &Options) -> Result<Program> {
             return Err(Error::new(format!("--type {name} is given twice")));
         }
     }
-    let (mut dims, mut inputs, mut starts) = (Vec::new(), Vec::new(), Vec::new());
+    let mut dims = Vec::new();
+    let mut inputs = Vec::new();
+    let mut starts = Vec::new();
     let mut given = Arguments { attributes: arguments.attributes.clone(), ..Arguments::default() };
     for parameter in &parameters {
         let name = parameter.name;

@@ -17,7 +17,8 @@ pub fn add(library: &mut OpLibrary, path: &Path) -> Result<()> {
         return Ok(library.add_file(path)?);
     }
     std::fs::File::open(path).map_err(|cause| Error::io("read", path, cause))?;
-    let (python, folder) = (python(), Temporary::folder(None)?);
+    let python = python();
+    let folder = Temporary::folder(None)?;
     let remedy = "name a Python that has the kilnc package in KILNC_PYTHON";
     let output = folder.path().join("python.ops");
     let mut command = Command::new(&python);

@@ -114,7 +114,8 @@ fn arena(report: &Report) -> String {
         String::from("<p>Each box is a tensor: where it lies, and the kernels during which it lives.</p>\n");
     svg += "<svg viewBox=\"0 0 1000 256\" role=\"img\" aria-label=\"The arena's offsets against time\">\n";
     for offset in (0..=4).map(|quarter| total * quarter / 4) {
-        let (y, label) = (y(offset), bytes(offset));
+        let y = y(offset);
+        let label = bytes(offset);
         let _ = write!(svg, "<line x1=\"{LEFT}\" x2=\"{}\" y1=\"{y:.1}\" y2=\"{y:.1}\"/>", LEFT + WIDTH);
         let _ = writeln!(
             svg,
@@ -132,8 +133,11 @@ fn arena(report: &Report) -> String {
         );
     }
     for part in &report.allocations {
-        let (first, last, offset) = (part.first_kernel, part.last_kernel, part.offset_bytes);
-        let (left, top) = (x(first as f64), y(offset + part.bytes));
+        let first = part.first_kernel;
+        let last = part.last_kernel;
+        let offset = part.offset_bytes;
+        let left = x(first as f64);
+        let top = y(offset + part.bytes);
         let _ = writeln!(
             svg,
             "<a href=\"#k{first}\"><rect x=\"{left:.1}\" y=\"{top:.1}\" width=\"{:.1}\" height=\"{:.1}\">\

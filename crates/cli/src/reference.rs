@@ -61,8 +61,8 @@ impl<'a> Reference<'a> {
                 Error::new("that --runtime does not read the model's format").remedy("leave the flag out")
             );
         }
-        let (carrier, interpreter) =
-            (Carrier::new(model, lowered, options)?, Interpreter::new(lowered, None));
+        let carrier = Carrier::new(model, lowered, options)?;
+        let interpreter = Interpreter::new(lowered, None);
         Ok(Reference { choice, model, timeout, carrier, interpreter, session: None, tflite: None })
     }
 

@@ -114,12 +114,18 @@ pub fn each(
     data: DataSet,
     mut visit: impl FnMut(&Sample, Vec<Data>) -> Result<()>,
 ) -> Result<()> {
-    let (program, batch, mut counter) =
-        (executable.program, data.batch.unwrap_or(1), Counter::new(data.samples()));
+    let program = executable.program;
+    let batch = data.batch.unwrap_or(1);
+    let mut counter = Counter::new(data.samples());
     let buffers = [Port::buffers_of(&program.inputs), Port::buffers_of(&program.outputs)].concat();
-    let (mut rest, mut most, mut done) = (std::iter::once(Ok(first)).chain(data), 1, 0);
+    let mut rest = std::iter::once(Ok(first)).chain(data);
+    let mut most = 1;
+    let mut done = 0;
     loop {
-        let (mut samples, mut calls, mut bytes, start) = (Vec::new(), Vec::new(), 0usize, Instant::now());
+        let mut samples = Vec::new();
+        let mut calls = Vec::new();
+        let mut bytes = 0usize;
+        let start = Instant::now();
         while samples.len() < most
             && bytes < GROUP_BYTES
             && let Some(sample) = rest.next().transpose()?

@@ -75,11 +75,13 @@ pub fn golden_calls(program: &Program, samples: Vec<Sample>) -> Result<Vec<Golde
         {
             let buffer = &port.buffers[0].value;
             // The test gives the C as much room as the expected values take.
-            let (size, elem) = (call.dims.bytes(buffer)?, buffer.elem());
+            let size = call.dims.bytes(buffer)?;
+            let elem = buffer.elem();
             let expected = match maps::as_rows(data).map_or(data.clone(), Data::Tensor) {
                 Data::Tensor(tensor) if tensor.elem() == elem && tensor.bytes().len() == size => tensor,
                 other => {
-                    let (found, wanted) = (compare::describe(&other), report::port_type(port));
+                    let found = compare::describe(&other);
+                    let wanted = report::port_type(port);
                     return Err(Error::new(format!(
                         "the self-test's output '{}' is {found}, but the model gives {wanted}",
                         port.name

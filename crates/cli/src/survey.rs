@@ -51,7 +51,8 @@ impl<'a> Survey<'a> {
                 None => self.worst.push((sample.name.clone(), distance)),
             }
         }
-        let (ours, theirs) = (self.ours.count(sample, got)?, self.reference.count(sample, expected)?);
+        let ours = self.ours.count(sample, got)?;
+        let theirs = self.reference.count(sample, expected)?;
         self.same_class += ours.iter().zip(&theirs).filter(|(ours, theirs)| ours == theirs).count() as u64;
         Ok(())
     }
@@ -59,10 +60,12 @@ impl<'a> Survey<'a> {
     /// Gives what is out of tolerance.
     pub fn show(self) -> Vec<String> {
         let Survey { program, calls, within_tolerance, worst, ours, reference, same_class } = self;
-        let (mut rows, mut faults, mut outputs) = (Vec::new(), Vec::new(), Vec::new());
+        let mut rows = Vec::new();
+        let mut faults = Vec::new();
+        let mut outputs = Vec::new();
         for (port, (sample, distance)) in program.outputs.iter().zip(&worst) {
-            let (name, is_equal) =
-                (escape(&port.name), distance.fault.is_none() && distance.largest_error == 0.0);
+            let name = escape(&port.name);
+            let is_equal = distance.fault.is_none() && distance.largest_error == 0.0;
             let summary = crate::comparison::summary(distance);
             rows.push(vec![
                 name.clone(),

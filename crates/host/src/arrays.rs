@@ -64,7 +64,8 @@ impl Array {
         } else if !has_extension(path, "npz") {
             return Ok(vec![Array::in_file(path)]);
         }
-        let (mut archive, mut arrays) = (archive(path)?, Vec::new());
+        let mut archive = archive(path)?;
+        let mut arrays = Vec::new();
         for member in 0..archive.len() {
             let entry = archive.by_index_raw(member).map_err(|cause| damaged(path, cause))?;
             let name = String::from_utf8_lossy(entry.name_raw());

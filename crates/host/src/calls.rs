@@ -21,14 +21,17 @@ fn declared_dims<'a>(values: &'a [ValueInfo], name: &str) -> &'a [Dim] {
 
 /// The model with only the inputs and outputs that are parameters, as the caller passes them.
 pub fn as_called(model: &Interface, options: &Options) -> Interface {
-    let (pairs, mut called) = (carried(model, options), model.clone());
+    let pairs = carried(model, options);
+    let mut called = model.clone();
     let is_fixed = |name: &String| options.front.input_values.contains_key(name);
     called.inputs.retain(|input| !is_fixed(&input.name) && pairs.iter().all(|pair| pair.0 != input.name));
     called.outputs.retain(|output| pairs.iter().all(|pair| pair.1 != output.name));
     for input in &mut called.inputs {
         for stream in options.state.streams.iter().filter(|stream| stream.input == input.name) {
-            if let Some(Type::Tensor { shape: Some(dims), .. }) = &mut input.declared {
-                dims.get_mut(stream.axis).into_iter().for_each(|dim| *dim = Dim::Fixed(stream.hop as i64));
+            if let Some(Type::Tensor { shape: Some(dims), .. }) = &mut input.declared
+                && let Some(dim) = dims.get_mut(stream.axis)
+            {
+                *dim = Dim::Fixed(stream.hop as i64);
             }
         }
     }
@@ -40,7 +43,8 @@ pub fn as_called(model: &Interface, options: &Options) -> Interface {
 pub fn sizes_of_call(model: &Interface, options: &Options, call: usize) -> BTreeMap<String, usize> {
     let pinned = |name: &str| crate::fit::pinned_size(model, options, name).map(|size| size as usize);
     let name = |dim: &Dim| if let Dim::Named(name) = dim { Some(name.clone()) } else { None };
-    let (mut of_states, mut lengths) = (Vec::new(), BTreeMap::new());
+    let mut of_states = Vec::new();
+    let mut lengths = BTreeMap::new();
     for (input, output) in carried(model, options) {
         let after = declared_dims(&model.outputs, &output);
         for (axis, dim) in declared_dims(&model.inputs, &input).iter().enumerate() {

@@ -85,7 +85,8 @@ pub fn pairs(port: &Port, output: &Data, labels: &Data) -> Result<Vec<(Class, Cl
             values.iter().map(|value| decided(port, value)).collect::<Result<_>>()?
         }
         Data::Tensor(scores) if !scores.is_empty() && scores.len() == truth.len() * width(scores) => {
-            let (classes, keys) = (width(scores) as i128, port.labels.as_ref());
+            let classes = width(scores) as i128;
+            let keys = port.labels.as_ref();
             let is_unknown = |label: &&Class| {
                 keys.is_none() && matches!(label, Class::Number(n) if !(0..classes).contains(n))
             };

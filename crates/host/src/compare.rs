@@ -59,7 +59,8 @@ fn compare(got: &Data, expected: &Data, tolerance: &Tolerance, precision: Precis
         (Data::Optional(Some(a)), _) => compare(a, expected, tolerance, precision),
         (_, Data::Optional(Some(b))) => compare(got, b, tolerance, precision),
         (Data::Map { .. }, Data::Map { .. }) => {
-            let ((our_keys, ours), (their_keys, theirs)) = (by_key(got), by_key(expected));
+            let (our_keys, ours) = by_key(got);
+            let (their_keys, theirs) = by_key(expected);
             match our_keys == their_keys {
                 true => compare(&ours, &theirs, tolerance, precision),
                 false => fault(format!("has the keys {our_keys:?} where {their_keys:?} were expected")),

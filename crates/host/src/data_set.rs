@@ -86,7 +86,8 @@ pub fn holds_several(shape: &[usize], input: &ValueInfo) -> bool {
 
 impl Column {
     fn of_input(array: &Array, input: &ValueInfo, pinned_batch: Option<usize>) -> Result<Column> {
-        let (reader, dims) = (array.open()?, declared_dims(input));
+        let reader = array.open()?;
+        let dims = declared_dims(input);
         let shape = reader.shape.clone();
         let own_batch =
             dims.and_then(|dims| dims.first()).map(|dim| fixed(dim).or(pinned_batch).unwrap_or(1));
@@ -116,7 +117,8 @@ impl Column {
 
     fn of_labels(array: &Array, calls: usize, batch: Option<usize>) -> Result<Column> {
         let reader = array.open()?;
-        let (rows, mut part) = (reader.shape.first().copied().unwrap_or(0), reader.shape.clone());
+        let rows = reader.shape.first().copied().unwrap_or(0);
+        let mut part = reader.shape.clone();
         if rows != calls * batch.unwrap_or(1) {
             return Err(Error::new(format!(
                 "it has {rows} labels for {} samples",

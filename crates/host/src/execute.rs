@@ -50,12 +50,14 @@ impl<'a> Interpreter<'a> {
     }
 
     pub fn run(&mut self, inputs: &[Data]) -> Result<Outcome> {
-        let (program, call) = (self.program, Call::new(self.program, inputs)?);
+        let program = self.program;
+        let call = Call::new(self.program, inputs)?;
         if let Some(function) = report::external_functions(program).first() {
             return Err(Error::new(format!("the interpreter cannot run your C function {function}"))
                 .remedy("give the expected outputs with --test-data-dir"));
         }
-        let (dims, values) = (call.dims.values(), [&call.buffers[..], &self.state].concat());
+        let dims = call.dims.values();
+        let values = [&call.buffers[..], &self.state].concat();
         let run = match self.loops {
             None => kilnc_ir::interpret(program, &dims, &values),
             Some(plan) => (program.check_dims(&dims, &self.state).map_err(RunError::from))
@@ -201,7 +203,8 @@ impl<'a> Executable<'a> {
                 None => Err(Error::internal(format!("the generated C returned the unknown status {code}"))),
             }
         };
-        let (first, second) = (pass()?, pass()?);
+        let first = pass()?;
+        let second = pass()?;
         if first != second && !self.program.nodes.iter().any(Node::is_random) {
             if let Some(function) = report::external_functions(self.program).first() {
                 return Err(Error::mismatch("the model gave two results for one input")
@@ -231,7 +234,9 @@ impl<'a> Executable<'a> {
             // A call with no parameters has this byte at least.
             file.push(1);
             file.extend(words.iter().flat_map(|word| word.to_ne_bytes()));
-            call.buffers.iter().for_each(|buffer| file.extend_from_slice(buffer.bytes()));
+            for buffer in call.buffers.iter() {
+                file.extend_from_slice(buffer.bytes());
+            }
         }
         self.write("call.bin", &file)
     }
@@ -293,7 +298,8 @@ pub fn checksum(code: &Generated) -> String {
 }
 
 fn glue(program: &Program, code: &Generated, options: &Options) -> String {
-    let (name, upper) = (&options.model_name, options.model_name.to_uppercase());
+    let name = &options.model_name;
+    let upper = options.model_name.to_uppercase();
     let inputs = Port::buffers_of(&program.inputs).len();
     let buffers = inputs + Port::buffers_of(&program.outputs).len();
     let dims: Vec<String> = (0..program.dims.len()).map(|n| format!("kc_dims[{n}]")).collect();

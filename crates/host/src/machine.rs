@@ -90,7 +90,9 @@ impl Machine {
 
 /// Keeps what comes from `model.o` together, so that `board.c` can tell its size.
 pub fn linker_script(board: &Board) -> String {
-    let ((flash, flash_size), (ram, ram_size), start) = (board.flash, board.ram, board.start);
+    let (flash, flash_size) = board.flash;
+    let (ram, ram_size) = board.ram;
+    let start = board.start;
     format!(
         "MEMORY {{
     vector_table : ORIGIN = {start:#x}, LENGTH = 1K

@@ -139,7 +139,8 @@ impl Solver<'_> {
         let Some(position) = self.program.dims.iter().position(|dim| extent.as_symbol() == Some(dim)) else {
             return Ok(extent.as_const().is_none_or(|fixed| size == fixed || (!exact && size < fixed)));
         };
-        let (name, (known, is_fixed)) = (self.program.dims[position].name(), self.sizes[position]);
+        let name = self.program.dims[position].name();
+        let (known, is_fixed) = self.sizes[position];
         if is_fixed && (size > known || (exact && size != known)) {
             return Err(Error::new(format!("the dimension '{name}' is {size} here, but {known} before")));
         }
@@ -175,7 +176,8 @@ fn fill(port: &Port, data: &Data, dims: &Dims) -> Result<Vec<Tensor>> {
         }
     };
     let buffer = |role, value: &Value| {
-        let (shape, size) = (dims.shape(value.shape())?, dims.bytes(value)?);
+        let shape = dims.shape(value.shape())?;
+        let size = dims.bytes(value)?;
         let bytes: Bytes = match (role, items) {
             (Role::Count, _) => (items.len() as i64).to_le_bytes().to_vec().into(),
             (Role::Present, _) => vec![u8::from(*data != Data::Optional(None))].into(),

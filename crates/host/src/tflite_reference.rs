@@ -34,7 +34,8 @@ fn write(folder: &Temporary, name: &str, bytes: &[u8]) -> Result<std::path::Path
 
 impl Session {
     pub fn start(package: Package, model: &Model) -> Result<Session> {
-        let (folder, python) = (Temporary::folder(None)?, if cfg!(windows) { "python" } else { "python3" });
+        let folder = Temporary::folder(None)?;
+        let python = if cfg!(windows) { "python" } else { "python3" };
         write(&folder, "tflite_faults.py", include_bytes!("tflite_faults.py"))?;
         let mut command = Command::new(python);
         command.arg(write(&folder, "evaluate.py", include_bytes!("tflite_reference.py"))?).arg(package.name);

@@ -99,7 +99,9 @@ impl Tolerance {
         let largest_magnitude = largest_magnitude(expected);
         let (rtol, atol, ulps) = self.bounds(elem, largest_magnitude, precision);
 
-        let (mut largest_error, mut squares, mut outside) = (0.0f64, 0.0, 0);
+        let mut largest_error = 0.0f64;
+        let mut squares = 0.0;
+        let mut outside = 0;
         let mut worst: Option<(f64, usize)> = None;
         for (position, (ours, theirs)) in got.iter().zip(expected.iter()).enumerate() {
             // A bool must be the byte 0 or 1, which `Scalar` would hide.
@@ -184,7 +186,8 @@ mod tests {
 
     #[test]
     fn default_rule() {
-        let (nan, inf) = (f64::NAN, f64::INFINITY);
+        let nan = f64::NAN;
+        let inf = f64::INFINITY;
         let cases = [
             (Elem::F32, None, &[100.09, 0.009][..], &[100.0, 0.0][..], true),
             (Elem::F32, None, &[100.2, 0.0], &[100.0, 0.0], false),

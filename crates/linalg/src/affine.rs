@@ -79,7 +79,8 @@ impl Affine {
 
     /// This expression and all its parts, from left to right.
     pub(crate) fn parts(&self) -> Vec<&Affine> {
-        let (mut parts, mut pending) = (Vec::new(), vec![self]);
+        let mut parts = Vec::new();
+        let mut pending = vec![self];
         while let Some(part) = pending.pop() {
             parts.push(part);
             if let Term::Binary(_, left, right) = &part.term {

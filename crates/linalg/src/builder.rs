@@ -60,7 +60,8 @@ impl OpBuilder {
 
     /// An input that is never read: its extents are those of `index_dims`.
     pub fn shape_only(&mut self, name: &str, ty: &str, shape: &[&Affine], index_dims: &[&Affine]) {
-        let (shape, index_dims) = (affines(shape.to_vec()), Some(names(index_dims)));
+        let shape = affines(shape.to_vec());
+        let index_dims = Some(names(index_dims));
         self.operand(name, Role::Input { ty: TypeVar::named(ty), shape, index_dims });
     }
 

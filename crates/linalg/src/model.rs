@@ -350,7 +350,8 @@ pub(crate) enum Node {
 impl Expr {
     /// This expression and all its parts, from left to right.
     pub(crate) fn parts(&self) -> Vec<&Expr> {
-        let (mut parts, mut pending) = (Vec::new(), vec![self]);
+        let mut parts = Vec::new();
+        let mut pending = vec![self];
         while let Some(part) = pending.pop() {
             parts.push(part);
             match &part.node {

@@ -110,7 +110,8 @@ pub trait Checks: DerefMut<Target = Builder> {
             let cause = || format!("an index is out of range for an axis of extent {extent}");
             self.check_all(indices.shape(), fits, Status::IndexOutOfRange, cause)?;
         }
-        let (indices, extent) = (indices.clone(), extent.clone());
+        let indices = indices.clone();
+        let extent = extent.clone();
         Ok(Box::new(move |at: &[Index]| {
             let element = indices.at(at);
             let index = match (element.as_index(), known) {

@@ -54,8 +54,10 @@ pub fn convolve_transposed(
     finish: impl FnOnce(Expr, &Index, &Index) -> Expr,
 ) -> Result<Value> {
     let depth = cx.same_extent(&x.shape()[1], &w.shape()[0], "the channels of input and weights")? / groups;
-    let (per_group, filters) = (&w.shape()[1], &w.shape()[1] * groups);
-    let (axes, rank) = (&window.axes, window.axes.len());
+    let per_group = &w.shape()[1];
+    let filters = &w.shape()[1] * groups;
+    let axes = &window.axes;
+    let rank = window.axes.len();
 
     let steps: Vec<Index> = axes.iter().map(|axis| axis.span().div_ceil(axis.stride)).collect();
     let spread = axes.iter().zip(&steps).map(|(axis, steps)| steps * axis.stride);

@@ -35,11 +35,15 @@ impl<'a> Along<'a> {
         finish: impl FnOnce(Expr) -> Expr,
     ) -> Value {
         let mut shape = self.x.shape().to_vec();
-        self.axes.iter().for_each(|&axis| shape[axis] = 1.into());
+        for &axis in self.axes.iter() {
+            shape[axis] = 1.into();
+        }
         cx.compute(self.x.elem().arithmetic(), &shape, |at| {
             finish(reduce(op, &self.extents(), |inner| {
                 let mut at = at.to_vec();
-                self.axes.iter().zip(inner).for_each(|(&axis, inner)| at[axis] = inner.clone());
+                for (&axis, inner) in self.axes.iter().zip(inner) {
+                    at[axis] = inner.clone();
+                }
                 term(self.x.at(&at).widened(), &at)
             }))
         })
@@ -82,7 +86,8 @@ impl Statistics {
         scale: &Value,
         bias: Option<&Value>,
     ) -> Result<Value> {
-        let (shape, wide) = (x.shape(), x.elem().arithmetic());
+        let shape = x.shape();
+        let wide = x.elem().arithmetic();
         cx.broadcast_to(scale, shape, "the scale")?;
         bias.iter().try_for_each(|bias| cx.broadcast_to(bias, shape, "the bias"))?;
         Ok(cx.compute(scale.elem(), shape, |at| {

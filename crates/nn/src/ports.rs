@@ -53,7 +53,8 @@ fn only_load(node: &Node) -> Option<(&Compute, Expr)> {
 
 /// Whether the function turns each integer into its real value, or each such value into its integer.
 fn converts(function: &Expr, load: &Expr, Quantization { scale, zero_point }: Quantization) -> bool {
-    let (is_to_real, reals) = (function.elem().is_float(), |step: i64| (step - zero_point) as f32 * scale);
+    let is_to_real = function.elem().is_float();
+    let reals = |step: i64| (step - zero_point) as f32 * scale;
     let Some((least, most)) = if is_to_real { load.elem() } else { function.elem() }.int_range() else {
         return false;
     };
@@ -79,7 +80,9 @@ fn copied(node: &Node, twins: &HashMap<Value, Value>) -> Option<Node> {
     let mut twin = Node { outputs: vec![Value::new(elem, node.outputs[0].shape())], ..node.clone() };
     Rewriter::default().on_load(|value, at| Some(twins.get(value)?.at(at))).own_parts(&mut twin);
     if let NodeKind::Update(update) = &mut twin.kind {
-        update.writes.iter_mut().for_each(|write| write.current = Local::new(elem));
+        for write in update.writes.iter_mut() {
+            write.current = Local::new(elem);
+        }
     }
     Some(twin)
 }
@@ -129,7 +132,9 @@ impl QuantizedValues {
         }
         for (sources, output) in moves.iter().rev() {
             if let Some(&known) = self.0.get(output) {
-                sources.iter().for_each(|source| self.mark(source, known));
+                for source in sources.iter() {
+                    self.mark(source, known);
+                }
             }
         }
     }
@@ -178,12 +183,15 @@ impl QuantizedValues {
 
     fn quantize_input(&mut self, program: &mut Program, position: usize) -> Option<()> {
         let input = program.inputs[position].buffers[0].value.clone();
-        let (mut reached, mut readers, mut found) = (HashSet::from([input.clone()]), Vec::new(), None);
+        let mut reached = HashSet::from([input.clone()]);
+        let mut readers = Vec::new();
+        let mut found = None;
         for (n, node) in program.nodes.iter().enumerate() {
             if !node.reads().iter().any(|value| reached.contains(value)) {
                 continue;
             }
-            let ((compute, load), output) = (only_load(node)?, &node.outputs[0]);
+            let (compute, load) = only_load(node)?;
+            let output = &node.outputs[0];
             if compute.results[0] == load {
                 reached.insert(output.clone());
             } else {
@@ -197,7 +205,8 @@ impl QuantizedValues {
         let (elem, quantization) = found.filter(|(elem, _)| is_hidden && elem.bits() >= 8)?;
         let mut twins = HashMap::from([(input.clone(), Value::new(elem, input.shape()))]);
         for (n, load) in readers {
-            let (node, (source, at)) = (&mut program.nodes[n], load.as_load()?);
+            let node = &mut program.nodes[n];
+            let (source, at) = load.as_load()?;
             let axes = node.as_compute()?.axes.clone();
             node.kind = NodeKind::Compute(Compute { axes, results: vec![twins[source].at(at)] });
             if reached.contains(&node.outputs[0]) {
@@ -213,7 +222,8 @@ impl QuantizedValues {
 
     /// For each float that is only dequantised and moved, the integers that it stands for. Adds their nodes.
     fn quantized_twins(&mut self, program: &mut Program) -> HashMap<Value, Value> {
-        let (mut twins, mut added) = (HashMap::new(), Vec::new());
+        let mut twins = HashMap::new();
+        let mut added = Vec::new();
         for node in
             program.nodes.iter().filter(|node| node.outputs.first().is_some_and(|out| out.elem().is_float()))
         {

@@ -21,7 +21,8 @@ impl<'a> Product<'a> {
         cx.check(are_arrays.into(), Status::ShapeMismatch, || format!("{}: one is a scalar", cannot()))?;
         let [(a_batch, a_matrix), (b_batch, b_matrix)] =
             [a, b].map(|shape| shape.split_at(shape.len().saturating_sub(2)));
-        let (rows, columns) = (&a_matrix[..a_matrix.len() - 1], &b_matrix[1..]);
+        let rows = &a_matrix[..a_matrix.len() - 1];
+        let columns = &b_matrix[1..];
         let depth = cx.same_extent(&a_matrix[rows.len()], &b_matrix[0], "the inner dimensions");
         let depth = depth.map_err(|error| error.note(cannot()))?;
         Ok(Product {

@@ -9,7 +9,8 @@ use std::collections::{BTreeMap, HashSet};
 
 impl FrontEnd for Model {
     fn interface(&self) -> Interface {
-        let (graph, frozen) = (&self.graph, HashSet::<&String>::from_iter(self.frozen_inputs()));
+        let graph = &self.graph;
+        let frozen = HashSet::<&String>::from_iter(self.frozen_inputs());
         Interface {
             inputs: graph.inputs.clone(),
             outputs: graph.outputs.clone(),
@@ -48,7 +49,8 @@ impl FrontEnd for Model {
         let graph = &mut self.graph;
         let declared: BTreeMap<&String, &Option<Type>> =
             graph.outputs.iter().map(|o| (&o.name, &o.declared)).collect();
-        let (mut outputs, mut producers) = (Vec::new(), BTreeMap::new());
+        let mut outputs = Vec::new();
+        let mut producers = BTreeMap::new();
         for node in graph.nodes.iter().filter(|node| node.op_type != "Constant") {
             for name in node.outputs.iter().filter(|name| !name.is_empty()) {
                 outputs.push(ValueInfo {

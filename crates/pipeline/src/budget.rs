@@ -48,7 +48,8 @@ pub fn fit(optimized: &Optimized, fastest: MemoryPlan, budget: u64, options: &Op
 }
 
 fn refusal(smallest: &MemoryPlan, budget: u64) -> Error {
-    let (least, stack) = (smallest.ram_bytes().unwrap_or_default(), smallest.stack_bytes);
+    let least = smallest.ram_bytes().unwrap_or_default();
+    let stack = smallest.stack_bytes;
     let at_peak = smallest.peak().into_iter().take(NODES_SHOWN);
     let names: Vec<String> =
         at_peak.map(|node| format!("{} {:?}", node.operator.escape_debug(), node.name)).collect();

@@ -22,7 +22,9 @@ pub fn lock() -> MutexGuard<'static, Cleanup> {
 pub fn sweep_and_exit(status: i32) -> ! {
     let cleanup = lock();
     cleanup.process_groups.iter().copied().for_each(kill_group);
-    cleanup.paths.iter().for_each(|path| remove(path));
+    for path in cleanup.paths.iter() {
+        remove(path);
+    }
     std::process::exit(status)
 }
 

@@ -190,7 +190,8 @@ mod tests {
     #[test]
     fn a_failure_leaves_earlier_output_and_nothing_else() {
         let folder = Temporary::folder(None).unwrap();
-        let (source, header) = (folder.path().join("a.c"), folder.path().join("a.h"));
+        let source = folder.path().join("a.c");
+        let header = folder.path().join("a.h");
         fs::write(&source, "old").unwrap();
         fs::create_dir(&header).unwrap();
         let mut outputs = Outputs::sparing(Vec::new());
@@ -207,7 +208,9 @@ mod tests {
         let [old, new, blocked] = ["old", "new", "blocked"].map(|name| folder.path().join(name));
         fs::write(&old, "old").unwrap();
         let mut outputs = Outputs::sparing(Vec::new());
-        [&old, &new, &blocked].iter().for_each(|path| outputs.stage(path, b"new").unwrap());
+        for path in [&old, &new, &blocked].iter() {
+            outputs.stage(path, b"new").unwrap();
+        }
         fs::create_dir(&blocked).unwrap();
         assert!(outputs.commit().unwrap_err().to_string().contains("blocked"));
         assert_eq!(fs::read_to_string(old).unwrap(), "old");

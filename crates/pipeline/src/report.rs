@@ -27,8 +27,9 @@ pub fn external_functions(program: &Program) -> BTreeSet<&str> {
 /// The nodes of a quantised model that are still computed in floating point, leaving out the conversions.
 pub fn float_leftovers(program: &Program) -> Vec<Origin> {
     let is_conversion = |origin: &Origin| origin.kind == OriginKind::Conversion;
-    let (mut pending, mut leftovers, mut is_quantised) =
-        (Vec::from_iter(&program.nodes), BTreeSet::new(), false);
+    let mut pending = Vec::from_iter(&program.nodes);
+    let mut leftovers = BTreeSet::new();
+    let mut is_quantised = false;
     while let Some(node) = pending.pop() {
         pending.extend(node.regions().into_iter().flat_map(|region| &region.nodes));
         let origins = || node.origins.iter().map(|origin| &**origin);

@@ -24,7 +24,8 @@ pub struct Stream {
 impl StateOptions {
     pub fn apply(&self, program: &mut Program) -> Result<()> {
         let inputs: Vec<String> = program.inputs.iter().map(|port: &Port| port.name.clone()).collect();
-        let (carried, shared) = (expanded(&self.carried, &inputs), expanded(&self.shared, &inputs));
+        let carried = expanded(&self.carried, &inputs);
+        let shared = expanded(&self.shared, &inputs);
         state::carry(program, &carried)?;
         self.streams
             .iter()

@@ -113,7 +113,8 @@ impl<'a> Context<'a> {
             self.frames.len() < CALL_NESTING,
             "subgraphs are nested deeper than the limit of {CALL_NESTING}"
         );
-        let (given, taken) = (arguments.len(), graph.inputs.len());
+        let given = arguments.len();
+        let taken = graph.inputs.len();
         ensure!(given == taken, "subgraph {subgraph} has {taken} inputs, and is given {given}");
         self.frames.push(Frame { subgraph, node: 0, reads: Rc::default(), values: HashMap::new() });
         let lower = || {
@@ -167,7 +168,8 @@ impl<'a> Context<'a> {
             let cause = format!("the calls of subgraphs exceed the limit of {} nodes", self.most_nodes);
             return Err(Error::new(cause).remedy("nest fewer branches and loops that share their subgraphs"));
         }
-        let (graph, node) = (self.graph(), self.node());
+        let graph = self.graph();
+        let node = self.node();
         let mut tensors = node.inputs.iter().flatten().chain(&node.outputs);
         let kind = match &*node.operator {
             _ if !tensors.any(|&n| graph.tensors[n].is_quantized()) => OriginKind::Plain,
@@ -224,7 +226,8 @@ impl<'a> Context<'a> {
     }
 
     fn operand(&mut self, tensor: usize) -> Result<Operand<'a>> {
-        let (declared, key) = (&self.graph().tensors[tensor], Key::Tensor(self.frame().subgraph, tensor));
+        let declared = &self.graph().tensors[tensor];
+        let key = Key::Tensor(self.frame().subgraph, tensor);
         let value = match (self.frame().values.get(&tensor), &declared.data) {
             (Some(value), _) => value.clone(),
             _ if declared.is_variable => {
@@ -323,7 +326,8 @@ impl<'a> Context<'a> {
 
     /// Gives a new value, of as many elements, to the variable tensor that is an input.
     pub fn write_input(&mut self, n: usize, value: &Value) -> Result<()> {
-        let (old, subgraph) = (self.input(n)?, self.frame().subgraph);
+        let old = self.input(n)?;
+        let subgraph = self.frame().subgraph;
         let key = self.node().inputs[n]
             .map(|tensor| Key::Tensor(subgraph, tensor))
             .filter(|&key| self.variables.exists(key));

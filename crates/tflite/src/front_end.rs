@@ -61,7 +61,8 @@ impl Model {
     fn program(&self, options: &Options, custom: &dyn CustomOps) -> Result<Lowered> {
         self.check_sizes(options)?;
         ops::check_support(self, custom)?;
-        let (main, mut cx) = (&self.subgraphs[0], Context::new(self, options, custom));
+        let main = &self.subgraphs[0];
+        let mut cx = Context::new(self, options, custom);
         for port in main.inputs.iter().chain(&main.outputs).map(|&n| &main.tensors[n]) {
             ensure!(
                 port.elem.bits() >= 8 && !port.is_resource,
@@ -73,7 +74,8 @@ impl Model {
             quantization: declared.quantization(),
             ..Port::tensor(&declared.name, value)
         };
-        let (mut inputs, mut arguments) = (Vec::new(), Vec::new());
+        let mut inputs = Vec::new();
+        let mut arguments = Vec::new();
         for declared in main.inputs.iter().map(|&n| &main.tensors[n]) {
             let fixed = fixed_input(&declared.info(), options)?.map(Value::constant);
             let value = fixed.unwrap_or_else(|| Value::new(declared.elem, &declared.extents()));
@@ -130,8 +132,8 @@ impl FrontEnd for Model {
         let results = Vec::from_iter(results.filter(|&(n, _)| !main.tensors[n].is_resource));
         let producers =
             results.iter().map(|&(n, node)| (main.tensors[n].name.clone(), main.describe(node))).collect();
-        let (all, mut seen) =
-            (results.iter().map(|result| result.0).chain(main.outputs.clone()), HashSet::new());
+        let all = results.iter().map(|result| result.0).chain(main.outputs.clone());
+        let mut seen = HashSet::new();
         main.outputs = all.filter(|&n| seen.insert(n)).collect();
         producers
     }

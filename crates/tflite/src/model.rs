@@ -122,7 +122,8 @@ fn buffer(table: &Table) -> Result<Bytes> {
 }
 
 fn subgraph(table: &Table, operators: &[(String, bool)], buffers: &[Bytes]) -> Result<Subgraph> {
-    let (mut tensors, mut names) = (Vec::new(), HashSet::new());
+    let mut tensors = Vec::new();
+    let mut names = HashSet::new();
     for (number, tensor) in table.tables(0)?.iter().enumerate() {
         let mut name = tensor.text(3)?;
         while name.is_empty() || !names.insert(name.clone()) {

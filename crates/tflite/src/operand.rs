@@ -108,7 +108,9 @@ impl Declaration {
 
     /// One for each of the `count` positions of an axis, or one for them all.
     pub fn along(&self, axis: usize, count: usize) -> Result<Vec<Affine>> {
-        let (name, elem, given) = (&self.name, self.elem, &self.scales);
+        let name = &self.name;
+        let elem = self.elem;
+        let given = &self.scales;
         ensure!(
             elem.is_int() && elem.bits() <= 32 && elem != Elem::U32,
             "'{name}' is {elem}, which is no quantised type"

@@ -26,7 +26,9 @@ impl Reads {
 impl Context<'_> {
     /// Declares that these options have no effect on this node.
     pub fn ignore(&self, options: &[&str]) {
-        options.iter().for_each(|name| self.reads().note_option(name));
+        for name in options.iter() {
+            self.reads().note_option(name);
+        }
     }
 
     pub fn check_all_read(&self) -> Result<()> {

@@ -134,7 +134,8 @@ impl<'a> Tuner<'a> {
                 break;
             }
             let leaders = self.contests.iter().filter(|contest| contest.leader().is_some()).count();
-            let (total, left) = (self.contests.len(), seconds - elapsed);
+            let total = self.contests.len();
+            let left = seconds - elapsed;
             counter.show_text(
                 elapsed as usize,
                 format!("round {round}: {leaders} of {total} kernels faster, {left:.0} s left"),
@@ -251,7 +252,8 @@ impl<'a> Tuner<'a> {
             return terminal::print("No schedule was clearly faster.\n");
         }
         let unit = if self.workbench.is_exact { " instructions" } else { "" };
-        let (before, after) = (self.cost_text(outcome.before), self.cost_text(outcome.after));
+        let before = self.cost_text(outcome.before);
+        let after = self.cost_text(outcome.after);
         let heading = ["before", "after", "gain", "schedule", "nodes"].map(String::from).to_vec();
         let table = terminal::table(">>><<", &[&[heading], &outcome.rows[..]].concat());
         if let (Some(old), Some(new)) = (self.reference.ram_bytes(), outcome.ram_bytes)

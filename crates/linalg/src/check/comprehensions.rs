@@ -72,7 +72,8 @@ fn check_access(definition: &Definition, access: &Access) -> Result<()> {
     if operand.shape_only_access().is_some() {
         return Err(name.span.error(format!("`{name}` has index_dims, so only its shape can be used")));
     }
-    let (rank, given) = (operand.shape().len(), access.subscripts.len());
+    let rank = operand.shape().len();
+    let given = access.subscripts.len();
     if rank != given {
         return Err(name.span.error(format!("`{name}` has rank {rank}, but is given {given} subscripts")));
     }

@@ -68,7 +68,8 @@ impl<'a> Bindings<'a> {
         let inputs: Vec<&Operand> = select(Operand::is_input).filter(|o| value_of(o).is_none()).collect();
         let outputs: Vec<&Operand> = select(Operand::is_output).collect();
         let miscount = |what, wanted: &[&Operand], found: usize| {
-            let (op, list) = (&definition.name, names(wanted.iter().copied()));
+            let op = &definition.name;
+            let list = names(wanted.iter().copied());
             Err(op.span.error(format!("`{op}` has {} {what} ({list}), but is given {found}", wanted.len())))
         };
         if inputs.len() != arguments.inputs.len() {
@@ -220,7 +221,8 @@ impl<'a> Bindings<'a> {
     }
 
     fn bind_type(&mut self, operand: &'a Operand, elem: Elem) -> Result<()> {
-        let (name, ty) = (&operand.name, operand.ty().expect("inputs and outputs have types"));
+        let name = &operand.name;
+        let ty = operand.ty().expect("inputs and outputs have types");
         let (expected, reason) = match ty {
             TypeVar::Variable(variable) => (
                 *self.types.entry(variable).or_insert(elem),
@@ -277,7 +279,8 @@ impl<'a> Bindings<'a> {
 }
 
 pub(super) fn check_rank(operand: &Operand, rank: usize) -> Result<()> {
-    let (name, expected) = (&operand.name, operand.shape().len());
+    let name = &operand.name;
+    let expected = operand.shape().len();
     if rank != expected {
         return Err(name.span.error(format!("`{name}` has rank {rank}, but must have rank {expected}")));
     }
@@ -292,7 +295,8 @@ fn given_attributes<'a>(
         |operand: &&Operand| operand.is_attribute() || matches!(operand.role, Role::Scalar { .. });
     let mut given = BTreeMap::new();
     for (name, value) in &arguments.attributes {
-        let (op, shown) = (&definition.name, name.escape_debug());
+        let op = &definition.name;
+        let shown = name.escape_debug();
         if definition.operand(name).filter(is_settable).is_none() {
             let error = op.span.error(format!("`{op}` has no attribute `{shown}`"));
             return Err(

@@ -60,7 +60,8 @@ impl<'a> Body<'a> {
             }
             _ => {}
         }
-        let (mut subscripts, mut has_elements) = (Vec::new(), ir::Expr::from(true));
+        let mut subscripts = Vec::new();
+        let mut has_elements = ir::Expr::from(true);
         for (subscript, extent) in access.subscripts.iter().zip(tensor.shape()) {
             let mut index = self.subscript(subscript)?;
             if subscript.is_lookup() {

@@ -57,8 +57,8 @@ impl<'a> Domain<'a> {
         domain.take_declared(builder, bindings, comprehension)?;
         domain.take_reduced(builder, bindings, comprehension, &axes)?;
         domain.infer(bindings, comprehension, &axes)?;
-        let (target, shape) =
-            (&comprehension.target, bindings.operand(&comprehension.target.operand).shape());
+        let target = &comprehension.target;
+        let shape = bindings.operand(&comprehension.target.operand).shape();
         for (position, (dim, extent)) in target.dims().zip(shape).enumerate() {
             let what = format!("axis {position} of `{}`", target.operand);
             domain.axes.push(domain.var(dim));
@@ -219,13 +219,15 @@ impl<'a> Domain<'a> {
             Term::Binary(op, left, right) if affine.dims().next().is_some() => (op, left, right),
             _ => return self.subscript(bindings, affine).map(|value| (value.clone(), value)),
         };
-        let (left, right) = (self.range(bindings, left)?, self.range(bindings, right)?);
+        let left = self.range(bindings, left)?;
+        let right = self.range(bindings, right)?;
         let apply = |a: &Index, b: &Index| combine(*op, a, b, affine);
         Ok(match op {
             AffineOp::Sub => (apply(&left.0, &right.1)?, apply(&left.1, &right.0)?),
             AffineOp::Mod => (0.into(), right.1 - 1),
             AffineOp::Mul => {
-                let (first, last) = (apply(&left.0, &right.0)?, apply(&left.1, &right.1)?);
+                let first = apply(&left.0, &right.0)?;
+                let last = apply(&left.1, &right.1)?;
                 match if left.0 == left.1 { left.0 } else { right.0 } {
                     factor if factor.is_nonnegative() => (first, last),
                     _ => (first.least(&last), first.greatest(&last)),
@@ -263,7 +265,9 @@ impl<'a> Domain<'a> {
             builder.require_all(&extents, condition, Status::IndexOutOfRange)
         };
         checked.map_err(|_| {
-            let (low, high, extent) = (describe(&low), describe(&high), describe(extent));
+            let low = describe(&low);
+            let high = describe(&high);
+            let extent = describe(extent);
             subscript.span.error(format!(
                 "the subscript `{subscript}` can leave `{tensor}`: it runs from {low} to {high}, \
                  and axis {position} has extent {extent}"

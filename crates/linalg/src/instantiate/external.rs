@@ -8,7 +8,8 @@ use kilnc_ir::{Builder, Elem, Expr, ExternalOperand, Index, MAX_EXTENT, Status, 
 
 pub(super) fn call(builder: &mut Builder, bindings: &mut Bindings, function: &Name) -> Result<Vec<Value>> {
     let definition = bindings.definition;
-    let (mut arguments, mut output_elems) = (Vec::new(), Vec::new());
+    let mut arguments = Vec::new();
+    let mut output_elems = Vec::new();
     for operand in &definition.operands {
         let (name, Some(ty)) = (&operand.name, operand.ty()) else { continue };
         let elem = bindings.elem_of(ty, name.span)?;

@@ -97,7 +97,8 @@ fn compute<'a>(
         return Err(clash(&comprehension.value, elem, result.elem));
     }
     if let Some(reduction) = &comprehension.reduction {
-        let (callee, function) = (&reduction.callee, bindings.function(&reduction.callee));
+        let callee = &reduction.callee;
+        let function = bindings.function(&reduction.callee);
         if !function.is_reduction() {
             let error =
                 callee.span.error(format!("`{callee}` is {}, which cannot be a reduction", function.name()));

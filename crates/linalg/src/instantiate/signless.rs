@@ -121,7 +121,8 @@ fn atan2(y: &Expr, x: &Expr) -> Expr {
     use std::f64::consts::{FRAC_PI_2, PI};
     let bits = if y.elem() == Elem::F64 { Elem::I64 } else { Elem::I32 };
     let is_negative = |value: &Expr| value.bitcast(bits).below(0);
-    let (across, up) = (x.abs(), y.abs());
+    let across = x.abs();
+    let up = y.abs();
     let diagonal = up.equals(0.0).select(Expr::zero(y.elem()), 1.0);
     let octant =
         across.equals(&up).select(diagonal, across.least(&up) / across.greatest(&up)).unary(UnaryOp::Atan);
@@ -136,7 +137,8 @@ pub(super) fn reduce(function: Function, term: &Typed, axes: Vec<Var>) -> Typed 
 
 /// `cast_signed` or `cast_unsigned`.
 pub(super) fn convert(function: Function, value: &Typed, to: Elem) -> Typed {
-    let (to, is_signed) = (signed(to), function == Function::CastSigned);
+    let to = signed(to);
+    let is_signed = function == Function::CastSigned;
     let source = value.read_by(function);
     let expr = match (value.elem, to) {
         (from, to) if from == to => source,

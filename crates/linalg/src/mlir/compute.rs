@@ -12,7 +12,8 @@ use std::collections::HashSet;
 
 /// The parts of `roots` that are evaluated whatever the data, outside any reduction's loop.
 fn always_evaluated(roots: &[Expr]) -> Vec<Expr> {
-    let (mut seen, mut found) = (HashSet::new(), Vec::new());
+    let mut seen = HashSet::new();
+    let mut found = Vec::new();
     let mut pending: Vec<Expr> = roots.iter().rev().cloned().collect();
     while let Some(expr) = pending.pop() {
         if seen.insert(expr.clone()) {
@@ -102,7 +103,10 @@ impl Printer<'_> {
         let dims = [axes, reduced].concat();
         let dim_names =
             |range: std::ops::Range<usize>| range.map(|position| format!("d{position}")).collect::<Vec<_>>();
-        let (mut ins, mut maps, mut loads, mut spanned) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut ins = Vec::new();
+        let mut maps = Vec::new();
+        let mut loads = Vec::new();
+        let mut spanned = Vec::new();
         for part in always_evaluated(results) {
             let Some((value, at)) = part.as_load() else { continue };
             let results = at.iter().zip(value.shape()).map(|(at, extent)| affine_result(at, extent, &dims));
@@ -144,7 +148,9 @@ impl Printer<'_> {
             .collect::<Result<Vec<_>>>()?;
         self.block_header(&arguments);
         self.region("linalg.yield", &format!("}} -> ({})", types(&outs)), |printer| {
-            loads.iter().zip(&arguments).for_each(|(load, argument)| printer.remember(load, &argument.0));
+            for (load, argument) in loads.iter().zip(&arguments) {
+                printer.remember(load, &argument.0);
+            }
             for (accumulator, argument) in
                 reduction.iter().flat_map(|each| &each.accumulators).zip(&arguments[ins.len()..])
             {

@@ -27,9 +27,11 @@ impl Printer<'_> {
         initial: &[Operand],
         body: impl FnOnce(&mut Self, String, Vec<Operand>) -> Result<Vec<Operand>>,
     ) -> Result<Vec<Operand>> {
-        let (zero, one) = (self.index_constant(0)?, self.index_constant(1)?);
-        let (results, counter, arguments) =
-            (self.fresh_like(initial), self.fresh(), self.fresh_like(initial));
+        let zero = self.index_constant(0)?;
+        let one = self.index_constant(1)?;
+        let results = self.fresh_like(initial);
+        let counter = self.fresh();
+        let arguments = self.fresh_like(initial);
         let carried = match initial {
             [] => String::new(),
             _ => format!(" iter_args({}) -> ({})", assignments(&arguments, initial), types(initial)),
@@ -46,7 +48,8 @@ impl Printer<'_> {
         body: impl FnOnce(&mut Self, &[Operand]) -> Result<Vec<Operand>>,
     ) -> Result<Vec<Operand>> {
         let [results, tested, arguments] = [(); 3].map(|()| self.fresh_like(initial));
-        let (assigned, types) = (assignments(&tested, initial), types(initial));
+        let assigned = assignments(&tested, initial);
+        let types = types(initial);
         self.op_with(&results, format!("scf.while ({assigned}) : ({types}) -> ({types}) {{"));
         self.region("", "} do {", |printer| {
             let condition = continues(printer, &tested)?;
@@ -84,7 +87,8 @@ impl Printer<'_> {
 
     /// The value under the type of `like`, which may know fewer or more of its extents.
     fn conformed(&mut self, value: &Value, like: &Value) -> Result<Operand> {
-        let ((name, from), to) = (self.tensor(value)?, tensor_type(like)?);
+        let (name, from) = self.tensor(value)?;
+        let to = tensor_type(like)?;
         Ok((if from == to { name } else { self.op(format!("tensor.cast {name} : {from} to {to}")) }, to))
     }
 
@@ -94,7 +98,8 @@ impl Printer<'_> {
     }
 
     pub fn branch(&mut self, node: &Node, branch: &If) -> Result<()> {
-        let (condition, results) = (self.expr(&branch.condition)?, self.define(&node.outputs)?);
+        let condition = self.expr(&branch.condition)?;
+        let results = self.define(&node.outputs)?;
         self.begin_if(&results, &condition);
         self.region("scf.yield", "} else {", |printer| printer.arm(&branch.then, &node.outputs))?;
         self.region("scf.yield", "}", |printer| printer.arm(&branch.otherwise, &node.outputs))?;
@@ -120,7 +125,8 @@ impl Printer<'_> {
                 ))?,
             );
         }
-        let (trips, one) = (self.index(&repeat.trips)?, self.index_constant(1)?);
+        let trips = self.index(&repeat.trips)?;
+        let one = self.index_constant(1)?;
         let (results, iterations) = match repeat.condition {
             None => {
                 let body = |printer: &mut Self, counter, state: Vec<Operand>| {

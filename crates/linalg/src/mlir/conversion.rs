@@ -53,7 +53,8 @@ impl Printer<'_> {
 
     /// `arith` gives poison for a float that the integer type cannot hold; no such result is selected.
     fn saturate(&mut self, value: &str, from: Elem, to: Elem) -> Result<String> {
-        let (float, integer) = (scalar_type(from)?, scalar_type(to)?);
+        let float = scalar_type(from)?;
+        let integer = scalar_type(to)?;
         let (low, high) = to.int_range().expect("the target is an integer");
         let mut result =
             self.convert(if to.is_signed_int() { "fptosi" } else { "fptoui" }, value, from, to)?;
@@ -67,7 +68,8 @@ impl Printer<'_> {
     }
 
     pub fn bitcast(&mut self, operand: &Expr, to: Elem) -> Result<String> {
-        let (from, container) = (operand.elem(), to.unsigned_container());
+        let from = operand.elem();
+        let container = to.unsigned_container();
         if to == Elem::Bool {
             return self.cast(&operand.bitcast(container), to);
         }

@@ -51,13 +51,15 @@ impl Printer<'_> {
             | Atom::Min(left, right)
             | Atom::Max(left, right) => (left, right),
         };
-        let (a, b) = (self.index(left)?, self.index(right)?);
+        let a = self.index(left)?;
+        let b = self.index(right)?;
         let is_quotient = match atom {
             Atom::Min(..) => return Ok(self.on_indices("minsi", &a, &b)),
             Atom::Max(..) => return Ok(self.on_indices("maxsi", &a, &b)),
             _ => matches!(atom, Atom::Div(..)),
         };
-        let (zero, one) = (self.index_constant(0)?, self.index_constant(1)?);
+        let zero = self.index_constant(0)?;
+        let one = self.index_constant(1)?;
         let may_be_zero = right.range().min <= 0;
         let divisor = if may_be_zero { self.on_indices("maxsi", &b, &one) } else { b.clone() };
         let mut result = self.on_indices(if is_quotient { "divsi" } else { "remsi" }, &a, &divisor);

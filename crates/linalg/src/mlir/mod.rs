@@ -50,7 +50,8 @@ pub fn to_mlir(program: &Program, function: &str, registry: &Registry) -> Result
             let size = printer.extent_of(input, axis)?;
             printer.symbols.insert(dim.clone(), size);
         }
-        let (range, size) = (dim.range(), printer.symbols[dim].clone());
+        let range = dim.range();
+        let size = printer.symbols[dim].clone();
         printer.assert_order(&range.min.into(), &size, "sle", Status::DimOutOfRange)?;
         if range.max < MAX_EXTENT {
             printer.assert_order(&range.max.into(), &size, "sge", Status::DimOutOfRange)?;
@@ -65,7 +66,8 @@ pub fn to_mlir(program: &Program, function: &str, registry: &Registry) -> Result
             .map(|result| result.1)
             .collect();
     let name = printer.attribute("SymbolRefAttr", function)?;
-    let (parameters, results) = (parameters.join(", "), results.join(", "));
+    let parameters = parameters.join(", ");
+    let results = results.join(", ");
     Ok(format!(
         "module {{\n  func.func {name}({parameters}) -> ({results}) {{\n{}  }}\n}}\n",
         printer.into_text()

@@ -53,7 +53,9 @@ pub(super) fn types(operands: &[Operand]) -> String {
 impl<'a> Printer<'a> {
     pub fn new(registry: &'a Registry) -> Printer<'a> {
         let (constants, constant_names, body, tensors, symbols, vars, locals) = Default::default();
-        let (depth, names_made, scopes) = (2, 0, vec![Scope::default()]);
+        let depth = 2;
+        let names_made = 0;
+        let scopes = vec![Scope::default()];
         Printer {
             registry,
             constants,
@@ -208,7 +210,8 @@ impl<'a> Printer<'a> {
     }
 
     pub fn extent_of(&mut self, value: &Value, axis: usize) -> Result<String> {
-        let ((name, ty), axis) = (self.tensor(value)?, self.index_constant(axis as i64)?);
+        let (name, ty) = self.tensor(value)?;
+        let axis = self.index_constant(axis as i64)?;
         Ok(self.op(format!("tensor.dim {name}, {axis} : {ty}")))
     }
 
@@ -216,13 +219,15 @@ impl<'a> Printer<'a> {
     pub fn empty(&mut self, like: &Value) -> Result<Operand> {
         let open: Vec<Index> =
             like.shape().iter().filter(|extent| extent.as_const().is_none()).cloned().collect();
-        let (sizes, ty) = (self.index_list(&open)?, tensor_type(like)?);
+        let sizes = self.index_list(&open)?;
+        let ty = tensor_type(like)?;
         Ok((self.op(format!("tensor.empty({sizes}) : {ty}")), ty))
     }
 
     pub fn filled(&mut self, like: &Value, value: Scalar) -> Result<Operand> {
-        let ((empty, ty), element, constant) =
-            (self.empty(like)?, scalar_type(like.elem())?, self.constant(value)?);
+        let (empty, ty) = self.empty(like)?;
+        let element = scalar_type(like.elem())?;
+        let constant = self.constant(value)?;
         Ok((self.op(format!("linalg.fill ins({constant} : {element}) outs({empty} : {ty}) -> {ty}")), ty))
     }
 

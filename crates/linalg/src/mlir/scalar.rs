@@ -29,11 +29,13 @@ impl Printer<'_> {
                 self.op(format!("arith.index_cast {index} : index to i64"))
             }
             ExprKind::NonNegative(index) => {
-                let (index, zero) = (self.index(index)?, self.index_constant(0)?);
+                let index = self.index(index)?;
+                let zero = self.index_constant(0)?;
                 self.on_indices("cmpi sge,", &index, &zero)
             }
             ExprKind::Load(value, at) => {
-                let ((tensor, ty), at) = (self.tensor(value)?, self.index_list(at)?);
+                let (tensor, ty) = self.tensor(value)?;
+                let at = self.index_list(at)?;
                 self.op(format!("tensor.extract {tensor}[{at}] : {ty}"))
             }
             ExprKind::Unary(op, operand) => self.unary(*op, operand)?,
@@ -62,9 +64,11 @@ impl Printer<'_> {
             matches!(part.kind(), ExprKind::Load(..) | ExprKind::Reduce(..)) && self.known(part).is_none()
         };
         let is_lazy = Expr::all_in([then.clone(), otherwise.clone()]).iter().any(needs_branch);
-        let (condition, ty) = (self.expr(condition)?, scalar_type(then.elem())?);
+        let condition = self.expr(condition)?;
+        let ty = scalar_type(then.elem())?;
         if !is_lazy {
-            let (then, otherwise) = (self.expr(then)?, self.expr(otherwise)?);
+            let then = self.expr(then)?;
+            let otherwise = self.expr(otherwise)?;
             return Ok(self.choose(&condition, &then, &otherwise, &ty));
         }
         let name = self.op(format!("scf.if {condition} -> {ty} {{"));
@@ -89,7 +93,8 @@ impl Printer<'_> {
     }
 
     fn unary(&mut self, op: UnaryOp, operand: &Expr) -> Result<String> {
-        let (elem, (value, ty)) = (operand.elem(), self.typed(operand)?);
+        let elem = operand.elem();
+        let (value, ty) = self.typed(operand)?;
         let operation = match op {
             UnaryOp::Neg if elem.is_float() => format!("arith.negf {value}"),
             UnaryOp::Neg => format!("arith.subi {}, {value}", self.constant(Scalar::zero(elem))?),
@@ -106,7 +111,9 @@ impl Printer<'_> {
 
     fn binary(&mut self, op: BinaryOp, left: &Expr, right: &Expr) -> Result<String> {
         use BinaryOp::*;
-        let (elem, (a, ty), b) = (left.elem(), self.typed(left)?, self.expr(right)?);
+        let elem = left.elem();
+        let (a, ty) = self.typed(left)?;
+        let b = self.expr(right)?;
         let [float, signed, unsigned] = match op {
             Div | Rem if !elem.is_float() => return self.divide(op, elem, &a, right),
             Shl | Shr => return self.shift(op, elem, &a, &b),
@@ -147,7 +154,8 @@ impl Printer<'_> {
         }
         let is_special =
             divisor.at_most(0).and(if elem.is_signed_int() { divisor.at_least(-1) } else { true.into() });
-        let (is_special, one) = (self.expr(&is_special)?, self.constant(Scalar::from_int(elem, 1))?);
+        let is_special = self.expr(&is_special)?;
+        let one = self.constant(Scalar::from_int(elem, 1))?;
         let safe = self.choose(&is_special, &one, &b, &ty);
         let result = self.op(format!("{operation} {a}, {safe} : {ty}"));
         // Multiplying by 0 or -1 gives what dividing by them must.
@@ -157,8 +165,8 @@ impl Printer<'_> {
 
     /// `arith` leaves a count outside the type's width undefined.
     fn shift(&mut self, op: BinaryOp, elem: Elem, a: &str, count: &str) -> Result<String> {
-        let (ty, most) =
-            (scalar_type(elem)?, self.constant(Scalar::from_int(elem, (elem.bits() - 1).into()))?);
+        let ty = scalar_type(elem)?;
+        let most = self.constant(Scalar::from_int(elem, (elem.bits() - 1).into()))?;
         let limited = self.op(format!("arith.minui {count}, {most} : {ty}"));
         if op == BinaryOp::Shr && elem.is_signed_int() {
             return Ok(self.op(format!("arith.shrsi {a}, {limited} : {ty}")));
@@ -167,14 +175,15 @@ impl Printer<'_> {
             "arith.{} {a}, {limited} : {ty}",
             if op == BinaryOp::Shl { "shli" } else { "shrui" }
         ));
-        let (fits, zero) =
-            (self.op(format!("arith.cmpi ule, {count}, {most} : {ty}")), self.constant(Scalar::zero(elem))?);
+        let fits = self.op(format!("arith.cmpi ule, {count}, {most} : {ty}"));
+        let zero = self.constant(Scalar::zero(elem))?;
         Ok(self.choose(&fits, &shifted, &zero, &ty))
     }
 
     /// By squaring, since `math.ipowi` divides by a base of 0 and takes every exponent as signed.
     fn integer_power(&mut self, base: &Expr, exponent: &Expr) -> Result<String> {
-        let (elem, bits) = (base.elem(), i64::from(base.elem().bits()));
+        let elem = base.elem();
+        let bits = i64::from(base.elem().bits());
         let power = kilnc_ir::fold(&[bits.into()], &[Expr::int(elem, 1)], |step, so_far| {
             let is_set = ((exponent.abs() >> (-step[0].clone() + (bits - 1))) & 1).equals(1);
             vec![&so_far[0] * &so_far[0] * is_set.select(base, 1)]

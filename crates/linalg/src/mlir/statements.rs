@@ -13,7 +13,9 @@ struct Changed {
 
 impl Changed {
     fn by(blocks: &[&[Stmt]]) -> Changed {
-        let (mut locals, mut own, mut tensors) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+        let mut locals = BTreeSet::new();
+        let mut own = BTreeSet::new();
+        let mut tensors = BTreeSet::new();
         for stmt in blocks.iter().flat_map(|block| Stmt::all_in(block)) {
             match stmt {
                 Stmt::Let(local, _) => own.insert(local.clone()),
@@ -111,8 +113,8 @@ impl Printer<'_> {
                 self.statements(&[Stmt::Let(running, true.into()), repeat])?;
             }
             Stmt::For(var, body) => {
-                let (changed, extent) =
-                    (Changed::by(&[body]), self.scoped(|printer| printer.index(var.extent()))?);
+                let changed = Changed::by(&[body]);
+                let extent = self.scoped(|printer| printer.index(var.extent()))?;
                 let before = changed.state(self)?;
                 let after = self.counted_loop(&extent, &before, |printer, counter, state| {
                     printer.vars.insert(var.clone(), counter);
@@ -136,7 +138,8 @@ impl Printer<'_> {
                     let holds = self.current(&!condition)?;
                     return self.assert(&holds, *status);
                 }
-                let (changed, condition) = (Changed::by(&[then, otherwise]), self.current(condition)?);
+                let changed = Changed::by(&[then, otherwise]);
+                let condition = self.current(condition)?;
                 let before = changed.state(self)?;
                 let after = self.fresh_like(&before);
                 self.begin_if(&after, &condition);

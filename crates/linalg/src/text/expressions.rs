@@ -137,7 +137,8 @@ impl Body<'_> {
     /// Operands joined by the operators of this level and the tighter ones.
     fn chain(&self, tokens: &mut Tokens, level: usize) -> Result<Expr> {
         tokens.nested(|tokens| {
-            let (mut left, mut has_compared) = (self.factor(tokens)?, false);
+            let mut left = self.factor(tokens)?;
+            let mut has_compared = false;
             while let Some(operator) = Operator::with_mark(tokens.peek().text).filter(|o| o.level >= level) {
                 let callee = self.builtin(operator.function, tokens.take().span)?;
                 if operator.function.is_comparison() && std::mem::replace(&mut has_compared, true) {

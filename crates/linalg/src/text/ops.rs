@@ -101,7 +101,9 @@ fn operand(tokens: &mut Tokens, ellipses: &mut Vec<Span>) -> Result<Operand> {
 
 /// `[1, 1]`, or MLIR's `dense<1> : vector<2xi64>`.
 fn indices(tokens: &mut Tokens) -> Result<Vec<i64>> {
-    let (start, mut text, mut closed) = (tokens.peek().span, String::new(), 0);
+    let start = tokens.peek().span;
+    let mut text = String::new();
+    let mut closed = 0;
     if tokens.peek().text != "dense" {
         return tokens.list("[]", Tokens::integer);
     }

@@ -79,7 +79,8 @@ fn bracketed(definition: &Definition, items: &[crate::Affine]) -> String {
 }
 
 fn declaration(definition: &Definition, operand: &Operand) -> String {
-    let (name, shape) = (&operand.name, bracketed(definition, operand.shape()));
+    let name = &operand.name;
+    let shape = bracketed(definition, operand.shape());
     match &operand.role {
         Role::Input { ty, index_dims: None, .. } => format!("{name}: {ty}{shape}"),
         Role::Input { ty, index_dims: Some(dims), .. } => {

@@ -34,7 +34,9 @@ pub(super) struct Tokens<'a> {
 impl<'a> Tokens<'a> {
     /// `locate` maps a range of `text` to the span that errors should show.
     pub fn new(text: &'a str, locate: impl Fn(usize, usize) -> Span) -> Result<Tokens<'a>> {
-        let (mut tokens, mut doc, mut rest) = (Vec::new(), Vec::new(), text);
+        let mut tokens = Vec::new();
+        let mut doc = Vec::new();
+        let mut rest = text;
         loop {
             rest = rest.trim_start_matches(|c: char| c.is_whitespace() || "\u{FEFF}\u{200B}".contains(c));
             let start = text.len() - rest.len();

@@ -34,7 +34,9 @@ impl Writer<'_> {
 
     fn list(&mut self, indent: usize, key: &str, items: Vec<String>) {
         self.line(indent, format!("{key}:{}", if items.is_empty() { " []" } else { "" }));
-        items.iter().for_each(|item| self.line(indent, format!("- {item}")));
+        for item in items.iter() {
+            self.line(indent, format!("- {item}"));
+        }
     }
 
     fn document(&mut self) -> Result<()> {
@@ -76,7 +78,9 @@ impl Writer<'_> {
                 self.line(2, format!("doc: {}", scalar(doc)));
             } else {
                 self.line(2, "doc: |-");
-                doc.lines().for_each(|line| self.line(4, line));
+                for line in doc.lines() {
+                    self.line(4, line);
+                }
             }
         }
         for (key, items) in [("implements", &definition.implements), ("defines", &definition.defines)] {

@@ -20,15 +20,17 @@ pub(super) struct Agenda<'g> {
 impl<'g> Agenda<'g> {
     /// `nodes` are the last ones of the graph.
     pub fn new(graph: &'g Graph, nodes: &'g [Node]) -> Agenda<'g> {
-        let (mut producers, mut readers) = (HashMap::new(), HashMap::<_, BTreeSet<usize>>::new());
+        let mut producers = HashMap::new();
+        let mut readers = HashMap::<_, BTreeSet<usize>>::new();
         for (position, node) in nodes.iter().enumerate() {
             producers.extend(node.outputs.iter().map(|name| (name, position)));
-            node.reads().for_each(|name| _ = readers.entry(name).or_default().insert(position));
+            for name in node.reads() {
+                _ = readers.entry(name).or_default().insert(position);
+            }
         }
-        graph
-            .outputs
-            .iter()
-            .for_each(|output| _ = readers.entry(&output.name).or_default().insert(nodes.len()));
+        for output in graph.outputs.iter() {
+            _ = readers.entry(&output.name).or_default().insert(nodes.len());
+        }
         let pending = (0..nodes.len()).collect();
         Agenda { nodes, pending, producers, readers, varying: BTreeSet::new(), wanted: Vec::new() }
     }

@@ -57,7 +57,8 @@ fn only_arm(
 
 /// A result that is a list of sizes in both arms, as a choice between them. Its elements stay known.
 fn chosen_sizes(cx: &mut Context, condition: &Expr, a: &Operand, b: &Operand) -> Option<Value> {
-    let (a, b) = (a.tensor().ok()?, b.tensor().ok()?);
+    let a = a.tensor().ok()?;
+    let b = b.tensor().ok()?;
     let is_list = a.elem().is_int() && a.shape() == b.shape() && a.count().as_usize()? <= crate::limits::RANK;
     let known = |value: &Value| {
         let is_known = |element: &Expr| element.as_index().is_some_and(|index| index.is_known_at_entry());

@@ -78,7 +78,8 @@ impl Case {
             State::Live(leaf) => Ok(leaf.results),
             State::Failed(error) => Err(error),
             State::Forked(test, fork) => {
-                let (mut arms, outer) = (fork.0.map(Some), replace(&mut cx.current.node, fork.1));
+                let mut arms = fork.0.map(Some);
+                let outer = replace(&mut cx.current.node, fork.1);
                 let results = either(cx, test, |cx, holds| {
                     arms[usize::from(!holds)].take().expect("each arm is built once").close(cx)
                 });

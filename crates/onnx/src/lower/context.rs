@@ -231,7 +231,8 @@ impl Context<'_> {
 
     /// The one element of an input, whatever its rank.
     pub fn scalar(&mut self, n: usize) -> Result<Expr> {
-        let (value, name) = (self.input(n)?, self.input_name(n));
+        let value = self.input(n)?;
+        let name = self.input_name(n);
         self.only_element(&value, &name)
     }
 

@@ -59,9 +59,11 @@ fn fraction(expr: &Expr) -> Option<(Index, i64)> {
         ExprKind::Unary(UnaryOp::Ceil, inner) => quotient(inner).map(|(n, d)| (n.div_ceil(d), 1))?,
         ExprKind::Binary(BinaryOp::Div, ..) => quotient(expr).filter(|(_, d)| d.count_ones() == 1)?,
         ExprKind::Binary(op, left, right) => {
-            let ((a, p), (b, q)) = (fraction(left)?, fraction(right)?);
+            let (a, p) = fraction(left)?;
+            let (b, q) = fraction(right)?;
             let common = p.max(q);
-            let (left, right) = (&a * (common / p), &b * (common / q));
+            let left = &a * (common / p);
+            let right = &b * (common / q);
             match op {
                 BinaryOp::Add => (left + right, common),
                 BinaryOp::Sub => (left - right, common),

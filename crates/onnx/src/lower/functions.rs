@@ -33,8 +33,10 @@ pub(super) fn bindings(function: &Function, call: &Node) -> BTreeMap<String, Att
 
 impl Context<'_> {
     pub(super) fn call(&mut self, function: &Function) -> Result<Outputs> {
-        let (body, bindings) = (&function.body, bindings(function, self.node()));
-        let (given, taken) = (self.input_count(), body.inputs.len());
+        let body = &function.body;
+        let bindings = bindings(function, self.node());
+        let given = self.input_count();
+        let taken = body.inputs.len();
         ensure!(given <= taken, "too many inputs: function '{}' takes {taken}, and has {given}", body.name);
         let arguments = body.inputs.iter().zip(&self.current.inputs);
         let arguments =
@@ -66,7 +68,8 @@ impl Context<'_> {
 
     /// Lowers a subgraph of the current node on the given arguments, and gives its outputs.
     pub fn lower_graph(&mut self, graph: &Graph, arguments: Vec<Operand>) -> Result<Vec<Operand>> {
-        let (taken, given) = (graph.inputs.len(), arguments.len());
+        let taken = graph.inputs.len();
+        let given = arguments.len();
         ensure!(given == taken, "graph '{}' has {taken} inputs, and is given {given}", graph.name);
         match self.closure_of(graph).cloned() {
             Some(Closure { captured, bindings, .. }) => {

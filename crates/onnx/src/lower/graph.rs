@@ -60,7 +60,9 @@ impl Context<'_> {
         let origin = self.set_origin(&node.operator(), node.label(), super::quantization::kind(node));
         let first_new = self.nodes().len();
         let outputs = self.dispatch().and_then(|outputs| self.checked(outputs));
-        outputs.iter().for_each(|outputs| self.mark_quantized(outputs));
+        for outputs in outputs.iter() {
+            self.mark_quantized(outputs);
+        }
         self.restore_origin(origin);
         if outputs.is_err() {
             self.keep_visible_question();

@@ -10,7 +10,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) fn declare(cx: &mut Context) -> Result<(Vec<Symbol>, Vec<Port>, Vec<Operand>)> {
     check_flags(cx)?;
-    let (mut dims, mut ports, mut operands) = (Dims::default(), Vec::new(), Vec::new());
+    let mut dims = Dims::default();
+    let mut ports = Vec::new();
+    let mut operands = Vec::new();
     for input in cx.model.inputs() {
         if let Some(tensor) = fixed_input(input, cx.options)? {
             operands.push(Value::constant(tensor).into());
@@ -187,12 +189,14 @@ fn flagged_rank(cx: &Context, input: &str) -> Result<usize> {
 
 /// Refuses a flag that names nothing in the model: it would be silently ignored.
 fn check_flags(cx: &Context) -> Result<()> {
-    let (model, options) = (cx.model, cx.options);
+    let model = cx.model;
+    let options = cx.options;
     let names_in = |declared: &Type| -> Vec<String> {
         let dims = declared.innermost().1.into_iter().flatten();
         dims.filter_map(|dim| if let Dim::Named(name) = dim { Some(name.clone()) } else { None }).collect()
     };
-    let (mut of_inputs, mut open) = (BTreeSet::new(), Vec::new());
+    let mut of_inputs = BTreeSet::new();
+    let mut open = Vec::new();
     for (name, declared) in
         model.inputs().iter().filter_map(|input| Some((&input.name, input.declared.as_ref()?)))
     {

@@ -33,7 +33,8 @@ impl Context<'_> {
         body: impl FnMut(&mut Self, &Index, Vec<Operand>) -> Result<Step>,
     ) -> Result<Vec<Operand>> {
         let mut fixpoint = Fixpoint::new(self.bounds_trips(trips).then(|| trips.capacity()), initial)?;
-        let (mut siblings, mut inner) = (self.inner_loops.take(), InnerLoops::default());
+        let mut siblings = self.inner_loops.take();
+        let mut inner = InnerLoops::default();
         let key = siblings.as_mut().map(|siblings| siblings.next_key(self.node().outputs.clone()));
         if let Some(earlier) =
             siblings.as_mut().zip(key.as_ref()).and_then(|(all, key)| all.settled.remove(key))
@@ -63,7 +64,9 @@ impl Context<'_> {
         mut body: impl FnMut(&mut Self, &Index, Vec<Operand>) -> Result<Step>,
     ) -> Result<Vec<Operand>> {
         for _ in 0..MOST_ROUNDS {
-            self.inner_loops.iter_mut().for_each(|inner| inner.met.clear());
+            for inner in self.inner_loops.iter_mut() {
+                inner.met.clear();
+            }
             let warnings = self.warnings.len();
             let (prelude, mut start) =
                 self.region(|cx| cx.loop_start(trips, initial, &fixpoint.storage_types))?;

@@ -62,7 +62,8 @@ pub fn lower(model: &Model, options: &Options, custom: &dyn CustomOps) -> Result
         let mut cx = Context::new(model, options, custom);
         cx.sizes.names_long_formulas = names_long_formulas;
         let ports = lower_main_graph(&mut cx).map_err(|error| cx.with_remedy(error))?;
-        let (mut program, mut warnings) = (cx.builder.finish(cx.dims, ports.0, ports.1), cx.warnings);
+        let mut program = cx.builder.finish(cx.dims, ports.0, ports.1);
+        let mut warnings = cx.warnings;
         warnings.extend(cx.quantized.annotate(&mut program, options.quantized_io)?);
         Ok(Lowered { program, warnings })
     };

@@ -8,7 +8,8 @@ use kilnc_ir::{Buffer, Elem, Expr, Index, Port, PortElem, Role, Value};
 use kilnc_nn::Checks;
 
 pub(super) fn declare<'a>(cx: &mut Context, results: impl Iterator<Item = &'a Operand>) -> Result<Vec<Port>> {
-    let (mut ports, mut restricted) = (Vec::new(), false);
+    let mut ports = Vec::new();
+    let mut restricted = false;
     for (output, result) in cx.model.outputs().iter().zip(results) {
         cx.set_origin("output", &output.name, Default::default());
         let mut declaration = Declaration { cx, name: &output.name, restricted: &mut restricted };
@@ -103,7 +104,9 @@ impl Declaration<'_, '_> {
         let contradicts =
             |(extent, dim): (&Index, &Dim)| matches!(dim, Dim::Fixed(fixed) if extent.equals(*fixed).is(0.0));
         if declared.len() != computed.len() || computed.iter().zip(declared).any(contradicts) {
-            let (name, declared, computed_text) = (self.name, list(declared), list(computed));
+            let name = self.name;
+            let declared = list(declared);
+            let computed_text = list(computed);
             let stale =
                 format!("output '{name}' is declared with shape {declared}, and has shape {computed_text}");
             self.cx.warnings.push(Error::new(stale).remedy("size its buffer by the generated header"));

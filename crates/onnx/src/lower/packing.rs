@@ -25,7 +25,8 @@ pub(super) fn unpacked(builder: &mut Builder, elem: Elem, shape: &[Index]) -> (V
 
 /// The buffer for an output. Bits past the last element are zero.
 pub(super) fn packed(builder: &mut Builder, value: &Value) -> Value {
-    let (bits, count) = (value.elem().bits() as i64, value.count());
+    let bits = value.elem().bits() as i64;
+    let count = value.count();
     if bits >= 8 {
         return value.clone();
     }

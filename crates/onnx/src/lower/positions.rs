@@ -40,7 +40,8 @@ impl Context<'_> {
 
     /// The one element of an integer input.
     pub fn index(&mut self, n: usize) -> Result<Index> {
-        let (value, name) = (self.folded(self.input(n)?), self.input_name(n));
+        let value = self.folded(self.input(n)?);
+        let name = self.input_name(n);
         let element = self.only_element(&value, &name)?;
         Ok(self.index_of(&element))
     }
@@ -58,7 +59,8 @@ impl Context<'_> {
     /// Exporters cut lists out of tensors at positions that they read. Only a position out of range leaves such
     /// a list shorter than its capacity.
     fn assumed_length(&mut self, list: &Value, n: usize) -> Result<usize> {
-        let (length, name) = (list.count(), self.input_name(n));
+        let length = list.count();
+        let name = self.input_name(n);
         let most = usize::try_from(length.range().max)
             .ok()
             .filter(|&most| most <= 2 * limits::RANK && !length.is_known_at_entry());

@@ -27,12 +27,16 @@ impl Reads {
 impl Context<'_> {
     /// Declares that these attributes have no effect on this node.
     pub fn ignore(&self, attributes: &[&str]) {
-        attributes.iter().for_each(|name| self.current.reads.note_attribute(name));
+        for name in attributes.iter() {
+            self.current.reads.note_attribute(name);
+        }
     }
 
     /// Declares that these inputs have no effect on this node.
     pub fn ignore_inputs(&self, inputs: &[usize]) {
-        inputs.iter().for_each(|&n| self.current.reads.note_input(n));
+        for &n in inputs.iter() {
+            self.current.reads.note_input(n);
+        }
     }
 
     pub(super) fn check_all_read(&self) -> Result<()> {

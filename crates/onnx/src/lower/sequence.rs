@@ -88,10 +88,10 @@ impl Context<'_> {
     /// The sequence in storage of another form; it is a fault if it does not fit.
     pub fn stored_as(&mut self, sequence: &Sequence, storage_type: &StorageType) -> Result<StoredSequence> {
         let storage_type = StorageType { optional: false, ..storage_type.clone() };
-        let (capacity, count) =
-            (storage_type.length.clone().expect("the storage type of a sequence"), sequence.count());
-        let (storage, rank) =
-            ([shape![&capacity], storage_type.room()].concat(), storage_type.extents().len());
+        let capacity = storage_type.length.clone().expect("the storage type of a sequence");
+        let count = sequence.count();
+        let storage = [shape![&capacity], storage_type.room()].concat();
+        let rank = storage_type.extents().len();
         self.check_limits(storage_type.elem.elem().unwrap_or(Elem::I32), &storage)?;
         self.check(count.at_most(&capacity), Status::CapacityExceeded, || {
             format!("a sequence of {count} tensors exceeds the capacity of {capacity}; raise --max-sequence-length")
@@ -112,7 +112,8 @@ impl Context<'_> {
                 self.require_all(&shape![&count], fits, Status::CapacityExceeded)?;
             }
         }
-        let (mut shapes, mut slots) = (old.shapes.clone(), old.slots.clone());
+        let mut shapes = old.shapes.clone();
+        let mut slots = old.slots.clone();
         if slots.shape()? != storage {
             slots = self.moved(&[slots], |cx, x| {
                 let read = |at: &[Index]| x[0].holds(&at[..=old_rank]).select(x[0].at(&at[..=old_rank]), 0);
@@ -127,7 +128,8 @@ impl Context<'_> {
 
     /// Overwrites the slots from `first` on, which must exist, with tensors that the storage type holds.
     pub fn put(&mut self, into: StoredSequence, first: &Index, items: &[Operand]) -> Result<StoredSequence> {
-        let (room, mut rows) = (into.storage_type.room(), Vec::new());
+        let room = into.storage_type.room();
+        let mut rows = Vec::new();
         for (n, item) in items.iter().enumerate() {
             let shape = item.shape()?;
             self.require(
@@ -141,8 +143,8 @@ impl Context<'_> {
                 x[1..].iter().enumerate().map(|(n, item)| item_write(item, &(first + n), room.len()));
             Ok(cx.update(&x[0], writes.collect()))
         })?;
-        let (slots, shapes) =
-            (self.with_width(slots, &into.storage_type.width)?, self.update(&into.shapes, rows));
+        let slots = self.with_width(slots, &into.storage_type.width)?;
+        let shapes = self.update(&into.shapes, rows);
         Ok(StoredSequence { slots, shapes, ..into })
     }
 
@@ -221,7 +223,8 @@ impl Context<'_> {
         item: Operand,
         position: Option<Index>,
     ) -> Result<Operand> {
-        let (count, mut storage_type) = (sequence.count(), StorageType::empty(sequence.elem()));
+        let count = sequence.count();
+        let mut storage_type = StorageType::empty(sequence.elem());
         storage_type.length = Some(0.into());
         storage_type.holding(&item)?;
         let position = position.unwrap_or(count.clone());

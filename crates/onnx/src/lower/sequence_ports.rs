@@ -58,8 +58,8 @@ pub(super) fn input(
     let room = storage_type.room();
     let storage = [&shape![&capacity], &room[..]].concat();
     let (mut port, mut slots) = inputs::dense(cx, name, elem, &storage)?;
-    let (table, length) =
-        (Value::new(Elem::I64, &shape![&capacity, room.len()]), Value::new(Elem::I64, &shape![1]));
+    let table = Value::new(Elem::I64, &shape![&capacity, room.len()]);
+    let length = Value::new(Elem::I64, &shape![1]);
     port.shape = room.clone();
     port.buffers.push(Buffer { role: Role::Shape, value: table.clone() });
     port.buffers.push(Buffer { role: Role::Count, value: length.clone() });
@@ -107,10 +107,12 @@ pub(super) fn input(
 pub(super) fn output(cx: &mut Context, name: &str, sequence: &Sequence) -> Result<Port> {
     check_element_type(sequence.elem())?;
     let stored = cx.stored(sequence)?;
-    let (room, storage) = (stored.storage_type.room(), stored.slots.shape()?.to_vec());
+    let room = stored.storage_type.room();
+    let storage = stored.slots.shape()?.to_vec();
     let slots = cx.moved(std::slice::from_ref(&stored.slots), |cx, x| {
         Ok(cx.compute(x[0].elem(), &storage, |at| {
-            let (shape, position) = (stored.element_shape(&at[0]), Index::flatten(&at[1..], &room));
+            let shape = stored.element_shape(&at[0]);
+            let position = Index::flatten(&at[1..], &room);
             let source = if shape == room { at[1..].to_vec() } else { position.unflatten(&shape) };
             let element =
                 position.below(Index::product(&shape)).select(x[0].at(&[&at[..1], &source].concat()), 0);

@@ -95,7 +95,8 @@ impl Context<'_> {
 
     /// Lowers `nodes`, the last ones of the graph, of which the first has asked the question.
     pub(super) fn split(&mut self, graph: &Graph, nodes: &[Node], question: Question) -> Result<()> {
-        let (mut agenda, mut tree) = (Agenda::new(graph, nodes), None);
+        let mut agenda = Agenda::new(graph, nodes);
+        let mut tree = None;
         let mut asked = Some(question);
         while let Some((node, is_varying)) = agenda.pop() {
             // A case may know an If's condition.

@@ -122,7 +122,8 @@ impl StorageType {
             }
             (a, b) => a.clone().or(b.clone()),
         };
-        let (width, optional) = (self.width.greatest(&other.width), self.optional || other.optional);
+        let width = self.width.greatest(&other.width);
+        let optional = self.optional || other.optional;
         Ok(StorageType { elem: self.elem, axes, mixed_rank, width, length, optional })
     }
 
@@ -169,7 +170,8 @@ impl Context<'_> {
             Operand::Strings(strings) if strings.width() != width => strings,
             other => return Ok(other),
         };
-        let (shape, rank) = (strings.shape(), strings.shape().len());
+        let shape = strings.shape();
+        let rank = strings.shape().len();
         if !strings.width().is_at_most(width) {
             self.require_all(shape, |at| strings.lengths.at(at).at_most(width), Status::CapacityExceeded)?;
         }
@@ -218,7 +220,8 @@ impl Context<'_> {
             DataType::Elem(_) => next().into(),
             DataType::String => {
                 // A region gives each tensor its own symbols, and these two must share theirs.
-                let (bytes, lengths) = (next(), next());
+                let bytes = next();
+                let lengths = next();
                 let shape = [lengths.shape(), &bytes.shape()[lengths.rank()..]].concat();
                 StringTensor { bytes: self.restated(&bytes, &shape), lengths }.into()
             }

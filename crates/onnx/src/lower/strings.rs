@@ -17,7 +17,8 @@ impl StringTensor {
     /// The caller guarantees that the values fill the shape.
     pub fn constant(shape: &[usize], values: &[impl AsRef<[u8]>]) -> Result<StringTensor> {
         let width = values.iter().map(|value| value.as_ref().len()).max().unwrap_or(0).max(1);
-        let (count, most) = (values.len(), limits::DENSIFIED_BYTES);
+        let count = values.len();
+        let most = limits::DENSIFIED_BYTES;
         if (count as u64).saturating_mul(width as u64) > most {
             return Err(Error::new(format!(
                 "{count} strings of up to {width} bytes exceed the limit of {most} bytes"
@@ -65,7 +66,9 @@ impl StringPool {
         builder: &mut Builder,
         operands: impl IntoIterator<Item = &'a mut Operand>,
     ) -> StringPool {
-        let (mut sources, mut rows, mut width) = (Vec::new(), Index::from(1), Index::from(1));
+        let mut sources = Vec::new();
+        let mut rows = Index::from(1);
+        let mut width = Index::from(1);
         for operand in operands {
             let Operand::Strings(strings) = operand.clone() else { continue };
             let row = |at: &[Index]| (Index::flatten(at, strings.shape()) + &rows).into();

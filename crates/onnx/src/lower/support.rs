@@ -60,7 +60,8 @@ fn named(nodes: &[&Node]) -> String {
 
 /// The nodes of the graph, of its subgraphs and of the functions it calls, without the calls themselves.
 pub(super) fn reachable(model: &Model) -> Vec<&Node> {
-    let (mut nodes, mut called) = (Vec::new(), BTreeSet::new());
+    let mut nodes = Vec::new();
+    let mut called = BTreeSet::new();
     let mut pending: Vec<&Graph> = vec![&model.graph];
     while let Some(graph) = pending.pop() {
         for node in &graph.nodes {

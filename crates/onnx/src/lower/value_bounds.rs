@@ -56,7 +56,8 @@ impl ValueBounds {
 
 /// The range of a wide type says nothing about a model.
 fn unknown(elem: Elem) -> NumberRange {
-    let (low, high) = (f64::NEG_INFINITY, f64::INFINITY);
+    let low = f64::NEG_INFINITY;
+    let high = f64::INFINITY;
     if elem == Elem::Bool {
         NumberRange::between(0.0, 1.0, true)
     } else {
@@ -80,7 +81,8 @@ impl Walk<'_> {
     fn limited(&mut self, index: &Index) -> Index {
         index.map_atoms(|atom| match (atom, atom.operands()) {
             (Atom::Read(read, _), _) => {
-                let (range, read) = (self.expr(read), Index::from_atom(atom.clone()));
+                let range = self.expr(read);
+                let read = Index::from_atom(atom.clone());
                 let read = range.capacity().map_or(read.clone(), |most| read.least(most));
                 Some(if range.low.abs() < 1e9 { read.greatest(range.low.floor() as i64) } else { read })
             }

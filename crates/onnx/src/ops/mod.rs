@@ -103,7 +103,9 @@ pub fn all() -> impl Iterator<Item = &'static Operator> {
 pub fn find(node: &Node) -> Option<&'static Operator> {
     static BY_NAME: LazyLock<HashMap<&str, Vec<&Operator>>> = LazyLock::new(|| {
         let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
-        all().for_each(|operator| by_name.entry(operator.name).or_default().push(operator));
+        for operator in all() {
+            by_name.entry(operator.name).or_default().push(operator);
+        }
         by_name
     });
     let mut rows = BY_NAME.get(node.op_type.as_str())?.iter().copied();

@@ -18,12 +18,13 @@ fn table() -> String {
         let versions = domains.entry(schema.domain).or_default().entry(schema.name).or_default();
         versions.push((schema.since, super::find(&node).is_some()));
     }
-    let (mut text, mut tflite) = (String::new(), tflite_operators());
+    let mut text = String::new();
+    let mut tflite = tflite_operators();
     for (domain, operators) in domains {
         let supported =
             operators.values().filter(|versions| versions.iter().all(|version| version.1)).count();
-        let (name, newest) =
-            (if domain.is_empty() { "ai.onnx" } else { domain }, schema::newest_opset(domain).unwrap());
+        let name = if domain.is_empty() { "ai.onnx" } else { domain };
+        let newest = schema::newest_opset(domain).unwrap();
         text += &format!(
             "\n## {name}\n\n{supported} of {} operators, up to opset {newest}.\n\n",
             operators.len()

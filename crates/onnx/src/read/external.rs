@@ -42,7 +42,8 @@ impl Storage {
             Some((text, Err(_))) => bail!("the {key} of its external data is '{text}', not a count of bytes"),
         };
         let Some(location) = entry("location") else { bail!("its external data has no location") };
-        let (offset, length) = (number("offset", 0)?, number("length", needed_bytes)?);
+        let offset = number("offset", 0)?;
+        let length = number("length", needed_bytes)?;
         if !self.mapped.contains_key(location) {
             self.mapped.insert(location.to_owned(), self.open(location)?);
         }
@@ -121,7 +122,8 @@ mod tests {
         symlink("../blobs/1", at("snapshot/linked.onnx")).unwrap();
         symlink("../blobs/2", at("snapshot/stored")).unwrap();
         symlink("../other", at("snapshot/stray")).unwrap();
-        let (plain, linked) = (at("snapshot/plain.onnx"), at("snapshot/linked.onnx"));
+        let plain = at("snapshot/plain.onnx");
+        let linked = at("snapshot/linked.onnx");
 
         assert_eq!(read(&plain, &[("location", "./near"), ("offset", "1")]).unwrap(), "bc");
         assert_eq!(read(&linked, &[("location", "stored")]).unwrap(), "ab");

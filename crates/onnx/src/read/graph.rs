@@ -45,7 +45,8 @@ impl Reader<'_> {
     pub(super) fn function(&mut self, proto: FunctionProto) -> Result<Function> {
         let untyped =
             |names: Vec<String>| names.into_iter().map(|name| ValueInfoProto { name, value_type: None });
-        let (input, output) = (untyped(proto.input).collect(), untyped(proto.output).collect());
+        let input = untyped(proto.input).collect();
+        let output = untyped(proto.output).collect();
         let body = GraphProto { name: proto.name, node: proto.node, input, output, ..GraphProto::default() };
         let body = self.graph(body, 0)?;
         order::check_closed(&body)?;

@@ -10,7 +10,9 @@ use std::collections::{BTreeSet, BinaryHeap, HashMap};
 pub(super) fn topological(needs: &[Vec<usize>]) -> Result<Vec<usize>, Vec<usize>> {
     let mut users = vec![Vec::new(); needs.len()];
     for (user, needed) in needs.iter().enumerate() {
-        needed.iter().for_each(|&item| users[item].push(user));
+        for &item in needed.iter() {
+            users[item].push(user);
+        }
     }
     let mut waiting: Vec<usize> = needs.iter().map(Vec::len).collect();
     let mut ready: BinaryHeap<_> = (0..needs.len()).filter(|&item| waiting[item] == 0).map(Reverse).collect();
@@ -25,7 +27,8 @@ pub(super) fn topological(needs: &[Vec<usize>]) -> Result<Vec<usize>, Vec<usize>
         }
     }
     let Some(mut item) = waiting.iter().position(|&count| count > 0) else { return Ok(order) };
-    let (mut path, mut step_of) = (Vec::new(), vec![None; needs.len()]);
+    let mut path = Vec::new();
+    let mut step_of = vec![None; needs.len()];
     loop {
         if let Some(step) = step_of[item] {
             return Err(path.split_off(step));

@@ -22,7 +22,8 @@ impl Storage {
         let data_type = crate::types::data_type(proto.data_type.into())?;
         let (shape, count) = checked_shape(&proto.dims, data_type)?;
         let mismatch = |needed: usize, found: usize, unit: &str| {
-            let (name, shape) = (&proto.name, list(&proto.dims));
+            let name = &proto.name;
+            let shape = list(&proto.dims);
             Error::new(format!(
                 "tensor '{name}' is {data_type}{shape}, which takes {needed} {unit}, but it holds {found}"
             ))
@@ -89,7 +90,9 @@ impl Storage {
             }
             Data::Strings(strings) => {
                 let mut values = vec![Bytes::new(); count];
-                positions.iter().zip(strings.values).for_each(|(&position, value)| values[position] = value);
+                for (&position, value) in positions.iter().zip(strings.values) {
+                    values[position] = value;
+                }
                 Data::Strings(Strings { shape, values })
             }
             _ => unreachable!("a tensor message holds a tensor"),
@@ -132,7 +135,9 @@ fn checked_shape(dims: &[i64], data_type: DataType) -> Result<(Vec<usize>, usize
 fn typed_field(proto: &TensorProto, elem: Elem) -> Bytes {
     fn narrowed(values: impl Iterator<Item = u64>, bytes: usize) -> Bytes {
         let mut all = Vec::with_capacity(values.size_hint().0 * bytes);
-        values.for_each(|value| all.extend_from_slice(&value.to_le_bytes()[..bytes]));
+        for value in values {
+            all.extend_from_slice(&value.to_le_bytes()[..bytes]);
+        }
         all.into()
     }
     match elem {

@@ -72,7 +72,8 @@ pub fn newest_opset(domain: &str) -> Option<i64> {
 
 /// The version of the node's operator that its opset selects. The error does not name the node.
 pub fn find(node: &Node) -> Result<&'static Schema> {
-    let (name, opset) = (&node.op_type, node.opset);
+    let name = &node.op_type;
+    let opset = node.opset;
     let shown = if node.domain.is_empty() { "ai.onnx" } else { &node.domain };
     let Some(domain) = DOMAINS.get(node.domain.as_str()) else {
         return Err(refused::find(node).unwrap_or_else(|| {
@@ -197,7 +198,8 @@ impl Schema {
                 None => bound.push((formal, given)),
                 Some((_, first)) if first == given => {}
                 Some((other, first)) => {
-                    let (a, b) = (other.name, formal.name);
+                    let a = other.name;
+                    let b = formal.name;
                     return Err(Error::new(format!("type mismatch: {a} is {first} and {b} is {given}"))
                         .remedy("insert a Cast, so that they have one type"));
                 }

@@ -63,14 +63,17 @@ pub fn tanh(a: &Expr) -> Expr {
 
 /// `log(z)` with five integer bits, for `z >= 1` with twelve.
 pub fn logarithm(z: &Expr) -> Expr {
-    let (root_half, fourth_root_half) = (fixed(0.5f64.sqrt(), 0), fixed(0.5f64.powf(0.25), 0));
+    let root_half = fixed(0.5f64.sqrt(), 0);
+    let fourth_root_half = fixed(0.5f64.powf(0.25), 0);
     let headroom = |x: &Expr| int(31) - bit_length(x);
     // z = r * 2^power in two ways, of which one puts r near the fourth root of a half. Powers have six integer bits.
-    let (first, second) = (headroom(z), headroom(&times(z, root_half)));
+    let first = headroom(z);
+    let second = headroom(&times(z, root_half));
     let r = shifted_left(&times(&shifted_left(z, &first), root_half), 1).least(shifted_left(z, &second));
     let power = (((int(11) - first) << 25) + (1 << 23)).greatest(((int(12) - second) << 25) - (1 << 23));
     // A rational approximation.
-    let (p, q) = (half_sum(&r, fourth_root_half), (&r - fourth_root_half) << 1);
+    let p = half_sum(&r, fourth_root_half);
+    let q = (&r - fourth_root_half) << 1;
     let square = times(&q, &q);
     let numerator = times(&q, &r) + times(&times(&q, &square), 117_049_297);
     let denominator = times(&p, times(&square, 127_690_142) + &q + 1_057_819_769) + times(&q, 638_450_708);

@@ -38,7 +38,8 @@ pub fn shifted_left(x: &Expr, bits: impl IntoExpr) -> Expr {
 
 /// The position of the highest bit that is set, counted from 1, in a number of 32 bits that is not negative.
 pub fn bit_length(x: &Expr) -> Expr {
-    let (mut rest, mut length) = (x.clone(), int(0));
+    let mut rest = x.clone();
+    let mut length = int(0);
     for bits in [16, 8, 4, 2, 1] {
         let is_long = rest.at_least(1 << bits);
         (rest, length) = (is_long.select(&rest >> bits, &rest), length + is_long.select(int(bits), 0));

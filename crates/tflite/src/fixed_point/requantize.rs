@@ -46,7 +46,8 @@ impl Channel {
     /// `drops_negatives` says that what is below zero is clamped away.
     fn steps(&self, zero: i64, drops_negatives: bool) -> Option<Steps> {
         let Multiplier { fraction, exponent } = self.multiplier;
-        let (left, right) = (i64::from(exponent.max(0)) + 2, i64::from((-exponent).max(0)));
+        let left = i64::from(exponent.max(0)) + 2;
+        let right = i64::from((-exponent).max(0));
         let offset = 1 + ((1 << right) & !1) + (zero << (right + 1));
         let fits =
             left < 31 && self.reach() < 1 << (31 - left) && offset.abs() < LARGEST_OFFSET && fraction >= 0;
@@ -71,7 +72,8 @@ pub fn requantized(sum: &Expr, channel: &Index, channels: &[Channel], zero: i32,
         let usual = channels.iter().filter(|channel| constant(channel).is_none()).find_map(own);
         let steps = |channel: &Channel| match constant(channel).zip(usual) {
             Some((result, usual)) => {
-                let (offset, right) = (result - i64::from(zero) + added, usual.right);
+                let offset = result - i64::from(zero) + added;
+                let right = usual.right;
                 let right = if (offset.abs() + 1) << right < LARGEST_OFFSET { right } else { 1 };
                 Some(Steps {
                     bias: 0,
@@ -92,8 +94,8 @@ pub fn requantized(sum: &Expr, channel: &Index, channels: &[Channel], zero: i32,
     };
     let general = || {
         let table = |part: fn(&Channel) -> i64| by_channel(Elem::I32, channels.iter().map(part), channel);
-        let (fraction, exponent) =
-            (table(|own| own.multiplier.fraction.into()), table(|own| own.multiplier.exponent.into()));
+        let fraction = table(|own| own.multiplier.fraction.into());
+        let exponent = table(|own| own.multiplier.exponent.into());
         scaled(&(sum + table(|own| own.bias)), &fraction, &exponent) + zero
     };
     let result = short(zero.into()).or_else(|| short(0)).unwrap_or_else(general);
@@ -126,7 +128,8 @@ mod tests {
     fn the_short_form_equals_the_definition() {
         let mut random = fastrand::Rng::with_seed(0);
         for _ in 0..4000 {
-            let (zero, count) = (random.i32(-128..128), random.usize(1..4));
+            let zero = random.i32(-128..128);
+            let count = random.usize(1..4);
             let limits = (if random.bool() { zero } else { -128 }, 127);
             let mut channel = || {
                 let fraction = if random.bool() { 1 << 30 } else { random.i32(1 << 30..) };

@@ -57,7 +57,8 @@ pub struct Interpolated(Value);
 impl Interpolated {
     pub fn new(scale: f32, zero: i32, function: fn(f32) -> f32) -> Interpolated {
         let [first, last] = [-32768, 32767].map(|stored: i32| scale * (stored - zero) as f32);
-        let (step, unit) = ((last - first) / 512.0, 2.0f32 / 65535.0);
+        let step = (last - first) / 512.0;
+        let unit = 2.0f32 / 65535.0;
         let gain = 65536.0 / (unit * 32767.0 + unit * 32768.0);
         let entry = |n: i32| {
             let at = |n: i32| first + n as f32 * step;

@@ -73,7 +73,8 @@ pub const QUANTIZED: [Elem; 3] = [Elem::I8, Elem::U8, Elem::I16];
 
 /// The quantisation of input 0 and of the output.
 pub fn affines(cx: &mut Context) -> Result<(Affine, Affine)> {
-    let (from, to) = (cx.typed(0, &QUANTIZED)?.affine()?, cx.output(0)?.affine()?);
+    let from = cx.typed(0, &QUANTIZED)?.affine()?;
+    let to = cx.output(0)?.affine()?;
     ensure!(from.elem == to.elem, "the input is {}, and the output {}", from.elem, to.elem);
     Ok((from, to))
 }
@@ -136,7 +137,8 @@ fn cast(cx: &mut Context) -> Results {
 }
 
 fn quantize(cx: &mut Context) -> Results {
-    let (x, to) = (cx.input(0)?, cx.output(0)?.affine()?);
+    let x = cx.input(0)?;
+    let to = cx.output(0)?.affine()?;
     if x.elem() == Elem::F32 {
         ensure!(to.elem.bits() <= 16, "floats cannot be quantised to {}", to.elem);
         return Ok(vec![cx.map(&x, |x| to.saturated(nearest_step(x / to.scale)))]);
@@ -201,7 +203,8 @@ fn rectifier(cx: &mut Context, activation: Activation) -> Results {
     if is_float(cx)? {
         return real(cx, |x| activation.apply(x));
     }
-    let (x, (from, to)) = (cx.input(0)?, affines(cx)?);
+    let x = cx.input(0)?;
+    let (from, to) = affines(cx)?;
     Ok(vec![converted(
         cx,
         &x,
@@ -258,7 +261,8 @@ fn inverse_root(cx: &mut Context) -> Results {
     if is_float(cx)? {
         return real(cx, |x| 1.0 / x.sqrt());
     }
-    let (x, (from, to)) = (cx.input(0)?, affines(cx)?);
+    let x = cx.input(0)?;
+    let (from, to) = affines(cx)?;
     cx.check_all(
         x.shape(),
         |at| x.at(at).at_least(from.zero),

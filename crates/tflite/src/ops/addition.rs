@@ -26,7 +26,8 @@ impl Aligned {
     }
 
     pub fn operand(&self, n: usize, stored: Expr) -> Expr {
-        let ((affine, multiplier), (low, high)) = (self.operands[n], self.operands[n].0.range());
+        let (affine, multiplier) = self.operands[n];
+        let (low, high) = self.operands[n].0.range();
         match multiplier.real() == 0.5 && self.bits > 0 {
             true => affine.centred(stored) << (self.bits - 1),
             false => rescaled(
@@ -51,8 +52,9 @@ impl Aligned {
                 ((a.cast(Elem::I32) * p + b.cast(Elem::I32) * q + offset) >> bits).clamped(limits.0, limits.1)
             }
             None => {
-                let (a, b, reach) =
-                    (self.operand(0, a), self.operand(1, b), 1i64 << (output.elem.bits() as i32 + self.bits));
+                let a = self.operand(0, a);
+                let b = self.operand(1, b);
+                let reach = 1i64 << (output.elem.bits() as i32 + self.bits);
                 rescaled(
                     &if sign > 0 { a + b } else { a - b },
                     (-reach, reach),

@@ -37,7 +37,8 @@ pub const ORDERED: [Elem; 8] =
 fn binary(cx: &mut Context, elems: &[Elem], function: impl FnOnce(Expr, Expr) -> Result<Expr>) -> Results {
     let a = cx.typed(0, elems)?;
     let b = cx.typed(1, &[a.elem()])?;
-    let (shape, mut outcome) = (cx.broadcast(&[a.shape(), b.shape()])?, Ok(()));
+    let shape = cx.broadcast(&[a.shape(), b.shape()])?;
+    let mut outcome = Ok(());
     cx.check_limits(a.elem(), &shape)?;
     let results = cx.compute_many(&shape, |at| {
         let result = function(broadcast_at(&a, &shape, at), broadcast_at(&b, &shape, at));
@@ -92,7 +93,8 @@ fn add(cx: &mut Context, op: BinaryOp) -> Results {
 
 /// The limits of a product of two centred values.
 pub fn product_range(a: Affine, b: Affine) -> (i64, i64) {
-    let ((a_low, a_high), (b_low, b_high)) = (a.range(), b.range());
+    let (a_low, a_high) = a.range();
+    let (b_low, b_high) = b.range();
     ((a_low * b_high).min(a_high * b_low), (a_low * b_low).max(a_high * b_high))
 }
 
@@ -132,7 +134,8 @@ fn divide(cx: &mut Context) -> Results {
         || "a divisor is zero".into(),
     )?;
     plain(cx, &QUANTIZED, |a, b| {
-        let (a, b) = (p.centred(a), q.centred(b));
+        let a = p.centred(a);
+        let b = q.centred(b);
         let a = b.below(0).select(-&a, &a);
         let (inverse, right) = functions::reciprocal(&b.abs(), 31);
         let headroom = int(31) - bit_length(&(&a ^ (&a >> 31)));
@@ -203,7 +206,8 @@ fn prelu(cx: &mut Context) -> Results {
     };
     let above = Multiplier::of(p.wide_scale() / output.wide_scale())?;
     let below = Multiplier::of(p.wide_scale() * q.wide_scale() / output.wide_scale())?;
-    let (operands, limits) = ([cx.input(0)?.value, cx.typed(1, &QUANTIZED)?.value], limits_of(output.elem));
+    let operands = [cx.input(0)?.value, cx.typed(1, &QUANTIZED)?.value];
+    let limits = limits_of(output.elem);
     let element = |own: &[Expr]| {
         let x = p.centred(own[0].clone());
         let negative =
@@ -252,7 +256,8 @@ impl RunningSum {
 }
 
 fn add_all(cx: &mut Context) -> Results {
-    let (first, terms) = (cx.typed(0, &[Elem::F32, Elem::I32, Elem::I8])?, cx.inputs()?);
+    let first = cx.typed(0, &[Elem::F32, Elem::I32, Elem::I8])?;
+    let terms = cx.inputs()?;
     ensure!(
         terms.iter().all(|term| (term.elem(), term.shape()) == (first.elem(), first.shape())),
         "the inputs differ in type or shape"

@@ -34,7 +34,8 @@ fn resource(cx: &mut Context) -> Result<(Key, String)> {
 }
 
 fn read(cx: &mut Context) -> Results {
-    let ((key, name), output) = (resource(cx)?, cx.output(0)?);
+    let (key, name) = resource(cx)?;
+    let output = cx.output(0)?;
     if !cx.variables.exists(key) {
         cx.variables.declare(key, &name, &output.extents(), output.reset_value())?;
     }
@@ -42,7 +43,8 @@ fn read(cx: &mut Context) -> Results {
 }
 
 fn assign(cx: &mut Context) -> Results {
-    let ((key, name), value) = (resource(cx)?, cx.input(1)?);
+    let (key, name) = resource(cx)?;
+    let value = cx.input(1)?;
     if cx.is_initializing {
         let initial = cx.evaluate(&value).filter(|_| !cx.variables.exists(key));
         let initial = initial
@@ -90,7 +92,8 @@ fn keep_writes(cx: &mut Context, keys: &BTreeSet<Key>, mut results: Vec<Value>) 
 }
 
 fn branch(cx: &mut Context) -> Results {
-    let (options, condition) = (cx.options()?, truth(&cx.input(0)?.value)?);
+    let options = cx.options()?;
+    let condition = truth(&cx.input(0)?.value)?;
     ensure!(!cx.is_initializing, "variables cannot be initialised under a condition");
     let arguments = Vec::from_iter(cx.inputs()?.into_iter().skip(1).map(|input| input.value));
     let mut arm = |name| apart(cx, |cx| cx.call(options.int(name)? as usize, arguments.clone()));
@@ -107,7 +110,8 @@ fn branch(cx: &mut Context) -> Results {
 }
 
 fn repeat(cx: &mut Context) -> Results {
-    let (options, inputs) = (cx.options()?, cx.inputs()?);
+    let options = cx.options()?;
+    let inputs = cx.inputs()?;
     ensure!(!cx.is_initializing, "variables cannot be initialised in a loop");
     let test = options.int("cond_subgraph_index")? as usize;
     let body = options.int("body_subgraph_index")? as usize;

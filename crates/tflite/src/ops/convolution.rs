@@ -55,9 +55,11 @@ fn convolve(cx: &mut Context, is_depthwise: bool) -> Results {
     cx.ignore(&["depth_multiplier"]);
     let dilations = [options.positive("dilation_h_factor")?, options.positive("dilation_w_factor")?];
     let window = window(cx, &options, &x.shape()[1..], &weights.shape()[1..], dilations)?;
-    let (channels, stored, filter_axis) =
-        (x.extents()[3], weights.extents(), if is_depthwise { 3 } else { 0 });
-    let (filters, depth) = (stored[filter_axis], stored[3 - filter_axis]);
+    let channels = x.extents()[3];
+    let stored = weights.extents();
+    let filter_axis = if is_depthwise { 3 } else { 0 };
+    let filters = stored[filter_axis];
+    let depth = stored[3 - filter_axis];
     let groups = channels
         .checked_div(depth)
         .filter(|&groups| groups > 0 && groups * depth == channels && filters % groups == 0);
@@ -116,7 +118,8 @@ fn transposed(cx: &mut Context) -> Results {
     for (n, axis) in window.axes.iter_mut().enumerate() {
         (axis.input, axis.output) = (x.shape()[n + 1].clone(), shape[n + 1].clone());
     }
-    let (input_shape, weight_shape) = (x.shape().to_vec(), weights.shape().to_vec());
+    let input_shape = x.shape().to_vec();
+    let weight_shape = weights.shape().to_vec();
     // TFLite Micro's sums of 16-bit data have 64 bits here, whatever the option says.
     cx.ignore(&["quantized_bias_type"]);
     let habits = Habits { has_long_sums: true, is_asymmetric: true, centres_input: true };
@@ -124,7 +127,8 @@ fn transposed(cx: &mut Context) -> Results {
     let arithmetic = layer.arithmetic(cx, output_affine(cx)?)?;
     let x = cx.compute(arithmetic.elem(), &input_shape, |at| arithmetic.input(at, &true.into()));
     let weights = cx.compute(arithmetic.elem(), &weight_shape, |at| arithmetic.weight(at));
-    let (x, weights) = (cx.transpose(&x, &[0, 3, 1, 2]), cx.transpose(&weights, &[3, 0, 1, 2]));
+    let x = cx.transpose(&x, &[0, 3, 1, 2]);
+    let weights = cx.transpose(&weights, &[3, 0, 1, 2]);
     let y = convolve_transposed(cx, [&x, &weights], &window, 1, |total, batch, filter| {
         (arithmetic.finish)(total, batch, filter)
     })?;

@@ -75,6 +75,8 @@ pub fn apply_custom(cx: &mut Context) -> Results {
         attributes: attributes(&node.custom_options)?,
     };
     // The definition is given every attribute, and judges them itself.
-    call.attributes.iter().for_each(|(name, _)| cx.reads().note_option(name));
+    for (name, _) in call.attributes.iter() {
+        cx.reads().note_option(name);
+    }
     cx.custom.apply(&mut cx.builder, call)
 }

@@ -24,10 +24,8 @@ fn taken(cx: &mut Context, x: &Value, n: usize, axis: usize, batch: usize) -> Re
         batch <= axis && positions.shape().get(..batch) == Some(&x.shape()[..batch]),
         "the batch axes do not fit together"
     );
-    let (shape, end) = (
-        [&x.shape()[..axis], &positions.shape()[batch..], &x.shape()[axis + 1..]].concat(),
-        axis + positions.rank() - batch,
-    );
+    let shape = [&x.shape()[..axis], &positions.shape()[batch..], &x.shape()[axis + 1..]].concat();
+    let end = axis + positions.rank() - batch;
     cx.check_limits(x.elem(), &shape)?;
     ensure!(!extent.is(0), "axis {axis} is empty");
     Ok(vec![cx.compute(x.elem(), &shape, |at| {
@@ -38,7 +36,9 @@ fn taken(cx: &mut Context, x: &Value, n: usize, axis: usize, batch: usize) -> Re
 }
 
 fn gather(cx: &mut Context) -> Results {
-    let (x, options, rank) = (cx.input(0)?, cx.options()?, cx.input(1)?.rank() as i64);
+    let x = cx.input(0)?;
+    let options = cx.options()?;
+    let rank = cx.input(1)?.rank() as i64;
     let batch = options.int("batch_dims").map(|batch| if batch < 0 { batch + rank } else { batch })?;
     taken(cx, &x, 1, cx.normal_axis(options.int("axis")?, x.rank())?, batch as usize)
 }
@@ -60,8 +60,10 @@ fn embed(cx: &mut Context) -> Results {
 }
 
 fn gather_slices(cx: &mut Context) -> Results {
-    let (x, listed) = (cx.input(0)?, cx.ranked(1, 1..)?);
-    let (outer, depth) = (listed.rank() - 1, listed.extents()[listed.rank() - 1]);
+    let x = cx.input(0)?;
+    let listed = cx.ranked(1, 1..)?;
+    let outer = listed.rank() - 1;
+    let depth = listed.extents()[listed.rank() - 1];
     ensure!(depth <= x.rank() && !x.count().is(0), "the indices do not fit the input");
     let extents = &x.extents()[..depth];
     let positions = positions(cx, 1, |at| {

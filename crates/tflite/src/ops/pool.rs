@@ -13,7 +13,8 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn pool(cx: &mut Context, element: fn(&Window, &Value, &[Index]) -> Expr) -> Results {
-    let (options, x) = (cx.options()?, cx.ranked(0, 4..=4)?);
+    let options = cx.options()?;
+    let x = cx.ranked(0, 4..=4)?;
     let kernel = shape![options.positive("filter_height")?, options.positive("filter_width")?];
     cx.check_limits(x.elem(), &kernel)?;
     let window = super::convolution::window(cx, &options, &x.shape()[1..], &kernel, [1, 1])?;
@@ -35,7 +36,8 @@ fn average(window: &Window, x: &Value, at: &[Index]) -> Expr {
     }
     // Halves go away from zero.
     let total = window.pool(BinaryOp::Add, x, Channels::Last, at, |x| x.cast(Elem::I32));
-    let (sign, size) = (&total >> 31, total.greatest(-&total) + &count / 2);
+    let sign = &total >> 31;
+    let size = total.greatest(-&total) + &count / 2;
     let quotient = match count.as_const() {
         // The high half of a product is a quotient while the error of the factor stays below one part in `count`.
         Some(count @ 3..) if (count * count) << x.elem().bits() < 1 << 32 => {

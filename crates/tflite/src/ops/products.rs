@@ -11,7 +11,8 @@ pub const OPERATORS: &[Operator] =
 
 /// Each run of the input that is as long as a filter, times each filter.
 pub fn dense(cx: &mut Context, mut layer: Layer, output: Option<Affine>) -> Result<Value> {
-    let (count, stored) = (layer.x.count(), layer.weights.shape().to_vec());
+    let count = layer.x.count();
+    let stored = layer.weights.shape().to_vec();
     let [filters, depth] = &stored[..] else {
         bail!("the weights have rank {}, and must have rank 2", stored.len())
     };
@@ -20,7 +21,8 @@ pub fn dense(cx: &mut Context, mut layer: Layer, output: Option<Affine>) -> Resu
         "the input's {count} elements are no whole rows of {depth}"
     );
     layer.x.value = cx.reshape(&layer.x, &shape![&count / depth, depth]);
-    let (arithmetic, shape) = (layer.arithmetic(cx, output)?, shape![&count / depth, filters]);
+    let arithmetic = layer.arithmetic(cx, output)?;
+    let shape = shape![&count / depth, filters];
     cx.check_limits(Elem::F32, &shape)?;
     let element = |at: &[Index]| {
         let tap =
@@ -31,7 +33,8 @@ pub fn dense(cx: &mut Context, mut layer: Layer, output: Option<Affine>) -> Resu
 }
 
 fn fully_connected(cx: &mut Context) -> Results {
-    let (options, x) = (cx.options()?, cx.ranked(0, 1..)?);
+    let options = cx.options()?;
+    let x = cx.ranked(0, 1..)?;
     ensure!(!options.flag("weights_format")?, "the weights are shuffled for one of LiteRT's kernels");
     let bias = cx.optional(2)?;
     let habits = Habits {
@@ -107,9 +110,12 @@ fn batched(cx: &mut Context) -> Results {
         })]);
     };
     ensure!(a.elem().bits() <= 16 && b.elem().bits() <= 16, "TFLite has no kernel for this mix of types");
-    let (p, q, limits) = (a.affine()?, b.affine()?, limits_of(output.elem));
+    let p = a.affine()?;
+    let q = b.affine()?;
+    let limits = limits_of(output.elem);
     let multiplier = Multiplier::of(p.wide_scale() * q.wide_scale() / output.wide_scale())?;
-    let (depth, (low, high)) = (b.shape()[b.rank() - 2].range().max.min(1 << 28), product_range(p, q));
+    let depth = b.shape()[b.rank() - 2].range().max.min(1 << 28);
+    let (low, high) = product_range(p, q);
     let elem = if p.elem == Elem::I16 { Elem::I64 } else { Elem::I32 };
     let element = |at: &[Index]| {
         let total = product.sum(at, |i, j| (a.at(i).cast(elem) - p.zero) * (b.at(j).cast(elem) - q.zero));

@@ -28,7 +28,8 @@ fn joined(cx: &mut Context, parts: &[Value], axis: usize) -> Results {
 }
 
 fn concatenate(cx: &mut Context) -> Results {
-    let (options, rank) = (cx.options()?, cx.input(0)?.rank());
+    let options = cx.options()?;
+    let rank = cx.input(0)?.rank();
     ensure!(Activation::of(&options)? == Activation::NONE, "the operator takes no fused activation");
     let output = cx.output(0)?;
     let mut parts = Vec::new();
@@ -50,7 +51,8 @@ fn stack(cx: &mut Context) -> Results {
     let first = cx.input(0)?;
     // It repeats the number of inputs.
     cx.ignore(&["values_count"]);
-    let (axis, mut parts) = (cx.normal_axis(cx.options()?.int("axis")?, first.rank() + 1)?, Vec::new());
+    let axis = cx.normal_axis(cx.options()?.int("axis")?, first.rank() + 1)?;
+    let mut parts = Vec::new();
     for part in cx.inputs()? {
         cx.expect_shape(&part, first.shape(), "an input")?;
         parts
@@ -101,7 +103,8 @@ fn pad(cx: &mut Context) -> Results {
 }
 
 fn mirror(cx: &mut Context) -> Results {
-    let (x, repeats_edge) = (cx.input(0)?, i64::from(cx.options()?.flag("mode")?));
+    let x = cx.input(0)?;
+    let repeats_edge = i64::from(cx.options()?.flag("mode")?);
     let margins = margins(cx, 1, x.rank())?;
     let fits =
         |(extent, [before, after]): (&usize, &[i64; 2])| before.max(after) - repeats_edge < *extent as i64;
@@ -125,7 +128,8 @@ fn reverse(cx: &mut Context) -> Results {
 }
 
 fn tile(cx: &mut Context) -> Results {
-    let (x, repeats) = (cx.input(0)?, cx.extents_in(1)?);
+    let x = cx.input(0)?;
+    let repeats = cx.extents_in(1)?;
     ensure!(repeats.len() == x.rank(), "input 1 must have an element for each axis");
     let shape = Vec::from_iter(x.shape().iter().zip(repeats).map(|(extent, repeats)| extent * repeats));
     cx.check_limits(x.elem(), &shape)?;
@@ -147,8 +151,10 @@ fn transpose(cx: &mut Context) -> Results {
 }
 
 fn depth_to_space(cx: &mut Context) -> Results {
-    let (x, side) = (cx.ranked(0, 4..=4)?, cx.options()?.positive("block_size")?);
-    let (from, depth) = (x.shape(), &x.shape()[3] / (side * side));
+    let x = cx.ranked(0, 4..=4)?;
+    let side = cx.options()?.positive("block_size")?;
+    let from = x.shape();
+    let depth = &x.shape()[3] / (side * side);
     ensure!(&depth * (side * side) == from[3], "the channels are no whole blocks");
     let shape = shape![&from[0], &from[1] * side, &from[2] * side, &depth];
     cx.check_limits(x.elem(), &shape)?;
@@ -157,7 +163,8 @@ fn depth_to_space(cx: &mut Context) -> Results {
 }
 
 fn space_to_depth(cx: &mut Context) -> Results {
-    let (x, side) = (cx.ranked(0, 4..=4)?, cx.options()?.positive("block_size")?);
+    let x = cx.ranked(0, 4..=4)?;
+    let side = cx.options()?.positive("block_size")?;
     let [batch, height, width, depth] = std::array::from_fn(|axis| &x.shape()[axis]);
     ensure!(
         (height % side).is(0) && (width % side).is(0) && !x.count().is(0),
@@ -177,7 +184,9 @@ fn blocks<'a>(cx: &mut Context<'a>) -> Result<(Operand<'a>, Vec<Index>, Vec<[i64
 
 fn space_to_batch(cx: &mut Context) -> Results {
     let (x, sides, margins) = blocks(cx)?;
-    let (mut shape, batch, border) = (x.shape().to_vec(), &x.shape()[0], real_zero(cx, x.elem())?);
+    let mut shape = x.shape().to_vec();
+    let batch = &x.shape()[0];
+    let border = real_zero(cx, x.elem())?;
     shape[0] = batch * Index::product(&sides);
     for (extent, (side, [before, after])) in shape[1..].iter_mut().zip(sides.iter().zip(&margins)) {
         ensure!(((&*extent + (before + after)) % side).is(0), "the padded input is no whole blocks");

@@ -72,7 +72,8 @@ fn times_gate(gate: Expr, x: Expr, multiplier: Multiplier, output: Affine) -> Ex
 }
 
 fn lstm(cx: &mut Context) -> Results {
-    let (options, x) = (cx.options()?, cx.ranked(0, 3..=3)?);
+    let options = cx.options()?;
+    let x = cx.ranked(0, 3..=3)?;
     let is_given = |n: &usize| cx.node().inputs.get(*n).is_some_and(Option::is_some);
     if !is_given(&1)
         || [9, 10, 11, 16, 17, 20, 21, 22, 23].iter().any(is_given)
@@ -86,13 +87,18 @@ fn lstm(cx: &mut Context) -> Results {
     cx.ignore(&["proj_clip"]);
     let is_time_major = options.flag("time_major")?;
     let x = if is_time_major { x } else { Operand { value: cx.transpose(&x, &[1, 0, 2]), ..x } };
-    let (steps, batch, units) = (&x.shape()[0], &x.shape()[1], cx.ranked(1, 2..=2)?.shape()[0].clone());
-    let (hidden, state, clip) =
-        (cx.typed(HIDDEN, &[x.elem()])?, cx.input(CELL)?, options.float("cell_clip")?);
+    let steps = &x.shape()[0];
+    let batch = &x.shape()[1];
+    let units = cx.ranked(1, 2..=2)?.shape()[0].clone();
+    let hidden = cx.typed(HIDDEN, &[x.elem()])?;
+    let state = cx.input(CELL)?;
+    let clip = options.float("cell_clip")?;
     let cell = match (x.elem(), state.elem()) {
         (Elem::F32, Elem::F32) => Cell::Real { clip },
         (Elem::I8 | Elem::I16, Elem::I16) => {
-            let (cell, hidden, gate) = (state.affine()?, hidden.affine()?, GATE_OUTPUT.wide_scale());
+            let cell = state.affine()?;
+            let hidden = hidden.affine()?;
+            let gate = GATE_OUTPUT.wide_scale();
             ensure!(
                 (-24.0..=0.0).contains(&cell.scale.log2().round()),
                 "the cell's scale {} is out of range",
@@ -107,7 +113,8 @@ fn lstm(cx: &mut Context) -> Results {
         }
         _ => bail!("TFLite has no kernel for this mix of types"),
     };
-    let (shape, mut initial) = (shape![batch, &units], Vec::new());
+    let shape = shape![batch, &units];
+    let mut initial = Vec::new();
     for own in [&hidden, &state] {
         cx.same_extent(&own.count(), &Index::product(&shape), "the state and the units")?;
         initial.push(cx.reshape(own, &shape));
@@ -118,10 +125,11 @@ fn lstm(cx: &mut Context) -> Results {
         ..Habits::default()
     };
     let product = |cx: &mut Context, x: &Value, source: usize, weights: usize, bias: Option<usize>| {
-        let (x, weights) = (Operand { value: x.clone(), ..cx.input(source)? }, cx.input(weights)?);
+        let x = Operand { value: x.clone(), ..cx.input(source)? };
+        let weights = cx.input(weights)?;
         cx.expect_shape(&weights, &shape![&units, &x.shape()[x.rank() - 1]], "a gate's weights")?;
-        let (bias, output) =
-            (bias.map(|n| cx.input(n)).transpose()?, Some(GATE_INPUT).filter(|_| x.elem() != Elem::F32));
+        let bias = bias.map(|n| cx.input(n)).transpose()?;
+        let output = Some(GATE_INPUT).filter(|_| x.elem() != Elem::F32);
         dense(cx, Layer { x, weights, filter_axis: 0, bias, activation: Activation::NONE, habits }, output)
     };
     // What the input adds to the gates does not wait for the step before.
@@ -154,10 +162,16 @@ fn lstm(cx: &mut Context) -> Results {
 }
 
 fn svdf(cx: &mut Context) -> Results {
-    let (options, x, features, over_time) =
-        (cx.options()?, cx.ranked(0, 2..=2)?, cx.ranked(1, 2..=2)?, cx.ranked(2, 2..=2)?);
-    let (rank, state, bias) = (options.positive("rank")?, cx.input(4)?, cx.optional(3)?);
-    let (batch, filters, memory) = (&x.shape()[0], &features.shape()[0], &over_time.shape()[1]);
+    let options = cx.options()?;
+    let x = cx.ranked(0, 2..=2)?;
+    let features = cx.ranked(1, 2..=2)?;
+    let over_time = cx.ranked(2, 2..=2)?;
+    let rank = options.positive("rank")?;
+    let state = cx.input(4)?;
+    let bias = cx.optional(3)?;
+    let batch = &x.shape()[0];
+    let filters = &features.shape()[0];
+    let memory = &over_time.shape()[1];
     let fits = (filters % rank).is(0)
         && over_time.shape()[0] == *filters
         && features.shape()[1] == x.shape()[1]

@@ -28,8 +28,8 @@ fn groups(cx: &mut Context) -> Result<(Grouping, Vec<Index>)> {
         .into_iter()
         .map(|axis| cx.normal_axis(axis, x.rank().max(1)))
         .collect::<Result<_>>()?;
-    let (groups, keeps) =
-        (Grouping::new(x.shape(), |axis| axes.contains(&axis)), cx.options()?.flag("keep_dims")?);
+    let groups = Grouping::new(x.shape(), |axis| axes.contains(&axis));
+    let keeps = cx.options()?.flag("keep_dims")?;
     let shape = (0..x.rank())
         .filter(|axis| keeps || !axes.contains(axis))
         .map(|axis| groups.kept[axis].clone())
@@ -38,14 +38,16 @@ fn groups(cx: &mut Context) -> Result<(Grouping, Vec<Index>)> {
 }
 
 fn simple(cx: &mut Context, elems: &[Elem], op: BinaryOp) -> Results {
-    let (x, (groups, shape)) = (cx.typed(0, elems)?, groups(cx)?);
+    let x = cx.typed(0, elems)?;
+    let (groups, shape) = groups(cx)?;
     expect_same_scale(cx)?;
     let y = groups.each(cx, op, |at| x.at(at));
     Ok(vec![cx.reshape(&y, &shape)])
 }
 
 fn total(cx: &mut Context, is_mean: bool) -> Results {
-    let (x, (groups, shape)) = (cx.typed(0, &ORDERED[..7])?, groups(cx)?);
+    let x = cx.typed(0, &ORDERED[..7])?;
+    let (groups, shape) = groups(cx)?;
     let y = if x.elem().bits() > 16 {
         let count = if is_mean { groups.count().greatest(1) } else { 1.into() };
         cx.compute(x.elem(), &groups.kept, |at| groups.reduce(BinaryOp::Add, at, |at| x.at(at)) / count)
@@ -83,8 +85,10 @@ fn total(cx: &mut Context, is_mean: bool) -> Results {
 fn position_of(cx: &mut Context, op: BinaryOp) -> Results {
     // It repeats the type of the output.
     cx.ignore(&["output_type"]);
-    let (x, axis) = (cx.typed(0, &ORDERED)?, cx.integer(1)?);
-    let (axis, elem) = (cx.normal_axis(axis, x.rank())?, cx.output(0)?.elem);
+    let x = cx.typed(0, &ORDERED)?;
+    let axis = cx.integer(1)?;
+    let axis = cx.normal_axis(axis, x.rank())?;
+    let elem = cx.output(0)?.elem;
     ensure!(!x.shape()[axis].is(0), "axis {axis} is empty");
     let position = |at: &[Index]| {
         extreme_position(op, &x.shape()[axis], false, |k| x.at(&[&at[..axis], k, &at[axis..]].concat()))
@@ -93,14 +97,17 @@ fn position_of(cx: &mut Context, op: BinaryOp) -> Results {
 }
 
 fn cumulative(cx: &mut Context) -> Results {
-    let (x, axis, options) =
-        (cx.typed(0, &[Elem::F32, Elem::I32, Elem::I64, Elem::I8])?, cx.integer(1)?, cx.options()?);
-    let (axis, is_exclusive, is_reversed) =
-        (cx.normal_axis(axis, x.rank())?, options.flag("exclusive")?, options.flag("reverse")?);
+    let x = cx.typed(0, &[Elem::F32, Elem::I32, Elem::I64, Elem::I8])?;
+    let axis = cx.integer(1)?;
+    let options = cx.options()?;
+    let axis = cx.normal_axis(axis, x.rank())?;
+    let is_exclusive = options.flag("exclusive")?;
+    let is_reversed = options.flag("reverse")?;
     let quantized = RunningSum::new(cx)?;
     let y = cx.kernel(|kernel| {
-        let (y, extent, mut others) =
-            (kernel.output(x.elem(), x.shape()), &x.shape()[axis], x.shape().to_vec());
+        let y = kernel.output(x.elem(), x.shape());
+        let extent = &x.shape()[axis];
+        let mut others = x.shape().to_vec();
         others[axis] = 1.into();
         kernel.repeat_over(&others, |kernel, at| {
             let so_far = kernel.local(Expr::zero(if quantized.is_some() { Elem::I32 } else { x.elem() }));

@@ -33,8 +33,8 @@ impl Axis {
     }
 
     fn subscript(&self, at: &Index, source: impl Fn(i64) -> i64) -> Index {
-        let (source, repeats) =
-            (|n: i64| source(n).clamp(0, self.input - 1), (self.output / self.input).max(1));
+        let source = |n: i64| source(n).clamp(0, self.input - 1);
+        let repeats = (self.output / self.input).max(1);
         match (0..self.output).all(|n| source(n) == n / repeats) {
             true => at / repeats,
             false => self.table(Elem::I32, at, source).to_index().clamped(0, self.input - 1),
@@ -44,8 +44,8 @@ impl Axis {
     /// The two neighbours, each with its weight: a float, or an integer with ten bits below the point.
     fn neighbours(&self, at: &Index, elem: Elem) -> [(Index, Expr); 2] {
         let step = ((self.spans().0 << 10) + self.spans().1 / 2) / self.spans().1;
-        let (unit, centre) =
-            (if elem.is_float() { 1.0 } else { 1024.0 }, f64::from(u8::from(self.has_half_pixels)));
+        let unit = if elem.is_float() { 1.0 } else { 1024.0 };
+        let centre = f64::from(u8::from(self.has_half_pixels));
         let place = |n: i64| match elem.is_float() {
             true => f64::from(self.place(n) - centre as f32 / 2.0),
             false => ((n * step) as f64 + centre * (step / 2 - 512) as f64) / unit,

@@ -28,32 +28,37 @@ fn shape_of(cx: &mut Context) -> Results {
 }
 
 fn joint_shape(cx: &mut Context) -> Results {
-    let (a, b) = (cx.extents_in(0)?, cx.extents_in(1)?);
+    let a = cx.extents_in(0)?;
+    let b = cx.extents_in(1)?;
     let joint = cx.broadcast(&[&a, &b])?;
     holding(cx, &joint)
 }
 
 fn broadcast(cx: &mut Context) -> Results {
-    let (x, shape) = (cx.input(0)?, cx.extents_in(1)?);
+    let x = cx.input(0)?;
+    let shape = cx.extents_in(1)?;
     cx.broadcast_to(&x, &shape, "the input")?;
     Ok(vec![cx.compute(x.elem(), &shape, |at| broadcast_at(&x, &shape, at))])
 }
 
 fn fill(cx: &mut Context) -> Results {
-    let (shape, value) = (cx.extents_in(0)?, cx.input(1)?);
+    let shape = cx.extents_in(0)?;
+    let value = cx.input(1)?;
     ensure!(value.count().is(1), "input 1 must have one element");
     Ok(vec![cx.compute(value.elem(), &shape, |_| value.at_flat(0))])
 }
 
 fn expand(cx: &mut Context) -> Results {
-    let (x, axis) = (cx.input(0)?, cx.integer(1)?);
+    let x = cx.input(0)?;
+    let axis = cx.integer(1)?;
     let mut shape = x.shape().to_vec();
     shape.insert(cx.normal_axis(axis, x.rank() + 1)?, 1.into());
     Ok(vec![cx.reshape(&x, &shape)])
 }
 
 fn squeeze(cx: &mut Context) -> Results {
-    let (x, listed) = (cx.input(0)?, cx.options()?.ints("squeeze_dims")?);
+    let x = cx.input(0)?;
+    let listed = cx.options()?.ints("squeeze_dims")?;
     let axes: Vec<usize> =
         listed.into_iter().map(|axis| cx.normal_axis(axis, x.rank())).collect::<Result<_>>()?;
     ensure!(axes.iter().all(|&axis| x.shape()[axis].is(1)), "an axis to remove has more than one position");

@@ -16,7 +16,8 @@ fn split(cx: &mut Context, x: &Value, axis: usize, sizes: &[i64]) -> Results {
     cx.ignore(&["num", "num_splits"]);
     let fits = sizes.iter().all(|&size| size >= 0) && x.shape()[axis].is(sizes.iter().sum());
     ensure!(fits, "axis {axis} cannot be split into {}", list(sizes));
-    let (mut shape, mut start) = (x.shape().to_vec(), 0);
+    let mut shape = x.shape().to_vec();
+    let mut start = 0;
     let mut part = |size: i64| {
         (shape[axis], start) = (size.into(), start + size);
         cx.compute(x.elem(), &shape, |at| {
@@ -27,13 +28,17 @@ fn split(cx: &mut Context, x: &Value, axis: usize, sizes: &[i64]) -> Results {
 }
 
 fn split_evenly(cx: &mut Context) -> Results {
-    let (axis, x, count) = (cx.integer(0)?, cx.input(1)?, cx.node().outputs.len().max(1));
+    let axis = cx.integer(0)?;
+    let x = cx.input(1)?;
+    let count = cx.node().outputs.len().max(1);
     let axis = cx.normal_axis(axis, x.rank())?;
     split(cx, &x, axis, &vec![(x.extents()[axis] / count) as i64; count])
 }
 
 fn split_by_sizes(cx: &mut Context) -> Results {
-    let (x, sizes, axis) = (cx.input(0)?, cx.integers(1)?, cx.integer(2)?);
+    let x = cx.input(0)?;
+    let sizes = cx.integers(1)?;
+    let axis = cx.integer(2)?;
     let axis = cx.normal_axis(axis, x.rank())?;
     ensure!(sizes.len() == cx.node().outputs.len(), "input 1 must hold a size for each output");
     let rest = x.extents()[axis] as i64 - sizes.iter().filter(|&&size| size > 0).sum::<i64>();
@@ -70,8 +75,11 @@ fn slice(cx: &mut Context) -> Results {
 }
 
 fn strided(cx: &mut Context) -> Results {
-    let (x, options) = (cx.input(0)?, cx.options()?);
-    let (begins, ends, steps) = (cx.integers(1)?, cx.integers(2)?, cx.integers(3)?);
+    let x = cx.input(0)?;
+    let options = cx.options()?;
+    let begins = cx.integers(1)?;
+    let ends = cx.integers(2)?;
+    let steps = cx.integers(3)?;
     let count = begins.len();
     ensure!(
         count <= 31 && ends.len() == count && steps.len() == count && !steps.contains(&0),
@@ -81,7 +89,9 @@ fn strided(cx: &mut Context) -> Results {
     let masks: Vec<i64> = masks.iter().map(|name| options.int(name)).collect::<Result<_>>()?;
     let ends_are_offsets = options.flag("offset")?;
     // For each axis of the input: the first position, the step and the count.
-    let (mut runs, mut shape, extents) = (Vec::new(), Vec::new(), x.extents());
+    let mut runs = Vec::new();
+    let mut shape = Vec::new();
+    let extents = x.extents();
     let named = (0..count).filter(|n| (masks[2] | masks[3]) >> n & 1 == 0).count();
     let unnamed = x.rank().checked_sub(named).filter(|_| masks[2].count_ones() <= 1);
     let mut unnamed = unnamed.ok_or_else(|| Error::new("the slice has more axes than the input"))?;
@@ -98,7 +108,8 @@ fn strided(cx: &mut Context) -> Results {
             shape.push(1.into());
             continue;
         }
-        let (extent, step) = (extents[runs.len()] as i64, steps[n]);
+        let extent = extents[runs.len()] as i64;
+        let step = steps[n];
         let (first, last) = if step > 0 { (0, extent) } else { (extent - 1, -1) };
         let place = |at: i64| (if at < 0 { at + extent } else { at }).clamp(first.min(last), first.max(last));
         let start = if from_start { first } else { place(begins[n]) };
@@ -118,7 +129,8 @@ fn strided(cx: &mut Context) -> Results {
 
 fn replace(cx: &mut Context) -> Results {
     let x = cx.input(0)?;
-    let (part, starts) = (cx.typed(1, &[x.elem()])?, cx.indices(2, x.rank())?);
+    let part = cx.typed(1, &[x.elem()])?;
+    let starts = cx.indices(2, x.rank())?;
     let fits = part.rank() == x.rank()
         && part.shape().iter().zip(x.shape()).all(|(part, whole)| part.is_at_most(whole));
     ensure!(fits, "the update does not fit into the input");

@@ -60,12 +60,14 @@ fn expect_output(cx: &Context, scale: f32, zero: i32) -> Result<()> {
 }
 
 fn softmax(cx: &mut Context) -> Results {
-    let (x, beta) = (cx.ranked(0, 1..)?, cx.options()?.float("beta")?);
+    let x = cx.ranked(0, 1..)?;
+    let beta = cx.options()?.float("beta")?;
     if x.elem() == Elem::F32 {
         let sharpened = if beta == 1.0 { x.value.clone() } else { cx.map(&x, |x| x * beta) };
         return Ok(vec![kilnc_nn::softmax(cx, &sharpened, x.rank() - 1..x.rank())]);
     }
-    let (input, elem) = (cx.typed(0, &QUANTIZED)?.affine()?, cx.output(0)?.elem);
+    let input = cx.typed(0, &QUANTIZED)?.affine()?;
+    let elem = cx.output(0)?.elem;
     ensure!(elem == x.elem() || elem == Elem::I16, "the input is {}, and the output {elem}", x.elem());
     match x.elem() {
         Elem::I16 => expect_output(cx, 1.0 / 32768.0, 0)?,
@@ -118,11 +120,13 @@ fn log_softmax(cx: &mut Context) -> Results {
     }
     let multiplier = to_exponent(1.0, cx.typed(0, &[Elem::I8])?.affine()?)?;
     expect_output(cx, 1.0 / 16.0, 127)?;
-    let (rows, back) = (Rows::new(cx, &x), Multiplier::of(1.0 / multiplier.real())?);
+    let rows = Rows::new(cx, &x);
+    let back = Multiplier::of(1.0 / multiplier.real())?;
     let (_, totals) = rows.powers(cx, multiplier);
     let logarithms = cx.map(&totals, |total| functions::logarithm(&total));
     let element = |at: &[Index]| {
-        let (below, logarithm) = (-rows.distance(at), logarithms.at(at));
+        let below = -rows.distance(at);
+        let logarithm = logarithms.at(at);
         let farthest = back.apply(&(&logarithm + i32::MIN)).greatest(-radius(5, multiplier) - 1);
         let steps = shifted_right(&(multiplier.apply(&below) - logarithm), 22) + 127;
         below.above(farthest).select(steps.clamped(-128, 127), -128)

@@ -82,7 +82,8 @@ impl Layer<'_> {
 
     /// `output` is `None` for floats.
     pub fn arithmetic(&self, cx: &mut Context, output: Option<Affine>) -> Result<Arithmetic> {
-        let (x, filters) = (&self.x, self.filters());
+        let x = &self.x;
+        let filters = self.filters();
         ensure!(!self.weights.count().is(0), "the weights are empty");
         self.bias.iter().try_for_each(|bias| {
             cx.same_extent(&bias.count(), &filters.into(), "the bias and the filters").map(drop)
@@ -108,7 +109,8 @@ impl Layer<'_> {
     }
 
     fn real(&self, cx: &mut Context, mut all: Arithmetic) -> Result<Arithmetic> {
-        let (bias, activation) = (self.bias.as_ref().map(|bias| bias.value.clone()), self.activation);
+        let bias = self.bias.as_ref().map(|bias| bias.value.clone());
+        let activation = self.activation;
         let finish = move |sum: Expr, channel: &Index| {
             activation.apply_fused(bias.iter().fold(sum, |sum, bias| sum + bias.at_flat(channel)))
         };
@@ -130,8 +132,8 @@ impl Layer<'_> {
     }
 
     fn quantized(&self, cx: &mut Context, mut all: Arithmetic, output: Affine) -> Result<Arithmetic> {
-        let (input, affines) =
-            (self.x.affine()?, self.weights.declared.along(self.filter_axis, self.filters())?);
+        let input = self.x.affine()?;
+        let affines = self.weights.declared.along(self.filter_axis, self.filters())?;
         let data = cx.evaluate(&self.weights);
         all.weight_zeros = affines.iter().map(|own| own.zero).collect();
         all.zero = Some(Value::constant(Tensor::scalar(Scalar::from(input.zero).cast(input.elem))));
@@ -155,7 +157,8 @@ impl Layer<'_> {
                 .as_ref()
                 .and_then(Option::as_ref)
                 .map_or(0, |bias| bias.integer(n).clamp(-1 << 47, 1 << 47));
-            let ((low, high), slack) = (input.range(), if open_bias.is_some() { 1 << 31 } else { 0 });
+            let (low, high) = input.range();
+            let slack = if open_bias.is_some() { 1 << 31 } else { 0 };
             let range =
                 (above * low + below * high + bias - slack, above * high + below * low + bias + slack);
             let folded = if all.centres_input { 0 } else { i64::from(input.zero) * (above + below) };
@@ -171,7 +174,8 @@ impl Layer<'_> {
         // The range of 16 bits is twice their greatest size.
         all.elem =
             if is_long && reach / 2 + reach / 65535 >= i32::MAX.into() { Elem::I64 } else { Elem::I32 };
-        let (limits, is_exact) = (self.activation.limits(output), cx.is_exact);
+        let limits = self.activation.limits(output);
+        let is_exact = cx.is_exact;
         let finish = move |sum: Expr, _: &Index, channel: &Index| {
             let sum = sum.cast(if is_long { Elem::I64 } else { Elem::I32 });
             let sum = open_bias
@@ -200,7 +204,8 @@ impl Layer<'_> {
     /// For each filter, the sum of its positive weights and that of its negative ones; or bounds on those, for each scale.
     fn totals(&self, data: Option<&Tensor>, affines: &[Affine]) -> Vec<[i64; 2]> {
         let shape = self.weights.extents();
-        let (filters, run) = (self.filters(), shape[self.filter_axis + 1..].iter().product::<usize>());
+        let filters = self.filters();
+        let run = shape[self.filter_axis + 1..].iter().product::<usize>();
         let Some(data) = data else {
             let terms = (shape.iter().product::<usize>() / filters).min(1 << 28) as i64;
             return affines.iter().map(|own| [own.range().1 * terms, own.range().0 * terms]).collect();

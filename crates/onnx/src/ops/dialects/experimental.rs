@@ -19,7 +19,8 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn image_scaler(cx: &mut Context) -> Result<Outputs> {
-    let (x, scale) = (cx.ranked(0, 4..)?, cx.float("scale")?);
+    let x = cx.ranked(0, 4..)?;
+    let scale = cx.float("scale")?;
     let bias = cx.opt_floats("bias").filter(|bias| !bias.is_empty());
     let bias = bias.map(|bias| Value::constant(Tensor::vector(x.elem(), bias)));
     bias.iter().try_for_each(|bias| cx.expect_shape(bias, &x.shape()[1..2], "attribute 'bias'"))?;

@@ -35,13 +35,15 @@ fn conv_transpose(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn expand_dims(cx: &mut Context) -> Result<Outputs> {
-    let (x, axis) = (cx.input(0)?, cx.scalar(1)?);
+    let x = cx.input(0)?;
+    let axis = cx.scalar(1)?;
     let axes = cx.vector(Elem::I64, &[axis]);
     cx.standard("Unsqueeze", vec![Some(x.into()), Some(axes.into())], [])
 }
 
 fn gather_nd(cx: &mut Context) -> Result<Outputs> {
-    let (data, indices) = (cx.operand(0)?, cx.input(1)?);
+    let data = cx.operand(0)?;
+    let indices = cx.input(1)?;
     let indices = cx.map(&indices, |index| index.cast(Elem::I64));
     cx.standard("GatherND", vec![Some(data), Some(indices.into())], [])
 }
@@ -67,21 +69,26 @@ fn max_pool(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn pad(cx: &mut Context) -> Result<Outputs> {
-    let (mut inputs, pads) = (cx.given(0..3)?, cx.ranked(1, 1..=2)?);
+    let mut inputs = cx.given(0..3)?;
+    let pads = cx.ranked(1, 1..=2)?;
     inputs[1] = Some(cx.reshape(&pads, &[pads.count()]).into());
     cx.standard("Pad", inputs, cx.forwarded(&["mode"]))
 }
 
 fn range(cx: &mut Context) -> Result<Outputs> {
-    let (mut inputs, elem) = (cx.given(0..3)?, cx.input(0)?.elem());
+    let mut inputs = cx.given(0..3)?;
+    let elem = cx.input(0)?.elem();
     inputs[2].get_or_insert(Value::constant(Tensor::new(elem, &[], [1])).into());
     cx.standard("Range", inputs, [])
 }
 
 fn unfold(cx: &mut Context) -> Result<Outputs> {
-    let (x, size, step) = (cx.input(0)?, cx.positive("size")?, cx.positive("step")?);
+    let x = cx.input(0)?;
+    let size = cx.positive("size")?;
+    let step = cx.positive("step")?;
     let axis = cx.axis("dim", x.rank())?;
-    let (extent, mut shape) = (&x.shape()[axis], [x.shape(), &shape![size]].concat());
+    let extent = &x.shape()[axis];
+    let mut shape = [x.shape(), &shape![size]].concat();
     cx.check(extent.at_least(size), Status::ShapeMismatch, || {
         format!("an axis of extent {extent} has no window of {size}")
     })?;
@@ -112,8 +119,11 @@ const BLOCK_FORMATS: [(i64, &str); 12] = [
 
 /// An index that is out of range picks row 0.
 fn gather_packed(cx: &mut Context) -> Result<Outputs> {
-    let (table, indices, length) = (cx.ranked(0, 2..=2)?, cx.input(1)?, cx.positive("K")?);
-    let (rows, number) = (&table.shape()[0], cx.int("packed_type")?);
+    let table = cx.ranked(0, 2..=2)?;
+    let indices = cx.input(1)?;
+    let length = cx.positive("K")?;
+    let rows = &table.shape()[0];
+    let number = cx.int("packed_type")?;
     cx.check(rows.above(0), Status::ShapeMismatch, || "the table is empty".into())?;
     let all = match BLOCK_FORMATS.iter().find(|format| format.0 == number) {
         Some((_, name)) => dequantized_table(cx, &table, name, length)?,
@@ -147,7 +157,8 @@ fn float_table(cx: &mut Context, table: &Value, number: i64, length: i64) -> Res
         30 => (Elem::BF16, Elem::U16),
         _ => bail!("attribute 'packed_type' is {number}, which is no format of GatherPacked"),
     };
-    let (width, elem) = (stored.bytes() as i64, crate::types::data_type(cx.int("output_dtype")?)?.elem()?);
+    let width = stored.bytes() as i64;
+    let elem = crate::types::data_type(cx.int("output_dtype")?)?.elem()?;
     cx.same_extent(&table.shape()[1], &(length * width).into(), "the bytes that a row has and needs")?;
     let element = |at: &[Index]| {
         let parts = (0..width).map(|n| at!(table[&at[0], &at[1] * width + n]).cast(Elem::U32) << (8 * n));

@@ -69,20 +69,23 @@ fn position(cx: &mut Context, given: Index, count: &Index, beyond: i64) -> Resul
 }
 
 fn item_at(cx: &mut Context) -> Result<Outputs> {
-    let (sequence, given) = (sequence(cx)?, cx.index(1)?);
+    let sequence = sequence(cx)?;
+    let given = cx.index(1)?;
     let position = position(cx, given, &sequence.count(), 0)?;
     Ok(cx.item(&sequence, &position)?.into())
 }
 
 fn insert(cx: &mut Context) -> Result<Outputs> {
-    let (sequence, item) = (sequence(cx)?, cx.operand(1)?);
+    let sequence = sequence(cx)?;
+    let item = cx.operand(1)?;
     let given = cx.has_input(2).then(|| cx.index(2)).transpose()?;
     let position = given.map(|given| position(cx, given, &sequence.count(), 1)).transpose()?;
     Ok(cx.inserted(sequence, item, position)?.into())
 }
 
 fn erase(cx: &mut Context) -> Result<Outputs> {
-    let (sequence, given) = (sequence(cx)?, if cx.has_input(1) { cx.index(1)? } else { (-1).into() });
+    let sequence = sequence(cx)?;
+    let given = if cx.has_input(1) { cx.index(1)? } else { (-1).into() };
     let position = position(cx, given, &sequence.count(), 0)?;
     if let (Sequence::Listed { elem, items }, Some(position)) = (&sequence, position.as_usize()) {
         return Ok(listed(*elem, [&items[..position], &items[position + 1..]].concat()).into());
@@ -93,7 +96,9 @@ fn erase(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn concat(cx: &mut Context) -> Result<Outputs> {
-    let (sequence, axis, stacks) = (sequence(cx)?, cx.int("axis")?, cx.flag("new_axis"));
+    let sequence = sequence(cx)?;
+    let axis = cx.int("axis")?;
+    let stacks = cx.flag("new_axis");
     cx.check(sequence.count().above(0), Status::ShapeMismatch, || "the sequence is empty".into())?;
     let stored = match sequence {
         Sequence::Stored(stored) => stored,
@@ -109,7 +114,8 @@ fn concat(cx: &mut Context) -> Result<Outputs> {
             return Ok(whole?.into());
         }
     };
-    let (count, shapes) = (&stored.count, &stored.shapes);
+    let count = &stored.count;
+    let shapes = &stored.shapes;
     let mut shape = cx.shape_in(&stored, &0.into())?;
     let axis = cx.normal_axis(axis, shape.len() + usize::from(stacks))?;
     for (other, extent) in
@@ -163,9 +169,12 @@ fn offsets(cx: &mut Context, count: &Index, size: impl Fn(&Index) -> Index) -> (
 }
 
 fn split(cx: &mut Context) -> Result<Outputs> {
-    let (x, sizes) = (cx.operand(0)?, cx.optional(1)?.map(|sizes| cx.folded(sizes)));
-    let (shape, axis) = (x.shape()?, cx.axis("axis", x.shape()?.len())?);
-    let (extent, drops_axis) = (&shape[axis], !cx.flag("keepdims") && sizes.is_none());
+    let x = cx.operand(0)?;
+    let sizes = cx.optional(1)?.map(|sizes| cx.folded(sizes));
+    let shape = x.shape()?;
+    let axis = cx.axis("axis", x.shape()?.len())?;
+    let extent = &shape[axis];
+    let drops_axis = !cx.flag("keepdims") && sizes.is_none();
     type Size<'a> = Box<dyn Fn(&Index) -> Index + 'a>;
     let (count, size, room): (Index, Size, Index) = match &sizes {
         None => (extent.clone(), Box::new(|_| 1.into()), 1.into()),
@@ -199,7 +208,8 @@ fn split(cx: &mut Context) -> Result<Outputs> {
         [&items[..axis], &vec![on_axis; usize::from(!drops_axis)], &items[axis + 1..]].concat()
     };
     if let Some(count) = count.as_usize().filter(|&count| count <= MOST_LISTED) {
-        let (mut items, mut start) = (Vec::new(), Index::from(0));
+        let mut items = Vec::new();
+        let mut start = Index::from(0);
         for n in 0..count {
             let own = cx.bounded(size(&n.into()), extent)?;
             items.push(cx.moved(std::slice::from_ref(&x), |cx, x| {
@@ -215,10 +225,9 @@ fn split(cx: &mut Context) -> Result<Outputs> {
     let mut storage_type =
         StorageType { length: Some(capacity.clone()), ..StorageType::empty(like.elem) }.holding(&x)?;
     let own = if sizes.is_none() { Extent::Same(room) } else { Extent::UpTo(room.capacity()) };
-    storage_type
-        .axes
-        .iter_mut()
-        .for_each(|axes| drop(axes.splice(axis..=axis, (!drops_axis).then(|| own.clone()))));
+    for axes in storage_type.axes.iter_mut() {
+        axes.splice(axis..=axis, (!drops_axis).then(|| own.clone()));
+    }
     let (starts, _) = offsets(cx, &count, &size);
     let slots = cx.moved(std::slice::from_ref(&x), |cx, x| {
         Ok(cx.compute(x[0].elem(), &[shape![&capacity], storage_type.room()].concat(), |at| {
@@ -238,7 +247,9 @@ fn split(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn map(cx: &mut Context) -> Result<Outputs> {
-    let (body, mut operands, mut count) = (cx.graph("body")?, cx.operands(0)?, sequence(cx)?.count());
+    let body = cx.graph("body")?;
+    let mut operands = cx.operands(0)?;
+    let mut count = sequence(cx)?.count();
     for operand in &operands {
         if let Operand::Sequence(other) = operand {
             count = cx.same_extent(&count, &other.count(), "the lengths of the sequences")?;

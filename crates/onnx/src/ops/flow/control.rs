@@ -13,8 +13,8 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn branch(cx: &mut Context) -> Result<Outputs> {
-    let (condition, outputs) =
-        (cx.operand(0).and_then(|operand| condition(cx, &operand))?, cx.node().outputs.len());
+    let condition = cx.operand(0).and_then(|operand| condition(cx, &operand))?;
+    let outputs = cx.node().outputs.len();
     let graphs = [cx.graph("then_branch")?, cx.graph("else_branch")?];
     for graph in &graphs {
         ensure!(
@@ -37,7 +37,8 @@ fn argument(cx: &mut Context, body: &Graph, input: usize, value: Expr) -> Operan
 }
 
 fn repeat(cx: &mut Context) -> Result<Outputs> {
-    let (body, initial) = (cx.graph("body")?, cx.operands(2)?);
+    let body = cx.graph("body")?;
+    let initial = cx.operands(2)?;
     ensure!(
         body.outputs.len() > initial.len(),
         "the body must give a condition and {} carried values",
@@ -54,7 +55,8 @@ fn repeat(cx: &mut Context) -> Result<Outputs> {
         // An iteration runs only while the condition holds, so the body always sees it true.
         let leading = vec![argument(cx, &body, 0, counter.into()), argument(cx, &body, 1, true.into())];
         let mut carried = cx.lower_graph(&body, [leading, carried].concat())?;
-        let (items, proceeds) = (carried.split_off(1 + initial.len()), carried.remove(0));
+        let items = carried.split_off(1 + initial.len());
+        let proceeds = carried.remove(0);
         Ok(Step { proceeds: condition(cx, &proceeds)?, carried, items })
     })?;
     Ok(outputs.into())
@@ -83,7 +85,8 @@ fn per_operand(cx: &Context, name: &str, count: usize) -> Result<Vec<i64>> {
 
 /// The initial states and the scanned inputs.
 fn scan_operands(cx: &Context, first: usize) -> Result<(Vec<Operand>, Vec<Operand>)> {
-    let (mut states, scanned) = (cx.operands(first)?, cx.positive("num_scan_inputs")? as usize);
+    let mut states = cx.operands(first)?;
+    let scanned = cx.positive("num_scan_inputs")? as usize;
     ensure!(scanned <= states.len(), "num_scan_inputs is {scanned}, and there are {} inputs", states.len());
     let scanned = states.split_off(states.len() - scanned);
     Ok((states, scanned))
@@ -91,7 +94,8 @@ fn scan_operands(cx: &Context, first: usize) -> Result<(Vec<Operand>, Vec<Operan
 
 /// The extent that the operands share, each on its own axis.
 fn common_extent(cx: &mut Context, operands: &[Operand], axes: &[i64]) -> Result<(Index, Vec<usize>)> {
-    let (mut common, mut normal) = (None, Vec::new());
+    let mut common = None;
+    let mut normal = Vec::new();
     for (operand, &axis) in operands.iter().zip(axes) {
         let axis = cx.normal_axis(axis, operand.shape()?.len())?;
         let extent = &operand.shape()?[axis];
@@ -137,7 +141,8 @@ fn scan(cx: &mut Context) -> Result<Outputs> {
     let directions = per_operand(cx, "scan_output_directions", stacks.len())?;
     for (n, stack) in stacks.iter_mut().enumerate().filter(|(n, _)| axes[*n] != 0 || directions[*n] != 0) {
         *stack = cx.moved(std::slice::from_ref(stack), |cx, x| {
-            let (axis, mut shape) = (cx.normal_axis(axes[n], x[0].rank())?, x[0].shape().to_vec());
+            let axis = cx.normal_axis(axes[n], x[0].rank())?;
+            let mut shape = x[0].shape().to_vec();
             shape[..=axis].rotate_left(1);
             Ok(cx.compute(x[0].elem(), &shape, |at| {
                 let step = if directions[n] == 1 { &shape[axis] - &at[axis] - 1 } else { at[axis].clone() };
@@ -150,7 +155,8 @@ fn scan(cx: &mut Context) -> Result<Outputs> {
 
 /// Opset 8: every operand has a batch axis first, and each sample its own length.
 fn batched_scan(cx: &mut Context) -> Result<Outputs> {
-    let ((states, scanned), lengths) = (scan_operands(cx, 1)?, cx.optional(0)?);
+    let (states, scanned) = scan_operands(cx, 1)?;
+    let lengths = cx.optional(0)?;
     let all = [&states[..], &scanned].concat();
     let (batch, _) = common_extent(cx, &all, &vec![0; all.len()])?;
     let (longest, _) = common_extent(cx, &scanned, &vec![1; scanned.len()])?;

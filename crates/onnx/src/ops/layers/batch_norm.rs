@@ -5,7 +5,8 @@ use crate::ops::prelude::*;
 pub const OPERATORS: &[Operator] = &[op("BatchNormalization", batch_normalization)];
 
 fn batch_normalization(cx: &mut Context) -> Result<Outputs> {
-    let (x, epsilon) = (cx.ranked(0, 1..)?, cx.float("epsilon")?);
+    let x = cx.ranked(0, 1..)?;
+    let epsilon = cx.float("epsilon")?;
     let [gamma, beta, mut mean, mut variance] = [cx.input(1)?, cx.input(2)?, cx.input(3)?, cx.input(4)?];
     // With `spatial` off, every position of a sample has statistics of its own.
     let axes = 1..if cx.opt_int("spatial") == Some(0) { x.rank() } else { x.rank().min(2) };

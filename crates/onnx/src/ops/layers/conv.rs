@@ -11,12 +11,16 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn conv(cx: &mut Context) -> Result<Outputs> {
-    let (x, w, bias) = (cx.input(0)?, cx.input(1)?, cx.optional(2)?);
+    let x = cx.input(0)?;
+    let w = cx.input(1)?;
+    let bias = cx.optional(2)?;
     Ok(convolve(cx, &x, &w, bias.as_ref())?.into())
 }
 
 fn fused_conv(cx: &mut Context) -> Result<Outputs> {
-    let (x, w, bias) = (cx.input(0)?, cx.input(1)?, cx.optional(2)?);
+    let x = cx.input(0)?;
+    let w = cx.input(1)?;
+    let bias = cx.optional(2)?;
     let activation = named_activation(cx, &cx.opt_floats("activation_params").unwrap_or_default())?;
     let mut terms = vec![convolve(cx, &x, &w, bias.as_ref())?];
     terms.extend(cx.optional(3)?);
@@ -42,7 +46,8 @@ fn groups(cx: &mut Context, x: &Value, w: &Value) -> Result<i64> {
 /// The convolution that the node's attributes describe, with the element type of `x`.
 pub fn convolve(cx: &mut Context, x: &Value, w: &Value, bias: Option<&Value>) -> Result<Value> {
     let groups = groups(cx, x, w)?;
-    let (filters, depth) = (&w.shape()[0], &w.shape()[1]);
+    let filters = &w.shape()[0];
+    let depth = &w.shape()[1];
     cx.same_extent(
         &x.shape()[1],
         &(depth * groups),
@@ -66,7 +71,9 @@ pub fn convolve(cx: &mut Context, x: &Value, w: &Value, bias: Option<&Value>) ->
 
 /// The window of a transposed convolution: `output` is the larger side, and the padding is cut from it.
 pub fn transposed_window(cx: &mut Context, input: &[Index], kernel: Option<&[Index]>) -> Result<Window> {
-    let (mut window, auto_pad, rank) = (described_window(cx, input, kernel)?, auto_pad(cx)?, input.len());
+    let mut window = described_window(cx, input, kernel)?;
+    let auto_pad = auto_pad(cx)?;
+    let rank = input.len();
     let extra = list_attribute(cx, "output_padding", rank, 0)?;
     let stated = match cx.opt_ints("output_shape").map_or(0, |extents| extents.len()) {
         0 => None,
@@ -89,7 +96,9 @@ pub fn transposed_window(cx: &mut Context, input: &[Index], kernel: Option<&[Ind
 }
 
 fn conv_transpose(cx: &mut Context) -> Result<Outputs> {
-    let (x, w, bias) = (cx.input(0)?, cx.input(1)?, cx.optional(2)?);
+    let x = cx.input(0)?;
+    let w = cx.input(1)?;
+    let bias = cx.optional(2)?;
     let groups = groups(cx, &x, &w)?;
     let filters = &w.shape()[1] * groups;
     bias.as_ref().map_or(Ok(()), |bias| cx.expect_shape(bias, &shape![&filters], "the bias"))?;

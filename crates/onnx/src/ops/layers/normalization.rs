@@ -22,8 +22,11 @@ pub fn deviation(cx: &Context) -> Result<impl FnOnce(Expr) -> Expr + use<>> {
 }
 
 fn over_trailing_axes(cx: &mut Context, centred: bool) -> Result<Outputs> {
-    let (x, scale, bias) = (cx.input(0)?, cx.input(1)?, cx.optional(2)?);
-    let (axis, deviation) = (cx.axis("axis", x.rank())?, deviation(cx)?);
+    let x = cx.input(0)?;
+    let scale = cx.input(1)?;
+    let bias = cx.optional(2)?;
+    let axis = cx.axis("axis", x.rank())?;
+    let deviation = deviation(cx)?;
     let statistics = Along::trailing(&x, axis).statistics(cx, centred, deviation);
     let mut outputs = vec![statistics.apply(cx, &x, &scale, bias.as_ref())?];
     if cx.wants(1) || cx.wants(2) {
@@ -51,14 +54,16 @@ fn instance(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn group(cx: &mut Context) -> Result<Outputs> {
-    let (x, groups) = (cx.ranked(0, 2..)?, cx.positive("num_groups")?);
+    let x = cx.ranked(0, 2..)?;
+    let groups = cx.positive("num_groups")?;
     let channels = &x.shape()[1];
     cx.check((channels % groups).equals(0), Status::ShapeMismatch, || {
         format!("num_groups is {groups}, which does not divide the {channels} channels")
     })?;
     let size = (channels / groups).greatest(1);
     let shape = [&shape![&x.shape()[0], groups, channels / groups], &x.shape()[2..]].concat();
-    let (grouped, deviation) = (cx.reshape(&x, &shape), deviation(cx)?);
+    let grouped = cx.reshape(&x, &shape);
+    let deviation = deviation(cx)?;
     let statistics = Along::trailing(&grouped, 2).statistics(cx, true, deviation);
     // Opset 18 has a scale and a bias for each group, and later ones for each channel.
     let is_per_group = cx.opset() < 21 && cx.input(1)?.count() != *channels;
@@ -75,7 +80,9 @@ fn per_channel(
     sharing: &Index,
     standardized: impl FnOnce(&[Index]) -> Expr,
 ) -> Result<Outputs> {
-    let (scale, bias, count) = (cx.input(1)?, cx.input(2)?, &x.shape()[1] / sharing);
+    let scale = cx.input(1)?;
+    let bias = cx.input(2)?;
+    let count = &x.shape()[1] / sharing;
     cx.expect_shape(&scale, &shape![&count], "the scale")?;
     cx.expect_shape(&bias, &shape![&count], "the bias")?;
     let element =
@@ -84,7 +91,8 @@ fn per_channel(
 }
 
 fn mean_variance(cx: &mut Context) -> Result<Outputs> {
-    let (x, epsilon) = (cx.input(0)?, cx.opt_float("epsilon").unwrap_or(1e-9));
+    let x = cx.input(0)?;
+    let epsilon = cx.opt_float("epsilon").unwrap_or(1e-9);
     let listed = cx.ints("axes")?.into_iter().map(|axis| cx.normal_axis(axis, x.rank()));
     let listed = listed.collect::<Result<Vec<_>>>()?;
     let axes = (0..x.rank()).filter(|axis| listed.is_empty() || listed.contains(axis)).collect();
@@ -93,7 +101,8 @@ fn mean_variance(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn lp(cx: &mut Context) -> Result<Outputs> {
-    let (x, p) = (cx.input(0)?, cx.int("p")?);
+    let x = cx.input(0)?;
+    let p = cx.int("p")?;
     ensure!(p == 1 || p == 2, "attribute 'p' is {p}, and must be 1 or 2");
     let along = Along { x: &x, axes: vec![cx.axis("axis", x.rank())?] };
     // Dividing by the largest magnitude first keeps the sum from overflow and underflow.
@@ -109,8 +118,11 @@ fn lp(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn local_response(cx: &mut Context) -> Result<Outputs> {
-    let (x, size) = (cx.ranked(0, 2..)?, cx.positive("size")?);
-    let (alpha, beta, bias) = (cx.float("alpha")?, cx.float("beta")?, cx.float("bias")?);
+    let x = cx.ranked(0, 2..)?;
+    let size = cx.positive("size")?;
+    let alpha = cx.float("alpha")?;
+    let beta = cx.float("beta")?;
+    let bias = cx.float("bias")?;
     let element = |at: &[Index]| {
         let squares = sum(&shape![size], |r| {
             let mut source = at.to_vec();

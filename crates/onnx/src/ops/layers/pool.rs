@@ -41,7 +41,8 @@ fn window_sum(window: &Window, x: &Value, at: &[Index]) -> Expr {
 
 /// The average pool that the node's attributes describe.
 fn average(cx: &mut Context, x: &Value) -> Result<Value> {
-    let ((window, shape), counts_padding) = (window(cx, x)?, cx.flag("count_include_pad"));
+    let (window, shape) = window(cx, x)?;
+    let counts_padding = cx.flag("count_include_pad");
     // What overhangs the padding under `ceil_mode` never counts.
     Ok(cx.compute(x.elem(), &shape, |at| {
         window_sum(&window, x, at) / window.taps_inside(&at[2..], counts_padding)
@@ -61,7 +62,8 @@ fn exponent(cx: &Context) -> Result<f64> {
 }
 
 fn lp(cx: &mut Context) -> Result<Outputs> {
-    let (x, p) = (cx.input(0)?, exponent(cx)?);
+    let x = cx.input(0)?;
+    let p = exponent(cx)?;
     ensure!(cx.has("kernel_shape"), "attribute 'kernel_shape' is missing");
     let (window, shape) = window(cx, &x)?;
     let read = |at: &[Index], tap: &[Index]| window.read(&x, &at[..2], &at[2..], tap, Scalar::zero(x.elem()));
@@ -70,7 +72,8 @@ fn lp(cx: &mut Context) -> Result<Outputs> {
 
 fn max(cx: &mut Context) -> Result<Outputs> {
     let x = cx.input(0)?;
-    let ((window, shape), lowest) = (window(cx, &x)?, Scalar::lowest(x.elem().arithmetic()));
+    let (window, shape) = window(cx, &x)?;
+    let lowest = Scalar::lowest(x.elem().arithmetic());
     let read = |at: &[Index], tap: &[Index]| window.read(&x, &at[..2], &at[2..], tap, lowest);
     let y = cx.compute(x.elem(), &shape, |at| window.pool(BinaryOp::Max, &x, Channels::First, at, |x| x));
     if !cx.wants(1) {
@@ -79,11 +82,14 @@ fn max(cx: &mut Context) -> Result<Outputs> {
     }
     let mut strides = Index::strides(x.shape());
     if cx.flag("storage_order") {
-        (2..x.rank()).for_each(|axis| strides[axis] = Index::product(&x.shape()[2..axis]));
+        for (axis, stride) in strides.iter_mut().enumerate().skip(2) {
+            *stride = Index::product(&x.shape()[2..axis]);
+        }
     }
     let indices = cx.compute(Elem::I64, &shape, |at| {
         let found = fold(&window.kernel(), &[lowest.into(), Expr::int(Elem::I64, -1)], |tap, best| {
-            let (value, source) = (read(at, tap), window.source(&at[2..], tap));
+            let value = read(at, tap);
+            let source = window.source(&at[2..], tap);
             let wins = window.holds(&source).and(value.above(&best[0]).or(best[1].below(0)));
             let position = Index::offset(&[&at[..2], &source].concat(), &strides);
             vec![wins.select(value, &best[0]), wins.select(position, &best[1])]
@@ -94,7 +100,8 @@ fn max(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn max_unpool(cx: &mut Context) -> Result<Outputs> {
-    let (x, indices) = (cx.input(0)?, cx.input(1)?);
+    let x = cx.input(0)?;
+    let indices = cx.input(1)?;
     cx.expect_shape(&indices, x.shape(), "input I")?;
     let extents = spatial(cx, &x)?;
     let shape = match cx.has_input(2) {
@@ -140,6 +147,7 @@ fn global_max(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn global_lp(cx: &mut Context) -> Result<Outputs> {
-    let (x, p) = (cx.input(0)?, exponent(cx)?);
+    let x = cx.input(0)?;
+    let p = exponent(cx)?;
     Ok(global(cx, &x, |extents, read| norm(p, extents, read))?.into())
 }

@@ -56,7 +56,8 @@ fn recurrent(cx: &mut Context, cell: Cell) -> Result<Outputs> {
     // It only allows the first output to be left out.
     cx.ignore(&["output_sequence"]);
     let layer = Layer::read(cx, cell, reversed.len())?;
-    let (elem, batch_first) = (layer.x.elem(), cx.flag("layout"));
+    let elem = layer.x.elem();
+    let batch_first = cx.flag("layout");
     let [steps, batch] = [0, 1].map(|axis| layer.x.shape()[axis].clone());
     let swapped = |a: &Index, b: &Index| if batch_first { shape![b, a] } else { shape![a, b] };
     let state_shape = [swapped(&reversed.len().into(), &batch), shape![&layer.hidden]].concat();
@@ -66,7 +67,8 @@ fn recurrent(cx: &mut Context, cell: Cell) -> Result<Outputs> {
     for (direction, &is_reversed) in reversed.iter().enumerate() {
         let mut initial = Vec::new();
         for input in 5..5 + states {
-            let (given, name) = (cx.optional(input)?, cx.input_name(input));
+            let given = cx.optional(input)?;
+            let name = cx.input_name(input);
             given.iter().try_for_each(|given| cx.expect_shape(given, &state_shape, &name))?;
             initial.push(cx.compute(elem.arithmetic(), &shape![&batch, &layer.hidden], |at| match given {
                 Some(given) => given.at(&[swapped(&direction.into(), &at[0]), shape![&at[1]]].concat()),
@@ -126,7 +128,8 @@ impl Layer {
         let input_weights = Weights::read(cx, 1, [directions.into(), &hidden * gates, x.shape()[2].clone()])?;
         let state_weights = Weights::read(cx, 2, [directions.into(), &hidden * gates, hidden.clone()])?;
         let mut shaped = |n: usize, shape: Vec<Index>| {
-            let (value, name) = (cx.optional(n)?, cx.input_name(n));
+            let value = cx.optional(n)?;
+            let name = cx.input_name(n);
             value.iter().try_for_each(|value| cx.expect_shape(value, &shape, &name)).map(|()| value)
         };
         let bias = shaped(3, shape![directions, &hidden * (2 * gates)])?;
@@ -171,7 +174,8 @@ impl Layer {
         is_reversed: bool,
         initial: &[Value],
     ) -> Result<Vec<Value>> {
-        let (steps, rows) = (&self.x.shape()[0], self.input_weights.rows());
+        let steps = &self.x.shape()[0];
+        let rows = self.input_weights.rows();
         let from_input =
             self.input_weights.product(cx, &self.x, direction, [&0.into(), rows], |at, product| {
                 // The reset gate scales the state's bias of the hidden gate, so that one waits for the step.
@@ -209,13 +213,16 @@ impl Layer {
         input: &dyn Fn(&[Index]) -> Expr,
         states: &[Value],
     ) -> Vec<Value> {
-        let (h, weights, hidden) = (&states[0], &self.state_weights, &self.hidden);
+        let h = &states[0];
+        let weights = &self.state_weights;
+        let hidden = &self.hidden;
         let count = self.activations.len() / self.input_weights.directions();
         let activations = &self.activations[direction * count..];
         let activated =
             |n: usize, x: Expr| activations[n](self.clip.iter().fold(x, |x, &clip| x.clamped(-clip, clip)));
         let gate = |at: &[Index], n: i64| shape![&at[0], hidden * n + &at[1]];
-        let (zero, plus_input) = (&Index::from(0), |at: &[Index], product: Expr| product + input(at));
+        let zero = &Index::from(0);
+        let plus_input = |at: &[Index], product: Expr| product + input(at);
         match self.cell {
             Cell::Simple => {
                 vec![
@@ -233,7 +240,8 @@ impl Layer {
                     weights.product(cx, &reset, direction, [&rows, hidden], |_, product| product)
                 });
                 vec![cx.compute(h.elem(), h.shape(), |at| {
-                    let (update, place) = (opening(at, 0), gate(at, 2));
+                    let update = opening(at, 0);
+                    let place = gate(at, 2);
                     let of_state = match late {
                         Some(late) => late.at(at),
                         None => opening(at, 1) * (sums.at(&place) + self.bias(direction, 1, &place[1])),
@@ -242,8 +250,8 @@ impl Layer {
                 })]
             }
             Cell::Memory => {
-                let (c, sums) =
-                    (&states[1], weights.product(cx, h, direction, [zero, weights.rows()], plus_input));
+                let c = &states[1];
+                let sums = weights.product(cx, h, direction, [zero, weights.rows()], plus_input);
                 let opening = |at: &[Index], n: i64, cell: &Value| {
                     let peep = |sum, peepholes: &Value| {
                         sum + at!(peepholes[direction, &gate(at, n)[1]]) * cell.at(at)
@@ -272,18 +280,21 @@ struct Weights {
 
 impl Weights {
     fn read(cx: &mut Context, n: usize, shape: [Index; 3]) -> Result<Weights> {
-        let (values, name) = (cx.ranked(n, 3..=3)?, cx.input_name(n));
+        let values = cx.ranked(n, 3..=3)?;
+        let name = cx.input_name(n);
         if values.elem().is_float() {
             return cx.expect_shape(&values, &shape, &name).map(|()| Weights { values, scales: None });
         }
         let values = cx.transpose(&values, &[0, 2, 1]);
         cx.expect_shape(&values, &shape, &format!("the transpose of {name}"))?;
         let mut per_row = |n: usize| {
-            let (value, name) = (cx.ranked(n, 1..=2)?, cx.input_name(n));
+            let value = cx.ranked(n, 1..=2)?;
+            let name = cx.input_name(n);
             cx.expect_shape(&value, &shape[..value.rank()], &name)?;
             Ok::<_, Error>(if value.rank() == 1 { cx.reshape(&value, &shape![&shape[0], 1]) } else { value })
         };
-        let (scales, zeros) = (per_row(6 + 2 * n)?, per_row(7 + 2 * n)?);
+        let scales = per_row(6 + 2 * n)?;
+        let zeros = per_row(7 + 2 * n)?;
         let centred = |at: &[Index]| values.at(at).cast(Elem::I32) - zeros.at(&at[..2]).cast(Elem::I32);
         Ok(Weights { values: cx.compute(Elem::I32, &shape, centred), scales: Some(scales) })
     }
@@ -305,7 +316,9 @@ impl Weights {
         [first, count]: [&Index; 2],
         finish: impl FnOnce(&[Index], Expr) -> Expr,
     ) -> Value {
-        let (last, elem, weights) = (x.rank() - 1, x.elem().arithmetic(), &self.values);
+        let last = x.rank() - 1;
+        let elem = x.elem().arithmetic();
+        let weights = &self.values;
         let quantized: Option<Affine> = self.scales.as_ref().map(|_| dynamic_quantize(cx, x));
         let x = quantized.as_ref().map_or(x.clone(), |quantized| quantized.centred(cx));
         cx.compute(elem, &[&x.shape()[..last], &shape![count]].concat(), |at| {

@@ -40,8 +40,8 @@ pub fn described_window(cx: &mut Context, input: &[Index], kernel: Option<&[Inde
         };
         cx.check(extent.above(0), Status::ShapeMismatch, || "the kernel is empty".into())?;
     }
-    let (strides, dilations) =
-        (list_attribute(cx, "strides", rank, 1)?, list_attribute(cx, "dilations", rank, 1)?);
+    let strides = list_attribute(cx, "strides", rank, 1)?;
+    let dilations = list_attribute(cx, "dilations", rank, 1)?;
     let pads = if auto_pad(cx)? == "NOTSET" {
         list_attribute(cx, "pads", 2 * rank, 0)?
     } else {
@@ -63,7 +63,8 @@ pub fn described_window(cx: &mut Context, input: &[Index], kernel: Option<&[Inde
 
 /// [`described_window`], with `auto_pad` and `ceil_mode` applied and the outputs worked out.
 pub fn window(cx: &mut Context, input: &[Index], kernel: Option<&[Index]>) -> Result<Window> {
-    let (mut window, auto_pad) = (described_window(cx, input, kernel)?, auto_pad(cx)?);
+    let mut window = described_window(cx, input, kernel)?;
+    let auto_pad = auto_pad(cx)?;
     let rounds_up = cx.flag("ceil_mode");
     for axis in &mut window.axes {
         match auto_pad.starts_with("SAME") {

@@ -85,7 +85,8 @@ fn gelu_form(cx: &Context) -> Result<fn(&Expr) -> Expr> {
 }
 
 fn gated(cx: &mut Context, activation: impl FnOnce(&Expr) -> Expr) -> Result<Outputs> {
-    let (gate, value) = (cx.input(0)?, cx.input(1)?);
+    let gate = cx.input(0)?;
+    let value = cx.input(1)?;
     cx.expect_shape(&value, gate.shape(), "input B")?;
     Ok(cx.compute(gate.elem(), gate.shape(), |at| activation(&gate.at(at).widened()) * value.at(at)).into())
 }
@@ -97,7 +98,8 @@ fn biased(cx: &mut Context, activation: fn(&Expr) -> Expr) -> Result<Outputs> {
 }
 
 fn prelu(cx: &mut Context) -> Result<Outputs> {
-    let (x, mut slope) = (cx.input(0)?, cx.input(1)?);
+    let x = cx.input(0)?;
+    let mut slope = cx.input(1)?;
     // Before opset 7, a vector has a slope for each channel.
     if cx.opset() < 7 && slope.rank() == 1 && x.rank() > 2 {
         let shape = [slope.shape(), &vec![1.into(); x.rank() - 2]].concat();
@@ -112,7 +114,8 @@ fn clip(cx: &mut Context) -> Result<Outputs> {
         Some(value) => Ok(Some(Expr::float(elem, value.into()))),
         None => cx.optional_scalar(input),
     };
-    let (low, high) = (limit("min", 1)?, limit("max", 2)?);
+    let low = limit("min", 1)?;
+    let high = limit("max", 2)?;
     unary(cx, |x| {
         let x = low.map_or(x.clone(), |low| x.greatest(low));
         high.map_or(x.clone(), |high| x.least(high))

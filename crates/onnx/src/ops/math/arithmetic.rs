@@ -79,7 +79,9 @@ fn sign(x: Expr) -> Expr {
 }
 
 fn is_inf(cx: &mut Context) -> Result<Outputs> {
-    let (x, negative, positive) = (cx.input(0)?, cx.flag("detect_negative"), cx.flag("detect_positive"));
+    let x = cx.input(0)?;
+    let negative = cx.flag("detect_negative");
+    let positive = cx.flag("detect_positive");
     Ok(cx
         .map(&x, |x| x.equals(f64::NEG_INFINITY).and(negative).or(x.equals(f64::INFINITY).and(positive)))
         .into())
@@ -87,7 +89,8 @@ fn is_inf(cx: &mut Context) -> Result<Outputs> {
 
 /// The two inputs. Before opset 7, `axis` says where the second one's axes start.
 fn operands(cx: &mut Context) -> Result<[Value; 2]> {
-    let (a, b) = (cx.input(0)?, cx.input(1)?);
+    let a = cx.input(0)?;
+    let b = cx.input(1)?;
     if !(cx.flag("broadcast") && cx.has("axis")) {
         cx.ignore(&["axis"]);
         return Ok([a, b]);
@@ -114,7 +117,8 @@ fn equal(cx: &mut Context) -> Result<Outputs> {
     };
     let shape = cx.broadcast(&[a.shape(), b.shape()])?;
     let same = cx.compute(Elem::Bool, &shape, |at| {
-        let (i, j) = (stretched(a.shape(), &shape, at), stretched(b.shape(), &shape, at));
+        let i = stretched(a.shape(), &shape, at);
+        let j = stretched(b.shape(), &shape, at);
         let compared = a.lengths.at(&i).to_index().clamped(0, a.width().least(b.width()));
         let same_bytes = reduce(BinaryOp::And, &[compared], |k| a.byte(&i, &k[0]).equals(b.byte(&j, &k[0])));
         a.lengths.at(&i).equals(b.lengths.at(&j)).select(same_bytes, false)
@@ -174,7 +178,8 @@ fn mean(cx: &mut Context) -> Result<Outputs> {
 fn variadic(cx: &mut Context, op: BinaryOp, finish: impl FnOnce(Expr) -> Expr) -> Result<Outputs> {
     // Later stages recurse over expressions, so none may be as deep as the list of inputs is long.
     const AT_ONCE: usize = 16;
-    let (elem, mut operands) = (cx.input(0)?.elem(), cx.inputs(0)?);
+    let elem = cx.input(0)?.elem();
+    let mut operands = cx.inputs(0)?;
     let combine = |x: &[Expr]| x[1..].iter().fold(x[0].widened(), |all, next| all.binary(op, next));
     while operands.len() > AT_ONCE {
         let groups = operands.chunks(AT_ONCE).map(|group| cx.elementwise(elem.arithmetic(), group, combine));
@@ -184,6 +189,7 @@ fn variadic(cx: &mut Context, op: BinaryOp, finish: impl FnOnce(Expr) -> Expr) -
 }
 
 fn select(cx: &mut Context) -> Result<Outputs> {
-    let (elem, operands) = (cx.input(2)?.elem(), cx.inputs(0)?);
+    let elem = cx.input(2)?.elem();
+    let operands = cx.inputs(0)?;
     Ok(cx.elementwise(elem, &operands, |x| x[0].select(&x[1], &x[2]))?.into())
 }

@@ -77,7 +77,8 @@ fn power_of_two(x: &Expr, round_mode: &str, saturate: bool) -> Expr {
 }
 
 fn bit_cast(cx: &mut Context) -> Result<Outputs> {
-    let (x, to) = (cx.input(0)?, crate::types::data_type(cx.int("to")?)?.elem()?);
+    let x = cx.input(0)?;
+    let to = crate::types::data_type(cx.int("to")?)?.elem()?;
     ensure!(x.elem().bits() == to.bits(), "{} and {to} differ in their number of bits", x.elem());
     let converted = cx.map(&x, |x| match (x.elem(), to) {
         (Elem::Bool, _) => x.cast(Elem::U8).bitcast(to),

@@ -25,7 +25,8 @@ fn log_add_exp(a: Expr, b: Expr) -> Expr {
 }
 
 fn by_input_axis(cx: &mut Context, identity: f64, combine: fn(Expr, Expr) -> Expr) -> Result<Outputs> {
-    let (rank, axis) = (cx.ranked(0, 1..)?.rank(), cx.index(1)?);
+    let rank = cx.ranked(0, 1..)?.rank();
+    let axis = cx.index(1)?;
     let axis = cx.normal_axes(&[axis], rank)?.remove(0);
     running(cx, &axis, identity, combine)
 }
@@ -38,7 +39,9 @@ fn running(
     combine: fn(Expr, Expr) -> Expr,
 ) -> Result<Outputs> {
     let x = cx.input(0)?;
-    let (is_exclusive, is_reverse, wide) = (cx.flag("exclusive"), cx.flag("reverse"), x.elem().arithmetic());
+    let is_exclusive = cx.flag("exclusive");
+    let is_reverse = cx.flag("reverse");
+    let wide = x.elem().arithmetic();
     let flat = cx.reshape(&x, &[x.count()]);
     let totals = cx.kernel(|kernel| {
         let totals = kernel.output(wide, flat.shape());
@@ -52,7 +55,8 @@ fn running(
             let place = |step: Index| {
                 [(&at[0] * &extent + if is_reverse { &extent - 1 - step } else { step }) * &inner + &at[2]]
             };
-            let (here, before) = (place(at[1].clone()), place(&at[1] - 1));
+            let here = place(at[1].clone());
+            let before = place(&at[1] - 1);
             let first = if is_exclusive { Expr::float(wide, identity) } else { flat.at(&here).widened() };
             let later =
                 combine(totals.at(&before), flat.at(if is_exclusive { &before } else { &here }).widened());

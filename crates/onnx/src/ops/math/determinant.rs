@@ -11,8 +11,8 @@ fn determinant(cx: &mut Context) -> Result<Outputs> {
     let size = cx.same_extent(&sides[0], &sides[1], "the sides of the matrix")?;
     let wide = x.elem().arithmetic();
     Ok(cx.kernel(|kernel| {
-        let (determinants, matrix) =
-            (kernel.output(x.elem(), batch), kernel.scratch(wide, &shape![&size, &size]));
+        let determinants = kernel.output(x.elem(), batch);
+        let matrix = kernel.scratch(wide, &shape![&size, &size]);
         kernel.repeat_over(batch, |kernel, which| {
             kernel.repeat_over(matrix.shape(), |kernel, at| {
                 kernel.store(&matrix, at, x.at(&[which, at].concat()))

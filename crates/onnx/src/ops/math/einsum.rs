@@ -18,8 +18,8 @@ struct Term {
 }
 
 fn einsum(cx: &mut Context) -> Result<Outputs> {
-    let (operands, equation) =
-        (cx.inputs(0)?, String::from_utf8_lossy(&cx.bytes("equation")?).replace(' ', ""));
+    let operands = cx.inputs(0)?;
+    let equation = String::from_utf8_lossy(&cx.bytes("equation")?).replace(' ', "");
     let (left, right) =
         equation.split_once("->").map_or((&*equation, None), |(left, right)| (left, Some(right)));
     let texts: Vec<&str> = left.split(',').collect();
@@ -31,7 +31,9 @@ fn einsum(cx: &mut Context) -> Result<Outputs> {
     );
     let elem = operands[0].elem();
 
-    let (mut terms, mut extents, mut uses) = (Vec::new(), BTreeMap::<Label, Index>::new(), BTreeMap::new());
+    let mut terms = Vec::new();
+    let mut extents = BTreeMap::<Label, Index>::new();
+    let mut uses = BTreeMap::new();
     for (text, value) in texts.into_iter().zip(operands) {
         let labels = labels(text, value.rank().saturating_sub(text.replace("...", "").len()))?;
         ensure_shapes!(
@@ -65,7 +67,8 @@ fn einsum(cx: &mut Context) -> Result<Outputs> {
         .enumerate()
         .flat_map(|(n, term)| term.labels.iter().map(move |&label| (label, n)))
         .collect();
-    let (count, mut so_far) = (terms.len(), None::<Term>);
+    let count = terms.len();
+    let mut so_far = None::<Term>;
     for (n, term) in terms.into_iter().enumerate() {
         let is_needed_later = |label: &Label| output.contains(label) || last_use[label] > n;
         let is_shared = |label: &Label| so_far.as_ref().is_some_and(|other| other.labels.contains(label));

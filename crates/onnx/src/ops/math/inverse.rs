@@ -9,7 +9,8 @@ fn inverse(cx: &mut Context) -> Result<Outputs> {
     let x = cx.ranked(0, 2..)?;
     let (batch, sides) = x.shape().split_at(x.rank() - 2);
     let size = cx.same_extent(&sides[0], &sides[1], "the sides of the matrix")?;
-    let (square, wide) = (shape![&size, &size], x.elem().arithmetic());
+    let square = shape![&size, &size];
+    let wide = x.elem().arithmetic();
     Ok(cx.kernel(|kernel| {
         // The matrix with the identity to its right.
         let rows = kernel.scratch(wide, &shape![&size, &size * 2]);

@@ -12,7 +12,8 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn matmul(cx: &mut Context) -> Result<Outputs> {
-    let (a, b) = (cx.input(0)?, cx.input(1)?);
+    let a = cx.input(0)?;
+    let b = cx.input(1)?;
     Ok(product(cx, &a, &b)?.into())
 }
 
@@ -33,7 +34,9 @@ fn scaled(x: Expr, factor: f32) -> Expr {
 fn plain_gemm(cx: &mut Context) -> Result<Outputs> {
     // C is broadcast wherever its shape calls for it.
     cx.ignore(&["broadcast"]);
-    let (a, b, c) = (cx.input(0)?, cx.input(1)?, cx.optional(2)?);
+    let a = cx.input(0)?;
+    let b = cx.input(1)?;
+    let c = cx.optional(2)?;
     Ok(gemm(cx, &a, &b, c.as_ref())?.into())
 }
 
@@ -43,15 +46,18 @@ pub fn gemm(cx: &mut Context, a: &Value, b: &Value, c: Option<&Value>) -> Result
     let cause =
         || format!("A and B must be matrices of rank 2, and have ranks {} and {}", a.rank(), b.rank());
     cx.check(ranks_fit.into(), Status::ShapeMismatch, cause)?;
-    let (swap_a, swap_b) = (cx.flag("transA"), cx.flag("transB"));
-    let (alpha, beta) = (cx.opt_float("alpha").unwrap_or(1.0), cx.opt_float("beta").unwrap_or(1.0));
+    let swap_a = cx.flag("transA");
+    let swap_b = cx.flag("transB");
+    let alpha = cx.opt_float("alpha").unwrap_or(1.0);
+    let beta = cx.opt_float("beta").unwrap_or(1.0);
     let swapped = |mut items: Vec<Index>, swap: bool| {
         if let (true, [.., row, column]) = (swap, &mut items[..]) {
             std::mem::swap(row, column);
         }
         items
     };
-    let (mut shape, b_shape) = (swapped(a.shape().to_vec(), swap_a), swapped(b.shape().to_vec(), swap_b));
+    let mut shape = swapped(a.shape().to_vec(), swap_a);
+    let b_shape = swapped(b.shape().to_vec(), swap_b);
     let last = shape.len() - 1;
     let depth = cx.same_extent(&shape[last], &b_shape[0], "the inner dimensions")?;
     shape[last] = b_shape[1].clone();
@@ -71,7 +77,9 @@ pub fn gemm(cx: &mut Context, a: &Value, b: &Value, c: Option<&Value>) -> Result
 }
 
 fn fused_gemm(cx: &mut Context) -> Result<Outputs> {
-    let (a, b, c) = (cx.input(0)?, cx.input(1)?, cx.optional(2)?);
+    let a = cx.input(0)?;
+    let b = cx.input(1)?;
+    let c = cx.optional(2)?;
     let [alpha, beta, gamma] =
         ["activation_alpha", "activation_beta", "activation_gamma"].map(|name| cx.opt_float(name));
     let second = if cx.opt_bytes("activation").is_some_and(|name| name == "Selu") { gamma } else { beta };
@@ -93,7 +101,9 @@ fn fused_matmul(cx: &mut Context) -> Result<Outputs> {
         }
         Ok(cx.transpose(&x, &axes))
     };
-    let (a, b) = (operand(0, "transBatchA", "transA")?, operand(1, "transBatchB", "transB")?);
-    let (y, alpha) = (product(cx, &a, &b)?, cx.float("alpha")?);
+    let a = operand(0, "transBatchA", "transA")?;
+    let b = operand(1, "transBatchB", "transB")?;
+    let y = product(cx, &a, &b)?;
+    let alpha = cx.float("alpha")?;
     Ok(cx.compute(y.elem(), y.shape(), |at| y.at(at) * alpha).into())
 }

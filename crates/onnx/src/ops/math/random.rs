@@ -41,7 +41,8 @@ impl Stream {
             .map(|seed| seed.to_bits().into())
             .or(cx.opt_int("seed").map(|seed| seed as u64));
         cx.kernel(|kernel| {
-            let (key, draws) = (kernel.output(Elem::U64, &[]), kernel.tick());
+            let key = kernel.output(Elem::U64, &[]);
+            let draws = kernel.tick();
             kernel.store(
                 &key,
                 &[],
@@ -85,7 +86,9 @@ fn like_input(cx: &mut Context) -> Result<(Elem, Vec<Index>)> {
 }
 
 fn random_uniform(cx: &mut Context, elem: Elem, shape: &[Index]) -> Result<Outputs> {
-    let (low, high, stream) = (cx.float("low")?, cx.float("high")?, Stream::new(cx));
+    let low = cx.float("low")?;
+    let high = cx.float("high")?;
+    let stream = Stream::new(cx);
     let between = |unit: Expr| (1.0 - unit.clone()) * low + unit * high;
     Ok(cx
         .compute(elem, shape, |at| between(stream.unit(elem.arithmetic(), Index::flatten(at, shape))))
@@ -94,7 +97,9 @@ fn random_uniform(cx: &mut Context, elem: Elem, shape: &[Index]) -> Result<Outpu
 
 /// By the Box-Muller transform.
 fn random_normal(cx: &mut Context, elem: Elem, shape: &[Index]) -> Result<Outputs> {
-    let (mean, scale, stream) = (cx.float("mean")?, cx.float("scale")?, Stream::new(cx));
+    let mean = cx.float("mean")?;
+    let scale = cx.float("scale")?;
+    let stream = Stream::new(cx);
     let samples = cx.compute(elem, shape, |at| {
         let [radius, angle] =
             [0, 1].map(|n| stream.unit(elem.arithmetic(), Index::flatten(at, shape) * 2 + n));
@@ -104,8 +109,10 @@ fn random_normal(cx: &mut Context, elem: Elem, shape: &[Index]) -> Result<Output
 }
 
 fn bernoulli(cx: &mut Context) -> Result<Outputs> {
-    let (chances, stream) = (cx.input(0)?, Stream::new(cx));
-    let (elem, shape) = (output_elem(cx, DataType::Elem(chances.elem()), |_| true)?, chances.shape());
+    let chances = cx.input(0)?;
+    let stream = Stream::new(cx);
+    let elem = output_elem(cx, DataType::Elem(chances.elem()), |_| true)?;
+    let shape = chances.shape();
     let draw = |at: &[Index]| {
         stream.unit(chances.elem().arithmetic(), Index::flatten(at, shape)).below(chances.at(at))
     };
@@ -113,15 +120,19 @@ fn bernoulli(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn multinomial(cx: &mut Context) -> Result<Outputs> {
-    let (logits, samples) = (cx.ranked(0, 2..=2)?, cx.positive("sample_size")?);
+    let logits = cx.ranked(0, 2..=2)?;
+    let samples = cx.positive("sample_size")?;
     let elem = output_elem(cx, DataType::Elem(Elem::I32), |elem| matches!(elem, Elem::I32 | Elem::I64))?;
-    let (batch, classes, wide) = (&logits.shape()[..1], &logits.shape()[1..], logits.elem().arithmetic());
+    let batch = &logits.shape()[..1];
+    let classes = &logits.shape()[1..];
+    let wide = logits.elem().arithmetic();
     cx.check(classes[0].above(0), Status::ShapeMismatch, || "there is no class to draw".to_string())?;
     let peaks = cx
         .compute(wide, batch, |row| reduce(BinaryOp::Max, classes, |class| at!(logits[&row[0], &class[0]])));
     let weights = cx.compute(wide, logits.shape(), |at| (logits.at(at) - peaks.at(&at[..1])).exp());
     let totals = cx.compute(wide, batch, |row| sum(classes, |class| at!(weights[&row[0], &class[0]])));
-    let (stream, shape) = (Stream::new(cx), shape![&batch[0], samples]);
+    let stream = Stream::new(cx);
+    let shape = shape![&batch[0], samples];
     let drawn = cx.compute(elem, &shape, |at| {
         // The last class with any weight that starts at or below the draw, so rounding cannot pick another.
         let draw = stream.unit(wide, Index::flatten(at, &shape)) * totals.at(&at[..1]);

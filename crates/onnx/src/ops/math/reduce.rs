@@ -49,7 +49,8 @@ fn reduction(
     cx: &mut Context,
     build: impl FnOnce(&mut Context, &Value, &Grouping) -> Value,
 ) -> Result<Outputs> {
-    let (x, keep) = (cx.input(0)?, cx.flag("keepdims"));
+    let x = cx.input(0)?;
+    let keep = cx.flag("keepdims");
     let (marked, count) = match cx.optional(1)? {
         Some(axes) if keep && axes.rank() == 1 && axes.count().as_const().is_none() => {
             (open_list(cx, &axes, x.rank())?, 0)
@@ -68,7 +69,8 @@ fn reduction(
 
 /// Whether each axis is reduced, and how many are.
 fn listed(cx: &mut Context, rank: usize) -> Result<(Vec<Expr>, usize)> {
-    let (axes, all) = (cx.index_list("axes", 1)?.unwrap_or_default(), !cx.flag("noop_with_empty_axes"));
+    let axes = cx.index_list("axes", 1)?.unwrap_or_default();
+    let all = !cx.flag("noop_with_empty_axes");
     if axes.is_empty() {
         return Ok((vec![all.into(); rank], if all { rank } else { 0 }));
     }
@@ -94,7 +96,8 @@ fn open_list(cx: &mut Context, axes: &Value, rank: usize) -> Result<Vec<Expr>> {
 
 fn position_of(cx: &mut Context, op: BinaryOp) -> Result<Outputs> {
     let x = cx.input(0)?;
-    let (axis, keep) = (cx.axis("axis", x.rank())?, cx.flag("keepdims"));
+    let axis = cx.axis("axis", x.rank())?;
+    let keep = cx.flag("keepdims");
     let shape = [&x.shape()[..axis], &vec![1.into(); usize::from(keep)], &x.shape()[axis + 1..]].concat();
     let has_answer = x.shape()[axis].above(0).or(Index::product(&shape).equals(0));
     cx.check(has_answer, Status::ShapeMismatch, || format!("axis {axis} is empty"))?;

@@ -18,7 +18,8 @@ fn operands(cx: &Context) -> Result<(Value, Range<usize>)> {
 
 fn hardmax(cx: &mut Context) -> Result<Outputs> {
     let (x, axes) = operands(cx)?;
-    let (groups, extents) = (Grouping::new(x.shape(), |axis| axes.contains(&axis)), &x.shape()[axes.clone()]);
+    let groups = Grouping::new(x.shape(), |axis| axes.contains(&axis));
+    let extents = &x.shape()[axes.clone()];
     let winners = cx.compute(Elem::I64, &groups.kept, |at| {
         let read =
             |k: &[Index]| x.at(&[&at[..axes.start], &k[0].unflatten(extents), &at[axes.end..]].concat());

@@ -80,7 +80,8 @@ pub(super) fn encode_labels(cx: &mut Context) -> Result<Outputs> {
             _ => bail!("exactly one of the attributes {} must be set", names.join(", ")),
         }
     };
-    let (keys, values) = (only("keys")?, only("values")?);
+    let keys = only("keys")?;
+    let values = only("values")?;
     translate(cx, &keys, &values)
 }
 

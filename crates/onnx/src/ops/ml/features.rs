@@ -4,7 +4,8 @@ use super::vector;
 use crate::ops::prelude::*;
 
 pub(super) fn extract(cx: &mut Context) -> Result<Outputs> {
-    let (x, indices) = (cx.ranked(0, 1..)?, cx.input(1)?);
+    let x = cx.ranked(0, 1..)?;
+    let indices = cx.input(1)?;
     let x = if x.rank() == 1 { cx.reshape(&x, &shape![1, x.count()]) } else { x };
     let (features, outer) = x.shape().split_last().expect("the rank is at least 2");
     let indices = cx.reshape(&indices, &[indices.count()]);
@@ -19,27 +20,31 @@ fn real(elem: Elem) -> Elem {
 }
 
 pub(super) fn binarize(cx: &mut Context) -> Result<Outputs> {
-    let (x, threshold) = (cx.input(0)?, cx.float("threshold")?);
+    let x = cx.input(0)?;
+    let threshold = cx.float("threshold")?;
     Ok(cx.map(&x, |value| value.cast(real(x.elem())).above(threshold).cast(x.elem())).into())
 }
 
 /// Joins the inputs' features, each input cut or padded with zeros to its stated number.
 pub(super) fn vectorize(cx: &mut Context) -> Result<Outputs> {
-    let (inputs, widths) = (cx.inputs(0)?, cx.ints("inputdimensions")?);
+    let inputs = cx.inputs(0)?;
+    let widths = cx.ints("inputdimensions")?;
     ensure!(
         widths.len() == inputs.len(),
         "inputdimensions has {} values for {} inputs",
         widths.len(),
         inputs.len()
     );
-    let (mut parts, mut rows) = (Vec::new(), None);
+    let mut parts = Vec::new();
+    let mut rows = None;
     for (input, width) in inputs.iter().zip(widths) {
         ensure!(
             (0..=kilnc_ir::MAX_EXTENT).contains(&width),
             "a value of inputdimensions is out of range: {width}"
         );
         let (own_rows, features) = input.shape().split_at(usize::from(input.rank() > 1));
-        let (own_rows, features) = (Index::product(own_rows), Index::product(features));
+        let own_rows = Index::product(own_rows);
+        let features = Index::product(features);
         let rows = rows.get_or_insert(own_rows.clone());
         cx.same_extent(rows, &own_rows, "the inputs' numbers of samples")?;
         let input = cx.reshape(input, &shape![own_rows, &features]);
@@ -90,7 +95,8 @@ pub(super) fn impute(cx: &mut Context) -> Result<Outputs> {
 }
 
 pub(super) fn normalize(cx: &mut Context) -> Result<Outputs> {
-    let (x, norm) = (cx.ranked(0, 1..=2)?, cx.choice("norm", &["MAX", "L1", "L2"])?);
+    let x = cx.ranked(0, 1..=2)?;
+    let norm = cx.choice("norm", &["MAX", "L1", "L2"])?;
     let (outer, features) = x.shape().split_at(x.rank() - 1);
     let norms = cx.compute(Elem::F32, outer, |row| {
         let value = |feature: &[Index]| x.at(&[row, feature].concat()).cast(Elem::F32);
@@ -101,7 +107,8 @@ pub(super) fn normalize(cx: &mut Context) -> Result<Outputs> {
         }
     });
     let normalized = cx.compute(Elem::F32, x.shape(), |at| {
-        let (value, norm) = (x.at(at).cast(Elem::F32), norms.at(&at[..outer.len()]));
+        let value = x.at(at).cast(Elem::F32);
+        let norm = norms.at(&at[..outer.len()]);
         norm.equals(0).select(&value, &value / &norm)
     });
     Ok(normalized.into())
@@ -113,7 +120,8 @@ pub(super) fn scale(cx: &mut Context) -> Result<Outputs> {
         let values = vector(real(x.elem()), cx.opt_floats(name).unwrap_or(vec![neutral]));
         per_feature(cx, name, values, &x)
     };
-    let (offsets, scales) = (attribute("offset", 0.0)?, attribute("scale", 1.0)?);
+    let offsets = attribute("offset", 0.0)?;
+    let scales = attribute("scale", 1.0)?;
     let scaled =
         |at: &[Index]| (x.at(at).cast(offsets.elem()) - offsets.at_broadcast(at)) * scales.at_broadcast(at);
     Ok(cx.compute(Elem::F32, x.shape(), scaled).into())
@@ -121,7 +129,8 @@ pub(super) fn scale(cx: &mut Context) -> Result<Outputs> {
 
 /// From each row of one matrix to each row of another.
 pub(super) fn distances(cx: &mut Context) -> Result<Outputs> {
-    let (a, b) = (cx.ranked(0, 2..=2)?, cx.ranked(1, 2..=2)?);
+    let a = cx.ranked(0, 2..=2)?;
+    let b = cx.ranked(1, 2..=2)?;
     let is_squared = cx.choice("metric", &["sqeuclidean", "euclidean"])? == "sqeuclidean";
     let width = cx.same_extent(&a.shape()[1], &b.shape()[1], "the numbers of features")?;
     let distances = cx.compute(a.elem(), &shape![&a.shape()[0], &b.shape()[0]], |at| {

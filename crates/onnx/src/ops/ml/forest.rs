@@ -65,8 +65,8 @@ pub(super) struct Forest {
 
 /// Integers by position: a formula where they follow one, else a table of the narrowest type that holds them.
 fn sequence(values: Vec<i64>) -> Box<dyn Fn(&Index) -> Index> {
-    let (first, step) =
-        (values.first().copied().unwrap_or(0), values.get(1).map_or(0, |second| second - values[0]));
+    let first = values.first().copied().unwrap_or(0);
+    let step = values.get(1).map_or(0, |second| second - values[0]);
     let rising = values.iter().zip(0..).take_while(|&(&value, n)| value == first + step * n).count();
     if values.iter().enumerate().all(|(n, &value)| value == values[n % rising]) {
         let repeats = rising < values.len();
@@ -100,7 +100,9 @@ impl Forest {
                 .into_iter()
                 .filter_map(|link| if let Link::Split(child) = link { Some(child) } else { None })
         };
-        (0..self.splits.len()).flat_map(children).for_each(|child| entries[child] += 1);
+        for child in (0..self.splits.len()).flat_map(children) {
+            entries[child] += 1;
+        }
         let mut free: Vec<usize> = (0..self.splits.len()).filter(|&split| entries[split] == 0).collect();
         while let Some(split) = free.pop() {
             for child in children(split) {
@@ -128,7 +130,8 @@ impl Forest {
 
     /// The leaves that differ, and the number among those of each leaf. Pure leaves are most of a forest.
     fn distinct_leaves(&self, combine: BinaryOp) -> (Vec<Vec<(i64, f64)>>, Vec<usize>) {
-        let (mut distinct, mut known) = (Vec::new(), std::collections::HashMap::new());
+        let mut distinct = Vec::new();
+        let mut known = std::collections::HashMap::new();
         let mut number = |leaf: &Vec<(i64, f64)>| {
             let bits = Vec::from_iter(leaf.iter().map(|&(target, weight)| (target, weight.to_bits())));
             *known.entry(bits).or_insert_with(|| {
@@ -142,7 +145,9 @@ impl Forest {
         if combine == BinaryOp::Add
             && 2 * weights().filter(|&weight| weight == 0.0).count() >= weights().count()
         {
-            distinct.iter_mut().for_each(|leaf| leaf.retain(|entry| entry.1 != 0.0));
+            for leaf in distinct.iter_mut() {
+                leaf.retain(|entry| entry.1 != 0.0);
+            }
         }
         (distinct, numbers)
     }
@@ -151,7 +156,8 @@ impl Forest {
     /// `Max`. A target that no leaf names gets 0. The type is `F64` for such an input, else `F32`.
     pub fn scores(&self, cx: &mut Context, x: &Value, targets: i64, combine: BinaryOp) -> Result<Value> {
         self.check(cx, &x.shape()[1], targets)?;
-        let (real, count) = (if x.elem() == Elem::F64 { Elem::F64 } else { Elem::F32 }, self.splits.len());
+        let real = if x.elem() == Elem::F64 { Elem::F64 } else { Elem::F32 };
+        let count = self.splits.len();
         let (leaves, numbers) = self.distinct_leaves(combine);
         // A leaf's number is stored complemented, and so is negative.
         let code = |link: Link| match link {
@@ -169,10 +175,8 @@ impl Forest {
         let common_test = self.splits.first().filter(is_uniform).map(|split| split.test);
 
         let entries = || leaves.iter().flatten();
-        let (entry_targets, weights) = (
-            sequence(entries().map(|entry| entry.0).collect()),
-            vector(real, entries().map(|entry| entry.1)),
-        );
+        let entry_targets = sequence(entries().map(|entry| entry.0).collect());
+        let weights = vector(real, entries().map(|entry| entry.1));
         let ends =
             leaves.iter().scan(0, |end, leaf| Some(*end + leaf.len() as i64).inspect(|next| *end = *next));
         let starts = sequence([0].into_iter().chain(ends).collect());
@@ -182,11 +186,12 @@ impl Forest {
             let is_scored = (combine != BinaryOp::Add).then(|| kernel.scratch(Elem::Bool, &shape));
             // Trees are the outer loop, so that one tree's nodes stay in cache for the whole batch.
             kernel.repeat_over(&shape![self.roots.len(), &shape[0]], |kernel, at| {
-                let (link, sample) = (kernel.local(Expr::from(roots(&at[0])).cast(Elem::I32)), &at[1]);
+                let link = kernel.local(Expr::from(roots(&at[0])).cast(Elem::I32));
+                let sample = &at[1];
                 kernel.repeat_while(link.get().at_least(0).and(count > 0), |kernel| {
                     let split = trusted(link.get());
-                    let (value, threshold) =
-                        (at!(x[sample, features(&split)]).cast(real), at!(thresholds[&split]));
+                    let value = at!(x[sample, features(&split)]).cast(real);
+                    let threshold = at!(thresholds[&split]);
                     let is_true = common_test
                         .and_then(|test| test.as_comparison(&value, &threshold))
                         .unwrap_or_else(|| {
@@ -206,7 +211,8 @@ impl Forest {
                 let [start, end] = [0, 1].map(|n| starts(&(&leaf + n)));
                 kernel.repeat((end - &start).greatest(0), |kernel, n| {
                     let entry = &start + n;
-                    let (slot, weight) = (shape![sample, entry_targets(&entry)], at!(weights[&entry]));
+                    let slot = shape![sample, entry_targets(&entry)];
+                    let weight = at!(weights[&entry]);
                     let combined = scores.at(&slot).binary(combine, &weight);
                     kernel.store(
                         &scores,
@@ -215,7 +221,9 @@ impl Forest {
                             .iter()
                             .fold(combined, |combined, flags| flags.at(&slot).select(combined, &weight)),
                     );
-                    is_scored.iter().for_each(|flags| kernel.store(flags, &slot, true));
+                    for flags in is_scored.iter() {
+                        kernel.store(flags, &slot, true);
+                    }
                 });
             });
             scores

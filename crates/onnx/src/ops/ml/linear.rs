@@ -44,7 +44,8 @@ pub(super) fn regress(cx: &mut Context) -> Result<Outputs> {
 pub(super) fn classify(cx: &mut Context) -> Result<Outputs> {
     // It says how the model was trained; `post_transform` says what follows from that.
     cx.ignore(&["multi_class"]);
-    let (classes, transform) = (Classes::of(cx, "classlabels_ints")?, Transform::of(cx)?);
+    let classes = Classes::of(cx, "classlabels_ints")?;
+    let transform = Transform::of(cx)?;
     let count = cx
         .opt_floats("intercepts")
         .map(|values| values.len())

@@ -137,7 +137,8 @@ fn probit(probability: Expr) -> Expr {
 }
 
 pub(super) fn zip_map(cx: &mut Context) -> Result<Outputs> {
-    let (values, Classes { labels, count }) = (super::samples(cx)?, Classes::of(cx, "classlabels_int64s")?);
+    let values = super::samples(cx)?;
+    let Classes { labels, count } = Classes::of(cx, "classlabels_int64s")?;
     cx.same_extent(&values.shape()[1], &count.into(), "the numbers of scores and labels")?;
     Ok(Operand::Maps { values, labels }.into())
 }

@@ -38,7 +38,8 @@ fn leading(cx: &Context, attribute: &str, count: usize) -> Result<Value> {
 /// Without support vectors, the coefficients weigh the features themselves.
 fn linear_scores(cx: &mut Context, count: usize) -> Result<Value> {
     cx.ignore(&["kernel_type", "kernel_params", "support_vectors", "prob_a", "prob_b"]);
-    let (coefficients, bias) = (matrix(cx, "coefficients", count)?, leading(cx, "rho", 1)?);
+    let coefficients = matrix(cx, "coefficients", count)?;
+    let bias = leading(cx, "rho", 1)?;
     against_rows(cx, &coefficients, |x, weight| x * weight, |total, _| total + at!(bias[0]))
 }
 
@@ -47,8 +48,9 @@ pub(super) fn regress(cx: &mut Context) -> Result<Outputs> {
         0 => linear_scores(cx, 1)?,
         _ => {
             let vectors = cx.positive("n_supports")? as usize;
-            let (similarities, weights, bias) =
-                (similarities(cx, vectors)?, leading(cx, "coefficients", vectors)?, leading(cx, "rho", 1)?);
+            let similarities = similarities(cx, vectors)?;
+            let weights = leading(cx, "coefficients", vectors)?;
+            let bias = leading(cx, "rho", 1)?;
             cx.compute(Elem::F32, &shape![&similarities.shape()[0], 1], |at| {
                 sum(weights.shape(), |n| at!(similarities[&at[0], &n[0]]) * weights.at(n)) + at!(bias[0])
             })
@@ -62,7 +64,8 @@ pub(super) fn regress(cx: &mut Context) -> Result<Outputs> {
 
 /// The number of the machine that tells two different classes apart.
 fn machine(classes: usize, a: &Index, b: &Index) -> Index {
-    let (first, second) = (a.least(b), a.greatest(b));
+    let first = a.least(b);
+    let second = a.greatest(b);
     let number = &first * (Index::from(2 * classes - 3) - &first) / 2 + second - 1;
     number.clamped(0, classes * (classes - 1) / 2 - 1)
 }
@@ -75,14 +78,15 @@ fn decisions(cx: &mut Context, sizes: &[i64]) -> Result<Value> {
         "a value of vectors_per_class is out of range"
     );
     let vectors = sizes.iter().sum::<i64>() as usize;
-    let (similarities, biases) =
-        (similarities(cx, vectors)?, leading(cx, "rho", classes * (classes - 1) / 2)?);
+    let similarities = similarities(cx, vectors)?;
+    let biases = leading(cx, "rho", classes * (classes - 1) / 2)?;
     let weights = leading(cx, "coefficients", (classes - 1) * vectors)?;
     let starts = vector(Elem::I32, (0..=classes).map(|class| sizes[..class].iter().sum::<i64>()));
     let pairs =
         (0..classes as i32).flat_map(|first| (first + 1..classes as i32).map(move |second| (first, second)));
     let (firsts, seconds): (Vec<i32>, Vec<i32>) = pairs.unzip();
-    let (firsts, seconds) = (vector(Elem::I32, firsts), vector(Elem::I32, seconds));
+    let firsts = vector(Elem::I32, firsts);
+    let seconds = vector(Elem::I32, seconds);
     Ok(cx.compute(Elem::F32, &shape![&similarities.shape()[0], biases.count()], |at| {
         let [first, second] =
             [&firsts, &seconds].map(|table| table.at(&at[1..]).to_index().clamped(0, classes - 1));
@@ -100,7 +104,8 @@ fn decisions(cx: &mut Context, sizes: &[i64]) -> Result<Value> {
 }
 
 pub(super) fn classify(cx: &mut Context) -> Result<Outputs> {
-    let (classes, transform) = (Classes::of(cx, "classlabels_ints")?, Transform::of(cx)?);
+    let classes = Classes::of(cx, "classlabels_ints")?;
+    let transform = Transform::of(cx)?;
     let sizes = cx.opt_ints("vectors_per_class").unwrap_or_default();
     if sizes.iter().all(|&size| size == 0) {
         let scores = linear_scores(cx, classes.count)?;
@@ -135,8 +140,10 @@ pub(super) fn classify(cx: &mut Context) -> Result<Outputs> {
 /// them: it minimises `p' Q p` where `p` sums to 1. The limits are LIBSVM's, which decide the digits.
 fn probabilities(cx: &mut Context, decisions: &Value, count: usize) -> Result<Value> {
     const MOST_ROUNDS: i64 = 100;
-    let (machines, classes) = (count * (count - 1) / 2, shape![count]);
-    let (slopes, offsets) = (leading(cx, "prob_a", machines)?, leading(cx, "prob_b", machines)?);
+    let machines = count * (count - 1) / 2;
+    let classes = shape![count];
+    let slopes = leading(cx, "prob_a", machines)?;
+    let offsets = leading(cx, "prob_b", machines)?;
     let pairwise = cx.compute(Elem::F32, decisions.shape(), |at| {
         (-(decisions.at(at) * slopes.at(&at[1..]) + offsets.at(&at[1..]))).sigmoid().clamped(1e-7, 1.0 - 1e-7)
     });
@@ -171,7 +178,8 @@ fn probabilities(cx: &mut Context, decisions: &Value, count: usize) -> Result<Va
                 let error = reduce(BinaryOp::Max, &classes, |n| (gradient.at(n) - &objective).abs());
                 kernel.when(error.below(0.005 / count as f64), KernelBuilder::leave_loop);
                 kernel.repeat(count, |kernel, class| {
-                    let (slope, curvature) = (at!(gradient[class]), at!(q[class, class]));
+                    let slope = at!(gradient[class]);
+                    let curvature = at!(q[class, class]);
                     let step = kernel.keep((objective.get() - &slope) / &curvature);
                     let total = &step + 1;
                     kernel.store(&p, &shape![sample, class], at!(p[sample, class]) + &step);

@@ -36,8 +36,11 @@ fn tracks_missing(cx: &Context, count: usize) -> Result<Vec<i64>> {
 fn keyed_forest(cx: &Context, prefix: &str) -> Result<Forest> {
     let modes = cx.strings("nodes_modes")?;
     let count = modes.len();
-    let (trees, nodes) = (integers(cx, "nodes_treeids", count)?, integers(cx, "nodes_nodeids", count)?);
-    let (mut links, mut forest, mut split_count) = (HashMap::new(), Forest::default(), 0);
+    let trees = integers(cx, "nodes_treeids", count)?;
+    let nodes = integers(cx, "nodes_nodeids", count)?;
+    let mut links = HashMap::new();
+    let mut forest = Forest::default();
+    let mut split_count = 0;
     let mut seen_trees = HashSet::new();
     for (n, mode) in modes.iter().enumerate() {
         let link =
@@ -56,23 +59,26 @@ fn keyed_forest(cx: &Context, prefix: &str) -> Result<Forest> {
         links.get(&(tree, node)).copied().ok_or_else(|| Error::new(format!("tree {tree} has no node {node}")))
     };
 
-    let (features, missing) = (integers(cx, "nodes_featureids", count)?, tracks_missing(cx, count)?);
+    let features = integers(cx, "nodes_featureids", count)?;
+    let missing = tracks_missing(cx, count)?;
     let thresholds = column("nodes_values", reals(cx, "nodes_values")?, count)?;
-    let (on_false, on_true) =
-        (integers(cx, "nodes_falsenodeids", count)?, integers(cx, "nodes_truenodeids", count)?);
+    let on_false = integers(cx, "nodes_falsenodeids", count)?;
+    let on_true = integers(cx, "nodes_truenodeids", count)?;
     for (n, mode) in modes.iter().enumerate().filter(|(_, mode)| mode.as_ref() != b"LEAF") {
         let Some((_, test)) = Test::MODES.iter().find(|known| known.0.as_bytes() == mode) else {
             bail!("'{}' is not a mode of a node", String::from_utf8_lossy(mode));
         };
-        let (test, next) =
-            (test.or_missing(missing[n] != 0), [link(trees[n], on_false[n])?, link(trees[n], on_true[n])?]);
+        let test = test.or_missing(missing[n] != 0);
+        let next = [link(trees[n], on_false[n])?, link(trees[n], on_true[n])?];
         forest.splits.push(Split { feature: features[n], threshold: thresholds[n], test, next });
     }
 
     forest.leaves = vec![Vec::new(); count - split_count];
     let weights = reals(cx, &format!("{prefix}_weights"))?;
     let of_leaves = |name: &str| integers(cx, &format!("{prefix}_{name}"), weights.len());
-    let (trees, nodes, targets) = (of_leaves("treeids")?, of_leaves("nodeids")?, of_leaves("ids")?);
+    let trees = of_leaves("treeids")?;
+    let nodes = of_leaves("nodeids")?;
+    let targets = of_leaves("ids")?;
     for (n, &weight) in weights.iter().enumerate() {
         // Old exporters also give weights to inner nodes, where they have no effect.
         if let Link::Leaf(leaf) = link(trees[n], nodes[n])? {
@@ -85,7 +91,8 @@ fn keyed_forest(cx: &Context, prefix: &str) -> Result<Forest> {
 /// TreeEnsemble's encoding, in which splits and leaves are separate lists.
 fn listed_forest(cx: &Context) -> Result<Forest> {
     const MEMBER: usize = 6;
-    let (modes, weights) = (reals(cx, "nodes_modes")?, reals(cx, "leaf_weights")?);
+    let modes = reals(cx, "nodes_modes")?;
+    let weights = reals(cx, "leaf_weights")?;
     let count = modes.len();
     let leaves = integers(cx, "leaf_targetids", weights.len())?
         .into_iter()
@@ -96,26 +103,28 @@ fn listed_forest(cx: &Context) -> Result<Forest> {
         Link::Split(usize::try_from(node).ok().filter(|&node| node < count).unwrap_or(usize::MAX))
     };
     let links = |side: &str| -> Result<Vec<Link>> {
-        let (nodes, are_leaves) = (
-            integers(cx, &format!("nodes_{side}nodeids"), count)?,
-            integers(cx, &format!("nodes_{side}leafs"), count)?,
-        );
+        let nodes = integers(cx, &format!("nodes_{side}nodeids"), count)?;
+        let are_leaves = integers(cx, &format!("nodes_{side}leafs"), count)?;
         Ok(nodes
             .into_iter()
             .zip(are_leaves)
             .map(|(node, is_leaf)| if is_leaf != 0 { Link::Leaf(node as usize) } else { split(node) })
             .collect())
     };
-    let (on_false, on_true, features) =
-        (links("false")?, links("true")?, integers(cx, "nodes_featureids", count)?);
-    let (thresholds, missing) =
-        (column("nodes_splits", reals(cx, "nodes_splits")?, count)?, tracks_missing(cx, count)?);
+    let on_false = links("false")?;
+    let on_true = links("true")?;
+    let features = integers(cx, "nodes_featureids", count)?;
+    let thresholds = column("nodes_splits", reals(cx, "nodes_splits")?, count)?;
+    let missing = tracks_missing(cx, count)?;
     let members = reals(cx, "membership_values")?;
     let mut sets = members.split(|value| value.is_nan());
 
-    let (mut splits, mut chained) = (Vec::new(), Vec::new());
+    let mut splits = Vec::new();
+    let mut chained = Vec::new();
     for (n, &mode) in modes.iter().enumerate() {
-        let (feature, mut threshold, mut next) = (features[n], thresholds[n], [on_false[n], on_true[n]]);
+        let feature = features[n];
+        let mut threshold = thresholds[n];
+        let mut next = [on_false[n], on_true[n]];
         let test = match Test::MODES.get(mode as usize) {
             Some((_, test)) => *test,
             // Membership of a set is a chain of tests for equality.
@@ -169,12 +178,13 @@ fn aggregated(
 }
 
 pub(super) fn ensemble(cx: &mut Context) -> Result<Outputs> {
-    let (forest, function) = (listed_forest(cx)?, cx.int("aggregate_function")?);
+    let forest = listed_forest(cx)?;
+    let function = cx.int("aggregate_function")?;
     let Some(function) = ["AVERAGE", "SUM", "MIN", "MAX"].get(function as usize) else {
         bail!("attribute 'aggregate_function' is out of range: {function}");
     };
-    let (scores, elem) =
-        (aggregated(cx, &forest, target_count(cx, &forest)?, function, Vec::new())?, cx.input(0)?.elem());
+    let scores = aggregated(cx, &forest, target_count(cx, &forest)?, function, Vec::new())?;
+    let elem = cx.input(0)?.elem();
     Ok(Transform::of(cx)?.apply(cx, &scores, elem).into())
 }
 
@@ -188,20 +198,24 @@ fn target_count(cx: &Context, forest: &Forest) -> Result<i64> {
 }
 
 pub(super) fn regress(cx: &mut Context) -> Result<Outputs> {
-    let (mut forest, function) =
-        (keyed_forest(cx, "target")?, cx.choice("aggregate_function", &["SUM", "AVERAGE", "MIN", "MAX"])?);
+    let mut forest = keyed_forest(cx, "target")?;
+    let function = cx.choice("aggregate_function", &["SUM", "AVERAGE", "MIN", "MAX"])?;
     let targets = target_count(cx, &forest)?;
     if targets == 1 {
         // skl2onnx lists a leaf once for each class when it exports decision paths, and means it once.
-        forest.leaves.iter_mut().for_each(|weights| weights.truncate(1));
+        for weights in forest.leaves.iter_mut() {
+            weights.truncate(1);
+        }
     }
     let scores = aggregated(cx, &forest, targets, function, reals(cx, "base_values")?)?;
     Ok(Transform::of(cx)?.apply(cx, &scores, Elem::F32).into())
 }
 
 pub(super) fn classify(cx: &mut Context) -> Result<Outputs> {
-    let (mut forest, mut base) = (keyed_forest(cx, "class")?, reals(cx, "base_values")?);
-    let (classes, transform) = (Classes::of(cx, "classlabels_int64s")?, Transform::of(cx)?);
+    let mut forest = keyed_forest(cx, "class")?;
+    let mut base = reals(cx, "base_values")?;
+    let classes = Classes::of(cx, "classlabels_int64s")?;
+    let transform = Transform::of(cx)?;
     let scored: HashSet<i64> = forest.leaves.iter().flatten().map(|entry| entry.0).collect();
     if classes.count != 2 || scored.len() != 1 || !scored.is_subset(&HashSet::from([0, 1])) {
         let scores = aggregated(cx, &forest, classes.count as i64, "SUM", base)?;
@@ -209,7 +223,9 @@ pub(super) fn classify(cx: &mut Context) -> Result<Outputs> {
     }
     // A binary classifier scores only the second class, whichever number its leaves carry. With no
     // negative weight and no transform, the score is that class's probability; otherwise it is a margin.
-    forest.leaves.iter_mut().flatten().for_each(|entry| entry.0 = 0);
+    for entry in forest.leaves.iter_mut().flatten() {
+        entry.0 = 0;
+    }
     base.drain(..base.len().saturating_sub(1));
     let has_no_negative = forest.leaves.iter().flatten().all(|entry| entry.1 >= 0.0);
     let is_probability = has_no_negative && matches!(transform, Transform::None | Transform::Probit);

@@ -44,13 +44,16 @@ fn constant_of_shape(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn eye_like(cx: &mut Context) -> Result<Outputs> {
-    let (x, diagonal) = (cx.ranked(0, 2..=2)?, cx.index_of(&Expr::int(Elem::I64, cx.int("k")?)));
+    let x = cx.ranked(0, 2..=2)?;
+    let diagonal = cx.index_of(&Expr::int(Elem::I64, cx.int("k")?));
     let elem = cx.data_type("dtype")?.map_or(Ok(x.elem()), DataType::elem)?;
     Ok(cx.compute(elem, x.shape(), |at| (&at[0] + diagonal).equals(&at[1])).into())
 }
 
 fn one_hot(cx: &mut Context) -> Result<Outputs> {
-    let (indices, depth, values) = (cx.input(0)?, cx.index(1)?, cx.input(2)?);
+    let indices = cx.input(0)?;
+    let depth = cx.index(1)?;
+    let values = cx.input(2)?;
     cx.expect_shape(&values, &shape![2], "input values")?;
     let axis = cx.axis("axis", indices.rank() + 1)?;
     let mut shape = indices.shape().to_vec();
@@ -66,14 +69,18 @@ fn one_hot(cx: &mut Context) -> Result<Outputs> {
 fn range(cx: &mut Context) -> Result<Outputs> {
     // Narrow floats are always computed in `F32`.
     cx.ignore(&["stash_type"]);
-    let (elem, start, limit, delta) = (cx.input(0)?.elem(), cx.scalar(0)?, cx.scalar(1)?, cx.scalar(2)?);
+    let elem = cx.input(0)?.elem();
+    let start = cx.scalar(0)?;
+    let limit = cx.scalar(1)?;
+    let delta = cx.scalar(2)?;
     let [start, limit, delta] = [start, limit, delta].map(|value| cx.resolved(&value));
     cx.check(!delta.equals(0), Status::InvalidValue, || "delta is 0".into())?;
     let count = match [&start, &limit, &delta].map(whole_number) {
         [Some(start), Some(limit), Some(delta)] if delta.range().min > 0 => (limit - start).div_ceil(delta),
         [Some(start), Some(limit), Some(delta)] if delta.range().max < 0 => (start - limit).div_ceil(-delta),
         [Some(start), Some(limit), Some(delta)] => {
-            let (rising, falling) = (delta.greatest(1), (-delta.clone()).greatest(1));
+            let rising = delta.greatest(1);
+            let falling = (-delta.clone()).greatest(1);
             let steps = |distance: Index, step: &Index, exists: Index| {
                 distance.greatest(0).div_ceil(step) * exists.clamped(0, 1)
             };

@@ -10,7 +10,8 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn gather(cx: &mut Context) -> Result<Outputs> {
-    let (data, indices) = (cx.input(0)?, cx.input(1)?);
+    let data = cx.input(0)?;
+    let indices = cx.input(1)?;
     let axis = cx.axis("axis", data.rank())?;
     Ok(gathered(cx, &data, &indices, axis)?.into())
 }
@@ -42,7 +43,8 @@ pub fn element_targets(
 }
 
 fn gather_elements(cx: &mut Context) -> Result<Outputs> {
-    let (data, indices) = (cx.input(0)?, cx.input(1)?);
+    let data = cx.input(0)?;
+    let indices = cx.input(1)?;
     let target = element_targets(cx, &data, &indices)?;
     Ok(cx.compute(data.elem(), indices.shape(), |at| data.at(&target(at))).into())
 }
@@ -78,7 +80,8 @@ pub fn slice_targets(
         let column = cx.folded(column);
         positions.push(cx.positions(&column, extent)?);
     }
-    let (shape, tuple_rank) = ([outer, &data.shape()[batch + length..]].concat(), outer.len());
+    let shape = [outer, &data.shape()[batch + length..]].concat();
+    let tuple_rank = outer.len();
     Ok((shape, move |at: &[Index]| {
         let tuple = [&at[..tuple_rank], &[0.into()]].concat();
         let picked: Vec<Index> = positions.iter().map(|position| position(&tuple)).collect();
@@ -87,7 +90,8 @@ pub fn slice_targets(
 }
 
 fn gather_nd(cx: &mut Context) -> Result<Outputs> {
-    let (data, indices) = (cx.input(0)?, cx.input(1)?);
+    let data = cx.input(0)?;
+    let indices = cx.input(1)?;
     let Ok(batch) = usize::try_from(cx.opt_int("batch_dims").unwrap_or(0)) else {
         bail!("batch_dims is negative")
     };

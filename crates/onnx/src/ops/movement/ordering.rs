@@ -179,7 +179,8 @@ impl KeyTable {
 
     /// `I32`: the place of each element among the keys, or -1.
     pub fn places_of(&self, cx: &mut Context, elements: &Operand) -> Result<Value> {
-        let (given, known) = (elements.data_type(), self.keys.data_type());
+        let given = elements.data_type();
+        let known = self.keys.data_type();
         ensure!(given == known, "type mismatch: the input holds {given}, and the keys are {known}");
         Ok(cx.compute(Elem::I32, elements.shape()?, |at| {
             self.search(|keys, key| compare((keys, key), (elements, at)))
@@ -192,6 +193,7 @@ fn order_of_scalars(a: Scalar, b: Scalar) -> Ordering {
     if !a.elem().is_float() {
         return a.to_int().cmp(&b.to_int());
     }
-    let (a, b) = (a.to_f64(), b.to_f64());
+    let a = a.to_f64();
+    let b = b.to_f64();
     a.partial_cmp(&b).unwrap_or(a.is_nan().cmp(&b.is_nan()))
 }

@@ -18,7 +18,8 @@ fn pad(cx: &mut Context) -> Result<Outputs> {
         2 * axes.len()
     );
     let side = |pads: &[Index]| (0..x.rank()).map(|axis| for_axis(axis, &axes, pads, 0)).collect::<Vec<_>>();
-    let (before, after) = (side(&pads[..axes.len()]), side(&pads[axes.len()..]));
+    let before = side(&pads[..axes.len()]);
+    let after = side(&pads[axes.len()..]);
     let is_unchanged = before.iter().chain(&after).all(|pad| pad.is(0));
     if is_unchanged || mode != "constant" {
         cx.ignore(&["value"]);
@@ -46,7 +47,8 @@ fn pad(cx: &mut Context) -> Result<Outputs> {
         })?;
     }
     let source = |(axis, at): (usize, &Index)| {
-        let (position, last) = (at - before[axis].greatest(0), (kept(axis) - 1).greatest(0));
+        let position = at - before[axis].greatest(0);
+        let last = (kept(axis) - 1).greatest(0);
         let inside = match mode {
             _ if before[axis].range().max <= 0 && after[axis].range().max <= 0 => position,
             "edge" => position.clamped(0, last),
@@ -72,7 +74,8 @@ pub fn shifted(cx: &mut Context, x: &Value, shape: &[Index], offsets: &[Index], 
 }
 
 fn center(cx: &mut Context) -> Result<Outputs> {
-    let (x, targets) = (cx.input(0)?, cx.indices(1)?);
+    let x = cx.input(0)?;
+    let targets = cx.indices(1)?;
     let axes = listed_axes(cx, 2, x.rank(), x.rank())?;
     ensure_shapes!(
         targets.len() == axes.len(),

@@ -13,7 +13,8 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn concat(cx: &mut Context) -> Result<Outputs> {
-    let (parts, axis) = (cx.inputs(0)?, cx.opt_int("axis").unwrap_or(1));
+    let parts = cx.inputs(0)?;
+    let axis = cx.opt_int("axis").unwrap_or(1);
     Ok(joined(cx, parts, axis)?.into())
 }
 
@@ -25,7 +26,8 @@ pub fn joined(cx: &mut Context, mut parts: Vec<Value>, axis: i64) -> Result<Valu
         parts.retain(|part| !(part.rank() == filled.rank() && part.shape()[along].is(0)));
     }
     let Some(first) = parts.first() else { bail!("there is nothing to concatenate") };
-    let (axis, mut shape) = (cx.normal_axis(axis, first.rank())?, first.shape().to_vec());
+    let axis = cx.normal_axis(axis, first.rank())?;
+    let mut shape = first.shape().to_vec();
     for part in &parts[1..] {
         let cause = || {
             format!("rank mismatch: cannot concatenate {} and {}", list(first.shape()), list(part.shape()))
@@ -53,7 +55,8 @@ fn transpose(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn expand(cx: &mut Context) -> Result<Outputs> {
-    let (x, sizes) = (cx.input(0)?, cx.indices(1)?);
+    let x = cx.input(0)?;
+    let sizes = cx.indices(1)?;
     crate::limits::check_rank(sizes.len())?;
     let mut target = Vec::new();
     for (n, size) in sizes.iter().enumerate() {
@@ -77,7 +80,8 @@ fn expand(cx: &mut Context) -> Result<Outputs> {
 fn tile(cx: &mut Context) -> Result<Outputs> {
     let x = cx.input(0)?;
     let repeats = if cx.opset() < 6 {
-        let (count, axis) = (cx.index(1)?, cx.index(2)?);
+        let count = cx.index(1)?;
+        let axis = cx.index(2)?;
         let along = cx.normal_axes(&[axis], x.rank())?.remove(0);
         (0..x.rank()).map(|axis| choose(along.equals(axis), &count, 1)).collect()
     } else {
@@ -96,7 +100,8 @@ fn tile(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn trilu(cx: &mut Context) -> Result<Outputs> {
-    let (x, upper) = (cx.ranked(0, 2..)?, cx.flag("upper"));
+    let x = cx.ranked(0, 2..)?;
+    let upper = cx.flag("upper");
     let diagonal = if cx.has_input(1) { cx.index(1)? } else { 0.into() };
     let kept = cx.compute(x.elem(), x.shape(), |at| {
         let offset = &at[x.rank() - 1] - &at[x.rank() - 2];

@@ -22,7 +22,8 @@ fn reshape(cx: &mut Context) -> Result<Outputs> {
     let Some(sizes) = cx.index_list("shape", 1)? else { bail!("the new shape is missing") };
     crate::limits::check_rank(sizes.len())?;
     cx.check_formulas(&sizes)?;
-    let (count, allows_zero) = (x.count(), cx.flag("allowzero"));
+    let count = x.count();
+    let allows_zero = cx.flag("allowzero");
     let cannot = |why: &str| format!("cannot reshape {} to {}: {why}", list(x.shape()), list(&sizes));
     let mut inferred: Vec<Expr> = sizes.iter().map(|size| size.equals(-1)).collect();
     let inferred_count = inferred.iter().fold(Index::from(0), |total, flag| total + flag.to_index());
@@ -119,7 +120,8 @@ fn picked(cx: &mut Context, candidates: Vec<(Expr, Index)>, axis: usize) -> Resu
 
 /// The first output: `x` without the `count` marked axes, whose extents are 1.
 pub fn without_axes(cx: &mut Context, x: &Value, marked: &[Expr], count: usize) -> Result<Value> {
-    let (places, mut shape) = (unmarked_before(marked), Vec::new());
+    let places = unmarked_before(marked);
+    let mut shape = Vec::new();
     for axis in 0..x.rank() - count {
         let candidate = |old: usize| ((!&marked[old]).and(places[old].equals(axis)), x.shape()[old].clone());
         shape.push(picked(cx, (axis..=axis + count).map(candidate).collect(), axis)?);
@@ -131,8 +133,8 @@ fn squeeze(cx: &mut Context) -> Result<Outputs> {
     let x = cx.input(0)?;
     let Some(axes) = cx.index_list("axes", 1)?.filter(|axes| !axes.is_empty()) else {
         let cause = "with no axes the rank depends on open extents; the model may fail if one of them is 1";
-        let (warning, mut shape) =
-            (Error::new(cause).remedy(cx.pin_or("give the node its axes")), Vec::new());
+        let warning = Error::new(cause).remedy(cx.pin_or("give the node its axes"));
+        let mut shape = Vec::new();
         for extent in x.shape() {
             if cx.usually(!extent.equals(1), warning.clone())? {
                 shape.push(extent.clone());
@@ -151,7 +153,8 @@ fn squeeze(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn unsqueeze(cx: &mut Context) -> Result<Outputs> {
-    let (x, axes) = (cx.input(0)?, cx.index_list("axes", 1)?.unwrap_or_default());
+    let x = cx.input(0)?;
+    let axes = cx.index_list("axes", 1)?.unwrap_or_default();
     let rank = x.rank() + axes.len();
     crate::limits::check_rank(rank)?;
     let marked = membership(&cx.distinct_axes(&axes, rank)?, rank);

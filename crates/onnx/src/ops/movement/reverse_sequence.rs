@@ -6,7 +6,8 @@ use crate::ops::prelude::*;
 pub const OPERATORS: &[Operator] = &[op("ReverseSequence", reverse_sequence).moves_strings()];
 
 fn reverse_sequence(cx: &mut Context) -> Result<Outputs> {
-    let (x, lengths) = (cx.ranked(0, 2..)?, cx.input(1)?);
+    let x = cx.ranked(0, 2..)?;
+    let lengths = cx.input(1)?;
     let (batch, time) = match (cx.int("batch_axis")?, cx.int("time_axis")?) {
         (0, 1) => (0, 1),
         (1, 0) => (1, 0),

@@ -12,19 +12,22 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn scatter_elements(cx: &mut Context) -> Result<Outputs> {
-    let (data, indices) = (cx.input(0)?, cx.input(1)?);
+    let data = cx.input(0)?;
+    let indices = cx.input(1)?;
     let target = element_targets(cx, &data, &indices)?;
     scatter(cx, indices.shape(), &target)
 }
 
 fn scatter_nd(cx: &mut Context) -> Result<Outputs> {
-    let (data, indices) = (cx.input(0)?, cx.input(1)?);
+    let data = cx.input(0)?;
+    let indices = cx.input(1)?;
     let (shape, target) = slice_targets(cx, &data, &indices, 0)?;
     scatter(cx, &shape, &target)
 }
 
 fn scatter(cx: &mut Context, domain: &[Index], target: &dyn Fn(&[Index]) -> Vec<Index>) -> Result<Outputs> {
-    let (data, updates) = (cx.input(0)?, cx.input(2)?);
+    let data = cx.input(0)?;
+    let updates = cx.input(2)?;
     cx.expect_shape(&updates, domain, "input updates")?;
     let reduction = cx.choice("reduction", &["none", "add", "mul", "max", "min", "mean"])?;
     ensure!(reduction == "none" || !cx.is_moving_strings(), "strings cannot be reduced by '{reduction}'");
@@ -62,7 +65,8 @@ fn scatter(cx: &mut Context, domain: &[Index], target: &dyn Fn(&[Index]) -> Vec<
             let quotients = total(&|x, count| x.cast(wide) / count.cast(wide));
             let remainders = total(&|x, count| x.cast(wide) % count.cast(wide));
             let mean = cx.compute(elem, data.shape(), |at| {
-                let (rest, count) = (remainders.at(at), counts.at(at).cast(wide));
+                let rest = remainders.at(at);
+                let count = counts.at(at).cast(wide);
                 quotients.at(at) + (&rest - floor_remainder(&rest, &count)) / count
             });
             return Ok(mean.into());
@@ -72,11 +76,14 @@ fn scatter(cx: &mut Context, domain: &[Index], target: &dyn Fn(&[Index]) -> Vec<
 }
 
 fn tensor_scatter(cx: &mut Context) -> Result<Outputs> {
-    let (cache, update, starts) = (cx.input(0)?, cx.input(1)?, cx.optional(2)?);
-    let (axis, circular) =
-        (cx.axis("axis", cache.rank())?, cx.choice("mode", &["linear", "circular"])? == "circular");
+    let cache = cx.input(0)?;
+    let update = cx.input(1)?;
+    let starts = cx.optional(2)?;
+    let axis = cx.axis("axis", cache.rank())?;
+    let circular = cx.choice("mode", &["linear", "circular"])? == "circular";
     ensure!(axis > 0, "axis cannot be 0, which is the batch");
-    let (mut domain, room) = (cache.shape().to_vec(), &cache.shape()[axis]);
+    let mut domain = cache.shape().to_vec();
+    let room = &cache.shape()[axis];
     domain[axis] = update.shape().get(axis).unwrap_or(room).clone();
     cx.expect_shape(&update, &domain, "input update")?;
     let length = &domain[axis];

@@ -26,7 +26,8 @@ pub fn positions_where(
     holds: impl FnOnce(&Index) -> Expr,
 ) -> Result<Value> {
     let (positions, found) = cx.kernel(|kernel| {
-        let (positions, found) = (kernel.output(Elem::I64, &shape![count]), kernel.output(Elem::I64, &[]));
+        let positions = kernel.output(Elem::I64, &shape![count]);
+        let found = kernel.output(Elem::I64, &[]);
         kernel.repeat(count, |kernel, position| {
             kernel.when(holds(position), |kernel| {
                 kernel.store(&positions, &[trusted(found.at(&[]))], position);
@@ -49,7 +50,8 @@ fn top_k(cx: &mut Context) -> Result<Outputs> {
     cx.ignore(&["sorted"]);
     let x = cx.ranked(0, 1..)?;
     let axis = cx.axis("axis", x.rank())?;
-    let (count, is_largest) = (&x.shape()[axis], cx.opt_int("largest") != Some(0));
+    let count = &x.shape()[axis];
+    let is_largest = cx.opt_int("largest") != Some(0);
     let k = if cx.opset() < 10 { cx.index_of(&Expr::int(Elem::I64, cx.int("k")?)) } else { cx.index(1)? };
     cx.check(k.within(count + 1), Status::InvalidValue, || {
         format!("K is {k}, and must be from 0 to {count}")
@@ -57,7 +59,8 @@ fn top_k(cx: &mut Context) -> Result<Outputs> {
     let k = cx.extent_up_to(k, &count.capacity(), 0, axis)?;
     let shape = replaced(x.shape(), axis, &k);
     Ok(cx.kernel(|kernel| {
-        let (values, indices) = (kernel.output(x.elem(), &shape), kernel.output(Elem::I64, &shape));
+        let values = kernel.output(x.elem(), &shape);
+        let indices = kernel.output(Elem::I64, &shape);
         let order = kernel.scratch(Elem::I32, &shape![&k]);
         kernel.repeat_over(&replaced(x.shape(), axis, 1), |kernel, at| {
             let element = |position: &Index| x.at(&replaced(at, axis, position));
@@ -138,7 +141,8 @@ impl Slices {
 }
 
 fn compress(cx: &mut Context) -> Result<Outputs> {
-    let (slices, condition) = (Slices::of_input(cx)?, cx.ranked(1, 1..=1)?);
+    let slices = Slices::of_input(cx)?;
+    let condition = cx.ranked(1, 1..=1)?;
     let count = slices.count().least(condition.count());
     let positions =
         positions_where(cx, &count, slices.axis.unwrap_or(0), |position| at!(condition[position]))?;
@@ -147,7 +151,8 @@ fn compress(cx: &mut Context) -> Result<Outputs> {
 
 fn unique(cx: &mut Context) -> Result<Outputs> {
     let slices = Slices::of_input(cx)?;
-    let (count, is_sorted) = (slices.count(), cx.flag("sorted"));
+    let count = slices.count();
+    let is_sorted = cx.flag("sorted");
     let ([firsts, inverse, counts], found) = cx.kernel(|kernel| {
         let [firsts, inverse, counts] = [(); 3].map(|()| kernel.output(Elem::I64, &shape![&count]));
         let found = kernel.output(Elem::I64, &[]);
@@ -159,7 +164,8 @@ fn unique(cx: &mut Context) -> Result<Outputs> {
         // Equal slices now stand together, led by the one that occurs first.
         let leader = kernel.local(Expr::zero(Elem::I32));
         kernel.repeat(&count, |kernel, rank| {
-            let (position, previous) = (sorter.position(rank), sorter.position((rank - 1).greatest(0)));
+            let position = sorter.position(rank);
+            let previous = sorter.position((rank - 1).greatest(0));
             kernel.when(rank.equals(0).or(!slices.compare(&previous, &position).equals(0)), |kernel| {
                 kernel.set(&leader, &position)
             });

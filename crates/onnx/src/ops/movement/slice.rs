@@ -19,25 +19,30 @@ pub fn listed_axes(cx: &mut Context, input: usize, count: usize, rank: usize) ->
 
 fn slice(cx: &mut Context) -> Result<Outputs> {
     let x = cx.input(0)?;
-    let (starts, ends) =
-        (cx.index_list("starts", 1)?.unwrap_or_default(), cx.index_list("ends", 2)?.unwrap_or_default());
+    let starts = cx.index_list("starts", 1)?.unwrap_or_default();
+    let ends = cx.index_list("ends", 2)?.unwrap_or_default();
     let steps = cx.index_list("steps", 4)?.unwrap_or_else(|| vec![1.into(); starts.len()]);
     let axes = listed_axes(cx, 3, starts.len(), x.rank())?;
     ensure_shapes!(
         [ends.len(), steps.len(), axes.len()] == [starts.len(); 3],
         "starts, ends, axes and steps must have one length"
     );
-    let (mut shape, mut walks) = (Vec::new(), Vec::new());
+    let mut shape = Vec::new();
+    let mut walks = Vec::new();
     for (axis, extent) in x.shape().iter().enumerate() {
         let step = for_axis(axis, &axes, &steps, 1);
         cx.check(!step.equals(0), Status::InvalidValue, || format!("the step on axis {axis} is 0"))?;
-        let (start, end) = (for_axis(axis, &axes, &starts, 0), for_axis(axis, &axes, &ends, extent));
+        let start = for_axis(axis, &axes, &starts, 0);
+        let end = for_axis(axis, &axes, &ends, extent);
         let width = window_width(&start, &end).filter(|_| step.range().min > 0);
         let from_end = start.as_const().filter(|&start| start < 0).map(|start| -start);
-        let (start, end) = (wrapped(&start, extent), wrapped(&end, extent));
+        let start = wrapped(&start, extent);
+        let end = wrapped(&end, extent);
         // Backwards, a slice starts at the last element at the latest, and may end before the first.
         let backwards = start.greatest(0).least(extent - 1);
-        let (rises, first, last) = (step.above(0), start.greatest(0), end.least(extent));
+        let rises = step.above(0);
+        let first = start.greatest(0);
+        let last = end.least(extent);
         // Each form names the extent once, so that a chain of slices does not double its size at every link.
         let forwards = match from_end {
             Some(count) if last == *extent => extent.least(count),
@@ -87,8 +92,8 @@ pub fn part(cx: &mut Context, x: &Value, axis: usize, start: &Index, count: &Ind
 
 /// Cuts an axis into parts of these extents, which must fill it.
 pub fn parts(cx: &mut Context, x: &Value, axis: usize, counts: &[Index]) -> Result<Vec<Value>> {
-    let (total, extent) =
-        (counts.iter().fold(Index::from(0), |total, count| total + count), &x.shape()[axis]);
+    let total = counts.iter().fold(Index::from(0), |total, count| total + count);
+    let extent = &x.shape()[axis];
     cx.check(total.equals(extent), Status::ShapeMismatch, || {
         format!("cannot split an axis of extent {extent} into parts of {}", list(counts))
     })?;
@@ -101,7 +106,8 @@ pub fn parts(cx: &mut Context, x: &Value, axis: usize, counts: &[Index]) -> Resu
 }
 
 fn split(cx: &mut Context) -> Result<Outputs> {
-    let (x, outputs) = (cx.input(0)?, cx.node().outputs.len());
+    let x = cx.input(0)?;
+    let outputs = cx.node().outputs.len();
     let axis = cx.normal_axis(cx.opt_int("axis").unwrap_or(0), x.rank())?;
     let extent = &x.shape()[axis];
     let sizes =

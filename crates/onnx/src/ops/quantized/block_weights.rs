@@ -24,7 +24,9 @@ fn unpacked(bits: i64, n: &Index, byte: impl FnOnce(Index) -> Expr) -> Expr {
 
 /// Exporters give these operands flat or with several axes.
 fn as_matrix(cx: &mut Context, n: usize, rows: i64, columns: i64) -> Result<Value> {
-    let (value, name, shape) = (cx.input(n)?, cx.input_name(n), shape![rows, columns]);
+    let value = cx.input(n)?;
+    let name = cx.input_name(n);
+    let shape = shape![rows, columns];
     cx.check_limits(value.elem(), &shape)?;
     cx.same_extent(
         &value.count(),
@@ -36,9 +38,10 @@ fn as_matrix(cx: &mut Context, n: usize, rows: i64, columns: i64) -> Result<Valu
 
 /// The numbers of each row, one to an element. Constant ones are unpacked now, so that later stages see what they are.
 fn numbers(cx: &mut Context, packed: &Value, bits: i64) -> Value {
-    let (rows, bytes) = (&packed.shape()[0], &packed.shape()[1]);
-    let (shape, elem) =
-        (shape![rows, bytes * (8 / bits)], [Elem::U2, Elem::U4, Elem::U8][bits.ilog2() as usize - 1]);
+    let rows = &packed.shape()[0];
+    let bytes = &packed.shape()[1];
+    let shape = shape![rows, bytes * (8 / bits)];
+    let elem = [Elem::U2, Elem::U4, Elem::U8][bits.ilog2() as usize - 1];
     let fixed = Vec::from_iter(shape.iter().filter_map(Index::as_usize));
     match packed.data().and_then(|data| crate::data::unpack(elem, fixed, data.bytes().clone())) {
         Some(tensor) => Value::constant(tensor),
@@ -49,7 +52,8 @@ fn numbers(cx: &mut Context, packed: &Value, bits: i64) -> Value {
 /// Rounds each block of the last axis to 255 steps of a scale of its own, as ONNX Runtime does. A short last block is
 /// filled up with zeros.
 fn quantized_in_blocks(cx: &mut Context, a: &Value, blocks: i64, block: i64) -> Value {
-    let (outer, rank) = (&a.shape()[..a.rank() - 1], a.rank());
+    let outer = &a.shape()[..a.rank() - 1];
+    let rank = a.rank();
     let element = |at: &[Index]| {
         let at = [&at[..rank - 1], &[&at[rank - 1] * block + &at[rank]]].concat();
         a.holds(&at).select(a.at(&at), 0)
@@ -71,12 +75,15 @@ fn quantized_in_blocks(cx: &mut Context, a: &Value, blocks: i64, block: i64) -> 
 
 fn matmul(cx: &mut Context) -> Result<Outputs> {
     ensure!(!cx.flag("weight_prepacked"), "weights that are prepacked for a GPU are not supported");
-    let (mut a, bits, block) = (cx.ranked(0, 1..)?, bits(cx)?, cx.positive("block_size")?);
+    let mut a = cx.ranked(0, 1..)?;
+    let bits = bits(cx)?;
+    let block = cx.positive("block_size")?;
     ensure!(block % 8 == 0, "attribute 'block_size' is {block}, and must be a multiple of 8");
-    let (mut depth, columns) = (cx.positive("K")?, cx.positive("N")?);
+    let mut depth = cx.positive("K")?;
+    let columns = cx.positive("N")?;
     let blocks = (depth + block - 1) / block;
-    let (packed, scales) =
-        (as_matrix(cx, 1, columns, blocks * (block / 8) * bits)?, as_matrix(cx, 2, columns, blocks)?);
+    let packed = as_matrix(cx, 1, columns, blocks * (block / 8) * bits)?;
+    let scales = as_matrix(cx, 2, columns, blocks)?;
     let width = |zeros: Value| if zeros.elem() == Elem::U8 { (blocks * bits + 7) / 8 } else { blocks };
     let zeros = cx.optional(3)?.map(|zeros| as_matrix(cx, 3, columns, width(zeros))).transpose()?;
     let groups = cx.has_input(4).then(|| cx.ranked(4, 1..=1)).transpose()?;
@@ -96,7 +103,8 @@ fn matmul(cx: &mut Context) -> Result<Outputs> {
     let codes = numbers(cx, &packed, bits);
     let zeros = zeros.map(|zeros| if has_float_zeros { zeros } else { numbers(cx, &zeros, bits) });
     let weights = cx.compute(a.elem(), &shape![depth, columns], |at| {
-        let (group, column) = (group_of.map_or(&at[0] / block, |group_of| group_of(&at[..1])), &at[1]);
+        let group = group_of.map_or(&at[0] / block, |group_of| group_of(&at[..1]));
+        let column = &at[1];
         let zero = zeros.map_or(Expr::int(Elem::F32, 1 << (bits - 1)), |zeros| {
             at!(zeros[column, &group]).cast(Elem::F32)
         });
@@ -123,12 +131,13 @@ const FLOAT_LEVELS: [f32; 8] = [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0];
 fn coded_matmul(cx: &mut Context) -> Result<Outputs> {
     // It concerns only the gradient.
     cx.ignore(&["training_mode"]);
-    let (a, block) = (cx.ranked(0, 1..)?, cx.positive("block_size")?);
+    let a = cx.ranked(0, 1..)?;
+    let block = cx.positive("block_size")?;
     let shape = shape![cx.positive("N")?, cx.positive("K")?];
     cx.check_limits(a.elem(), &shape)?;
     let count = Index::product(&shape).range().max;
-    let (codes, scales) =
-        (as_matrix(cx, 1, 1, (count + 1) / 2)?, as_matrix(cx, 2, 1, (count + block - 1) / block)?);
+    let codes = as_matrix(cx, 1, 1, (count + 1) / 2)?;
+    let scales = as_matrix(cx, 2, 1, (count + block - 1) / block)?;
     let levels = match cx.int("quant_type")? {
         0 => [12.0, -12.0].into_iter().flat_map(|unit| FLOAT_LEVELS.map(|level| level / unit)).collect(),
         1 => NORMAL_LEVELS.to_vec(),
@@ -146,9 +155,14 @@ fn coded_matmul(cx: &mut Context) -> Result<Outputs> {
 
 /// Unlike Gather, it gives zeros for an index that is out of range.
 fn gather(cx: &mut Context) -> Result<Outputs> {
-    let (data, indices, scales, zeros) = (cx.ranked(0, 1..)?, cx.input(1)?, cx.input(2)?, cx.optional(3)?);
-    let (axis, blocked) = (cx.axis("gather_axis", data.rank())?, cx.axis("quantize_axis", data.rank())?);
-    let (block, last) = (cx.positive("block_size")?, data.rank() - 1);
+    let data = cx.ranked(0, 1..)?;
+    let indices = cx.input(1)?;
+    let scales = cx.input(2)?;
+    let zeros = cx.optional(3)?;
+    let axis = cx.axis("gather_axis", data.rank())?;
+    let blocked = cx.axis("quantize_axis", data.rank())?;
+    let block = cx.positive("block_size")?;
+    let last = data.rank() - 1;
     let bits = if data.elem() == Elem::U8 { bits(cx)? } else { 8 };
     let mut shape = data.shape().to_vec();
     shape[last] = &shape[last] * (8 / bits);

@@ -46,14 +46,16 @@ impl Layout {
     /// The low bits from `first` on of a stream whose elements hold `width` bits each.
     fn window(&self, x: &Value, at: &[Index], width: i64, first: &Index, length: i64) -> Expr {
         reduce(BinaryOp::Or, &shape![(length + width - 2) / width + 1], |k| {
-            let (element, shift) = (self.read(x, at, first / width + &k[0]), &k[0] * width - first % width);
+            let element = self.read(x, at, first / width + &k[0]);
+            let shift = &k[0] * width - first % width;
             shift.at_least(0).select(&element << &shift, &element >> -shift)
         })
     }
 }
 
 fn pack(cx: &mut Context) -> Result<Outputs> {
-    let (x, word) = (cx.input(0)?, cx.data_type("output_type")?.map_or(Ok(Elem::U8), DataType::elem)?);
+    let x = cx.input(0)?;
+    let word = cx.data_type("output_type")?.map_or(Ok(Elem::U8), DataType::elem)?;
     let layout = Layout::new(cx, x.rank(), word)?;
     let Layout { axis, radix, group, bits, word_bits } = layout;
     let numbers = cx.compute(Elem::U64, &layout.with(x.shape(), x.shape()[axis].div_ceil(group)), |at| {
@@ -67,7 +69,8 @@ fn pack(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn unpack(cx: &mut Context) -> Result<Outputs> {
-    let (x, count) = (cx.input(0)?, cx.index(1)?);
+    let x = cx.input(0)?;
+    let count = cx.index(1)?;
     let layout = Layout::new(cx, x.rank(), x.elem())?;
     let Layout { axis, radix, group, bits, word_bits } = layout;
     let words = &x.shape()[axis];

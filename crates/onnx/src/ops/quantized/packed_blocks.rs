@@ -48,7 +48,8 @@ fn dequantize_packed(cx: &mut Context) -> Result<Outputs> {
     let name = cx.choice("format", &FORMATS.map(|format| format.0))?;
     let (_, elements, size, decode) =
         *FORMATS.iter().find(|format| format.0 == name).expect("it is a choice");
-    let (bytes, elem) = (cx.ranked(0, 1..=1)?, crate::types::data_type(cx.int("output_dtype")?)?.elem()?);
+    let bytes = cx.ranked(0, 1..=1)?;
+    let elem = crate::types::data_type(cx.int("output_dtype")?)?.elem()?;
     ensure!(elem.is_float() && elem.bits() >= 16, "attribute 'output_dtype' cannot be {elem}");
     let sizes = cx.index_list("shape", 1)?.unwrap_or_default();
     let shape = cx.output_shape(&sizes)?;
@@ -175,7 +176,8 @@ fn iq1_s(b: &Block, j: &Index) -> Expr {
 
 fn iq1_m(b: &Block, j: &Index) -> Expr {
     let unit = (1..4).fold(b.field(48, 12, 4), |bits, n| bits | (b.field(48 + 2 * n, 12, 4) << (4 * n)));
-    let (high, scale) = (b.planes(32, 4, 1, &(j / 8)), b.field(j / 64 * 2 + 48, j / 16 % 4 * 3, 3));
+    let high = b.planes(32, 4, 1, &(j / 8));
+    let scale = b.field(j / 64 * 2 + 48, j / 16 % 4 * 3, 3);
     iq1(half(unit), scale, b.byte(j / 8) + (&high & 7) * 256, high >> 3, j)
 }
 
@@ -195,7 +197,8 @@ fn iq3_xxs(b: &Block, j: &Index) -> Expr {
 }
 
 fn iq2_xs(b: &Block, j: &Index) -> Expr {
-    let (word, scale) = (j / 8 * 2 + 2, b.half(0) * (real(b.planes(66, 4, 1, &(j / 16))) + 0.5) * 0.25);
+    let word = j / 8 * 2 + 2;
+    let scale = b.half(0) * (real(b.planes(66, 4, 1, &(j / 16))) + 0.5) * 0.25;
     negated_if(
         parity_sign(b.field(&word, 9, 7), j),
         scale * codebook("iq2xs_grid", b.field(word, 0, 9), 8, j),
@@ -239,7 +242,8 @@ fn mxfp4(b: &Block, j: &Index) -> Expr {
 fn nvfp4(b: &Block, j: &Index) -> Expr {
     // Half of an unsigned E4M3 scale; the code 127 stands for zero.
     let code = b.byte(j / 16);
-    let (exponent, mantissa) = ((&code >> 3) & 15, &code & 7);
+    let exponent = (&code >> 3) & 15;
+    let mantissa = &code & 7;
     let steps = exponent.equals(0).select(&mantissa, (&mantissa + 8) << (&exponent - 1));
     (!code.equals(127)).select(real(steps) / 1024, 0) * level(&FP4_LEVELS, b.planes(4, 4, 8, j))
 }

@@ -30,12 +30,14 @@ type Parameters = Box<dyn Fn(&[Index]) -> (Expr, Option<Expr>)>;
 
 /// Inputs 1 and 2, which are given for the whole tensor, along an axis, or for blocks along an axis.
 fn parameters(cx: &mut Context, x: &Value) -> Result<Parameters> {
-    let (scale, zero_point) = (cx.input(1)?, cx.optional(2)?);
+    let scale = cx.input(1)?;
+    let zero_point = cx.optional(2)?;
     let block =
         cx.opt_int("block_size").filter(|&size| size != 0).map(|_| cx.positive("block_size")).transpose()?;
     if scale.count().is(1) && (block.is_none() || scale.rank() < x.rank()) {
         cx.ignore(&["axis"]);
-        let (scale, zero_point) = (cx.scalar(1)?, cx.optional_scalar(2)?);
+        let scale = cx.scalar(1)?;
+        let zero_point = cx.optional_scalar(2)?;
         return Ok(Box::new(move |_| (scale.clone(), zero_point.clone())));
     }
     let axis = cx.normal_axis(cx.opt_int("axis").unwrap_or(1), x.rank())?;
@@ -61,7 +63,8 @@ fn type_attribute(cx: &Context, name: &str) -> Result<Option<Elem>> {
 }
 
 fn quantize_linear(cx: &mut Context) -> Result<Outputs> {
-    let (x, named) = (cx.input(0)?, type_attribute(cx, "output_dtype")?);
+    let x = cx.input(0)?;
+    let named = type_attribute(cx, "output_dtype")?;
     let elem = cx.optional(2)?.map(|zero_point| zero_point.elem()).or(named).unwrap_or(Elem::U8);
     ensure!(
         named.is_none_or(|named| named == elem),
@@ -72,7 +75,8 @@ fn quantize_linear(cx: &mut Context) -> Result<Outputs> {
     let of_scale = Some(cx.input(1)?.elem()).filter(|scale| scale.is_float() && scale.bits() >= 16);
     let precision = type_attribute(cx, "precision")?.or(of_scale).unwrap_or(Elem::F32);
     ensure!(precision.is_float(), "attribute 'precision' must be a float type, not {precision}");
-    let (parameters, saturate) = (parameters(cx, &x)?, cx.opt_int("saturate") != Some(0));
+    let parameters = parameters(cx, &x)?;
+    let saturate = cx.opt_int("saturate") != Some(0);
     let element = |at: &[Index]| {
         let (scale, zero_point) = parameters(at);
         let steps = (x.at(at).cast(precision) / scale.cast(precision)).cast(precision).widened();

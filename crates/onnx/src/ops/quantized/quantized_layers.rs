@@ -38,7 +38,8 @@ pub fn in_layout(
 
 /// Dequantises by the scale that is input `n` and the zero point after it.
 fn real(cx: &mut Context, x: &Value, n: usize) -> Result<Value> {
-    let (scale, zero_point) = (cx.scalar(n)?, cx.optional_scalar(n + 1)?);
+    let scale = cx.scalar(n)?;
+    let zero_point = cx.optional_scalar(n + 1)?;
     Ok(cx.map(x, |value| dequantized(value, scale, zero_point)))
 }
 
@@ -48,7 +49,8 @@ fn real_input(cx: &mut Context, n: usize) -> Result<Value> {
 
 /// Quantises by the scale that is input `n` and the zero point after it.
 fn quantized(cx: &mut Context, y: &Value, n: usize, elem: Elem) -> Result<Value> {
-    let (scale, zero_point) = (cx.scalar(n)?, cx.optional_scalar(n + 1)?);
+    let scale = cx.scalar(n)?;
+    let zero_point = cx.optional_scalar(n + 1)?;
     Ok(cx.map(y, |value| saturated(value / scale, zero_point, elem)))
 }
 
@@ -102,13 +104,15 @@ fn mean(cx: &mut Context, x: &Value) -> Result<Value> {
 }
 
 fn concat(cx: &mut Context) -> Result<Outputs> {
-    let (count, elem) = (cx.input_count(), cx.input(1)?.elem());
+    let count = cx.input_count();
+    let elem = cx.input(1)?.elem();
     ensure!(count >= 5 && count % 3 == 2, "each operand must be followed by its scale and its zero point");
     let first = cx.input(2)?;
     let axis = cx.axis("axis", first.rank())?;
     let mut parts = Vec::new();
     for n in (2..count).step_by(3) {
-        let (part, mut shape) = (cx.ranked(n, first.rank()..=first.rank())?, first.shape().to_vec());
+        let part = cx.ranked(n, first.rank()..=first.rank())?;
+        let mut shape = first.shape().to_vec();
         shape[axis] = part.shape()[axis].clone();
         cx.expect_shape(&part, &shape, &format!("input {n}"))?;
         let real = real(cx, &part, n + 1)?;

@@ -35,7 +35,8 @@ fn centred(cx: &mut Context, x: &Value, n: usize, after: usize) -> Result<Value>
     if !cx.has_input(n) {
         return Ok(cx.map(x, |value| value.cast(wide)));
     }
-    let (zero_point, name) = (parameter(cx, n, after)?, cx.input_name(n));
+    let zero_point = parameter(cx, n, after)?;
+    let name = cx.input_name(n);
     cx.broadcast_to(&zero_point, x.shape(), &name)?;
     let element = |at: &[Index]| x.at(at).cast(wide) - broadcast_at(&zero_point, x.shape(), at).cast(wide);
     Ok(cx.compute(wide, x.shape(), element))
@@ -45,14 +46,17 @@ fn centred(cx: &mut Context, x: &Value, n: usize, after: usize) -> Result<Value>
 fn conv(cx: &mut Context, x: &Value, inputs: [usize; 3], bias: Option<&Value>) -> Result<Value> {
     let w = cx.ranked(inputs[1], 3..)?;
     cx.optional_scalar(inputs[0])?;
-    let (x, w) = (centred(cx, x, inputs[0], 0)?, centred(cx, &w, inputs[2], w.rank() - 1)?);
+    let x = centred(cx, x, inputs[0], 0)?;
+    let w = centred(cx, &w, inputs[2], w.rank() - 1)?;
     convolve(cx, &x, &w, bias)
 }
 
 /// Each operand is the positions of its values and of its zero point.
 fn matmul(cx: &mut Context, a: [usize; 2], b: [usize; 2]) -> Result<Value> {
-    let (left, right) = (cx.ranked(a[0], 1..)?, cx.ranked(b[0], 1..)?);
-    let (mut left, mut right) = (centred(cx, &left, a[1], 1)?, centred(cx, &right, b[1], 0)?);
+    let left = cx.ranked(a[0], 1..)?;
+    let right = cx.ranked(b[0], 1..)?;
+    let mut left = centred(cx, &left, a[1], 1)?;
+    let mut right = centred(cx, &right, b[1], 0)?;
     if left.elem() != right.elem() {
         [left, right] = [left, right].map(|operand| cx.map(&operand, |value| value.cast(Elem::F32)));
     }
@@ -76,7 +80,8 @@ fn scaled(
 
 /// Quantises by the scale that is input `n` and the zero point after it.
 fn requantized(cx: &mut Context, sums: &Value, scales: [&Value; 2], n: usize) -> Result<Value> {
-    let (scale, zero_point) = (cx.scalar(n)?.cast(Elem::F32), cx.scalar(n + 1)?);
+    let scale = cx.scalar(n)?.cast(Elem::F32);
+    let zero_point = cx.scalar(n + 1)?;
     let elem = zero_point.elem();
     scaled(cx, sums, scales, elem, |sum, unit, _| match elem.is_int() {
         true => saturated(sum * (unit / scale), Some(zero_point), elem),
@@ -97,7 +102,8 @@ fn linear_conv(cx: &mut Context) -> Result<Outputs> {
 /// the positions of its values and of its scale.
 fn matmul_scales(cx: &mut Context, a: [usize; 2], b: [usize; 2]) -> Result<[Value; 2]> {
     let mut fit = |n: usize, other: usize, summed_from_end: usize| {
-        let (scale, name) = (parameter(cx, n, 1 - summed_from_end)?, cx.input_name(n));
+        let scale = parameter(cx, n, 1 - summed_from_end)?;
+        let name = cx.input_name(n);
         let Some(summed) = scale.rank().checked_sub(summed_from_end + 1) else { return Ok(scale) };
         let mut shape = scale.shape().to_vec();
         cx.check(shape.remove(summed).equals(1), Status::ShapeMismatch, || {
@@ -110,7 +116,8 @@ fn matmul_scales(cx: &mut Context, a: [usize; 2], b: [usize; 2]) -> Result<[Valu
 }
 
 fn linear_matmul(cx: &mut Context) -> Result<Outputs> {
-    let (sums, scales) = (matmul(cx, [0, 2], [3, 5])?, matmul_scales(cx, [0, 1], [3, 4])?);
+    let sums = matmul(cx, [0, 2], [3, 5])?;
+    let scales = matmul_scales(cx, [0, 1], [3, 4])?;
     requantized(cx, &sums, scales.each_ref(), 6).map(Outputs::from)
 }
 
@@ -160,7 +167,8 @@ fn fused_to_float(
     if are_swapped {
         std::mem::swap(&mut of_a, &mut of_b);
     }
-    let (fits_kernel, mut late) = ([is_single(&of_a), is_per_column(&of_b, &cx.input(1)?)], Vec::new());
+    let fits_kernel = [is_single(&of_a), is_per_column(&of_b, &cx.input(1)?)];
+    let mut late = Vec::new();
     let mut early = |scale: Value, fits: bool| match scale.shape() {
         _ if !fits => {
             let one = cx.compute(scale.elem(), &[], |_| Expr::float(Elem::F32, 1.0));
@@ -189,9 +197,11 @@ fn integer_to_float(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn dynamic_matmul(cx: &mut Context) -> Result<Outputs> {
-    let (a, b) = (cx.ranked(0, 1..)?, cx.ranked(1, 1..)?);
+    let a = cx.ranked(0, 1..)?;
+    let b = cx.ranked(1, 1..)?;
     let quantized = dynamic_quantize(cx, &a);
-    let (a, b) = (quantized.centred(cx), centred(cx, &b, 3, 0)?);
+    let a = quantized.centred(cx);
+    let b = centred(cx, &b, 3, 0)?;
     let sums = product(cx, &a, &b)?;
     fused_to_float(cx, &sums, [quantized.scale, cx.input(2)?], cx.optional(4)?)
 }
@@ -202,13 +212,15 @@ fn gemm(cx: &mut Context) -> Result<Outputs> {
         let value = if cx.flag(attribute) { cx.transpose(&value, &[1, 0]) } else { value };
         centred(cx, &value, n + 2, usize::from(n == 0))
     };
-    let (a, b) = (operand(0, "transA")?, operand(3, "transB")?);
+    let a = operand(0, "transA")?;
+    let b = operand(3, "transB")?;
     let mut sums = product(cx, &a, &b)?;
     if let Some(bias) = cx.optional(6)? {
         cx.broadcast_to(&bias, sums.shape(), "the bias")?;
         sums = cx.elementwise(Elem::I32, &[sums, bias], |terms| &terms[0] + &terms[1])?;
     }
-    let (alpha, [rows, columns]) = (cx.float("alpha")?, matmul_scales(cx, [0, 1], [3, 4])?);
+    let alpha = cx.float("alpha")?;
+    let [rows, columns] = matmul_scales(cx, [0, 1], [3, 4])?;
     let rows = cx.map(&rows, |scale| scale * alpha);
     if cx.has_input(8) {
         return requantized(cx, &sums, [&rows, &columns], 7).map(Outputs::from);

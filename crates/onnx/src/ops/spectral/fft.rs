@@ -46,7 +46,8 @@ fn root(turns: Index, period: &Index) -> Complex<Expr> {
 
 /// The forward transform of `[rows, length]`; the length is at least 1.
 pub fn transform(cx: &mut Context, signal: Complex<Value>) -> Result<Complex<Value>> {
-    let (rows, length) = (signal[0].shape()[0].clone(), signal[0].shape()[1].clone());
+    let rows = signal[0].shape()[0].clone();
+    let length = signal[0].shape()[1].clone();
     if let Some(radices) = length.as_const().and_then(small_factors) {
         return Ok(by_radices(cx, signal, &radices));
     }
@@ -62,7 +63,8 @@ pub fn transform(cx: &mut Context, signal: Complex<Value>) -> Result<Complex<Val
     let modulated = tabulate(cx, &shape![&rows, &padded], |at| {
         zero_unless(at[1].below(&length), times(load(&signal, at), load(&chirp, &at[1..])))
     });
-    let (filter, modulated) = (by_halves(cx, filter, &bits)?, by_halves(cx, modulated, &bits)?);
+    let filter = by_halves(cx, filter, &bits)?;
+    let modulated = by_halves(cx, modulated, &bits)?;
     // The inverse transform is the conjugate of the transform of the conjugate.
     let product = tabulate(cx, &shape![&rows, &padded], |at| {
         conjugate(times(load(&modulated, at), load(&filter, &shape![0, &at[1]])))
@@ -125,7 +127,8 @@ fn pass(
     let length = &data[0].shape()[1];
     let rest = length / (done * radix);
     tabulate(cx, data[0].shape(), |at| {
-        let (bin, offset) = (&at[1] / &rest, &at[1] % &rest);
+        let bin = &at[1] / &rest;
+        let offset = &at[1] % &rest;
         let sample = |part: &Index| {
             let position = ((&bin % done) * radix + part) * &rest + &offset;
             load(data, &shape![&at[0], position.clamped(0, length - 1)])

@@ -61,17 +61,21 @@ fn dft_along_any(cx: &mut Context, x: &Value, axis: &Index, first: usize) -> Res
     }
     let (then, here) = cx.region(|cx| dft_along(cx, x, first, false))?;
     let (otherwise, later) = cx.region(|cx| dft_along_any(cx, x, axis, first + 1))?;
-    let (then, otherwise) =
-        (Region { results: vec![here], ..then }, Region { results: vec![later], ..otherwise });
+    let then = Region { results: vec![here], ..then };
+    let otherwise = Region { results: vec![later], ..otherwise };
     Ok(cx.branch(axis.equals(first), then, otherwise).expect("the arms agree in type and rank").remove(0))
 }
 
 /// `is_certain` says that this is the axis, so that a length which cannot work refuses the model.
 fn dft_along(cx: &mut Context, x: &Value, axis: usize, is_certain: bool) -> Result<Value> {
-    let (is_inverse, is_onesided, is_complex) = (cx.flag("inverse"), cx.flag("onesided"), is_complex(x)?);
+    let is_inverse = cx.flag("inverse");
+    let is_onesided = cx.flag("onesided");
+    let is_complex = is_complex(x)?;
     ensure!(!is_onesided || is_inverse || !is_complex, "a one-sided transform needs a real signal");
-    let (gives_half, takes_half) = (is_onesided && !is_inverse, is_onesided && is_inverse);
-    let (outer, given) = (&x.shape()[..x.rank() - 1], &x.shape()[axis]);
+    let gives_half = is_onesided && !is_inverse;
+    let takes_half = is_onesided && is_inverse;
+    let outer = &x.shape()[..x.rank() - 1];
+    let given = &x.shape()[axis];
     let length = match cx.has_input(1) {
         true => cx.index(1)?,
         false if takes_half => (given - 1) * 2,
@@ -110,8 +114,11 @@ fn stft(cx: &mut Context) -> Result<Outputs> {
     // PyTorch leaves out the last axis of a real signal.
     let x = cx.ranked(0, 2..=3)?;
     let x = if x.rank() == 2 { cx.reshape(&x, &[x.shape(), &shape![1]].concat()) } else { x };
-    let (batch, samples, is_complex) = (&x.shape()[0], &x.shape()[1], is_complex(&x)?);
-    let (step, weights) = (cx.index(1)?, cx.has_input(2).then(|| cx.ranked(2, 1..=1)).transpose()?);
+    let batch = &x.shape()[0];
+    let samples = &x.shape()[1];
+    let is_complex = is_complex(&x)?;
+    let step = cx.index(1)?;
+    let weights = cx.has_input(2).then(|| cx.ranked(2, 1..=1)).transpose()?;
     let length = match (&weights, cx.has_input(3).then(|| cx.index(3)).transpose()?) {
         (Some(weights), Some(length)) => {
             cx.same_extent(&weights.count(), &length, "the window's length and frame_length")?;
@@ -123,7 +130,8 @@ fn stft(cx: &mut Context) -> Result<Outputs> {
     cx.check(step.above(0), Status::InvalidValue, || format!("frame_step is {step}, and must be positive"))?;
     let cause = || format!("a frame of {length} samples does not fit a signal of {samples}");
     cx.check((&length - 1).within(samples), Status::ShapeMismatch, cause)?;
-    let (step, length) = (step.greatest(1), cx.bounded(length.clone(), &samples.capacity())?);
+    let step = step.greatest(1);
+    let length = cx.bounded(length.clone(), &samples.capacity())?;
     let frames = cx.extent_up_to((samples - &length).greatest(0) / &step + 1, &samples.capacity(), 0, 1)?;
     let bins = if cx.flag("onesided") { &length / 2 + 1 } else { length.clone() };
 
@@ -151,7 +159,8 @@ fn output_elem(cx: &Context) -> Result<Elem> {
 
 /// The sum of `coefficients[k] * cos(k * angle)`.
 fn window(cx: &mut Context, coefficients: &[f64]) -> Result<Outputs> {
-    let (size, elem) = (cx.index(0)?, output_elem(cx)?);
+    let size = cx.index(0)?;
+    let elem = output_elem(cx)?;
     let size = cx.extent(size, 0, 0)?;
     let period = if cx.flag("periodic") { size.clone() } else { &size - 1 };
     let weights = cx.compute(elem, &[size], |at| {
@@ -165,12 +174,16 @@ fn window(cx: &mut Context, coefficients: &[f64]) -> Result<Outputs> {
 }
 
 fn mel_weight_matrix(cx: &mut Context) -> Result<Outputs> {
-    let (bands, length, rate, elem) = (cx.index(0)?, cx.index(1)?, cx.index(2)?, output_elem(cx)?);
+    let bands = cx.index(0)?;
+    let length = cx.index(1)?;
+    let rate = cx.index(2)?;
+    let elem = output_elem(cx)?;
     let cause = || "dft_length must not be negative, and sample_rate must be positive".to_string();
     cx.check(length.at_least(0).and(rate.above(0)), Status::InvalidValue, cause)?;
     let shape = cx.output_shape(&[&length / 2 + 1, bands])?;
     let mel = |hertz: Expr| (hertz.cast(Elem::F64) / 700).unary(UnaryOp::Log1p) * (2595.0 / LN_10);
-    let (lowest, highest) = (mel(cx.scalar(3)?), mel(cx.scalar(4)?));
+    let lowest = mel(cx.scalar(3)?);
+    let highest = mel(cx.scalar(4)?);
     let corner_count = &shape[1] + 2;
     let corners = cx.compute(Elem::F64, &shape![&corner_count], |at| {
         let mel = (&highest - &lowest) / &corner_count * &at[0] + &lowest;

@@ -6,7 +6,8 @@ use crate::ops::prelude::*;
 pub const OPERATORS: &[Operator] = &[op("MurmurHash3", murmur).domain("com.microsoft")];
 
 fn murmur(cx: &mut Context) -> Result<Outputs> {
-    let (x, seed) = (cx.operand(0)?, Expr::int(Elem::U32, cx.int("seed")? & 0xffff_ffff));
+    let x = cx.operand(0)?;
+    let seed = Expr::int(Elem::U32, cx.int("seed")? & 0xffff_ffff);
     let elem = if cx.int("positive")? == 1 { Elem::U32 } else { Elem::I32 };
     let hashes = match &x {
         Operand::Strings(strings) => cx.compute(elem, strings.shape(), |at| {
@@ -20,7 +21,8 @@ fn murmur(cx: &mut Context) -> Result<Outputs> {
             finished(hash ^ scrambled(word(&(&length / 4))), &length).bitcast(elem)
         }),
         _ => {
-            let (numbers, bytes) = (x.tensor()?, x.tensor()?.elem().bytes() as i64);
+            let numbers = x.tensor()?;
+            let bytes = x.tensor()?.elem().bytes() as i64;
             cx.map(numbers, |number| {
                 let bits = number.bitcast(if bytes == 4 { Elem::U32 } else { Elem::U64 });
                 let words = (0..bytes / 4).map(|n| (&bits >> (32 * n)).cast(Elem::U32));

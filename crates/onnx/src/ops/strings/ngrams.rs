@@ -24,13 +24,16 @@ struct Trie {
 }
 
 fn trie(cx: &Context, tokens: &[i64], columns: &[i64]) -> Result<Trie> {
-    let (starts, lengths) =
-        (cx.ints("ngram_counts")?, cx.positive("min_gram_length")?..=cx.positive("max_gram_length")?);
+    let starts = cx.ints("ngram_counts")?;
+    let lengths = cx.positive("min_gram_length")?..=cx.positive("max_gram_length")?;
     ensure!(!lengths.is_empty(), "min_gram_length is greater than max_gram_length");
-    let (mut places, mut keys, mut ends) = (BTreeMap::new(), Vec::new(), Vec::new());
+    let mut places = BTreeMap::new();
+    let mut keys = Vec::new();
+    let mut ends = Vec::new();
     let mut columns = columns.iter();
     for (position, &start) in starts.iter().enumerate() {
-        let (length, end) = (position + 1, starts.get(position + 1).copied().unwrap_or(tokens.len() as i64));
+        let length = position + 1;
+        let end = starts.get(position + 1).copied().unwrap_or(tokens.len() as i64);
         let Some(grams) = tokens.get(start as usize..end as usize).filter(|grams| grams.len() % length == 0)
         else {
             bail!("ngram_counts does not divide the pool into {length}-grams");
@@ -76,7 +79,8 @@ fn vectorize(cx: &mut Context) -> Result<Outputs> {
     ensure_shapes!(x.rank() <= 2, "the input has shape {}, and must have [C] or [N, C]", list(x.shape()));
     let x = if x.rank() == 0 { cx.reshape(&x, &shape![1]) } else { x };
     let (count, rows) = x.shape().split_last().expect("the rank is at least 1");
-    let (columns, skips) = (cx.ints("ngram_indexes")?, cx.int("max_skip_count")?);
+    let columns = cx.ints("ngram_indexes")?;
+    let skips = cx.int("max_skip_count")?;
     ensure!(
         columns.iter().all(|column| (0..MAX_EXTENT).contains(column)),
         "an element of ngram_indexes is out of range"
@@ -89,8 +93,11 @@ fn vectorize(cx: &mut Context) -> Result<Outputs> {
         let counts = kernel.output(Elem::F32, &[rows, &shape![width]].concat());
         let domain = [rows, &shape![count.least(skips.min(MAX_EXTENT) + 1), count]].concat();
         kernel.repeat_over(&domain, |kernel, at| {
-            let (row, skip, start) = (&at[..rows.len()], &at[rows.len()], &at[rows.len() + 1]);
-            let (node, cursor) = (kernel.local(Expr::zero(Elem::I64)), kernel.local(start));
+            let row = &at[..rows.len()];
+            let skip = &at[rows.len()];
+            let start = &at[rows.len() + 1];
+            let node = kernel.local(Expr::zero(Elem::I64));
+            let cursor = kernel.local(start);
             kernel.repeat_while(cursor.get().below(count), |kernel| {
                 let token = kernel.keep(x.at(&[row, &[trusted(cursor.get())]].concat()).cast(Elem::I64));
                 kernel.when(token.below(0), KernelBuilder::leave_loop);
@@ -134,6 +141,8 @@ fn weights_by_output(cx: &Context, width: i64, mode: &str) -> Result<Option<Valu
             .remedy("number the n-grams without gaps"));
     }
     let mut by_output = vec![1.0; width as usize];
-    columns.into_iter().zip(weights).for_each(|(column, weight)| by_output[column as usize] = weight);
+    for (column, weight) in columns.into_iter().zip(weights) {
+        by_output[column as usize] = weight;
+    }
     Ok(Some(Value::constant(Tensor::vector(Elem::F32, by_output))))
 }

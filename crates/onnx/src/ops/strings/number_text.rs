@@ -17,7 +17,8 @@ fn int(value: i64) -> Expr {
 fn times_ten_to(value: Expr, exponent: &Expr) -> Expr {
     let first = exponent.abs().least(300);
     let power = |exponent: Expr| Expr::float(Elem::F64, 10.0).pow(exponent.least(300).cast(Elem::F64));
-    let (a, b) = (power(first.clone()), power(exponent.abs() - first));
+    let a = power(first.clone());
+    let b = power(exponent.abs() - first);
     exponent.below(0).select(&value / &a / &b, &value * &a * &b)
 }
 
@@ -61,7 +62,8 @@ impl Reader<'_> {
 
     /// Passes each digit of a run to `take`, and gives whether there was one.
     fn digits(&self, kernel: &mut KernelBuilder, take: impl FnOnce(&mut KernelBuilder, Expr)) -> Expr {
-        let (digit, start) = (self.peek(0) - i64::from(b'0'), kernel.keep(self.position.get()));
+        let digit = self.peek(0) - i64::from(b'0');
+        let start = kernel.keep(self.position.get());
         kernel.repeat_while(digit.at_least(0).and(digit.at_most(9)), |kernel| {
             take(kernel, digit.clone());
             kernel.set(&self.position, self.position.get() + 1);
@@ -83,7 +85,8 @@ pub fn parsed(cx: &mut Context, text: &StringTensor, to: Elem) -> Value {
             let reader = Reader { text, at, position: kernel.local(int(0)) };
             reader.blanks(kernel);
             let negative = reader.sign(kernel);
-            let (digits, scale) = (kernel.local(Expr::zero(Elem::U64)), kernel.local(int(0)));
+            let digits = kernel.local(Expr::zero(Elem::U64));
+            let scale = kernel.local(int(0));
             // A digit that no longer fits only moves the decimal point.
             let take = |kernel: &mut KernelBuilder, digit: Expr, in_fraction: i64| {
                 let digit = digit.cast(Elem::U64);
@@ -96,7 +99,8 @@ pub fn parsed(cx: &mut Context, text: &StringTensor, to: Elem) -> Value {
             let is_number = has_whole.or(reader.digits(kernel, |kernel, digit| take(kernel, digit, 1)));
             let has_exponent = reader.word(kernel, "e");
             kernel.when(has_exponent, |kernel| {
-                let (negative, exponent) = (reader.sign(kernel), kernel.local(int(0)));
+                let negative = reader.sign(kernel);
+                let exponent = kernel.local(int(0));
                 let any = reader.digits(kernel, |k, digit| {
                     k.set(&exponent, (exponent.get() * 10 + digit).least(1 << 30))
                 });
@@ -105,7 +109,8 @@ pub fn parsed(cx: &mut Context, text: &StringTensor, to: Elem) -> Value {
             });
             let magnitude = kernel.local(times_ten_to(digits.get().cast(Elem::F64), &scale.get()));
             kernel.when(!&is_number, |kernel| {
-                let (is_nan, is_infinite) = (reader.word(kernel, "nan"), reader.word(kernel, "inf"));
+                let is_nan = reader.word(kernel, "nan");
+                let is_infinite = reader.word(kernel, "inf");
                 kernel.when(is_infinite.clone(), |kernel| drop(reader.word(kernel, "inity")));
                 kernel.require(&is_nan ^ is_infinite, Status::InvalidValue);
                 kernel.set(&magnitude, is_nan.select(Expr::float(Elem::F64, f64::NAN), f64::INFINITY));
@@ -141,17 +146,21 @@ impl Writer<'_> {
     }
 
     fn word(&self, kernel: &mut KernelBuilder, word: &str) {
-        word.bytes().for_each(|byte| self.byte(kernel, int(byte.into())));
+        for byte in word.bytes() {
+            self.byte(kernel, int(byte.into()));
+        }
     }
 
     /// A `U64` divided by `10^decimals`, with at least `whole` digits before the point and no zeros at the end.
     fn decimal(&self, kernel: &mut KernelBuilder, number: Expr, whole: i64, decimals: Expr) {
-        let (number, decimals) = (kernel.local(number), kernel.local(decimals));
+        let number = kernel.local(number);
+        let decimals = kernel.local(decimals);
         kernel.repeat_while(decimals.get().above(0).and((number.get() % 10).equals(0)), |kernel| {
             kernel.set(&number, number.get() / 10);
             kernel.set(&decimals, decimals.get() - 1);
         });
-        let (unit, place) = (kernel.local(Expr::int(Elem::U64, 1)), kernel.local(int(1)));
+        let unit = kernel.local(Expr::int(Elem::U64, 1));
+        let place = kernel.local(int(1));
         let is_longer =
             (number.get() / unit.get()).at_least(10).or(place.get().below(decimals.get() + whole));
         kernel.repeat_while(is_longer, |kernel| {

@@ -57,7 +57,8 @@ impl Table {
 }
 
 fn full_match(cx: &mut Context) -> Result<Outputs> {
-    let (x, table) = (cx.string_input(0)?, table(&cx.bytes("pattern")?)?);
+    let x = cx.string_input(0)?;
+    let table = table(&cx.bytes("pattern")?)?;
     let matches = cx.compute(Elem::Bool, x.shape(), |at| {
         let step = |position: &[Index], state: &[Expr]| vec![table.next(&state[0], x.byte(at, &position[0]))];
         table.accepts(&fold(&[length_of(&x, at)], &[table.start(None)], step)[0])
@@ -85,7 +86,8 @@ pub fn table(pattern: &[u8]) -> Result<Table> {
         })?;
     let classes = automaton.byte_classes();
     let examples: Vec<u8> = classes.representatives(..).filter_map(|unit| unit.as_u8()).collect();
-    let (mut states, mut numbers) = (vec![StateID::ZERO], HashMap::from([(StateID::ZERO, 0)]));
+    let mut states = vec![StateID::ZERO];
+    let mut numbers = HashMap::from([(StateID::ZERO, 0)]);
     let mut number = |states: &mut Vec<StateID>, state| {
         *numbers.entry(state).or_insert_with(|| {
             states.push(state);
@@ -120,7 +122,8 @@ pub fn table(pattern: &[u8]) -> Result<Table> {
 /// nest nor have set operators.
 fn from_re2(pattern: &str) -> String {
     let literal = |c: char| format!("\\x{{{:X}}}", u32::from(c));
-    let (mut translated, mut rest) = (String::new(), pattern);
+    let mut translated = String::new();
+    let mut rest = pattern;
     // The number of characters of the open class, leaving out its `[` and `^`.
     let mut in_class: Option<usize> = None;
     while let Some(c) = rest.chars().next() {

@@ -15,13 +15,15 @@ pub fn string_vector(values: Vec<Bytes>) -> Data {
 }
 
 fn concat(cx: &mut Context) -> Result<Outputs> {
-    let (a, b) = (cx.string_input(0)?, cx.string_input(1)?);
+    let a = cx.string_input(0)?;
+    let b = cx.string_input(1)?;
     let lengths =
         cx.elementwise(Elem::I32, &[a.lengths.clone(), b.lengths.clone()], |parts| &parts[0] + &parts[1])?;
     let shape = lengths.shape();
     let bytes = cx.compute(Elem::U8, &[shape, &[a.width() + b.width()]].concat(), |at| {
         let (position, at) = at.split_last().expect("the axis of bytes");
-        let (in_a, in_b) = (stretched(a.shape(), shape, at), stretched(b.shape(), shape, at));
+        let in_a = stretched(a.shape(), shape, at);
+        let in_b = stretched(b.shape(), shape, at);
         let seam = length_of(&a, &in_a);
         position
             .below(&seam)
@@ -31,7 +33,8 @@ fn concat(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn split(cx: &mut Context) -> Result<Outputs> {
-    let (x, delimiter) = (cx.string_input(0)?, cx.opt_bytes("delimiter").unwrap_or_default());
+    let x = cx.string_input(0)?;
+    let delimiter = cx.opt_bytes("delimiter").unwrap_or_default();
     let most_splits = cx.opt_int("maxsplit").filter(|&most| (0..kilnc_ir::MAX_EXTENT).contains(&most));
     let natural = if delimiter.is_empty() { (x.width() + 1) / 2 } else { x.width() / delimiter.len() + 1 };
     let most_parts = most_splits.map_or(natural.clone(), |most| natural.least(most + 1));
@@ -40,11 +43,13 @@ fn split(cx: &mut Context) -> Result<Outputs> {
     let table = [x.shape(), &shape![&most_parts]].concat();
     let (starts, lengths, counts, columns) = cx.kernel(|kernel| {
         let [starts, lengths] = [(); 2].map(|()| kernel.output(Elem::I32, &table));
-        let (counts, columns) = (kernel.output(Elem::I64, x.shape()), kernel.output(Elem::I64, &[]));
+        let counts = kernel.output(Elem::I64, x.shape());
+        let columns = kernel.output(Elem::I64, &[]);
         kernel.repeat_over(x.shape(), |kernel, at| {
-            let (length, cursor) =
-                (kernel.keep_index(length_of(&x, at)), kernel.local(Expr::zero(Elem::I64)));
-            let (position, count) = (trusted(cursor.get()), counts.at(at));
+            let length = kernel.keep_index(length_of(&x, at));
+            let cursor = kernel.local(Expr::zero(Elem::I64));
+            let position = trusted(cursor.get());
+            let count = counts.at(at);
             let is_separator = if delimiter.is_empty() {
                 let byte = x.byte_or_zero(at, &position);
                 byte.equals(i32::from(b' '))
@@ -66,7 +71,8 @@ fn split(cx: &mut Context) -> Result<Outputs> {
                     advance_while(kernel, is_separator.clone());
                     kernel.when(position.equals(&length), KernelBuilder::leave_loop);
                 }
-                let (start, slot) = (kernel.keep(cursor.get()), [at, &[trusted(count.clone())]].concat());
+                let start = kernel.keep(cursor.get());
+                let slot = [at, &[trusted(count.clone())]].concat();
                 advance_while(
                     kernel,
                     most_splits.iter().fold(!&is_separator, |goes_on, &most| goes_on.or(count.equals(most))),
@@ -130,7 +136,8 @@ impl Case {
             let lengths = kernel.output(Elem::I32, x.shape());
             kernel.repeat_over(x.shape(), |kernel, at| {
                 let cursor = kernel.local(Expr::zero(Elem::I64));
-                let (position, length) = (trusted(cursor.get()), length_of(x, at));
+                let position = trusted(cursor.get());
+                let length = length_of(x, at);
                 kernel.repeat_while(position.below(&length), |kernel| {
                     let size = kernel.local(size_of(x.byte(at, &position)).least(&length - &position));
                     let pack = |i: &[Index]| x.byte(at, &(&position + &i[0])).cast(Elem::U32) << (&i[0] * 8);

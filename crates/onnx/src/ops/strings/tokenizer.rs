@@ -55,7 +55,8 @@ impl Text<'_> {
     fn match_end(&self, kernel: &mut KernelBuilder, table: &Table, [first, from, end]: [&Index; 3]) -> Index {
         let state = kernel
             .local(from.equals(first).select(table.start(None), table.start(Some(self.byte(&(from - 1))))));
-        let (cursor, found) = (kernel.local(from), kernel.local(Expr::int(Elem::I64, -1)));
+        let cursor = kernel.local(from);
+        let found = kernel.local(Expr::int(Elem::I64, -1));
         let position = trusted(cursor.get());
         kernel.repeat_while(position.below(end).and(state.get().above(0)), |kernel| {
             kernel.set(&state, table.next(&state.get(), self.byte(&position)));
@@ -95,7 +96,8 @@ impl Text<'_> {
         cuts: &Value,
         visit: impl FnOnce(&mut KernelBuilder, &Index, &Index),
     ) {
-        let (length, cursor) = (length_of(self.strings, self.at), kernel.local(Expr::zero(Elem::I64)));
+        let length = length_of(self.strings, self.at);
+        let cursor = kernel.local(Expr::zero(Elem::I64));
         let position = trusted(cursor.get());
         let is_kept = position.below(&length).select(!at!(cuts[position.least(cuts.count() - 1)]), false);
         kernel.repeat_while(position.below(&length), |kernel| {
@@ -144,7 +146,9 @@ impl Text<'_> {
 }
 
 fn tokenize(cx: &mut Context) -> Result<Outputs> {
-    let (x, rule, least) = (cx.string_input(0)?, rule(cx)?, cx.positive("mincharnum")?);
+    let x = cx.string_input(0)?;
+    let rule = rule(cx)?;
+    let least = cx.positive("mincharnum")?;
     let rank = x.shape().len();
     ensure_shapes!(
         (1..=2).contains(&rank),
@@ -154,13 +158,14 @@ fn tokenize(cx: &mut Context) -> Result<Outputs> {
     if let Rule::Separators(tables) = &rule {
         ensure!(!tables.iter().any(Table::matches_empty), "a separator must not match the empty string");
     }
-    let (padding, marks) =
-        (StringTensor::constant(&[], &[cx.bytes("pad_value")?])?, i64::from(cx.flag("mark")));
+    let padding = StringTensor::constant(&[], &[cx.bytes("pad_value")?])?;
+    let marks = i64::from(cx.flag("mark"));
     let most = (x.width() / least).greatest(1);
     let (starts, lengths, counts, columns) = cx.kernel(|kernel| {
         let [starts, lengths] =
             [(); 2].map(|()| kernel.output(Elem::I32, &[x.shape(), &shape![&most]].concat()));
-        let (counts, columns) = (kernel.output(Elem::I64, x.shape()), kernel.output(Elem::I64, &[]));
+        let counts = kernel.output(Elem::I64, x.shape());
+        let columns = kernel.output(Elem::I64, &[]);
         kernel.repeat_over(x.shape(), |kernel, at| {
             Text { strings: &x, at }.each_token(kernel, &rule, least, |kernel, from, to| {
                 let slot = [at, &[trusted(counts.at(at)).least(&most - 1)]].concat();
@@ -177,13 +182,15 @@ fn tokenize(cx: &mut Context) -> Result<Outputs> {
     let shape = [x.shape(), &[counted_extent(cx, &columns, &(&most + 2 * marks), rank)?]].concat();
     // A column holds a token, a mark or the padding.
     let pick = |at: &[Index], token: &dyn Fn(&[Index]) -> Expr, mark: &dyn Fn(u8) -> Expr, padding: Expr| {
-        let (number, count) = (&at[rank] - marks, counts.at(&at[..rank]).to_index());
+        let number = &at[rank] - marks;
+        let count = counts.at(&at[..rank]).to_index();
         let slot = [&at[..rank], &[number.clamped(0, &most - 1)]].concat();
         let after = number.equals(&count).and(marks == 1).select(mark(MARKS[1]), padding);
         number.below(0).select(mark(MARKS[0]), number.below(count).select(token(&slot), after))
     };
     let bytes = cx.compute(Elem::U8, &[&shape[..], &[x.width().greatest(padding.width())]].concat(), |at| {
-        let (text, position) = (Text { strings: &x, at: &at[..rank] }, &at[rank + 1]);
+        let text = Text { strings: &x, at: &at[..rank] };
+        let position = &at[rank + 1];
         let token = |slot: &[Index]| text.byte(&(starts.at(slot).to_index() + position));
         pick(at, &token, &|mark| Expr::int(Elem::U8, mark.into()), padding.byte_or_zero(&[], position))
     });

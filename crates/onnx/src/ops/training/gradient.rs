@@ -14,18 +14,21 @@ fn gradient(cx: &mut Context) -> Result<Outputs> {
             .remedy("export the derivative as ordinary nodes"));
     }
     let text = |name: &[u8]| String::from_utf8_lossy(name).into_owned();
-    let (xs, zs) = (cx.strings("xs")?, cx.opt_strings("zs").unwrap_or_default());
+    let xs = cx.strings("xs")?;
+    let zs = cx.opt_strings("zs").unwrap_or_default();
     let graph = subgraph(
         &cx.model.graph,
         xs.iter().chain(&zs).map(|name| text(name)).collect(),
         text(&cx.bytes("y")?),
     );
-    let (mut arguments, mut variables) = (cx.operands(0)?, Vec::new());
+    let mut arguments = cx.operands(0)?;
+    let mut variables = Vec::new();
     for argument in arguments.iter_mut().take(xs.len()) {
         // A copy that is not known to be constant, so that nothing folds it away.
         let given = argument.tensor()?.clone();
         ensure!(given.elem().is_float(), "only floats can be differentiated by, not {}", given.elem());
-        let (axes, variable) = (Var::over(given.shape()), Value::new(given.elem(), given.shape()));
+        let axes = Var::over(given.shape());
+        let variable = Value::new(given.elem(), given.shape());
         let results = vec![given.at(&Var::indices(&axes))];
         cx.push(NodeKind::Compute(Compute { axes, results }), vec![variable.clone()], Vec::new());
         *argument = variable.clone().into();
@@ -53,7 +56,8 @@ fn gradient(cx: &mut Context) -> Result<Outputs> {
 
 /// The nodes that lead from the inputs to the output.
 fn subgraph(main: &Graph, inputs: Vec<String>, output: String) -> Graph {
-    let (mut needed, mut nodes) = (BTreeSet::from([&output]), Vec::new());
+    let mut needed = BTreeSet::from([&output]);
+    let mut nodes = Vec::new();
     for node in main.nodes.iter().rev() {
         if node.outputs.iter().any(|name| needed.contains(name) && !inputs.contains(name)) {
             needed.extend(node.reads());
@@ -119,7 +123,8 @@ impl Backward {
         if !expr.elem().is_float() || !expr.all().iter().any(is_active) {
             return Ok(());
         }
-        let (zero, one) = (Expr::zero(seed.elem()), Expr::int(seed.elem(), 1));
+        let zero = Expr::zero(seed.elem());
+        let one = Expr::int(seed.elem(), 1);
         let slopes: Vec<(&Expr, Expr)> = match expr.kind() {
             ExprKind::Load(value, at) => {
                 let place = |_: &[Index], sum: Expr| (guard.clone(), at.clone(), sum + &seed);

@@ -19,8 +19,11 @@ fn softmax_cross_entropy(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn negative_log_likelihood(cx: &mut Context, scores: &Value, elem: Elem) -> Result<Value> {
-    let (targets, weights, ignored) = (cx.input(1)?, cx.optional(2)?, cx.opt_int("ignore_index"));
-    let (classes, wide) = (&scores.shape()[1], elem.arithmetic());
+    let targets = cx.input(1)?;
+    let weights = cx.optional(2)?;
+    let ignored = cx.opt_int("ignore_index");
+    let classes = &scores.shape()[1];
+    let wide = elem.arithmetic();
     let shape = [&scores.shape()[..1], &scores.shape()[2..]].concat();
     cx.expect_shape(&targets, &shape, "the target")?;
     weights.iter().try_for_each(|weights| cx.expect_shape(weights, &shape![classes], "the weight"))?;

@@ -23,9 +23,12 @@ struct Step<'a> {
 
 /// `update` gives the next parameter, then the next state.
 fn optimize(cx: &mut Context, state_count: usize, update: impl Fn(Step) -> Vec<Expr>) -> Result<Outputs> {
-    let (rate, count, tensors, norm) =
-        (cx.scalar(0)?, cx.scalar(1)?, cx.inputs(2)?, cx.float("norm_coefficient")?);
-    let (groups, parameters) = (state_count + 2, tensors.len() / (state_count + 2));
+    let rate = cx.scalar(0)?;
+    let count = cx.scalar(1)?;
+    let tensors = cx.inputs(2)?;
+    let norm = cx.float("norm_coefficient")?;
+    let groups = state_count + 2;
+    let parameters = tensors.len() / (state_count + 2);
     ensure!(
         parameters > 0 && tensors.len() % groups == 0,
         "the {} tensors do not form {groups} equal groups",
@@ -55,7 +58,8 @@ fn optimize(cx: &mut Context, state_count: usize, update: impl Fn(Step) -> Vec<E
 }
 
 fn adagrad(cx: &mut Context) -> Result<Outputs> {
-    let (decay, epsilon) = (cx.float("decay_factor")?, cx.float("epsilon")?);
+    let decay = cx.float("decay_factor")?;
+    let epsilon = cx.float("epsilon")?;
     optimize(cx, 1, |Step { rate, count, parameter, gradient, state }| {
         let squares = &state[0] + &gradient * &gradient;
         vec![parameter - rate / (count * decay + 1) * gradient / (squares.sqrt() + epsilon), squares]
@@ -63,8 +67,10 @@ fn adagrad(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn adam(cx: &mut Context) -> Result<Outputs> {
-    let (alpha, beta) = (f64::from(cx.float("alpha")?), f64::from(cx.float("beta")?));
-    let (epsilon, shrinkage) = (cx.float("epsilon")?, f64::from(cx.float("norm_coefficient_post")?));
+    let alpha = f64::from(cx.float("alpha")?);
+    let beta = f64::from(cx.float("beta")?);
+    let epsilon = cx.float("epsilon")?;
+    let shrinkage = f64::from(cx.float("norm_coefficient_post")?);
     optimize(cx, 2, |Step { rate, count, parameter, gradient, state }| {
         let mean = &state[0] * alpha + &gradient * (1.0 - alpha);
         let squares = &state[1] * beta + &gradient * &gradient * (1.0 - beta);
@@ -75,7 +81,8 @@ fn adam(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn momentum(cx: &mut Context) -> Result<Outputs> {
-    let (alpha, beta) = (cx.float("alpha")?, cx.float("beta")?);
+    let alpha = cx.float("alpha")?;
+    let beta = cx.float("beta")?;
     let is_nesterov = cx.choice("mode", &["standard", "nesterov"])? == "nesterov";
     optimize(cx, 1, |Step { rate, count, parameter, gradient, state }| {
         let velocity = &state[0] * alpha + count.above(0).select(&gradient * beta, &gradient);

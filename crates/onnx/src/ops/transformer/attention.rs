@@ -24,7 +24,8 @@ pub fn split_heads(cx: &mut Context, x: &Value, heads: i64, what: &str) -> Resul
 
 /// The inverse of [`split_heads`].
 pub fn merge_heads(cx: &mut Context, x: &Value) -> Value {
-    let (shape, turned) = (x.shape(), cx.transpose(x, &[0, 2, 1, 3]));
+    let shape = x.shape();
+    let turned = cx.transpose(x, &[0, 2, 1, 3]);
     cx.reshape(&turned, &shape![&shape[0], &shape[2], &shape[1] * &shape[3]])
 }
 
@@ -49,7 +50,9 @@ pub struct Heads {
 
 impl Heads {
     pub fn new(cx: &mut Context, query: Value, key: Value, value: Value) -> Result<Heads> {
-        let (q, k, v) = (query.shape(), key.shape(), value.shape());
+        let q = query.shape();
+        let k = key.shape();
+        let v = value.shape();
         cx.expect_shape(&key, &shape![&q[0], &k[1], &k[2], &q[3]], "the key")?;
         cx.expect_shape(&value, &shape![&q[0], &k[1], &k[2], &v[3]], "the value")?;
         let group = (&q[1] / k[1].greatest(1)).greatest(1);
@@ -77,11 +80,13 @@ impl Heads {
 
     /// Query times key times `scale`, whose default is one over the root of the head's size.
     pub fn scores(&self, cx: &mut Context, scale: Option<f32>) -> Value {
-        let (elem, size) = (self.query.elem(), &self.query.shape()[3]);
+        let elem = self.query.elem();
+        let size = &self.query.shape()[3];
         let wide = elem.arithmetic();
         let mut scale =
             scale.map_or(1.0 / Expr::from(size).cast(wide).sqrt(), |scale| Expr::float(wide, scale.into()));
-        let (mut query, mut key) = (self.query.clone(), self.key.clone());
+        let mut query = self.query.clone();
+        let mut key = self.key.clone();
         if elem.is_storage() {
             // The specification scales both operands by the root, and in a narrow type that rounding shows.
             let root = scale.abs().sqrt().cast(elem);
@@ -98,7 +103,8 @@ impl Heads {
 
     /// The values, averaged by the weights.
     pub fn mix(&self, cx: &mut Context, weights: &Value) -> Value {
-        let (value, wide) = (&self.value, weights.elem().arithmetic());
+        let value = &self.value;
+        let wide = weights.elem().arithmetic();
         cx.compute(self.query.elem(), &[&self.query.shape()[..3], &value.shape()[3..]].concat(), |i| {
             sum(&self.key.shape()[2..3], |r| {
                 at!(weights[&i[0], &i[1], &i[2], &r[0]])
@@ -143,7 +149,8 @@ fn softmax_precision(cx: &Context, default: Elem) -> Result<Elem> {
 fn attention(cx: &mut Context) -> Result<Outputs> {
     let rank = cx.ranked(0, 3..=4)?.rank();
     let mut operand = |n: usize, heads: &str| {
-        let (value, name) = (cx.ranked(n, rank..=rank)?, cx.input_name(n));
+        let value = cx.ranked(n, rank..=rank)?;
+        let name = cx.input_name(n);
         if rank == 3 {
             return split_heads(cx, &value, cx.positive(heads)?, &name);
         }
@@ -151,14 +158,17 @@ fn attention(cx: &mut Context) -> Result<Outputs> {
         cx.ignore(&[heads]);
         Ok(value)
     };
-    let (query, key, value) =
-        (operand(0, "q_num_heads")?, operand(1, "kv_num_heads")?, operand(2, "kv_num_heads")?);
-    let (past_key, past_value) = (cx.optional(4)?, cx.optional(5)?);
+    let query = operand(0, "q_num_heads")?;
+    let key = operand(1, "kv_num_heads")?;
+    let value = operand(2, "kv_num_heads")?;
+    let past_key = cx.optional(4)?;
+    let past_value = cx.optional(5)?;
     ensure!(past_key.is_some() == past_value.is_some(), "past_key and past_value must be given together");
     ensure!(past_key.is_none() || !cx.has_input(6), "nonpad_kv_seqlen cannot be combined with past_key");
     let key = extended(cx, past_key.as_ref(), &key, "past_key")?;
     let value = extended(cx, past_value.as_ref(), &value, "past_value")?;
-    let (elem, heads) = (query.elem(), Heads::new(cx, query, key, value)?);
+    let elem = query.elem();
+    let heads = Heads::new(cx, query, key, value)?;
 
     let raw = heads.scores(cx, cx.opt_float("scale"));
     let capped = capped(cx, raw.clone(), cx.float("softcap")?);
@@ -175,8 +185,9 @@ fn attention(cx: &mut Context) -> Result<Outputs> {
 
 /// Adds the mask, and puts negative infinity where a query may not see a key.
 fn masked(cx: &mut Context, scores: &Value, past: Index) -> Result<Value> {
-    let (shape, mask, lengths) =
-        (scores.shape(), cx.has_input(3).then(|| cx.ranked(3, 1..=4)), cx.optional(6)?);
+    let shape = scores.shape();
+    let mask = cx.has_input(3).then(|| cx.ranked(3, 1..=4));
+    let lengths = cx.optional(6)?;
     let mask = mask.transpose()?;
     // A mask may end early, and then hides the remaining keys.
     let mask_shape =
@@ -190,11 +201,13 @@ fn masked(cx: &mut Context, scores: &Value, past: Index) -> Result<Value> {
         size @ ..-1 => bail!("attribute '{name}' is {size}, and must be -1 or more"),
         size => Ok((size >= 0).then_some(size.min(1 << 40))),
     };
-    let (left, right) = (window("left_window_size")?, window("right_window_size")?);
+    let left = window("left_window_size")?;
+    let right = window("right_window_size")?;
     let right = if cx.flag("is_causal") { Some(0) } else { right };
 
     Ok(cx.compute(scores.elem(), shape, |at| {
-        let (key, length) = (&at[3], lengths.as_ref().map(|lengths| at!(lengths[&at[0]]).to_index()));
+        let key = &at[3];
+        let length = lengths.as_ref().map(|lengths| at!(lengths[&at[0]]).to_index());
         let position = length.as_ref().map_or(past, |length| length - &shape[2]) + &at[2];
         let limits = [
             left.map(|left| key.at_least(&position - left)),
@@ -214,9 +227,11 @@ fn masked(cx: &mut Context, scores: &Value, past: Index) -> Result<Value> {
 }
 
 fn flex_attention(cx: &mut Context) -> Result<Outputs> {
-    let (query, key, value) = (cx.ranked(0, 4..=4)?, cx.ranked(1, 4..=4)?, cx.ranked(2, 4..=4)?);
-    let (elem, heads) =
-        (softmax_precision(cx, query.elem().arithmetic())?, Heads::new(cx, query, key, value)?);
+    let query = cx.ranked(0, 4..=4)?;
+    let key = cx.ranked(1, 4..=4)?;
+    let value = cx.ranked(2, 4..=4)?;
+    let elem = softmax_precision(cx, query.elem().arithmetic())?;
+    let heads = Heads::new(cx, query, key, value)?;
     let scores = heads.scores(cx, cx.opt_float("scale"));
     let scores = cx.map(&scores, |score| score.cast(elem));
     let scores = modified(cx, scores, "score_mod")?;

@@ -16,14 +16,16 @@ pub struct CacheFormat {
 impl CacheFormat {
     /// `attribute` names the kind of quantisation, and `scales` is an input.
     pub fn of(cx: &mut Context, new: &Value, attribute: &str, scales: usize) -> Result<CacheFormat> {
-        let (bits, shape) = (cx.opt_int("kv_cache_bit_width"), new.shape());
+        let bits = cx.opt_int("kv_cache_bit_width");
+        let shape = new.shape();
         let count = match cx.choice(attribute, &["NONE", "PER_TENSOR", "PER_CHANNEL"])? {
             "NONE" => return Ok(CacheFormat { scales: None, is_packed: false, plain: new.clone() }),
             "PER_TENSOR" => 1.into(),
             _ => &shape[1] * &shape[3],
         };
         ensure!(matches!(bits, Some(4 | 8)), "a quantised cache needs a 'kv_cache_bit_width' of 4 or 8");
-        let (name, scales) = (cx.input_name(scales), cx.input(scales)?);
+        let name = cx.input_name(scales);
+        let scales = cx.input(scales)?;
         cx.same_extent(&scales.count(), &count, &format!("the elements that {name} has and needs"))?;
         Ok(CacheFormat { scales: Some(scales), is_packed: bits == Some(4), plain: new.clone() })
     }

@@ -21,7 +21,8 @@ pub struct CacheRows {
 impl CacheRows {
     /// For `length` new entries in each of `batch` sequences, of which none is longer than `total`.
     pub fn new(cx: &mut Context, batch: &Index, length: &Index, total: &Index) -> Result<CacheRows> {
-        let (last, valid) = (cx.input(5)?, cx.optional(16)?);
+        let last = cx.input(5)?;
+        let valid = cx.optional(16)?;
         cx.same_extent(&last.count(), batch, "the batch and seqlens_k")?;
         valid.iter().try_for_each(|valid| cx.expect_shape(valid, &shape![batch], "query_seqlens"))?;
         ensure!(cx.has_input(3) == cx.has_input(4), "past_key and past_value must be given together");
@@ -45,7 +46,8 @@ impl CacheRows {
             room,
         };
         let fits = |at: &[Index]| {
-            let (row, tokens) = (&at[0], rows.tokens(&at[0]));
+            let row = &at[0];
+            let tokens = rows.tokens(&at[0]);
             let is_counted = |valid: &Value| at!(valid[row]).to_index().within(tokens.least(length) + 1);
             (&tokens - 1)
                 .within(total)
@@ -120,7 +122,8 @@ impl CacheRows {
     /// The cache in input `n`, with the new entries. It is copied first and whole, which is the form that lets a state
     /// grow in place.
     pub fn extended(&self, cx: &mut Context, n: usize, new: &Value, unused: &Index) -> Result<Value> {
-        let (past, name) = (cx.optional(n)?, cx.input_name(n));
+        let past = cx.optional(n)?;
+        let name = cx.input_name(n);
         let shape = |extent: &Index| shape![&self.batch, &new.shape()[1], extent, &new.shape()[3]];
         if let Some(past) = &past {
             ensure!(

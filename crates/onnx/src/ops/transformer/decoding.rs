@@ -9,9 +9,12 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn block_repeats(cx: &mut Context) -> Result<Outputs> {
-    let (ids, scores, size) = (cx.ranked(0, 2..=2)?, cx.ranked(1, 2..=2)?, cx.positive("ngram_size")?);
+    let ids = cx.ranked(0, 2..=2)?;
+    let scores = cx.ranked(1, 2..=2)?;
+    let size = cx.positive("ngram_size")?;
     let batch = cx.same_extent(&ids.shape()[0], &scores.shape()[0], "the batches")?;
-    let (starts, words) = ((&ids.shape()[1] - size + 1).greatest(0), &scores.shape()[1]);
+    let starts = (&ids.shape()[1] - size + 1).greatest(0);
+    let words = &scores.shape()[1];
     let domain = shape![batch, &starts];
     let repeats = |at: &[Index]| {
         reduce(BinaryOp::And, &shape![size - 1], |r| {
@@ -36,7 +39,8 @@ fn time_warp(cx: &mut Context) -> Result<Outputs> {
     let given = cx.ranked(0, 2..=3)?;
     let sides = &given.shape()[given.rank() - 2..];
     cx.same_extent(&given.count(), &Index::product(sides), "the costs and one matrix")?;
-    let (costs, longest) = (cx.reshape(&given, sides), &sides[0] + &sides[1]);
+    let costs = cx.reshape(&given, sides);
+    let longest = &sides[0] + &sides[1];
     let (backwards, length) = cx.kernel(|kernel| {
         // The first row and column are the border.
         let totals = kernel.scratch(Elem::F32, &shape![&sides[0] + 1, &sides[1] + 1]);
@@ -45,8 +49,8 @@ fn time_warp(cx: &mut Context) -> Result<Outputs> {
         // Whether the way to a cell comes from the row above, and from the column before.
         let moves = |row: &Index, column: &Index| {
             let [both, up, left] = [(0, 0), (0, 1), (1, 0)].map(|(r, c)| at!(totals[row + r, column + c]));
-            let (is_diagonal, is_up) =
-                (both.below(&up).and(both.below(&left)), up.below(&both).and(up.below(&left)));
+            let is_diagonal = both.below(&up).and(both.below(&left));
+            let is_up = up.below(&both).and(up.below(&left));
             (is_diagonal.or(&is_up), !&is_up, is_diagonal.select(both, is_up.select(up, left)))
         };
         kernel.repeat_over(sides, |kernel, at| {

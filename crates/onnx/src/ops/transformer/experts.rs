@@ -25,7 +25,8 @@ fn ranks(cx: &mut Context, scores: &Value, later_wins_ties: bool) -> Value {
     let last = scores.rank() - 1;
     cx.compute(Elem::I32, scores.shape(), |at| {
         sum(&scores.shape()[last..], |r| {
-            let (own, other) = (scores.at(at), scores.at(&[&at[..last], r].concat()));
+            let own = scores.at(at);
+            let other = scores.at(&[&at[..last], r].concat());
             let wins_tie = if later_wins_ties { r[0].above(&at[last]) } else { r[0].below(&at[last]) };
             other.above(&own).or(other.equals(own).and(wins_tie)).cast(Elem::I32)
         })
@@ -40,7 +41,8 @@ struct Choices {
 
 impl Choices {
     fn new(cx: &mut Context, logits: &Value) -> Result<Choices> {
-        let (k, count) = (cx.positive("k")?, logits.shape()[1].clone());
+        let k = cx.positive("k")?;
+        let count = logits.shape()[1].clone();
         cx.check(count.at_least(k), Status::ShapeMismatch, || {
             format!("k is {k}, and there are {count} experts")
         })?;
@@ -83,8 +85,10 @@ fn float_mixture(cx: &mut Context) -> Result<Outputs> {
         let shape = weights.shape().to_vec();
         Ok::<_, Error>(Layer { shape, weight: Box::new(move |at| weights.at(at)), bias: cx.optional(n + 1)? })
     };
-    let (layers, logits) = ([layer(2)?, layer(4)?], cx.ranked(1, 2..=2)?);
-    let (choices, shares) = (Choices::new(cx, &logits)?, softmax_of_rows(cx, &logits));
+    let layers = [layer(2)?, layer(4)?];
+    let logits = cx.ranked(1, 2..=2)?;
+    let choices = Choices::new(cx, &logits)?;
+    let shares = softmax_of_rows(cx, &logits);
     let shares = choices.pick(cx, &shares);
     let shares = if cx.flag("normalize_routing_weights") { normalized(cx, &shares) } else { shares };
     mixture(cx, layers, &choices, &shares)
@@ -94,7 +98,8 @@ fn quantized_mixture(cx: &mut Context) -> Result<Outputs> {
     // The first only allows a lower precision, and a CPU takes every layout of integers as the plain one.
     cx.ignore(&["accuracy_level", "weights_prepacked"]);
     let layers = [quantized_layer(cx, 2, 11, "fc1")?, quantized_layer(cx, 5, 12, "fc2")?];
-    let (logits, normalizes) = (cx.ranked(1, 2..=2)?, cx.flag("normalize_routing_weights"));
+    let logits = cx.ranked(1, 2..=2)?;
+    let normalizes = cx.flag("normalize_routing_weights");
     let choices = Choices::new(cx, &logits)?;
     let Some(given) = cx.optional(14)? else {
         let chosen = choices.pick(cx, &logits);
@@ -121,16 +126,17 @@ fn quantized_layer(cx: &mut Context, first: usize, zero_points: usize, name: &st
         return Err(Error::new(format!("weights of {bits} bits are not supported"))
             .remedy("quantise to 2, 4 or 8 bits"));
     }
-    let (packed, scales, zeros) =
-        (cx.ranked(first, 3..=3)?, cx.ranked(first + 1, 2..=3)?, cx.optional(zero_points)?);
+    let packed = cx.ranked(first, 3..=3)?;
+    let scales = cx.ranked(first + 1, 2..=3)?;
+    let zeros = cx.optional(zero_points)?;
     let shape = shape![&packed.shape()[0], &packed.shape()[1], &packed.shape()[2] * (8 / bits)];
     cx.ignore(&["block_size"]);
     let block =
         if scales.rank() == 3 && cx.flag("block_size") { Some(cx.positive("block_size")?) } else { None };
     let mut grid = shape[..scales.rank()].to_vec();
-    grid.iter_mut()
-        .skip(2)
-        .for_each(|extent| *extent = block.map_or(1.into(), |block| extent.div_ceil(block)));
+    for extent in grid.iter_mut().skip(2) {
+        *extent = block.map_or(1.into(), |block| extent.div_ceil(block));
+    }
     cx.expect_shape(&scales, &grid, &cx.input_name(first + 1))?;
     let last = grid.len() - 1;
     grid[last] = grid[last].div_ceil(8 / bits);
@@ -148,7 +154,8 @@ fn quantized_layer(cx: &mut Context, first: usize, zero_points: usize, name: &st
 /// `shares` weighs the result of each chosen expert.
 fn mixture(cx: &mut Context, [up, down]: [Layer; 2], choices: &Choices, shares: &Value) -> Result<Outputs> {
     let x = cx.ranked(0, 2..=3)?;
-    let (tokens, features) = (Index::product(&x.shape()[..x.rank() - 1]), &x.shape()[x.rank() - 1]);
+    let tokens = Index::product(&x.shape()[..x.rank() - 1]);
+    let features = &x.shape()[x.rank() - 1];
     cx.same_extent(&tokens, &shares.shape()[0], "the tokens of the input and of the router")?;
     let rows = cx.reshape(&x, &shape![tokens, features]);
     let hidden = apply(cx, &up, choices, features, |at, n| at!(rows[&at[0], n]))?;
@@ -182,8 +189,9 @@ fn apply(
 }
 
 fn activated(cx: &mut Context, x: &Value) -> Result<Value> {
-    let (alpha, beta, limit) =
-        (cx.float("activation_alpha")?, cx.float("activation_beta")?, cx.opt_float("swiglu_limit"));
+    let alpha = cx.float("activation_alpha")?;
+    let beta = cx.float("activation_beta")?;
+    let limit = cx.opt_float("swiglu_limit");
     let fusion = cx.int("swiglu_fusion")?;
     let function: fn(&Expr) -> Expr =
         match cx.choice("activation_type", &["relu", "gelu", "silu", "identity", "swiglu"])? {
@@ -210,7 +218,8 @@ fn activated(cx: &mut Context, x: &Value) -> Result<Value> {
 
 /// Picks the best experts of the best groups, and gives the logarithms of their scores.
 fn group_router(cx: &mut Context) -> Result<Outputs> {
-    let (logits, bias) = (cx.ranked(0, 1..)?, cx.input(1)?);
+    let logits = cx.ranked(0, 1..)?;
+    let bias = cx.input(1)?;
     let shape =
         shape![Index::product(&logits.shape()[..logits.rank() - 1]), &logits.shape()[logits.rank() - 1]];
     let (mut logits, elem) = (cx.reshape(&logits, &shape), logits.elem());
@@ -225,7 +234,8 @@ fn group_router(cx: &mut Context) -> Result<Outputs> {
             sum(&[depth], |r| at!(logits[&at[0], &r[0]]) * at!(projection[&at[1], &r[0]]))
         });
     }
-    let (shape, groups) = (logits.shape(), cx.positive("n_group")?);
+    let shape = logits.shape();
+    let groups = cx.positive("n_group")?;
     cx.expect_shape(&bias, &shape[1..], "expert_bias")?;
     let size = &shape[1] / groups;
     cx.same_extent(&(&size * groups), &shape[1], "the groups and the experts")?;
@@ -233,8 +243,10 @@ fn group_router(cx: &mut Context) -> Result<Outputs> {
     let biased = cx.compute(Elem::F32, shape, |at| scores.at(at) + at!(bias[&at[1]]));
 
     let [per_group, best_groups, best] = ["group_topk", "topk_group", "top_k"].map(|name| cx.positive(name));
-    let (per_group, best_groups, best, sentinel) =
-        (per_group?, best_groups?, best?, cx.float("router_sentinel")?);
+    let per_group = per_group?;
+    let best_groups = best_groups?;
+    let best = best?;
+    let sentinel = cx.float("router_sentinel")?;
     let grouped = cx.reshape(&biased, &shape![&shape[0], groups, &size]);
     let in_group = ranks(cx, &grouped, false);
     let totals = cx.compute(Elem::F32, &grouped.shape()[..2], |at| {

@@ -43,12 +43,13 @@ fn attend(
     mask: usize,
     bias: Option<usize>,
 ) -> Result<(Value, Value)> {
-    let (shape, scores) = (heads.score_shape(), heads.scores(cx, scale(cx)));
+    let shape = heads.score_shape();
+    let scores = heads.scores(cx, scale(cx));
     let bias = bias.map(|n| cx.optional(n)).transpose()?.flatten();
     bias.iter().try_for_each(|bias| cx.broadcast_to(bias, &shape, "attention_bias"))?;
     let is_visible = cx.optional(mask)?.map(|mask| visibility(cx, mask, &shape)).transpose()?;
-    let (penalty, is_causal) =
-        (cx.opt_float("mask_filter_value").unwrap_or(-10000.0), cx.flag("unidirectional"));
+    let penalty = cx.opt_float("mask_filter_value").unwrap_or(-10000.0);
+    let is_causal = cx.flag("unidirectional");
     // The last query sees every key, also where there are more new keys than queries.
     let has_more_keys = (past + &shape[2]).below(&shape[3]);
     let is_seen = |at: &[Index]| {
@@ -98,7 +99,8 @@ fn visibility(cx: &mut Context, mask: Value, shape: &[Index]) -> Result<Visibili
 }
 
 fn projecting(cx: &mut Context) -> Result<Outputs> {
-    let (x, w) = (cx.ranked(0, 3..=3)?, cx.ranked(1, 2..=2)?);
+    let x = cx.ranked(0, 3..=3)?;
+    let w = cx.ranked(1, 2..=2)?;
     let projected = product(cx, &x, &w)?;
     self_attention(cx, &projected, [3, 4], Some(5))
 }
@@ -124,7 +126,9 @@ fn self_attention(
     // These serve only the two modes above.
     cx.ignore(&["rotary_embedding_dim"]);
     cx.ignore_inputs(bias.map(|bias| bias + 1).as_slice());
-    let (count, total, offsets) = (cx.positive("num_heads")?, &projected.shape()[2], cx.optional(2)?);
+    let count = cx.positive("num_heads")?;
+    let total = &projected.shape()[2];
+    let offsets = cx.optional(2)?;
     offsets.iter().try_for_each(|offsets| cx.expect_shape(offsets, &shape![total], "the bias"))?;
     let sizes: Vec<Index> = match cx.has("qkv_hidden_sizes") {
         true => crate::ops::layers::window::list_attribute(cx, "qkv_hidden_sizes", 3, 1)?
@@ -148,7 +152,9 @@ fn self_attention(
         });
         extended(cx, past.as_ref(), &part, "the cache")
     };
-    let (query, key, value) = (part(0)?, part(1)?, part(2)?);
+    let query = part(0)?;
+    let key = part(1)?;
+    let value = part(2)?;
     let heads = Heads::new(cx, query, key, value)?;
     let past = cache.map_or(0.into(), |cache| cache.shape()[3].clone());
     let mut outputs = vec![attend(cx, &heads, &past, inputs[0], bias)?.0];
@@ -165,14 +171,16 @@ fn multi_head(cx: &mut Context) -> Result<Outputs> {
     if cx.has_input(8) || cx.has_input(9) {
         return Err(unsupported("a cache that shares its buffer"));
     }
-    let (count, bias) =
-        (cx.positive("num_heads")?, cx.has_input(3).then(|| cx.ranked(3, 1..=1)).transpose()?);
+    let count = cx.positive("num_heads")?;
+    let bias = cx.has_input(3).then(|| cx.ranked(3, 1..=1)).transpose()?;
     // An operand of rank 5 holds those after it too, side by side in each head.
     let source = |n: usize| (0..=n).rev().find(|&n| cx.has_input(n)).unwrap_or(0);
-    let (sources, mut first, mut parts) = ([0, 1, 2].map(source), Index::from(0), Vec::new());
+    let sources = [0, 1, 2].map(source);
+    let mut first = Index::from(0);
+    let mut parts = Vec::new();
     for (n, source) in sources.into_iter().enumerate() {
-        let (mut x, name) =
-            (cx.ranked(source, if source == n { 3..=5 } else { 5..=5 })?, cx.input_name(source));
+        let mut x = cx.ranked(source, if source == n { 3..=5 } else { 5..=5 })?;
+        let name = cx.input_name(source);
         if let [batch, length, _, _, size] = x.shape() {
             cx.expect_shape(&x, &shape![batch, length, count, 3 - source, size], &name)?;
             x = cx.compute(

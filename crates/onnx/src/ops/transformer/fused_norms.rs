@@ -11,7 +11,8 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn skip(cx: &mut Context, centred: bool) -> Result<Outputs> {
-    let (x, scale) = (cx.ranked(0, 1..)?, cx.input(2)?);
+    let x = cx.ranked(0, 1..)?;
+    let scale = cx.input(2)?;
     let (shift, bias) = if centred { (cx.optional(3)?, cx.optional(4)?) } else { (None, cx.optional(3)?) };
     let terms: Vec<Value> = [cx.input(1)?].into_iter().chain(bias).collect();
     terms.iter().try_for_each(|term| cx.broadcast_to(term, x.shape(), "the skip or the bias"))?;
@@ -32,13 +33,16 @@ fn weights(cx: &mut Context, n: usize, rank: usize, is_quantized: bool) -> Resul
     if !is_quantized {
         return Ok(weights);
     }
-    let (scale, zero_point) = (cx.scalar(n + 6)?, cx.scalar(n + 11)?);
+    let scale = cx.scalar(n + 6)?;
+    let zero_point = cx.scalar(n + 11)?;
     Ok(cx.map(&weights, |weight| dequantized(weight, scale, Some(zero_point))))
 }
 
 fn embed(cx: &mut Context, is_quantized: bool) -> Result<Outputs> {
-    let (words, table) = (cx.ranked(0, 2..=2)?, weights(cx, 2, 2, is_quantized)?);
-    let (places, width) = (words.shape(), &table.shape()[1]);
+    let words = cx.ranked(0, 2..=2)?;
+    let table = weights(cx, 2, 2, is_quantized)?;
+    let places = words.shape();
+    let width = &table.shape()[1];
     ensure!(cx.has_input(1) == cx.has_input(4), "segment_ids and segment_embedding must be given together");
     let positions = match cx.optional(8)?.filter(|_| !is_quantized) {
         Some(positions) => positions,
@@ -49,7 +53,8 @@ fn embed(cx: &mut Context, is_quantized: bool) -> Result<Outputs> {
 
     let mut rows = Vec::new();
     for (ids, n) in lookups {
-        let (table, name) = (weights(cx, n, 2, is_quantized)?, cx.input_name(n));
+        let table = weights(cx, n, 2, is_quantized)?;
+        let name = cx.input_name(n);
         cx.same_extent(&table.shape()[1], width, "the widths of the embeddings")?;
         cx.broadcast_to(&ids, places, &format!("the ids for {name}"))?;
         let exists = |at: &[Index]| ids.at(at).to_index().within(&table.shape()[0]);
@@ -61,8 +66,10 @@ fn embed(cx: &mut Context, is_quantized: bool) -> Result<Outputs> {
     let total = cx.compute(table.elem(), &[places, &shape![width]].concat(), |at| {
         rows.iter().map(|row| row(at)).reduce(|a, b| a + b).expect("there are two tables or three")
     });
-    let (scale, bias) = (weights(cx, 5, 1, is_quantized)?, weights(cx, 6, 1, is_quantized)?);
-    let (mask, deviation) = (cx.optional(7)?, deviation(cx)?);
+    let scale = weights(cx, 5, 1, is_quantized)?;
+    let bias = weights(cx, 6, 1, is_quantized)?;
+    let mask = cx.optional(7)?;
+    let deviation = deviation(cx)?;
     let y =
         Along::trailing(&total, 2).statistics(cx, true, deviation).apply(cx, &total, &scale, Some(&bias))?;
     mask.iter().try_for_each(|mask| cx.expect_shape(mask, places, "the mask"))?;

@@ -37,7 +37,9 @@ fn in_parts(cx: &mut Context, x: &Value, parts: &Index) -> Result<Value> {
 }
 
 fn gated_add(cx: &mut Context) -> Result<Outputs> {
-    let (x, y, gate) = (cx.ranked(0, 1..)?, cx.input(1)?, cx.input(2)?);
+    let x = cx.ranked(0, 1..)?;
+    let y = cx.input(1)?;
+    let gate = cx.input(2)?;
     cx.expect_shape(&y, x.shape(), "input Y")?;
     cx.expect_shape(&gate, &[&x.shape()[..x.rank() - 1], &shape![1]].concat(), "the gate")?;
     let gate_at = |at: &[Index]| gate.at(&[&at[..x.rank() - 1], &shape![0]].concat());
@@ -45,7 +47,9 @@ fn gated_add(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn gated_norm(cx: &mut Context) -> Result<Outputs> {
-    let (x, scale, gate) = (cx.ranked(0, 1..)?, cx.ranked(1, 1..=1)?, cx.input(2)?);
+    let x = cx.ranked(0, 1..)?;
+    let scale = cx.ranked(1, 1..=1)?;
+    let gate = cx.input(2)?;
     let is_sigmoid = cx.choice("activation", &["silu", "swish", "sigmoid"])? == "sigmoid";
     cx.expect_shape(&gate, x.shape(), "the gate")?;
     let heads = in_parts(cx, &x, &(&x.shape()[x.rank() - 1] / &scale.shape()[0]))?;
@@ -58,7 +62,9 @@ fn gated_norm(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn attention_gate(cx: &mut Context) -> Result<Outputs> {
-    let (a, bias, scale) = (cx.ranked(0, 1..)?, cx.input(1)?, cx.input(2)?);
+    let a = cx.ranked(0, 1..)?;
+    let bias = cx.input(1)?;
+    let scale = cx.input(2)?;
     cx.expect_shape(&bias, &a.shape()[a.rank() - 1..], "dt_bias")?;
     cx.expect_shape(&scale, bias.shape(), "decay_scale")?;
     let mut outputs =
@@ -70,7 +76,8 @@ fn attention_gate(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn scaled_silu(cx: &mut Context) -> Result<Outputs> {
-    let (x, alpha) = (cx.input(0)?, Expr::float(Elem::F32, cx.float("alpha")?.into()));
+    let x = cx.input(0)?;
+    let alpha = Expr::float(Elem::F32, cx.float("alpha")?.into());
     let scale = cx.optional_scalar(1)?.unwrap_or(alpha).cast(Elem::F32);
     let element = |at: &[Index]| {
         let scaled = (wide(&x, at) * scale).cast(x.elem());
@@ -80,17 +87,21 @@ fn scaled_silu(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn engram_gate(cx: &mut Context) -> Result<Outputs> {
-    let (key, query, value, epsilon) =
-        (cx.ranked(0, 4..=4)?, cx.input(1)?, cx.input(2)?, cx.float("epsilon")?);
+    let key = cx.ranked(0, 4..=4)?;
+    let query = cx.input(1)?;
+    let value = cx.input(2)?;
+    let epsilon = cx.float("epsilon")?;
     let shape = key.shape();
     cx.expect_shape(&query, shape, "the query")?;
     cx.expect_shape(&value, &shape![&shape[0], &shape[1], &shape[3]], "the value")?;
     let normed = |cx: &mut Context, x: &Value, n: usize| {
-        let (scale, unit) = (cx.input(n)?, unit_rows(cx, x, epsilon));
+        let scale = cx.input(n)?;
+        let unit = unit_rows(cx, x, epsilon);
         cx.expect_shape(&scale, &shape[2..], &cx.input_name(n))?;
         Ok::<_, Error>(cx.compute(Elem::F32, shape, |at| unit.at(at) * wide(&scale, at)))
     };
-    let (keys, queries) = (normed(cx, &key, 3)?, normed(cx, &query, 4)?);
+    let keys = normed(cx, &key, 3)?;
+    let queries = normed(cx, &query, 4)?;
     let gates = cx.compute(Elem::F32, &shape[..3], |at| {
         let dot = sum(&shape[3..], |r| keys.at(&[at, r].concat()) * queries.at(&[at, r].concat()));
         let dot = dot / Expr::from(&shape[3]).cast(Elem::F32).sqrt();
@@ -116,7 +127,8 @@ fn streams(cx: &mut Context) -> Result<Value> {
 
 /// A gate for each branch, or for each of its features, in a shape that broadcasts to the streams.
 fn stream_gates(cx: &mut Context, n: usize, streams: &Value) -> Result<Value> {
-    let (mut gates, branches) = (cx.input(n)?, &streams.shape()[streams.rank() - 2]);
+    let mut gates = cx.input(n)?;
+    let branches = &streams.shape()[streams.rank() - 2];
     if gates.rank() + 1 == streams.rank() {
         gates = in_parts(cx, &gates, branches)?;
     }
@@ -125,9 +137,10 @@ fn stream_gates(cx: &mut Context, n: usize, streams: &Value) -> Result<Value> {
 }
 
 fn branchwise_norm(cx: &mut Context) -> Result<Outputs> {
-    let (x, streams) = (cx.input(0)?, streams(cx)?);
-    let (mut y, sides) =
-        (unit_rows(cx, &streams, cx.float("epsilon")?), &streams.shape()[streams.rank() - 2..]);
+    let x = cx.input(0)?;
+    let streams = streams(cx)?;
+    let mut y = unit_rows(cx, &streams, cx.float("epsilon")?);
+    let sides = &streams.shape()[streams.rank() - 2..];
     if let Some(scale) = cx.optional(1)? {
         let count = scale.count();
         let fits = count.equals(&sides[1]).or(count.equals(Index::product(sides)));
@@ -142,8 +155,10 @@ fn branchwise_norm(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn mix_streams_down(cx: &mut Context) -> Result<Outputs> {
-    let (x, scale) = (streams(cx)?, cx.float("reduction_scale")?);
-    let (gates, axis) = (stream_gates(cx, 1, &x)?, x.rank() - 2);
+    let x = streams(cx)?;
+    let scale = cx.float("reduction_scale")?;
+    let gates = stream_gates(cx, 1, &x)?;
+    let axis = x.rank() - 2;
     let element = |at: &[Index]| {
         let place = |branch: &[Index]| [&at[..axis], branch, &at[axis..]].concat();
         sum(&x.shape()[axis..=axis], |r| wide(&x, &place(r)) * gates.at(&place(r))) * scale
@@ -152,15 +167,21 @@ fn mix_streams_down(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn mix_streams_up(cx: &mut Context) -> Result<Outputs> {
-    let (x, block, matrix) = (streams(cx)?, cx.input(1)?, cx.optional(3)?);
-    let (gates, axis) = (stream_gates(cx, 2, &x)?, x.rank() - 2);
-    let (rows, branches) = (&x.shape()[..axis], &x.shape()[axis..=axis]);
+    let x = streams(cx)?;
+    let block = cx.input(1)?;
+    let matrix = cx.optional(3)?;
+    let gates = stream_gates(cx, 2, &x)?;
+    let axis = x.rank() - 2;
+    let rows = &x.shape()[..axis];
+    let branches = &x.shape()[axis..=axis];
     cx.expect_shape(&block, &[rows, &x.shape()[axis + 1..]].concat(), "block_output")?;
     matrix
         .iter()
         .try_for_each(|matrix| cx.expect_shape(matrix, &[rows, branches, branches].concat(), "stream_mix"))?;
     let y = cx.compute(x.elem(), x.shape(), |at| {
-        let (row, branch, feature) = (&at[..axis], &at[axis..=axis], &at[axis + 1..]);
+        let row = &at[..axis];
+        let branch = &at[axis..=axis];
+        let feature = &at[axis + 1..];
         let mixed = matrix.map_or(wide(&x, at), |matrix| {
             sum(branches, |r| {
                 wide(&matrix, &[row, r, branch].concat()) * wide(&x, &[row, r, feature].concat())

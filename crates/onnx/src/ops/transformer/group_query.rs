@@ -15,18 +15,21 @@ fn group_query(cx: &mut Context) -> Result<Outputs> {
     // These serve only inputs that are refused.
     cx.ignore(&["k_norm_epsilon", "q_norm_epsilon", "qk_norm_epsilon"]);
     let [mut query, mut key, value] = grouped_operands(cx)?;
-    let (batch, length) = (query.shape()[0].clone(), query.shape()[2].clone());
+    let batch = query.shape()[0].clone();
+    let length = query.shape()[2].clone();
     cx.same_extent(&key.shape()[2], &length, "the numbers of queries and of new keys")?;
     cx.expect_shape(&value, &[&query.shape()[..1], &key.shape()[1..]].concat(), "the value")?;
     cx.expect_shape(&key, value.shape(), "the key")?;
     let total = cx.index(6)?;
     let rows = CacheRows::new(cx, &batch, &length, &total)?;
-    let (room, start) = (&rows.room, |row: &Index| rows.start(row));
+    let room = &rows.room;
+    let start = |row: &Index| rows.start(row);
 
     if cx.flag("do_rotary") {
-        let (cos, positions) =
-            (cx.ranked(7, 2..=2)?, cx.has_input(9).then(|| cx.ranked(9, 2..=2)).transpose()?);
-        let (pairs, places) = (cos.shape()[1].clone(), shape![&batch, &length]);
+        let cos = cx.ranked(7, 2..=2)?;
+        let positions = cx.has_input(9).then(|| cx.ranked(9, 2..=2)).transpose()?;
+        let pairs = cos.shape()[1].clone();
+        let places = shape![&batch, &length];
         let is_first_prompt = total.equals(&length).and(!cx.has_input(16));
         if let Some(positions) = &positions {
             let shape = positions.shape();
@@ -59,12 +62,13 @@ fn group_query(cx: &mut Context) -> Result<Outputs> {
         let cache = rows.extended(cx, past, &encoded, &unused)?;
         Ok::<_, Error>((format.decoded(cx, &cache), rows.kept(cx, cache)))
     };
-    let ((key, present_key), (value, present_value)) =
-        (present(&key, 3, "k_quant_type", 12)?, present(&value, 4, "v_quant_type", 13)?);
+    let (key, present_key) = present(&key, 3, "k_quant_type", 12)?;
+    let (value, present_value) = present(&value, 4, "v_quant_type", 13)?;
     let heads = Heads::new(cx, query, key, value)?;
     let shape = heads.score_shape();
 
-    let (bias, sinks) = (cx.has_input(10).then(|| cx.ranked(10, 4..=4)).transpose()?, cx.optional(11)?);
+    let bias = cx.has_input(10).then(|| cx.ranked(10, 4..=4)).transpose()?;
+    let sinks = cx.optional(11)?;
     let bias_shape = [&shape[..3], &bias.as_ref().map_or(&shape[..], Value::shape)[3..]].concat();
     bias.iter().try_for_each(|bias| cx.broadcast_to(bias, &bias_shape, "attention_bias"))?;
     let slides = cx.flag("sliding_window_cache");
@@ -72,7 +76,8 @@ fn group_query(cx: &mut Context) -> Result<Outputs> {
         "attention_bias is too short".into()
     })?;
     sinks.iter().try_for_each(|sinks| cx.expect_shape(sinks, &shape[1..2], "head_sink"))?;
-    let (window, is_causal) = (cx.int("local_window_size")?.min(1 << 40), cx.flag("causal"));
+    let window = cx.int("local_window_size")?.min(1 << 40);
+    let is_causal = cx.flag("causal");
     let has_sink = cx.int("smooth_softmax")? == 1 || sinks.is_some();
     let latest = reduce(BinaryOp::Max, &shape![&batch], |at| start(&at[0]).into()).to_index();
     let latest = if is_causal { cx.bounded(latest.clamped(0, room), room)? } else { room.clone() };
@@ -97,7 +102,8 @@ fn group_query(cx: &mut Context) -> Result<Outputs> {
         let scores = part.scores(cx, scale(cx));
         let scores = capped(cx, scores, cx.opt_float("softcap").unwrap_or(0.0));
         let scores = cx.compute(scores.elem().arithmetic(), scores.shape(), |at| {
-            let (key, query) = (Expr::from(&at[3]).cast(Elem::I32), first + &at[2]);
+            let key = Expr::from(&at[3]).cast(Elem::I32);
+            let query = first + &at[2];
             let is_seen = key
                 .at_most(at!(newest[&at[0], &query]))
                 .and(oldest.as_ref().map_or(true.into(), |oldest| key.at_least(at!(oldest[&at[0], &query]))));
@@ -128,7 +134,8 @@ fn group_query(cx: &mut Context) -> Result<Outputs> {
         return Err(unsupported("output_qk with a cache that slides"));
     }
     let (scores, weights, mixed) = attend(cx, &0.into(), &length);
-    let (shown, keys) = (if stage == 1 { scores } else { weights }, cx.extent_up_to(total, room, 3, 3)?);
+    let shown = if stage == 1 { scores } else { weights };
+    let keys = cx.extent_up_to(total, room, 3, 3)?;
     let shown = cx.compute(mixed.elem(), &[&shape[..3], &[keys]].concat(), |at| {
         shown.holds(at).select((!shown.at(at).equals(f64::NEG_INFINITY)).select(shown.at(at), 0), 0)
     });
@@ -139,8 +146,8 @@ fn group_query(cx: &mut Context) -> Result<Outputs> {
 /// as that leaves the registers.
 fn hidden_unless(is_seen: Expr, score: Expr) -> Expr {
     let bits = if score.elem() == Elem::F32 { Elem::I32 } else { Elem::I64 };
-    let (kept, hidden) =
-        (is_seen.select(Expr::int(bits, -1), 0), Expr::float(score.elem(), f64::NEG_INFINITY).bitcast(bits));
+    let kept = is_seen.select(Expr::int(bits, -1), 0);
+    let hidden = Expr::float(score.elem(), f64::NEG_INFINITY).bitcast(bits);
     (((score.bitcast(bits) ^ &hidden) & kept) ^ hidden).bitcast(score.elem())
 }
 
@@ -152,7 +159,8 @@ fn by_blocks_of_queries(
     attend: impl FnOnce(&mut Context, &Index, &Index) -> Value,
 ) -> Result<Value> {
     const QUERIES: i64 = 16;
-    let (shape, elem) = (heads.query.shape(), heads.query.elem());
+    let shape = heads.query.shape();
+    let elem = heads.query.elem();
     if shape[2].range().max <= QUERIES || heads.query.count().is(0) {
         let y = attend(cx, &0.into(), &shape[2]);
         return Ok(merge_heads(cx, &y));
@@ -173,8 +181,9 @@ fn by_blocks_of_queries(
 
 /// The query, key and value in heads. Without inputs 1 and 2, input 0 holds all three side by side.
 fn grouped_operands(cx: &mut Context) -> Result<[Value; 3]> {
-    let (queries, keys, packed) =
-        (cx.positive("num_heads")?, cx.positive("kv_num_heads")?, cx.ranked(0, 3..=3)?);
+    let queries = cx.positive("num_heads")?;
+    let keys = cx.positive("kv_num_heads")?;
+    let packed = cx.ranked(0, 3..=3)?;
     let size = &packed.shape()[2] / (queries + 2 * keys);
     if !cx.has_input(1) {
         cx.same_extent(

@@ -23,11 +23,16 @@ fn packed(cx: &mut Context) -> Result<Outputs> {
 
 /// `first` is the input of the past ids, which the other optional ones follow.
 fn hashes(cx: &mut Context, ids: &Value, sequences: &Boundaries, first: usize) -> Result<Outputs> {
-    let (history, heads) = (cx.positive("max_ngram_size")? - 1, cx.positive("n_head_per_ngram")?);
-    let (factors, sizes, offsets) = (cx.ranked(1, 1..=1)?, cx.input(2)?, cx.optional(first + 1)?);
-    let (past, segments, past_segments) =
-        (cx.optional(first)?, cx.optional(first + 3)?, cx.optional(first + 4)?);
-    let (columns, state) = (shape![history * heads], shape![&sequences.batch, history]);
+    let history = cx.positive("max_ngram_size")? - 1;
+    let heads = cx.positive("n_head_per_ngram")?;
+    let factors = cx.ranked(1, 1..=1)?;
+    let sizes = cx.input(2)?;
+    let offsets = cx.optional(first + 1)?;
+    let past = cx.optional(first)?;
+    let segments = cx.optional(first + 3)?;
+    let past_segments = cx.optional(first + 4)?;
+    let columns = shape![history * heads];
+    let state = shape![&sequences.batch, history];
     cx.check(factors.count().above(history), Status::ShapeMismatch, || {
         "there are too few multipliers".into()
     })?;
@@ -43,8 +48,10 @@ fn hashes(cx: &mut Context, ids: &Value, sequences: &Boundaries, first: usize) -
         Status::InvalidValue,
         || "a vocabulary is empty".into(),
     )?;
-    let (end, pad) = (cx.optional_scalar(first + 2)?, Expr::int(ids.elem(), cx.int("pad_id")?));
-    let (filler, resets) = (end.clone().unwrap_or(pad), cx.flag("reset_on_eos") && end.is_some());
+    let end = cx.optional_scalar(first + 2)?;
+    let pad = Expr::int(ids.elem(), cx.int("pad_id")?);
+    let filler = end.clone().unwrap_or(pad);
+    let resets = cx.flag("reset_on_eos") && end.is_some();
 
     let last = ids.count() - 1;
     let element = |own: &Value, past: &Option<Value>, missing: Expr, sequence: &Index, token: &Index| {
@@ -77,7 +84,8 @@ fn hashes(cx: &mut Context, ids: &Value, sequences: &Boundaries, first: usize) -
         is_cut.select(&filler, id(&sequence, &(&at[0] - &at[1])))
     });
     let hashes = cx.compute(ids.elem(), &[ids.shape(), &columns].concat(), |at| {
-        let (token, column) = (Index::flatten(&at[..ids.rank()], ids.shape()), &at[ids.rank()]);
+        let token = Index::flatten(&at[..ids.rank()], ids.shape());
+        let column = &at[ids.rank()];
         let mixed = reduce(BinaryOp::Xor, &[column / heads + 2], |r| {
             at!(shifted[&token, &r[0]]) * at!(factors[&r[0]])
         });

@@ -53,20 +53,24 @@ impl Boundaries {
 }
 
 fn causal_conv(cx: &mut Context) -> Result<Outputs> {
-    let (x, weight, bias, past) = (cx.ranked(0, 2..=2)?, cx.ranked(1, 3..=3)?, cx.optional(3)?, cx.input(4)?);
-    let (dilation, is_activated) =
-        (cx.positive("dilation")?, cx.choice("activation", &["none", "silu", "swish"])? != "none");
-    let (tokens, channels, taps) = (&x.shape()[0], &x.shape()[1], &weight.shape()[2]);
-    let (sequences, history) = (Boundaries::read(cx, 2, tokens)?, (taps - 1).greatest(0) * dilation);
+    let x = cx.ranked(0, 2..=2)?;
+    let weight = cx.ranked(1, 3..=3)?;
+    let bias = cx.optional(3)?;
+    let past = cx.input(4)?;
+    let dilation = cx.positive("dilation")?;
+    let is_activated = cx.choice("activation", &["none", "silu", "swish"])? != "none";
+    let tokens = &x.shape()[0];
+    let channels = &x.shape()[1];
+    let taps = &weight.shape()[2];
+    let sequences = Boundaries::read(cx, 2, tokens)?;
+    let history = (taps - 1).greatest(0) * dilation;
     cx.expect_shape(&weight, &shape![channels, 1, taps], "the weight")?;
     bias.iter().try_for_each(|bias| cx.expect_shape(bias, &shape![channels], "the bias"))?;
     cx.expect_shape(&past, &shape![&sequences.batch, channels, &history], "initial_state")?;
     // What lies before the start of a sequence is in its state.
     let sample = |sequence: &Index, channel: &Index, token: Index| {
-        let (own, earlier) = (
-            shape![&token, channel],
-            shape![sequence, channel, &token - sequences.start(sequence) + &history],
-        );
+        let own = shape![&token, channel];
+        let earlier = shape![sequence, channel, &token - sequences.start(sequence) + &history];
         past.holds(&earlier).select(past.at(&earlier), x.holds(&own).select(x.at(&own), 0))
     };
     let owner = sequences.owners(cx);
@@ -101,7 +105,8 @@ fn delta_operands(cx: &mut Context, past: Option<&Value>) -> Result<([Value; 3],
     };
     let (leading, width) = packed.shape().split_at(packed.rank() - 1);
     let key_heads = (&width[0] - heads * value_size).greatest(0) / (key_size * 2);
-    let (keys, tokens) = (&key_heads * key_size, Index::product(leading));
+    let keys = &key_heads * key_size;
+    let tokens = Index::product(leading);
     cx.same_extent(&(&keys * 2 + heads * value_size), &width[0], "the heads and the packed features")?;
     let rows = cx.reshape(&packed, &shape![&tokens, &width[0]]);
     let parts = [(0, &key_heads, key_size), (1, &key_heads, key_size), (2, heads, value_size)].map(
@@ -129,12 +134,14 @@ fn decay_factors(cx: &mut Context, leading: &[Index], heads: &Index, key_size: &
         if given.rank() > leading.len() + 1 { key_size.clone() } else { 1.into() }
     ];
     cx.expect_shape(&given, &[leading, &shape[1..]].concat()[..given.rank()], "the decay")?;
-    let (decay, least) = (cx.reshape(&given, &shape), cx.float("gate_lower_bound")?);
+    let decay = cx.reshape(&given, &shape);
+    let least = cx.float("gate_lower_bound")?;
     let activation = gate_activation(cx)?;
     if activation == "none" {
         return Ok(cx.map(&decay, |decay| decay.cast(Elem::F32).exp()));
     }
-    let (rates, bias) = (cx.input(7)?, cx.input(8)?);
+    let rates = cx.input(7)?;
+    let bias = cx.input(8)?;
     cx.expect_shape(&rates, &shape[1..2], "a_log")?;
     let columns = bias.count() / heads;
     let fits = (&columns * heads).equals(bias.count()).and(columns.equals(1).or(columns.equals(&shape[2])));
@@ -159,8 +166,8 @@ fn delta_net(cx: &mut Context) -> Result<Outputs> {
     let past = cx.has_input(6).then(|| cx.ranked(6, 4..=4)).transpose()?;
     let ([mut query, mut key, value], leading) = delta_operands(cx, past.as_ref())?;
     cx.expect_shape(&key, query.shape(), "the key")?;
-    let ([tokens, heads, value_size], key_size) =
-        ([0, 1, 2].map(|axis| &value.shape()[axis]), key.shape()[2].clone());
+    let [tokens, heads, value_size] = [0, 1, 2].map(|axis| &value.shape()[axis]);
+    let key_size = key.shape()[2].clone();
     let group = (heads / &key.shape()[1]).greatest(1);
     cx.same_extent(&(&group * &key.shape()[1]), heads, "the value heads and a multiple of the key heads")?;
     let sequences = match (&leading[..], &past) {
@@ -192,15 +199,18 @@ fn delta_net(cx: &mut Context) -> Result<Outputs> {
     };
 
     let [y, state] = cx.kernel(|kernel| {
-        let (y, state) = (kernel.output(value.elem(), value.shape()), kernel.output(Elem::F32, &shape));
-        past.iter()
-            .for_each(|past| kernel.repeat_over(&shape, |kernel, at| kernel.store(&state, at, past.at(at))));
+        let y = kernel.output(value.elem(), value.shape());
+        let state = kernel.output(Elem::F32, &shape);
+        for past in past.iter() {
+            kernel.repeat_over(&shape, |kernel, at| kernel.store(&state, at, past.at(at)));
+        }
         kernel.repeat_over(&shape[..3], |kernel, row| {
             let first = kernel.keep_index(sequences.start(&row[0]));
             kernel.repeat((sequences.start(&(&row[0] + 1)) - &first).greatest(0), |kernel, step| {
-                let (token, head) = (kernel.keep_index((&first + step).least(tokens - 1)), &row[1]);
-                let (cell, k) =
-                    (|n: &Index| [row, &shape![n]].concat(), |n: &Index| at!(key[&token, head / &group, n]));
+                let token = kernel.keep_index((&first + step).least(tokens - 1));
+                let head = &row[1];
+                let cell = |n: &Index| [row, &shape![n]].concat();
+                let k = |n: &Index| at!(key[&token, head / &group, n]);
                 let decayed = |n: &Index| {
                     decay.iter().fold(state.at(&cell(n)), |old, decay| old * at!(decay[&token, head, n]))
                 };

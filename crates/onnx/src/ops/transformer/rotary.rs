@@ -29,7 +29,8 @@ impl Rotation {
         row: impl Fn(&Index, &Index) -> Vec<Index>,
     ) -> Result<Value> {
         cx.expect_shape(&self.sin, self.cos.shape(), "the table of sines")?;
-        let (size, columns) = (&x.shape()[3], &self.cos.shape()[self.cos.rank() - 1]);
+        let size = &x.shape()[3];
+        let columns = &self.cos.shape()[self.cos.rank() - 1];
         cx.check((pairs * 2).at_most(size).and(pairs.at_most(columns)), Status::ShapeMismatch, || {
             format!("{pairs} pairs cannot be rotated in heads of size {size}, by tables of {columns} columns")
         })?;
@@ -39,11 +40,10 @@ impl Rotation {
                     [&at[..3], &[if self.interleaved { &at[3] * 2 + n } else { pairs * n + &at[3] }]].concat()
                 };
                 let angle = [row(&at[0], &at[2]), shape![&at[3]]].concat();
-                let (own, other) = (
-                    x.at(&feature(second)) * self.cos.at(&angle),
-                    x.at(&feature(1 - second)) * self.sin.at(&angle),
-                );
-                let (own, other) = (own.cast(x.elem()), other.cast(x.elem()));
+                let own = x.at(&feature(second)) * self.cos.at(&angle);
+                let other = x.at(&feature(1 - second)) * self.sin.at(&angle);
+                let own = own.cast(x.elem());
+                let other = other.cast(x.elem());
                 (feature(second), if second == 0 { own - other } else { own + other })
             })
         };
@@ -97,7 +97,8 @@ fn standard(cx: &mut Context) -> Result<Outputs> {
         cx,
         |cx| cx.positive("num_heads"),
         |cx, x, pairs| {
-            let (pairs, places) = (pairs.unwrap_or(&x.shape()[3] / 2), shape![&x.shape()[0], &x.shape()[2]]);
+            let pairs = pairs.unwrap_or(&x.shape()[3] / 2);
+            let places = shape![&x.shape()[0], &x.shape()[2]];
             let Some(positions) = cx.optional(3)? else {
                 let table = [&places[..], &shape![&pairs]].concat();
                 cx.broadcast_to(&cx.ranked(1, 3..=3)?, &table, "cos_cache")?;
@@ -117,12 +118,15 @@ fn standard(cx: &mut Context) -> Result<Outputs> {
 fn of_onnxruntime(cx: &mut Context) -> Result<Outputs> {
     // ONNX Runtime never applies the scale, and packed batching only lifts a check of the sequence's length.
     cx.ignore(&["scale", "is_packed_batching"]);
-    let (positions, cos) = (cx.ranked(1, 0..=2)?, cx.ranked(2, 2..=2)?);
+    let positions = cx.ranked(1, 0..=2)?;
+    let cos = cx.ranked(2, 2..=2)?;
     let columns = cos.shape()[1].clone();
-    let (sin, interleaved) = (cx.input(3)?, cx.flag("interleaved"));
+    let sin = cx.input(3)?;
+    let interleaved = cx.flag("interleaved");
     cx.expect_shape(&sin, cos.shape(), "the table of sines")?;
     in_heads(cx, heads_of_onnxruntime, |cx, x, pairs| {
-        let (pairs, places) = (pairs.unwrap_or(columns.clone()), shape![&x.shape()[0], &x.shape()[2]]);
+        let pairs = pairs.unwrap_or(columns.clone());
+        let places = shape![&x.shape()[0], &x.shape()[2]];
         cx.check(pairs.at_most(&columns), Status::ShapeMismatch, || {
             format!("tables of {columns} columns cannot rotate {pairs} pairs")
         })?;
@@ -161,12 +165,18 @@ fn heads_of_onnxruntime(cx: &Context) -> Result<i64> {
 /// A token has a position in time, in height and in width, and each pair follows one of the three.
 fn multimodal(cx: &mut Context) -> Result<Outputs> {
     cx.ignore(&["is_packed_batching"]);
-    let (positions, cos, sin, scale) = (cx.input(1)?, cx.ranked(2, 2..=2)?, cx.input(3)?, cx.float("scale")?);
+    let positions = cx.input(1)?;
+    let cos = cx.ranked(2, 2..=2)?;
+    let sin = cx.input(3)?;
+    let scale = cx.float("scale")?;
     cx.expect_shape(&sin, cos.shape(), "the table of sines")?;
     let sections = list_attribute(cx, "mrope_section", 3, 0)?;
-    let (takes_turns, interleaved, rows) = (cx.flag("mrope_layout"), cx.flag("interleaved"), &cos.shape()[0]);
+    let takes_turns = cx.flag("mrope_layout");
+    let interleaved = cx.flag("interleaved");
+    let rows = &cos.shape()[0];
     in_heads(cx, heads_of_onnxruntime, |cx, x, pairs| {
-        let (pairs, places) = (pairs.unwrap_or(cos.shape()[1].clone()), shape![&x.shape()[0], &x.shape()[2]]);
+        let pairs = pairs.unwrap_or(cos.shape()[1].clone());
+        let places = shape![&x.shape()[0], &x.shape()[2]];
         cx.same_extent(&pairs, &sections.iter().sum::<i64>().into(), "the pairs and their sections")?;
         cx.same_extent(&pairs, &cos.shape()[1], "the pairs and the columns of the tables")?;
         cx.expect_shape(&positions, &[&shape![3], &places[..]].concat(), "position_ids")?;

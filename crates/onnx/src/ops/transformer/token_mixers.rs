@@ -26,7 +26,8 @@ fn linear_attention(cx: &mut Context) -> Result<Outputs> {
         cx.has_input(5) == rule.contains("delta"),
         "the input 'beta' does not suit the update rule '{rule}'"
     );
-    let (query_heads, key_heads) = (cx.positive("q_num_heads")?, cx.positive("kv_num_heads")?);
+    let query_heads = cx.positive("q_num_heads")?;
+    let key_heads = cx.positive("kv_num_heads")?;
     let heads = if cx.flag("v_num_heads") { cx.positive("v_num_heads")? } else { key_heads };
     let output_heads = heads.max(query_heads);
     ensure!(
@@ -47,7 +48,8 @@ fn linear_attention(cx: &mut Context) -> Result<Outputs> {
         .try_for_each(|decay| cx.broadcast_to(decay, &shape![batch, heads, steps, key_size], "the decay"))?;
     let beta = cx.has_input(5).then(|| cx.ranked(5, 3..=3)).transpose()?;
     beta.iter().try_for_each(|beta| cx.broadcast_to(beta, &shape![batch, steps, heads], "beta"))?;
-    let (past, shape) = (cx.optional(3)?, shape![batch, heads, key_size, value_size]);
+    let past = cx.optional(3)?;
+    let shape = shape![batch, heads, key_size, value_size];
     past.iter().try_for_each(|past| cx.expect_shape(past, &shape, "past_state"))?;
     cx.check_limits(Elem::F32, &shape)?;
     let state_elem = past.as_ref().map_or(query.elem(), Value::elem);
@@ -102,9 +104,13 @@ fn linear_attention(cx: &mut Context) -> Result<Outputs> {
 
 /// Here the values decide the number of heads, and the keys may have fewer.
 fn linear_attention_of_onnxruntime(cx: &mut Context) -> Result<Outputs> {
-    let (query_heads, heads) = (cx.positive("q_num_heads")?, cx.positive("kv_num_heads")?);
-    let (query, key, mut inputs) = (cx.ranked(0, 3..=3)?, cx.ranked(1, 3..=3)?, cx.given(0..6)?);
-    let (size, key_heads) = (&query.shape()[2] / query_heads, heads.min(query_heads));
+    let query_heads = cx.positive("q_num_heads")?;
+    let heads = cx.positive("kv_num_heads")?;
+    let query = cx.ranked(0, 3..=3)?;
+    let key = cx.ranked(1, 3..=3)?;
+    let mut inputs = cx.given(0..6)?;
+    let size = &query.shape()[2] / query_heads;
+    let key_heads = heads.min(query_heads);
     if key.shape()[2] != &size * key_heads {
         let group = (&size * heads / &key.shape()[2]).greatest(1);
         cx.same_extent(
@@ -146,7 +152,8 @@ fn causal_conv_of_onnxruntime(cx: &mut Context) -> Result<Outputs> {
     if !cx.flag("channels_last") {
         return causal_conv(cx);
     }
-    let (mut inputs, x) = (cx.given(0..4)?, cx.ranked(0, 3..)?);
+    let mut inputs = cx.given(0..4)?;
+    let x = cx.ranked(0, 3..)?;
     for n in [0, 3].into_iter().filter(|&n| cx.has_input(n)).collect::<Vec<_>>() {
         let given = cx.ranked(n, 3..)?;
         let (rows, channels) = given.shape().split_at(2);
@@ -163,11 +170,14 @@ fn causal_conv_of_onnxruntime(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn causal_conv(cx: &mut Context) -> Result<Outputs> {
-    let (x, weight, bias, past) =
-        (cx.ranked(0, 3..=3)?, cx.ranked(1, 3..=3)?, cx.optional(2)?, cx.optional(3)?);
+    let x = cx.ranked(0, 3..=3)?;
+    let weight = cx.ranked(1, 3..=3)?;
+    let bias = cx.optional(2)?;
+    let past = cx.optional(3)?;
     let dilation = if cx.has("dilation") { cx.positive("dilation")? } else { 1 };
     let is_activated = cx.choice("activation", &["none", "silu", "swish"])? != "none";
-    let ([batch, channels, length], taps) = ([0, 1, 2].map(|axis| &x.shape()[axis]), &weight.shape()[2]);
+    let [batch, channels, length] = [0, 1, 2].map(|axis| &x.shape()[axis]);
+    let taps = &weight.shape()[2];
     cx.expect_shape(&weight, &shape![channels, 1, taps], "the weight")?;
     bias.iter().try_for_each(|bias| cx.expect_shape(bias, &shape![channels], "the bias"))?;
     cx.check(taps.at_least(1), Status::ShapeMismatch, || "the kernel is empty".into())?;
@@ -188,10 +198,13 @@ fn causal_conv(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn grouped_matmul(cx: &mut Context) -> Result<Outputs> {
-    let (x, weights, choices, bias) =
-        (cx.ranked(0, 2..=2)?, cx.ranked(1, 3..=3)?, cx.ranked(2, 2..=2)?, cx.optional(3)?);
+    let x = cx.ranked(0, 2..=2)?;
+    let weights = cx.ranked(1, 3..=3)?;
+    let choices = cx.ranked(2, 2..=2)?;
+    let bias = cx.optional(3)?;
     let weights = if cx.flag("transB") { cx.transpose(&weights, &[0, 2, 1]) } else { weights };
-    let (groups, columns) = (&weights.shape()[0], &weights.shape()[2]);
+    let groups = &weights.shape()[0];
+    let columns = &weights.shape()[2];
     let depth = cx.same_extent(&x.shape()[1], &weights.shape()[1], "the extents that are summed")?;
     let rows = cx.same_extent(&x.shape()[0], &choices.shape()[0], "the numbers of tokens")?;
     bias.iter().try_for_each(|bias| cx.expect_shape(bias, &shape![groups, columns], "the bias"))?;

@@ -6,9 +6,12 @@ use kilnc_ir::UnaryOp::RoundAway;
 pub const OPERATORS: &[Operator] = &[op("CropAndResize", crop_and_resize).domain("com.microsoft")];
 
 fn crop_and_resize(cx: &mut Context) -> Result<Outputs> {
-    let (x, boxes, images, size) = (cx.ranked(0, 4..=4)?, cx.input(1)?, cx.ranked(2, 1..=1)?, cx.indices(3)?);
-    let (is_nearest, outside) =
-        (cx.choice("mode", &["bilinear", "nearest"])? == "nearest", cx.float("extrapolation_value")?);
+    let x = cx.ranked(0, 4..=4)?;
+    let boxes = cx.input(1)?;
+    let images = cx.ranked(2, 1..=1)?;
+    let size = cx.indices(3)?;
+    let is_nearest = cx.choice("mode", &["bilinear", "nearest"])? == "nearest";
+    let outside = cx.float("extrapolation_value")?;
     ensure_shapes!(size.len() == 2, "crop_size has {} entries, and must have 2", size.len());
     cx.expect_shape(&boxes, &shape![&images.shape()[0], 4], "the boxes")?;
     let exists = |at: &[Index]| images.at(at).to_index().within(&x.shape()[0]);

@@ -5,7 +5,8 @@ use crate::ops::prelude::*;
 pub const OPERATORS: &[Operator] = &[op("ImageDecoder", decode)];
 
 fn decode(cx: &mut Context) -> Result<Outputs> {
-    let (stream, format) = (cx.ranked(0, 1..=1)?, cx.choice("pixel_format", &["RGB", "BGR", "Grayscale"])?);
+    let stream = cx.ranked(0, 1..=1)?;
+    let format = cx.choice("pixel_format", &["RGB", "BGR", "Grayscale"])?;
     let room = shape![cx.capacity(0, 0)?, cx.capacity(0, 1)?, 3];
     cx.check_limits(Elem::U8, &room)?;
     let (pixels, [height, width]) = cx.kernel(|kernel| kernel.decode_image(&stream, &room[0], &room[1]));

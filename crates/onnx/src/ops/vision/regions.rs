@@ -28,16 +28,20 @@ fn image_of<F: Fn(&Index) -> Expr>(
 }
 
 fn align(cx: &mut Context) -> Result<Outputs> {
-    let (x, regions, images) = (cx.ranked(0, 4..=4)?, cx.ranked(1, 2..=2)?, cx.input(2)?);
-    let (count, elem) = (&regions.shape()[0], x.elem().arithmetic());
+    let x = cx.ranked(0, 4..=4)?;
+    let regions = cx.ranked(1, 2..=2)?;
+    let images = cx.input(2)?;
+    let count = &regions.shape()[0];
+    let elem = x.elem().arithmetic();
     cx.expect_shape(&regions, &shape![count, 4], "rois")?;
     cx.expect_shape(&images, &shape![count], "batch_indices")?;
     let image = image_of(cx, &x, count, |region| at!(images[region]))?;
-    let (bins, scale) =
-        ([cx.positive("output_height")?, cx.positive("output_width")?], cx.float("spatial_scale")?);
+    let bins = [cx.positive("output_height")?, cx.positive("output_width")?];
+    let scale = cx.float("spatial_scale")?;
     let is_centred =
         cx.choice("coordinate_transformation_mode", &["output_half_pixel", "half_pixel"])? == "half_pixel";
-    let (is_average, ratio) = (cx.choice("mode", &["avg", "max"])? == "avg", cx.int("sampling_ratio")?);
+    let is_average = cx.choice("mode", &["avg", "max"])? == "avg";
+    let ratio = cx.int("sampling_ratio")?;
 
     let edge = |region: &Index, column: usize| {
         at!(regions[region, column]) * scale - if is_centred { 0.5 } else { 0.0 }
@@ -57,7 +61,8 @@ fn align(cx: &mut Context) -> Result<Outputs> {
     let counts = |region: &Index| [0, 1].map(|axis| samples(region, axis).clamped(0, MOST_SAMPLES));
     // The position and the weight of one side of a sample, at `[region, bin, sample, side]`.
     let tap = |axis: usize, at: &[Index]| {
-        let (extent, step) = (&x.shape()[2 + axis], bin(&at[0], axis));
+        let extent = &x.shape()[2 + axis];
+        let step = bin(&at[0], axis);
         let within_bin = (Expr::from(&at[2]).cast(elem) + 0.5) * &step / &counts(&at[0])[axis];
         let point = edge(&at[0], 1 - axis) + step * &at[1] + within_bin;
         let inside = point.clamped(0, extent - 1);
@@ -71,7 +76,8 @@ fn align(cx: &mut Context) -> Result<Outputs> {
         is_tabled.then(|| cx.compute_many(&shape![count, bins[axis], ratio, 2], |at| tap(axis, at)))
     });
     let element = |at: &[Index]| {
-        let (region, counts) = (&at[0], counts(&at[0]));
+        let region = &at[0];
+        let counts = counts(&at[0]);
         let op = if is_average { BinaryOp::Add } else { BinaryOp::Max };
         let pooled = reduce(op, &[&counts[..], &shape![2, 2]].concat(), |r| {
             let [(row, high), (column, wide)] = [0, 1].map(|axis| {
@@ -91,15 +97,18 @@ fn align(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn max_pool(cx: &mut Context) -> Result<Outputs> {
-    let (x, regions, scale) = (cx.ranked(0, 4..=4)?, cx.ranked(1, 2..=2)?, cx.float("spatial_scale")?);
-    let (count, bins) =
-        (&regions.shape()[0], crate::ops::layers::window::list_attribute(cx, "pooled_shape", 2, 1)?);
+    let x = cx.ranked(0, 4..=4)?;
+    let regions = cx.ranked(1, 2..=2)?;
+    let scale = cx.float("spatial_scale")?;
+    let count = &regions.shape()[0];
+    let bins = crate::ops::layers::window::list_attribute(cx, "pooled_shape", 2, 1)?;
     cx.expect_shape(&regions, &shape![count, 5], "rois")?;
     let image = image_of(cx, &x, count, |region| at!(regions[region, 0]).cast(Elem::I64))?;
     let element = |at: &[Index]| {
         let edge = |column: usize| (at!(regions[&at[0], column]) * scale).unary(UnaryOp::RoundAway);
         let [rows, columns] = [0, 1].map(|axis| {
-            let (start, bin) = (edge(2 - axis), &at[2 + axis]);
+            let start = edge(2 - axis);
+            let bin = &at[2 + axis];
             let step = (edge(4 - axis) - &start + 1).greatest(1) / bins[axis];
             let ends = [(&step * bin).floor(), (&step * (bin + 1)).ceil()];
             ends.map(|end| (end + &start).cast(Elem::I32).to_index().clamped(0, &x.shape()[2 + axis]))

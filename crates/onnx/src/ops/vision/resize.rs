@@ -156,7 +156,8 @@ fn changing_axes(cx: &mut Context, x: &Value, crops: bool) -> Result<Vec<Axis>> 
 /// The elements of a vector input; an empty one stands for none.
 fn floats(cx: &mut Context, n: usize, count: usize) -> Result<Option<Vec<Expr>>> {
     let Some(value) = cx.optional(n)?.filter(|value| !value.count().is(0)) else { return Ok(None) };
-    let (value, name) = (cx.folded(value), cx.input_name(n));
+    let value = cx.folded(value);
+    let name = cx.input_name(n);
     cx.expect_shape(&value, &shape![count], &name)?;
     Ok(Some((0..count).map(|position| at!(value[position])).collect()))
 }
@@ -181,9 +182,11 @@ impl Axis {
     /// The coordinate in the input of a position in the output.
     fn source(&self, position: &Index, method: &Method, elem: Elem) -> Expr {
         let float = |index: &Index| Expr::from(index).cast(elem);
-        let (x, scale) = (float(position), self.scale.cast(elem));
-        let (last_in, last_out, has_two) =
-            (float(&(&self.input - 1)), float(&(&self.output - 1)), self.output.above(1));
+        let x = float(position);
+        let scale = self.scale.cast(elem);
+        let last_in = float(&(&self.input - 1));
+        let last_out = float(&(&self.output - 1));
+        let has_two = self.output.above(1);
         let half_pixel = (&x + 0.5) / &scale - 0.5;
         match (method.transformation, &self.crop) {
             (_, Some(crop)) => {
@@ -279,7 +282,8 @@ pub fn interpolation_type(elem: Elem) -> Elem {
 
 fn interpolate(cx: &mut Context, x: &Value, axis: &Axis, method: &Method, filter: &Filter) -> Result<Value> {
     let Filter { is_cubic, cubic_coefficient: a, antialias, excludes_outside: excludes } = *filter;
-    let (elem, radius) = (interpolation_type(x.elem()), if is_cubic { 2 } else { 1 });
+    let elem = interpolation_type(x.elem());
+    let radius = if is_cubic { 2 } else { 1 };
     // Antialiasing stretches the kernel by as much as the axis shrinks.
     let squeeze = if antialias { axis.scale.least(1).cast(elem) } else { Expr::float(elem, 1.0) };
     let most = (axis.input.capacity() * 2 + 1) * radius;

@@ -46,12 +46,13 @@ fn interpolated(
 
 fn grid_sample(cx: &mut Context) -> Result<Outputs> {
     let x = cx.ranked(0, 3..)?;
-    let (grid, extents) = (cx.ranked(1, x.rank()..=x.rank())?, &x.shape()[2..]);
+    let grid = cx.ranked(1, x.rank()..=x.rank())?;
+    let extents = &x.shape()[2..];
     let points = &grid.shape()[1..x.rank() - 1];
     cx.expect_shape(&grid, &[&x.shape()[..1], points, &shape![extents.len()]].concat(), "the grid")?;
     let mode = cx.choice("mode", &["linear", "bilinear", "nearest", "cubic", "bicubic"])?;
-    let (padding, aligned) =
-        (cx.choice("padding_mode", &["zeros", "border", "reflection"])?, cx.flag("align_corners"));
+    let padding = cx.choice("padding_mode", &["zeros", "border", "reflection"])?;
+    let aligned = cx.flag("align_corners");
     let elem = interpolation_type(x.elem()).max(grid.elem().arithmetic());
 
     let fold = |axis: usize, position: Expr| {
@@ -88,15 +89,19 @@ fn grid_sample(cx: &mut Context) -> Result<Outputs> {
 }
 
 fn affine_grid(cx: &mut Context) -> Result<Outputs> {
-    let (theta, size, aligned) = (cx.ranked(0, 3..=3)?, cx.indices(1)?, cx.flag("align_corners"));
+    let theta = cx.ranked(0, 3..=3)?;
+    let size = cx.indices(1)?;
+    let aligned = cx.flag("align_corners");
     ensure_shapes!(matches!(size.len(), 4 | 5), "'size' has {} elements, and must have 4 or 5", size.len());
-    let (rank, elem) = (size.len() - 2, theta.elem().arithmetic());
+    let rank = size.len() - 2;
+    let elem = theta.elem().arithmetic();
     cx.expect_shape(&theta, &shape![&size[0], rank, rank + 1], "theta")?;
     let shape = cx.output_shape(&[&theta.shape()[..1], &size[2..], &shape![rank]].concat())?;
     let element = |at: &[Index]| {
         let factor = |column: usize| at!(theta[&at[0], &at[rank + 1], column]);
         (0..rank).fold(factor(rank).widened(), |total, column| {
-            let (position, extent) = (&at[rank - column], &shape[rank - column]);
+            let position = &at[rank - column];
+            let extent = &shape[rank - column];
             let from_start = match aligned {
                 true => float(&(position * 2), elem) / (extent - 1).greatest(1),
                 false => float(&(position * 2 + 1), elem) / extent,
@@ -110,10 +115,15 @@ fn affine_grid(cx: &mut Context) -> Result<Outputs> {
 /// Samples each tap of each window, then multiplies by the weights as a plain product.
 fn deform_conv(cx: &mut Context) -> Result<Outputs> {
     let x = cx.ranked(0, 3..)?;
-    let (w, offsets, bias, mask) =
-        (cx.ranked(1, x.rank()..=x.rank())?, cx.input(2)?, cx.optional(3)?, cx.optional(4)?);
-    let (groups, offset_groups, rank) = (cx.positive("group")?, cx.positive("offset_group")?, x.rank() - 2);
-    let ([batch, channels], [maps, depth]) = ([&x.shape()[0], &x.shape()[1]], [&w.shape()[0], &w.shape()[1]]);
+    let w = cx.ranked(1, x.rank()..=x.rank())?;
+    let offsets = cx.input(2)?;
+    let bias = cx.optional(3)?;
+    let mask = cx.optional(4)?;
+    let groups = cx.positive("group")?;
+    let offset_groups = cx.positive("offset_group")?;
+    let rank = x.rank() - 2;
+    let [batch, channels] = [&x.shape()[0], &x.shape()[1]];
+    let [maps, depth] = [&w.shape()[0], &w.shape()[1]];
     let divides = (depth * groups)
         .equals(channels)
         .and((maps % groups).equals(0))
@@ -122,7 +132,8 @@ fn deform_conv(cx: &mut Context) -> Result<Outputs> {
         "'group' or 'offset_group' does not divide the channels".into()
     })?;
     let window = crate::ops::layers::window::window(cx, &x.shape()[2..], Some(&w.shape()[2..]))?;
-    let (kernel, taps) = (window.kernel(), Index::product(&window.kernel()));
+    let kernel = window.kernel();
+    let taps = Index::product(&window.kernel());
     cx.expect_shape(
         &offsets,
         &window.output_shape(&shape![batch, &taps * offset_groups * rank]),
@@ -132,10 +143,12 @@ fn deform_conv(cx: &mut Context) -> Result<Outputs> {
     mask.iter().try_for_each(|mask| cx.expect_shape(mask, &mask_shape, "the mask"))?;
     bias.iter().try_for_each(|bias| cx.expect_shape(bias, &shape![maps], "the bias"))?;
 
-    let (elem, sample_shape) = (x.elem().arithmetic(), window.output_shape(&shape![batch, channels, &taps]));
+    let elem = x.elem().arithmetic();
+    let sample_shape = window.output_shape(&shape![batch, channels, &taps]);
     cx.check_limits(elem, &sample_shape)?;
     let samples = cx.compute(elem, &sample_shape, |at| {
-        let (row, output) = (&at[1] / (channels / offset_groups).greatest(1) * &taps + &at[2], &at[3..]);
+        let row = &at[1] / (channels / offset_groups).greatest(1) * &taps + &at[2];
+        let output = &at[3..];
         let source = window.source(output, &at[2].unflatten(&kernel));
         let moved =
             |axis: usize| offsets.at(&[&shape![&at[0], &row * rank + axis], output].concat()) + &source[axis];
@@ -157,7 +170,9 @@ fn deform_conv(cx: &mut Context) -> Result<Outputs> {
 
 /// Each pixel sums the taps of the windows that cover it.
 fn col2im(cx: &mut Context) -> Result<Outputs> {
-    let (x, image, block) = (cx.ranked(0, 3..=3)?, cx.indices(1)?, cx.indices(2)?);
+    let x = cx.ranked(0, 3..=3)?;
+    let image = cx.indices(1)?;
+    let block = cx.indices(2)?;
     ensure_shapes!(
         !image.is_empty() && image.len() == block.len(),
         "image_shape and block_shape must have one length"
@@ -177,7 +192,8 @@ fn col2im(cx: &mut Context) -> Result<Outputs> {
     cx.same_extent(&Index::product(&counts), &x.shape()[2], "the number of blocks")?;
     let element = |at: &[Index]| {
         sum(&block, |tap| {
-            let (mut covers, mut position) = (Expr::from(true), Vec::new());
+            let mut covers = Expr::from(true);
+            let mut position = Vec::new();
             for ((axis, pixel), tap) in window.axes.iter().zip(&at[2..]).zip(tap) {
                 let start = pixel + &axis.before - tap * axis.dilation;
                 position.push(&start / axis.stride);

@@ -12,7 +12,8 @@ type Edges = [(Expr, Expr); 2];
 
 fn edges(coordinate: impl Fn(usize) -> Expr, is_centered: bool) -> Edges {
     [0, 1].map(|axis| {
-        let (first, second) = (coordinate(axis), coordinate(axis + 2));
+        let first = coordinate(axis);
+        let second = coordinate(axis + 2);
         match is_centered {
             true => (&first - &second / 2, &first + &second / 2),
             false => (first.least(&second), first.greatest(&second)),
@@ -29,7 +30,8 @@ fn overlaps(a: &Edges, b: &Edges, threshold: &Expr) -> Expr {
 }
 
 fn non_max_suppression(cx: &mut Context) -> Result<Outputs> {
-    let (boxes, scores) = (cx.ranked(0, 3..=3)?, cx.ranked(1, 3..=3)?);
+    let boxes = cx.ranked(0, 3..=3)?;
+    let scores = cx.ranked(1, 3..=3)?;
     let [images, classes, count] = [0, 1, 2].map(|axis| scores.shape()[axis].clone());
     cx.expect_shape(&boxes, &shape![&images, &count, 4], "input boxes")?;
     let centered = cx.int("center_point_box")?;
@@ -44,11 +46,12 @@ fn non_max_suppression(cx: &mut Context) -> Result<Outputs> {
 
     let capacity = &images * &classes * if limit.is_size() { &limit } else { &count };
     let (selected, found) = cx.kernel(|kernel| {
-        let (selected, found) =
-            (kernel.output(Elem::I64, &shape![&capacity, 3]), kernel.output(Elem::I64, &[]));
+        let selected = kernel.output(Elem::I64, &shape![&capacity, 3]);
+        let found = kernel.output(Elem::I64, &[]);
         let [candidates, order] = [(); 2].map(|()| kernel.scratch(Elem::I32, &shape![&count]));
         kernel.repeat_over(&shape![&images, &classes], |kernel, at| {
-            let (image, class) = (&at[0], &at[1]);
+            let image = &at[0];
+            let class = &at[1];
             let score = |position: &Index| at!(scores[image, class, position]);
             let edges_of = |position: &Index| edges(|n| at!(boxes[image, position, n]), centered == 1);
             let candidate = |n: &Index| trusted(at!(candidates[n]));
@@ -65,10 +68,12 @@ fn non_max_suppression(cx: &mut Context) -> Result<Outputs> {
                 );
             });
             let is_better = |a: &Index, b: &Index| {
-                let (first, second) = (score(&candidate(a)), score(&candidate(b)));
+                let first = score(&candidate(a));
+                let second = score(&candidate(b));
                 first.above(&second).or(first.equals(&second).and(a.below(b)))
             };
-            let (sorter, passed) = (Sorter { order: &order, precedes: &is_better }, trusted(passed.get()));
+            let sorter = Sorter { order: &order, precedes: &is_better };
+            let passed = trusted(passed.get());
             sorter.sort(kernel, &passed, &passed);
 
             let first_row = kernel.keep_index(trusted(found.at(&[])));

@@ -11,7 +11,8 @@ fn with_history(cx: &mut Context, x: &Value, length: i64) -> Result<Value> {
         return Ok(x.clone());
     }
     let (key, history) = cx.buffer(0, x.elem(), &along(x.shape(), length))?;
-    let (all, last) = (cx.concat(&[history.clone(), x.clone()], x.rank() - 1), x.rank() - 1);
+    let all = cx.concat(&[history.clone(), x.clone()], x.rank() - 1);
+    let last = x.rank() - 1;
     let next = cx.compute(x.elem(), history.shape(), |at| all.at(&along(at, &at[last] + &x.shape()[last])));
     cx.variables.write(key, next);
     Ok(all)
@@ -32,30 +33,36 @@ pub fn delay(cx: &mut Context) -> Results {
 }
 
 pub fn frames(cx: &mut Context) -> Results {
-    let ((x, leading, length), size) = (samples(cx, 0, &[Elem::I16])?, attribute(cx, "frame_size", SIZES)?);
-    let (step, is_prefilled) =
-        (attribute(cx, "frame_step", 1..=size)?, attribute(cx, "prefill", 0..=1)? == 1);
+    let (x, leading, length) = samples(cx, 0, &[Elem::I16])?;
+    let size = attribute(cx, "frame_size", SIZES)?;
+    let step = attribute(cx, "frame_step", 1..=size)?;
+    let is_prefilled = attribute(cx, "prefill", 0..=1)? == 1;
     ensure!((&length % step).is(0), "the input's {length} samples are no whole steps of {step}");
-    let (count, waiting) = (&length / step, (size - 1) / step);
+    let count = &length / step;
+    let waiting = (size - 1) / step;
     let all = with_history(cx, &x, if is_prefilled { size - step } else { waiting * step })?;
     let is_valid = if is_prefilled {
         true.into()
     } else {
         counter(cx, |steps| (steps + &count).least(waiting))?.at_least(waiting)
     };
-    let (shape, last) = ([leading, shape![count, size]].concat(), x.rank() - 1);
+    let shape = [leading, shape![count, size]].concat();
+    let last = x.rank() - 1;
     cx.check_limits(x.elem(), &shape)?;
     let y = cx.compute(x.elem(), &shape, |at| all.at(&along(&at[..=last], &at[last] * step + &at[last + 1])));
     Ok(vec![y, cx.compute(Elem::Bool, &[], |_| is_valid)])
 }
 
 pub fn stack(cx: &mut Context) -> Results {
-    let (x, channels) = (cx.typed(0, &[Elem::I16])?, attribute(cx, "num_channels", SIZES)?);
+    let x = cx.typed(0, &[Elem::I16])?;
+    let channels = attribute(cx, "num_channels", SIZES)?;
     cx.expect_shape(&x, &shape![channels], "the input")?;
     let [left, right] =
         ["stacker_left_context", "stacker_right_context"].map(|name| attribute(cx, name, 0..=*SIZES.end()));
-    let (left, right) = (left?, right?);
-    let (frames, step) = (left + right + 1, attribute(cx, "stacker_step", 1..=left + right + 1)?);
+    let left = left?;
+    let right = right?;
+    let frames = left + right + 1;
+    let step = attribute(cx, "stacker_step", 1..=left + right + 1)?;
     // The count is of frames held, plus one; 0 before the first, which fills the left context.
     let held = |count: &Expr| count.equals(0).select(int(left as i32 + 1), count);
     let count =
@@ -79,11 +86,13 @@ pub fn overlap_add(cx: &mut Context) -> Results {
     // It repeats the input's type.
     cx.ignore(&["T"]);
     let (x, mut leading, size) = samples(cx, 0, &[Elem::I16, Elem::F32])?;
-    let (frames, step) =
-        (leading.pop().expect("the rank is checked"), attribute(cx, "frame_step", 1..=size.range().max)?);
-    let (last, with) = (leading.len(), |extent: Index| [&leading[..], &[extent]].concat());
+    let frames = leading.pop().expect("the rank is checked");
+    let step = attribute(cx, "frame_step", 1..=size.range().max)?;
+    let last = leading.len();
+    let with = |extent: Index| [&leading[..], &[extent]].concat();
     let (key, pending) = cx.buffer(0, x.elem(), &with(size.clone()))?;
-    let (length, overlapping) = (&frames * step, size.div_ceil(step));
+    let length = &frames * step;
+    let overlapping = size.div_ceil(step);
     cx.check_limits(x.elem(), &with(&length + &size))?;
     // Integer sums saturate after each frame, so the frames go in order.
     let totals = cx.compute(x.elem(), &with(&length + &size), |at| {

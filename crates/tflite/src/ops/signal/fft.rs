@@ -27,10 +27,9 @@ fn load(kernel: &mut KernelBuilder, array: &Value, position: &Index) -> Complex 
 }
 
 fn store(kernel: &mut KernelBuilder, array: &Value, position: &Index, value: Complex) {
-    value
-        .into_iter()
-        .enumerate()
-        .for_each(|(part, value)| kernel.store(array, &shape![position, part], value));
+    for (part, value) in value.into_iter().enumerate() {
+        kernel.store(array, &shape![position, part], value);
+    }
 }
 
 struct Transform {
@@ -42,8 +41,8 @@ struct Transform {
 
 impl Transform {
     fn new(cx: &mut Context, is_inverse: bool) -> Result<(Transform, Value, Vec<Index>)> {
-        let ((x, leading, _), length) =
-            (samples(cx, 0, &[Elem::F32, Elem::I16, Elem::I32])?, attribute(cx, "fft_length", SIZES)?);
+        let (x, leading, _) = samples(cx, 0, &[Elem::F32, Elem::I16, Elem::I32])?;
+        let length = attribute(cx, "fft_length", SIZES)?;
         ensure!(
             length > 2 && length.count_ones() == 1 && length <= 1 << 20,
             "fft_length is {length}, and must be a power of two from 4 to 2^20"
@@ -118,7 +117,8 @@ impl Transform {
             let position = kernel.keep_index(at!(order[n]).to_index().clamped(0, self.points - 1));
             store(kernel, work, n, source(&position));
         });
-        let (rotations, mut span) = (self.rotations(self.points, |n| n / self.points as f64), 1);
+        let rotations = self.rotations(self.points, |n| n / self.points as f64);
+        let mut span = 1;
         for &radix in radices.iter().rev() {
             let groups = self.points / (span * radix);
             kernel.repeat_over(&shape![groups, span], |kernel, at| {
@@ -143,7 +143,10 @@ impl Transform {
 
     fn butterfly(&self, legs: &[Complex]) -> Vec<Complex> {
         let [a, b, c, d] = legs else { return vec![plus(&legs[0], &legs[1]), minus(&legs[0], &legs[1])] };
-        let (even, odd, near, [real, imaginary]) = (plus(a, c), plus(b, d), minus(a, c), minus(b, d));
+        let even = plus(a, c);
+        let odd = plus(b, d);
+        let near = minus(a, c);
+        let [real, imaginary] = minus(b, d);
         let turned = if self.is_inverse { [-imaginary, real] } else { [imaginary, -real] };
         vec![plus(&even, &odd), plus(&near, &turned), minus(&even, &odd), minus(&near, &turned)]
     }
@@ -169,13 +172,12 @@ impl Transform {
 
 pub fn forward(cx: &mut Context) -> Results {
     let (transform, x, leading) = Transform::new(cx, false)?;
-    let (elem, points) = (transform.elem, transform.points);
+    let elem = transform.elem;
+    let points = transform.points;
     ensure!(x.shape()[leading.len()].is_at_most(&(2 * points).into()), "the input is longer than fft_length");
     Ok(vec![cx.kernel(|kernel| {
-        let (y, work) = (
-            kernel.output(elem, &along(x.shape(), 2 * points + 2)),
-            kernel.scratch(elem, &shape![points, 2]),
-        );
+        let y = kernel.output(elem, &along(x.shape(), 2 * points + 2));
+        let work = kernel.scratch(elem, &shape![points, 2]);
         kernel.repeat_over(&leading, |kernel, row| {
             let place = |position: &Index, part: usize| [row, &[position * 2 + part]].concat();
             transform.complex(kernel, &work, |n| {
@@ -191,7 +193,8 @@ pub fn forward(cx: &mut Context) -> Results {
                     let promoted = |value: Complex| {
                         value.map(|part| if elem == Elem::I16 { part.cast(Elem::I32) } else { part })
                     };
-                    let (total, turned) = (promoted(total), promoted(turned));
+                    let total = promoted(total);
+                    let turned = promoted(turned);
                     for (position, doubled) in
                         places.iter().zip([plus(&total, &turned), conjugate(minus(&total, &turned))])
                     {
@@ -212,14 +215,16 @@ pub fn forward(cx: &mut Context) -> Results {
 
 pub fn inverse(cx: &mut Context) -> Results {
     let (transform, x, leading) = Transform::new(cx, true)?;
-    let (elem, points) = (transform.elem, transform.points);
+    let elem = transform.elem;
+    let points = transform.points;
     cx.expect_shape(&x, &along(x.shape(), 2 * points + 2), "the spectrum")?;
     Ok(vec![cx.kernel(|kernel| {
         let y = kernel.output(elem, &along(x.shape(), 2 * points));
         let [tangled, work] = [(); 2].map(|()| kernel.scratch(elem, &shape![points, 2]));
         kernel.repeat_over(&leading, |kernel, row| {
             let read = |n: &Index| [0, 1].map(|part| x.at(&[row, &[n * 2 + part]].concat()));
-            let ([first, _], [last, _]) = (read(&0.into()), read(&points.into()));
+            let [first, _] = read(&0.into());
+            let [last, _] = read(&points.into());
             store(kernel, &tangled, &0.into(), transform.divided([&first + &last, first - last], 2));
             transform.untangle(kernel, read, |kernel, [own, mirror], total, turned| {
                 store(kernel, &tangled, &own, plus(&total, &turned));

@@ -6,7 +6,8 @@ use crate::ops::custom::attribute;
 use crate::ops::prelude::*;
 
 pub fn accumulate(cx: &mut Context) -> Results {
-    let (x, count) = (cx.typed(0, &[Elem::U32])?, attribute(cx, "num_channels", SIZES)?);
+    let x = cx.typed(0, &[Elem::U32])?;
+    let count = attribute(cx, "num_channels", SIZES)?;
     let weights = [cx.typed(1, &[Elem::I16])?, cx.typed(2, &[Elem::I16])?];
     let tables = [cx.integers(3)?, cx.integers(4)?, cx.integers(5)?];
     let [bins, starts, widths] = &tables;
@@ -38,13 +39,15 @@ pub fn accumulate(cx: &mut Context) -> Results {
 }
 
 pub fn square_root(cx: &mut Context) -> Results {
-    let (x, bits) = (cx.typed(0, &[Elem::U64])?, cx.typed(1, &[Elem::I32])?);
+    let x = cx.typed(0, &[Elem::U64])?;
+    let bits = cx.typed(1, &[Elem::I32])?;
     ensure!(bits.count().is(1), "input 1 must have one element");
     Ok(vec![cx.map(&x, |x| {
         // Digit by digit: the remainder, the root so far, and the square of the next bit.
         let start = [x.clone(), Expr::zero(Elem::U64), Expr::int(Elem::U64, 1 << 62)];
         let last = fold(&shape![32], &start, |_, so_far| {
-            let (trial, half) = (&so_far[1] + &so_far[2], &so_far[1] >> 1);
+            let trial = &so_far[1] + &so_far[2];
+            let half = &so_far[1] >> 1;
             let fits = so_far[0].at_least(&trial);
             vec![
                 fits.select(&so_far[0] - trial, &so_far[0]),
@@ -59,14 +62,16 @@ pub fn square_root(cx: &mut Context) -> Results {
 }
 
 pub fn subtract_noise(cx: &mut Context) -> Results {
-    let (x, count) = (cx.typed(0, &[Elem::U32])?, attribute(cx, "num_channels", SIZES)?);
+    let x = cx.typed(0, &[Elem::U32])?;
+    let count = attribute(cx, "num_channels", SIZES)?;
     cx.expect_shape(&x, &shape![count], "the input")?;
     let factor = |name: &str| attribute(cx, name, 0..=u32::MAX.into());
     let new = [factor("smoothing")?, factor("alternate_smoothing")?];
     let old = [factor("one_minus_smoothing")?, factor("alternate_one_minus_smoothing")?];
-    let (floor, clamps) = (factor("min_signal_remaining")?, factor("clamping")? != 0);
-    let (extra_bits, bits) =
-        (attribute(cx, "smoothing_bits", 0..=31)?, attribute(cx, "spectral_subtraction_bits", 0..=63)?);
+    let floor = factor("min_signal_remaining")?;
+    let clamps = factor("clamping")? != 0;
+    let extra_bits = attribute(cx, "smoothing_bits", 0..=31)?;
+    let bits = attribute(cx, "spectral_subtraction_bits", 0..=63)?;
     let (key, before) = cx.buffer(0, Elem::U32, x.shape())?;
     let results = cx.compute_many(x.shape(), |at| {
         let weighted = |value: Expr, [even, odd]: [i64; 2]| {
@@ -95,18 +100,18 @@ fn normalized(x: &Expr, length: &Expr, position: i32) -> Expr {
 pub fn control_gain(cx: &mut Context) -> Results {
     const SNR_BITS: i32 = 12;
     const OUTPUT_BITS: i32 = 6;
-    let (x, noise, table) =
-        (cx.typed(0, &[Elem::U32])?, cx.typed(1, &[Elem::U32])?, cx.typed(2, &[Elem::I16])?);
+    let x = cx.typed(0, &[Elem::U32])?;
+    let noise = cx.typed(1, &[Elem::U32])?;
+    let table = cx.typed(2, &[Elem::I16])?;
     cx.expect_shape(&noise, x.shape(), "the noise")?;
     ensure!(table.count().range().max >= 125, "the table of gains must have 125 entries");
     let bits = attribute(cx, "snr_shift", 0..=63)?;
     Ok(vec![cx.compute(Elem::U32, x.shape(), |at| {
-        let (noise, entry) = (noise.at(at), |position: Expr| {
-            table.at_flat(position.to_index().clamped(0, 124)).cast(Elem::I32)
-        });
+        let noise = noise.at(at);
+        let entry = |position: Expr| table.at_flat(position.to_index().clamped(0, 124)).cast(Elem::I32);
         let length = bit_length(&noise);
-        let ([c, b, a], fraction) =
-            ([-6, -5, -4].map(|n| entry(&length * 4 + n)), normalized(&noise, &length, 11) & 0x3FF);
+        let [c, b, a] = [-6, -5, -4].map(|n| entry(&length * 4 + n));
+        let fraction = normalized(&noise, &length, 11) & 0x3FF;
         let curve = (((((a * &fraction) >> 5) + (b << 5)) * fraction + (1 << 14)) >> 15) + c;
         let gain =
             noise.at_most(2).select(entry(noise.cast(Elem::I32)), curve).cast(Elem::I16).cast(Elem::U32);
@@ -118,7 +123,8 @@ pub fn control_gain(cx: &mut Context) -> Results {
 
 pub fn logarithm(cx: &mut Context) -> Results {
     const LN_2: i64 = 45426;
-    let (x, bits) = (cx.typed(0, &[Elem::U32])?, attribute(cx, "input_correction_bits", 0..=31)?);
+    let x = cx.typed(0, &[Elem::U32])?;
+    let bits = attribute(cx, "input_correction_bits", 0..=31)?;
     let scale = attribute(cx, "output_scale", 0..=i32::MAX.into())?;
     // How far log2 lies above its chord from 1 to 2, in 128 pieces. All fractions have 16 bits.
     let excess = |n: i32| ((1.0 + f64::from(n) / 128.0).log2() * 65536.0 - f64::from(n * 512)).round();

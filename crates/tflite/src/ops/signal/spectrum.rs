@@ -6,8 +6,9 @@ use crate::ops::custom::attribute;
 use crate::ops::prelude::*;
 
 pub fn window(cx: &mut Context) -> Results {
-    let ((x, _, length), weights, bits) =
-        (samples(cx, 0, &[Elem::I16])?, cx.typed(1, &[Elem::I16])?, attribute(cx, "shift", 0..=31)?);
+    let (x, _, length) = samples(cx, 0, &[Elem::I16])?;
+    let weights = cx.typed(1, &[Elem::I16])?;
+    let bits = attribute(cx, "shift", 0..=31)?;
     cx.expect_shape(&weights, &[length], "the window")?;
     let element = |at: &[Index]| {
         ((x.at(at).cast(Elem::I32) * weights.at_broadcast(at).cast(Elem::I32)) >> bits).clamped(-32768, 32767)
@@ -33,7 +34,8 @@ pub fn auto_scale(cx: &mut Context) -> Results {
 pub fn energy(cx: &mut Context) -> Results {
     let (x, _, length) = samples(cx, 0, &[Elem::I16])?;
     let end = attribute(cx, "end_index", 0..=(length.range().max / 2).min(*SIZES.end()))?;
-    let (start, shape) = (attribute(cx, "start_index", 0..=end)?, cx.output(0)?.extents());
+    let start = attribute(cx, "start_index", 0..=end)?;
+    let shape = cx.output(0)?.extents();
     ensure!(shape.len() == 1 && x.rank() == 1, "the input and the output must be vectors");
     Ok(vec![cx.compute(Elem::U32, &shape, |at| {
         let [real, imaginary] = [0, 1].map(|part| x.at(&along(at, &at[0] * 2 + part)).cast(Elem::I32));
