@@ -3,7 +3,7 @@
 use crate::inspect::node_list;
 use crate::terminal;
 use kilnc_codegen::{Miss, Options, Report};
-use kilnc_opt::state::{Streaming, WholeLayer};
+use kilnc_opt::state::{SlideReport, WholeLayer};
 use kilnc_opt::{Optimized, Removed};
 
 pub fn summary(optimized: &Optimized, report: &Report, options: &Options) -> String {
@@ -45,7 +45,7 @@ pub fn summary(optimized: &Optimized, report: &Report, options: &Options) -> Str
     };
     let removed = Vec::from_iter(removed.into_iter().filter(|(count, _)| *count > 0).map(counted));
     rows.extend((!removed.is_empty()).then(|| ["removed".into(), removed.join(", ")]));
-    rows.extend(streaming_rows(&optimized.streaming));
+    rows.extend(streaming_rows(&optimized.sliding));
     let leftovers = kilnc_pipeline::report::float_leftovers(&optimized.plain);
     rows.extend((!leftovers.is_empty()).then(|| ["in float".into(), node_list(&leftovers)]));
     rows.extend(schedules_row(report, options));
@@ -53,7 +53,7 @@ pub fn summary(optimized: &Optimized, report: &Report, options: &Options) -> Str
     terminal::table("<<", &rows.into_iter().map(Vec::from).collect::<Vec<_>>())
 }
 
-fn streaming_rows(Streaming { layers, whole }: &Streaming) -> Vec<[String; 2]> {
+fn streaming_rows(SlideReport { layers, whole }: &SlideReport) -> Vec<[String; 2]> {
     let counted = |count: usize| format!("{count} layer{}", if count == 1 { "" } else { "s" });
     let explained =
         |layer: &WholeLayer| Some(format!("{}: {}", node_list(&layer.origins), layer.cause.as_ref()?));

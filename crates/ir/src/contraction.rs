@@ -96,6 +96,18 @@ impl<'a> Contraction<'a> {
     }
 }
 
+impl Weighted<'_> {
+    /// Whether the weights are `F32` in a sum of `F32`, or integers of at most 16 bits in a sum of `I32`.
+    pub fn has_usual_types(&self) -> bool {
+        let stored = self.data.elem();
+        match self.operand.elem() {
+            Elem::F32 => stored == Elem::F32,
+            Elem::I32 => stored.is_int() && stored.bytes() <= 2,
+            _ => false,
+        }
+    }
+}
+
 impl Expr {
     /// What is left without the outer casts that keep every value.
     pub fn before_widening(&self) -> &Expr {

@@ -50,6 +50,8 @@ fn replace_sums(nodes: &mut [Node], replacement: Replacement) {
             }
         }
         rewriter.own_parts(node);
-        node.regions_mut().into_iter().for_each(|region| replace_sums(&mut region.nodes, replacement));
+        for region in node.regions_mut() {
+            replace_sums(&mut region.nodes, replacement);
+        }
     }
 }

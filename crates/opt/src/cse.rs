@@ -12,6 +12,7 @@ struct Finder {
     replaced: Rewriter<'static>,
     /// What each enclosing region has computed so far.
     scopes: Vec<HashMap<Key, Vec<Value>>>,
+    /// The standard variables and accumulators, by their position in a node and their extent or type.
     vars: HashMap<(usize, Index), Var>,
     locals: HashMap<(usize, Elem), Local>,
 }
@@ -35,14 +36,15 @@ impl Finder {
         self.replaced.own_parts(node);
         for region in node.regions_mut() {
             self.region(&mut region.nodes);
-            region.results.iter_mut().for_each(|result| *result = self.replaced.value(result));
+            for result in &mut region.results {
+                *result = self.replaced.value(result);
+            }
         }
         let Some(key) = node.as_compute().and_then(|compute| self.key(compute)) else { return true };
         if let Some(earlier) = self.scopes.iter().find_map(|scope| scope.get(&key)) {
-            node.outputs
-                .iter()
-                .zip(earlier)
-                .for_each(|(output, same)| self.replaced.set_value(output, same.clone()));
+            for (output, same) in node.outputs.iter().zip(earlier) {
+                self.replaced.set_value(output, same.clone());
+            }
             return false;
         }
         if let Some(scope) = self.scopes.last_mut() {
@@ -56,17 +58,17 @@ impl Finder {
         let mut renamed = Rewriter::default();
         let mut standard = Vec::new();
         for (n, axis) in compute.axes.iter().chain(reductions.iter().flat_map(|r| &r.axes)).enumerate() {
-            axis.extent().is_size().then_some(())?;
+            if !axis.extent().is_size() {
+                return None;
+            }
             let var = self.vars.entry((n, axis.extent().clone())).or_insert_with(|| Var::new(axis.extent()));
             renamed.set_var(axis, var.index());
             standard.push(var.clone());
         }
         for (n, accumulator) in reductions.iter().flat_map(|reduction| &reduction.accumulators).enumerate() {
             let elem = accumulator.local.elem();
-            renamed.set_local(
-                &accumulator.local,
-                self.locals.entry((n, elem)).or_insert_with(|| Local::new(elem)).get(),
-            );
+            let local = self.locals.entry((n, elem)).or_insert_with(|| Local::new(elem));
+            renamed.set_local(&accumulator.local, local.get());
         }
         standard.truncate(compute.axes.len());
         Some((standard, compute.results.iter().map(|result| renamed.expr(result)).collect()))

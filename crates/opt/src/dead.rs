@@ -36,7 +36,9 @@ impl Needed {
                 self.drop_unused_outputs(&mut node);
                 self.add(node.whole_operands());
                 self.symbols.extend(node.defines.iter().filter_map(Symbol::bound).flat_map(Index::symbols));
-                node.regions_mut().into_iter().for_each(|region| self.sweep(&mut region.nodes));
+                for region in node.regions_mut() {
+                    self.sweep(&mut region.nodes);
+                }
                 self.add(node.reads());
                 self.symbols.extend(node.symbols());
                 nodes.push(node);
@@ -53,9 +55,15 @@ impl Needed {
                 continue;
             }
             match &mut node.kind {
-                NodeKind::Compute(compute) => drop(compute.results.remove(n)),
+                NodeKind::Compute(compute) => {
+                    compute.results.remove(n);
+                }
                 NodeKind::Update(_) | NodeKind::Kernel(_) => continue,
-                _ => node.regions_mut().into_iter().for_each(|region| drop(region.results.remove(n))),
+                _ => {
+                    for region in node.regions_mut() {
+                        region.results.remove(n);
+                    }
+                }
             }
             node.outputs.remove(n);
         }

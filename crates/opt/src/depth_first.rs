@@ -1,12 +1,12 @@
-//! Streams runs of layers whose results outgrow the cache, such as the inverted residual blocks of MobileNet.
+//! Runs layers by rows where their results outgrow the cache, as those of MobileNet's inverted residuals do.
 
 use crate::Options;
-use crate::stream::{Chain, stream};
+use crate::by_rows::{RowChain, run_by_rows};
 use kilnc_ir::{Node, Program};
 
 const ROWS_PER_STEP: i64 = 2;
 
-pub fn stream_large_layers(program: &mut Program, options: &Options) {
+pub fn run_large_layers_by_rows(program: &mut Program, options: &Options) {
     // A row is too little work to share among threads.
     if options.threads > 1 {
         return;
@@ -20,19 +20,20 @@ pub fn stream_large_layers(program: &mut Program, options: &Options) {
         let bytes = node.outputs[0].count().as_usize().map(|count| count * node.outputs[0].elem().bytes());
         bytes.is_some_and(|bytes| bytes > cache) && node.outputs[0].rank() >= 4
     };
-    let (mut chains, mut start) = (Vec::new(), 0);
+    let mut chains = Vec::new();
+    let mut start = 0;
     while start < program.nodes.len() {
         let large =
             program.nodes[start..].iter().take_while(|node| is_light_layer(node) && is_large(node)).count();
         // The layer that shrinks the tensor again ends the chain.
-        let length =
-            large + usize::from(large > 0 && program.nodes.get(start + large).is_some_and(is_light_layer));
+        let has_end = large > 0 && program.nodes.get(start + large).is_some_and(is_light_layer);
+        let length = large + usize::from(has_end);
         if length > 1 {
-            chains.push(Chain { nodes: start..start + length, rows_per_step: ROWS_PER_STEP });
+            chains.push(RowChain { nodes: start..start + length, rows_per_step: ROWS_PER_STEP });
         }
         start += length.max(1);
     }
     if !chains.is_empty() {
-        *program = stream(program, &chains);
+        *program = run_by_rows(program, &chains);
     }
 }

@@ -1,8 +1,8 @@
 //! Runs at compile time the nodes that read only constants, unless their results would take more room.
 
-use crate::block_fold;
-use crate::uses::{nominal, reductions_in};
-use kilnc_ir::{Elem, Expr, ExprKind, Index, Machine, Node, NodeKind, Program, Rewriter, Tensor, Value, Var};
+use crate::bulk_fold;
+use crate::uses::{nominal, point_count, reductions_in};
+use kilnc_ir::{Elem, Expr, ExprKind, Machine, Node, NodeKind, Program, Rewriter, Tensor, Value};
 use std::collections::{BTreeSet, HashSet};
 
 /// Results up to this size are always kept as constants.
@@ -23,13 +23,14 @@ fn fold_region(nodes: &mut Vec<Node>, folded: &mut Rewriter) {
         folded.own_parts(node);
         for region in node.regions_mut() {
             fold_region(&mut region.nodes, folded);
-            region.results.iter_mut().for_each(|result| *result = folded.value(result));
+            for result in &mut region.results {
+                *result = folded.value(result);
+            }
         }
         let Some(results) = evaluated(node) else { return true };
-        node.outputs
-            .iter()
-            .zip(results)
-            .for_each(|(output, tensor)| folded.set_value(output, Value::constant(tensor)));
+        for (output, tensor) in node.outputs.iter().zip(results) {
+            folded.set_value(output, Value::constant(tensor));
+        }
         false
     });
 }
@@ -51,21 +52,24 @@ fn evaluated(node: &Node) -> Option<Vec<Tensor>> {
     if !is_closed || node.is_random() || !is_worth_keeping(node, &reads) {
         return None;
     }
-    if let Some(results) = node.as_compute().and_then(block_fold::evaluate) {
+    if let Some(results) = node.as_compute().and_then(bulk_fold::evaluate) {
         return Some(results);
     }
     let reductions = node.own_exprs().iter().flat_map(reductions_in).collect::<Vec<_>>();
-    let steps: f64 =
-        reductions.iter().map(|r| nominal(&Index::product(r.axes.iter().map(Var::extent)))).sum();
+    let steps: f64 = reductions.iter().map(|reduction| nominal(&point_count(&reduction.axes))).sum();
     let points: f64 = node.outputs.iter().map(|output| nominal(&output.count())).sum();
+    if points * steps.max(1.0) > INTERPRETED_STEPS {
+        return None;
+    }
     let mut machine = Machine::default();
     // A node that faults stays, and reports its status at run time.
-    (points * steps.max(1.0) <= INTERPRETED_STEPS).then(|| machine.run_node(node).ok())??;
+    machine.run_node(node).ok()?;
     node.outputs.iter().map(|output| machine.tensor(output).ok()).collect()
 }
 
 fn is_worth_keeping(node: &Node, reads: &BTreeSet<Value>) -> bool {
-    let (made, read) = (bytes(&node.outputs), bytes(reads));
+    let made = bytes(&node.outputs);
+    let read = bytes(reads);
     let widest = reads.iter().max_by(|a, b| bytes([*a]).total_cmp(&bytes([*b])));
     let is_quantized = widest.is_some_and(|value| value.elem().bytes() == 1 && value.elem() != Elem::Bool);
     let does_arithmetic = Expr::all_in(node.own_exprs()).iter().any(|part| {
@@ -73,5 +77,7 @@ fn is_worth_keeping(node: &Node, reads: &BTreeSet<Value>) -> bool {
             && part.elem() != Elem::Bool
     });
     // Twice the size lets half-precision weights become floats, which is what kernels compute in.
-    made <= FREE_BYTES.max(2.0 * read) || (made <= TABLE_BYTES && does_arithmetic && !is_quantized)
+    let is_small = made <= FREE_BYTES.max(2.0 * read);
+    let is_useful_table = made <= TABLE_BYTES && does_arithmetic && !is_quantized;
+    is_small || is_useful_table
 }

@@ -3,7 +3,7 @@
 //! Views fold into indexing this way, elementwise chains become one loop, and a bias, residual or activation
 //! joins the reduction that feeds it. A producer that is no longer read is left for `remove_dead`.
 
-use crate::uses::{Uses, nominal, reads_only_constants, reductions_in};
+use crate::uses::{Uses, has_load, is_reduction, nominal, point_count, reads_only_constants, reductions_in};
 use kilnc_ir::{Atom, Expr, ExprKind, Index, Node, NodeKind, Program, Rewriter, Value, Var};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
@@ -19,7 +19,9 @@ pub const WIDEST_GUARDED_PADDING: i64 = 3;
 
 struct Producer {
     node: Node,
+    /// The number of regions around the node.
     depth: usize,
+    /// The number of producers before it.
     order: usize,
 }
 
@@ -67,8 +69,12 @@ impl Fuser {
     fn region(&mut self, nodes: &mut [Node], depth: usize) {
         for node in nodes {
             self.fuse_into(node, depth);
-            node.regions_mut().into_iter().for_each(|region| self.region(&mut region.nodes, depth + 1));
-            if let (Some(_), [output]) = (node.as_compute(), &node.outputs[..]) {
+            for region in node.regions_mut() {
+                self.region(&mut region.nodes, depth + 1);
+            }
+            if node.as_compute().is_some()
+                && let [output] = &node.outputs[..]
+            {
                 let producer = Producer { node: node.clone(), depth, order: self.producers.len() };
                 self.producers.insert(output.clone(), Rc::new(producer));
             }
@@ -82,15 +88,15 @@ impl Fuser {
         // Only one reduction can be fused, and the latest moves the least.
         loads.sort_by_key(|(_, producer)| std::cmp::Reverse(producer.order));
         let context = Context::of(node);
-        let (mut size, mut has_reduction) = (parts.len(), parts.iter().any(reduces_data));
+        let mut size = parts.len();
+        let mut has_reduction = parts.iter().any(reduces_data);
         let mut chosen: HashSet<Value> = HashSet::new();
         let mut refused: HashSet<Value> = HashSet::new();
         for (load, producer) in &loads {
-            let Some(((value, at), compute)) = load.as_load().zip(producer.node.as_compute()) else {
-                continue;
-            };
+            let Some((value, at)) = load.as_load() else { continue };
+            let Some(compute) = producer.node.as_compute() else { continue };
             let reduced = context.reduced.get(load).cloned().unwrap_or_default();
-            let points = context.points * nominal(&Index::product(reduced.iter().map(Var::extent)));
+            let points = context.points * nominal(&point_count(&reduced));
             let site = Site {
                 value,
                 body: compute.result_at(0, at),
@@ -100,19 +106,22 @@ impl Fuser {
                 is_in_same_region: producer.depth == depth,
             };
             let body = site.body.all();
-            let is_reduction = body.iter().any(|part| matches!(part.kind(), ExprKind::Reduce(..)));
             let is_fusable =
                 node.as_compute().is_some() && !self.views_only && size + body.len() <= LARGEST_BODY;
-            let accepts = match is_reduction {
-                _ if is_view(&site.body) => site.accepts_view(node),
-                true => is_fusable && !has_reduction && self.accepts_reduction(&site, at),
-                false => is_fusable && self.accepts_elementwise(&site),
+            let accepts = if is_view(&site.body) {
+                site.accepts_view(node)
+            } else if body.iter().any(is_reduction) {
+                is_fusable && !has_reduction && self.accepts_reduction(&site, at)
+            } else {
+                is_fusable && self.accepts_elementwise(&site)
             };
             if accepts {
-                (size, has_reduction) =
-                    (size + body.len() - 1, has_reduction || body.iter().any(reduces_data));
+                size += body.len() - 1;
+                has_reduction |= body.iter().any(reduces_data);
+                chosen.insert(value.clone());
+            } else {
+                refused.insert(value.clone());
             }
-            if accepts { &mut chosen } else { &mut refused }.insert(value.clone());
         }
         chosen.retain(|value| !refused.contains(value));
         if chosen.is_empty() {
@@ -163,18 +172,17 @@ impl Fuser {
 
 impl Site<'_> {
     fn accepts_view(&self, consumer: &Node) -> bool {
-        let is_irregular = |index: &&Index| index.atoms().any(|atom| atom.operands().is_some());
-        match self.body.as_load() {
-            // An irregular view of a constant is better folded, unless that would make it grow.
-            Some((source, _)) if source.data().is_some() && self.body.indices().iter().any(is_irregular) => {
-                nominal(&self.value.count()) > 2.0 * nominal(&source.count())
-            }
-            _ => {
-                self.keeps_reduction_regular()
-                    && (self.body.indices().iter().all(|at| at.terms().len() <= 8)
-                        || consumer.as_compute().is_none())
-            }
+        let subscripts = self.body.indices();
+        let is_irregular = subscripts.iter().any(|at| at.atoms().any(|atom| atom.operands().is_some()));
+        // An irregular view of a constant is better folded, unless that would make it grow.
+        if let Some((source, _)) = self.body.as_load()
+            && source.data().is_some()
+            && is_irregular
+        {
+            return nominal(&self.value.count()) > 2.0 * nominal(&source.count());
         }
+        let has_short_subscripts = subscripts.iter().all(|at| at.terms().len() <= 8);
+        self.keeps_reduction_regular() && (has_short_subscripts || consumer.as_compute().is_none())
     }
 
     /// Whether a scheduler can still step through the reduction by strides, after splitting its axes.
@@ -200,8 +208,8 @@ fn is_split(dividend: &Index) -> bool {
 fn divisions(index: &Index) -> Vec<Index> {
     let mut dividends = Vec::new();
     index.any_atom(&mut |atom| {
-        if let Some([operand, _]) =
-            atom.operands().filter(|[operand, _]| !matches!(operand.as_atom(), Some(Atom::Div(..))))
+        if let Some([operand, _]) = atom.operands()
+            && !matches!(operand.as_atom(), Some(Atom::Div(..)))
         {
             dividends.push(operand.clone());
         }
@@ -228,18 +236,24 @@ fn is_view(body: &Expr) -> bool {
 
 fn is_narrow_padding(body: &Expr) -> bool {
     let ExprKind::Select(guard, inner, border) = body.kind() else { return false };
-    let is_narrow = |part: &Expr| matches!(part.kind(), ExprKind::NonNegative(at) if at.range().min >= -WIDEST_GUARDED_PADDING);
+    let is_narrow = |part: &Expr| match part.kind() {
+        ExprKind::NonNegative(at) => at.range().min >= -WIDEST_GUARDED_PADDING,
+        _ => false,
+    };
     is_view(inner) && border.is(0.0) && guard.conjuncts().iter().all(is_narrow)
 }
 
 fn reduces_data(part: &Expr) -> bool {
-    matches!(part.kind(), ExprKind::Reduce(..)) && part.all().iter().any(|inner| inner.as_load().is_some())
+    is_reduction(part) && has_load(part)
 }
 
 /// Where in a node each load stands.
 struct Context {
+    /// How often the node evaluates its expressions.
     points: f64,
+    /// The axes of the reductions around each part.
     reduced: HashMap<Expr, Vec<Var>>,
+    /// The parts that no `select` guards.
     unconditional: HashSet<Expr>,
 }
 
@@ -247,16 +261,18 @@ impl Context {
     fn of(node: &Node) -> Context {
         let mut reduced: HashMap<Expr, Vec<Var>> = HashMap::new();
         for reduction in node.own_exprs().iter().flat_map(reductions_in) {
-            for part in
-                Expr::all_in(reduction.accumulators.iter().map(|accumulator| accumulator.next.clone()))
-            {
+            let steps = reduction.accumulators.iter().map(|accumulator| accumulator.next.clone());
+            for part in Expr::all_in(steps) {
                 reduced.entry(part).or_default().extend_from_slice(&reduction.axes);
             }
         }
-        let (mut unconditional, mut pending) = (HashSet::new(), node.own_exprs());
+        let mut unconditional = HashSet::new();
+        let mut pending = node.own_exprs();
         while let Some(part) = pending.pop() {
+            if !unconditional.insert(part.clone()) {
+                continue;
+            }
             match part.kind() {
-                _ if !unconditional.insert(part.clone()) => {}
                 ExprKind::Select(condition, ..) => pending.push(condition.clone()),
                 _ => pending.extend(part.children()),
             }

@@ -55,16 +55,19 @@ impl Twins {
             }
         }
         // A copy belongs to this node's region.
-        staged.iter().for_each(|value| drop(self.0.remove(value)));
+        for value in staged.iter() {
+            self.0.remove(value);
+        }
         builder.into_nodes()
     }
 
-    /// Widens the constants that the node reads, except tables that it picks from, and copies what its
-    /// reductions read of the caller's and the loops' tensors. Gives the latter.
+    /// Widens the constants that the node reads, except tables that it picks from. Also copies the narrow tensors
+    /// that its reductions read and that have no twin yet, and gives those tensors.
     fn add_operands(&mut self, node: &Node, parts: &[Expr], builder: &mut Builder) -> Vec<Value> {
         for (value, at) in parts.iter().filter_map(Expr::as_load) {
-            if let Some(data) =
-                value.data().filter(|_| is_half(value.elem()) && !at.iter().any(Index::reads_data))
+            if let Some(data) = value.data()
+                && is_half(value.elem())
+                && !at.iter().any(Index::reads_data)
             {
                 let floats = || Tensor::new(Elem::F32, data.shape(), data.iter());
                 self.0.entry(value.clone()).or_insert_with(|| Value::constant(floats()));
@@ -86,7 +89,10 @@ impl Twins {
 
     /// The node with a result in `F32`, if it has one narrow result and does not build on an older one.
     fn widened_kind(&self, node: &Node, rewriter: &mut Rewriter) -> Option<NodeKind> {
-        matches!(&node.outputs[..], [output] if is_half(output.elem())).then_some(())?;
+        let [output] = &node.outputs[..] else { return None };
+        if !is_half(output.elem()) {
+            return None;
+        }
         match &node.kind {
             NodeKind::Compute(Compute { axes, results }) if self.is_wide(&results[0]) => {
                 let results = vec![self.widened(&results[0], rewriter)];
@@ -97,15 +103,13 @@ impl Twins {
             {
                 let mut writes = writes.clone();
                 for write in &mut writes {
-                    let reads_data = write
-                        .axes
-                        .iter()
-                        .map(|axis| axis.extent())
-                        .chain(&write.subscripts)
-                        .any(Index::reads_data);
-                    (write.guard.is(1.0) && !write.is_combining() && !reads_data).then_some(())?;
-                    (write.current, write.value) =
-                        (Local::new(Elem::F32), self.widened(&write.value, rewriter));
+                    let extents = write.axes.iter().map(Var::extent);
+                    let reads_data = extents.chain(&write.subscripts).any(Index::reads_data);
+                    if !write.guard.is(1.0) || write.is_combining() || reads_data {
+                        return None;
+                    }
+                    write.current = Local::new(Elem::F32);
+                    write.value = self.widened(&write.value, rewriter);
                 }
                 Some(NodeKind::Update(Update { base: None, writes }))
             }
@@ -113,7 +117,8 @@ impl Twins {
         }
     }
 
-    /// What only moves narrow tensors, as onto the end of a cache, is quicker narrow.
+    /// Whether to compute the expression in `F32`. What only moves narrow tensors, as onto the end of a cache,
+    /// is quicker narrow.
     fn is_wide(&self, half: &Expr) -> bool {
         match half.kind() {
             ExprKind::Load(value, _) => value.data().is_some() || self.0.contains_key(value),
@@ -183,7 +188,8 @@ mod tests {
     fn only_the_interface_stays_narrow() {
         let numbers =
             |shape: &[usize]| Tensor::new(Elem::F16, shape, (0..shape[0] * 9).map(|n| (n as f64).sin()));
-        let (x, w) = (Value::new(Elem::F16, &shape![5, 9]), Value::constant(numbers(&[9, 9])));
+        let x = Value::new(Elem::F16, &shape![5, 9]);
+        let w = Value::constant(numbers(&[9, 9]));
         let mut builder = Builder::default();
         let mut layer = |x: &Value| {
             builder.compute(Elem::F16, x.shape(), |i| {

@@ -3,9 +3,9 @@
 //! A contraction with constant weights puts its output channels last, where vectors run along them. Everything
 //! else follows its largest operand. That yields channels-last networks with no transposes inside.
 
-use crate::uses::{Uses, as_contraction, nominal, reads_only_constants, reductions_in};
+use crate::uses::{Uses, has_reduction, nominal, point_count, reads_only_constants, reductions_in};
 use kilnc_ir::{
-    Builder, Compute, Expr, Index, Node, NodeKind, Program, Region, Rewriter, Update, Value, Var,
+    Builder, Contraction, Expr, Index, Node, NodeKind, Program, Region, Rewriter, Update, Value, Var,
 };
 use std::collections::HashMap;
 
@@ -20,32 +20,34 @@ struct Chooser {
 pub fn choose_layouts(program: &mut Program, options: &crate::Options) {
     Chooser { uses: Uses::of(program), moved: HashMap::new() }.region(&mut program.nodes);
     if options.spends_memory {
-        turn_shared_tables(&mut program.nodes);
+        transpose_shared_tables(&mut program.nodes);
     }
 }
 
 /// An elementwise node that reads a table across its rows, and each element several times, gets a transposed copy,
 /// which later such nodes share. Rotary embeddings are made that way round.
-fn turn_shared_tables(nodes: &mut Vec<Node>) {
+fn transpose_shared_tables(nodes: &mut Vec<Node>) {
     const FEWEST_USES: f64 = 3.0;
-    let (mut builder, mut copies) = (Builder::default(), HashMap::new());
+    let mut builder = Builder::default();
+    let mut copies = HashMap::new();
     for mut node in std::mem::take(nodes) {
-        let is_elementwise =
-            |compute: &&Compute| compute.results.iter().all(|result| reductions_in(result).is_empty());
-        if let Some(last) =
-            node.as_compute().filter(is_elementwise).and_then(|compute| compute.axes.last().cloned())
+        if let Some(compute) = node.as_compute()
+            && !compute.results.iter().any(has_reduction)
+            && let Some(last) = compute.axes.last().cloned()
         {
             let points = nominal(&node.outputs[0].count());
-            let turned = |table: &Value, at: &[Index]| {
+            let from_copy = |table: &Value, at: &[Index]| {
                 let axis = at.iter().position(|at| at.as_var() == Some(&last))?;
                 let is_across = !Index::product(&table.shape()[axis + 1..]).is(1) && table.data().is_none();
-                (is_across && points >= FEWEST_USES * nominal(&table.count())).then_some(())?;
+                if !is_across || points < FEWEST_USES * nominal(&table.count()) {
+                    return None;
+                }
                 let order = Vec::from_iter((0..at.len()).filter(|&other| other != axis).chain([axis]));
                 let copy =
                     copies.entry((table.clone(), axis)).or_insert_with(|| builder.transpose(table, &order));
                 Some(copy.at(&permuted(at, &order)))
             };
-            Rewriter::default().on_load(turned).own_parts(&mut node);
+            Rewriter::default().on_load(from_copy).own_parts(&mut node);
         }
         builder.inline(Region { nodes: vec![node], results: Vec::new() });
     }
@@ -63,7 +65,9 @@ impl Chooser {
                 self.moved.get(value).map(|(new, order)| new.at(&permuted(at, order)))
             };
             Rewriter::default().on_load(relocated).own_parts(node);
-            node.regions_mut().into_iter().for_each(|region| self.region(&mut region.nodes));
+            for region in node.regions_mut() {
+                self.region(&mut region.nodes);
+            }
             if node.outputs.iter().all(|output| !self.uses.is_whole(output))
                 && let Some(order) = preferred_order(node)
             {
@@ -93,7 +97,8 @@ impl Chooser {
         }
         for output in &mut node.outputs {
             let new = Value::new(output.elem(), &permuted(output.shape(), &order));
-            self.moved.insert(std::mem::replace(output, new.clone()), (new, order.clone()));
+            let old = std::mem::replace(output, new.clone());
+            self.moved.insert(old, (new, order.clone()));
         }
     }
 }
@@ -107,46 +112,46 @@ fn preferred_order(node: &Node) -> Option<Order> {
     match &node.kind {
         NodeKind::Compute(compute) => {
             let reductions: Vec<_> = compute.results.iter().flat_map(reductions_in).collect();
-            let Some((a, b)) = reductions.iter().find_map(as_contraction) else {
-                return inherited(&compute.axes, &compute.results);
-            };
-            let (weight, data) =
-                [(a, b), (b, a)].into_iter().find(|(factor, _)| reads_only_constants(factor))?;
-            let spatial: Vec<Var> = compute.axes.iter().filter(|axis| !weight.uses(axis)).cloned().collect();
-            let position = |axis: &Var| compute.axes.iter().position(|other| other == axis);
-            let spatial = permuted(
-                &spatial,
-                &inherited(&spatial, std::slice::from_ref(data)).unwrap_or((0..spatial.len()).collect()),
-            );
-            // An axis that the weights use through a division is a position under a transposed window.
-            let is_channel =
-                |axis: &Var| weight.all().iter().flat_map(Expr::indices).all(|at| at.stride(axis).is_some());
-            let (mut channels, others): (Vec<&Var>, Vec<&Var>) = compute
-                .axes
-                .iter()
-                .filter(|axis| weight.uses(axis))
-                .partition(|axis| is_channel(axis) || !data.uses(axis));
-            if channels.is_empty() {
-                return None;
+            match reductions.iter().find_map(|reduction| Contraction::of(reduction).ok()) {
+                Some(contraction) => channels_last(&compute.axes, &contraction),
+                None => inherited(&compute.axes, &compute.results),
             }
-            // Axes that both operands use, such as groups, go outside those of the weights alone.
-            channels.sort_by_key(|axis| !data.uses(axis));
-            let mut outer: Vec<&Var> = spatial.iter().chain(others.iter().copied()).collect();
-            if !others.is_empty() {
-                outer.sort_by_key(|axis| position(axis));
-            }
-            outer.into_iter().chain(channels).map(position).collect()
         }
         NodeKind::Update(Update { base: None, writes }) => {
-            let largest = writes
-                .iter()
-                .rev()
-                .max_by_key(|write| nominal(&Index::product(&Var::extents(&write.axes))) as u64)?;
-            is_box(&largest.axes, &largest.subscripts)
-                .then(|| inherited(&largest.axes, std::slice::from_ref(&largest.value)))?
+            let largest = writes.iter().rev().max_by_key(|write| point_count(&write.axes).nominal())?;
+            if !is_box(&largest.axes, &largest.subscripts) {
+                return None;
+            }
+            inherited(&largest.axes, std::slice::from_ref(&largest.value))
         }
         _ => None,
     }
+}
+
+/// The order for a contraction with constant weights: the positions as its operand has them, then the channels.
+fn channels_last(axes: &[Var], contraction: &Contraction) -> Option<Order> {
+    let (weight, data) = contraction.readings().into_iter().find(|(first, _)| reads_only_constants(first))?;
+    let (of_weights, mut outer): (Vec<Var>, Vec<Var>) =
+        axes.iter().cloned().partition(|axis| weight.uses(axis));
+    if let Some(order) = inherited(&outer, std::slice::from_ref(data)) {
+        outer = permuted(&outer, &order);
+    }
+    // An axis that the weights use through a division is a position under a transposed window.
+    let has_stride =
+        |axis: &Var| weight.all().iter().flat_map(Expr::indices).all(|at| at.stride(axis).is_some());
+    let (mut channels, under_window): (Vec<Var>, Vec<Var>) =
+        of_weights.into_iter().partition(|axis| has_stride(axis) || !data.uses(axis));
+    if channels.is_empty() {
+        return None;
+    }
+    // Axes that both operands use, such as groups, go outside those of the weights alone.
+    channels.sort_by_key(|axis| !data.uses(axis));
+    let position = |axis: &Var| axes.iter().position(|other| other == axis);
+    if !under_window.is_empty() {
+        outer.extend(under_window);
+        outer.sort_by_key(position);
+    }
+    outer.iter().chain(&channels).map(position).collect()
 }
 
 /// The order in which the largest operand that uses every axis has them in memory.

@@ -4,8 +4,8 @@
 //! Start at [`PASSES`].
 
 mod accumulation;
-mod block_fold;
-mod blocking;
+mod bulk_fold;
+pub mod by_rows;
 mod byte_operand;
 mod copies;
 mod cse;
@@ -22,13 +22,15 @@ mod order;
 mod pack_subbyte;
 mod padding;
 mod passes;
+mod pieces;
 mod prune;
 mod quantize;
+mod rows;
 mod scales;
 mod shrink;
 mod staging;
 pub mod state;
-pub mod stream;
+
 mod subnormals;
 #[cfg(test)]
 mod tests;
@@ -61,17 +63,17 @@ pub struct Options {
     pub threads: usize,
     /// Whether it pays to take more memory for fewer operations, and not the reverse.
     pub spends_memory: bool,
-    /// Floats in a vector register.
+    /// The number of floats in a vector register.
     pub lanes: usize,
-    /// Of the second level.
+    /// The size of one core's second-level cache.
     pub cache_bytes: usize,
-    /// In order of preference.
+    /// The types that the target's dot instructions multiply, in order of preference.
     pub dots: Vec<DotTypes>,
-    /// For weights that are quantised in blocks, in order of preference.
+    /// The dot instructions for weights that are quantised in blocks, in order of preference.
     pub block_dots: Vec<DotTypes>,
 }
 
-/// A scalar processor with little memory.
+/// The default is a scalar processor with little memory.
 impl Default for Options {
     fn default() -> Options {
         Options {

@@ -7,13 +7,14 @@ use std::collections::{HashMap, HashSet};
 pub struct Liveness {
     /// The number of nodes before each tensor exists.
     born: HashMap<Value, usize>,
-    /// An output is used one past the last node.
+    /// The position of the last node that reads each tensor. An output is read one past the last node.
     last_use: HashMap<Value, usize>,
     /// Tensors in the caller's memory.
     uncounted: HashSet<Value>,
     nodes: usize,
 }
 
+/// The size of a tensor at its bounds, or at a typical size where it has none.
 pub fn bytes(value: &Value) -> u64 {
     let count = value.count().capacity();
     let is_bounded = !count.symbols().iter().any(kilnc_ir::Symbol::is_unbounded);
@@ -23,7 +24,9 @@ pub fn bytes(value: &Value) -> u64 {
 
 impl Liveness {
     pub fn of(program: &Program) -> Liveness {
-        let (inputs, outputs, nodes) = (program.input_values(), program.output_values(), program.nodes.len());
+        let inputs = program.input_values();
+        let outputs = program.output_values();
+        let nodes = program.nodes.len();
         let mut born: HashMap<Value, usize> = inputs.iter().map(|input| (input.clone(), 0)).collect();
         let mut last_use = HashMap::new();
         for (position, node) in program.nodes.iter().enumerate() {
@@ -35,7 +38,9 @@ impl Liveness {
     }
 
     pub fn counting_interface(mut self, counts: bool) -> Liveness {
-        self.uncounted.retain(|_| !counts);
+        if counts {
+            self.uncounted.clear();
+        }
         self
     }
 
@@ -53,7 +58,8 @@ impl Liveness {
         let mut changes = vec![0i64; self.nodes + 2];
         for (value, &born) in &self.born {
             changes[born] += self.bytes(value) as i64;
-            changes[self.last_use.get(value).map_or(born, |last| last + 1)] -= self.bytes(value) as i64;
+            let freed = self.last_use.get(value).map_or(born, |last| last + 1);
+            changes[freed] -= self.bytes(value) as i64;
         }
         let running = |alive: &mut i64, change: &i64| {
             *alive += change;

@@ -2,7 +2,7 @@
 
 use kilnc_ir::{BinaryOp, Expr, ExprKind, Tensor, UnaryOp};
 
-/// At most the least magnitude other than zero, and at least the greatest. `None` if they are not known.
+/// A lower bound on the magnitudes other than zero, and an upper bound on all. `None` if they are not known.
 pub fn magnitudes(expr: &Expr) -> Option<(f64, f64)> {
     match expr.kind() {
         ExprKind::Const(value) => Some(Tensor::scalar(*value).magnitudes()),

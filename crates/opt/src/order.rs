@@ -10,31 +10,34 @@ const CANDIDATES: usize = 16;
 /// Keeps the model's own order unless another has a lower peak.
 pub fn order_for_low_peak(program: &mut Program) {
     let liveness = Liveness::of(program);
-    let graph = Graph::of(&program.nodes);
-    let (mut least, original) = (liveness.peak_bytes(&program.nodes), program.nodes.clone());
+    let dependencies = Dependencies::of(&program.nodes);
+    let mut least = liveness.peak_bytes(&program.nodes);
+    let original = program.nodes.clone();
     let mut trial = program.clone();
-    for order in [graph.on_demand(), graph.greedy(&original, &liveness)] {
+    for order in [dependencies.on_demand(), dependencies.greedy(&original, &liveness)] {
         if order.is_sorted() {
             continue;
         }
         trial.nodes = order.iter().map(|&n| original[n].clone()).collect();
         let peak = Liveness::of(&trial).peak_bytes(&trial.nodes);
         if peak < least {
-            (least, program.nodes) = (peak, std::mem::take(&mut trial.nodes));
+            least = peak;
+            program.nodes = std::mem::take(&mut trial.nodes);
         }
     }
 }
 
-struct Graph {
+struct Dependencies {
     /// The nodes that must run before each.
     needs: Vec<Vec<usize>>,
     /// The distinct tensors that each reads, of those that nodes make.
     reads: Vec<Vec<Value>>,
 }
 
-impl Graph {
-    fn of(nodes: &[Node]) -> Graph {
-        let (mut makers, mut graph) = (HashMap::new(), Graph { needs: Vec::new(), reads: Vec::new() });
+impl Dependencies {
+    fn of(nodes: &[Node]) -> Dependencies {
+        let mut makers = HashMap::new();
+        let mut dependencies = Dependencies { needs: Vec::new(), reads: Vec::new() };
         let mut barrier = None;
         for (position, node) in nodes.iter().enumerate() {
             let reads: BTreeSet<Value> =
@@ -47,44 +50,51 @@ impl Graph {
             needs.sort_unstable();
             needs.dedup();
             makers.extend(node.outputs.iter().map(|output| (output.clone(), position)));
-            graph.needs.push(needs);
-            graph.reads.push(reads.into_iter().collect());
+            dependencies.needs.push(needs);
+            dependencies.reads.push(reads.into_iter().collect());
         }
-        graph
+        dependencies
     }
 
     fn users(&self) -> Vec<Vec<usize>> {
         let mut users = vec![Vec::new(); self.needs.len()];
         for (user, needs) in self.needs.iter().enumerate() {
-            needs.iter().for_each(|&needed| users[needed].push(user));
+            for &needed in needs.iter() {
+                users[needed].push(user);
+            }
         }
         users
     }
 
-    /// Depth first from the results, so that one branch ends before the next begins.
+    /// An order that goes depth first from the results, so that one branch ends before the next begins.
     fn on_demand(&self) -> Vec<usize> {
-        let (users, mut seen, mut order) = (self.users(), vec![false; self.needs.len()], Vec::new());
+        let users = self.users();
+        let mut seen = vec![false; self.needs.len()];
+        let mut order = Vec::new();
         for root in (0..users.len()).filter(|&node| users[node].is_empty()) {
             let mut path = vec![(root, self.needs[root].iter())];
             while let Some((node, rest)) = path.last_mut() {
-                match rest.find(|&&needed| !std::mem::replace(&mut seen[needed], true)) {
-                    Some(&needed) => path.push((needed, self.needs[needed].iter())),
-                    None => {
-                        order.push(*node);
-                        path.pop();
-                    }
+                if let Some(&needed) = rest.find(|&&needed| !seen[needed]) {
+                    seen[needed] = true;
+                    path.push((needed, self.needs[needed].iter()));
+                } else {
+                    order.push(*node);
+                    path.pop();
                 }
             }
         }
         order
     }
 
-    /// Always the node that adds the least, less what it frees.
+    /// An order that always runs the node which adds the least memory, less what it frees.
     fn greedy(&self, nodes: &[Node], liveness: &Liveness) -> Vec<usize> {
-        let (users, mut order) = (self.users(), Vec::new());
+        let users = self.users();
+        let mut order = Vec::new();
         let mut waiting: Vec<usize> = self.needs.iter().map(Vec::len).collect();
         let mut unread: HashMap<&Value, usize> = HashMap::new();
-        self.reads.iter().flatten().for_each(|read| *unread.entry(read).or_default() += 1);
+        for read in self.reads.iter().flatten() {
+            *unread.entry(read).or_default() += 1;
+        }
         let added: Vec<u64> =
             nodes.iter().map(|node| node.outputs.iter().map(|o| liveness.bytes(o)).sum()).collect();
         let mut ready: BTreeSet<usize> = (0..nodes.len()).filter(|&node| waiting[node] == 0).collect();
@@ -97,10 +107,14 @@ impl Graph {
             let Some(node) = ready.iter().copied().take(CANDIDATES).min_by_key(growth) else { return order };
             ready.remove(&node);
             order.push(node);
-            self.reads[node].iter().for_each(|read| *unread.entry(read).or_default() -= 1);
+            for read in self.reads[node].iter() {
+                *unread.entry(read).or_default() -= 1;
+            }
             for &user in &users[node] {
                 waiting[user] -= 1;
-                ready.extend((waiting[user] == 0).then_some(user));
+                if waiting[user] == 0 {
+                    ready.insert(user);
+                }
             }
         }
     }

@@ -1,102 +1,133 @@
 //! Stores constants of 2- and 4-bit elements packed, and unpacks each element where it is loaded.
 
 use crate::Options;
-use crate::uses::{as_contraction, reductions_in, replace_nodes};
-use kilnc_ir::{Elem, Expr, Index, Program, Rewriter, Tensor, Value};
+use crate::uses::{reductions_in, replace_nodes, visit_nodes};
+use kilnc_ir::{Contraction, Elem, Expr, Index, Node, Program, Rewriter, Tensor, Value};
 use std::collections::HashMap;
 
 /// Below this, the code that unpacks takes more room than packing saves.
 const FEWEST_ELEMENTS: usize = 64;
 
+/// How the elements of a constant are gathered into bytes.
+#[derive(Clone, Copy)]
+enum Packing {
+    /// The target packs these weights for its own dot instruction.
+    LeftToTarget,
+    /// Neighbours along this axis share a byte.
+    Along(usize),
+}
+
+struct Packer {
+    /// The packing of the products' weights. Any other constant is packed as one vector.
+    packings: HashMap<Value, Packing>,
+    packed: HashMap<Value, Value>,
+}
+
 pub fn pack_constants(program: &mut Program, options: &Options) {
-    let axes = packing_axes(program, options);
-    let mut packed: HashMap<Value, Value> = HashMap::new();
-    let mut unpacked = |value: &Value, at: &[Index]| {
-        let (elem, bits) = (value.elem(), value.elem().bits() as usize);
-        let tensor = value.data().filter(|tensor| bits <= 4 && tensor.len() >= FEWEST_ELEMENTS)?;
-        let (per_byte, axis) = (8 / bits, axes.get(value).copied().unwrap_or(Some(0))?);
-        let along =
-            Some(axis).filter(|&axis| axes.contains_key(value) && tensor.shape()[axis] % per_byte == 0);
-        let bytes = packed.entry(value.clone()).or_insert_with(|| Value::constant(pack(tensor, along)));
-        let (mut at, axis) =
-            along.map_or_else(|| (vec![Index::flatten(at, value.shape())], 0), |axis| (at.to_vec(), axis));
-        let low_bit = &at[axis] % per_byte * bits;
-        at[axis] = &at[axis] / per_byte;
-        let byte = bytes.at(&at).cast(Elem::I32);
-        // In 32 bits, where vectors have shifts.
-        let number = match elem.is_signed_int() {
-            true => (byte << (-low_bit + (32 - bits))) >> (32 - bits as i32),
-            false => (byte >> low_bit) & ((1 << bits) - 1),
-        };
-        Some((number, elem))
-    };
+    let mut packer = Packer { packings: HashMap::new(), packed: HashMap::new() };
+    visit_nodes(&program.nodes, &mut |node| packer.choose_for_products(node, options));
     replace_nodes(&mut program.nodes, &mut |mut node| {
-        let mut rewriter = Rewriter::default();
-        // Inner ones first, as a subscript may read another such constant.
-        for part in Expr::all_in(node.own_exprs()).iter().rev() {
-            let Some((value, at)) = part.as_load().filter(|(value, _)| value.elem().bits() <= 4) else {
-                continue;
-            };
-            let Some((number, elem)) = unpacked(value, &rewriter.indices(at)) else { continue };
-            rewriter.set_expr(part, number.cast(Elem::U8).bitcast(elem));
-            if elem.is_int() {
-                rewriter.set_expr(&part.widened(), number.cast(elem.arithmetic()));
-                [Elem::F32, Elem::I32]
-                    .into_iter()
-                    .for_each(|wide| rewriter.set_expr(&part.cast(wide), number.cast(wide)));
-            }
-        }
-        if node.reads().iter().any(|read| read.elem().bits() <= 4) {
-            rewriter.own_parts(&mut node);
+        if node.reads().iter().any(is_subbyte) {
+            packer.rewrite_loads(&mut node);
         }
         vec![node]
     });
 }
 
-/// For the weights of a product, the axis that it sums over: the lanes of a vector then read neighbouring bytes.
-/// `None` for those that a target packs for its own dot instruction.
-fn packing_axes(program: &mut Program, options: &Options) -> HashMap<Value, Option<usize>> {
-    let mut axes = HashMap::new();
-    replace_nodes(&mut program.nodes, &mut |node| {
+fn is_subbyte(value: &Value) -> bool {
+    value.elem().bits() <= 4
+}
+
+impl Packer {
+    /// A product's weights are packed along the axis that it sums over, so that the lanes of a vector read
+    /// neighbouring bytes.
+    fn choose_for_products(&mut self, node: &Node, options: &Options) {
         let sums = Vec::from_iter(node.own_exprs().iter().flat_map(reductions_in));
-        for sum in &sums {
-            for part in as_contraction(sum).into_iter().flat_map(|(a, b)| [a.all(), b.all()]).flatten() {
+        for product in sums.iter().filter_map(|sum| Contraction::of(sum).ok()) {
+            // Weights in blocks give an integer sum inside a float one.
+            let dots = match (product.elem(), sums.len()) {
+                (Elem::I32, 1) => &options.dots[..],
+                (Elem::I32, 2) => &options.block_dots[..],
+                _ => &[],
+            };
+            let is_summed =
+                |at: &Index| product.axes.iter().any(|axis| at.stride(axis).is_some_and(|step| step.is(1)));
+            for part in product.factors().into_iter().flat_map(Expr::all) {
                 let Some((value, at)) = part.as_load() else { continue };
-                let Some(data) = value.data().filter(|data| data.elem().bits() <= 4) else { continue };
-                let is_in_blocks = sums.len() == 2 && sum.accumulators[0].local.elem() == Elem::I32;
-                let is_plain = sums.len() == 1 && sum.accumulators[0].local.elem() == Elem::I32;
-                let dots = if is_in_blocks {
-                    &options.block_dots[..]
-                } else if is_plain {
-                    &options.dots[..]
-                } else {
-                    &[]
-                };
+                let Some(data) = value.data() else { continue };
+                if !is_subbyte(value) {
+                    continue;
+                }
                 if dots.iter().any(|dot| dot.is_exact_for(data)) {
-                    axes.insert(value.clone(), None);
-                } else if let Some(axis) = at.iter().rposition(|at| {
-                    sum.axes.iter().any(|axis| at.stride(axis).is_some_and(|step| step.is(1)))
-                }) {
-                    axes.insert(value.clone(), Some(axis));
+                    self.packings.insert(value.clone(), Packing::LeftToTarget);
+                } else if let Some(axis) = at.iter().rposition(is_summed) {
+                    self.packings.insert(value.clone(), Packing::Along(axis));
                 }
             }
         }
-        vec![node]
-    });
-    axes
+    }
+
+    fn rewrite_loads(&mut self, node: &mut Node) {
+        let mut rewriter = Rewriter::default();
+        // Inner loads come first, as a subscript may read another such constant.
+        for part in Expr::all_in(node.own_exprs()).iter().rev() {
+            let Some((value, at)) = part.as_load() else { continue };
+            if !is_subbyte(value) {
+                continue;
+            }
+            let Some(number) = self.unpacked(value, rewriter.indices(at)) else { continue };
+            let elem = value.elem();
+            rewriter.set_expr(part, number.cast(Elem::U8).bitcast(elem));
+            if elem.is_int() {
+                rewriter.set_expr(&part.widened(), number.cast(elem.arithmetic()));
+                for wide in [Elem::F32, Elem::I32] {
+                    rewriter.set_expr(&part.cast(wide), number.cast(wide));
+                }
+            }
+        }
+        rewriter.own_parts(node);
+    }
+
+    /// The bits of an element as an `I32`, in which vectors have shifts. `None` if the tensor stays as it is.
+    fn unpacked(&mut self, value: &Value, mut at: Vec<Index>) -> Option<Expr> {
+        let tensor = value.data()?;
+        if tensor.len() < FEWEST_ELEMENTS {
+            return None;
+        }
+        let bits = value.elem().bits() as usize;
+        let per_byte = 8 / bits;
+        let along = match self.packings.get(value) {
+            Some(Packing::LeftToTarget) => return None,
+            Some(&Packing::Along(axis)) if tensor.shape()[axis] % per_byte == 0 => Some(axis),
+            _ => None,
+        };
+        let bytes = self.packed.entry(value.clone()).or_insert_with(|| Value::constant(pack(tensor, along)));
+        if along.is_none() {
+            at = vec![Index::flatten(&at, value.shape())];
+        }
+        let axis = along.unwrap_or(0);
+        let low_bit = &at[axis] % per_byte * bits;
+        at[axis] = &at[axis] / per_byte;
+        let byte = bytes.at(&at).cast(Elem::I32);
+        if value.elem().is_signed_int() {
+            Some((byte << (-low_bit + (32 - bits))) >> (32 - bits as i32))
+        } else {
+            Some((byte >> low_bit) & ((1 << bits) - 1))
+        }
+    }
 }
 
-/// Along an axis, or else as one vector. The first element of a byte takes its lowest bits.
+/// Packs along an axis, or else as one vector. The first element of a byte takes its lowest bits.
 fn pack(tensor: &Tensor, axis: Option<usize>) -> Tensor {
     let bits = tensor.elem().bits() as usize;
-    let (per_byte, inner) = (8 / bits, axis.map_or(1, |axis| tensor.shape()[axis + 1..].iter().product()));
+    let per_byte = 8 / bits;
+    let inner = axis.map_or(1, |axis| tensor.shape()[axis + 1..].iter().product());
     let mut bytes = vec![0u8; tensor.len().div_ceil(per_byte)];
     for (packed, rows) in bytes.chunks_mut(inner).zip(tensor.bytes().chunks(inner * per_byte)) {
         for (n, row) in rows.chunks(inner).enumerate() {
-            packed
-                .iter_mut()
-                .zip(row)
-                .for_each(|(byte, element)| *byte |= (element & ((1 << bits) - 1)) << (n * bits));
+            for (byte, element) in packed.iter_mut().zip(row) {
+                *byte |= (element & ((1 << bits) - 1)) << (n * bits);
+            }
         }
     }
     let mut shape = axis.map_or(vec![bytes.len() * per_byte], |_| tensor.shape().to_vec());

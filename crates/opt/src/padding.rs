@@ -10,8 +10,8 @@ pub fn materialize_wide_padding(program: &mut Program) {
         let mut builder = Builder::default();
         builder.set_origins(node.origins.clone());
         let mut rewriter = Rewriter::default();
-        for reduction in node.as_compute().iter().flat_map(|compute| &compute.results).flat_map(reductions_in)
-        {
+        let results = node.as_compute().map_or(&[][..], |compute| &compute.results);
+        for reduction in results.iter().flat_map(reductions_in) {
             for part in reduction.as_simple().iter().flat_map(|(_, term)| term.all()) {
                 if let Some(load) = padded_load(&mut builder, &part) {
                     rewriter.set_expr(&part, load);
@@ -29,28 +29,56 @@ pub fn materialize_wide_padding(program: &mut Program) {
 pub fn span(at: &Index) -> Option<(Index, Index)> {
     let is_rising =
         |term: &kilnc_ir::Term| term.coefficient > 0 && matches!(term.factors[..], [Atom::Var(_)]);
+    if !at.terms().iter().all(is_rising) {
+        return None;
+    }
     let with = |value: fn(&Var) -> Index| {
         at.map_atoms(|atom| if let Atom::Var(var) = atom { Some(value(var)) } else { None })
     };
-    at.terms().iter().all(is_rising).then(|| (with(|_| 0.into()), with(|var| var.extent() - 1)))
+    let least = with(|_| 0.into());
+    let greatest = with(|var| var.extent() - 1);
+    Some((least, greatest))
+}
+
+/// A condition on one subscript: `sign * at[axis] + rest >= 0`.
+struct Bound {
+    axis: usize,
+    sign: i32,
+    rest: Index,
+}
+
+impl Bound {
+    fn of(condition: &Expr, at: &[Index]) -> Option<Bound> {
+        let ExprKind::NonNegative(index) = condition.kind() else { return None };
+        for (axis, subscript) in at.iter().enumerate() {
+            for sign in [1, -1] {
+                let rest = index - subscript * sign;
+                if rest.is_size() {
+                    return Some(Bound { axis, sign, rest });
+                }
+            }
+        }
+        None
+    }
+
+    /// How far inside the bound a subscript is. It is negative in the padding.
+    fn slack(&self, subscript: &Index) -> Index {
+        subscript * self.sign + &self.rest
+    }
 }
 
 fn padded_load(builder: &mut Builder, expr: &Expr) -> Option<Expr> {
     let ExprKind::Select(guard, inner, border) = expr.kind() else { return None };
-    let (source, at) = inner.as_load().filter(|_| border.as_const().is_some())?;
+    border.as_const()?;
+    let (source, at) = inner.as_load()?;
     let spans: Vec<(Index, Index)> = at.iter().map(span).collect::<Option<_>>()?;
     let shape: Vec<Index> = spans.iter().map(|(low, high)| (high - low + 1).greatest(0)).collect();
-    // Each part of the guard must bound one subscript: `sign * at[axis] + rest >= 0`.
-    let mut bounds = Vec::new();
-    for part in guard.conjuncts() {
-        let ExprKind::NonNegative(index) = part.kind() else { return None };
-        let candidates =
-            (0..at.len()).flat_map(|axis| [1, -1].map(|sign| (axis, sign, index - &at[axis] * sign)));
-        bounds.push(candidates.into_iter().find(|(_, _, rest)| rest.is_size())?);
-    }
-    let overhang = |(axis, sign, rest): &(usize, i32, Index)| {
-        let (low, high) = &spans[*axis];
-        nominal(&-(if *sign > 0 { low } else { high } * *sign + rest))
+    let bounds: Vec<Bound> =
+        guard.conjuncts().iter().map(|part| Bound::of(part, at)).collect::<Option<_>>()?;
+    let overhang = |bound: &Bound| {
+        let (low, high) = &spans[bound.axis];
+        let outermost = if bound.sign > 0 { low } else { high };
+        nominal(&-bound.slack(outermost))
     };
     let is_wide = bounds.iter().any(|bound| overhang(bound) > WIDEST_GUARDED_PADDING as f64);
     let is_modest = nominal(&Index::product(&shape)) <= 4.0 * nominal(&source.count());
@@ -59,10 +87,10 @@ fn padded_load(builder: &mut Builder, expr: &Expr) -> Option<Expr> {
     }
     let padded = builder.compute(source.elem(), &shape, |point| {
         let from: Vec<Index> = point.iter().zip(&spans).map(|(at, (low, _))| at + low).collect();
-        let inside =
-            Expr::every(bounds.iter().map(|(axis, sign, rest)| (&from[*axis] * *sign + rest).at_least(0)));
+        let inside = Expr::every(bounds.iter().map(|bound| bound.slack(&from[bound.axis]).at_least(0)));
         // A span also covers positions between the strides, which the window never reads.
         inside.and(source.holds(&from)).select(source.at(&from), border)
     });
-    Some(padded.at(&at.iter().zip(&spans).map(|(at, (low, _))| at - low).collect::<Vec<_>>()))
+    let in_padded: Vec<Index> = at.iter().zip(&spans).map(|(at, (low, _))| at - low).collect();
+    Some(padded.at(&in_padded))
 }

@@ -61,7 +61,7 @@ pub const PASSES: &[Pass] = &[
     }),
     pass("pad-wide-windows", |program, _, _| padding::materialize_wide_padding(program)),
     pass("layout", |program, options, _| layout::choose_layouts(program, options)),
-    pass("slide", |program, _, found| found.streaming = state::slide_windows(program)),
+    pass("slide", |program, _, found| found.sliding = state::slide_windows(program)),
     pass("match-signs", |program, options, _| staging::match_signs(program, options)),
     pass("pack-subbyte", |program, options, _| pack_subbyte::pack_constants(program, options)),
     pass("order", |program, _, _| order::order_for_low_peak(program)),
@@ -76,27 +76,27 @@ pub const PASSES: &[Pass] = &[
         .when(|options| options.spends_memory && options.winograd),
     pass("stage-operands", |program, options, _| staging::stage_operands(program, options))
         .when(|options| options.spends_memory),
-    pass("depth-first", |program, options, _| depth_first::stream_large_layers(program, options))
+    pass("depth-first", |program, options, _| depth_first::run_large_layers_by_rows(program, options))
         .when(|options| options.spends_memory),
-    pass("block-chains", |program, options, _| blocking::block_chains(program, options)),
+    pass("block-chains", |program, options, _| pieces::run_chains_in_pieces(program, options)),
     pass("shrink", |program, _, _| shrink::shrink(program)).when(|options| !options.spends_memory),
 ];
 
-/// Up to this pass each layer is one node, which is the form that [`stream`] takes.
+/// Up to this pass each layer is one node, which is the form that [`by_rows`] takes.
 const LAST_PLAIN_PASS: &str = "stage-copies";
 
 pub struct Optimized {
     pub program: Program,
-    /// Before the passes that trade memory against time. A budget for RAM starts from here.
+    /// The program before the passes that trade memory against time. A budget for RAM starts from it.
     pub plain: Program,
     pub removed: Removed,
-    pub streaming: state::Streaming,
+    pub sliding: state::SlideReport,
 }
 
 #[derive(Default)]
 pub(crate) struct Findings {
     removed: Removed,
-    streaming: state::Streaming,
+    sliding: state::SlideReport,
 }
 
 /// What the weights showed to be idle.
@@ -119,7 +119,8 @@ pub fn optimize(
     options: &Options,
     observe: &mut dyn FnMut(&str, &Program),
 ) -> Result<Optimized, InvalidIr> {
-    let (mut plain, mut findings) = (Program::default(), Findings::default());
+    let mut plain = Program::default();
+    let mut findings = Findings::default();
     for pass in PASSES {
         pass.apply(&mut program, options, &mut findings)?;
         observe(pass.name, &program);
@@ -127,5 +128,5 @@ pub fn optimize(
             plain = program.clone();
         }
     }
-    Ok(Optimized { program, plain, removed: findings.removed, streaming: findings.streaming })
+    Ok(Optimized { program, plain, removed: findings.removed, sliding: findings.sliding })
 }

@@ -1,8 +1,8 @@
 //! Moves a constant scale after a contraction into its weights, which is how BatchNormalization disappears.
 
 use crate::magnitudes::magnitudes;
-use crate::uses::{Uses, as_contraction, reads_only_constants, replace_nodes};
-use kilnc_ir::{BinaryOp, Builder, Compute, Expr, ExprKind, Index, NodeKind, Program, Rewriter, Var};
+use crate::uses::{Uses, point_count, reads_only_constants, replace_nodes, replaced};
+use kilnc_ir::{BinaryOp, Builder, Compute, Contraction, Expr, ExprKind, NodeKind, Program, Var};
 use std::collections::HashMap;
 
 /// `sum(data * weight) + bias`, where the weight and the bias read only constants.
@@ -12,7 +12,7 @@ struct Affine {
     data: Expr,
     weight: Expr,
     bias: Option<Expr>,
-    /// Whether a step was absorbed that the plain form would not have had.
+    /// Whether a scale or a second bias was absorbed, so that the rewrite saves work.
     is_improved: bool,
 }
 
@@ -23,17 +23,15 @@ pub fn fold_scales_into_weights(program: &mut Program) {
         let mut builder = Builder::default();
         if let NodeKind::Compute(Compute { results, .. }) = &mut node.kind
             && let [result] = &mut results[..]
-            && let Some((whole, affine)) =
-                longest_affine(result, &uses).filter(|(_, affine)| affine.is_improved)
+            && let Some((whole, affine)) = longest_affine(result, &uses)
+            && affine.is_improved
         {
             let term = &affine.data * tabulated(&mut builder, &affine.weight);
-            let sum = term.reduced_over(BinaryOp::Add, affine.axes);
-            let mut rewriter = Rewriter::default();
-            rewriter.set_expr(
-                &whole,
-                affine.bias.map_or(sum.clone(), |bias| sum + tabulated(&mut builder, &bias)),
-            );
-            *result = rewriter.expr(result);
+            let mut sum = term.reduced_over(BinaryOp::Add, affine.axes);
+            if let Some(bias) = &affine.bias {
+                sum = sum + tabulated(&mut builder, bias);
+            }
+            *result = replaced(result, &whole, &sum);
         }
         builder.into_nodes().into_iter().chain([node]).collect()
     });
@@ -44,35 +42,34 @@ fn longest_affine(result: &Expr, uses: &Uses) -> Option<(Expr, Affine)> {
     let parts = result.all();
     let mut parents: HashMap<Expr, Vec<&Expr>> = HashMap::new();
     for part in &parts {
-        part.children().into_iter().for_each(|child| parents.entry(child).or_default().push(part));
+        for child in part.children() {
+            parents.entry(child).or_default().push(part);
+        }
     }
-    let (mut whole, mut affine) = parts.iter().find_map(|part| Some((part, contraction(part, uses)?)))?;
+    let (mut whole, mut affine) = parts.iter().find_map(|part| Some((part, bare_affine(part, uses)?)))?;
     while let Some(&[parent]) = parents.get(whole).map(Vec::as_slice)
         && let Some(absorbed) = affine.absorbing(parent, whole)
     {
-        (whole, affine) = (parent, absorbed);
+        whole = parent;
+        affine = absorbed;
     }
     Some((whole.clone(), affine))
 }
 
-fn contraction(expr: &Expr, uses: &Uses) -> Option<Affine> {
-    let ExprKind::Reduce(reduction, _) = expr.kind() else { return None };
-    let (a, b) = as_contraction(reduction)
-        .filter(|_| expr.elem().is_float() && reduction.accumulators[0].initial.is(0.0))?;
-    let is_weight = |factor: &Expr| {
-        factor.as_load().is_some_and(|(value, _)| {
-            let points = Index::product(factor.free_vars().iter().map(Var::extent));
-            uses.is_loaded_once(value) && points.is_at_most(&value.count()) && is_tabulable(factor)
-        })
+/// A float contraction whose weights nothing else reads, with no step absorbed yet.
+fn bare_affine(expr: &Expr, uses: &Uses) -> Option<Affine> {
+    let contraction = Contraction::of_sum(expr).ok()?;
+    if !contraction.elem().is_float() {
+        return None;
+    }
+    let can_be_scaled = |factor: &Expr| {
+        let Some((value, _)) = factor.as_load() else { return false };
+        let would_not_grow = point_count(&factor.free_vars()).is_at_most(&value.count());
+        uses.is_loaded_once(value) && would_not_grow && is_tabulable(factor)
     };
-    let (data, weight) = [(a, b), (b, a)].into_iter().find(|(_, weight)| is_weight(weight))?;
-    Some(Affine {
-        axes: reduction.axes.clone(),
-        data: data.clone(),
-        weight: weight.clone(),
-        bias: None,
-        is_improved: false,
-    })
+    let (data, weight) = contraction.readings().into_iter().find(|(_, weight)| can_be_scaled(weight))?;
+    let axes = contraction.axes.to_vec();
+    Some(Affine { axes, data: data.clone(), weight: weight.clone(), bias: None, is_improved: false })
 }
 
 /// Whether the expression can be computed ahead at every value of its variables.
@@ -89,9 +86,8 @@ const LARGEST_ORDINARY: f64 = 1e9;
 /// Whether a factor can move across the sum. It changes what the terms may reach, and so where they overflow or
 /// lose bits to underflow.
 fn is_ordinary_scale(scale: &Expr, weight: &Expr) -> bool {
-    let Some(((least_scale, most_scale), (least, most))) = magnitudes(scale).zip(magnitudes(weight)) else {
-        return false;
-    };
+    let Some((least_scale, most_scale)) = magnitudes(scale) else { return false };
+    let Some((least, most)) = magnitudes(weight) else { return false };
     least * least_scale >= f32::MIN_POSITIVE.into() && most_scale.max(most * most_scale) <= LARGEST_ORDINARY
 }
 
@@ -105,18 +101,25 @@ impl Affine {
         }
         let mut next = Affine { is_improved: true, ..self.clone() };
         match (op, &self.bias) {
-            (BinaryOp::Add, None) => (next.bias, next.is_improved) = (Some(other.clone()), self.is_improved),
+            (BinaryOp::Add, None) => {
+                // The plain form has one bias too.
+                next.bias = Some(other.clone());
+                next.is_improved = self.is_improved;
+            }
             (BinaryOp::Add, Some(bias)) => next.bias = Some(bias + other),
             (BinaryOp::Sub, Some(bias)) if a == inner => next.bias = Some(bias - other),
             (BinaryOp::Sub, None) if a == inner => next.bias = Some(-other),
             (BinaryOp::Mul, _) if is_ordinary_scale(other, &self.weight) => {
-                (next.weight, next.bias) =
-                    (&self.weight * other, self.bias.as_ref().map(|bias| bias * other));
+                next.weight = &self.weight * other;
+                next.bias = self.bias.as_ref().map(|bias| bias * other);
             }
             _ => return None,
         }
         let is_ordinary = |bias: &Expr| magnitudes(bias).is_some_and(|(_, most)| most <= LARGEST_ORDINARY);
-        (!next.is_improved || next.bias.as_ref().is_none_or(is_ordinary)).then_some(next)
+        if next.is_improved && !next.bias.as_ref().is_none_or(is_ordinary) {
+            return None;
+        }
+        Some(next)
     }
 }
 

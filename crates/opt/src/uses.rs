@@ -1,10 +1,10 @@
 //! How tensors are used, and the shapes of expression that several passes ask about.
 
-use kilnc_ir::{BinaryOp, Expr, ExprKind, Index, Node, Program, Reduction, Value};
+use kilnc_ir::{Expr, ExprKind, Index, Node, Program, Reduction, Rewriter, Value, Var};
 use std::collections::{HashMap, HashSet};
 
 pub struct Uses {
-    /// Distinct loads, summed over the nodes.
+    /// How many distinct loads read each tensor, over all the nodes.
     loads: HashMap<Value, usize>,
     /// Tensors that are an output, a region's result, or otherwise needed in memory as they are.
     whole: HashSet<Value>,
@@ -25,7 +25,9 @@ impl Uses {
                 }
             }
             self.whole.extend(node.whole_operands());
-            node.regions().iter().for_each(|region| self.add(&region.nodes));
+            for region in node.regions().iter() {
+                self.add(&region.nodes);
+            }
         }
     }
 
@@ -51,10 +53,29 @@ pub fn reductions_in(expr: &Expr) -> Vec<Reduction> {
     expr.all().into_iter().filter_map(reduction).collect()
 }
 
-/// The two factors of a sum of products.
-pub fn as_contraction(reduction: &Reduction) -> Option<(&Expr, &Expr)> {
-    let (op, term) = reduction.as_simple()?;
-    term.as_binary(BinaryOp::Mul).filter(|_| op == BinaryOp::Add)
+/// Whether the expression itself is a reduction, whatever its parts are.
+pub fn is_reduction(expr: &Expr) -> bool {
+    matches!(expr.kind(), ExprKind::Reduce(..))
+}
+
+pub fn has_reduction(expr: &Expr) -> bool {
+    expr.all().iter().any(is_reduction)
+}
+
+pub fn has_load(expr: &Expr) -> bool {
+    expr.all().iter().any(|part| part.as_load().is_some())
+}
+
+/// The number of points in the domain of some axes.
+pub fn point_count(axes: &[Var]) -> Index {
+    Index::product(axes.iter().map(Var::extent))
+}
+
+/// The expression with `by` wherever `part` stood.
+pub fn replaced(expr: &Expr, part: &Expr, by: &Expr) -> Expr {
+    let mut rewriter = Rewriter::default();
+    rewriter.set_expr(part, by.clone());
+    rewriter.expr(expr)
 }
 
 /// Whether the expression reads constants, and nothing else that varies but its iteration variables.
@@ -71,13 +92,28 @@ pub fn reads_only_constants(expr: &Expr) -> bool {
 /// Lets a pass replace each node of every region by any number of nodes, inner regions first.
 pub fn replace_nodes(nodes: &mut Vec<Node>, replace: &mut impl FnMut(Node) -> Vec<Node>) {
     for mut node in std::mem::take(nodes) {
-        node.regions_mut().into_iter().for_each(|region| replace_nodes(&mut region.nodes, replace));
+        for region in node.regions_mut() {
+            replace_nodes(&mut region.nodes, replace);
+        }
         nodes.extend(replace(node));
     }
 }
 
 /// Whether no `select` stands between an expression and a part of it.
 pub fn is_always_evaluated(whole: &Expr, part: &Expr) -> bool {
-    let guards = |expr: &Expr| matches!(expr.kind(), ExprKind::Select(condition, ..) if expr.contains(part) && !condition.contains(part));
+    let guards = |expr: &Expr| match expr.kind() {
+        ExprKind::Select(condition, ..) => expr.contains(part) && !condition.contains(part),
+        _ => false,
+    };
     !whole.all().iter().any(guards)
+}
+
+/// Calls `visit` on each node of every region, inner regions first.
+pub fn visit_nodes(nodes: &[Node], visit: &mut impl FnMut(&Node)) {
+    for node in nodes {
+        for region in node.regions() {
+            visit_nodes(&region.nodes, visit);
+        }
+        visit(node);
+    }
 }

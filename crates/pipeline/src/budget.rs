@@ -4,7 +4,7 @@ use crate::options::Options;
 use crate::stages::{checked, memory_plan};
 use kilnc_codegen::MemoryPlan;
 use kilnc_ir::{Error, Result};
-use kilnc_opt::{Optimized, stream};
+use kilnc_opt::{Optimized, by_rows};
 use std::cmp::min_by_key;
 
 /// Estimates leave out scratch memory, so the smallest few choices are always tried.
@@ -28,14 +28,14 @@ pub fn fit(optimized: &Optimized, fastest: MemoryPlan, budget: u64, options: &Op
     if whole.ram_bytes() <= Some(budget) {
         return Ok(whole);
     }
-    let choices = stream::choices(&optimized.plain, options.back.io_in_arena);
+    let choices = by_rows::choices(&optimized.plain, options.back.io_in_arena);
     let last_few = choices.len().saturating_sub(ALWAYS_TRIED);
     let mut smallest = fastest;
     for (position, choice) in choices.iter().enumerate() {
         if choice.estimated_bytes > budget && position < last_few {
             continue;
         }
-        let streamed = checked(stream::stream(&optimized.plain, &choice.chains), PASS)?;
+        let streamed = checked(by_rows::run_by_rows(&optimized.plain, &choice.chains), PASS)?;
         let mut plan = memory_plan(&streamed, options)?;
         if plan.ram_bytes() <= Some(budget) {
             options.dump(PASS, &streamed);

@@ -100,14 +100,19 @@ fn peak_bytes(lifetimes: &[Lifetime], sizes: &[u64]) -> u64 {
 fn sweep(lifetimes: &[Lifetime], sizes: &[u64]) -> Vec<u64> {
     let events = lifetimes.iter().enumerate().flat_map(|(n, l)| [(l.first, true, n), (l.last + 1, false, n)]);
     let events: BTreeSet<_> = events.filter(|&(_, _, n)| sizes[n] > 0).collect();
-    let (mut by_start, mut by_size) = (BTreeMap::from([(0, u64::MAX)]), BTreeSet::from([(u64::MAX, 0)]));
+    let mut by_start = BTreeMap::from([(0, u64::MAX)]);
+    let mut by_size = BTreeSet::from([(u64::MAX, 0)]);
     let mut offsets = vec![0; lifetimes.len()];
     for (_, begins, n) in events {
-        let (mut start, mut size, mut taken) = (offsets[n], sizes[n], Vec::new());
+        let mut start = offsets[n];
+        let mut size = sizes[n];
+        let mut taken = Vec::new();
         if begins {
             let &(room, gap) = by_size.range((size, 0)..).next().expect("the last gap has no end");
             taken.push((gap, room));
-            (offsets[n], start, size) = (gap, gap + size, room - size);
+            offsets[n] = gap;
+            start = gap + size;
+            size = room - size;
         } else {
             let before = by_start.range(..start).next_back().filter(|(gap, room)| *gap + *room == start);
             taken.extend(
@@ -135,7 +140,8 @@ fn sweep(lifetimes: &[Lifetime], sizes: &[u64]) -> Vec<u64> {
 /// goes right under that if it can, which lets a chain of layers alternate between the two ends.
 fn fit(lifetimes: &[Lifetime], sizes: &[u64], order: &[usize], ceiling: Option<u64>) -> Vec<u64> {
     let steps = lifetimes.iter().map(|lifetime| lifetime.last + 1).max().unwrap_or(0);
-    let (mut alive_at, mut starting_at) = (vec![Vec::new(); steps], vec![Vec::new(); steps]);
+    let mut alive_at = vec![Vec::new(); steps];
+    let mut starting_at = vec![Vec::new(); steps];
     let mut offsets = vec![0; lifetimes.len()];
     for &n in order {
         let Lifetime { first, last, .. } = lifetimes[n];
@@ -156,7 +162,9 @@ fn fit(lifetimes: &[Lifetime], sizes: &[u64], order: &[usize], ceiling: Option<u
         }
         offsets[n] = offset;
         starting_at[first].push((offset, offset + sizes[n]));
-        alive_at[first..=last].iter_mut().for_each(|alive| alive.push((offset, offset + sizes[n])));
+        for alive in alive_at[first..=last].iter_mut() {
+            alive.push((offset, offset + sizes[n]));
+        }
     }
     offsets
 }
@@ -183,7 +191,9 @@ fn is_disjoint(lifetimes: &[Lifetime], offsets: &[u64]) -> bool {
 
 /// Lifetimes come in the order of their first steps.
 fn plan_slots(lifetimes: &[Lifetime]) -> ArenaPlan {
-    let (mut sizes, mut busy_until, mut slots) = (Vec::<Index>::new(), Vec::new(), Vec::new());
+    let mut sizes = Vec::<Index>::new();
+    let mut busy_until = Vec::new();
+    let mut slots = Vec::new();
     for lifetime in lifetimes {
         let size = lifetime.size_bytes();
         let free = (0..sizes.len()).filter(|&slot| busy_until[slot] < lifetime.first);
@@ -193,7 +203,8 @@ fn plan_slots(lifetimes: &[Lifetime]) -> ArenaPlan {
             sizes.push(size);
             busy_until.push(lifetime.last);
         } else {
-            (sizes[slot], busy_until[slot]) = (sizes[slot].greatest(size), lifetime.last);
+            sizes[slot] = sizes[slot].greatest(size);
+            busy_until[slot] = lifetime.last;
         }
         slots.push(slot);
     }

@@ -12,10 +12,14 @@ const SHORTEST_RUN: i64 = 8;
 
 pub fn assign_places(program: &Program) -> Places {
     let states = program.updated_pairs();
-    let (mut places, inputs, outputs) = (Places::default(), program.input_values(), program.output_values());
+    let mut places = Places::default();
+    let inputs = program.input_values();
+    let outputs = program.output_values();
     places.inputs = inputs.iter().map(|input| places.of(input).array).collect();
     places.outputs = outputs.iter().map(|output| Value::new(output.elem(), &[capacity(output)])).collect();
-    states.iter().for_each(|&(from, to)| places.outputs[to] = places.inputs[from].clone());
+    for &(from, to) in states.iter() {
+        places.outputs[to] = places.inputs[from].clone();
+    }
     let mut block = Block::new(&places, &program.nodes, &outputs);
     let last_failure = program.nodes.iter().rposition(Node::may_fail);
     let occupant = |(n, &(from, _)): (usize, &(usize, usize))| {
@@ -47,7 +51,8 @@ struct Block<'a> {
 
 impl<'a> Block<'a> {
     fn new(places: &'a Places, nodes: &'a [Node], results: &[Value]) -> Block<'a> {
-        let (mut defined_at, mut last_use) = (HashMap::new(), HashMap::new());
+        let mut defined_at = HashMap::new();
+        let mut last_use = HashMap::new();
         for (position, node) in nodes.iter().enumerate() {
             defined_at.extend(node.outputs.iter().map(|output| (output.clone(), position)));
             last_use.extend(node.reads().into_iter().map(|read| (read, position)));
@@ -90,7 +95,8 @@ impl<'a> Block<'a> {
     /// Whether the old state in an array, if there is one, is done with when a tensor is written there.
     fn is_vacant_for(&self, value: &Value, place: &Place) -> bool {
         let Some((old, whole_until)) = self.occupants.get(&place.array) else { return true };
-        let (written_at, read_until) = (self.defined_at[value], self.last_use.get(old));
+        let written_at = self.defined_at[value];
+        let read_until = self.last_use.get(old);
         let is_whole = *place == Place::dense(&place.array, 0.into(), value);
         Some(written_at) > *whole_until
             && read_until.is_none_or(|&read_until| {
@@ -162,7 +168,8 @@ impl<'a> Block<'a> {
     }
 
     fn share_in_place(&mut self, position: usize, node: &Node) {
-        let (output, place) = (&node.outputs[0], self.places.of(&node.outputs[0]));
+        let output = &node.outputs[0];
+        let place = self.places.of(&node.outputs[0]);
         // Joining a part of a larger array would keep all of that array alive for longer.
         if place != Place::dense(&place.array, 0.into(), output) || place.array.shape()[0] != capacity(output)
         {
@@ -191,7 +198,8 @@ impl<'a> Block<'a> {
     fn assign_loop(&mut self, position: usize, node: &Node, repeat: &Loop) {
         let mut inner = Block::new(self.places, &repeat.body.nodes, &repeat.body.results);
         for (n, (parameter, initial)) in repeat.parameters.iter().zip(&repeat.initial).enumerate() {
-            let (place, next) = (self.places.of(&node.outputs[n]), &repeat.body.results[n]);
+            let place = self.places.of(&node.outputs[n]);
+            let next = &repeat.body.results[n];
             self.places.assign(parameter, place.clone());
             let is_used_once = repeat.initial.iter().filter(|other| *other == initial).count() == 1
                 && self.last_use[initial] == position

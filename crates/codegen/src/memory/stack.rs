@@ -47,7 +47,8 @@ pub fn stack_bytes(module: &Module, target: &Target) -> u64 {
 
 /// How many sizes the statements read, and how many they set.
 fn sizes_in(body: &[Stmt]) -> (u64, u64) {
-    let (mut read, mut set) = (HashSet::new(), 0);
+    let mut read = HashSet::new();
+    let mut set = 0;
     Stmt::visit_all(body, &mut |stmt| {
         read.extend(stmt.indices().into_iter().flat_map(|index| index.symbols()));
         set += u64::from(matches!(stmt, Stmt::SetSize(..)));
@@ -186,7 +187,8 @@ impl Frame {
             Default::default();
         for stmt in block {
             self.position += 1;
-            let (start, first_use) = (self.position, self.used.len());
+            let start = self.position;
+            let first_use = self.used.len();
             for index in stmt.indices().into_iter().filter(|index| !index.terms().is_empty()) {
                 streams.insert(index.terms());
                 addresses.insert(index);

@@ -25,7 +25,8 @@ pub fn reset_statements(states: &[State], arrays: &[Value]) -> Vec<Stmt> {
     let mut all = Vec::new();
     for (state, array) in states.iter().zip(arrays).filter(|(_, array)| !array.count().is(0)) {
         let Some(pattern) = &state.initial else { continue };
-        let (count, first) = (array.count(), pattern.get(0));
+        let count = array.count();
+        let first = pattern.get(0);
         if pattern.len() == 1 && (first.bits() == 0 || first.elem().bytes() == 1) {
             all.push(Stmt::Fill(Access::new(array, 0, count), Op::constant(first, 1)));
             continue;

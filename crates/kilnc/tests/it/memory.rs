@@ -5,7 +5,7 @@ use crate::command::Sandbox;
 use kilnc::{Options, Target};
 use kilnc_conformance as conformance;
 use kilnc_ir::{Scalar, Tensor, Value};
-use kilnc_opt::stream::{Chain, stream};
+use kilnc_opt::by_rows::{RowChain, run_by_rows};
 use serde_json::Value as Json;
 use std::path::Path;
 use std::process::Command;
@@ -194,9 +194,10 @@ fn any_chain_keeps_the_results() {
         let expected = kilnc_ir::interpret(&program, &[], &inputs).unwrap();
         for rows_per_step in 1..=3 {
             let start = random.usize(..program.nodes.len().div_ceil(2).max(1));
-            let chains =
-                (start + 2..=program.nodes.len()).rev().map(|end| Chain { nodes: start..end, rows_per_step });
-            let mut programs = chains.map(|chain| stream(&program, &[chain]));
+            let chains = (start + 2..=program.nodes.len())
+                .rev()
+                .map(|end| RowChain { nodes: start..end, rows_per_step });
+            let mut programs = chains.map(|chain| run_by_rows(&program, &[chain]));
             let Some(looped) =
                 programs.find(|looped| looped.nodes.iter().any(|node| !node.regions().is_empty()))
             else {

@@ -9,11 +9,13 @@
 
 mod channels;
 mod nans;
+mod narrow;
 mod weights;
 
 use crate::IdleWeights;
-use channels::{Channels, Graph, Member, Sink};
-use kilnc_ir::{BinaryOp, Expr, ExprKind, Index, NodeKind, Program, Rewriter, Scalar, Value, Var};
+use crate::uses::point_count;
+use channels::{Channels, Dataflow, Member, Sink};
+use kilnc_ir::{BinaryOp, Expr, ExprKind, Index, Program, Rewriter, Scalar, Value, Var};
 use nans::Nans;
 use std::collections::{HashMap, HashSet};
 use weights::Weights;
@@ -25,17 +27,19 @@ const LARGEST_POOL: usize = 1 << 16;
 /// Products of constants up to this can be added ahead, since no order of the sum makes them overflow.
 const LARGEST_PRODUCT: f64 = 1e25;
 
-/// Gives the number of channels.
+/// Gives the number of channels that were removed.
 pub fn remove_idle_channels(program: &mut Program, idle_weights: IdleWeights) -> usize {
     let mut total = 0;
     for _ in 0..ROUNDS {
-        let (mut graph, mut seen, before) = (Graph::of(program), HashSet::new(), total);
+        let mut dataflow = Dataflow::of(program);
+        let mut seen = HashSet::new();
+        let before = total;
         for position in (0..program.nodes.len()).rev() {
-            if let Some(channels) = Channels::of_filters(&graph, &program.nodes, position, &mut seen) {
+            if let Some(channels) = Channels::of_filters(&dataflow, &program.nodes, position, &mut seen) {
                 let keeps_witness = idle_weights == IdleWeights::DropSafely
                     && Nans::in_channels(&channels, &program.nodes) == Nans::PassedOn;
                 let pruner = Pruner { program, channels, idle_weights, keeps_witness };
-                total += pruner.remove_idle(&mut graph);
+                total += pruner.remove_idle(&mut dataflow);
             }
         }
         if total == before {
@@ -60,7 +64,7 @@ type Factors = Vec<Scalar>;
 type Constants = HashMap<Value, Scalar>;
 
 impl Pruner<'_> {
-    fn remove_idle(self, graph: &mut Graph) -> usize {
+    fn remove_idle(self, dataflow: &mut Dataflow) -> usize {
         let count = self.channels.count;
         if count == 0 {
             return 0;
@@ -71,12 +75,11 @@ impl Pruner<'_> {
         let busy = idle.iter().filter(|factors| factors.is_none()).count();
         let needed = busy + usize::from(self.keeps_witness);
         let kept = needed.clamp(1, count).next_multiple_of(granule);
-        idle.iter_mut()
-            .filter(|factors| factors.is_some())
-            .take(kept - busy)
-            .for_each(|factors| *factors = None);
+        for factors in idle.iter_mut().filter(|factors| factors.is_some()).take(kept - busy) {
+            *factors = None;
+        }
         if kept < count {
-            self.rewrite(graph, &idle);
+            self.rewrite(dataflow, &idle);
         }
         count - kept
     }
@@ -131,7 +134,7 @@ impl Pruner<'_> {
                 Some(_) => return None,
                 None => {
                     let (op, term) = reduction.as_simple()?;
-                    let steps = Index::product(&Var::extents(&reduction.axes)).as_usize()?;
+                    let steps = point_count(&reduction.axes).as_usize()?;
                     if steps > LARGEST_POOL {
                         return None;
                     }
@@ -185,53 +188,6 @@ impl Pruner<'_> {
         };
         Rewriter::binding(std::slice::from_ref(axis), &[channel.into()]).on_load(constant)
     }
-
-    fn rewrite(self, graph: &mut Graph, idle: &[Option<Factors>]) {
-        let Channels { members, sinks, tensors, .. } = &self.channels;
-        let kept: Vec<usize> = (0..idle.len()).filter(|&channel| idle[channel].is_none()).collect();
-        let narrowed = |(old, &axis): (&Value, &usize)| {
-            let mut shape = old.shape().to_vec();
-            shape[axis] = kept.len().into();
-            (old.clone(), Value::new(old.elem(), &shape))
-        };
-        let narrowed: HashMap<Value, Value> = tensors.iter().map(narrowed).collect();
-        let mut positions: Vec<usize> =
-            members.iter().map(|m| m.position).chain(sinks.iter().map(|s| s.position)).collect();
-        positions.sort();
-        positions.dedup();
-        for position in positions {
-            let node = &mut self.program.nodes[position];
-            let NodeKind::Compute(compute) = &mut node.kind else {
-                unreachable!("channels pass through Compute nodes")
-            };
-            let own_sinks = || sinks.iter().enumerate().filter(|(_, sink)| sink.position == position);
-            let mut with_idle = Rewriter::default();
-            for (n, sink) in own_sinks() {
-                let factors: Vec<Option<Scalar>> =
-                    idle.iter().map(|factors| Some(factors.as_ref()?[n])).collect();
-                with_idle.set_expr(&sink.sum, sink.weights.added_to(&sink.sum, &sink.axis, &factors));
-            }
-            let own_axis =
-                members.iter().find(|member| member.position == position).map(|member| &member.axis);
-            let old: Vec<Var> = own_sinks().map(|(_, sink)| &sink.axis).chain(own_axis).cloned().collect();
-            let new: Vec<Var> = old.iter().map(|_| Var::new(kept.len())).collect();
-            // One kept channel has the subscript 0, so the constants are cut while their axes can still be told.
-            let cut = |value: &Value, at: &[Index]| {
-                let axes =
-                    (0..at.len()).filter(|&axis| at[axis].as_var().is_some_and(|var| old.contains(var)));
-                let data =
-                    axes.fold(None, |data, axis| Some(data.as_ref().or(value.data())?.taken(axis, &kept)));
-                Some(data.map(Value::constant).as_ref().or(narrowed.get(value))?.at(at))
-            };
-            let result = Rewriter::default().on_load(cut).expr(&with_idle.expr(&compute.results[0]));
-            compute.results[0] = renamed(&result, &old, &new);
-            if let Some((old, new)) = own_axis.zip(new.last()) {
-                compute.axes.iter_mut().filter(|axis| *axis == old).for_each(|axis| *axis = new.clone());
-                node.outputs[0] = narrowed[&node.outputs[0]].clone();
-            }
-        }
-        narrowed.iter().for_each(|(old, new)| graph.replace(old, new));
-    }
 }
 
 /// A reduction of one value; a sum of floats is taken at once, as step by step it would drift.
@@ -242,22 +198,4 @@ fn pooled(op: BinaryOp, initial: Scalar, term: Scalar, steps: usize) -> Scalar {
         }
         _ => (0..steps).fold(initial, |so_far, _| op.apply(so_far, term)),
     }
-}
-
-/// The expression with other variables, also where its reductions bind them.
-fn renamed(expr: &Expr, old: &[Var], new: &[Var]) -> Expr {
-    let mut rewriter = Rewriter::binding(old, &Var::indices(new));
-    for part in expr.all().iter().rev() {
-        let ExprKind::Reduce(reduction, n) = part.kind() else { continue };
-        let mut reduction = kilnc_ir::Reduction::clone(reduction);
-        for axis in &mut reduction.axes {
-            *axis = old.iter().position(|var| var == axis).map_or(axis.clone(), |n| new[n].clone());
-        }
-        for accumulator in &mut reduction.accumulators {
-            (accumulator.initial, accumulator.next) =
-                (rewriter.expr(&accumulator.initial), rewriter.expr(&accumulator.next));
-        }
-        rewriter.set_expr(part, reduction.results().swap_remove(*n));
-    }
-    rewriter.expr(expr)
 }

@@ -4,7 +4,8 @@
 //! same places. If every step up to the sums that read the channels passes a NaN on, then one idle channel turns
 //! those sums into NaN wherever any would.
 
-use super::channels::{Channels, as_filter};
+use super::channels::Channels;
+use super::weights::Weights;
 use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Node, Value, Var};
 use std::collections::HashMap;
 
@@ -54,7 +55,7 @@ impl<'a> Tracer<'a> {
         let below = expr.children().iter().map(|child| self.trace(child)).max().unwrap_or(Nans::Absent);
         let nans = if below != Nans::Absent && !self.passes_nan_on(expr) {
             Nans::MayBeLost
-        } else if expr.elem().is_float() && as_filter(expr).is_some() {
+        } else if expr.elem().is_float() && Weights::of_sum(expr).is_some() {
             below.max(Nans::PassedOn)
         } else if let Some((tensor, _)) = expr.as_load() {
             self.tensors.get(tensor).copied().unwrap_or(Nans::Absent)

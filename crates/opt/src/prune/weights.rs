@@ -1,6 +1,6 @@
 //! The constant factor of a sum of products, slice by slice.
 
-use kilnc_ir::{Elem, Expr, ExprKind, Index, Scalar, Tensor, Value, Var};
+use kilnc_ir::{Contraction, Elem, Expr, ExprKind, Index, Scalar, Tensor, Value, Var};
 use std::cell::OnceCell;
 
 pub struct Weights {
@@ -11,18 +11,20 @@ pub struct Weights {
 }
 
 impl Weights {
-    /// A load of `F32` weights, or of narrow integers that are widened to `I32`.
-    pub fn of(factor: &Expr) -> Option<Weights> {
-        let load = match factor.kind() {
-            ExprKind::Cast(load)
-                if factor.elem() == Elem::I32 && load.elem().is_int() && load.elem().bytes() <= 2 =>
-            {
-                load
-            }
-            _ => Some(factor).filter(|factor| factor.elem() == Elem::F32)?,
+    /// Matches a sum of an operand times constant weights, and gives the operand with them.
+    pub fn of_sum(sum: &Expr) -> Option<(Expr, Weights)> {
+        let ExprKind::Reduce(reduction, _) = sum.kind() else { return None };
+        let weighted = Contraction::of(reduction).ok()?.weighted().ok()?;
+        if !weighted.has_usual_types() {
+            return None;
+        }
+        let weights = Weights {
+            data: weighted.data.clone(),
+            position: weighted.weights.constant_position()?,
+            axes: weighted.weights.free_vars(),
+            largest: OnceCell::new(),
         };
-        let (data, position) = (load.as_load()?.0.data()?.clone(), load.constant_position()?);
-        Some(Weights { data, position, axes: load.free_vars(), largest: OnceCell::new() })
+        Some((weighted.operand.clone(), weights))
     }
 
     pub fn elem(&self) -> Elem {
@@ -38,7 +40,7 @@ impl Weights {
         *self.largest.get_or_init(|| self.data.magnitudes().1)
     }
 
-    /// Stops at the first weight that is not zero, which in most slices is the first.
+    /// Whether all the weights at one value of an axis are zero. In most slices the first weight decides it.
     pub fn are_zero_at(&self, axis: &Var, value: usize) -> bool {
         fn all_zero(data: &Tensor, first: i64, axes: &[(i64, i64)]) -> bool {
             match axes.split_first() {
@@ -48,7 +50,8 @@ impl Weights {
                 }
             }
         }
-        let (mut first, mut others) = (self.position.constant_term(), Vec::new());
+        let mut first = self.position.constant_term();
+        let mut others = Vec::new();
         for term in self.position.terms() {
             match &term.factors[..] {
                 [kilnc_ir::Atom::Var(var)] if var == axis => first += term.coefficient * value as i64,
@@ -87,9 +90,10 @@ impl Weights {
             }
         };
         let shape: Vec<usize> = filters.iter().filter_map(|filter| filter.extent().as_usize()).collect();
-        match Tensor::new(sum.elem(), &shape, starts.iter().map(total)) {
-            totals if totals.iter().all(|total| !total.is_true()) => sum.clone(),
-            totals => sum + Value::constant(totals).at(&Var::indices(&filters)),
+        let totals = Tensor::new(sum.elem(), &shape, starts.iter().map(total));
+        if totals.iter().all(|total| !total.is_true()) {
+            return sum.clone();
         }
+        sum + Value::constant(totals).at(&Var::indices(&filters))
     }
 }

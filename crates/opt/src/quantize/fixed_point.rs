@@ -14,51 +14,66 @@ const AMPLE_SHIFT: i32 = 12;
 const PLAIN_ERROR: f64 = 1.0 / 1024.0;
 const LIMIT: f64 = i32::MAX as f64 - 256.0;
 
-/// An integer, a bound on its magnitude, and its coefficients.
-type Term<'a> = (&'a Expr, f64, &'a Table);
+/// An integer times its coefficients.
+pub(super) struct Term<'a> {
+    pub integer: &'a Expr,
+    /// A bound on the integer's magnitude.
+    pub magnitude: f64,
+    pub scale: &'a Table,
+}
 
-/// `None` if 32 bits cannot hold it.
+/// The sum of the terms, the offset and the zero point, rounded. `None` if 32 bits cannot hold it.
 pub(super) fn rounded(terms: &[Term], offset: &Table, zero_point: f64) -> Option<Expr> {
-    let reach: f64 = terms.iter().map(|(_, magnitude, scale)| magnitude * scale.largest()).sum();
-    let magnitudes: f64 = terms.iter().map(|term| term.1).sum();
-    let fits = |shift: &i32| {
-        (reach + offset.largest() + zero_point.abs() + 1.0) * 2f64.powi(*shift) + magnitudes / 2.0 < LIMIT
-    };
-    let most = SHIFTS.rev().find(fits)?;
+    let largest_sum: f64 = terms.iter().map(|term| term.magnitude * term.scale.largest()).sum();
+    let largest_result = largest_sum + offset.largest() + zero_point.abs() + 1.0;
+    // Each coefficient is rounded by up to a half, which its integer multiplies.
+    let rounding_error = terms.iter().map(|term| term.magnitude).sum::<f64>() / 2.0;
+    let most_shift =
+        SHIFTS.rev().find(|&shift| largest_result * 2f64.powi(shift) + rounding_error < LIMIT)?;
     let finish = |products: Vec<Expr>, shift: i32, truncated: f64| {
         let offset = offset
             .read(Elem::I32, |offset| ((offset + zero_point + 0.5) * 2f64.powi(shift) + truncated).floor());
-        products.into_iter().reduce(|sum, product| sum + product).map(|sum| (sum + offset) >> shift)
+        let sum = products.into_iter().reduce(|sum, product| sum + product)?;
+        Some((sum + offset) >> shift)
     };
-    let multiplier =
-        |scale: &Table, bits: i32| scale.read(Elem::I32, |scale| (scale * 2f64.powi(bits)).round());
-    if magnitudes / 2f64.powi(most + 1) <= PLAIN_ERROR {
-        return finish(
-            terms.iter().map(|(integer, _, scale)| *integer * multiplier(scale, most)).collect(),
-            most,
-            0.5,
-        );
+    if rounding_error / 2f64.powi(most_shift) <= PLAIN_ERROR {
+        let products = terms.iter().map(|term| term.integer * term.multiplier(most_shift));
+        return finish(products.collect(), most_shift, 0.5);
     }
 
-    // The high half of a 64-bit product. A large coefficient needs its integer shifted left to leave bits.
-    let needed = |scale: &Table, shift: i32| {
-        (0..32).find(|left| scale.largest() * 2f64.powi(32 + shift - left) < LIMIT)
-    };
-    let lefts = |shift: i32| -> Option<Vec<i32>> {
-        terms
-            .iter()
-            .map(|(_, magnitude, scale)| {
-                needed(scale, shift).filter(|left| *left == 0 || magnitude * 2f64.powi(*left) < LIMIT)
-            })
-            .collect()
-    };
-    let candidates = || (*SHIFTS.start()..=most).rev().filter_map(|shift| Some((shift, lefts(shift)?)));
-    let is_free =
-        |(shift, lefts): &(i32, Vec<i32>)| *shift >= AMPLE_SHIFT && lefts.iter().all(|left| *left == 0);
-    let (shift, lefts) = candidates().find(is_free).or_else(|| candidates().next())?;
-    let product = |((integer, _, scale), left): (&Term, i32)| {
-        (*integer << left).binary(BinaryOp::MulHigh, &multiplier(scale, 32 + shift - left))
+    // Plain products are too coarse, so each term takes the high half of a 64-bit product.
+    let (shift, left_shifts) = shifts_for_high_halves(terms, most_shift)?;
+    let high_half = |(term, left): (&Term, i32)| {
+        (term.integer << left).binary(BinaryOp::MulHigh, &term.multiplier(32 + shift - left))
     };
     // Each high half is rounded down, by a half on average.
-    finish(terms.iter().zip(lefts).map(product).collect(), shift, 0.5 + 0.5 * terms.len() as f64)
+    finish(terms.iter().zip(left_shifts).map(high_half).collect(), shift, 0.5 + 0.5 * terms.len() as f64)
+}
+
+/// The shift of the sum, and how far each integer is shifted left first.
+fn shifts_for_high_halves(terms: &[Term], most_shift: i32) -> Option<(i32, Vec<i32>)> {
+    let mut most_precise = None;
+    for shift in (*SHIFTS.start()..=most_shift).rev() {
+        let left_shifts: Option<Vec<i32>> = terms.iter().map(|term| term.left_shift(shift)).collect();
+        let Some(left_shifts) = left_shifts else { continue };
+        if shift >= AMPLE_SHIFT && left_shifts.iter().all(|&left| left == 0) {
+            return Some((shift, left_shifts));
+        }
+        most_precise.get_or_insert((shift, left_shifts));
+    }
+    most_precise
+}
+
+impl Term<'_> {
+    /// The coefficients with this many bits below the point.
+    fn multiplier(&self, bits: i32) -> Expr {
+        self.scale.read(Elem::I32, |scale| (scale * 2f64.powi(bits)).round())
+    }
+
+    /// A large coefficient fits 32 bits only if its integer takes over a part of the shift.
+    fn left_shift(&self, shift: i32) -> Option<i32> {
+        let left = (0..32).find(|left| self.scale.largest() * 2f64.powi(32 + shift - left) < LIMIT)?;
+        let integer_fits = left == 0 || self.magnitude * 2f64.powi(left) < LIMIT;
+        integer_fits.then_some(left)
+    }
 }

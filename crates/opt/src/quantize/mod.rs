@@ -6,42 +6,44 @@
 //! Each result stays within one step of the exact one.
 
 mod blocks;
+mod factors;
 mod fixed_point;
+mod linear;
 mod requantize;
 mod softmax;
 mod sums;
 
-use crate::uses::reads_only_constants;
-use kilnc_ir::{
-    Builder, Compute, Elem, Expr, ExprKind, Index, Node, NodeKind, Program, Rewriter, Value, Var,
-};
+use crate::uses::{has_reduction, point_count, reads_only_constants};
+use kilnc_ir::{Builder, Compute, Elem, Expr, Index, Node, NodeKind, Program, Rewriter, Value, Var};
 use std::collections::HashMap;
 
-/// Definitions that are followed from one node. Longer chains are no quantised layer.
-const DEEPEST: usize = 12;
-/// Distinct operations in an expression that is made by inlining.
-const LARGEST: usize = 64;
+/// The most definitions that are followed from one node. Longer chains are no quantised layer.
+const MOST_DEFINITIONS: usize = 12;
+/// The most distinct operations in an expression that is made by inlining.
+const LARGEST_EXPANSION: usize = 64;
 /// The most scales or offsets that one node gets a table of.
 const LARGEST_TABLE: usize = 1 << 18;
 
 pub fn compute_in_integers(program: &mut Program, options: &crate::Options) {
-    Pass {
+    IntegerPass {
         fixed_point: options.fixed_point,
         spends_memory: options.spends_memory,
         multiplies_words: options.multiplies_words(),
         block_dots: options.block_dots.clone(),
-        ..Pass::default()
+        ..IntegerPass::default()
     }
     .region(&mut program.nodes);
 }
 
 #[derive(Default)]
-struct Pass {
+struct IntegerPass {
     fixed_point: bool,
     spends_memory: bool,
     multiplies_words: bool,
     block_dots: Vec<kilnc_ir::DotTypes>,
+    /// The Compute that makes each tensor met so far.
     definitions: HashMap<Value, Compute>,
+    /// The Update that makes each tensor met so far.
     assemblies: HashMap<Value, kilnc_ir::Update>,
     /// The greatest magnitude in each integer sum that the pass has made.
     magnitudes: HashMap<Value, f64>,
@@ -55,11 +57,7 @@ fn is_byte(elem: Elem) -> bool {
     matches!(elem, Elem::I8 | Elem::U8)
 }
 
-fn has_reduction(expr: &Expr) -> bool {
-    expr.all().iter().any(|part| matches!(part.kind(), ExprKind::Reduce(..)))
-}
-
-impl Pass {
+impl IntegerPass {
     /// Whether layers on this type are computed in integers. Where floats are quick, they serve 16 bits better.
     fn is_narrow(&self, elem: Elem) -> bool {
         is_byte(elem) || (self.fixed_point && matches!(elem, Elem::I16 | Elem::U16))
@@ -67,13 +65,19 @@ impl Pass {
 
     fn region(&mut self, nodes: &mut Vec<Node>) {
         for mut node in std::mem::take(nodes) {
-            node.regions_mut().into_iter().for_each(|region| self.region(&mut region.nodes));
-            if let (NodeKind::Compute(compute), [output]) = (&mut node.kind, &node.outputs[..]) {
+            for region in node.regions_mut() {
+                self.region(&mut region.nodes);
+            }
+            if let NodeKind::Compute(compute) = &mut node.kind
+                && let [output] = &node.outputs[..]
+            {
                 let result = self.with_integer_sums(&compute.axes, &compute.results[0]);
                 compute.results[0] = self.requantized(&compute.axes, &result).unwrap_or(result);
                 match self.requantized_by_parts(compute) {
                     Some(update) => node.kind = NodeKind::Update(update),
-                    None => drop(self.definitions.insert(output.clone(), compute.clone())),
+                    None => {
+                        self.definitions.insert(output.clone(), compute.clone());
+                    }
                 }
             } else if let NodeKind::Update(update) = &node.kind {
                 self.assemblies.insert(node.outputs[0].clone(), update.clone());
@@ -95,16 +99,22 @@ impl Pass {
     /// The expression with the definitions of its floats written out, as far as they hold no reduction.
     fn expanded(&self, expr: &Expr) -> Option<Expr> {
         let mut expr = expr.clone();
-        for _ in 0..DEEPEST {
+        for _ in 0..MOST_DEFINITIONS {
             let definition = |value: &Value, at: &[Index]| {
-                let compute = self.definitions.get(value).filter(|_| value.elem().is_float())?;
-                Some(compute.result_at(0, at)).filter(|body| !has_reduction(body))
+                if !value.elem().is_float() {
+                    return None;
+                }
+                let body = self.definitions.get(value)?.result_at(0, at);
+                if has_reduction(&body) { None } else { Some(body) }
             };
             let next = Rewriter::default().on_load(definition).expr(&expr);
             if next == expr {
                 return Some(expr);
             }
-            expr = Some(next).filter(|next| next.all().len() <= LARGEST)?;
+            if next.all().len() > LARGEST_EXPANSION {
+                return None;
+            }
+            expr = next;
         }
         None
     }
@@ -112,7 +122,7 @@ impl Pass {
     /// The values of a constant expression, over those of `axes` that it uses.
     fn tabulate(axes: &[Var], expr: &Expr) -> Option<Table> {
         let axes: Vec<Var> = axes.iter().filter(|axis| expr.uses(axis)).cloned().collect();
-        let count = Index::product(&Var::extents(&axes)).as_usize()?;
+        let count = point_count(&axes).as_usize()?;
         if count == 0 || count > LARGEST_TABLE {
             return None;
         }
@@ -125,10 +135,13 @@ impl Pass {
     }
 
     fn constant_table(axes: &[Var], expr: &Expr) -> Option<Table> {
-        reads_only_constants(expr).then(|| Pass::tabulate(axes, expr))?
+        if !reads_only_constants(expr) {
+            return None;
+        }
+        IntegerPass::tabulate(axes, expr)
     }
 
-    /// A node of its own for an expression, over those of `axes` that it uses.
+    /// Gives the expression a node of its own, over those of `axes` that it uses, and gives a load of that node.
     fn stored(&mut self, axes: &[Var], expr: Expr) -> Expr {
         let axes: Vec<Var> =
             axes.iter().filter(|axis| axis.extent().is(1) || expr.uses(axis)).cloned().collect();

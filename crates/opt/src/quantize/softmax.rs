@@ -1,27 +1,29 @@
 //! A quantised softmax without floats: `exp(x - max)` of bytes takes only 256 values, which a table holds.
 
-use super::Pass;
+use super::IntegerPass;
 use super::requantize::Quantized;
-use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Index, Rewriter, Tensor, UnaryOp, Value, Var};
+use crate::uses::{point_count, replaced};
+use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Rewriter, Tensor, UnaryOp, Value};
 
 /// Bits below the point in the table, so that its rounding over this many terms stays far below a step.
 const FRACTION_BITS: i32 = 30;
 const MOST_TERMS: i64 = 1 << 16;
 
-impl Pass {
+impl IntegerPass {
     /// Takes `power / sum(power)` where each power is the exponential of a byte's distance below a byte.
     pub(super) fn integer_softmax(&mut self, quantized: &Quantized, elem: Elem) -> Option<Expr> {
         let (power, total) = quantized.real.as_binary(BinaryOp::Div)?;
         let (totals, at) = total.as_load()?;
         let compute = self.definitions.get(totals)?.clone();
         let ExprKind::Reduce(reduction, _) = compute.results[0].kind() else { return None };
-        let (_, term) = reduction.as_simple().filter(|(op, _)| *op == BinaryOp::Add)?;
-        let count = Index::product(&Var::extents(&reduction.axes));
+        let (BinaryOp::Add, term) = reduction.as_simple()? else { return None };
+        let count = point_count(&reduction.axes);
         let factor = quantized.factor * 65536.0;
         if count.range().max > MOST_TERMS || !reduction.accumulators[0].initial.is(0.0) || factor > 2e9 {
             return None;
         }
-        let (power, term) = (self.integer_power(power)?, self.integer_power(&self.expanded(term)?)?);
+        let power = self.integer_power(power)?;
+        let term = self.integer_power(&self.expanded(term)?)?;
         let sum = term.reduced_over(BinaryOp::Add, reduction.axes.clone());
         let total = self
             .builder
@@ -34,24 +36,18 @@ impl Pass {
     fn integer_power(&self, power: &Expr) -> Option<Expr> {
         let ExprKind::Unary(UnaryOp::Exp, difference) = power.kind() else { return None };
         let (own, most) = difference.as_binary(BinaryOp::Sub)?;
-        let only_load = |expr: &Expr| match &expr
-            .all()
-            .into_iter()
-            .filter(|part| part.as_load().is_some())
-            .collect::<Vec<_>>()[..]
-        {
-            [load] if super::is_byte(load.elem()) => Some(load.clone()),
-            _ => None,
-        };
-        let (own_byte, most_byte) = (only_load(own)?, only_load(most)?);
+
+        let own_byte = only_byte(own)?;
+        let most_byte = only_byte(most)?;
         let (maxima, _) = most_byte.as_load()?;
         // Only a maximum over this very tensor makes every distance positive.
-        let is_maximum = self.maxima.get(maxima) == Some(own_byte.as_load()?.0);
-        let (lowest, _) = own_byte.elem().int_range().filter(|_| is_maximum)?;
+        if self.maxima.get(maxima) != Some(own_byte.as_load()?.0) {
+            return None;
+        }
+        let (lowest, _) = own_byte.elem().int_range()?;
         let at = |expr: &Expr, byte: &Expr, n: i64| {
-            let mut rewriter = Rewriter::default();
-            rewriter.set_expr(byte, Expr::int(byte.elem(), lowest as i64 + n));
-            Some(rewriter.expr(expr).as_const()?.to_f64())
+            let value = Expr::int(byte.elem(), lowest as i64 + n);
+            Some(replaced(expr, byte, &value).as_const()?.to_f64())
         };
         let reals: Vec<f64> = (0..256).map(|n| at(own, &own_byte, n)).collect::<Option<_>>()?;
         let step = (reals[255] - reals[0]) / 255.0;
@@ -59,12 +55,25 @@ impl Pass {
             at(most, &most_byte, n) == Some(reals[n as usize])
                 && (reals[n as usize] - reals[0] - step * n as f64).abs() <= step * 1e-3
         };
-        (step > 0.0 && (0..256).all(is_even)).then_some(())?;
+        // Both bytes must stand for the same rising, evenly spaced numbers.
+        let depends_on_distance_alone = step > 0.0 && (0..256).all(is_even);
+        if !depends_on_distance_alone {
+            return None;
+        }
         let entry = |n: i32| {
             UnaryOp::Exp.apply((-step * f64::from(n)).into()).to_f64() * 2f64.powi(FRACTION_BITS) + 0.5
         };
         let table = Value::constant(Tensor::vector(Elem::I32, (0..256).map(entry)));
         let distance = (most_byte.cast(Elem::I32) - own_byte.cast(Elem::I32)).to_index().clamped(0, 255);
         Some(table.at(&[distance]).cast(Elem::I64))
+    }
+}
+
+/// The one load in an expression, if it has no other and reads a byte.
+fn only_byte(expr: &Expr) -> Option<Expr> {
+    let loads = Vec::from_iter(expr.all().into_iter().filter(|part| part.as_load().is_some()));
+    match &loads[..] {
+        [load] if super::is_byte(load.elem()) => Some(load.clone()),
+        _ => None,
     }
 }

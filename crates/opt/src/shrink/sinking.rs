@@ -2,6 +2,7 @@
 //! layer needs one step of its input product.
 
 use crate::liveness::bytes;
+use crate::rows::with_row;
 use crate::uses::Uses;
 use kilnc_ir::{Builder, Expr, Index, Loop, Node, NodeKind, Program, Rewriter, Value};
 use std::collections::{BTreeSet, HashMap};
@@ -10,11 +11,9 @@ pub fn sink_into_loops(program: &mut Program) {
     let uses = Uses::of(program);
     let mut readers: HashMap<Value, usize> = HashMap::new();
     for node in &program.nodes {
-        node.reads()
-            .into_iter()
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .for_each(|read| *readers.entry(read).or_default() += 1);
+        for read in node.reads().into_iter().collect::<BTreeSet<_>>() {
+            *readers.entry(read).or_default() += 1;
+        }
     }
     let mut producers: HashMap<Value, Node> = HashMap::new();
     for node in &mut program.nodes {
@@ -38,9 +37,13 @@ pub fn sink_into_loops(program: &mut Program) {
     crate::dead::remove_dead(program);
 }
 
+/// `None` if the loop does not read the producer one slice at a time, and so stays as it is.
 fn sink(producer: &Node, repeat: &mut Loop) -> Option<()> {
-    let (whole, compute) = (&producer.outputs[0], producer.as_compute()?);
-    repeat.body.nodes.iter().all(|node| node.regions().is_empty()).then_some(())?;
+    let whole = &producer.outputs[0];
+    let compute = producer.as_compute()?;
+    if repeat.body.nodes.iter().any(|node| !node.regions().is_empty()) {
+        return None;
+    }
     let exprs = Expr::all_in(repeat.body.nodes.iter().flat_map(Node::own_exprs));
     let loads: Vec<&[Index]> =
         exprs.iter().filter_map(Expr::as_load).filter(|load| load.0 == whole).map(|load| load.1).collect();
@@ -50,8 +53,11 @@ fn sink(producer: &Node, repeat: &mut Loop) -> Option<()> {
     };
     let (axis, step) =
         loads.first()?.iter().enumerate().find(|(_, at)| at.as_const().is_none() && is_step(at))?;
-    (step.is_within(&whole.shape()[axis]) && loads.iter().all(|at| at[axis] == *step)).then_some(())?;
-    let with = |at: &[Index], subscript: Index| [&at[..axis], &[subscript], &at[axis + 1..]].concat();
+    let reads_one_slice = loads.iter().all(|at| at[axis] == *step);
+    if !reads_one_slice || !step.is_within(&whole.shape()[axis]) {
+        return None;
+    }
+    let with = |at: &[Index], subscript: Index| with_row(at, axis, subscript);
     let mut builder = Builder::default();
     builder.set_origins(producer.origins.clone());
     let slice = builder.compute(whole.elem(), &with(whole.shape(), 1.into()), |at| {

@@ -8,11 +8,12 @@
 mod storage;
 
 use crate::Options;
-use crate::byte_operand::Operand;
-use crate::magnitudes::magnitudes;
-use crate::uses::{Uses, as_contraction, replace_nodes};
+use crate::byte_operand::ByteOperand;
+
+use crate::uses::{Uses, visit_nodes};
 use kilnc_ir::{
-    BinaryOp, Builder, Compute, Elem, Expr, ExprKind, Index, Node, Program, Rewriter, Tensor, Value, Var,
+    BinaryOp, Builder, Compute, Contraction, Elem, Expr, ExprKind, Index, Node, Program, Rewriter, Tensor,
+    Value, Var, Weighted,
 };
 use std::collections::{HashMap, HashSet};
 use storage::Storage;
@@ -30,65 +31,84 @@ pub fn stage_operands(program: &mut Program, options: &Options) {
 }
 
 fn stage(program: &mut Program, options: &Options, may_grow: bool) {
-    let (wanted, staged, defined) = Default::default();
-    let mut pass = Pass { uses: Uses::of(program), may_grow, wanted, staged, defined };
-    replace_nodes(&mut program.nodes, &mut |node| {
-        node.as_compute().iter().for_each(|compute| pass.note_products(compute, options));
-        vec![node]
+    let mut stager = Stager {
+        uses: Uses::of(program),
+        may_grow,
+        wanted: HashMap::new(),
+        staged: HashMap::new(),
+        defined: HashSet::new(),
+    };
+    visit_nodes(&program.nodes, &mut |node| {
+        if let Some(compute) = node.as_compute() {
+            stager.note_products(compute, options);
+        }
     });
-    if !pass.wanted.is_empty() {
+    if !stager.wanted.is_empty() {
         let inputs = program.input_values();
-        pass.region(&mut program.nodes, &inputs);
+        stager.region(&mut program.nodes, &inputs);
     }
 }
 
-struct Pass {
+struct Stager {
     uses: Uses,
+    /// Whether a tensor may be copied, widened or given a border.
     may_grow: bool,
-    /// The first reader decides the type; the others convert it back.
+    /// How each tensor should be held. The first reader decides the type, and the others convert it back.
     wanted: HashMap<Value, Storage>,
+    /// The tensor that holds each in that way.
     staged: HashMap<Value, Value>,
     /// The tensors that exist at this point of the program.
     defined: HashSet<Value>,
 }
 
-/// The axes, the operand and the load of constant weights of a sum of their products.
-fn as_product(sum: &Expr) -> Option<(&[Var], Operand, &Expr)> {
-    let ExprKind::Reduce(reduction, _) = sum.kind() else { return None };
-    let (data, weights) = as_contraction(reduction).filter(|_| reduction.accumulators[0].initial.is(0.0))?;
-    let ExprKind::Cast(weights) = weights.kind() else { return None };
-    weights.constant_position().filter(|_| matches!(weights.elem(), Elem::I8 | Elem::I16))?;
-    Some((&reduction.axes, Operand::of(data)?, weights))
+/// A sum of bytes times constant signed weights.
+struct ByteProduct<'a> {
+    reduced: &'a [Var],
+    operand: ByteOperand,
+    /// The load of the weights.
+    weights: &'a Expr,
+    data: &'a Tensor,
 }
 
-fn is_exact_in_floats(reduced: &[Var], operand: &Operand, weights: &Expr) -> bool {
-    let terms: f64 = reduced.iter().map(|axis| axis.extent().range().max as f64).product();
-    magnitudes(weights).is_some_and(|(_, most)| terms * 255.0 * most <= LARGEST_EXACT_SUM)
-        && operand.is_centred()
+impl ByteProduct<'_> {
+    fn of(sum: &Expr) -> Option<ByteProduct<'_>> {
+        let contraction = Contraction::of_sum(sum).ok()?;
+        let Weighted { operand, weights, data } = contraction.weighted().ok()?;
+        if !matches!(data.elem(), Elem::I8 | Elem::I16) {
+            return None;
+        }
+        Some(ByteProduct { reduced: contraction.axes, operand: ByteOperand::of(operand)?, weights, data })
+    }
+
+    fn is_exact_in_floats(&self) -> bool {
+        let terms: f64 = self.reduced.iter().map(|axis| axis.extent().range().max as f64).product();
+        let (_, largest_weight) = self.data.magnitudes();
+        terms * 255.0 * largest_weight <= LARGEST_EXACT_SUM && self.operand.is_centred()
+    }
+
+    /// Whether several filters read the same elements. The operand of a grouped layer follows the filter by a
+    /// division, and so has no stride along it.
+    fn shares_operand(&self, axes: &[Var]) -> bool {
+        let steps_along =
+            |axis: &Var| self.operand.at.iter().any(|at| at.stride(axis).is_some_and(|step| !step.is(0)));
+        axes.iter().any(|axis| self.weights.uses(axis) && !steps_along(axis))
+    }
 }
 
-impl Pass {
+impl Stager {
     fn note_products(&mut self, compute: &Compute, options: &Options) {
         let parts = Expr::all_in(compute.results.iter().cloned());
-        for (reduced, operand, weights) in parts.iter().filter_map(as_product) {
-            // The operand of a grouped layer follows the filter by a division.
-            let follows =
-                |axis: &Var| operand.at.iter().any(|at| at.stride(axis).is_some_and(|step| !step.is(0)));
-            let storage = if compute.axes.iter().any(|axis| weights.uses(axis) && !follows(axis)) {
-                Storage::for_dots(
-                    &operand,
-                    reduced,
-                    weights.as_load().and_then(|(value, _)| value.data()).expect("weights are constant"),
-                    options,
-                    self.may_grow,
-                )
+        for product in parts.iter().filter_map(ByteProduct::of) {
+            let storage = if product.shares_operand(&compute.axes) {
+                Storage::for_dots(&product.operand, product.reduced, product.data, options, self.may_grow)
+            } else if self.may_grow && product.is_exact_in_floats() {
+                Some(Storage::in_floats(&product.operand))
             } else {
-                (self.may_grow && is_exact_in_floats(reduced, &operand, weights))
-                    .then(|| Storage::in_floats(&operand))
+                None
             };
             if let Some(storage) = storage {
                 self.wanted
-                    .entry(operand.source)
+                    .entry(product.operand.source)
                     .and_modify(|first| first.widen(&storage))
                     .or_insert(storage);
             }
@@ -99,14 +119,18 @@ impl Pass {
         let mut builder = Builder::default();
         let outside = self.defined.clone();
         self.defined.extend(inputs.iter().cloned());
-        inputs.iter().for_each(|input| self.copy(&mut builder, input));
+        for input in inputs.iter() {
+            self.copy(&mut builder, input);
+        }
         for mut node in std::mem::take(nodes) {
             self.read_staged(&mut node);
             let parameters = match &node.kind {
                 kilnc_ir::NodeKind::Loop(repeat) => repeat.parameters.clone(),
                 _ => Vec::new(),
             };
-            node.regions_mut().into_iter().for_each(|region| self.region(&mut region.nodes, &parameters));
+            for region in node.regions_mut() {
+                self.region(&mut region.nodes, &parameters);
+            }
             builder.set_origins(node.origins.clone());
             match (node.as_compute(), &node.outputs[..]) {
                 (Some(compute), [output])
@@ -117,11 +141,14 @@ impl Pass {
                 _ => {
                     builder.push(node.kind, node.outputs.clone(), node.defines);
                     self.defined.extend(node.outputs.iter().cloned());
-                    node.outputs.iter().for_each(|output| self.copy(&mut builder, output));
+                    for output in &node.outputs {
+                        self.copy(&mut builder, output);
+                    }
                 }
             }
         }
-        (*nodes, self.defined) = (builder.into_nodes(), outside);
+        *nodes = builder.into_nodes();
+        self.defined = outside;
     }
 
     fn copy(&mut self, builder: &mut Builder, source: &Value) {
@@ -137,45 +164,57 @@ impl Pass {
         }
     }
 
+    /// How a tensor is held and where, if it has been staged.
+    fn find(&self, source: &Value) -> Option<(&Storage, &Value)> {
+        self.wanted.get(source).zip(self.staged.get(source))
+    }
+
     fn read_staged(&self, node: &mut Node) {
-        let found = |source: &Value| self.wanted.get(source).zip(self.staged.get(source));
         let parts = Expr::all_in(node.own_exprs());
-        if parts.iter().filter_map(Expr::as_load).all(|(source, _)| found(source).is_none()) {
+        if parts.iter().filter_map(Expr::as_load).all(|(source, _)| self.find(source).is_none()) {
             return;
         }
         let mut rewriter = Rewriter::default().on_load(|source, at| {
-            found(source).map(|(storage, staged)| storage.read(staged, at, Elem::I32).cast(source.elem()))
+            let (storage, staged) = self.find(source)?;
+            Some(storage.read(staged, at, Elem::I32).cast(source.elem()))
         });
         for part in &parts {
-            let whole = Operand::of(part).and_then(|operand| {
-                let (storage, staged) = found(&operand.source)?;
-                Some(storage.read_operand(staged, &operand, &mut rewriter))
-            });
-            let in_floats = |sum: &Expr| {
-                let (reduced, operand, weights) = as_product(sum)?;
-                let (storage, staged) =
-                    found(&operand.source).filter(|_| is_exact_in_floats(reduced, &operand, weights))?;
-                let (data, (bytes, at)) = (storage.read_centred(staged, &operand)?, weights.as_load()?);
-                let floats =
-                    Value::constant(Tensor::new(Elem::F32, bytes.data()?.shape(), bytes.data()?.iter()));
-                Some((data * floats.at(at)).reduced_over(BinaryOp::Add, reduced.to_vec()))
-            };
-            let converted = || match part.kind() {
-                ExprKind::Cast(inner) if matches!(part.elem(), Elem::F32 | Elem::I16) => {
-                    match inner.as_load() {
-                        Some((source, at)) if at.iter().all(|at| !at.reads_data()) => {
-                            found(source).map(|(storage, staged)| storage.read(staged, at, part.elem()))
-                        }
-                        _ => in_floats(inner).filter(|_| part.elem() == Elem::F32),
-                    }
-                }
-                ExprKind::Reduce(..) => in_floats(part).map(|sum| sum.cast(Elem::I32)),
-                _ => None,
-            };
-            if let Some(new) = whole.or_else(converted) {
-                rewriter.set_expr(part, new);
+            if let Some(operand) = ByteOperand::of(part)
+                && let Some((storage, staged)) = self.find(&operand.source)
+            {
+                let read = storage.read_operand(staged, &operand, &mut rewriter);
+                rewriter.set_expr(part, read);
+            } else if let Some(direct) = self.without_bytes(part) {
+                rewriter.set_expr(part, direct);
             }
         }
         rewriter.own_parts(node);
+    }
+
+    /// A conversion or a sum of a staged tensor, in a form that does not go back through its bytes.
+    fn without_bytes(&self, part: &Expr) -> Option<Expr> {
+        let ExprKind::Cast(inner) = part.kind() else {
+            return Some(self.sum_in_floats(part)?.cast(Elem::I32));
+        };
+        match (inner.as_load(), part.elem()) {
+            (Some((source, at)), Elem::F32 | Elem::I16) if !at.iter().any(Index::reads_data) => {
+                let (storage, staged) = self.find(source)?;
+                Some(storage.read(staged, at, part.elem()))
+            }
+            (None, Elem::F32) => self.sum_in_floats(inner),
+            _ => None,
+        }
+    }
+
+    fn sum_in_floats(&self, sum: &Expr) -> Option<Expr> {
+        let product = ByteProduct::of(sum)?;
+        let (storage, staged) = self.find(&product.operand.source)?;
+        if !product.is_exact_in_floats() {
+            return None;
+        }
+        let operand = storage.read_centred(staged, &product.operand)?;
+        let (_, at) = product.weights.as_load()?;
+        let weights = Value::constant(Tensor::new(Elem::F32, product.data.shape(), product.data.iter()));
+        Some((operand * weights.at(at)).reduced_over(BinaryOp::Add, product.reduced.to_vec()))
     }
 }

@@ -1,7 +1,7 @@
 //! How a tensor of bytes is held: in which type, and inside what border.
 
 use crate::Options;
-use crate::byte_operand::Operand;
+use crate::byte_operand::ByteOperand;
 use crate::padding::span;
 use kilnc_ir::{Builder, Elem, Expr, Index, Rewriter, Tensor, Value, Var, Write};
 
@@ -12,14 +12,14 @@ const WIDEST_MARGIN: i64 = 16;
 pub struct Storage {
     elem: Elem,
     shift: i64,
-    /// Before and after each axis.
+    /// The width of the border before and after each axis.
     margins: Vec<[i64; 2]>,
     /// What the margins stand for, if any reader cares.
     border: Option<Expr>,
 }
 
 /// How far the subscripts reach outside the source.
-fn overhang(operand: &Operand) -> Option<Vec<[i64; 2]>> {
+fn overhang(operand: &ByteOperand) -> Option<Vec<[i64; 2]>> {
     let margins = |(at, extent): (&Index, &Index)| {
         let least = |needed: Index| (0..=WIDEST_MARGIN).find(|&margin| needed.is_at_most(&margin.into()));
         let (low, high) = if at.is_within(extent) { (0.into(), extent - 1) } else { span(at)? };
@@ -33,19 +33,20 @@ impl Storage {
         Storage { elem, shift, margins: vec![[0; 2]; source.rank()], border: None }
     }
 
-    pub fn in_floats(operand: &Operand) -> Storage {
+    pub fn in_floats(operand: &ByteOperand) -> Storage {
         Storage::tight(&operand.source, Elem::F32, operand.offset)
     }
 
     /// `None` if the source will do as it is.
     pub fn for_dots(
-        operand: &Operand,
+        operand: &ByteOperand,
         reduced: &[Var],
         weights: &Tensor,
         options: &Options,
         may_grow: bool,
     ) -> Option<Storage> {
-        let (source, own) = (&operand.source, operand.source.elem());
+        let source = &operand.source;
+        let own = operand.source.elem();
         let best = options.dots.iter().find(|dot| dot.is_exact_for(weights))?;
         let depth =
             options.dots.iter().filter(|dot| dot.operands == best.operands).map(|dot| dot.depth).max()?;
@@ -54,8 +55,10 @@ impl Storage {
         let mut storage = Storage::tight(source, elem, shift as i64);
         if !may_grow {
             return (shift != 0).then_some(storage);
-        } else if let Some((border, margins)) = operand.outer_border().zip(overhang(operand)) {
-            (storage.border, storage.margins) = (Some(border.clone()), margins);
+        }
+        if let Some((border, margins)) = operand.outer_border().zip(overhang(operand)) {
+            storage.border = Some(border.clone());
+            storage.margins = margins;
         }
         // The last step along a run may read past it, for weights of zero.
         let is_innermost =
@@ -67,13 +70,14 @@ impl Storage {
             let row = Index::product(&source.shape()[outer + 1..]).range().min.max(1);
             storage.margins[outer][1] += (depth as i64 + row - 2) / row;
         }
-        (elem != own || storage.margins.as_flattened().iter().any(|&margin| margin > 0)).then_some(storage)
+        let has_margins = storage.margins.as_flattened().iter().any(|&margin| margin > 0);
+        (elem != own || has_margins).then_some(storage)
     }
 
     /// Makes room for another reader, if it wants the same type and border.
     pub fn widen(&mut self, other: &Storage) {
         let agrees = self.border.as_ref().zip(other.border.as_ref()).is_none_or(|(own, other)| own == other);
-        if (self.elem, self.shift) == (other.elem, other.shift) && agrees {
+        if self.elem == other.elem && self.shift == other.shift && agrees {
             self.border = self.border.take().or(other.border.clone());
             for (own, other) in self.margins.as_flattened_mut().iter_mut().zip(other.margins.as_flattened()) {
                 *own = *other.max(own);
@@ -116,15 +120,12 @@ impl Storage {
         let mut writes = vec![Write::new(inner, |at| (self.inside(at), self.stored(&element(at))))];
         for (axis, &[before, after]) in self.margins.iter().enumerate() {
             for (first, width) in [(0.into(), before), (&inner[axis] + before, after)] {
-                writes.push(Write::new(
-                    &[&inner[..axis], &[width.into()], &outer[axis + 1..]].concat(),
-                    |at| {
-                        (
-                            [&self.inside(&at[..axis])[..], &[&at[axis] + first], &at[axis + 1..]].concat(),
-                            border.clone(),
-                        )
-                    },
-                ));
+                let extents = [&inner[..axis], &[width.into()], &outer[axis + 1..]].concat();
+                writes.push(Write::new(&extents, |at| {
+                    let subscripts =
+                        [&self.inside(&at[..axis])[..], &[&at[axis] + first], &at[axis + 1..]].concat();
+                    (subscripts, border.clone())
+                }));
             }
         }
         builder.assemble(self.elem, &outer, writes)
@@ -135,7 +136,7 @@ impl Storage {
         staged.at(&self.inside(at)).cast(elem) - self.shift
     }
 
-    pub fn read_operand(&self, staged: &Value, operand: &Operand, rewriter: &mut Rewriter) -> Expr {
+    pub fn read_operand(&self, staged: &Value, operand: &ByteOperand, rewriter: &mut Rewriter) -> Expr {
         let fits = |needed: Vec<[i64; 2]>| {
             needed.as_flattened().iter().zip(self.margins.as_flattened()).all(|(a, b)| a <= b)
         };
@@ -151,9 +152,11 @@ impl Storage {
     }
 
     /// A centred operand as an `F32`, if that is what is stored.
-    pub fn read_centred(&self, staged: &Value, operand: &Operand) -> Option<Expr> {
+    pub fn read_centred(&self, staged: &Value, operand: &ByteOperand) -> Option<Expr> {
         let guard = operand.padding.as_ref().map_or(true.into(), |(guard, _)| guard.clone());
-        ((self.elem, self.shift) == (Elem::F32, operand.offset))
-            .then(|| guard.select(staged.at(&operand.at), 0.0))
+        if self.elem != Elem::F32 || self.shift != operand.offset {
+            return None;
+        }
+        Some(guard.select(staged.at(&operand.at), 0.0))
     }
 }

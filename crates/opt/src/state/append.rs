@@ -7,12 +7,16 @@ use kilnc_ir::{Compute, Node, NodeKind, Program, State, Update, Value, Var, Writ
 use std::collections::HashMap;
 
 pub fn append_in_place(program: &mut Program) {
-    let (mut makers, mut readers) = (HashMap::new(), HashMap::<Value, Vec<usize>>::new());
+    let mut makers = HashMap::new();
+    let mut readers = HashMap::<Value, Vec<usize>>::new();
     for (position, node) in program.nodes.iter().enumerate() {
         makers.extend(node.outputs.iter().map(|output| (output.clone(), position)));
-        node.reads().into_iter().for_each(|read| readers.entry(read).or_default().push(position));
+        for read in node.reads() {
+            readers.entry(read).or_default().push(position);
+        }
     }
-    let (nodes, mut replacements) = (&program.nodes, HashMap::new());
+    let nodes = &program.nodes;
+    let mut replacements = HashMap::new();
     let last_failure = nodes.iter().rposition(Node::may_fail);
     for State { before, after, .. } in program.states.iter().filter(|state| state.initial.is_none()) {
         let Some(&stored_at) = makers.get(after) else { continue };
@@ -25,7 +29,8 @@ pub fn append_in_place(program: &mut Program) {
 
         let is_copy = copy.guard.is(1.0) && copy.value == before.at(&copy.subscripts);
         let is_done_with = readers[before].iter().all(|&reader| reader <= built_at || reader == stored_at);
-        if is_copy && is_done_with && Some(built_at) > last_failure && !replacements.contains_key(&built_at) {
+        let is_after_failures = last_failure.is_none_or(|failure| built_at > failure);
+        if is_copy && is_done_with && is_after_failures && !replacements.contains_key(&built_at) {
             let update = NodeKind::Update(Update { base: Some(before.clone()), writes: added.to_vec() });
             let axes = Var::over(built.outputs[0].shape());
             let view = NodeKind::Compute(Compute { results: vec![after.at(&Var::indices(&axes))], axes });
@@ -48,5 +53,6 @@ fn stored_whole(node: &Node) -> Option<Value> {
     let NodeKind::Update(Update { writes, .. }) = &node.kind else { return None };
     let [Write { axes, guard, subscripts, value, .. }] = &writes[..] else { return None };
     let (source, at) = value.as_load()?;
-    (guard.is(1.0) && at == subscripts && source.shape() == Var::extents(axes)).then(|| source.clone())
+    let copies_all = guard.is(1.0) && at == subscripts && source.shape() == Var::extents(axes);
+    copies_all.then(|| source.clone())
 }

@@ -8,7 +8,9 @@ pub fn run_checks_first(program: &mut Program) {
     if program.states.is_empty() {
         return;
     }
-    let (mut needed, mut first, mut rest) = (HashSet::<Value>::new(), Vec::<Node>::new(), Vec::new());
+    let mut needed = HashSet::<Value>::new();
+    let mut first = Vec::<Node>::new();
+    let mut rest = Vec::new();
     for node in std::mem::take(&mut program.nodes).into_iter().rev() {
         // Every node that defines a size may fail, so only tensors need following.
         if node.may_fail() || node.outputs.iter().any(|output| needed.contains(output)) {

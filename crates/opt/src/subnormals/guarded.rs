@@ -5,9 +5,10 @@ use super::count_subnormals;
 use crate::input_guard;
 use crate::magnitudes::magnitudes;
 use crate::scales::is_tabulable;
-use crate::uses::{as_contraction, nominal, replace_nodes};
+use crate::uses::{nominal, point_count, replace_nodes, replaced};
 use kilnc_ir::{
-    BinaryOp, Builder, Compute, Elem, Expr, ExprKind, Index, Machine, Node, Program, Rewriter, Value, Var,
+    BinaryOp, Builder, Compute, Contraction, Elem, Expr, ExprKind, Machine, Node, Program, Value, Var,
+    Weighted,
 };
 
 /// Within these three limits the lost products add up to about 1e-20, and half the last bit of the bias is 5e-17.
@@ -21,7 +22,7 @@ const WEIGHTS_PER_SUBNORMAL: usize = 10_000;
 const FEWEST_READS: f64 = 4.0;
 
 /// `scale * sum(input * weight) + bias`, where the scale may be missing and the input may be padded with zeros.
-struct Filter {
+struct BiasedSum {
     sum: Expr,
     input: Value,
     weight: Expr,
@@ -47,37 +48,34 @@ fn guarded(node: &Node) -> Option<(Vec<Node>, usize)> {
     let plain = node.as_compute()?;
     let [result] = &plain.results[..] else { return None };
     let parts = result.all();
-    let filter = parts.iter().find_map(|part| Filter::with_subnormals(part, &parts))?;
+    let filter = parts.iter().find_map(|part| BiasedSum::with_subnormals(part, &parts))?;
     let reads = filter.terms * nominal(&node.outputs[0].count());
     if reads < FEWEST_READS * nominal(&filter.input.count()) {
         return None;
     }
     let (flushed_weight, count) = filter.flushed_weight()?;
 
-    let mut in_sum = Rewriter::default();
-    in_sum.set_expr(&filter.weight, flushed_weight);
-    let mut in_result = Rewriter::default();
-    in_result.set_expr(&filter.sum, in_sum.expr(&filter.sum));
+    let flushed_sum = replaced(&filter.sum, &filter.weight, &flushed_weight);
+    let flushed_result = replaced(result, &filter.sum, &flushed_sum);
 
     let mut builder = Builder::default();
     builder.set_origins(node.origins.clone());
     let outer_rank = filter.input.rank().saturating_sub(1);
     let is_ordinary = input_guard::is_ordinary(&mut builder, &filter.input, outer_rank, LARGEST_INPUT_SUM);
-    let quick =
-        builder.add_compute(Compute { axes: plain.axes.clone(), results: vec![in_result.expr(result)] });
+    let quick = builder.add_compute(Compute { axes: plain.axes.clone(), results: vec![flushed_result] });
     input_guard::recompute_unless(&mut builder, is_ordinary, &quick[0], plain);
     let mut nodes = builder.into_nodes();
     nodes.last_mut()?.outputs = node.outputs.clone();
     Some((nodes, count))
 }
 
-impl Filter {
+impl BiasedSum {
     /// `parts` are all the parts of the expression that holds the sum.
-    fn with_subnormals(sum: &Expr, parts: &[Expr]) -> Option<Filter> {
+    fn with_subnormals(sum: &Expr, parts: &[Expr]) -> Option<BiasedSum> {
         let ExprKind::Reduce(reduction, _) = sum.kind() else { return None };
-        let (left, right) = as_contraction(reduction)?;
-        let (data, weight) = if left.constant_position().is_some() { (right, left) } else { (left, right) };
-        if count_subnormals(weight.as_load()?.0.data()?) == 0 {
+        let weighted = Contraction::of(reduction).ok()?.weighted().ok()?;
+        let Weighted { operand: data, weights: weight, .. } = weighted;
+        if !weighted.has_usual_types() || count_subnormals(weighted.data) == 0 {
             return None;
         }
         let load = match data.kind() {
@@ -86,13 +84,12 @@ impl Filter {
         };
         let bias = bias_of(sum, parts)?;
         let is_per_filter = bias.free_vars().iter().all(|axis| weight.uses(axis));
-        let are_tables = weight.constant_position().is_some() && is_tabulable(&bias);
-        if !is_per_filter || !are_tables {
+        if !is_per_filter || !is_tabulable(&bias) {
             return None;
         }
         let input = load.as_load()?.0.clone();
-        let terms = nominal(&Index::product(&Var::extents(&reduction.axes)));
-        Some(Filter { sum: sum.clone(), input, weight: weight.clone(), bias, terms })
+        let terms = nominal(&point_count(&reduction.axes));
+        Some(BiasedSum { sum: sum.clone(), input, weight: weight.clone(), bias, terms })
     }
 
     /// A load of the new weights, and how many of them were flushed. `None` if too few were.

@@ -5,19 +5,22 @@ mod guarded;
 
 pub use guarded::flush_under_guard;
 
-use crate::uses::{as_contraction, reductions_in, replace_nodes};
-use kilnc_ir::{Elem, Program, Rewriter, Tensor, Value};
+use crate::uses::{reductions_in, replace_nodes};
+use kilnc_ir::{Contraction, Elem, Program, Rewriter, Tensor, Value};
 use std::collections::HashMap;
 
 /// Flushes them all, which changes results that are tiny, and those of inputs that are huge or infinite.
 ///
 /// Gives the number of weights. A constant that is also read in another way keeps its values there.
 pub fn flush(program: &mut Program) -> usize {
-    let (mut flushed, mut count) = (HashMap::<Value, Option<Value>>::new(), 0);
+    let mut flushed = HashMap::<Value, Option<Value>>::new();
+    let mut count = 0;
     replace_nodes(&mut program.nodes, &mut |mut node| {
-        let (mut rewriter, mut is_changed) = (Rewriter::default(), false);
+        let mut rewriter = Rewriter::default();
+        let mut is_changed = false;
         for reduction in node.own_exprs().iter().flat_map(reductions_in) {
-            for factor in as_contraction(&reduction).into_iter().flat_map(|(a, b)| [a, b]) {
+            let Ok(contraction) = Contraction::of(&reduction) else { continue };
+            for factor in contraction.factors() {
                 let Some((weights, at)) = factor.as_load() else { continue };
                 if let Some(new) =
                     flushed.entry(weights.clone()).or_insert_with(|| without_subnormals(weights, &mut count))

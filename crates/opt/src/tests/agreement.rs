@@ -89,7 +89,11 @@ fn draw(elem: Elem, shape: &[usize], floats: Floats, random: &mut fastrand::Rng)
     }
     let mut values = Vec::from_iter((0..count).map(|_| 2.0 * random.f64() - 1.0));
     match floats {
-        Floats::UpTo(most) => values.iter_mut().for_each(|value| *value *= most),
+        Floats::UpTo(most) => {
+            for value in &mut values {
+                *value *= most;
+            }
+        }
         Floats::WithOne(odd) => values[random.usize(..count)] = odd,
     }
     Tensor::new(elem, shape, values)

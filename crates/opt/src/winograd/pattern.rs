@@ -1,9 +1,14 @@
 //! Finds the three-tap windows of a contraction with constant weights.
 
-use crate::byte_operand::Operand;
-use kilnc_ir::{BinaryOp, Compute, Elem, Expr, ExprKind, Index, Value, Var};
+use crate::byte_operand::ByteOperand;
+use crate::uses::is_reduction;
+use kilnc_ir::{Compute, Contraction, Elem, Expr, ExprKind, Index, Value, Var};
+
+/// A transform along a third axis would take more registers than any target has.
+const MOST_WINDOWS: usize = 2;
 
 /// One subscript of the data is `axis + tap + origin`, and the weights follow `tap` but not `axis`.
+#[derive(Clone)]
 pub struct Window {
     pub axis: Var,
     pub tap: Var,
@@ -13,6 +18,7 @@ pub struct Window {
     pub guards: Vec<Expr>,
 }
 
+#[derive(Clone)]
 pub struct Convolution {
     pub sum: Expr,
     pub data: Value,
@@ -21,7 +27,7 @@ pub struct Convolution {
     /// The term is `offset` plus the data, or plus the border in the padding. Both are zero for floats.
     pub offset: i64,
     pub border: Expr,
-    /// In the order of the data's subscripts.
+    /// The windows, in the order of the data's subscripts.
     pub windows: Vec<Window>,
     /// The reduced axes and the guards that belong to no window.
     pub reduced: Vec<Var>,
@@ -32,74 +38,96 @@ impl Convolution {
     pub fn find(compute: &Compute) -> Option<Convolution> {
         let [result] = &compute.results[..] else { return None };
         let parts = result.all();
-        let mut sums = parts.iter().filter(|part| matches!(part.kind(), ExprKind::Reduce(..)));
-        let sum =
-            sums.next().filter(|sum| matches!(sum.elem(), Elem::F32 | Elem::I32) && sums.next().is_none())?;
-        let ExprKind::Reduce(reduction, _) = sum.kind() else { return None };
-        let (BinaryOp::Add, term) = reduction.as_simple()? else { return None };
-        let (a, b) = term.as_binary(BinaryOp::Mul).filter(|_| reduction.accumulators[0].initial.is(0.0))?;
-        let as_weight = |factor: &Expr| {
-            let load = match factor.kind() {
-                ExprKind::Cast(load) if sum.elem() == Elem::I32 && load.elem().bytes() <= 2 => load,
-                _ => Some(factor).filter(|_| sum.elem() == Elem::F32)?,
-            };
-            load.constant_position().map(|_| load.clone())
-        };
-        let (padded, weight) =
-            [(a, b), (b, a)].into_iter().find_map(|(data, weight)| Some((data, as_weight(weight)?)))?;
-        let (guard, load, offset, border) = match padded.kind() {
-            _ if sum.elem() == Elem::I32 => {
-                let Operand { source, at, padding, offset } = Operand::of(padded)?;
-                let (guard, border) = padding.unwrap_or((true.into(), Expr::int(Elem::I32, -offset)));
-                (guard, source.at(&at), offset, border)
-            }
-            ExprKind::Select(guard, load, border) if border.is(0.0) => {
-                (guard.clone(), load.clone(), 0, border.clone())
-            }
-            _ => (true.into(), padded.clone(), 0, Expr::zero(Elem::F32)),
-        };
-        let ((data, at), mut guards) = (load.as_load()?, guard.conjuncts());
-        let is_guarded = |part: &Expr| matches!(part.kind(), ExprKind::Select(_, a, b) if a.contains(sum) || b.contains(sum));
-        if at.iter().any(Index::reads_data) || !reduction.axes.iter().all(|axis| axis.extent().is_size()) {
+        let sums = Vec::from_iter(parts.iter().filter(|part| is_reduction(part)));
+        let [sum] = sums[..] else { return None };
+        let contraction = Contraction::of_sum(sum).ok()?;
+        let weighted = contraction.weighted().ok()?;
+        if !weighted.has_usual_types() || !contraction.axes.iter().all(|axis| axis.extent().is_size()) {
             return None;
         }
-        if parts.iter().any(is_guarded)
-            && !data.holds(at).conjuncts().iter().all(|needed| guards.contains(needed))
-        {
+        let mut conv =
+            Convolution::without_windows(sum, weighted.operand, weighted.weights, contraction.axes)?;
+
+        // The sum will run outside any `select` around it, so its own guards must keep it in bounds.
+        let guards_sum = |part: &Expr| match part.kind() {
+            ExprKind::Select(_, then, otherwise) => then.contains(sum) || otherwise.contains(sum),
+            _ => false,
+        };
+        let guards_itself =
+            conv.data.holds(&conv.at).conjuncts().iter().all(|needed| conv.guards.contains(needed));
+        if conv.at.iter().any(Index::reads_data) || (parts.iter().any(guards_sum) && !guards_itself) {
             return None;
         }
-        let mut windows = Vec::new();
+
         // The last subscript is left for the vectors to run along.
-        let last = data.shape().iter().rposition(|extent| !extent.is(1))?;
+        let last = conv.data.shape().iter().rposition(|extent| !extent.is(1))?;
         for subscript in 0..last {
-            let taps = reduction.axes.iter().filter(|tap| tap.extent().is(3) && weight.uses(tap));
-            let mut pairs = taps.flat_map(|tap| compute.axes.iter().map(move |axis| (axis, tap)));
-            let Some((axis, tap)) = pairs.find(|(axis, tap)| (&at[subscript] - *axis - *tap).is_size())
-            else {
-                continue;
-            };
-            let is_involved = |index: &Index| index.uses(axis) || index.uses(tap);
-            let (own, others): (Vec<Expr>, Vec<Expr>) =
-                guards.iter().cloned().partition(|g| g.uses(axis) || g.uses(tap));
-            let is_on_position = |guard: &Expr| match guard.kind() {
-                ExprKind::NonNegative(index) => {
-                    (index - axis - tap).is_size() || (index + axis + tap).is_size()
-                }
-                _ => false,
-            };
-            let is_apart = !weight.uses(axis) && at.iter().filter(|at| is_involved(at)).count() == 1;
-            if is_apart && windows.len() < 2 && own.iter().all(is_on_position) {
-                let origin = &at[subscript] - axis - tap;
-                windows.push(Window { axis: axis.clone(), tap: tap.clone(), subscript, origin, guards: own });
-                guards = others;
+            if conv.windows.len() < MOST_WINDOWS
+                && let Some(window) = conv.window_at(subscript, &compute.axes)
+            {
+                conv.guards.retain(|guard| !window.guards.contains(guard));
+                conv.reduced.retain(|axis| *axis != window.tap);
+                conv.windows.push(window);
             }
         }
-        let reduced =
-            reduction.axes.iter().filter(|axis| windows.iter().all(|w| w.tap != **axis)).cloned().collect();
-        let (sum, data, at) = (sum.clone(), data.clone(), at.to_vec());
         // The other guards leave out whole products, which suits a border of zeros only.
-        let suits = !windows.is_empty() && (guards.is_empty() || border.is(-offset as f64));
-        suits.then_some(Convolution { sum, data, at, weight, offset, border, windows, reduced, guards })
+        let border_suits = conv.guards.is_empty() || conv.border.is(-conv.offset as f64);
+        if conv.windows.is_empty() || !border_suits {
+            return None;
+        }
+        Some(conv)
+    }
+
+    fn without_windows(sum: &Expr, operand: &Expr, weight: &Expr, reduced: &[Var]) -> Option<Convolution> {
+        let mut load = operand.clone();
+        let mut padding = (Expr::from(true), Expr::zero(Elem::F32));
+        let mut offset = 0;
+        if sum.elem() == Elem::I32 {
+            let bytes = ByteOperand::of(operand)?;
+            load = bytes.source.at(&bytes.at);
+            offset = bytes.offset;
+            padding = bytes.padding.unwrap_or((true.into(), Expr::int(Elem::I32, -offset)));
+        } else if let ExprKind::Select(guard, inside, border) = operand.kind()
+            && border.is(0.0)
+        {
+            load = inside.clone();
+            padding = (guard.clone(), border.clone());
+        }
+        let (data, at) = load.as_load()?;
+        let (guard, border) = padding;
+        Some(Convolution {
+            sum: sum.clone(),
+            data: data.clone(),
+            at: at.to_vec(),
+            weight: weight.clone(),
+            offset,
+            border,
+            windows: Vec::new(),
+            reduced: reduced.to_vec(),
+            guards: guard.conjuncts(),
+        })
+    }
+
+    /// The window that slides along one subscript of the data, if it is the only one to use its axis and its tap.
+    fn window_at(&self, subscript: usize, axes: &[Var]) -> Option<Window> {
+        let at = &self.at[subscript];
+        let taps = self.reduced.iter().filter(|tap| tap.extent().is(3) && self.weight.uses(tap));
+        let mut pairs = taps.flat_map(|tap| axes.iter().map(move |axis| (axis, tap)));
+        let (axis, tap) = pairs.find(|(axis, tap)| (at - *axis - *tap).is_size())?;
+        let users = self.at.iter().filter(|at| at.uses(axis) || at.uses(tap)).count();
+        if self.weight.uses(axis) || users != 1 {
+            return None;
+        }
+        let guards =
+            Vec::from_iter(self.guards.iter().filter(|guard| guard.uses(axis) || guard.uses(tap)).cloned());
+        let bounds_position = |guard: &Expr| match guard.kind() {
+            ExprKind::NonNegative(index) => (index - axis - tap).is_size() || (index + axis + tap).is_size(),
+            _ => false,
+        };
+        if !guards.iter().all(bounds_position) {
+            return None;
+        }
+        Some(Window { axis: axis.clone(), tap: tap.clone(), subscript, origin: at - axis - tap, guards })
     }
 
     pub fn is_integer(&self) -> bool {

@@ -50,9 +50,11 @@ impl Transform {
             return vec![&x[0] - &x[2], &x[1] + &x[2], &x[2] - &x[1], &x[3] - &x[1]];
         }
         if self == Transform::Exact {
-            let (near, far) = ([&x[4] - &x[2] * 4, &x[3] - &x[1] * 4], [&x[4] - &x[2], &x[3] - &x[1]]);
-            let (ends, twice) = ([&far[0] + (&x[0] - &x[2]) * 4, &x[5] - &x[3] - &far[1] * 4], &far[1] * 2);
-            let [first, last] = ends;
+            let near = [&x[4] - &x[2] * 4, &x[3] - &x[1] * 4];
+            let far = [&x[4] - &x[2], &x[3] - &x[1]];
+            let first = &far[0] + (&x[0] - &x[2]) * 4;
+            let last = &x[5] - &x[3] - &far[1] * 4;
+            let twice = &far[1] * 2;
             return vec![
                 first,
                 &near[0] + &near[1],
@@ -63,7 +65,8 @@ impl Transform {
             ];
         }
         let pair = |point: f64, other_squared: f64| {
-            let (even, odd) = (&x[4] + &x[2] * -other_squared, &x[3] + &x[1] * -other_squared);
+            let even = &x[4] + &x[2] * -other_squared;
+            let odd = &x[3] + &x[1] * -other_squared;
             [&even + &odd * point, even + odd * -point]
         };
         let end = |first: usize| &x[first] + &x[first + 4] + &x[first + 2] * -2.5;
@@ -74,9 +77,11 @@ impl Transform {
         if self == Transform::TwoOutputs {
             return vec![&m[0] + &m[1] + &m[2], &m[1] - &m[2] + &m[3]];
         }
-        let (sums, differences) = ([&m[1] + &m[2], &m[3] + &m[4]], [&m[1] - &m[2], &m[3] - &m[4]]);
+        let sums = [&m[1] + &m[2], &m[3] + &m[4]];
+        let differences = [&m[1] - &m[2], &m[3] - &m[4]];
         if self == Transform::Exact {
-            let (first, twice) = (&m[0] + &sums[0] + &sums[1], &differences[1] * 2);
+            let first = &m[0] + &sums[0] + &sums[1];
+            let twice = &differences[1] * 2;
             return vec![
                 first,
                 &differences[0] + &twice,
@@ -96,8 +101,8 @@ impl Transform {
 /// The exact transform of the input multiplies magnitudes by at most this along each axis.
 pub const EXACT_INPUT_GAIN: f64 = 10.0;
 
-/// A sum from 24 to the power of `axes` times it, which may have wrapped. Its magnitude must be less than
-/// [`largest_exact_sum`]: three has an inverse in 32 bits, but eight is shifted out.
+/// Recovers a sum from its product with 24 to the power of `axes`, which may have wrapped. Three has an inverse
+/// in 32 bits, but eight is shifted out, so the magnitude of the sum must be less than [`largest_exact_sum`].
 pub fn unscaled(scaled: Expr, axes: usize) -> Expr {
     const INVERSE_OF_THREE: i32 = 0xAAAA_AAABu32 as i32;
     (scaled * INVERSE_OF_THREE.wrapping_pow(axes as u32)) >> (3 * axes as i32)
@@ -130,7 +135,8 @@ mod tests {
 
     #[test]
     fn the_maps_compute_a_correlation() {
-        let (x, w) = ([0.3, -1.2, 2.0, 0.7, -0.4, 1.9], [0.5, -2.0, 1.25]);
+        let x = [0.3, -1.2, 2.0, 0.7, -0.4, 1.9];
+        let w = [0.5, -2.0, 1.25];
         for (transform, gain) in
             [(Transform::TwoOutputs, 1.0), (Transform::FourOutputs, 1.0), (Transform::Exact, 24.0)]
         {

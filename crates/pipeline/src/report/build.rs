@@ -18,8 +18,8 @@ pub fn build(
     code: &codegen::Report,
     options: &codegen::Options,
 ) -> Report {
-    let Optimized { program, removed, streaming, .. } = optimized;
-    let whole_layers = streaming
+    let Optimized { program, removed, sliding, .. } = optimized;
+    let whole_layers = sliding
         .whole
         .iter()
         .map(|layer| WholeLayer { nodes: nodes(&layer.origins), cause: layer.cause.clone() });

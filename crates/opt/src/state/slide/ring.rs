@@ -1,15 +1,16 @@
 //! The rows that a sliding tensor keeps. They stay where they were written, and the place of the oldest moves on.
 
-use super::layer::{Rows, Sliding, evaluated, with_row};
+use super::layer::{Sliding, evaluated};
 use super::plan::common;
+use crate::rows::{Rows, with_row};
 use kilnc_ir::{Builder, Expr, Index, State, StateKind, Tensor, Value, Write};
 
-/// Its rows are its outermost axis, whichever they are in the tensor.
+/// A ring has the rows as its outermost axis, whichever axis they are in the tensor.
 pub struct Ring {
     pub value: Value,
     axis: usize,
     rows: Rows,
-    /// The slot of the first row.
+    /// The place of the first row.
     position: Index,
 }
 
@@ -18,21 +19,23 @@ fn rows_first(all: &[Index], axis: usize, row: Index) -> Vec<Index> {
 }
 
 impl Ring {
-    /// Stores the bands of this call. Also gives the state.
+    /// Stores the slabs of this call. Also gives the state.
     pub fn updated(
         builder: &mut Builder,
         name: &str,
         sliding: &Sliding,
-        (rows, position): (&Rows, Index),
-        bands: &[(Rows, Value)],
+        rows: &Rows,
+        position: Index,
+        slabs: &[(Rows, Value)],
     ) -> (Ring, State) {
-        let (axis, resting) = (sliding.axis, &sliding.at_rest);
+        let axis = sliding.axis;
+        let resting = &sliding.at_rest;
         let before =
             Value::new(resting.elem(), &rows_first(resting.shape(), axis, (rows.end - rows.start).into()));
         let mut ring = Ring { value: before.clone(), axis, rows: rows.clone(), position };
-        let stores = bands.iter().flat_map(|(made, band)| {
-            ring.runs(&common(made, rows), band.shape(), |slot, at| {
-                (slot, band.at(&with_row(at, axis, &at[axis] - made.start)))
+        let stores = slabs.iter().flat_map(|(made, slab)| {
+            ring.runs(&common(made, rows), slab.shape(), |place, at| {
+                (place, slab.at(&with_row(at, axis, &at[axis] - made.start)))
             })
         });
         ring.value = builder.update(&before, stores.collect());
@@ -58,18 +61,18 @@ impl Ring {
         (ring, state)
     }
 
-    fn slot(&self, row: Index) -> Index {
+    fn place(&self, row: Index) -> Index {
         (row - self.rows.start + &self.position) % &self.value.shape()[0]
     }
 
     pub fn at(&self, at: &[Index]) -> Expr {
-        self.value.at(&rows_first(at, self.axis, self.slot(at[self.axis].clone())))
+        self.value.at(&rows_first(at, self.axis, self.place(at[self.axis].clone())))
     }
 
     /// Some rows of a tensor of this shape, side by side.
     pub fn unrolled(&self, builder: &mut Builder, rows: &Rows, shape: &[Index]) -> Value {
-        let copies = self.runs(rows, shape, |slot, at| {
-            (with_row(at, self.axis, &at[self.axis] - rows.start), self.value.at(&slot))
+        let copies = self.runs(rows, shape, |place, at| {
+            (with_row(at, self.axis, &at[self.axis] - rows.start), self.value.at(&place))
         });
         builder.assemble(self.value.elem(), &with_row(shape, self.axis, rows.end - rows.start), copies)
     }
@@ -82,17 +85,20 @@ impl Ring {
         shape: &[Index],
         copy: impl Fn(Vec<Index>, &[Index]) -> (Vec<Index>, Expr),
     ) -> Vec<Write> {
-        let (start, count) = (self.slot(rows.start.into()), Index::from((rows.end - rows.start).max(0)));
+        let start = self.place(rows.start.into());
+        let count = Index::from((rows.end - rows.start).max(0));
         let ahead = count.least(&self.value.shape()[0] - &start);
-        let run = |(slot, skipped, count): (Index, Index, Index)| {
+        let run = |place: Index, skipped: Index, count: Index| {
             Write::new(&with_row(shape, self.axis, count), |at| {
                 let row = &at[self.axis];
                 copy(
-                    rows_first(at, self.axis, slot + row),
+                    rows_first(at, self.axis, place + row),
                     &with_row(at, self.axis, skipped + rows.start + row),
                 )
             })
         };
-        [(start, 0.into(), ahead.clone()), (0.into(), ahead.clone(), count - ahead)].map(run).into()
+        let up_to_end = run(start, 0.into(), ahead.clone());
+        let wrapped = run(0.into(), ahead.clone(), count - ahead);
+        vec![up_to_end, wrapped]
     }
 }

@@ -1,8 +1,8 @@
-//! Evaluates elementwise `F32` arithmetic on constants a block at a time, as whole weight tensors need.
+//! Evaluates elementwise `F32` arithmetic on constants many elements at a time, as whole weight tensors need.
 
 use kilnc_ir::{BinaryOp, Compute, Elem, Expr, ExprKind, Index, Scalar, Tensor, Var};
 
-const BLOCK_ELEMENTS: usize = 4096;
+const BATCH_ELEMENTS: usize = 4096;
 /// Shared parts are evaluated once per use, so long expressions are left to the interpreter.
 const MOST_OPERATIONS: usize = 16;
 
@@ -16,8 +16,14 @@ enum Source {
 struct Cursor {
     tensor: Tensor,
     position: i64,
-    /// Extent, stride and present subscript of each axis, innermost first.
-    axes: Vec<(i64, i64, i64)>,
+    /// The axes of the result, innermost first.
+    axes: Vec<CursorAxis>,
+}
+
+struct CursorAxis {
+    extent: i64,
+    stride: i64,
+    subscript: i64,
 }
 
 /// `None` if the node is not of the kind that this handles.
@@ -26,12 +32,14 @@ pub fn evaluate(compute: &Compute) -> Option<Vec<Tensor>> {
         compute.axes.iter().map(|axis| axis.extent().as_usize()).collect::<Option<_>>()?;
     let count: usize = shape.iter().product();
     let tensor = |result: &Expr| {
-        let mut source =
-            Source::new(result, &compute.axes).filter(|_| result.all().len() <= MOST_OPERATIONS)?;
+        if result.all().len() > MOST_OPERATIONS {
+            return None;
+        }
+        let mut source = Source::new(result, &compute.axes)?;
         let mut bytes = Vec::with_capacity(count * 4);
-        for start in (0..count).step_by(BLOCK_ELEMENTS) {
-            let block = source.next_block(BLOCK_ELEMENTS.min(count - start));
-            bytes.extend(block.into_iter().flat_map(f32::to_le_bytes));
+        for start in (0..count).step_by(BATCH_ELEMENTS) {
+            let batch = source.next_batch(BATCH_ELEMENTS.min(count - start));
+            bytes.extend(batch.into_iter().flat_map(f32::to_le_bytes));
         }
         Tensor::from_bytes(Elem::F32, shape.clone(), bytes)
     };
@@ -40,8 +48,10 @@ pub fn evaluate(compute: &Compute) -> Option<Vec<Tensor>> {
 
 impl Source {
     fn new(expr: &Expr, axes: &[Var]) -> Option<Source> {
+        if expr.elem() != Elem::F32 {
+            return None;
+        }
         match expr.kind() {
-            _ if expr.elem() != Elem::F32 => None,
             ExprKind::Const(value) => Some(Source::Constant(value.to_f64() as f32)),
             ExprKind::Load(..) => Cursor::new(expr, axes).map(Source::Strided),
             ExprKind::Cast(inner) => Cursor::new(inner, axes).map(Source::Strided),
@@ -52,32 +62,37 @@ impl Source {
         }
     }
 
-    fn next_block(&mut self, length: usize) -> Vec<f32> {
+    fn next_batch(&mut self, length: usize) -> Vec<f32> {
         match self {
             Source::Constant(value) => vec![*value; length],
             Source::Strided(cursor) => (0..length).map(|_| cursor.next_element()).collect(),
             Source::Binary(op, operands) => {
-                let [mut left, right] = operands.each_mut().map(|operand| operand.next_block(length));
-                let pairs = left.iter_mut().zip(right);
+                let [left, right] = operands.each_mut().map(|operand| operand.next_batch(length));
+                let pairs = left.into_iter().zip(right);
                 match op {
-                    BinaryOp::Add => pairs.for_each(|(a, b)| *a += b),
-                    BinaryOp::Mul => pairs.for_each(|(a, b)| *a *= b),
-                    _ => pairs.for_each(|(a, b)| *a = op.apply(Scalar::from(*a), b.into()).to_f64() as f32),
+                    BinaryOp::Add => pairs.map(|(a, b)| a + b).collect(),
+                    BinaryOp::Mul => pairs.map(|(a, b)| a * b).collect(),
+                    _ => pairs.map(|(a, b)| op.apply(Scalar::from(a), b.into()).to_f64() as f32).collect(),
                 }
-                left
             }
         }
     }
 }
 
 impl Cursor {
-    fn new(load: &Expr, axes: &[Var]) -> Option<Cursor> {
+    fn new(load: &Expr, result_axes: &[Var]) -> Option<Cursor> {
         let (value, at) = load.as_load()?;
         let position = Index::flatten(at, value.shape());
-        let axis = |axis: &Var| Some((axis.extent().as_const()?, position.stride(axis)?.as_const()?, 0));
-        let axes = axes.iter().rev().filter(|axis| !axis.extent().is(1)).map(axis).collect::<Option<_>>()?;
-        let is_plain = !position.reads_data() && position.is_within(&value.count());
-        is_plain.then_some(Cursor { tensor: value.data()?.clone(), position: position.constant_term(), axes })
+        if position.reads_data() || !position.is_within(&value.count()) {
+            return None;
+        }
+        let mut axes = Vec::new();
+        for axis in result_axes.iter().rev().filter(|axis| !axis.extent().is(1)) {
+            let extent = axis.extent().as_const()?;
+            let stride = position.stride(axis)?.as_const()?;
+            axes.push(CursorAxis { extent, stride, subscript: 0 });
+        }
+        Some(Cursor { tensor: value.data()?.clone(), position: position.constant_term(), axes })
     }
 
     fn next_element(&mut self) -> f32 {
@@ -85,12 +100,14 @@ impl Cursor {
             Elem::F32 => f32::from_le_bytes(self.tensor.bytes().as_chunks().0[self.position as usize]),
             _ => self.tensor.get(self.position as usize).cast(Elem::F32).to_f64() as f32,
         };
-        for (extent, stride, at) in &mut self.axes {
-            (*at, self.position) = (*at + 1, self.position + *stride);
-            if at < extent {
+        for axis in &mut self.axes {
+            axis.subscript += 1;
+            self.position += axis.stride;
+            if axis.subscript < axis.extent {
                 break;
             }
-            (*at, self.position) = (0, self.position - *stride * *extent);
+            axis.subscript = 0;
+            self.position -= axis.stride * axis.extent;
         }
         element
     }

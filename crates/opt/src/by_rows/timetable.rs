@@ -3,12 +3,13 @@
 //! Time runs in ticks. A layer makes a row every `period` ticks, starting as late as its readers allow. The
 //! buffers come from replaying that, so they are right whatever the periods are.
 
-use super::layer::{Layer, Needs};
+use super::layer::{RowLayer, RowNeeds};
 use crate::liveness::bytes;
 
 /// A period this long means that the layers have no rows in common.
 const LONGEST_PERIOD: f64 = 4096.0;
 
+/// A layer makes its `rows` one every `period` ticks, after waiting for `delay` ticks.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pace {
     pub period: i64,
@@ -17,7 +18,7 @@ pub struct Pace {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Storage {
+pub enum Buffering {
     /// The tensor is read after the chain, or accumulates.
     Whole,
     /// Row `n` lies at `n` modulo this many.
@@ -26,11 +27,11 @@ pub enum Storage {
     Passing(i64),
 }
 
-pub struct Plan {
+pub struct Timetable {
     pub ticks_per_step: i64,
     pub steps: i64,
     pub paces: Vec<Pace>,
-    pub storage: Vec<Storage>,
+    pub buffering: Vec<Buffering>,
     /// For each layer, the last one that reads it.
     last_readers: Vec<usize>,
 }
@@ -42,36 +43,47 @@ impl Pace {
     }
 }
 
-impl Plan {
+impl Timetable {
     /// `None` unless each layer that reads another does so by rows. `escapes` says which are read later on.
-    pub fn new(layers: &[&Layer], escapes: &dyn Fn(usize) -> bool, rows_per_step: i64) -> Option<Plan> {
-        let mut readers: Vec<Vec<(usize, &Needs)>> = vec![Vec::new(); layers.len()];
+    pub fn new(
+        layers: &[&RowLayer],
+        escapes: &dyn Fn(usize) -> bool,
+        rows_per_step: i64,
+    ) -> Option<Timetable> {
+        let mut readers: Vec<Vec<(usize, &RowNeeds)>> = vec![Vec::new(); layers.len()];
         for (reader, layer) in layers.iter().enumerate() {
             for (operand, needs) in &layer.operands {
-                if let Some(maker) = layers[..reader].iter().position(|maker| maker.result() == operand) {
-                    let is_streamed = layers[maker].accumulation.is_none()
-                        && layer
-                            .accumulation
-                            .as_ref()
-                            .is_none_or(|sum| !sum.finish.reads().contains(operand));
-                    readers[maker].push((reader, needs.as_ref().filter(|_| is_streamed)?));
+                let Some(maker) = layers[..reader].iter().position(|maker| maker.result() == operand) else {
+                    continue;
+                };
+                // An accumulated result exists only after the loop, and the node that finishes one runs only then.
+                let is_made_after_loop = layers[maker].accumulation.is_some();
+                let is_read_after_loop =
+                    layer.accumulation.as_ref().is_some_and(|sum| sum.finish.reads().contains(operand));
+                if is_made_after_loop || is_read_after_loop {
+                    return None;
                 }
+                readers[maker].push((reader, needs.as_ref()?));
             }
         }
         let mut paces = paces(layers, &readers)?;
         let start = paces.iter().map(|pace| pace.delay + pace.period - 1).min()?;
-        paces.iter_mut().for_each(|pace| pace.delay -= start);
+        for pace in paces.iter_mut() {
+            pace.delay -= start;
+        }
         let ticks_per_step = rows_per_step.max(1);
         let ticks = paces.iter().map(|pace| pace.delay + pace.period * pace.rows).max()?;
         let steps = (ticks + ticks_per_step - 1) / ticks_per_step;
 
-        let storage = |(n, pace): (usize, &Pace)| {
+        let buffering = |(n, pace): (usize, &Pace)| {
             if escapes(n) || layers[n].accumulation.is_some() {
-                return Storage::Whole;
+                return Buffering::Whole;
             }
-            let (mut held, mut outlives_its_step) = (1, false);
+            let mut held = 1;
+            let mut outlives_its_step = false;
             for step in 0..steps {
-                let (before, after) = (step * ticks_per_step, (step + 1) * ticks_per_step);
+                let before = step * ticks_per_step;
+                let after = (step + 1) * ticks_per_step;
                 let wanted = readers[n]
                     .iter()
                     .filter_map(|(reader, needs)| needs.first.get(paces[*reader].made(before) as usize));
@@ -79,24 +91,24 @@ impl Plan {
                 held = held.max(pace.made(after) - oldest);
                 outlives_its_step |= oldest < pace.made(before);
             }
-            if outlives_its_step { Storage::Ring(held) } else { Storage::Passing(held) }
+            if outlives_its_step { Buffering::Ring(held) } else { Buffering::Passing(held) }
         };
-        let storage = paces.iter().enumerate().map(storage).collect();
+        let buffering = paces.iter().enumerate().map(buffering).collect();
         let last_readers =
             readers.iter().enumerate().map(|(n, all)| all.last().map_or(n, |last| last.0)).collect();
-        Some(Plan { ticks_per_step, steps, paces, storage, last_readers })
+        Some(Timetable { ticks_per_step, steps, paces, buffering, last_readers })
     }
 
     /// The most memory that the rolling buffers take at once.
-    pub fn buffer_bytes(&self, layers: &[&Layer]) -> u64 {
+    pub fn buffer_bytes(&self, layers: &[&RowLayer]) -> u64 {
         let rows_bytes = |n: usize, rows: i64| bytes(&layers[n].output) / layers[n].rows as u64 * rows as u64;
         let during = |running: usize| -> u64 {
-            let held = self.storage.iter().enumerate().map(|(n, storage)| match *storage {
-                Storage::Ring(rows) => rows_bytes(n, rows),
-                Storage::Passing(rows) if (n..=self.last_readers[n]).contains(&running) => {
+            let held = self.buffering.iter().enumerate().map(|(n, buffering)| match *buffering {
+                Buffering::Ring(rows) => rows_bytes(n, rows),
+                Buffering::Passing(rows) if (n..=self.last_readers[n]).contains(&running) => {
                     rows_bytes(n, rows)
                 }
-                Storage::Whole if layers[n].accumulation.is_some() => bytes(&layers[n].output),
+                Buffering::Whole if layers[n].accumulation.is_some() => bytes(&layers[n].output),
                 _ => 0,
             });
             held.sum()
@@ -105,7 +117,7 @@ impl Plan {
     }
 }
 
-fn paces(layers: &[&Layer], readers: &[Vec<(usize, &Needs)>]) -> Option<Vec<Pace>> {
+fn paces(layers: &[&RowLayer], readers: &[Vec<(usize, &RowNeeds)>]) -> Option<Vec<Pace>> {
     let mut periods = vec![0.0; layers.len()];
     for n in (0..layers.len()).rev() {
         let demanded =
@@ -115,13 +127,17 @@ fn paces(layers: &[&Layer], readers: &[Vec<(usize, &Needs)>]) -> Option<Vec<Pace
     let tick = periods.iter().copied().reduce(f64::min)?;
     let mut paces: Vec<Pace> = Vec::new();
     for (layer, period) in layers.iter().zip(periods) {
-        let period = Some((period / tick).round()).filter(|&period| period <= LONGEST_PERIOD)?;
+        let period = (period / tick).round();
+        if period.is_nan() || period > LONGEST_PERIOD {
+            return None;
+        }
         paces.push(Pace { period: period as i64, delay: 0, rows: layer.rows });
     }
     for n in (0..layers.len()).rev() {
         // Row `r` is made at the tick `delay + (r + 1) * period`, and a maker runs before its readers.
         let latest = readers[n].iter().flat_map(|(reader, needs)| {
-            let (reader, period) = (paces[*reader], paces[n].period);
+            let reader = paces[*reader];
+            let period = paces[n].period;
             (1..).zip(&needs.end).map(move |(made, end)| reader.delay + made * reader.period - end * period)
         });
         paces[n].delay = latest.min().unwrap_or(0);

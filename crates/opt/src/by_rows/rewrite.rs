@@ -1,13 +1,13 @@
 //! Writes a planned chain as a Loop whose carried values are the rolling buffers.
 
-use super::layer::Layer;
-use super::plan::{Pace, Plan, Storage};
+use super::layer::RowLayer;
+use super::timetable::{Buffering, Pace, Timetable};
 use kilnc_ir::{Builder, Index, LoopStart, Node, NodeKind, Rewriter, Update, Value, Var, Write};
 use std::collections::{BTreeMap, HashMap};
 
 /// The rows that a layer makes in the present step. They are symbols, so that like layers share a kernel.
 #[derive(Clone)]
-struct Band {
+struct Slab {
     first: Index,
     count: Index,
 }
@@ -17,27 +17,28 @@ struct Band {
 struct Buffer {
     value: Value,
     axis: usize,
-    storage: Storage,
+    buffering: Buffering,
     first: Index,
 }
 
 impl Buffer {
     fn subscripts(&self, at: &[Index]) -> Vec<Index> {
-        let (mut at, axis) = (at.to_vec(), self.axis);
-        match self.storage {
-            Storage::Whole => {}
-            Storage::Ring(rows) => at[axis] = &at[axis] % rows,
-            Storage::Passing(1) => at[axis] = 0.into(),
-            Storage::Passing(_) => at[axis] = &at[axis] - &self.first,
+        let mut at = at.to_vec();
+        let axis = self.axis;
+        match self.buffering {
+            Buffering::Whole => {}
+            Buffering::Ring(rows) => at[axis] = &at[axis] % rows,
+            Buffering::Passing(1) => at[axis] = 0.into(),
+            Buffering::Passing(_) => at[axis] = &at[axis] - &self.first,
         }
         at
     }
 }
 
 /// A tensor whose elements are yet to be written.
-fn unwritten(builder: &mut Builder, layer: &Layer, storage: Storage) -> Value {
+fn unwritten(builder: &mut Builder, layer: &RowLayer, buffering: Buffering) -> Value {
     let mut shape = layer.output.shape().to_vec();
-    if let Storage::Ring(rows) | Storage::Passing(rows) = storage {
+    if let Buffering::Ring(rows) | Buffering::Passing(rows) = buffering {
         shape[layer.axis] = rows.into();
     }
     let value = Value::new(layer.output.elem(), &shape);
@@ -51,47 +52,49 @@ fn unwritten(builder: &mut Builder, layer: &Layer, storage: Storage) -> Value {
     value
 }
 
-fn bands(builder: &mut Builder, plan: &Plan, step: &Index) -> BTreeMap<Pace, Band> {
-    let mut bands = BTreeMap::new();
-    for pace in &plan.paces {
-        let made =
-            |step: Index| ((step * plan.ticks_per_step - pace.delay) / pace.period).clamped(0, pace.rows);
-        let most = (plan.ticks_per_step + pace.period - 1) / pace.period;
-        bands.entry(*pace).or_insert_with(|| {
-            builder.kernel(|kernel| Band {
+fn slabs(builder: &mut Builder, timetable: &Timetable, step: &Index) -> BTreeMap<Pace, Slab> {
+    let mut slabs = BTreeMap::new();
+    for pace in &timetable.paces {
+        let made = |step: Index| {
+            ((step * timetable.ticks_per_step - pace.delay) / pace.period).clamped(0, pace.rows)
+        };
+        let most = (timetable.ticks_per_step + pace.period - 1) / pace.period;
+        slabs.entry(*pace).or_insert_with(|| {
+            builder.kernel(|kernel| Slab {
                 first: kernel.define(made(step.clone()).least(pace.rows - 1), pace.rows - 1),
                 count: kernel.define(made(step + 1) - made(step.clone()), most),
             })
         });
     }
-    bands
+    slabs
 }
 
-pub fn as_loop(layers: &[&Layer], plan: &Plan) -> Vec<Node> {
+pub fn as_loop(layers: &[&RowLayer], timetable: &Timetable) -> Vec<Node> {
     let mut builder = Builder::default();
     let carried: Vec<usize> =
-        (0..layers.len()).filter(|&n| !matches!(plan.storage[n], Storage::Passing(_))).collect();
+        (0..layers.len()).filter(|&n| !matches!(timetable.buffering[n], Buffering::Passing(_))).collect();
     let initial: Vec<Value> =
-        carried.iter().map(|&n| unwritten(&mut builder, layers[n], plan.storage[n])).collect();
-    let start = LoopStart::new(plan.steps, &initial);
+        carried.iter().map(|&n| unwritten(&mut builder, layers[n], timetable.buffering[n])).collect();
+    let start = LoopStart::new(timetable.steps, &initial);
 
     builder.begin_region();
-    let bands = bands(&mut builder, plan, &start.counter.index());
+    let slabs = slabs(&mut builder, timetable, &start.counter.index());
     let mut buffers: HashMap<Value, Buffer> = HashMap::new();
     let mut origins = Vec::new();
     for (n, layer) in layers.iter().enumerate() {
-        let (band, storage) = (&bands[&plan.paces[n]], plan.storage[n]);
+        let slab = &slabs[&timetable.paces[n]];
+        let buffering = timetable.buffering[n];
         let base = match carried.iter().position(|&other| other == n) {
             Some(parameter) => start.parameters[parameter].clone(),
-            None => unwritten(&mut builder, layer, storage),
+            None => unwritten(&mut builder, layer, buffering),
         };
         let buffer = Buffer {
             value: Value::new(base.elem(), base.shape()),
             axis: layer.axis,
-            storage,
-            first: band.first.clone(),
+            buffering,
+            first: slab.first.clone(),
         };
-        let writes = layer.writes.iter().map(|(row, write)| banded(row, write, band, &buffer, &buffers));
+        let writes = layer.writes.iter().map(|(row, write)| for_slab(row, write, slab, &buffer, &buffers));
         let update = Update { base: Some(base), writes: writes.collect() };
         origins.push((builder.nodes().len(), layer.origins.clone()));
         builder.push(NodeKind::Update(update), vec![buffer.value.clone()], Vec::new());
@@ -99,28 +102,31 @@ pub fn as_loop(layers: &[&Layer], plan: &Plan) -> Vec<Node> {
     }
     let mut body =
         builder.end_region(carried.iter().map(|&n| buffers[&layers[n].output].value.clone()).collect());
-    origins.into_iter().for_each(|(position, origins)| body.nodes[position].origins = origins);
+    for (position, origins) in origins {
+        body.nodes[position].origins = origins;
+    }
     builder.add_loop(start, body).expect("the buffers keep their shapes");
 
     let mut nodes = builder.into_nodes();
     let outputs = &mut nodes.last_mut().expect("the loop was added").outputs;
-    for (output, &n) in outputs.iter_mut().zip(&carried).filter(|(_, n)| plan.storage[**n] == Storage::Whole)
-    {
-        *output = layers[n].output.clone();
+    for (output, &n) in outputs.iter_mut().zip(&carried) {
+        if timetable.buffering[n] == Buffering::Whole {
+            *output = layers[n].output.clone();
+        }
     }
     nodes.extend(layers.iter().filter_map(|layer| Some(layer.accumulation.as_ref()?.finish.clone())));
     nodes
 }
 
-/// The write, for the rows of one band and between buffers.
-fn banded(row: &Var, write: &Write, band: &Band, own: &Buffer, buffers: &HashMap<Value, Buffer>) -> Write {
-    let within = Var::new(&band.count);
-    let mut rewriter = Rewriter::binding(std::slice::from_ref(row), &[&band.first + &within])
+/// The write, for the rows of one slab and between buffers.
+fn for_slab(row: &Var, write: &Write, slab: &Slab, own: &Buffer, buffers: &HashMap<Value, Buffer>) -> Write {
+    let within = Var::new(&slab.count);
+    let mut rewriter = Rewriter::binding(std::slice::from_ref(row), &[&slab.first + &within])
         .on_load(|tensor, at| buffers.get(tensor).map(|buffer| buffer.value.at(&buffer.subscripts(at))));
     let mut axes: Vec<Var> = write.axes.iter().filter(|&axis| axis != row).cloned().collect();
     let mut guard = rewriter.expr(&write.guard);
-    match band.count.range().max {
-        1 => guard = band.count.above(0).select(guard, false),
+    match slab.count.range().max {
+        1 => guard = slab.count.above(0).select(guard, false),
         _ => axes.insert(0, within),
     }
     let subscripts = own.subscripts(&rewriter.indices(&write.subscripts));
