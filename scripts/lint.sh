@@ -1,10 +1,12 @@
 #!/bin/sh
-# Checks formatting, lints and Python types.
+# Checks formatting, lints and Python types, and that the fuzzers compile.
 set -e
 cd "$(dirname "$0")/.."
 . scripts/venv.sh
 cargo fmt --all --check
 cargo clippy --workspace --all-targets --locked -- -D warnings
+# The fuzzers are a package apart, as running them needs a nightly compiler.
+cargo check --quiet --manifest-path fuzz/Cargo.toml --target-dir target
 python scripts/generate_schemas.py --check
 python scripts/generate_codebooks.py --check
 ruff check .

@@ -253,7 +253,6 @@ impl BuildFlags {
             cache: self.build_cache.as_ref().map(created).transpose()?,
             cc: self.cc.clone(),
             sanitize,
-            simulates_target: false,
             timeout: Duration::from_secs(self.timeout.into()),
             place,
         })

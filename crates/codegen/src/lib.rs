@@ -35,6 +35,8 @@ pub struct Options {
     pub large_weight_threshold: Option<u64>,
     /// More than 1 adds OpenMP pragmas.
     pub threads: usize,
+    /// For tests: the threads also divide work that is too small to gain from them.
+    pub threads_share_all_work: bool,
     /// Calls `void NAME_profile(int kernel)`, which the user defines, before each of [`Report::kernels`], and
     /// with -1 after it.
     pub profile: bool,
@@ -81,6 +83,7 @@ impl Default for Options {
             model_name: "model".into(),
             large_weight_threshold: None,
             threads: 1,
+            threads_share_all_work: false,
             profile: false,
             image_libraries: None,
             data_file: false,

@@ -1,5 +1,6 @@
 /* Stands in for the compiler's header, so that C for AVX-512 and VNNI runs on any processor. SIMDe does the work;
  * what Debian 12's release of it lacks follows. */
+#pragma once
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 #include <simde/x86/fma.h>

@@ -3,7 +3,7 @@
 //! `cargo run -p kilnc-conformance -- DIR... --filter resize --with optimized,native`
 
 use clap::Parser;
-use kilnc_conformance::{self as conformance, Executor};
+use kilnc_conformance::{self as conformance, Executor, Turn};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -18,8 +18,8 @@ struct Arguments {
     /// A file with the names of cases to leave out, one a line
     #[arg(long)]
     skip: Option<PathBuf>,
-    /// What runs each case
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "interpreter")]
+    /// What runs each case: targets, or executors such as interpreter, optimized, loops, native and all-targets
+    #[arg(long, value_delimiter = ',', default_value = "interpreter")]
     with: Vec<Executor>,
     /// Adds `optimized` to those
     #[arg(long)]
@@ -36,7 +36,9 @@ struct Arguments {
 
 fn main() -> std::io::Result<ExitCode> {
     let mut arguments = Arguments::parse();
-    arguments.with.extend(arguments.optimize.then_some(Executor::Optimized));
+    if arguments.optimize {
+        arguments.with.push(Executor::Optimized);
+    }
     let skipped = arguments.skip.map(std::fs::read_to_string).transpose()?.unwrap_or_default();
     let is_chosen = |case: &PathBuf| {
         let name = conformance::name(case);
@@ -46,7 +48,7 @@ fn main() -> std::io::Result<ExitCode> {
     let cases = arguments.folders.iter().flat_map(|folder| conformance::cases(folder)).filter(is_chosen);
     let cases: Vec<PathBuf> = cases.step_by(arguments.every.get()).collect();
 
-    let failures = conformance::failures(&cases, |_| arguments.with.clone(), arguments.jobs.get());
+    let failures = conformance::failures(&cases, &arguments.with, arguments.jobs.get());
     for failure in &failures {
         let one_line = failure.split_whitespace().collect::<Vec<_>>().join(" ");
         println!(
@@ -54,6 +56,6 @@ fn main() -> std::io::Result<ExitCode> {
             if arguments.verbose { failure.clone() } else { one_line.chars().take(300).collect() }
         );
     }
-    println!("{} passed, {} failed", cases.len() - failures.len(), failures.len());
+    println!("{} passed, {} failed, with {}", cases.len() - failures.len(), failures.len(), Turn::current());
     Ok(ExitCode::from(u8::from(cases.is_empty() || !failures.is_empty())))
 }

@@ -18,8 +18,6 @@ pub struct Toolchain {
     /// Where built programs are kept, each under a hash of its C. It serves one toolchain.
     pub cache: Option<PathBuf>,
     pub sanitize: bool,
-    /// Whether `cc` turns the target's intrinsics into code that this machine runs.
-    pub simulates_target: bool,
     /// For the compiler, and again for each run of what it built.
     pub timeout: Duration,
     pub place: Place,
@@ -41,7 +39,6 @@ impl Default for Toolchain {
             link: Vec::new(),
             cache: None,
             sanitize: false,
-            simulates_target: false,
             timeout: Duration::from_secs(600),
             place: Place::Temporary(None),
         }

@@ -1,7 +1,7 @@
 //! The two ways to run a program on this machine: the interpreter, and its C built around `driver.c`.
 
 use crate::cc::{Place, Toolchain};
-use crate::machine::{Machine, Tool, linker_script};
+use crate::machine::{BOARD_SOURCE, Machine, Tool, linker_script};
 use crate::marshal::Call;
 use crate::process;
 use bytes::Bytes;
@@ -12,7 +12,7 @@ use kilnc_nn::data::Data;
 use kilnc_pipeline::cleanup::Temporary;
 use kilnc_pipeline::report;
 use sha2::{Digest, Sha256};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 use std::{fs, io};
@@ -101,8 +101,7 @@ impl<'a> Executable<'a> {
         options: &Options,
         toolchain: &Toolchain,
     ) -> Result<Self> {
-        let machine =
-            if toolchain.simulates_target { Machine::Host } else { Machine::for_target(options.target)? };
+        let machine = Machine::for_target(options.target)?;
         if toolchain.sanitize && !machine.is_host() {
             return Err(Error::new("--sanitize needs a target that this machine runs")
                 .remedy("leave one of the two out"));
@@ -145,7 +144,7 @@ impl<'a> Executable<'a> {
             return Err(Error::new(format!("{flag} {cause}")));
         }
         if let Some(board) = machine.board() {
-            executable.write("board.c", include_bytes!("board.c"))?;
+            executable.write("board.c", BOARD_SOURCE.as_bytes())?;
             executable.write("board.ld", linker_script(board).as_bytes())?;
             let no_arena = format!("-D{}_NO_STATIC_ARENA", options.model_name.to_uppercase());
             if compiler.has("-flto") {
@@ -177,44 +176,7 @@ impl<'a> Executable<'a> {
     pub fn run_all(&self, calls: &[Call]) -> Result<Vec<Outcome>> {
         self.write_calls(calls)?;
         self.launch(&[])?;
-        let path = self.folder.join("result.bin");
-        let mut file = Bytes::from(fs::read(&path).map_err(|cause| Error::io("read", &path, cause))?);
-        calls.iter().map(|call| self.outcome(call, &mut file)).collect()
-    }
-
-    /// Takes the two runs of a call from the start of the results.
-    fn outcome(&self, call: &Call, file: &mut Bytes) -> Result<Outcome> {
-        let mut take = |length: usize| match length <= file.len() {
-            true => Ok(file.split_to(length)),
-            false => Err(Error::system("the built model wrote too few results")),
-        };
-        let mut pass = || -> Result<Outcome> {
-            let code = take(1)?[0];
-            for buffer in &call.buffers {
-                if take(buffer.bytes().len())? != buffer.bytes() {
-                    return Err(Error::internal("the generated C wrote to an input"));
-                }
-            }
-            let outputs = Port::buffers_of(&self.program.outputs);
-            let buffers = outputs.iter().map(|value| take(call.dims.bytes(value)?)).collect::<Result<_>>()?;
-            match Status::ALL.into_iter().find(|&status| status as u8 == code) {
-                Some(status) => Ok(Err(status)),
-                None if code == 0 => call.results(self.program, buffers).map(Ok),
-                None => Err(Error::internal(format!("the generated C returned the unknown status {code}"))),
-            }
-        };
-        let first = pass()?;
-        let second = pass()?;
-        if first != second && !self.program.nodes.iter().any(Node::is_random) {
-            if let Some(function) = report::external_functions(self.program).first() {
-                return Err(Error::mismatch("the model gave two results for one input")
-                    .remedy(format!("{function} must depend on its arguments alone; pass what it keeps as an input and an output, with --state")));
-            }
-            return Err(Error::internal(
-                "the generated C gave two results for one input: it reads unset memory",
-            ));
-        }
-        Ok(first)
+        read_outcomes(self.program, calls, &self.folder.join("result.bin"))
     }
 
     /// Makes these the inputs of later measurements.
@@ -223,22 +185,7 @@ impl<'a> Executable<'a> {
     }
 
     fn write_calls(&self, calls: &[Call]) -> Result<()> {
-        let buffers =
-            [&self.program.inputs, &self.program.outputs].map(|ports| Port::buffers_of(ports)).concat();
-        let mut file = Vec::new();
-        for call in calls {
-            let mut words: Vec<u64> = call.dims.values().iter().map(|&dim| dim as u64).collect();
-            for buffer in &buffers {
-                words.extend([call.dims.bytes(buffer)? as u64, buffer.elem().bytes() as u64]);
-            }
-            // A call with no parameters has this byte at least.
-            file.push(1);
-            file.extend(words.iter().flat_map(|word| word.to_ne_bytes()));
-            for buffer in call.buffers.iter() {
-                file.extend_from_slice(buffer.bytes());
-            }
-        }
-        self.write("call.bin", &file)
+        self.write("call.bin", &encode_calls(self.program, calls)?)
     }
 
     /// The numbers that `driver.c` prints for these arguments.
@@ -271,24 +218,87 @@ impl<'a> Executable<'a> {
     }
 
     fn launch(&self, arguments: &[&str]) -> Result<String> {
-        let emulator = self.machine.emulator();
-        let path = emulator.as_ref().map_or(self.folder.join("driver"), |tool| tool.program.into());
-        let mut command = Command::new(&path);
-        match emulator {
-            Some(_) => command.args(self.machine.emulator_arguments(arguments)),
-            None => command.args(arguments),
-        };
-        command.current_dir(&self.folder);
-        let failure = |cause: io::Error| match emulator.filter(|_| cause.kind() == io::ErrorKind::NotFound) {
-            Some(Tool { program, remedy }) => {
-                Error::system(format!("the emulator `{program}` was not found")).remedy(remedy)
-            }
-            None => Error::io("start", &path, cause),
-        };
-        match process::run(command, self.timeout).map_err(failure)? {
-            finished if finished.succeeded() => Ok(finished.output),
-            finished => Err(finished.failure("the built model", self.timeout)),
+        launch(self.machine, &self.folder, arguments, self.timeout)
+    }
+}
+
+/// The calls as `driver.c` reads them.
+pub fn encode_calls(program: &Program, calls: &[Call]) -> Result<Vec<u8>> {
+    let buffers = [&program.inputs, &program.outputs].map(|ports| Port::buffers_of(ports)).concat();
+    let mut file = Vec::new();
+    for call in calls {
+        let mut words: Vec<u64> = call.dims.values().iter().map(|&dim| dim as u64).collect();
+        for buffer in &buffers {
+            words.extend([call.dims.bytes(buffer)? as u64, buffer.elem().bytes() as u64]);
         }
+        // A call with no parameters has this byte at least.
+        file.push(1);
+        file.extend(words.iter().flat_map(|word| word.to_ne_bytes()));
+        for buffer in &call.buffers {
+            file.extend_from_slice(buffer.bytes());
+        }
+    }
+    Ok(file)
+}
+
+/// Reads the results that `driver.c` wrote for the calls.
+pub fn read_outcomes(program: &Program, calls: &[Call], path: &Path) -> Result<Vec<Outcome>> {
+    let mut file = Bytes::from(fs::read(path).map_err(|cause| Error::io("read", path, cause))?);
+    calls.iter().map(|call| outcome(program, call, &mut file)).collect()
+}
+
+/// Takes the two runs of a call from the start of the results.
+fn outcome(program: &Program, call: &Call, file: &mut Bytes) -> Result<Outcome> {
+    let mut take = |length: usize| match length <= file.len() {
+        true => Ok(file.split_to(length)),
+        false => Err(Error::system("the built model wrote too few results")),
+    };
+    let mut pass = || -> Result<Outcome> {
+        let code = take(1)?[0];
+        for buffer in &call.buffers {
+            if take(buffer.bytes().len())? != buffer.bytes() {
+                return Err(Error::internal("the generated C wrote to an input"));
+            }
+        }
+        let outputs = Port::buffers_of(&program.outputs);
+        let buffers = outputs.iter().map(|value| take(call.dims.bytes(value)?)).collect::<Result<_>>()?;
+        match Status::ALL.into_iter().find(|&status| status as u8 == code) {
+            Some(status) => Ok(Err(status)),
+            None if code == 0 => call.results(program, buffers).map(Ok),
+            None => Err(Error::internal(format!("the generated C returned the unknown status {code}"))),
+        }
+    };
+    let first = pass()?;
+    let second = pass()?;
+    if first != second && !program.nodes.iter().any(Node::is_random) {
+        if let Some(function) = report::external_functions(program).first() {
+            return Err(Error::mismatch("the model gave two results for one input")
+                    .remedy(format!("{function} must depend on its arguments alone; pass what it keeps as an input and an output, with --state")));
+        }
+        return Err(Error::internal("the generated C gave two results for one input: it reads unset memory"));
+    }
+    Ok(first)
+}
+
+/// Runs the program `driver` of the folder, and gives what it printed.
+pub fn launch(machine: Machine, folder: &Path, arguments: &[&str], timeout: Duration) -> Result<String> {
+    let emulator = machine.emulator();
+    let path = emulator.as_ref().map_or(folder.join("driver"), |tool| tool.program.into());
+    let mut command = Command::new(&path);
+    match emulator {
+        Some(_) => command.args(machine.emulator_arguments(arguments)),
+        None => command.args(arguments),
+    };
+    command.current_dir(folder);
+    let failure = |cause: io::Error| match emulator.filter(|_| cause.kind() == io::ErrorKind::NotFound) {
+        Some(Tool { program, remedy }) => {
+            Error::system(format!("the emulator `{program}` was not found")).remedy(remedy)
+        }
+        None => Error::io("start", &path, cause),
+    };
+    match process::run(command, timeout).map_err(failure)? {
+        finished if finished.succeeded() => Ok(finished.output),
+        finished => Err(finished.failure("the built model", timeout)),
     }
 }
 

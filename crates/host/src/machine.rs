@@ -3,6 +3,9 @@
 use kilnc_codegen::{Board, Emulation, Target};
 use kilnc_ir::{Error, Result};
 
+/// What starts a program on a board.
+pub const BOARD_SOURCE: &str = include_str!("board.c");
+
 #[derive(Clone, Copy)]
 pub enum Machine {
     Host,

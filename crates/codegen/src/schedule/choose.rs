@@ -57,7 +57,10 @@ pub fn emit_nest(
     if let Some(from) = bulk_source(nest) {
         return Ok(emit_bulk_copy(emitter, nest, from, target));
     }
-    let search = Search::new(nest, target, threads);
+    let mut search = Search::new(nest, target, threads);
+    if matches!(source, Source::Options(options) if options.threads_share_all_work) {
+        search.smallest_shared_work = 0.0;
+    }
     let (schedule, tuning) = match source {
         Source::Options(options) => stored_or_best(&search, options)?,
         Source::Narrow(NestReport { schedule: Some(narrow), .. }) => (search.widened(narrow), None),

@@ -43,12 +43,10 @@ fn every_form_matches_onnx_runtime() {
     ];
     let folder = cases::write(&text.concat());
     let all = conformance::cases(folder.path());
-    cases::assert_pass(&all, &[Executor::Interpreter, Executor::AllLoops, Executor::Native]);
-    for (first, executor) in
-        [Executor::WideVectors, Executor::Aarch64, Executor::CortexM55].into_iter().enumerate()
-    {
-        cases::assert_pass(&Vec::from_iter(all.iter().skip(first).step_by(3).cloned()), &[executor]);
-    }
+    cases::assert_pass(
+        &all,
+        &[Executor::Interpreter, Executor::AllLoops, Executor::Native, Executor::InTurn],
+    );
 }
 
 /// These are large enough for one row to be read in streams.
@@ -82,7 +80,7 @@ fn four_bits_stay_packed_and_use_the_dot_instructions() {
                     .unwrap();
             let report: Json = serde_json::from_str(compiled.report()).unwrap();
             let packed = 256 * 256 / 2 + 256 * 8 * 4;
-            assert!(report["embedded_weight_bytes"].as_u64() <= Some(packed + packed / 20), "{target}");
+            assert!(report["embedded_weight_bytes"].as_u64().unwrap() <= packed + packed / 20, "{target}");
             let is_integer =
                 report["kernels"].to_string().contains(&format!("integer dot products ({instruction}"));
             assert_eq!(is_integer, case.ends_with("integers") && target != "portable", "{target}");

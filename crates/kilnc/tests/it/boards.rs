@@ -1,8 +1,15 @@
 //! `verify` and `bench` on emulated processors.
 
 use crate::command::{Sandbox, assert_holds};
+use kilnc_codegen::{Emulation, Target};
 
 const MODEL: &str = "$DIGITS/../digits_int8/model.onnx";
+
+/// The name of each target that runs on an emulated board, and how it is built for that.
+pub fn boards() -> impl Iterator<Item = (&'static str, &'static Emulation)> {
+    let emulated = Target::all().iter().filter_map(|target| Some((target.name, target.emulation.as_ref()?)));
+    emulated.filter(|(_, emulation)| emulation.board.is_some())
+}
 
 /// The number that follows a label at the start of a line.
 fn figure(text: &str, label: &str) -> u64 {
@@ -74,14 +81,11 @@ fn small_cores_need_no_floats_and_no_library() {
 #[test]
 fn clang_builds_for_each_core() {
     let sandbox = Sandbox::with_digits();
-    let arm = ("--target=arm-none-eabi --sysroot=/usr/lib/arm-none-eabi -fshort-enums", "arm-none-eabi-gcc");
-    let riscv = (
-        "--target=riscv32-unknown-elf -isystem /usr/lib/picolibc/riscv64-unknown-elf/include",
-        "riscv64-unknown-elf-gcc",
-    );
-    for (core, (flags, gcc)) in
-        [("cortex-m0", arm), ("cortex-m3", arm), ("cortex-m4", arm), ("cortex-m55", arm), ("rv32imc", riscv)]
-    {
+    let arm = "--target=arm-none-eabi --sysroot=/usr/lib/arm-none-eabi -fshort-enums";
+    let riscv = "--target=riscv32-unknown-elf -isystem /usr/lib/picolibc/riscv64-unknown-elf/include";
+    for (core, emulation) in boards() {
+        let gcc = emulation.compiler;
+        let flags = if gcc.starts_with("arm") { arm } else { riscv };
         let clang = format!("clang-19 {flags} -Wall -Wextra -Werror -Wno-unused-command-line-argument");
         let script = format!(r#"case "$*" in *"-c model.c"*) {clang} "$@";; *) {gcc} "$@";; esac"#);
         std::fs::write(sandbox.path("cc.sh"), script).unwrap();
@@ -195,6 +199,6 @@ fn float_and_half_weights_are_right_in_heliums_inner_loop() {
     for case in ["floats", "halves"].map(|name| folder.path().join(name)) {
         let options = kilnc::Options::new().target(kilnc::Target::CortexM55);
         assert_holds(kilnc::compile(case.join("model.onnx"), &options).unwrap().report(), "(vfma)");
-        crate::cases::assert_pass(&[case], &[kilnc_conformance::Executor::CortexM55]);
+        crate::cases::assert_pass(&[case], &[kilnc_conformance::Executor::Target("cortex-m55")]);
     }
 }

@@ -22,12 +22,11 @@ const LAYERS: &str = "weights w v
 }
 ";
 
-const CORES: [(&str, &str); 4] = [
-    ("cortex-m0", "-mcpu=cortex-m0plus"),
-    ("cortex-m3", "-mcpu=cortex-m3"),
-    ("cortex-m4", "-mcpu=cortex-m4 -mfloat-abi=hard"),
-    ("cortex-m55", "-mcpu=cortex-m55 -mfloat-abi=hard"),
-];
+/// Each Cortex-M target, with the compiler's flags for it.
+fn cores() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let of_arm = crate::boards::boards().filter(|(_, emulation)| emulation.compiler == "arm-none-eabi-gcc");
+    of_arm.map(|(core, emulation)| (core, emulation.flags))
+}
 
 /// The disassembly of the kernels in `m.c`, which the entry points follow.
 fn kernels(sandbox: &Sandbox, compiler: &str) -> String {
@@ -39,7 +38,7 @@ fn kernels(sandbox: &Sandbox, compiler: &str) -> String {
 #[test]
 fn iso_and_freestanding_builds_keep_the_instructions() {
     let sandbox = Sandbox::with_cases(LAYERS);
-    for (core, cpu) in &CORES[2..] {
+    for (core, cpu) in cores().filter(|(_, cpu)| cpu.contains("-mfloat-abi=hard")) {
         for case in ["floats", "bytes"] {
             sandbox.ok(&format!("kilnc compile {case}/model.onnx m.c --target {core}"));
             let fused = |code: &str| code.matches("\tvfm").count();
@@ -60,7 +59,7 @@ fn iso_and_freestanding_builds_keep_the_instructions() {
 #[test]
 fn builds_that_reserve_r9_never_write_it() {
     let sandbox = Sandbox::with_cases(LAYERS);
-    for (core, cpu) in CORES {
+    for (core, cpu) in cores() {
         for case in ["floats", "bytes"] {
             sandbox.ok(&format!("kilnc compile {case}/model.onnx m.c --target {core}"));
             for compiler in [
@@ -132,5 +131,5 @@ fn the_stack_bound_holds_where_helium_has_too_few_registers() {
         );
     }
     let folder = cases::write(&text);
-    cases::assert_pass(&conformance::cases(folder.path()), &[Executor::CortexM55]);
+    cases::assert_pass(&conformance::cases(folder.path()), &[Executor::Target("cortex-m55")]);
 }

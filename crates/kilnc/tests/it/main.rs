@@ -4,6 +4,8 @@
 mod cases;
 mod command;
 mod mutator;
+mod python;
+mod random_graphs;
 
 mod api;
 mod block_weights;
@@ -22,12 +24,9 @@ mod memory;
 mod mlir;
 mod model_names;
 mod mutations;
-mod node_cases;
-mod operators;
 mod overwriting;
 mod platforms;
 mod quantized;
-mod random_graphs;
 mod self_test;
 mod state;
 mod streams;
@@ -40,3 +39,4 @@ mod tune;
 mod weight_files;
 mod weights;
 mod work;
+mod workarounds;

@@ -96,9 +96,8 @@ fn random_networks_are_right_under_their_least_budgets() {
 /// The executors of the boards also measure the stack.
 #[test]
 fn budgets_hold_on_cortex_m() {
-    use conformance::Executor::{CortexM4, CortexM55};
-    for (target, executor, seeds) in
-        [(Target::CortexM4, CortexM4, "12..15"), (Target::CortexM55, CortexM55, "15..18")]
+    for (target, name, seeds) in
+        [(Target::CortexM4, "cortex-m4", "12..15"), (Target::CortexM55, "cortex-m55", "15..18")]
     {
         let folder =
             cases::write(&[crate::random_graphs::networks(seeds).concat(), QUANTIZED_CHAIN.into()].concat());
@@ -106,7 +105,7 @@ fn budgets_hold_on_cortex_m() {
         for case in &all {
             squeeze(case, target);
         }
-        cases::assert_pass(&all, &[executor]);
+        cases::assert_pass(&all, &[conformance::Executor::Target(name)]);
     }
 }
 

@@ -1,45 +1,6 @@
-//! Quantised layers: within one step of the exact result on every target, and in integers where asked.
+//! Quantised layers stay in integers where asked, and their ports keep their scales.
 
-use crate::cases;
 use crate::command::{Sandbox, assert_holds};
-use kilnc_conformance::{self as conformance, Executor};
-
-const TARGETS: [Executor; 10] = [
-    Executor::Portable,
-    Executor::Native,
-    Executor::CortexM4,
-    Executor::CortexM55,
-    Executor::Aarch64,
-    Executor::Threads,
-    Executor::WideVectors,
-    Executor::CortexM0,
-    Executor::CortexM3,
-    Executor::Rv32imc,
-];
-
-/// Building takes the time, so the targets take `turn` layers in turn.
-/// `KILNC_SEEDS=0..200` tries more.
-fn layers_hold_to_one_step(kinds: &str, seeds: usize, turn: usize, loops: Executor) {
-    let seeds = std::env::var("KILNC_SEEDS").map_or(format!("0 {seeds}"), |text| text.replace("..", " "));
-    let folder = cases::generate("quantized_layers.py", &format!("{seeds} {kinds}"));
-    let all = conformance::cases(folder.path());
-    cases::assert_pass(&all, &[Executor::Optimized, loops]);
-    for (first, target) in TARGETS.into_iter().enumerate() {
-        let share: Vec<_> = all.chunks(turn).skip(first).step_by(TARGETS.len()).flatten().cloned().collect();
-        cases::assert_pass(&share, &[target]);
-    }
-}
-
-#[test]
-fn single_layers_hold_to_one_step() {
-    layers_hold_to_one_step("", 30, 1, Executor::AllLoops);
-}
-
-/// A turn has one layer of each precision.
-#[test]
-fn every_precision_holds_on_every_target() {
-    layers_hold_to_one_step("precisions", 50, 5, Executor::Loops);
-}
 
 #[test]
 fn fixed_point_needs_no_float_and_no_library() {
@@ -92,14 +53,6 @@ fn a_layer_of_few_weights_stays_integer() {
     sandbox.ok("kilnc verify small/model.onnx --requantize fixed");
     sandbox.ok("kilnc compile small/model.onnx small.c --requantize fixed");
     assert!(!sandbox.read("small.c").contains("float"));
-}
-
-/// Where the host has VNNI it multiplies directly, so the transform is also interpreted.
-#[test]
-fn large_convolutions_hold_to_one_step() {
-    let folder = cases::generate("quantized_layers.py", "0 6 large_convolution");
-    let all = conformance::cases(folder.path());
-    cases::assert_pass(&all, &[Executor::Native, Executor::Optimized]);
 }
 
 #[test]

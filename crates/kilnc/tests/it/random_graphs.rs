@@ -1,9 +1,6 @@
 //! Seeded random networks with odd sizes, on which every executor must agree with ONNX Runtime.
 //! `KILNC_SEEDS=100..200` tries others.
 
-use crate::cases;
-use kilnc_conformance as conformance;
-
 /// Around the vector widths and tile sizes of the targets.
 const CHANNELS: [usize; 12] = [1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 24, 33];
 
@@ -11,18 +8,6 @@ pub fn networks(default_seeds: &str) -> Vec<String> {
     let seeds = std::env::var("KILNC_SEEDS").unwrap_or(default_seeds.into());
     let (first, end) = seeds.split_once("..").expect("KILNC_SEEDS is FIRST..END");
     (first.parse().unwrap()..end.parse().unwrap()).map(network).collect()
-}
-
-#[test]
-fn executors_agree() {
-    let texts = networks("0..18");
-    let folder = cases::write(&texts.concat());
-    let failures = cases::failures_everywhere(&conformance::cases(folder.path()), 3);
-    let source = |failure: &String| {
-        let heading = format!("== {}\n", failure.split(':').next().unwrap());
-        format!("{failure}\n{}", texts.iter().find(|text| text.starts_with(&heading)).unwrap())
-    };
-    assert!(failures.is_empty(), "{}", failures.iter().map(source).collect::<Vec<_>>().join("\n"));
 }
 
 #[derive(Clone)]

@@ -80,7 +80,7 @@ fn a_cache_grows_in_place_and_stops_at_its_bound() {
     assert_eq!(json!(interface), json!([["S", "T"], ["x", "gate"], ["y"], ["P", "past"]]));
     assert_eq!(report["state"][1]["shape"], json!([64, 4]));
     // A copy of the cache would take as much again.
-    assert!(report["arena_bytes"].as_u64() < Some(64 * 4 * 4 + 100));
+    assert!(report["arena_bytes"].as_u64().unwrap() < 64 * 4 * 4 + 100);
     assert_runs(
         &sandbox,
         "static float x[60 * 4], gate[65] = {1}, y[4];

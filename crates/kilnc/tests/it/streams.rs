@@ -171,7 +171,7 @@ fn random_stacks_match_whole_runs() {
             settings["flags"][1].as_str().unwrap().split([':', '=']).filter_map(|n| n.parse().ok()),
         );
         let [whole, streamed] = [Options::new(), Options::new().stream("x", numbers[0], numbers[1])]
-            .map(|options| report(case, &options)["macs"].as_u64());
+            .map(|options| report(case, &options)["macs"].as_u64().unwrap());
         streamed < whole
     };
     let saving = all.iter().filter(saves).count();

@@ -68,7 +68,7 @@ fn the_object_code_has_the_dot_instructions() {
 #[test]
 fn float_networks_are_right_in_the_wide_intrinsics() {
     let folder = cases::write(&crate::random_graphs::networks("40..46").concat());
-    cases::assert_pass(&conformance::cases(folder.path()), &[Executor::WideVectors]);
+    cases::assert_pass(&conformance::cases(folder.path()), &[Executor::Target("x86-64-v4")]);
 }
 
 #[test]
@@ -86,7 +86,7 @@ fn winograd_quarters_the_products_unless_it_is_turned_off() {
 #[test]
 fn attention_scores_never_exist_whole() {
     let report = report(&Sandbox::with_cases(LAYERS), "attention", &Options::new().target(Target::X86_64V3));
-    assert!(report["arena_bytes"].as_u64() < Some(2 * 128 * 128 * 4));
+    assert!(report["arena_bytes"].as_u64().unwrap() < 2 * 128 * 128 * 4);
 }
 
 #[test]

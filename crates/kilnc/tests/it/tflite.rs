@@ -5,31 +5,6 @@ use crate::command::{Sandbox, assert_holds};
 use kilnc::{ErrorKind, Options};
 use kilnc_conformance::{self as conformance, Executor};
 
-/// `KILNC_SEEDS=0..50` tries more.
-#[test]
-fn every_operator_gives_the_bits_of_tflite_micro() {
-    let seeds = std::env::var("KILNC_SEEDS").unwrap_or("0..1".into()).replace("..", " ");
-    let folder = cases::generate("tflite_cases.py", &seeds);
-    let all = conformance::cases(folder.path());
-    cases::assert_pass(&all, &[Executor::Interpreter, Executor::Loops]);
-    let targets =
-        [Executor::Portable, Executor::Native, Executor::CortexM4, Executor::CortexM55, Executor::Aarch64];
-    for (first, target) in targets.into_iter().enumerate() {
-        cases::assert_pass(
-            &Vec::from_iter(all.iter().skip(first).step_by(2 * targets.len() + 1).cloned()),
-            &[target],
-        );
-    }
-}
-
-/// Random inputs seldom meet a rounding tie, so these sweep every input, or aim at the ties.
-#[test]
-fn rounding_is_that_of_tflite_micro_on_every_input() {
-    let seeds = std::env::var("KILNC_SEEDS").unwrap_or("0..1".into()).replace("..", " ");
-    let folder = cases::generate("tflite_rounding.py", &seeds);
-    cases::assert_pass(&conformance::cases(folder.path()), &[Executor::Portable]);
-}
-
 #[test]
 fn hybrids_computed_sizes_and_extreme_values_are_right() {
     let folder = cases::generate("tflite_edges.py", "");

@@ -24,6 +24,8 @@ pub struct Search<'a> {
     pub nest: &'a Nest,
     pub target: &'static Target,
     pub threads: usize,
+    /// Instructions below which the nest stays on one thread.
+    pub smallest_shared_work: f64,
     pub applicable: Applicable<'a>,
 }
 
@@ -36,7 +38,13 @@ struct Placed<'a> {
 
 impl<'a> Search<'a> {
     pub fn new(nest: &'a Nest, target: &'static Target, threads: usize) -> Search<'a> {
-        Search { nest, target, threads, applicable: microkernel::applicable(nest, target) }
+        Search {
+            nest,
+            target,
+            threads,
+            smallest_shared_work: SMALLEST_SHARED_WORK,
+            applicable: microkernel::applicable(nest, target),
+        }
     }
 
     /// The schedule with the fewest estimated cycles.
@@ -145,7 +153,7 @@ impl<'a> Search<'a> {
         };
         schedule.interleave = memory::best_interleave(nest, &schedule, &fit.allows, target);
         schedule.prefetches = fit.allows.prefetch && memory::prefetch_pays(nest, &schedule, target);
-        if threads > 1 && nominal_points(&nest.axes) * fit.scalar_instructions >= SMALLEST_SHARED_WORK {
+        if threads > 1 && nominal_points(&nest.axes) * fit.scalar_instructions >= self.smallest_shared_work {
             schedule.threads = order::most_even_level(nest, &schedule, threads);
         }
         schedule
