@@ -119,7 +119,9 @@ impl Build {
             Err(_) => {
                 let headers = Path::new(env!("CARGO_MANIFEST_DIR")).join("simde");
                 let headers = shlex::try_quote(headers.to_str().unwrap_or_default()).unwrap_or_default();
-                let flags = "-O0 -Wno-psabi '-Dtarget(features)=unused'";
+                // Inlining its functions would take most of the build's time.
+                let flags =
+                    "-O0 -Wno-psabi -DSIMDE_NO_INLINE -Dalways_inline=unused '-Dtarget(features)=unused'";
                 Build::on_host(target, format!("{} {flags} -I {headers}", host_compiler()))
             }
         }
