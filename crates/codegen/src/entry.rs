@@ -12,7 +12,7 @@ use kilnc_ir::{
 use std::collections::HashSet;
 
 pub fn build_module(program: &Program, options: &Options) -> Result<Module, Error> {
-    let places = assign_places(program);
+    let places = assign_places(program, options.target);
     let mut writer = Writer {
         places: &places,
         options,

@@ -101,7 +101,10 @@ impl MemoryPlan {
                 .remedy("lower --max-dim"));
         }
         let largest = self.module.temporaries.iter().max_by_key(|lifetime| lifetime.greatest_bytes());
-        let Some(largest) = largest.filter(|_| self.ram_bytes() >= Some(limit_bytes)) else { return Ok(()) };
+        let Some(largest) = largest else { return Ok(()) };
+        if self.ram_bytes().is_none_or(|bytes| bytes < limit_bytes) {
+            return Ok(());
+        }
         let kernel = self.module.kernels.iter().find(|kernel| kernel.step >= largest.first);
         let node = kernel.and_then(|kernel| kernel.origins.last());
         let (limit, bytes) = (limit_bytes >> 30, largest.greatest_bytes());

@@ -6,7 +6,7 @@
  *
  *   driver                  makes each call twice, on different garbage; writes each status and all buffers to result.bin
  *   driver time COST        prints the cost per run of a series of batches that cost COST in all
- *   driver profile COST     prints each kernel's cost per run
+ *   driver profile COST     prints each kernel's typical cost per run
  *   driver peak             prints the floating-point operations per second of bare multiply-adds
  *   driver memory           prints the bytes of the arena; on a board, those of flash, static RAM, arena and stack
  *
@@ -173,8 +173,24 @@ void KC_PROFILE(int kernel) {
     since = now;
 }
 
+static int kc_ascending(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* The mean of the middle half. One interruption by another process would swamp the mean of all. */
+static double kc_typical(double *samples, int count) {
+    double sum = 0;
+    qsort(samples, (size_t)count, sizeof *samples, kc_ascending);
+    for (int n = count / 4; n < count - count / 4; n++) sum += samples[n];
+    return sum / (count - count / 4 * 2);
+}
+
+#define KC_KEPT_RUNS 64
+
 static void kc_profile(double budget) {
-    double runs = 0, overhead = 1e9;
+    static double ticks[KC_KERNELS + 1][KC_KEPT_RUNS];
+    double overhead = 1e9;
+    long runs = 0;
     kc_batch(1);
     kc_profiling = 1;
     for (int trial = 0; trial < 100; trial++) {
@@ -183,10 +199,15 @@ static void kc_profile(double budget) {
         KC_PROFILE(-1);
         if ((double)kc_kernels[KC_KERNELS].ticks < overhead) overhead = (double)kc_kernels[KC_KERNELS].ticks;
     }
-    for (double spent = 0; spent < budget; runs++) spent += kc_batch(1);
+    for (double spent = 0; spent < budget; runs++) {
+        memset(kc_kernels, 0, sizeof kc_kernels);
+        spent += kc_batch(1);
+        for (int n = 0; n < KC_KERNELS; n++)
+            ticks[n][runs % KC_KEPT_RUNS] = (double)kc_kernels[n].ticks - overhead * (double)kc_kernels[n].calls;
+    }
     for (int n = 0; n < KC_KERNELS; n++) {
-        double ticks = (double)kc_kernels[n].ticks - overhead * (double)kc_kernels[n].calls;
-        printf("%.9e\n", ticks > 0 ? kc_tick * ticks / runs : 0);
+        double typical = kc_typical(ticks[n], runs < KC_KEPT_RUNS ? (int)runs : KC_KEPT_RUNS);
+        printf("%.9e\n", typical > 0 ? kc_tick * typical : 0);
     }
 }
 

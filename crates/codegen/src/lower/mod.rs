@@ -47,10 +47,6 @@ impl Emitter {
         Emitter { fuses_scalars: target.fuses_scalars, ..Emitter::new(target.lanes) }
     }
 
-    pub fn has_vectors(&self) -> bool {
-        self.width > 1
-    }
-
     pub fn finish(self) -> Vec<Stmt> {
         self.block
     }

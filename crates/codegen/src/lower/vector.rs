@@ -8,6 +8,9 @@ use kilnc_ir::{
 };
 use std::collections::HashMap;
 
+/// The parts of an expression that is written out for each lane, in place of a loop over the lanes.
+const LONGEST_WRITTEN_LANE: usize = 12;
+
 /// Whether a vector register can hold the type.
 pub fn is_vector_elem(elem: Elem) -> bool {
     matches!(elem, Elem::F32 | Elem::I32 | Elem::Bool | Elem::I8 | Elem::U8 | Elem::I16 | Elem::U16)
@@ -66,9 +69,9 @@ pub fn routine<const N: usize>(
 ) -> ([Reg; N], Vec<Stmt>) {
     let mut emitter = Emitter { width, fuses_products: true, ..Emitter::for_target(target) };
     let (parameters, lane) = ([(); N].map(|()| Reg::new(Elem::F32, width)), emitter.new_lane(width));
-    emitter
-        .vector_locals
-        .extend(parameters.iter().filter(|_| width > 1).map(|one| (one.local.clone(), lane.clone())));
+    if width > 1 {
+        emitter.vector_locals.extend(parameters.iter().map(|one| (one.local.clone(), lane.clone())));
+    }
     let exact = function(parameters.each_ref().map(|one| one.local.get()));
     let Approximation { value, holds } = exact.approximation().expect("the operation has an approximation");
     emitter.expect([value.clone(), holds.clone()]);
@@ -248,9 +251,8 @@ impl Emitter {
         let is_plain = |part: &Expr| {
             !matches!(part.kind(), ExprKind::Local(_) | ExprKind::Reduce(..) | ExprKind::Unary(..))
         };
-        if let Some(count) =
-            lane.extent().as_usize().filter(|_| parts.len() <= 12 && parts.iter().all(is_plain))
-        {
+        let is_short = parts.len() <= LONGEST_WRITTEN_LANE && parts.iter().all(is_plain);
+        if is_short && let Some(count) = lane.extent().as_usize() {
             let in_lane = |n: usize| Rewriter::binding(std::slice::from_ref(lane), &[n.into()]).expr(expr);
             let lanes = (0..count).map(|n| self.value(&in_lane(n))).collect();
             return Op { kind: OpKind::Gather(lanes), elem: expr.elem(), lanes: self.width };

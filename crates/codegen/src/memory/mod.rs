@@ -10,9 +10,12 @@ pub use sharing::assign_places;
 pub use stack::stack_bytes;
 pub use state::{StateLayout, reset_statements};
 
-use kilnc_ir::{Index, Rewriter, Value};
+use kilnc_ir::{Index, Rewriter, Tensor, Value};
 use std::cell::RefCell;
 use std::collections::HashMap;
+
+/// Longer constants are weights, which are packed anyway, and not numbers for each channel.
+const LONGEST_PADDED_CONSTANT: usize = 1024;
 
 /// A tensor's elements within a flat array.
 #[derive(Clone, PartialEq)]
@@ -27,10 +30,10 @@ impl Place {
         Place { array: array.clone(), offset, strides: Index::strides(value.shape()) }
     }
 
-    /// In an array of its own.
-    pub fn apart(value: &Value) -> Place {
-        let array = match value.data().and_then(|data| data.reshaped(vec![data.len()])) {
-            Some(flat) => Value::constant(flat),
+    /// In an array of its own. A small constant is filled up with zeros to a multiple of `padding` elements.
+    fn apart(value: &Value, padding: usize) -> Place {
+        let array = match value.data() {
+            Some(data) => Value::constant(flat_and_padded(data, padding)),
             None => Value::new(value.elem(), &[capacity(value)]),
         };
         Place::dense(&array, 0.into(), value)
@@ -41,6 +44,18 @@ impl Place {
     }
 }
 
+fn flat_and_padded(data: &Tensor, padding: usize) -> Tensor {
+    let mut length = data.len();
+    let mut bytes = data.bytes().clone();
+    if (2..=LONGEST_PADDED_CONSTANT).contains(&length) && padding > 1 {
+        length = length.next_multiple_of(padding);
+        let mut padded = bytes.to_vec();
+        padded.resize(length * data.elem().bytes(), 0);
+        bytes = padded.into();
+    }
+    Tensor::from_bytes(data.elem(), vec![length], bytes).expect("the bytes are whole elements")
+}
+
 /// The most elements that a tensor can have, in terms of the open dimensions.
 pub fn capacity(value: &Value) -> Index {
     value.shape().iter().fold(Index::from(1), |product, extent| product * extent.capacity())
@@ -49,6 +64,8 @@ pub fn capacity(value: &Value) -> Index {
 #[derive(Default)]
 pub struct Places {
     assigned: RefCell<HashMap<Value, Place>>,
+    /// With whole vectors, a tile loads the bias and the scales of its last columns with no mask.
+    constant_padding: usize,
     /// The arrays of the program's input values and output values.
     pub inputs: Vec<Value>,
     pub outputs: Vec<Value>,
@@ -57,7 +74,11 @@ pub struct Places {
 impl Places {
     /// A tensor that shares with no other gets its array when it is first asked for.
     pub fn of(&self, value: &Value) -> Place {
-        self.assigned.borrow_mut().entry(value.clone()).or_insert_with(|| Place::apart(value)).clone()
+        self.assigned
+            .borrow_mut()
+            .entry(value.clone())
+            .or_insert_with(|| Place::apart(value, self.constant_padding))
+            .clone()
     }
 
     /// Rewrites loads from tensors into loads from their arrays.

@@ -4,17 +4,19 @@
 //! where its result is wanted, and the node that would have copied it finds nothing to do.
 
 use super::{Place, Places, capacity};
+use crate::Target;
 use kilnc_ir::{Expr, Index, Loop, Node, NodeKind, Program, Region, Update, Value, Var};
 use std::collections::{HashMap, HashSet};
 
 /// The shortest contiguous run with which a part may lie inside a concatenation.
 const SHORTEST_RUN: i64 = 8;
 
-pub fn assign_places(program: &Program) -> Places {
+pub fn assign_places(program: &Program, target: &Target) -> Places {
     let states = program.updated_pairs();
-    let mut places = Places::default();
     let inputs = program.input_values();
     let outputs = program.output_values();
+    let constant_padding = if target.spends_memory { target.lanes.max(target.strip_multiple) } else { 1 };
+    let mut places = Places { constant_padding, ..Places::default() };
     places.inputs = inputs.iter().map(|input| places.of(input).array).collect();
     places.outputs = outputs.iter().map(|output| Value::new(output.elem(), &[capacity(output)])).collect();
     for &(from, to) in states.iter() {
@@ -23,7 +25,7 @@ pub fn assign_places(program: &Program) -> Places {
     let mut block = Block::new(&places, &program.nodes, &outputs);
     let last_failure = program.nodes.iter().rposition(Node::may_fail);
     let occupant = |(n, &(from, _)): (usize, &(usize, usize))| {
-        let whole_until = last_failure.filter(|_| n >= program.shared_buffers.len());
+        let whole_until = if n < program.shared_buffers.len() { None } else { last_failure };
         (places.inputs[from].clone(), (inputs[from].clone(), whole_until))
     };
     block.occupants = states.iter().enumerate().map(occupant).collect();
@@ -151,7 +153,10 @@ impl<'a> Block<'a> {
         }
         let strides: Option<Vec<Index>> =
             axes.iter().map(|axis| at.stride(axis).filter(Index::is_size)).collect();
-        let Some(strides) = strides.filter(|_| from == Var::indices(axes)) else { return false };
+        let Some(strides) = strides else { return false };
+        if from != Var::indices(axes) {
+            return false;
+        }
         let is_computed =
             self.defined_at.get(source).is_some_and(|&at| self.nodes[at].as_compute().is_some());
         let mut innermost = strides.iter().zip(source.shape()).filter(|(_, extent)| !extent.is(1));

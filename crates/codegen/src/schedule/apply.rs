@@ -180,6 +180,7 @@ impl Loops<'_> {
                 interleaves: *interleave == Interleave::Steps,
                 unrolls: self.schedule.unrolls,
             },
+            unrolled_rescaling: self.target.costs.unrolled_rescaling,
             is_pinned: has_fixed_rows && rows.first().as_const().is_some(),
             prefetch: if self.schedule.prefetches { self.prefetched(run, arranged, rows) } else { None },
             ..Tile::new(&nest, &row, &run.column, layout.lanes, layout.width)
@@ -206,7 +207,11 @@ impl Loops<'_> {
                 }
                 let nest = nest.at(&run.piece.tile, strip);
                 let steps = Stepping { unrolls: self.schedule.unrolls, ..Stepping::default() };
-                let tile = Tile { steps, ..Tile::new(&nest, part, &run.column, layout.lanes, layout.width) };
+                let tile = Tile {
+                    steps,
+                    unrolled_rescaling: self.target.costs.unrolled_rescaling,
+                    ..Tile::new(&nest, part, &run.column, layout.lanes, layout.width)
+                };
                 emitter.repeat_part(&step, &thread, |emitter| (arranged.writer)(emitter, &tile));
             };
             let distance = run.piece.tile.extent() / INTERLEAVED_PARTS;

@@ -78,8 +78,9 @@ pub fn emit_nest(
 }
 
 fn stored_or_best(search: &Search, options: &Options) -> Result<(Schedule, Option<Tuning>), Error> {
-    let Some(file) = options.schedules.as_ref().filter(|_| search.has_choices()) else {
-        return Ok((search.best(), None));
+    let file = match &options.schedules {
+        Some(file) if search.has_choices() => file,
+        _ => return Ok((search.best(), None)),
     };
     let key = Key::of(search.nest, search.threads);
     let entry = file.get(search.target, key);

@@ -19,6 +19,8 @@ pub struct Traffic {
     pub by_column: bool,
     /// The load instructions for one register of it.
     pub loads: f64,
+    /// The arithmetic that prepares that register, such as a conversion.
+    pub arithmetic: f64,
     pub window: Option<Window>,
     /// Whether it is too large for the first-level cache.
     pub is_far: bool,
@@ -26,7 +28,7 @@ pub struct Traffic {
 
 impl Traffic {
     pub fn per_row(loads: f64) -> Traffic {
-        Traffic { by_row: true, by_column: false, loads, window: None, is_far: false }
+        Traffic { by_row: true, by_column: false, loads, arithmetic: 0.0, window: None, is_far: false }
     }
 
     pub fn per_column(loads: f64) -> Traffic {
@@ -76,9 +78,9 @@ impl Workload {
         let rows = nominal_extent(layout.row(nest));
         let columns = nominal_extent(layout.column(nest));
         let per_register = layout.columns_per_register();
-        let lane_axis = layout.column(nest).filter(|_| layout.lanes == Lanes::Columns);
+        let lane_axis = if layout.lanes == Lanes::Columns { layout.column(nest) } else { None };
         let has_empty_lanes = !columns.is_multiple_of(per_register);
-        let spills = nest.fold.is_some() && nest.has_long_epilogue(layout.width > 1);
+        let spills = nest.fold.is_some() && nest.has_long_epilogue(costs.unrolled_rescaling);
         Workload {
             rows,
             registers: columns.div_ceil(per_register),
@@ -129,17 +131,19 @@ impl Workload {
     }
 
     fn step_cycles(&self, rows: f64, registers: f64, costs: &Costs) -> f64 {
+        let accumulators = rows * registers;
+        let mut instructions = accumulators * self.arithmetic;
         let mut loads = 0.0;
         let mut far_loads = 0.0;
         for operand in &self.traffic {
             let count = operand.registers(rows, registers);
             loads += count * operand.loads;
+            instructions += count * operand.arithmetic;
             if operand.is_far {
                 far_loads += count;
             }
         }
-        let accumulators = rows * registers;
-        let arithmetic = accumulators * self.arithmetic * costs.arithmetic;
+        let arithmetic = instructions * costs.arithmetic;
         let slowest_unit =
             arithmetic.max(loads * costs.load).max(far_loads * costs.far_load).max(costs.latency);
         let stalls = if accumulators < costs.busy_accumulators { costs.stall } else { 0.0 };

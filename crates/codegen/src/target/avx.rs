@@ -125,6 +125,9 @@ pub const AVX512: Bodies = bodies! {
     store_some_f32 "_mm512_mask_storeu_ps(p, (__mmask16)((1u << count) - 1), a);";
     load_some_i8 "return _mm512_cvtepi8_epi32(_mm_maskz_loadu_epi8((__mmask16)((1u << count) - 1), p));";
     load_some_u8 "return _mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8((__mmask16)((1u << count) - 1), p));";
+    load_some_i16 "return _mm512_cvtepi16_epi32(_mm256_maskz_loadu_epi16((__mmask16)((1u << count) - 1), p));";
+    load_some_i32 "return _mm512_maskz_loadu_epi32((__mmask16)((1u << count) - 1), p);";
+    store_some_i32 "_mm512_mask_storeu_epi32(p, (__mmask16)((1u << count) - 1), a);";
     store_some_u8 "_mm512_mask_cvtepi32_storeu_epi8(p, (__mmask16)((1u << count) - 1), a);";
     store_some_i16 "_mm512_mask_cvtepi32_storeu_epi16(p, (__mmask16)((1u << count) - 1), a);";
     mask "return _mm512_maskz_mov_epi32(p, _mm512_set1_epi32(-1));";

@@ -38,6 +38,8 @@ pub struct Costs {
     /// Copying an element into a panel, and starting a row of it.
     pub copied_element: f64,
     pub copied_row: f64,
+    /// The operations of a rescaling that are worth a copy for each accumulator, so that the sums stay in registers.
+    pub unrolled_rescaling: usize,
     /// Whether the loop's own instructions compete with those of a full tile, so that unrolling it pays.
     pub unrolls_full_tiles: bool,
 }
@@ -63,6 +65,7 @@ pub const OUT_OF_ORDER: Costs = Costs {
     function: 15.0,
     copied_element: 0.5,
     copied_row: 8.0,
+    unrolled_rescaling: 18,
     unrolls_full_tiles: false,
 };
 
@@ -87,5 +90,6 @@ pub const IN_ORDER: Costs = Costs {
     function: 30.0,
     copied_element: 0.6,
     copied_row: 15.0,
+    unrolled_rescaling: 0,
     unrolls_full_tiles: false,
 };

@@ -1,7 +1,7 @@
 //! ISO C99, for any compiler and processor. The other targets start from this one.
 
 use super::costs::OUT_OF_ORDER;
-use super::{Bodies, Dialect, Dot, DotCost, Form, TYPICAL_CACHES, Target};
+use super::{Bodies, Costs, Dialect, Dot, DotCost, Form, TYPICAL_CACHES, Target};
 use kilnc_ir::{DotTypes, Elem};
 
 pub const C99: Dialect = Dialect {
@@ -28,7 +28,8 @@ pub const PORTABLE: Target = Target {
     pointer_bytes: None,
     align_bytes: 8,
     caches: None,
-    costs: &OUT_OF_ORDER,
+    // Its code may be for a microcontroller, where size counts.
+    costs: &Costs { unrolled_rescaling: 0, ..OUT_OF_ORDER },
     spends_memory: false,
     is_bare_metal: false,
     has_threads: true,
@@ -57,6 +58,7 @@ pub const HOST: Target = Target {
     pointer_bytes: Some(8),
     align_bytes: 64,
     caches: Some(TYPICAL_CACHES),
+    costs: &OUT_OF_ORDER,
     spends_memory: true,
     has_fma: true,
     c: Dialect { is_gnu: true, prelude: HOST_PRELUDE, ..C99 },

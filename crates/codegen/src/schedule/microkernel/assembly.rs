@@ -87,8 +87,8 @@ impl Microkernel for Assembly<'_> {
         workload.traffic = vec![row_loads, Traffic::per_column(cost.per_column)];
         workload.call_cycles = CALL_INSTRUCTIONS * costs.arithmetic;
         let lanes = self.target.lanes;
-        let vector_epilogue =
-            epilogue_cycles(self.nest, layout.column(self.nest).filter(|_| lanes > 1), lanes, costs);
+        let lane_axis = if lanes > 1 { layout.column(self.nest) } else { None };
+        let vector_epilogue = epilogue_cycles(self.nest, lane_axis, lanes, costs);
         workload.epilogue_cycles = costs.store + (costs.load_interference + vector_epilogue) / lanes as f64;
         workload.spill_cycles = 0.0;
 

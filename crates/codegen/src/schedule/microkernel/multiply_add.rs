@@ -14,7 +14,7 @@ use crate::schedule::nest::{
     Fold, Nest, Window, is_contiguous, nominal_extent, nominal_points, varies_along,
 };
 use crate::schedule::value::{Interleave, Lanes, Layout, Panel, Schedule, TileSize};
-use kilnc_ir::{Expr, ExprKind, Index, Var};
+use kilnc_ir::{Expr, ExprKind, Var};
 
 /// Rows that must reuse an operand before copying it into a panel pays.
 const PANEL_REUSE: f64 = 8.0;
@@ -98,15 +98,20 @@ impl<'a> MultiplyAdd<'a> {
         let width = layout.width as f64;
         let mut workload = Workload::new(self.nest, layout, self.target.costs);
         let costs = self.target.costs;
-        for part in self.fold.term.all() {
-            if panel.is_some_and(|panel| panel.contains(&part)) {
-                continue;
-            }
-            match part.as_load() {
-                Some((_, at)) => workload.traffic.push(self.traffic(&part, &at[0], layout, axes)),
-                None => workload.arithmetic += instructions_per_accumulator(&part, axes, width),
-            }
+        let mut parts = self.fold.term.all();
+        parts.retain(|part| panel.is_none_or(|panel| !panel.contains(part)));
+        let (loads, mut operations): (Vec<Expr>, Vec<Expr>) =
+            parts.into_iter().partition(|part| part.as_load().is_some());
+        for load in &loads {
+            // What depends on one load alone is computed once for all the accumulators that share the load.
+            let prepares = |part: &mut Expr| *part != self.fold.term && loads_in(part) == [load.clone()];
+            let preparation =
+                operations.extract_if(.., prepares).map(|part| instructions(&part, axes, width)).sum();
+            workload.traffic.push(Traffic { arithmetic: preparation, ..self.traffic(load, layout, axes) });
         }
+        // What is the same for a whole row or column of the tile is too little to count.
+        operations.retain(|part| [axes.row, axes.column].into_iter().flatten().all(|axis| part.uses(axis)));
+        workload.arithmetic = operations.iter().map(|part| instructions(part, axes, width)).sum();
         if self.fold.contraction().is_ok_and(|product| product.elem().is_int()) {
             workload.arithmetic += costs.integer_product - 1.0;
         }
@@ -127,7 +132,8 @@ impl<'a> MultiplyAdd<'a> {
         workload
     }
 
-    fn traffic(&self, load: &Expr, at: &Index, layout: &Layout, axes: Axes) -> Traffic {
+    fn traffic(&self, load: &Expr, layout: &Layout, axes: Axes) -> Traffic {
+        let at = &load.as_load().expect("it is a load").1[0];
         let by_row = varies_along(load, axes.row);
         let by_column = varies_along(load, axes.column);
         let by_lane = varies_along(load, axes.lane);
@@ -147,6 +153,7 @@ impl<'a> MultiplyAdd<'a> {
             } else {
                 1.0 + self.target.costs.addressing
             },
+            arithmetic: 0.0,
             window,
             is_far: is_swept && self.outgrows_cache(load, axes),
         }
@@ -211,14 +218,19 @@ impl<'a> MultiplyAdd<'a> {
     }
 }
 
-/// What is the same for a whole row or column of the tile is computed once, and not counted.
-fn instructions_per_accumulator(part: &Expr, axes: Axes, width: f64) -> f64 {
+fn loads_in(expr: &Expr) -> Vec<Expr> {
+    expr.all().into_iter().filter(|part| part.as_load().is_some()).collect()
+}
+
+/// Those of the operation at the root, for one register.
+fn instructions(part: &Expr, axes: Axes, width: f64) -> f64 {
     if varies_along(part, axes.lane) && !has_vector_form(part) {
         return COMPUTED_LANE * width;
     }
-    let is_own = [axes.row, axes.column].into_iter().flatten().all(|axis| part.uses(axis));
     match part.kind() {
-        _ if !is_own || part.children().is_empty() => 0.0,
+        _ if part.children().is_empty() => 0.0,
+        // A load widens an integer by itself.
+        ExprKind::Cast(load) if load.as_load().is_some() && part.elem().is_int() => 0.0,
         ExprKind::Reduce(reduction, _) => nominal_points(&reduction.axes) * part.all().len() as f64,
         _ => 1.0,
     }

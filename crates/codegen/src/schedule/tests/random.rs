@@ -199,7 +199,8 @@ fn check_seed(seed: u64) -> Vec<String> {
         for _ in 0..random.usize(..8) {
             let mut mutant = schedule.clone();
             mutate(&mut mutant, random);
-            mutant.threads = random.choice(mutant.order.clone()).filter(|_| subject.options.threads > 1);
+            let level = random.choice(mutant.order.clone());
+            mutant.threads = if subject.options.threads > 1 { level } else { None };
             if let Ok(accepted) = subject.forced(&nest, &mutant) {
                 schedule = mutant;
                 plan = accepted;

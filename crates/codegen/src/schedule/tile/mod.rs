@@ -25,6 +25,8 @@ pub struct Tile<'a> {
     pub steps: Stepping,
     /// Whether the tile's position along the rows is known, so that its guards fold.
     pub is_pinned: bool,
+    /// The target's [`Costs::unrolled_rescaling`](crate::target::Costs::unrolled_rescaling).
+    pub unrolled_rescaling: usize,
     /// An element to fetch into the cache at each step of the reduction.
     pub prefetch: Option<Expr>,
 }
@@ -62,7 +64,17 @@ pub struct Accumulators {
 
 impl<'a> Tile<'a> {
     pub fn new(nest: &'a Nest, row: &'a Var, column: &'a Var, lanes: Lanes, width: usize) -> Tile<'a> {
-        Tile { nest, row, column, lanes, width, steps: Stepping::default(), is_pinned: false, prefetch: None }
+        Tile {
+            nest,
+            row,
+            column,
+            lanes,
+            width,
+            steps: Stepping::default(),
+            is_pinned: false,
+            unrolled_rescaling: 0,
+            prefetch: None,
+        }
     }
 
     pub fn rows(&self) -> usize {

@@ -10,28 +10,30 @@ use kilnc_ir::{BinaryOp, Expr, ExprKind, Index, Rewriter, Value};
 
 /// Operations in an epilogue past which it runs in a loop, in place of once per accumulator.
 const LONGEST_UNROLLED_EPILOGUE: usize = 16;
-/// Rescaling an integer sum takes about this many by itself.
-const RESCALING_OPERATIONS: usize = 14;
 /// With fewer guards than this, testing each is as quick as testing for all at once.
 const FEWEST_HOISTED_GUARDS: usize = 4;
 
 impl Nest {
-    /// Whether the epilogue would be too much code if each row of a tile had a copy.
-    pub fn has_long_epilogue(&self, has_vectors: bool) -> bool {
+    /// Whether the epilogue would be too much code if each row of a tile had a copy. One that rescales an integer sum
+    /// may have this many operations more.
+    pub fn has_long_epilogue(&self, rescaling_operations: usize) -> bool {
         let parts = self.stored_parts();
         let is_costly = |part: &Expr| match part.kind() {
             ExprKind::Unary(op, _) => op.is_costly(),
             kind => matches!(kind, ExprKind::Reduce(..) | ExprKind::Binary(BinaryOp::Pow, ..)),
         };
-        let is_rescaled = parts.iter().any(|part| matches!(part.kind(), ExprKind::Bitcast(_)));
-        let allowance = if is_rescaled && has_vectors { RESCALING_OPERATIONS } else { 0 };
+        // Rounding in floats ends in a cast of the bits, and in fixed point it takes the high half of a product.
+        let rescales = |part: &Expr| {
+            matches!(part.kind(), ExprKind::Bitcast(_) | ExprKind::Binary(BinaryOp::MulHigh, ..))
+        };
+        let allowance = if parts.iter().any(rescales) { rescaling_operations } else { 0 };
         parts.len() > LONGEST_UNROLLED_EPILOGUE + allowance || parts.iter().any(is_costly)
     }
 }
 
 impl Tile<'_> {
     pub fn finish(&self, emitter: &mut Emitter, accumulators: &Accumulators) {
-        if self.rows() > 1 && self.nest.has_long_epilogue(emitter.has_vectors()) {
+        if self.rows() > 1 && self.nest.has_long_epilogue(self.unrolled_rescaling) {
             return self.finish_in_loop(emitter, accumulators);
         }
         for Accumulator { row, slot, reg } in &accumulators.all {
