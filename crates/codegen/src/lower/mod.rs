@@ -167,7 +167,9 @@ impl Emitter {
             Some(lane) => self.varying(expr, &lane),
             None => self.uniform(expr),
         };
-        let is_worth_a_name = self.shared.contains(expr) || op.size() > LONGEST_EXPRESSION;
+        // A cast stays in sight of a store, which narrows for free.
+        let is_long = op.size() > LONGEST_EXPRESSION && !matches!(op.kind, OpKind::Cast(_));
+        let is_worth_a_name = self.shared.contains(expr) || is_long;
         if is_worth_a_name && !matches!(op.kind, OpKind::Reg(_)) {
             self.remember(expr, false, op)
         } else {

@@ -79,6 +79,14 @@ pub const AVX2: Bodies = bodies! {
     store_u8 "__m256i bytes = _mm256_shuffle_epi8(a, _mm256_set1_epi32(0x0c080400));\n\
         _mm_storel_epi64((__m128i *)p, _mm_unpacklo_epi32(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1)));";
     load_some_f32 "return _mm256_maskload_ps(p, @less_i32(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), @splat_i32(count)));";
+    // A vector that is loaded from a padded copy would wait for the stores that made the copy.
+    load_some_i32 "return _mm256_maskload_epi32((const int *)p, @less_i32(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), @splat_i32(count)));";
+    load_some_i16 "int64_t low = 0, high = 0;\n\
+        kc_memcpy(&low, p, 2 * (size_t)(count < 4 ? count : 4));\n\
+        if (count > 4) kc_memcpy(&high, p + 4, 2 * (size_t)(count - 4));\n\
+        return _mm256_cvtepi16_epi32(_mm_set_epi64x(high, low));";
+    load_some_i8 "int64_t bytes = 0;\nkc_memcpy(&bytes, p, (size_t)count);\nreturn _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(bytes));";
+    load_some_u8 "int64_t bytes = 0;\nkc_memcpy(&bytes, p, (size_t)count);\nreturn _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(bytes));";
     store_some_f32 "#ifdef __GNUC__\n\
         if (__builtin_constant_p(count)) kc_memcpy(p, &a, sizeof(float) * (size_t)count);\nelse\n#endif\n\
         _mm256_maskstore_ps(p, @less_i32(_mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7), @splat_i32(count)), a);";

@@ -21,6 +21,17 @@ use storage::Storage;
 /// Up to this, every integer is a float.
 const LARGEST_EXACT_SUM: f64 = 16_777_216.0;
 
+/// Within a third of this number, the bits of a float count its units.
+const UNIT_OFFSET: f32 = 12_582_912.0;
+
+/// Converts a float that holds a whole number of at most this magnitude. A cast would also test for NaN and overflow.
+fn as_integer(whole: &Expr, largest: f64) -> Expr {
+    if largest >= f64::from(UNIT_OFFSET) / 3.0 {
+        return whole.cast(Elem::I32);
+    }
+    (whole + f64::from(UNIT_OFFSET)).bitcast(Elem::I32) - i64::from(UNIT_OFFSET.to_bits())
+}
+
 /// Only swaps signed and unsigned bytes, and only where that takes no copy.
 pub fn match_signs(program: &mut Program, options: &Options) {
     stage(program, options, false);
@@ -81,9 +92,14 @@ impl ByteProduct<'_> {
     }
 
     fn is_exact_in_floats(&self) -> bool {
+        self.largest_sum() <= LARGEST_EXACT_SUM && self.operand.is_centred()
+    }
+
+    /// In magnitude, for a centred operand.
+    fn largest_sum(&self) -> f64 {
         let terms: f64 = self.reduced.iter().map(|axis| axis.extent().range().max as f64).product();
         let (_, largest_weight) = self.data.magnitudes();
-        terms * 255.0 * largest_weight <= LARGEST_EXACT_SUM && self.operand.is_centred()
+        terms * 255.0 * largest_weight
     }
 
     /// Whether several filters read the same elements. The operand of a grouped layer follows the filter by a
@@ -194,7 +210,7 @@ impl Stager {
     /// A conversion or a sum of a staged tensor, in a form that does not go back through its bytes.
     fn without_bytes(&self, part: &Expr) -> Option<Expr> {
         let ExprKind::Cast(inner) = part.kind() else {
-            return Some(self.sum_in_floats(part)?.cast(Elem::I32));
+            return Some(as_integer(&self.sum_in_floats(part)?, ByteProduct::of(part)?.largest_sum()));
         };
         match (inner.as_load(), part.elem()) {
             (Some((source, at)), Elem::F32 | Elem::I16) if !at.iter().any(Index::reads_data) => {
