@@ -6,7 +6,8 @@ cd "$(dirname "$0")/.."
 cargo fmt --all --check
 cargo clippy --workspace --all-targets --locked -- -D warnings
 # The fuzzers are a package apart, as running them needs a nightly compiler.
-cargo check --quiet --manifest-path fuzz/Cargo.toml --target-dir target
+cp Cargo.lock fuzz/
+cargo check --quiet --manifest-path fuzz/Cargo.toml --no-default-features --target-dir target
 python scripts/generate_schemas.py --check
 python scripts/generate_codebooks.py --check
 ruff check .

@@ -19,14 +19,14 @@ fuzz_target!(|bytes: &[u8]| {
         };
     kilnc_ir::verify(&lowered.program).unwrap();
     let target = &Target::all()[bytes.len() % Target::all().len()];
-    let dots = target.dots.iter().map(|dot| dot.types).collect();
+    let dots = target.dots.iter().filter(|dot| !dot.is_for_blocks()).map(|dot| dot.types).collect();
     let passes =
         kilnc_opt::Options { spends_memory: target.spends_memory, lanes: target.lanes, dots, ..Default::default() };
     let optimized = kilnc_opt::optimize(lowered.program, &passes, &mut |_, _| {}).unwrap();
-    let streams = bytes.len().is_multiple_of(5).then(|| kilnc_opt::stream::choices(&optimized.plain, false).pop());
+    let streams = bytes.len().is_multiple_of(5).then(|| kilnc_opt::by_rows::choices(&optimized.plain, false).pop());
     let program = streams
         .flatten()
-        .map_or(optimized.program, |choice| kilnc_opt::stream::stream(&optimized.plain, &choice.chains));
+        .map_or(optimized.program, |choice| kilnc_opt::by_rows::run_by_rows(&optimized.plain, &choice.chains));
     let options = kilnc_codegen::Options { target, ..Default::default() };
     let plan = kilnc_codegen::MemoryPlan::new(&program, &options);
     let _ = plan.and_then(|plan| kilnc_codegen::generate(&program, &plan, &options));

@@ -13,8 +13,9 @@ use kilnc_pipeline::{report, stages};
 use std::fs;
 use std::path::Path;
 
-/// How generated C asks whether a level may run.
+/// How generated C asks whether a level may run: when it is called, or when it is compiled.
 const LEVEL_TEST: &str = "kc_level() >= ";
+const LANES_TEST: &str = "#if KC_LANES >= ";
 
 /// A case with its C.
 pub struct Member {
@@ -53,7 +54,8 @@ impl<'a> Pack<'a> {
             if must_apply && threads > 1 && !code.source.contains("#pragma omp parallel") {
                 return Err(Error::new("the C has no parallel loop, so it tests no threads"));
             }
-            if must_apply && self.build.level.is_some() && !code.source.contains(LEVEL_TEST) {
+            let chooses_level = code.source.contains(LEVEL_TEST) || code.source.contains(LANES_TEST);
+            if must_apply && self.build.level.is_some() && !chooses_level {
                 return Err(Error::new("the C chooses no level, so it tests none"));
             }
             models.push(Model { number, code, options: options.back });
@@ -93,7 +95,11 @@ impl<'a> Pack<'a> {
     }
 
     fn write(&self, folder: &Path) -> Result<()> {
-        let mut source = String::new();
+        let mut source = match self.build.level {
+            // Where macros choose the level, its number is its lanes, and the base has one.
+            Some(level) => format!("#define KILNC_LANES {}\n", level.max(1)),
+            None => String::new(),
+        };
         let mut functions = String::new();
         let mut rows = String::new();
         for member in &self.members {
