@@ -26,7 +26,8 @@ pub const CORTEX_M0: Target = Target {
         },
         ..CORTEX_M3.c
     },
-    emulation: Some(Emulation { flags: "-mcpu=cortex-m0plus", board: Some(MPS2), ..QEMU }),
+    // The core has no atomic counter for random operators, and the emulated runs never overlap.
+    emulation: Some(Emulation { flags: "-mcpu=cortex-m0plus -DKILNC_ONE_THREAD", board: Some(MPS2), ..QEMU }),
     ..CORTEX_M3
 };
 

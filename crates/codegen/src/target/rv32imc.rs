@@ -21,7 +21,8 @@ pub const RV32IMC: Target = Target {
     emulation: Some(Emulation {
         compiler: "riscv64-unknown-elf-gcc",
         compiler_packages: "gcc-riscv64-unknown-elf and picolibc-riscv64-unknown-elf",
-        flags: "--specs=picolibc.specs -march=rv32imc -mabi=ilp32",
+        // The core has no atomic counter for random operators, and the emulated runs never overlap.
+        flags: "--specs=picolibc.specs -march=rv32imc -mabi=ilp32 -DKILNC_ONE_THREAD",
         refused_flag: None,
         emulator: "qemu-system-riscv32",
         emulator_package: "qemu-system-misc",

@@ -97,6 +97,14 @@ fn runs_on_two_threads_share_no_random_draw() {
 }
 
 #[test]
+fn random_operators_run_on_cores_without_atomics() {
+    let text = fs::read_to_string(cases::repository().join("crates/kilnc/tests/models/random.txt")).unwrap();
+    let folder = cases::write(&text);
+    let cores = [Executor::Target("cortex-m0"), Executor::Target("rv32imc")];
+    cases::assert_pass(&conformance::cases(folder.path()), &cores);
+}
+
+#[test]
 fn assembly_survives_code_that_the_compiler_adds_to_functions() {
     let sandbox = Sandbox::with_cases(MODELS);
     for target in ["cortex-m4", "cortex-m55"] {
