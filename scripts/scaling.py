@@ -3,6 +3,8 @@
 
 Graphs that grow in depth, in width and in control flow are compiled at a usual size and at ten times that. It fails
 if time or memory grows over 15 times, or time over 150 times where each level of a nest must look at those inside it.
+Graphs with open sizes are run with each size at a usual value and at ten times that. It fails if run time or the
+arena grows over 15 times, or run time over 150 times where the work itself is quadratic.
 Set FORMS to a list of names to measure only those.
 Each MODEL is compiled for the native target; it fails if one needs over 5 times its size in memory.
 """
@@ -10,10 +12,13 @@ Each MODEL is compiled for the native target; it fails if one needs over 5 times
 from __future__ import annotations
 
 import itertools
+import json
 import os
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -28,6 +33,8 @@ LEAST_SECONDS = 0.05
 MOST_MEMORY_PER_BYTE = 5
 WIDTH = 16
 
+Attribute = int | list[int] | onnx.GraphProto
+
 
 class Graph:
     def __init__(self) -> None:
@@ -37,11 +44,11 @@ class Graph:
         self.names = (f"v{number}" for number in itertools.count())
         self.rows: int | str = WIDTH
 
-    def add(self, operator: str, *inputs: str, **attributes: int | onnx.GraphProto) -> str:
+    def add(self, operator: str, *inputs: str, **attributes: Attribute) -> str:
         return self.add_many(operator, inputs, 1, **attributes)[0]
 
     def add_many(
-        self, operator: str, inputs: Sequence[str], count: int, **attributes: int | onnx.GraphProto
+        self, operator: str, inputs: Sequence[str], count: int, **attributes: Attribute
     ) -> list[str]:
         names = [next(self.names) for _ in range(count)]
         self.nodes.append(helper.make_node(operator, inputs, names))
@@ -178,6 +185,93 @@ FORMS: list[tuple[Form, int, int]] = [
 ]
 
 
+def attention(graph: Graph) -> str:
+    heads = graph.add("Reshape", "x", graph.integers(0, 0, 8, WIDTH))
+    queries = graph.add("Transpose", heads, perm=[0, 2, 1, 3])
+    keys = graph.add("Transpose", heads, perm=[0, 2, 3, 1])
+    shares = graph.add("Softmax", graph.add("MatMul", queries, keys))
+    return graph.add("Tanh", graph.add("MatMul", shares, queries))
+
+
+def inverted_residual(graph: Graph) -> str:
+    wide = graph.add("Relu", graph.add("Conv", "x", graph.weight(96, WIDTH, 1, 1)))
+    filtered = graph.add("Conv", wide, graph.weight(96, 1, 3, 3), group=96, pads=[1, 1, 1, 1])
+    return graph.add("Conv", filtered, graph.weight(WIDTH, 96, 1, 1))
+
+
+def vocoder(graph: Graph) -> str:
+    x = graph.add("ConvTranspose", "x", graph.weight(WIDTH, 32, 16), strides=[8], pads=[4, 4])
+    for dilation in (1, 3):
+        active = graph.add("LeakyRelu", x)
+        pads = [2 * dilation, 2 * dilation]
+        x = graph.add(
+            "Add", x, graph.add("Conv", active, graph.weight(32, 32, 5), dilations=[dilation], pads=pads)
+        )
+    return graph.add("Conv", x, graph.weight(1, 32, 7), pads=[3, 3])
+
+
+@dataclass(frozen=True)
+class Open:
+    """An open size, with its usual value and how much run time may grow with it."""
+
+    name: str
+    usual: int
+    most_growth: int = LINEAR
+
+
+OpenForm = Callable[[Graph], str]
+
+# Each with the shape of its input.
+OPEN_FORMS: list[tuple[OpenForm, list[int | Open]]] = [
+    (attention, [Open("batch", 4), Open("length", 32, QUADRATIC), 8 * WIDTH]),
+    (inverted_residual, [Open("batch", 1), WIDTH, Open("height", 48), Open("width", 48)]),
+    (vocoder, [Open("batch", 1), WIDTH, Open("length", 500)]),
+]
+
+
+def save_open(form: OpenForm, shape: list[int | Open], path: Path) -> None:
+    graph = Graph()
+    y = onnx.ValueInfoProto(name=form(graph))
+    extents = [extent.name if isinstance(extent, Open) else extent for extent in shape]
+    x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, extents)
+    proto = helper.make_graph(graph.nodes, "g", [x], [y], graph.weights)
+    onnx.save(helper.make_model(proto, opset_imports=[helper.make_opsetid("", 21)]), path)
+
+
+def measure_run(kilnc: str, model: Path, shape: list[int]) -> tuple[float, int]:
+    """The seconds and the bytes of RAM of one call, on an input of this shape."""
+    data = model.with_name("x.npy")
+    np.save(data, np.random.default_rng(0).random(shape, np.float32))
+    command = [kilnc, "bench", str(model), "--input", f"x={data}", "--seconds", "0.3", "--json"]
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    messages = [json.loads(line) for line in output.stdout.splitlines() if line.startswith("{")]
+    result = next(message for message in messages if message["level"] == "result")
+    return result["seconds"], result["ram_bytes"]
+
+
+def grows_too_fast(kilnc: str, form: OpenForm, shape: list[int | Open], model: Path) -> bool:
+    save_open(form, shape, model)
+    usual = [extent.usual if isinstance(extent, Open) else extent for extent in shape]
+    usual_seconds, usual_bytes = measure_run(kilnc, model, usual)
+    failed = False
+    for axis, extent in enumerate(shape):
+        if not isinstance(extent, Open):
+            continue
+        larger = usual.copy()
+        larger[axis] *= FACTOR
+        seconds, ram_bytes = measure_run(kilnc, model, larger)
+        time_growth = seconds / usual_seconds
+        ram_growth = ram_bytes / usual_bytes
+        growths = f"{time_growth:.1f} times the run time, {ram_growth:.1f} times the RAM"
+        print(f"{form.__name__}, {extent.name}: {growths}", flush=True)
+        failed |= time_growth > extent.most_growth or ram_growth > LINEAR
+    return failed
+
+
+def is_chosen(name: str) -> bool:
+    return name in os.environ.get("FORMS", name).split()
+
+
 def save(form: Form, size: int, path: Path) -> None:
     graph = Graph()
     y = onnx.ValueInfoProto(name=form(graph, size))
@@ -217,7 +311,7 @@ def main() -> int:
             print(f"{model}: {seconds:.2f} s, {memory / 1e6:.0f} MB, {share:.1f} times the file", flush=True)
             failed |= share > MOST_MEMORY_PER_BYTE
         for form, usual, most_growth in FORMS:
-            if form.__name__ not in os.environ.get("FORMS", form.__name__).split():
+            if not is_chosen(form.__name__):
                 continue
             costs = []
             for size in (usual, FACTOR * usual):
@@ -228,6 +322,9 @@ def main() -> int:
             times = f"{small:.2f} s and {large:.2f} s, {growth:.1f} times"
             print(f"{form.__name__}: {times}; {small_bytes >> 20} and {large_bytes >> 20} MiB", flush=True)
             failed |= growth > most_growth or large_bytes > LINEAR * small_bytes
+        for open_form, shape in OPEN_FORMS:
+            if is_chosen(open_form.__name__):
+                failed |= grows_too_fast(kilnc, open_form, shape, folder / "model.onnx")
     return int(failed)
 
 

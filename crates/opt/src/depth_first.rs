@@ -2,6 +2,7 @@
 
 use crate::Options;
 use crate::by_rows::{RowChain, run_by_rows};
+use crate::uses::{nominal_per_item, weight_bytes};
 use kilnc_ir::{Node, Program};
 
 const ROWS_PER_STEP: i64 = 2;
@@ -12,13 +13,13 @@ pub fn run_large_layers_by_rows(program: &mut Program, options: &Options) {
         return;
     }
     let cache = options.cache_bytes;
-    let weight_bytes =
-        |node: &Node| node.reads().iter().filter_map(|read| Some(read.data()?.bytes().len())).sum::<usize>();
+
     let is_light_layer =
         |node: &Node| node.as_compute().is_some() && (1..=cache / 8).contains(&weight_bytes(node));
     let is_large = |node: &Node| {
-        let bytes = node.outputs[0].count().as_usize().map(|count| count * node.outputs[0].elem().bytes());
-        bytes.is_some_and(|bytes| bytes > cache) && node.outputs[0].rank() >= 4
+        let output = &node.outputs[0];
+        let bytes = nominal_per_item(output.shape()) * output.elem().bytes() as f64;
+        bytes > cache as f64 && output.rank() >= 4
     };
     let mut chains = Vec::new();
     let mut start = 0;

@@ -3,11 +3,16 @@
 //! A contraction with constant weights puts its output channels last, where vectors run along them. Everything
 //! else follows its largest operand. That yields channels-last networks with no transposes inside.
 
-use crate::uses::{Uses, has_reduction, nominal, point_count, reads_only_constants, reductions_in};
+use crate::uses::{
+    SplitAxis, Uses, has_reduction, nominal, point_count, reads_only_constants, reductions_in,
+};
 use kilnc_ir::{
     Builder, Contraction, Expr, Index, Node, NodeKind, Program, Region, Rewriter, Update, Value, Var,
 };
 use std::collections::HashMap;
+
+/// Fewer channels need the phases of a transposed convolution beside them to fill a vector.
+const FEWEST_CHANNELS_WITHOUT_PHASES: i64 = 8;
 
 /// Axis `n` in memory is axis `order[n]` of the tensor.
 type Order = Vec<usize>;
@@ -69,7 +74,7 @@ impl Chooser {
                 self.region(&mut region.nodes);
             }
             if node.outputs.iter().all(|output| !self.uses.is_whole(output))
-                && let Some(order) = preferred_order(node)
+                && let Some(order) = preferred_order(node, &self.uses)
             {
                 self.apply(node, order);
             }
@@ -108,12 +113,14 @@ fn is_box(axes: &[Var], subscripts: &[Index]) -> bool {
     axes.len() == subscripts.len() && axes.iter().zip(subscripts).all(|(axis, at)| (at - axis).is_size())
 }
 
-fn preferred_order(node: &Node) -> Option<Order> {
+fn preferred_order(node: &Node, uses: &Uses) -> Option<Order> {
     match &node.kind {
         NodeKind::Compute(compute) => {
             let reductions: Vec<_> = compute.results.iter().flat_map(reductions_in).collect();
             match reductions.iter().find_map(|reduction| Contraction::of(reduction).ok()) {
-                Some(contraction) => channels_last(&compute.axes, &contraction),
+                Some(contraction) => {
+                    channels_last(&compute.axes, &contraction, uses.split_axes(&node.outputs[0]))
+                }
                 None => inherited(&compute.axes, &compute.results),
             }
         }
@@ -129,7 +136,7 @@ fn preferred_order(node: &Node) -> Option<Order> {
 }
 
 /// The order for a contraction with constant weights: the positions as its operand has them, then the channels.
-fn channels_last(axes: &[Var], contraction: &Contraction) -> Option<Order> {
+fn channels_last(axes: &[Var], contraction: &Contraction, splits: &[SplitAxis]) -> Option<Order> {
     let (weight, data) = contraction.readings().into_iter().find(|(first, _)| reads_only_constants(first))?;
     let (of_weights, mut outer): (Vec<Var>, Vec<Var>) =
         axes.iter().cloned().partition(|axis| weight.uses(axis));
@@ -151,7 +158,36 @@ fn channels_last(axes: &[Var], contraction: &Contraction) -> Option<Order> {
         outer.extend(under_window);
         outer.sort_by_key(position);
     }
+    move_phases_to_positions(axes, splits, &mut outer, &mut channels);
     outer.iter().chain(&channels).map(position).collect()
+}
+
+/// A strided transposed convolution has an axis for the phase within each stride, which its weights use as they do a
+/// channel. With each phase just inside its position, the readers see a plain channels-last tensor.
+fn move_phases_to_positions(
+    axes: &[Var],
+    splits: &[SplitAxis],
+    positions: &mut Vec<Var>,
+    channels: &mut Vec<Var>,
+) {
+    let is_phase = |split: &&SplitAxis| {
+        positions.contains(&axes[split.quotient]) && channels.contains(&axes[split.remainder])
+    };
+    let phases = Vec::from_iter(splits.iter().filter(is_phase));
+    let mut true_channels = channels.clone();
+    true_channels.retain(|axis| phases.iter().all(|split| axes[split.remainder] != *axis));
+    if point_count(&true_channels).nominal() < FEWEST_CHANNELS_WITHOUT_PHASES {
+        return;
+    }
+    for split in phases {
+        let phase = &axes[split.remainder];
+        if !positions.contains(phase)
+            && let Some(position) = positions.iter().position(|axis| *axis == axes[split.quotient])
+        {
+            positions.insert(position + 1, phase.clone());
+        }
+    }
+    *channels = true_channels;
 }
 
 /// The order in which the largest operand that uses every axis has them in memory.

@@ -19,6 +19,7 @@ mod layout;
 mod liveness;
 mod magnitudes;
 mod order;
+mod overlap;
 mod pack_subbyte;
 mod padding;
 mod passes;

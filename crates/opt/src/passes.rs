@@ -72,6 +72,8 @@ pub const PASSES: &[Pass] = &[
         found.removed.subnormal_weights = subnormals::flush_under_guard(program)
     })
     .when(|options| options.spends_memory && options.idle_weights == IdleWeights::DropSafely),
+    pass("overlap-pieces", |program, options, _| overlap::run_sequences_in_pieces(program, options))
+        .when(|options| options.spends_memory),
     pass("winograd", |program, options, _| winograd::rewrite_convolutions(program, options))
         .when(|options| options.spends_memory && options.winograd),
     pass("stage-operands", |program, options, _| staging::stage_operands(program, options))

@@ -1,6 +1,6 @@
 //! How tensors are used, and the shapes of expression that several passes ask about.
 
-use kilnc_ir::{Expr, ExprKind, Index, Node, Program, Reduction, Rewriter, Value, Var};
+use kilnc_ir::{Atom, Expr, ExprKind, Index, Node, Program, Reduction, Rewriter, Value, Var};
 use std::collections::{HashMap, HashSet};
 
 pub struct Uses {
@@ -8,11 +8,23 @@ pub struct Uses {
     loads: HashMap<Value, usize>,
     /// Tensors that are an output, a region's result, or otherwise needed in memory as they are.
     whole: HashSet<Value>,
+    splits: HashMap<Value, Vec<SplitAxis>>,
+}
+
+/// Two axes of a tensor that a reader takes as one, by the quotient and the remainder of one subscript.
+#[derive(PartialEq)]
+pub struct SplitAxis {
+    pub quotient: usize,
+    pub remainder: usize,
 }
 
 impl Uses {
     pub fn of(program: &Program) -> Uses {
-        let mut uses = Uses { loads: HashMap::new(), whole: program.output_values().into_iter().collect() };
+        let mut uses = Uses {
+            loads: HashMap::new(),
+            splits: HashMap::new(),
+            whole: program.output_values().into_iter().collect(),
+        };
         uses.add(&program.nodes);
         uses
     }
@@ -20,8 +32,9 @@ impl Uses {
     fn add(&mut self, nodes: &[Node]) {
         for node in nodes {
             for expr in Expr::all_in(node.own_exprs()) {
-                if let Some((value, _)) = expr.as_load() {
+                if let Some((value, at)) = expr.as_load() {
                     *self.loads.entry(value.clone()).or_default() += 1;
+                    self.note_splits(value, at);
                 }
             }
             self.whole.extend(node.whole_operands());
@@ -29,6 +42,23 @@ impl Uses {
                 self.add(&region.nodes);
             }
         }
+    }
+
+    fn note_splits(&mut self, value: &Value, at: &[Index]) {
+        for (remainder, subscript) in at.iter().enumerate() {
+            let Some(Atom::Mod(dividend, divisor)) = subscript.as_atom() else { continue };
+            let is_quotient = |other: &Index| (other - dividend / divisor).as_const().is_some();
+            let Some(quotient) = at.iter().position(is_quotient) else { continue };
+            let splits = self.splits.entry(value.clone()).or_default();
+            let split = SplitAxis { quotient, remainder };
+            if !splits.contains(&split) {
+                splits.push(split);
+            }
+        }
+    }
+
+    pub fn split_axes(&self, value: &Value) -> &[SplitAxis] {
+        self.splits.get(value).map_or(&[], Vec::as_slice)
     }
 
     pub fn is_whole(&self, value: &Value) -> bool {
@@ -116,4 +146,16 @@ pub fn visit_nodes(nodes: &[Node], visit: &mut impl FnMut(&Node)) {
         }
         visit(node);
     }
+}
+
+/// The bytes of the constants that a node reads.
+pub fn weight_bytes(node: &Node) -> usize {
+    node.reads().iter().filter_map(Value::data).map(|data| data.bytes().len()).sum()
+}
+
+/// A typical number of elements for one item of a batch. A leading axis of open extent is taken to be the batch,
+/// which most callers leave at 1.
+pub fn nominal_per_item(shape: &[Index]) -> f64 {
+    let has_open_batch = shape.first().is_some_and(|batch| batch.as_const().is_none());
+    shape.iter().skip(usize::from(has_open_batch)).map(nominal).product()
 }

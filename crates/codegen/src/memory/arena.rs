@@ -180,13 +180,17 @@ fn is_disjoint(lifetimes: &[Lifetime], offsets: &[u64]) -> bool {
     }
     events.sort_unstable();
     let mut live = BTreeMap::new();
-    events.into_iter().all(|(_, begins, start, end)| match begins {
-        true => {
-            live.range(..end).next_back().is_none_or(|(_, &other_end)| other_end <= start)
-                && live.insert(start, end).is_none()
+    for (_, begins, start, end) in events {
+        if begins {
+            let overlaps = live.range(..end).next_back().is_some_and(|(_, &other_end)| other_end > start);
+            if overlaps || live.insert(start, end).is_some() {
+                return false;
+            }
+        } else if live.remove(&start).is_none() {
+            return false;
         }
-        false => live.remove(&start).is_some(),
-    })
+    }
+    true
 }
 
 /// Lifetimes come in the order of their first steps.

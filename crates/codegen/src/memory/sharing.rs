@@ -22,25 +22,27 @@ pub fn assign_places(program: &Program, target: &Target) -> Places {
     for &(from, to) in states.iter() {
         places.outputs[to] = places.inputs[from].clone();
     }
-    let mut block = Block::new(&places, &program.nodes, &outputs);
+    let mut sharer = Sharer::new(&places, &program.nodes, &outputs);
     let last_failure = program.nodes.iter().rposition(Node::may_fail);
     let occupant = |(n, &(from, _)): (usize, &(usize, usize))| {
-        let whole_until = if n < program.shared_buffers.len() { None } else { last_failure };
+        let is_state = n >= program.shared_buffers.len();
+        let whole_until = if is_state { last_failure } else { None };
         (places.inputs[from].clone(), (inputs[from].clone(), whole_until))
     };
-    block.occupants = states.iter().enumerate().map(occupant).collect();
+    sharer.occupants = states.iter().enumerate().map(occupant).collect();
     for (output, array) in outputs.iter().zip(&places.outputs) {
-        block.offer(output, Place::dense(array, 0.into(), output), usize::MAX);
+        sharer.offer(output, Place::dense(array, 0.into(), output), usize::MAX);
     }
-    block.assign();
+    sharer.assign();
     places
 }
 
-struct Block<'a> {
+/// Assigns the places within one region.
+struct Sharer<'a> {
     places: &'a Places,
     nodes: &'a [Node],
     defined_at: HashMap<Value, usize>,
-    /// The results of the block are used one past its last node.
+    /// The results of the region are used one past its last node.
     last_use: HashMap<Value, usize>,
     used_whole: HashSet<Value>,
     /// The node that next writes over a tensor's memory.
@@ -51,8 +53,8 @@ struct Block<'a> {
     occupants: HashMap<Value, (Value, Option<usize>)>,
 }
 
-impl<'a> Block<'a> {
-    fn new(places: &'a Places, nodes: &'a [Node], results: &[Value]) -> Block<'a> {
+impl<'a> Sharer<'a> {
+    fn new(places: &'a Places, nodes: &'a [Node], results: &[Value]) -> Sharer<'a> {
         let mut defined_at = HashMap::new();
         let mut last_use = HashMap::new();
         for (position, node) in nodes.iter().enumerate() {
@@ -62,7 +64,7 @@ impl<'a> Block<'a> {
         last_use.extend(results.iter().map(|result| (result.clone(), nodes.len())));
         let used_whole =
             nodes.iter().flat_map(whole_operands_within).chain(results.iter().cloned()).collect();
-        Block {
+        Sharer {
             places,
             nodes,
             defined_at,
@@ -74,7 +76,7 @@ impl<'a> Block<'a> {
         }
     }
 
-    /// Puts a tensor of this block in memory that stays its own until the node at `overwritten_at`.
+    /// Puts a tensor of this region in memory that stays its own until the node at `overwritten_at`.
     fn offer(&mut self, value: &Value, place: Place, overwritten_at: usize) -> bool {
         let is_known = place.strides.iter().chain([&place.offset]).all(|index| {
             index.is_known_at_entry()
@@ -112,7 +114,11 @@ impl<'a> Block<'a> {
             // A node's outputs are settled before its operands, also those that nothing reads.
             let places: Vec<Place> = node.outputs.iter().map(|output| self.places.of(output)).collect();
             match &node.kind {
-                NodeKind::If(_) => node.regions().iter().for_each(|region| self.assign_arm(node, region)),
+                NodeKind::If(_) => {
+                    for arm in node.regions() {
+                        self.assign_arm(node, arm);
+                    }
+                }
                 NodeKind::Loop(repeat) => self.assign_loop(position, node, repeat),
                 _ if node.outputs.len() != 1 || self.sealed.contains(&node.outputs[0]) => {}
                 NodeKind::Compute(compute) => {
@@ -191,7 +197,7 @@ impl<'a> Block<'a> {
     }
 
     fn assign_arm(&self, node: &Node, arm: &Region) {
-        let mut inner = Block::new(self.places, &arm.nodes, &arm.results);
+        let mut inner = Sharer::new(self.places, &arm.nodes, &arm.results);
         for (result, output) in arm.results.iter().zip(&node.outputs) {
             if result.shape() == output.shape() && !self.sealed.contains(output) {
                 inner.offer(result, self.places.of(output), usize::MAX);
@@ -200,8 +206,28 @@ impl<'a> Block<'a> {
         inner.assign();
     }
 
+    /// The tensors by which a loop's body gets from a carried value to the next, if each can be written over the one
+    /// before. An inner loop over the parts of a tensor is such a step, and must not copy all of it for each part.
+    fn versions_in_place(&self, parameter: &Value, next: &Value) -> Option<Vec<Value>> {
+        let mut versions = Vec::new();
+        let mut version = next;
+        while version != parameter {
+            let position = *self.defined_at.get(version)?;
+            let older = changed_in_place(&self.nodes[position], version)?;
+            if self.last_use[older] != position
+                || older.shape() != version.shape()
+                || self.places.is_assigned(version)
+            {
+                return None;
+            }
+            versions.push(version.clone());
+            version = older;
+        }
+        Some(versions)
+    }
+
     fn assign_loop(&mut self, position: usize, node: &Node, repeat: &Loop) {
-        let mut inner = Block::new(self.places, &repeat.body.nodes, &repeat.body.results);
+        let mut inner = Sharer::new(self.places, &repeat.body.nodes, &repeat.body.results);
         for (n, (parameter, initial)) in repeat.parameters.iter().zip(&repeat.initial).enumerate() {
             let place = self.places.of(&node.outputs[n]);
             let next = &repeat.body.results[n];
@@ -211,6 +237,13 @@ impl<'a> Block<'a> {
                 && !inner.last_use.contains_key(initial);
             if is_used_once && initial.shape() == parameter.shape() {
                 self.offer(initial, place.clone(), position);
+            }
+            if let Some(versions) = inner.versions_in_place(parameter, next) {
+                for version in versions {
+                    inner.offer(&version, place.clone(), inner.last_use[&version]);
+                    inner.sealed.insert(version);
+                }
+                continue;
             }
             let Some(&defined_at) = inner.defined_at.get(next) else { continue };
             let producer = &repeat.body.nodes[defined_at];
@@ -233,4 +266,18 @@ impl<'a> Block<'a> {
 fn whole_operands_within(node: &Node) -> Vec<Value> {
     let inner = node.regions().into_iter().flat_map(|region| &region.nodes).flat_map(whole_operands_within);
     node.whole_operands().into_iter().chain(inner).collect()
+}
+
+/// The operand that a node turns into this output, if it reads that operand in no other way.
+fn changed_in_place<'a>(node: &'a Node, output: &Value) -> Option<&'a Value> {
+    match &node.kind {
+        NodeKind::Update(Update { base: Some(base), .. }) if node.may_overwrite(base) => Some(base),
+        NodeKind::Loop(repeat) => {
+            let carried = node.outputs.iter().position(|other| other == output)?;
+            let initial = repeat.initial.get(carried)?;
+            let is_read_once = node.reads().iter().filter(|read| *read == initial).count() == 1;
+            is_read_once.then_some(initial)
+        }
+        _ => None,
+    }
 }

@@ -53,6 +53,17 @@ feed c = random.integers(-60, 60, shape)
 }
 ";
 
+const OPEN_CHAIN: &str = "== open_height
+weights a b c
+dim H = 37 | 1 | 8
+flags --max-dim H=200 --ram-budget 20000
+(float[1,2,H,16] x, float[8,2,3,3] a, float[8,8,3,3] b, float[1,8,1,1] c) => (y) {
+  h = Conv<pads = [1, 1, 1, 1]>(x, a)
+  lower = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(h, b)
+  y = Conv(lower, c)
+}
+";
+
 fn ram_bytes(model: &Path, options: &Options) -> u64 {
     let report: Json = serde_json::from_str(kilnc::compile(model, options).unwrap().report()).unwrap();
     report["arena_bytes"].as_u64().unwrap() + report["stack_bytes"].as_u64().unwrap()
@@ -107,6 +118,30 @@ fn budgets_hold_on_cortex_m() {
         }
         cases::assert_pass(&all, &[conformance::Executor::Target(name)]);
     }
+}
+
+#[test]
+fn a_budget_runs_an_open_number_of_rows_through_rings() {
+    let folder = cases::write(OPEN_CHAIN);
+    cases::assert_pass(&conformance::cases(folder.path()), &[conformance::Executor::Portable]);
+}
+
+#[test]
+fn nested_loops_write_the_parts_of_a_result_where_it_lies() {
+    let sandbox = Sandbox::with_cases(
+        "== attention
+        (float[4,4,256,8] q, float[4,4,8,256] k, float[4,4,256,8] v) => (y) {
+          scores = MatMul(q, k)
+          shares = Softmax(scores)
+          y = MatMul(shares, v)
+        }",
+    );
+    sandbox.ok("kilnc compile attention/model.onnx m.ir --emit ir");
+    assert_eq!(sandbox.read("m.ir").matches("loop(").count(), 3);
+    sandbox.ok("kilnc compile attention/model.onnx m.c");
+    let source = sandbox.read("m.c");
+    let (_, entry) = source.rsplit_once("int m_run(").unwrap();
+    assert!(!entry.contains("memcpy") && !entry.contains("memmove"), "{entry}");
 }
 
 fn defined(header: &str, name: &str) -> u64 {

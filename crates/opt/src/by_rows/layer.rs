@@ -2,16 +2,24 @@
 
 use crate::rows::{Reach, covering_writes, loads_in};
 use crate::uses::{is_always_evaluated, is_reduction, replaced};
-use kilnc_ir::{BinaryOp, Compute, Expr, ExprKind, Node, NodeKind, Origin, Value, Var, Write};
+use kilnc_ir::{BinaryOp, Compute, Expr, ExprKind, Index, Node, NodeKind, Origin, Value, Var, Write};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 /// A timetable is replayed step by step, which takes too long for more rows.
 const MOST_ROWS: i64 = 4096;
 
+/// An open number of rows is replayed as this many, with no padding after the last.
+const REPLAYED_OPEN_ROWS: i64 = 256;
+/// From this row on, a layer with an open number of rows must be clear of the padding before the first.
+pub const FIRST_REGULAR_ROW: i64 = 32;
+
 pub struct RowLayer {
     pub output: Value,
     pub axis: usize,
+    /// The number of rows, which may be open.
+    pub extent: Index,
+    /// The number of rows that a timetable replays.
     pub rows: i64,
     /// Each write with the variable among its axes that runs over the rows.
     pub writes: Vec<(Var, Write)>,
@@ -41,16 +49,22 @@ pub struct RowNeeds {
 #[derive(Default)]
 struct RowAxes(HashMap<Value, usize>);
 
+fn replayed_rows(extent: &Index) -> i64 {
+    extent.as_const().unwrap_or(REPLAYED_OPEN_ROWS)
+}
+
 impl RowAxes {
-    /// The axis, and the number of rows.
-    fn of(&self, value: &Value) -> Option<(usize, i64)> {
-        let shape = value.static_shape()?;
-        let axis = self.0.get(value).copied().or(shape.iter().position(|&extent| extent > 1))?;
-        let rows = shape[axis] as i64;
-        if shape.contains(&0) || rows > MOST_ROWS {
+    /// The axis of a tensor's rows, and their number.
+    fn of<'a>(&self, value: &'a Value) -> Option<(usize, &'a Index)> {
+        let shape = value.shape();
+        // The open batch of an image is most often 1, which would leave a single row.
+        let has_open_batch = shape.len() >= 4 && shape[0].as_const().is_none();
+        let outermost = (usize::from(has_open_batch)..shape.len()).find(|&axis| !shape[axis].is(1));
+        let axis = self.0.get(value).copied().or(outermost)?;
+        if value.count().is(0) || replayed_rows(&shape[axis]) > MOST_ROWS {
             return None;
         }
-        Some((axis, rows))
+        Some((axis, &shape[axis]))
     }
 
     /// Rows stay rows where a layer moves them inwards, as one that writes channels first does.
@@ -91,8 +105,8 @@ impl RowLayer {
         let mut writes = Vec::new();
         for write in covering_writes(node)? {
             let row = write.subscripts[axis].as_var()?.clone();
-            let has_fixed_extents = write.axes.iter().all(|axis| axis.extent().as_const().is_some());
-            if !row.extent().is(rows) || !has_fixed_extents {
+            let is_box = write.axes.iter().all(|axis| axis.extent().is_size());
+            if row.extent() != rows || !is_box {
                 return None;
             }
             writes.push((row, write));
@@ -110,17 +124,18 @@ impl RowLayer {
         writes: Vec<(Var, Write)>,
         accumulation: Option<Accumulation>,
     ) -> RowLayer {
-        let rows = writes[0].0.extent().range().max;
+        let extent = writes[0].0.extent().clone();
+        let rows = replayed_rows(&extent);
         let mut operands: Vec<Value> =
             node.reads().into_iter().filter(|read| read.data().is_none()).collect();
         operands.sort();
         operands.dedup();
         let operands = operands
             .into_iter()
-            .map(|operand| (operand.clone(), needs(&writes, rows, &operand, axes)))
+            .map(|operand| (operand.clone(), needs(&writes, &extent, &operand, axes)))
             .collect();
         let axis = axes.of(&output).map_or(0, |(axis, _)| axis);
-        RowLayer { output, axis, rows, writes, accumulation, operands, origins: node.origins.clone() }
+        RowLayer { output, axis, extent, rows, writes, accumulation, operands, origins: node.origins.clone() }
     }
 
     /// Matches a reduction over all of an operand's rows: a pool over the whole image, or a dense layer that follows a
@@ -146,6 +161,7 @@ impl RowLayer {
         let (operand, at) =
             parts.iter().filter_map(Expr::as_load).find(|(value, _)| value.data().is_none())?;
         let (axis, rows) = axes.of(operand)?;
+        let rows = rows.as_const()?;
         let row = at[axis].as_var()?;
         let operand_count = operand.count().range().max;
         let reduces_all_rows = reduction.axes.contains(row) && row.extent().is(rows);
@@ -172,6 +188,10 @@ impl RowLayer {
         Some(RowLayer::new(node, axes, sums, vec![(row.clone(), write)], Some(accumulation)))
     }
 
+    pub fn has_open_rows(&self) -> bool {
+        self.extent.as_const().is_none()
+    }
+
     /// The tensor that the original node defines.
     pub fn result(&self) -> &Value {
         self.accumulation.as_ref().map_or(&self.output, |accumulation| &accumulation.finish.outputs[0])
@@ -179,9 +199,14 @@ impl RowLayer {
 }
 
 /// `None` if the operand is not read row by row.
-fn needs(writes: &[(Var, Write)], rows: i64, operand: &Value, axes: &RowAxes) -> Option<RowNeeds> {
-    let (axis, available) = axes.of(operand)?;
-    let rows = rows as usize;
+fn needs(writes: &[(Var, Write)], extent: &Index, operand: &Value, axes: &RowAxes) -> Option<RowNeeds> {
+    let (axis, operand_extent) = axes.of(operand)?;
+    let is_open = extent.as_const().is_none();
+    if is_open != operand_extent.as_const().is_none() {
+        return None;
+    }
+    let available = operand_extent.as_const().unwrap_or(i64::MAX);
+    let rows = replayed_rows(extent) as usize;
     let mut first = vec![available; rows];
     let mut end = vec![0; rows];
     let mut stride = None;
@@ -192,6 +217,15 @@ fn needs(writes: &[(Var, Write)], rows: i64, operand: &Value, axes: &RowAxes) ->
             }
             let reach = Reach::new(&at[axis], Some(row));
             stride = stride.or(reach.stride);
+            // A replay speaks for every number of rows only if all loads move alike, and stay near their row.
+            if is_open {
+                let is_regular = reach.stride.is_some()
+                    && reach.stride == stride
+                    && reach.at(FIRST_REGULAR_ROW).start >= 0;
+                if !is_regular || reach.at(0).end > FIRST_REGULAR_ROW {
+                    return None;
+                }
+            }
             for n in 0..rows {
                 let reached = reach.at(n as i64);
                 first[n] = first[n].min(reached.start.max(0));

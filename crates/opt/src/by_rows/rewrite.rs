@@ -52,19 +52,23 @@ fn unwritten(builder: &mut Builder, layer: &RowLayer, buffering: Buffering) -> V
     value
 }
 
-fn slabs(builder: &mut Builder, timetable: &Timetable, step: &Index) -> BTreeMap<Pace, Slab> {
-    let mut slabs = BTreeMap::new();
-    for pace in &timetable.paces {
+/// The slab of each layer in one step. Layers of one pace and extent share theirs.
+fn slabs(builder: &mut Builder, layers: &[&RowLayer], timetable: &Timetable, step: &Index) -> Vec<Slab> {
+    let mut shared: BTreeMap<(Pace, &Index), Slab> = BTreeMap::new();
+    let mut slabs = Vec::new();
+    for (layer, pace) in layers.iter().zip(&timetable.paces) {
         let made = |step: Index| {
-            ((step * timetable.ticks_per_step - pace.delay) / pace.period).clamped(0, pace.rows)
+            ((step * timetable.ticks_per_step - pace.delay) / pace.period).clamped(0, &layer.extent)
         };
         let most = (timetable.ticks_per_step + pace.period - 1) / pace.period;
-        slabs.entry(*pace).or_insert_with(|| {
+        let last_row = (&layer.extent - 1).greatest(0);
+        let slab = shared.entry((*pace, &layer.extent)).or_insert_with(|| {
             builder.kernel(|kernel| Slab {
-                first: kernel.define(made(step.clone()).least(pace.rows - 1), pace.rows - 1),
+                first: kernel.define(made(step.clone()).least(&last_row), &last_row),
                 count: kernel.define(made(step + 1) - made(step.clone()), most),
             })
         });
+        slabs.push(slab.clone());
     }
     slabs
 }
@@ -75,14 +79,14 @@ pub fn as_loop(layers: &[&RowLayer], timetable: &Timetable) -> Vec<Node> {
         (0..layers.len()).filter(|&n| !matches!(timetable.buffering[n], Buffering::Passing(_))).collect();
     let initial: Vec<Value> =
         carried.iter().map(|&n| unwritten(&mut builder, layers[n], timetable.buffering[n])).collect();
-    let start = LoopStart::new(timetable.steps, &initial);
+    let start = LoopStart::new(&timetable.steps, &initial);
 
     builder.begin_region();
-    let slabs = slabs(&mut builder, timetable, &start.counter.index());
+    let slabs = slabs(&mut builder, layers, timetable, &start.counter.index());
     let mut buffers: HashMap<Value, Buffer> = HashMap::new();
     let mut origins = Vec::new();
     for (n, layer) in layers.iter().enumerate() {
-        let slab = &slabs[&timetable.paces[n]];
+        let slab = &slabs[n];
         let buffering = timetable.buffering[n];
         let base = match carried.iter().position(|&other| other == n) {
             Some(parameter) => start.parameters[parameter].clone(),

@@ -1,10 +1,13 @@
 //! When each layer of a chain makes which rows, and how many of them its buffer must hold.
 //!
 //! Time runs in ticks. A layer makes a row every `period` ticks, starting as late as its readers allow. The
-//! buffers come from replaying that, so they are right whatever the periods are.
+//! buffers come from replaying that, so they are right whatever the periods are. An open number of rows is replayed
+//! until the steps repeat; fewer rows only stop each layer earlier.
 
-use super::layer::{RowLayer, RowNeeds};
+use super::layer::{FIRST_REGULAR_ROW, RowLayer, RowNeeds};
 use crate::liveness::bytes;
+use crate::rows::with_row;
+use kilnc_ir::{Index, Value};
 
 /// A period this long means that the layers have no rows in common.
 const LONGEST_PERIOD: f64 = 4096.0;
@@ -29,7 +32,7 @@ pub enum Buffering {
 
 pub struct Timetable {
     pub ticks_per_step: i64,
-    pub steps: i64,
+    pub steps: Index,
     pub paces: Vec<Pace>,
     pub buffering: Vec<Buffering>,
     /// For each layer, the last one that reads it.
@@ -75,6 +78,11 @@ impl Timetable {
         let ticks = paces.iter().map(|pace| pace.delay + pace.period * pace.rows).max()?;
         let steps = (ticks + ticks_per_step - 1) / ticks_per_step;
 
+        let has_open_rows = layers.iter().any(|layer| layer.has_open_rows());
+        if has_open_rows && !replay_repeats(layers, &readers, &paces, ticks_per_step) {
+            return None;
+        }
+
         let buffering = |(n, pace): (usize, &Pace)| {
             if escapes(n) || layers[n].accumulation.is_some() {
                 return Buffering::Whole;
@@ -96,12 +104,26 @@ impl Timetable {
         let buffering = paces.iter().enumerate().map(buffering).collect();
         let last_readers =
             readers.iter().enumerate().map(|(n, all)| all.last().map_or(n, |last| last.0)).collect();
+        let mut steps = Index::from(steps);
+        if has_open_rows {
+            let own_steps = |(layer, pace): (&&RowLayer, &Pace)| {
+                (&layer.extent * pace.period + pace.delay).div_ceil(ticks_per_step)
+            };
+            // A layer that is read only within the chain is ahead of its readers, and need not finish.
+            let results = layers.iter().zip(&paces).enumerate().filter(|(n, _)| escapes(*n));
+            steps = results
+                .map(|(_, result)| own_steps(result))
+                .fold(Index::from(0), |most, own| most.greatest(own));
+        }
         Some(Timetable { ticks_per_step, steps, paces, buffering, last_readers })
     }
 
     /// The most memory that the rolling buffers take at once.
     pub fn buffer_bytes(&self, layers: &[&RowLayer]) -> u64 {
-        let rows_bytes = |n: usize, rows: i64| bytes(&layers[n].output) / layers[n].rows as u64 * rows as u64;
+        let rows_bytes = |n: usize, rows: i64| {
+            let RowLayer { output, axis, .. } = layers[n];
+            bytes(&Value::new(output.elem(), &with_row(output.shape(), *axis, rows)))
+        };
         let during = |running: usize| -> u64 {
             let held = self.buffering.iter().enumerate().map(|(n, buffering)| match *buffering {
                 Buffering::Ring(rows) => rows_bytes(n, rows),
@@ -143,4 +165,28 @@ fn paces(layers: &[&RowLayer], readers: &[Vec<(usize, &RowNeeds)>]) -> Option<Ve
         paces[n].delay = latest.min().unwrap_or(0);
     }
     Some(paces)
+}
+
+/// Whether the replay of open rows holds a whole cycle of the steps that then repeat for ever.
+fn replay_repeats(
+    layers: &[&RowLayer],
+    readers: &[Vec<(usize, &RowNeeds)>],
+    paces: &[Pace],
+    ticks_per_step: i64,
+) -> bool {
+    let longest_period = paces.iter().map(|pace| pace.period).max().unwrap_or(1);
+    for (maker, pace) in paces.iter().enumerate() {
+        let keeps_pace =
+            |(reader, needs): &(usize, &RowNeeds)| paces[*reader].period == pace.period * needs.slope as i64;
+        if !layers[maker].has_open_rows()
+            || longest_period % pace.period != 0
+            || !readers[maker].iter().all(keeps_pace)
+        {
+            return false;
+        }
+    }
+    let all_are_regular =
+        paces.iter().map(|pace| pace.delay + pace.period * FIRST_REGULAR_ROW).max().unwrap_or(0);
+    let one_has_ended = paces.iter().map(|pace| pace.delay + pace.period * pace.rows).min().unwrap_or(0);
+    one_has_ended - all_are_regular >= (longest_period + 2) * ticks_per_step
 }

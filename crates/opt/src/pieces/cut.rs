@@ -43,7 +43,7 @@ pub fn for_cache(chain: &PieceChain, budget_bytes: i64, threads: i64) -> Option<
         piece_bytes = slice_bytes * size;
         cut.push(axis, size);
     }
-    if cut.sizes.is_empty() || !cut.counts.iter().all(Index::is_known_at_entry) {
+    if cut.sizes.is_empty() {
         return None;
     }
     Some(cut)

@@ -63,7 +63,7 @@ impl InPlaceFilter {
             }
             reach = reach.max((axes[row_axis].index() - &at[row_axis]).range().max);
         }
-        let rows = output.static_shape()?[row_axis] as i64;
+        let rows = axes[row_axis].extent().nominal();
         if reach >= rows / RING_SHARE {
             return None;
         }

@@ -7,7 +7,7 @@ const ROUNDING: f64 = 1e-4;
 /// Some steps between subnormal floats, whose rounding does not shrink with them.
 const SUBNORMAL_ROUNDING: f64 = 1e-42;
 /// The size that each open dimension gets, if its bounds allow.
-const OPEN_SIZE: i64 = 5;
+pub const SHORT: &[i64] = &[5];
 /// Enough to fill the windows of the tests, and to go round their rings.
 const CALLS_WITH_STATE: usize = 10;
 
@@ -34,9 +34,22 @@ pub const ANY: &[Floats] = &[
 
 /// Runs both programs on the same inputs, and describes the first difference. Integers may be `steps` apart.
 pub fn compare(before: &Program, after: &Program, inputs: &[Floats], steps: f64) -> Result<(), String> {
-    for &floats in inputs {
-        let expected = run(before, floats);
-        let found = run(after, floats);
+    compare_at(before, after, inputs, steps, SHORT)
+}
+
+/// As [`compare`], with the open dimensions at each of some sizes. Only the first size gets every kind of input.
+pub fn compare_at(
+    before: &Program,
+    after: &Program,
+    inputs: &[Floats],
+    steps: f64,
+    sizes: &[i64],
+) -> Result<(), String> {
+    let at_first_size = inputs.iter().map(|&floats| (floats, sizes[0]));
+    let at_other_sizes = sizes[1..].iter().map(|&size| (inputs[0], size));
+    for (floats, size) in at_first_size.chain(at_other_sizes) {
+        let expected = run(before, floats, size);
+        let found = run(after, floats, size);
         if let Some(Err(cause)) = expected.first() {
             return Err(format!("the case itself cannot run on {floats:?}: {cause}"));
         }
@@ -54,10 +67,10 @@ pub fn compare(before: &Program, after: &Program, inputs: &[Floats], steps: f64)
 }
 
 /// The outputs of each call, without the states.
-fn run(program: &Program, floats: Floats) -> Vec<Result<Vec<Tensor>, RunError>> {
+fn run(program: &Program, floats: Floats, open_size: i64) -> Vec<Result<Vec<Tensor>, RunError>> {
     let mut random = fastrand::Rng::with_seed(1);
     let dims =
-        Vec::from_iter(program.dims.iter().map(|dim| OPEN_SIZE.clamp(dim.range().min, dim.range().max)));
+        Vec::from_iter(program.dims.iter().map(|dim| open_size.clamp(dim.range().min, dim.range().max)));
     let shape_of = |value: &Value| {
         let size = |symbol: &_| Some(dims[program.dims.iter().position(|dim| dim == symbol)?]);
         Vec::from_iter(value.shape().iter().map(|extent| extent.evaluate(&size).unwrap() as usize))

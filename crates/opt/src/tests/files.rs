@@ -14,12 +14,19 @@ struct Setup {
     /// How far apart integer results may be.
     steps: f64,
     is_unchanged: bool,
+    /// The values that the open dimensions take in turn.
+    open_sizes: &'static [i64],
 }
 
 impl Setup {
     fn of(text: &str) -> Setup {
-        let mut setup =
-            Setup { options: Options::default(), inputs: agreement::ANY, steps: 0.0, is_unchanged: false };
+        let mut setup = Setup {
+            options: Options::default(),
+            inputs: agreement::ANY,
+            steps: 0.0,
+            is_unchanged: false,
+            open_sizes: agreement::SHORT,
+        };
         let lines = text.lines().filter_map(|line| line.strip_prefix("# with:"));
         for word in lines.flat_map(str::split_whitespace) {
             match word {
@@ -27,6 +34,8 @@ impl Setup {
                     setup.options.spends_memory = true;
                     setup.options.lanes = 8;
                 }
+                "medium-cache" => setup.options.cache_bytes = 4096,
+                "long" => setup.open_sizes = &[7, 0, 1, 2, 30, 301],
                 "small-cache" => setup.options.cache_bytes = 1024,
                 "unsigned-dot" => setup.options.dots = vec![DotTypes::new(&[Elem::U8], 4)],
                 "fixed-point" => setup.options.fixed_point = true,
@@ -66,12 +75,12 @@ fn each_pass_gives_its_snapshots_and_keeps_the_results() {
 
 fn check(pass: &Pass, path: &Path) -> Result<(), String> {
     let text = fs::read_to_string(path).unwrap();
-    let Setup { options, inputs, steps, is_unchanged } = Setup::of(&text);
+    let Setup { options, inputs, steps, is_unchanged, open_sizes } = Setup::of(&text);
     let before = parse(&text).map_err(|error| error.to_string())?;
 
     let mut after = before.clone();
     pass.apply(&mut after, &options, &mut Findings::default()).map_err(|invalid| format!("{invalid:?}"))?;
-    agreement::compare(&before, &after, inputs, steps)?;
+    agreement::compare_at(&before, &after, inputs, steps, open_sizes)?;
     if is_unchanged != (format!("{after:#}") == format!("{before:#}")) {
         return Err(format!(
             "the pass {}:\n{after}",
@@ -85,6 +94,6 @@ fn check(pass: &Pass, path: &Path) -> Result<(), String> {
 
     let optimized =
         optimize(before.clone(), &options, &mut |_, _| {}).map_err(|invalid| format!("{invalid:?}"))?;
-    agreement::compare(&before, &optimized.program, inputs, steps)
+    agreement::compare_at(&before, &optimized.program, inputs, steps, open_sizes)
         .map_err(|cause| format!("after all passes, {cause}"))
 }

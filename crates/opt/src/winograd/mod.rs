@@ -4,6 +4,7 @@
 //!
 //! On integers it is exact, and is used where the products are of 16-bit words anyway.
 
+mod budget;
 mod pattern;
 mod plan;
 mod slab;
@@ -21,9 +22,10 @@ use slab::Slab;
 const LARGEST_INPUT_SUM: f64 = 1e22;
 
 pub fn rewrite_convolutions(program: &mut Program, options: &Options) {
+    let plans = budget::choose_plans(program, options);
     replace_nodes(&mut program.nodes, &mut |node| {
-        if let Some(compute) = node.as_compute()
-            && let Some(plan) = WinogradPlan::all_for(compute, options).first()
+        if let [output] = &node.outputs[..]
+            && let Some(plan) = plans.get(output)
             && let Some(nodes) = rewritten(&node, plan, options)
         {
             return nodes;
@@ -50,10 +52,15 @@ fn rewritten(node: &Node, plan: &WinogradPlan, options: &Options) -> Option<Vec<
     } else {
         let unwritten = builder.assemble(output.elem(), output.shape(), Vec::new());
         let body = |builder: &mut Builder, step: &Index, carried: &[Value]| {
-            let writes = Slab { plan, first_row: step * &rows, rows: rows.clone() }.build(builder, &weights);
+            let first_row = step * &rows;
+            // The last slab of an open number of rows may be short.
+            let is_whole = plan.patch_rows().is_multiple_of(&rows);
+            let rows =
+                if is_whole { rows.clone() } else { (plan.patch_rows() - &first_row).clamped(0, &rows) };
+            let writes = Slab { plan, first_row, rows }.build(builder, &weights);
             vec![builder.update(&carried[0], writes)]
         };
-        builder.repeat(plan.patch_rows() / &rows, &[unwritten], body).ok()?.remove(0)
+        builder.repeat(plan.patch_rows().div_ceil(&rows), &[unwritten], body).ok()?.remove(0)
     };
     // The transforms would spread an infinity or a NaN over its whole patch, so then the plain form runs too.
     if let Some(is_ordinary) = is_ordinary {

@@ -3,6 +3,7 @@
 use super::pattern::Convolution;
 use super::transform::Transform;
 use crate::Options;
+use crate::uses::nominal_per_item;
 use kilnc_ir::{Compute, Index, Var};
 
 /// Smaller convolutions keep the plain form, and with it the plain rounding.
@@ -24,7 +25,7 @@ fn count(extents: &[Index]) -> f64 {
 }
 
 impl WinogradPlan {
-    /// The plans that beat the plain form, the fastest first.
+    /// The plans that beat the plain form.
     pub fn all_for(compute: &Compute, options: &Options) -> Vec<WinogradPlan> {
         let Some(conv) = Convolution::find(compute) else { return Vec::new() };
         let transforms: &[Transform] = if !conv.is_integer() {
@@ -43,7 +44,7 @@ impl WinogradPlan {
                 plans.push(plan);
             }
         }
-        plans.sort_by(|a, b| a.cycles(lanes).total_cmp(&b.cycles(lanes)));
+
         plans
     }
 
@@ -90,6 +91,22 @@ impl WinogradPlan {
             .expect("a window slides along an output axis")
     }
 
+    /// The cycles that the plan saves over the plain form.
+    pub fn saved_cycles(&self, lanes: f64) -> f64 {
+        self.plain_cycles(lanes) - self.cycles(lanes)
+    }
+
+    /// The bytes that the plan adds to the program's weights. Floats keep their plain weights too, for the inputs
+    /// that the transforms cannot take.
+    pub fn added_bytes(&self) -> f64 {
+        if !self.conv.is_integer() {
+            return self.weight_bytes();
+        }
+        let plain_bytes =
+            count(&Var::extents(&self.conv.weight.free_vars())) * self.conv.weight.elem().bytes() as f64;
+        self.weight_bytes() - plain_bytes
+    }
+
     fn weight_bytes(&self) -> f64 {
         let filters = count(&Var::extents(&self.conv.weight.free_vars())) / self.taps() as f64;
         filters * (self.planes() * self.conv.factor_elem().bytes()) as f64
@@ -117,17 +134,18 @@ impl WinogradPlan {
         multiplying.max(fetching) + 2.5 * input_vectors + 3.0 * product_vectors
     }
 
-    /// The rows of patches in a slab: a divisor of their number, whose transforms fill a part of the cache.
+    /// The rows of patches in a slab, whose transforms fill a part of the cache. They divide a fixed number of rows.
     pub fn slab_rows(&self, options: &Options) -> Index {
         let cache = (options.cache_bytes * options.threads) as f64;
-        let row_elements: f64 = self.plane_shapes(&1.into()).iter().map(|shape| count(shape)).sum();
+        let row_elements: f64 =
+            self.plane_shapes(&1.into()).iter().map(|shape| nominal_per_item(shape)).sum();
         let row_bytes = 4.0 * self.planes() as f64 * row_elements;
         // Each slab reads all the weights, so it must be at least as large as they are.
         let wanted = ((0.25 * cache).max(self.weight_bytes()) / row_bytes).ceil() as i64;
         match self.patch_rows().as_const() {
             Some(rows) => (wanted.min(rows)..=rows).find(|slab| rows % slab == 0).unwrap_or(rows).into(),
-            None if wanted <= 1 => 1.into(),
-            None => self.patch_rows(),
+            None if self.patch_rows().range().max <= wanted => self.patch_rows(),
+            None => wanted.max(1).into(),
         }
     }
 }
