@@ -29,6 +29,7 @@ mod quantize;
 mod rows;
 mod scales;
 mod shrink;
+mod size_checks;
 mod staging;
 pub mod state;
 

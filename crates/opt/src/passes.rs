@@ -39,7 +39,10 @@ impl Pass {
 pub const PASSES: &[Pass] = &[
     pass("remove-dead", |_, _, _| {}),
     pass("inline-views", |program, _, _| fuse::inline_views(program)),
-    pass("checks-first", |program, _, _| state::run_checks_first(program)),
+    pass("checks-first", |program, _, _| {
+        size_checks::gather_size_checks(program);
+        state::run_checks_first(program);
+    }),
     pass("append-in-place", |program, _, _| {
         state::append_in_place(program);
         state::unscale_caches(program);

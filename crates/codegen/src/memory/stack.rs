@@ -183,8 +183,9 @@ struct Frame {
 impl Frame {
     /// Gives the most addresses and counters that a point of the block needs.
     fn walk(&mut self, block: &[Stmt]) -> u64 {
-        let (mut streams, mut addresses, mut deepest): (HashSet<&[Term]>, HashSet<&Index>, u64) =
-            Default::default();
+        let mut streams: HashSet<&[Term]> = HashSet::new();
+        let mut addresses: HashSet<&Index> = HashSet::new();
+        let mut deepest = 0;
         for stmt in block {
             self.position += 1;
             let start = self.position;
@@ -218,6 +219,10 @@ impl Frame {
                 }
             }
         }
-        (streams.len() + addresses.len()) as u64 + deepest
+        // A stride that is known only at run time fits no instruction. The C compiler then keeps the partial sums of
+        // the address ahead of the loops, in 64 bits.
+        let has_open_stride = |terms: &&&[Term]| terms.iter().any(|term| term.factors.len() > 1);
+        let partial_sums: usize = streams.iter().filter(has_open_stride).map(|terms| terms.len()).sum();
+        (streams.len() + addresses.len()) as u64 + partial_sums as u64 * 8 / self.word + deepest
     }
 }

@@ -50,7 +50,9 @@ pub fn compare_at(
     for (floats, size) in at_first_size.chain(at_other_sizes) {
         let expected = run(before, floats, size);
         let found = run(after, floats, size);
-        if let Some(Err(cause)) = expected.first() {
+        if size == sizes[0]
+            && let Some(Err(cause)) = expected.first()
+        {
             return Err(format!("the case itself cannot run on {floats:?}: {cause}"));
         }
         for (call, (expected, found)) in expected.iter().zip(&found).enumerate() {
