@@ -243,9 +243,17 @@ fn fold_identities(op: BinaryOp, left: &Expr, right: &Expr) -> Option<Expr> {
         And | Mul if !elem.is_float() && (left.is(0.0) || right.is(0.0)) => Some(Expr::zero(elem)),
         And if elem == Elem::Bool && contradict(left, right) => Some(false.into()),
         Or if elem == Elem::Bool && (left.is(1.0) || right.is(1.0)) => Some(true.into()),
+        Or if one_always_holds(left, right) => Some(true.into()),
         And | Or | Min | Max if left == right => Some(left.clone()),
         _ => None,
     }
+}
+
+/// Whether two bounds leave no value out, as `n >= 1` and `n <= 0` do. C compilers warn of such a test.
+fn one_always_holds(left: &Expr, right: &Expr) -> bool {
+    let ExprKind::NonNegative(left) = left.kind() else { return false };
+    let ExprKind::NonNegative(right) = right.kind() else { return false };
+    (left + right).as_const().is_some_and(|sum| sum >= -1)
 }
 
 /// Whether a bound on an index rules out one of the last few in a conjunction, which C compilers would warn of.

@@ -122,3 +122,10 @@ fn a_reshape_keeps_the_flat_position() {
         assert_eq!(Index::flatten(&at, &shape).unflatten(&shape), at);
     }
 }
+
+#[test]
+fn bounds_that_leave_no_value_out_always_hold() {
+    let size = Symbol::open("size", 0, None).index();
+    assert!(size.at_least(3).or(size.at_most(2)).is(1.0));
+    assert!(size.at_least(3).or(size.at_most(1)).as_const().is_none());
+}
