@@ -3,6 +3,7 @@
 # Adds the static library <name>, whose users can include "<name>.h". Its C is generated again whenever the
 # model, a file in DEPENDS (external data, op definitions) or kilnc itself changes. Large weights go to the
 # file that the target's property KILNC_WEIGHTS names. Set KILNC_EXECUTABLE if kilnc is not on the PATH.
+# Unless FLAGS has --target, the target is that of the processor that the C compiler builds for.
 
 find_program(KILNC_EXECUTABLE kilnc REQUIRED)
 
@@ -20,6 +21,13 @@ function(kilnc_add_model name model)
     set(files "${folder}/${name}.c" "${folder}/${name}.h" "${weights}")
     if(arg_FLAGS MATCHES "(^|;)--emit-data-file(;|$)")
         list(APPEND files "${folder}/${name}_data.c")
+    endif()
+    if(NOT arg_FLAGS MATCHES "(^|;)--target[=;]")
+        _kilnc_find_target(target)
+        # These two spend memory for speed, which a budget asks not to.
+        if(NOT (arg_FLAGS MATCHES "--ram-budget" AND target MATCHES "^(x86-64|aarch64)$"))
+            list(APPEND arg_FLAGS --target ${target})
+        endif()
     endif()
     add_custom_command(
         OUTPUT ${files}
@@ -45,6 +53,43 @@ function(kilnc_add_model name model)
     endif()
     if(UNIX)
         target_link_libraries(${name} PUBLIC m)
+    endif()
+endfunction()
+
+# Asks the C compiler, under CMAKE_C_FLAGS, as the name of a processor does not tell one Cortex-M from another. The
+# answer comes as an error message, so nothing has to link or run.
+function(_kilnc_find_target result)
+    set(probe "${CMAKE_CURRENT_BINARY_DIR}/kilnc/target.c")
+    file(WRITE "${probe}" [[
+#if !defined(__GNUC__) || __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#elif defined(__x86_64__) && defined(__SSE2__) && __SIZEOF_POINTER__ == 8
+#error kilnc_target=x86-64
+#elif defined(__aarch64__) && defined(__ARM_NEON) && __SIZEOF_POINTER__ == 8
+#error kilnc_target=aarch64
+#elif defined(__wasm_simd128__) && __SIZEOF_POINTER__ == 4
+#error kilnc_target=wasm-simd128
+#elif defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M'
+#if defined(__ARM_FEATURE_MVE) && __ARM_FEATURE_MVE >= 2 && defined(__ARM_FEATURE_UNALIGNED)
+#error kilnc_target=cortex-m55
+#elif defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_FMA) && defined(__ARM_FEATURE_UNALIGNED)
+#error kilnc_target=cortex-m4
+#elif __ARM_ARCH_ISA_THUMB == 2
+#error kilnc_target=cortex-m3
+#else
+#error kilnc_target=cortex-m0
+#endif
+#elif defined(__riscv_mul) && __riscv_xlen == 32 && !defined(__riscv_flen) && !defined(__riscv_32e)
+#error kilnc_target=rv32imc
+#endif
+typedef int kilnc_portable;
+]])
+    set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+    try_compile(_KILNC_PROBE "${CMAKE_CURRENT_BINARY_DIR}/kilnc" "${probe}" OUTPUT_VARIABLE messages)
+    list(LENGTH CMAKE_OSX_ARCHITECTURES architectures)
+    if(architectures LESS 2 AND messages MATCHES "kilnc_target=([a-z0-9-]+)")
+        set(${result} ${CMAKE_MATCH_1} PARENT_SCOPE)
+    else()
+        set(${result} portable PARENT_SCOPE)
     endif()
 endfunction()
 

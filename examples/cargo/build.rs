@@ -3,7 +3,8 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let model = "../digits/model.onnx";
     println!("cargo::rerun-if-changed={model}");
-    let compiled = kilnc::compile(model, &kilnc::Options::new().model_name("digits"))?;
+    let options = kilnc::Options::new().model_name("digits").target_for_triple(&std::env::var("TARGET")?);
+    let compiled = kilnc::compile(model, &options)?;
     for line in compiled.warnings().iter().flat_map(|warning| warning.lines()) {
         println!("cargo::warning={line}");
     }

@@ -6,6 +6,9 @@ use kilnc_codegen::{Miss, Options, Report};
 use kilnc_opt::state::{SlideReport, WholeLayer};
 use kilnc_opt::{Optimized, Removed};
 
+/// A model with less work than this is quick on any target.
+const FEWEST_MACS_FOR_ADVICE: u64 = 1_000_000;
+
 pub fn summary(optimized: &Optimized, report: &Report, options: &Options) -> String {
     let name = &options.model_name;
     let arena = report.arena_bytes.map_or_else(
@@ -50,6 +53,7 @@ pub fn summary(optimized: &Optimized, report: &Report, options: &Options) -> Str
     rows.extend((!leftovers.is_empty()).then(|| ["in float".into(), node_list(&leftovers)]));
     rows.extend(schedules_row(report, options));
     rows.extend(slow_row(report));
+    rows.extend(faster_row(report, options));
     terminal::table("<<", &rows.into_iter().map(Vec::from).collect::<Vec<_>>())
 }
 
@@ -73,6 +77,15 @@ fn schedules_row(report: &Report, options: &Options) -> Option<[String; 2]> {
         text += &format!("; the file is for {}", targets.join(" and "));
     }
     Some(["schedules".into(), text])
+}
+
+/// The default target leaves speed unused on any processor that has a target of its own.
+fn faster_row(report: &Report, options: &Options) -> Option<[String; 2]> {
+    let is_small = report.macs_per_pass().is_some_and(|macs| macs < FEWEST_MACS_FOR_ADVICE);
+    if is_small || !options.target.chooses_by_macros() {
+        return None;
+    }
+    Some(["faster".into(), "--target native, or the processor's own, such as x86-64 or cortex-m4".into()])
 }
 
 /// The worst of the kernels that miss the target's best code.

@@ -1,14 +1,13 @@
 //! Writes the entry point: the calls of the kernels, the control flow around them, and the copies between regions.
 
+use crate::levels::Base;
 use crate::lir::{self, Access, Kernel, Module, Op, OpKind, Stmt};
 use crate::lower::Emitter;
 use crate::memory::{Lifetimes, Places, assign_places, reset_statements};
-use crate::schedule::{Scheduled, schedule, schedule_wider};
+use crate::schedule::schedule;
 use crate::work::{self, Repeats};
 use crate::{Options, Overlap};
-use kilnc_ir::{
-    Atom, Elem, Error, If, Index, Loop, Node, NodeKind, Program, Status, Symbol, Tensor, Value, Var,
-};
+use kilnc_ir::{Atom, Elem, Error, If, Index, Loop, Node, NodeKind, Program, Status, Symbol, Value, Var};
 use std::collections::HashSet;
 
 pub fn build_module(program: &Program, options: &Options) -> Result<Module, Error> {
@@ -112,31 +111,20 @@ impl Writer<'_> {
             return;
         }
         self.lifetimes.step += 1;
+        let calls = self.repeats.nominal();
+        let base = Base { node, places: self.places, options: self.options, scheduled: &scheduled, calls };
         let kernel = Kernel {
-            wider: self.for_wider_level(node, &scheduled),
+            levels: base.level_bodies(),
             body: scheduled.body,
             nests: scheduled.nests,
             origins: node.origins.clone(),
             work: self.repeats.work(&scheduled.macs),
-            nominal_calls: self.repeats.nominal(),
+            nominal_calls: calls,
             step: self.lifetimes.step,
         };
         kernel.arrays().iter().for_each(|(array, _)| self.lifetimes.touch(array));
         emitter.push(Stmt::Call(self.kernels.len()));
         self.kernels.push(kernel);
-    }
-
-    /// Nothing is gained by it without vectors, and it may not bring a second copy of any weights.
-    fn for_wider_level(&self, node: &Node, narrow: &Scheduled) -> Option<Vec<Stmt>> {
-        let level = self.options.target.wider_level()?;
-        if !lir::has_op(&narrow.body, |op| op.lanes > 1) {
-            return None;
-        }
-        let wider = schedule_wider(node, self.places, self.options, level, narrow).ok()?.body;
-        let constants = |body| -> HashSet<Tensor> {
-            lir::arrays_in([body]).iter().filter_map(|(array, _)| array.data().cloned()).collect()
-        };
-        constants(&wider).is_subset(&constants(&narrow.body)).then_some(wider)
     }
 
     fn condition(&mut self, emitter: &mut Emitter, condition: &kilnc_ir::Expr) -> Op {

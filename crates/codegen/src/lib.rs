@@ -7,6 +7,7 @@
 
 mod c;
 mod entry;
+mod levels;
 mod lir;
 mod lower;
 mod memory;

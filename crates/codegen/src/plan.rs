@@ -15,7 +15,10 @@ pub struct MemoryPlan {
     pub(crate) state: StateLayout,
     /// Its offsets and size count the state.
     pub(crate) arena: ArenaPlan,
+    /// On the level that takes the most.
     pub stack_bytes: u64,
+    /// The same for a build that has no levels.
+    pub(crate) base_stack_bytes: u64,
 }
 
 impl MemoryPlan {
@@ -23,9 +26,9 @@ impl MemoryPlan {
         let module = build_module(program, options)?;
         let target = options.target;
         let bodies = module.kernels.iter().map(|kernel| &kernel.body).chain([&module.entry, &module.reset]);
-        let wider =
-            module.kernels.iter().filter_map(|kernel| kernel.wider.as_ref().zip(target.wider_level()));
-        for (body, target) in bodies.map(|body| (body, target)).chain(wider) {
+        let levels = module.kernels.iter().flat_map(|kernel| &kernel.levels);
+        let levels = levels.map(|level| (&level.body, level.target));
+        for (body, target) in bodies.map(|body| (body, target)).chain(levels) {
             lir::verify(body, target).unwrap_or_else(|fault| panic!("invalid loop IR: {fault}"));
         }
         let state = StateLayout::new(&module.states, target.align_bytes);
@@ -41,7 +44,13 @@ impl MemoryPlan {
             ArenaPlan::Slots { sizes, .. } => 16 * (sizes.len() as u64 + 8),
             ArenaPlan::Fixed { .. } => 0,
         };
-        Ok(MemoryPlan { stack_bytes: stack_bytes(&module, target) + offsets_bytes, module, state, arena })
+        Ok(MemoryPlan {
+            stack_bytes: stack_bytes(&module, target, true) + offsets_bytes,
+            base_stack_bytes: stack_bytes(&module, target, false) + offsets_bytes,
+            module,
+            state,
+            arena,
+        })
     }
 
     /// The arena and the stack, if the arena's size is fixed.

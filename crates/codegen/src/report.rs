@@ -22,6 +22,8 @@ pub struct Report {
     pub state_offsets: Vec<u64>,
     /// A bound on the stack that one run takes, on one thread.
     pub stack_bytes: u64,
+    /// The same where the C compiler's macros show no vectors, if any kernel has a body for them.
+    pub scalar_stack_bytes: Option<u64>,
     /// With the inputs and outputs in the arena, the offset of each of their buffers, in the order of the parameters.
     pub buffer_offsets: Vec<u64>,
     /// Constants in the C file.
@@ -89,7 +91,8 @@ pub struct Allocation {
 
 impl Report {
     pub(crate) fn new(plan: &MemoryPlan, functions: impl Iterator<Item = String>, target: &Target) -> Report {
-        let MemoryPlan { module, state, arena, stack_bytes } = plan;
+        let MemoryPlan { module, state, arena, stack_bytes, base_stack_bytes } = plan;
+        let has_levels = module.kernels.iter().any(|kernel| !kernel.levels.is_empty());
         let kernel = |(kernel, function): (&Kernel, String)| KernelReport {
             function,
             schedule: kernel.description(),
@@ -99,8 +102,7 @@ impl Report {
             macs_per_pass: kernel.work.greatest(),
             is_in_unbounded_loop: kernel.work.is_in_unbounded_loop,
             is_in_lighter_arm: kernel.work.is_in_lighter_arm,
-            weight_bytes: kernel
-                .arrays()
+            weight_bytes: crate::lir::arrays_in([&kernel.body])
                 .iter()
                 .filter_map(|(array, _)| Some(array.data()?.bytes().len() as u64))
                 .sum(),
@@ -110,6 +112,7 @@ impl Report {
             arena_align: target.align_bytes,
             kernels,
             stack_bytes: *stack_bytes,
+            scalar_stack_bytes: (has_levels && target.chooses_by_macros()).then_some(*base_stack_bytes),
             state_bytes: state.bytes,
             state_offsets: state.offsets.clone(),
             ..Report::default()

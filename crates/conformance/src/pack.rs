@@ -13,9 +13,8 @@ use kilnc_pipeline::{report, stages};
 use std::fs;
 use std::path::Path;
 
-/// How generated C asks whether a level may run: when it is called, or when it is compiled.
-const LEVEL_TEST: &str = "kc_level() >= ";
-const LANES_TEST: &str = "#if KC_LANES >= ";
+/// How generated C asks whether a level may run.
+const LEVEL_TEST: &str = "(kc_level(), ";
 
 /// A case with its C.
 pub struct Member {
@@ -54,8 +53,14 @@ impl<'a> Pack<'a> {
             if must_apply && threads > 1 && !code.source.contains("#pragma omp parallel") {
                 return Err(Error::new("the C has no parallel loop, so it tests no threads"));
             }
-            let chooses_level = code.source.contains(LEVEL_TEST) || code.source.contains(LANES_TEST);
-            if must_apply && self.build.level.is_some() && !chooses_level {
+            // A level that only adds instructions for bytes leaves most cases alone.
+            let target = self.build.target;
+            let has_wider_level = target.levels.iter().any(|(_, level)| level.lanes > target.lanes);
+            if must_apply
+                && self.build.level.is_some()
+                && has_wider_level
+                && !code.source.contains(LEVEL_TEST)
+            {
                 return Err(Error::new("the C chooses no level, so it tests none"));
             }
             models.push(Model { number, code, options: options.back });
@@ -95,11 +100,7 @@ impl<'a> Pack<'a> {
     }
 
     fn write(&self, folder: &Path) -> Result<()> {
-        let mut source = match self.build.level {
-            // Where macros choose the level, its number is its lanes, and the base has one.
-            Some(level) => format!("#define KILNC_LANES {}\n", level.max(1)),
-            None => String::new(),
-        };
+        let mut source = String::new();
         let mut functions = String::new();
         let mut rows = String::new();
         for member in &self.members {
@@ -181,7 +182,7 @@ impl Model {
         let number = self.number;
         let mut source = self.code.source.clone();
         if let Some(level) = build.level {
-            source = source.replace(LEVEL_TEST, &format!("((void)kc_level(), {level}) >= "));
+            source = source.replace(LEVEL_TEST, &format!("(((void)kc_level(), {level}), "));
         }
         if build.machine.board().is_some() {
             source.insert_str(0, &format!("#define MODEL{number}_NO_STATIC_ARENA\n"));

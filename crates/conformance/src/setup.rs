@@ -85,6 +85,9 @@ impl Build {
 
     /// The target at each of its levels, and under each flag that changes its C.
     pub fn all_of(target: &'static Target, turn: Turn) -> Vec<Build> {
+        if target.chooses_by_macros() {
+            return Build::for_each_width(target);
+        }
         let mut base = Build::for_processor(target, target);
         if base.machine.board().is_some() {
             let chosen = turn.choose(target.name, FIRMWARE_FLAGS.to_vec());
@@ -101,6 +104,26 @@ impl Build {
             base.level = Some(0);
         }
         builds.push(base);
+        builds
+    }
+
+    /// The C without vectors, with each width of them, and with each processor's own primitives.
+    fn for_each_width(target: &'static Target) -> Vec<Build> {
+        let on_host = Build::for_processor(target, target);
+        let mut builds =
+            vec![on_host.with_flags("-DKILNC_LANES=1"), on_host.with_flags("-DKILNC_LANES=4 -U__SSE2__")];
+        for &(lanes, processor) in target.levels {
+            let is_extension = lanes > 4 && (processor.runs_here)();
+            let features = if is_extension { " -march=native" } else { "" };
+            builds.push(
+                Build::for_processor(target, processor)
+                    .with_flags(&format!("-DKILNC_LANES={lanes}{features}")),
+            );
+        }
+        for (name, flags) in [("aarch64", STRICT_C99), ("wasm-simd128", "-msimd128")] {
+            let processor = Target::from_name(name).expect("a target has this name");
+            builds.push(Build::for_processor(target, processor).with_flags(flags));
+        }
         builds
     }
 

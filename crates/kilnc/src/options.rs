@@ -29,6 +29,23 @@ impl Options {
         Ok(self)
     }
 
+    /// The processor to write for, by Rust's name of a platform. A build script finds that in the variable `TARGET`.
+    /// A platform with no target of its own gets [`Target::Portable`].
+    pub fn target_for_triple(self, triple: &str) -> Options {
+        let (processor, system) = triple.split_once('-').unwrap_or((triple, ""));
+        // These forbid vectors, or have a C compiler that the targets with vectors are not tested with.
+        let is_plain = ["none", "uefi", "softfloat", "msvc"].iter().any(|word| system.contains(word));
+        self.target(match processor {
+            "x86_64" if !is_plain => Target::X86_64,
+            "aarch64" if !is_plain => Target::Aarch64,
+            "thumbv6m" | "thumbv8m.base" => Target::CortexM0,
+            "thumbv7em" if system.ends_with("eabihf") => Target::CortexM4,
+            "thumbv7m" | "thumbv7em" | "thumbv8m.main" => Target::CortexM3,
+            "riscv32im" | "riscv32imc" | "riscv32imac" => Target::Rv32imc,
+            _ => Target::Portable,
+        })
+    }
+
     /// The prefix of every symbol.
     pub fn model_name(mut self, name: impl Into<String>) -> Options {
         self.0.back.model_name = name.into();

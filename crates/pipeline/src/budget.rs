@@ -3,7 +3,7 @@
 use crate::options::Options;
 use crate::stages::{checked, memory_plan};
 use kilnc_codegen::MemoryPlan;
-use kilnc_ir::{Error, Result};
+use kilnc_ir::{Error, Program, Result};
 use kilnc_opt::{Optimized, by_rows};
 use std::cmp::min_by_key;
 
@@ -23,20 +23,26 @@ pub fn fit(optimized: &Optimized, fastest: MemoryPlan, budget: u64, options: &Op
         Some(bytes) if bytes <= budget => return Ok(fastest),
         Some(_) => {}
     }
+    let mut smallest = fastest;
+    if options.back.target.without_vectors().is_some() {
+        smallest = plan_within(&optimized.program, budget, options)?;
+        if smallest.ram_bytes() <= Some(budget) {
+            return Ok(smallest);
+        }
+    }
     // The rewrites for speed take memory.
-    let whole = memory_plan(&optimized.plain, options)?;
+    let whole = plan_within(&optimized.plain, budget, options)?;
     if whole.ram_bytes() <= Some(budget) {
         return Ok(whole);
     }
     let choices = by_rows::choices(&optimized.plain, options.back.io_in_arena);
     let last_few = choices.len().saturating_sub(ALWAYS_TRIED);
-    let mut smallest = fastest;
     for (position, choice) in choices.iter().enumerate() {
         if choice.estimated_bytes > budget && position < last_few {
             continue;
         }
         let streamed = checked(by_rows::run_by_rows(&optimized.plain, &choice.chains), PASS)?;
-        let mut plan = memory_plan(&streamed, options)?;
+        let mut plan = plan_within(&streamed, budget, options)?;
         if plan.ram_bytes() <= Some(budget) {
             options.dump(PASS, &streamed);
             plan.take_macs_from(&whole);
@@ -45,6 +51,19 @@ pub fn fit(optimized: &Optimized, fastest: MemoryPlan, budget: u64, options: &Op
         smallest = min_by_key(smallest, plan, MemoryPlan::ram_bytes);
     }
     Err(refusal(&min_by_key(whole, smallest, MemoryPlan::ram_bytes), budget))
+}
+
+/// The bodies with vectors of `portable` take more stack, so they are kept only where the budget has room for it.
+fn plan_within(program: &Program, budget: u64, options: &Options) -> Result<MemoryPlan> {
+    let Some(target) = options.back.target.without_vectors() else {
+        return memory_plan(program, options);
+    };
+    let scalar = MemoryPlan::new(program, &kilnc_codegen::Options { target, ..options.back.clone() })?;
+    if scalar.ram_bytes() > Some(budget) {
+        return Ok(scalar);
+    }
+    let with_vectors = memory_plan(program, options)?;
+    Ok(if with_vectors.ram_bytes() <= Some(budget) { with_vectors } else { scalar })
 }
 
 fn refusal(smallest: &MemoryPlan, budget: u64) -> Error {

@@ -11,13 +11,19 @@ pub struct Helpers {
     /// The position of each in `definitions`.
     positions: HashMap<String, usize>,
     inlined: HashSet<String>,
-    pub definitions: Vec<String>,
+    definitions: Vec<Definition>,
     /// Whether the target's intrinsics, or `KC_INLINE`, are needed.
     pub uses_vectors: bool,
     pub uses_floats: bool,
     /// The number of each function that has no name of its own, by its parameters and body.
     numbers: HashMap<(Vec<String>, String), usize>,
     pub image_libraries: Vec<super::ImageLibrary>,
+}
+
+struct Definition {
+    text: String,
+    /// The lowest level that uses it; `None` is the target itself.
+    level: Option<u8>,
 }
 
 impl Helpers {
@@ -28,12 +34,39 @@ impl Helpers {
     /// The C name of a helper. `define` gets that name, and may ask for the helpers that it needs in turn.
     pub fn get(&mut self, name: &str, define: impl FnOnce(&mut Helpers, &str) -> String) -> String {
         let name = format!("kc_{name}");
-        if !self.positions.contains_key(&name) {
-            let definition = define(self, &name);
+        if let Some(&position) = self.positions.get(&name) {
+            let definition = &mut self.definitions[position];
+            definition.level = definition.level.min(self.level);
+        } else {
+            let text = define(self, &name);
             self.positions.insert(name.clone(), self.definitions.len());
-            self.definitions.push(definition);
+            self.definitions.push(Definition { text, level: self.level });
         }
         name
+    }
+
+    /// All definitions. Where macros choose the level, those of each are hidden from the builds below it.
+    pub fn text(&self) -> String {
+        if !self.target.chooses_by_macros() {
+            return self.definitions.iter().map(|one| format!("{}\n", one.text)).collect();
+        }
+        // A helper uses only those of its own level, or of none.
+        let mut text = self.text_of(None);
+        for &(number, _) in self.target.levels.iter().rev() {
+            let own = self.text_of(Some(number));
+            if !own.is_empty() {
+                text += &format!("\n#if KC_LANES >= {number}\n{own}#endif\n");
+            }
+        }
+        text
+    }
+
+    pub fn text_of(&self, level: Option<u8>) -> String {
+        self.definitions
+            .iter()
+            .filter(|one| one.level == level)
+            .map(|one| format!("{}\n", one.text))
+            .collect()
     }
 
     /// The name of something that each level has its own of.
@@ -58,7 +91,7 @@ impl Helpers {
     /// Notes a new kernel's call of an inner loop. One that several kernels call stays out of line, to save flash.
     pub fn note_caller(&mut self, inner_loop: &str) {
         if !self.inlined.insert(inner_loop.into()) {
-            let definition = &mut self.definitions[self.positions[inner_loop]];
+            let definition = &mut self.definitions[self.positions[inner_loop]].text;
             *definition = definition.replacen("KC_INLINE", "KC_KERNEL", 1);
         }
     }

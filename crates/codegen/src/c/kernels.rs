@@ -1,4 +1,5 @@
-//! Prints the kernels as functions: one for each level of the target, and one that chooses among those.
+//! Prints the kernels as functions: one for each level and one that chooses among those, or, where macros choose, one
+//! with a body for each.
 
 use super::function::{Call, FunctionPrinter};
 use super::helpers::{Helpers, level_suffix};
@@ -6,7 +7,7 @@ use super::literal::stored_type;
 use super::names::{comment_text, words};
 use super::signature::{declaration, parameter_name, used_in};
 use crate::Options;
-use crate::lir::{Kernel, has_op};
+use crate::lir::Kernel;
 use kilnc_ir::{Symbol, Tensor, Value};
 use std::collections::{BTreeSet, HashMap};
 
@@ -18,9 +19,17 @@ struct Text {
     bodies: Vec<(Option<u8>, String)>,
 }
 
-/// The definitions, and the call of each kernel.
-pub fn print_kernels(kernels: &[Kernel], helpers: &mut Helpers, options: &Options) -> (String, Vec<Call>) {
+pub struct Printed {
+    pub definitions: String,
+    /// The bodies of the target itself, without those of its levels.
+    pub base_bodies: String,
+    /// One for each kernel.
+    pub calls: Vec<Call>,
+}
+
+pub fn print_kernels(kernels: &[Kernel], helpers: &mut Helpers, options: &Options) -> Printed {
     let (mut definitions, mut calls, mut names) = (Vec::new(), Vec::new(), HashMap::new());
+    let mut base_bodies = String::new();
     for kernel in kernels {
         let (text, mut call, inner_loops) = print_kernel(kernel, helpers, options);
         let function = names.entry(text).or_insert_with_key(|text| {
@@ -29,7 +38,8 @@ pub fn print_kernels(kernels: &[Kernel], helpers: &mut Helpers, options: &Option
             let otherwise = if call.arrays.is_empty() { "sizes" } else { "copy" };
             let operator = operators.min_by_key(|name| naming_rank(name)).unwrap_or(otherwise.into());
             let name = format!("kc_{operator}_{}", definitions.len());
-            let functions = text.functions(&name, call.can_fail);
+            let functions = text.functions(&name, call.can_fail, options.target.chooses_by_macros());
+            base_bodies.extend(text.bodies.last().map(|(_, body)| body.as_str()));
             definitions.push(format!(
                 "{}\n/* Schedule: {}. */\n{functions}",
                 call.comment,
@@ -40,7 +50,7 @@ pub fn print_kernels(kernels: &[Kernel], helpers: &mut Helpers, options: &Option
         call.function = function.clone();
         calls.push(call);
     }
-    (definitions.join("\n"), calls)
+    Printed { definitions: definitions.join("\n"), base_bodies, calls }
 }
 
 /// Also gives the call, as yet without a function, and the target's inner loops that it uses.
@@ -64,7 +74,7 @@ fn print_kernel(kernel: &Kernel, helpers: &mut Helpers, options: &Options) -> (T
             arrays.push(Value::clone(array));
             name
         };
-        let name = match array.data().filter(|_| kernel.wider.is_some()) {
+        let name = match array.data().filter(|_| !kernel.levels.is_empty()) {
             Some(data) => constants.entry(data).or_insert_with(declare).clone(),
             None => declare(),
         };
@@ -72,11 +82,8 @@ fn print_kernel(kernel: &Kernel, helpers: &mut Helpers, options: &Options) -> (T
     }
     printer.defined = Some(Vec::new());
     let (target, passed, mut bodies) = (options.target, printer.arrays.clone(), Vec::new());
-    let gains = || has_op(&kernel.body, |op| op.lanes > 1 || op.elem.is_float());
-    let levels = target.levels.iter().filter(|_| gains()).map(|&(number, level)| (Some(number), level));
-    for (number, level) in levels.chain([(None, target)]) {
-        let body = if level.lanes > target.lanes { kernel.wider.as_ref() } else { Some(&kernel.body) };
-        let Some(body) = body else { continue };
+    let levels = kernel.levels.iter().map(|level| (Some(level.number), level.target, &level.body));
+    for (number, level, body) in levels.chain([(None, target, &kernel.body)]) {
         (printer.helpers.target, printer.helpers.level, printer.declarations) =
             (level, number, parameters.clone());
         printer.arrays = passed.clone();
@@ -94,7 +101,7 @@ fn print_kernel(kernel: &Kernel, helpers: &mut Helpers, options: &Options) -> (T
 }
 
 impl Text {
-    fn functions(&self, name: &str, can_fail: bool) -> String {
+    fn functions(&self, name: &str, can_fail: bool, by_macros: bool) -> String {
         let (result, ending, call) =
             if can_fail { ("int", "    return 0;\n", "return ") } else { ("void", "", "") };
         let function = |suffix: &str, name: &str, parameters: Vec<String>, body: &str| {
@@ -104,17 +111,38 @@ impl Text {
         if let [(_, only)] = &self.bodies[..] {
             return function("", name, self.parameters.clone(), only);
         }
+        if by_macros {
+            return function("", name, self.parameters.clone(), &self.conditional_body());
+        }
         let (mut text, mut choices) = (String::new(), Vec::new());
         for (number, body) in &self.bodies {
             let own = format!("{name}{}", level_suffix(number.unwrap_or(1)));
             let parameters = used_in(body, self.parameters.clone());
             let arguments = Vec::from_iter(parameters.iter().map(|one| parameter_name(one))).join(", ");
-            let test = number.map_or(String::new(), |number| format!("if (kc_level() >= {number}) "));
+            let test =
+                number.map_or(String::new(), |number| format!("if (kc_includes(kc_level(), {number})) "));
             choices.push(format!("{test}{call}{own}({arguments});\n"));
             text += &function(&number.map(level_suffix).unwrap_or_default(), &own, parameters, body);
         }
         let head = declaration(&format!("KC_KERNEL {result}"), name, self.parameters.clone());
         format!("{text}{head} {{\n    {}}}\n", choices.join("    else "))
+    }
+
+    fn conditional_body(&self) -> String {
+        let mut text = String::new();
+        for (number, body) in &self.bodies {
+            text += &match number {
+                Some(lanes) if text.is_empty() => format!("#if KC_LANES >= {lanes}\n"),
+                Some(lanes) => format!("#elif KC_LANES >= {lanes}\n"),
+                None => "#else\n".into(),
+            };
+            let used = used_in(body, self.parameters.clone());
+            for unused in self.parameters.iter().filter(|parameter| !used.contains(parameter)) {
+                text += &format!("    (void){};\n", parameter_name(unused));
+            }
+            text += body;
+        }
+        text + "#endif\n"
     }
 }
 

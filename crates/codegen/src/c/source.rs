@@ -2,24 +2,27 @@
 
 use super::header::{self, arena_members, banner};
 use super::helpers::{Helpers, builtin_macro, level_suffix};
-use super::kernels::print_kernels;
+use super::kernels::{Printed, print_kernels};
 use super::public::Public;
 use super::signature::Signature;
 use super::weights::{self, checksum};
 use super::{external, self_test};
 use crate::lir::arrays_in;
 use crate::target::Dialect;
-use crate::{Generated, MemoryPlan, Options, Report};
+use crate::{Generated, MemoryPlan, Options, Report, Target};
 use kilnc_ir::{Elem, Program, Value};
 
 pub fn print(program: &Program, memory: &MemoryPlan, options: &Options) -> Generated {
     let MemoryPlan { module, state, arena: plan, .. } = memory;
     let mut helpers = Helpers::new(options.target, options.image_libraries.clone().unwrap_or_default());
-    let (kernels, calls) = print_kernels(&module.kernels, &mut helpers, options);
+    let Printed { definitions: kernels, base_bodies, calls } =
+        print_kernels(&module.kernels, &mut helpers, options);
     let mut constants: Vec<Value> = calls.iter().flat_map(|call| call.arrays.clone()).collect();
     let arrays_of = |block| Vec::from_iter(arrays_in([block]).into_iter().map(|(array, _)| array));
     constants.extend(arrays_of(&module.entry));
-    let aligned = if options.target.c.is_gnu { "KC_ALIGNED " } else { "" };
+    let has_levels = module.kernels.iter().any(|kernel| !kernel.levels.is_empty());
+    let level_macros = options.target.c.level_macros.filter(|_| has_levels);
+    let aligned = if options.target.c.is_gnu || level_macros.is_some() { "KC_ALIGNED " } else { "" };
     let seed = checksum(0, kernels.as_bytes());
     let weights = weights::lay_out(&constants, &arrays_of(&module.reset), options, seed, aligned);
     let mut report = Report::new(memory, calls.iter().map(|call| call.function.clone()), options.target);
@@ -61,29 +64,29 @@ pub fn print(program: &Program, memory: &MemoryPlan, options: &Options) -> Gener
         ));
     }
 
-    let mut prelude = prelude(options, &helpers, weights.file.is_some());
+    let mut prelude = prelude(options, &helpers, level_macros, weights.file.is_some());
+    let definitions = helpers.text();
+    let base_definitions = helpers.text_of(None);
     // MISRA C forbids a macro that nothing uses.
     for function in ["memcpy", "memset"] {
-        let call = format!("kc_{function}(");
-        if helpers.definitions.iter().chain([&kernels]).chain(&functions).any(|text| text.contains(&call)) {
+        let calls_it = |text: &String| text.contains(&format!("kc_{function}("));
+        let is_used_by_base = [&base_definitions, &base_bodies].into_iter().chain(&functions).any(calls_it);
+        let is_used = is_used_by_base || calls_it(&definitions) || calls_it(&kernels);
+        if is_used && !is_used_by_base && level_macros.is_some() {
+            prelude += &format!("#if KC_LANES > 1\n#define kc_{function} __builtin_{function}\n#endif\n");
+        } else if is_used {
             prelude += &(builtin_macro(function) + "\n");
         }
     }
-    let parts = [
-        prelude,
-        prototypes,
-        external::prototypes(program),
-        helpers.definitions.iter().map(|text| format!("{text}\n")).collect(),
-        weights.definitions,
-        kernels,
-    ];
+    let parts =
+        [prelude, prototypes, external::prototypes(program), definitions, weights.definitions, kernels];
     let source =
         parts.into_iter().chain(functions).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n");
     Generated {
         source,
         header: header::print(program, options, &report, &arena_elems),
         data: options.data_file.then(|| {
-            let alignment = if aligned.is_empty() { String::new() } else { alignment_macro(options) };
+            let alignment = level_macros.map_or_else(|| alignment_macro(options), String::from);
             format!(
                 "{}#include <math.h>\n#include <stdint.h>\n\n{alignment}{}",
                 banner(options),
@@ -95,46 +98,73 @@ pub fn print(program: &Program, memory: &MemoryPlan, options: &Options) -> Gener
     }
 }
 
-fn prelude(options: &Options, helpers: &Helpers, has_weight_file: bool) -> String {
-    let Dialect { intrinsics, prelude, is_gnu, .. } = options.target.c;
+fn prelude(
+    options: &Options,
+    helpers: &Helpers,
+    level_macros: Option<&str>,
+    has_weight_file: bool,
+) -> String {
+    let Dialect { intrinsics, prelude, .. } = options.target.c;
     let mut text = banner(options);
     if has_weight_file {
         text += "#if defined(_MSC_VER) && !defined(_CRT_SECURE_NO_WARNINGS)\n#define _CRT_SECURE_NO_WARNINGS\n#endif\n";
     }
     text += "#include <math.h>\n#include <stddef.h>\n#include <stdint.h>\n#include <string.h>\n";
-    text += if helpers.uses_vectors { intrinsics } else { "" };
+    let by_macros = options.target.chooses_by_macros();
+    text += if helpers.uses_vectors && !by_macros { intrinsics } else { "" };
     if helpers.uses_floats {
         text += include_str!("strict_floats.c");
     }
-    let (mut gnu, mut other) = (String::new(), String::new());
-    let levels = options.target.levels.iter().map(|&(number, level)| (level_suffix(number), level));
-    for (suffix, level) in levels.chain([(String::new(), options.target)]) {
-        let (suffix, features) = (suffix.to_uppercase(), level.c.features);
-        let features = if features.is_empty() { String::new() } else { format!(", target(\"{features}\")") };
-        gnu += &format!("#define KC_KERNEL{suffix} static __attribute__((noinline{features}))\n");
-        other += &format!("#define KC_KERNEL{suffix} static\n");
-        if helpers.uses_vectors {
-            gnu += &format!(
-                "#define KC_INLINE{suffix} static inline __attribute__((always_inline, no_instrument_function{features}))\n"
-            );
-            other += &format!("#define KC_INLINE{suffix} static __forceinline\n");
+    let (mut gnu, mut other) = qualifier_macros("", options.target, helpers.uses_vectors && !by_macros);
+    let mut for_vectors = String::new();
+    for &(number, level) in options.target.levels {
+        let (own_gnu, own_other) = qualifier_macros(&level_suffix(number), level, helpers.uses_vectors);
+        if by_macros {
+            for_vectors += &own_gnu;
+        } else {
+            gnu += &own_gnu;
+            other += &own_other;
         }
     }
     text += "\n/* Kernels stay out of line, which keeps the build quick and the stack small. */\n";
     text += &format!("#if defined(__GNUC__) || defined(__clang__)\n{gnu}#else\n{other}#endif\n");
-    text += &if is_gnu { alignment_macro(options) } else { String::new() };
+    text += &alignment_macro(options);
     // tests/compilers/dropped_call.c
     text += "/* GCC may rewrite an address as an offset from null, and then drop the call as one without effect. */\n\
              #if defined(__GNUC__) && !defined(__clang__)\n#define KC_HAS_EFFECT __asm__ __volatile__(\"\" : : : \"memory\")\n\
              #else\n#define KC_HAS_EFFECT (void)0\n#endif\n";
     text += prelude;
+    if let Some(macros) = level_macros {
+        text += &format!("\n{macros}#if KC_LANES > 1\n{intrinsics}{for_vectors}#endif\n");
+    }
     if options.profile {
         text += &format!("\nvoid {}_profile(int kernel);\n", options.model_name);
     }
     text
 }
 
+/// The definitions of a level's `KC_KERNEL` and `KC_INLINE`: for GNU C, and for other compilers.
+fn qualifier_macros(suffix: &str, level: &Target, has_inline: bool) -> (String, String) {
+    let suffix = suffix.to_uppercase();
+    let features = match level.c.features {
+        "" => String::new(),
+        features => format!(", target(\"{features}\")"),
+    };
+    let mut gnu = format!("#define KC_KERNEL{suffix} static __attribute__((noinline{features}))\n");
+    let mut other = format!("#define KC_KERNEL{suffix} static\n");
+    if has_inline {
+        gnu += &format!(
+            "#define KC_INLINE{suffix} static inline __attribute__((always_inline, no_instrument_function{features}))\n"
+        );
+        other += &format!("#define KC_INLINE{suffix} static __forceinline\n");
+    }
+    (gnu, other)
+}
+
 fn alignment_macro(options: &Options) -> String {
+    if !options.target.c.is_gnu {
+        return String::new();
+    }
     let bytes = options.target.align_bytes;
     format!(
         "#ifdef _MSC_VER\n#define KC_ALIGNED __declspec(align({bytes}))\n\

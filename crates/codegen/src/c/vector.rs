@@ -84,11 +84,22 @@ impl Helpers {
     /// The body is the given one unless the target has its own.
     pub fn vector_function(&mut self, name: &str, [result, parameters, body]: [&str; 3]) -> String {
         self.uses_vectors = true;
-        let body = self.own_body(name).unwrap_or(body);
-        self.get(&self.at_level(&format!("v{name}")), |helpers, name| {
-            let [result, parameters, body] = [result, parameters, body].map(|text| helpers.expanded(text));
-            definition(&helpers.qualifier("KC_INLINE"), &result, name, &parameters, &body)
+        self.get(&self.at_level(&format!("v{name}")), |helpers, c_name| {
+            let body = helpers.with_conditional_bodies(name, helpers.own_body(name).unwrap_or(body));
+            let [result, parameters, body] = [result, parameters, &body].map(|text| helpers.expanded(text));
+            definition(&helpers.qualifier("KC_INLINE"), &result, c_name, &parameters, &body)
         })
+    }
+
+    /// Puts the bodies that some processors have for the primitive ahead of the one for all others.
+    fn with_conditional_bodies(&self, primitive: &str, otherwise: &str) -> String {
+        let mut text = String::new();
+        for (condition, bodies) in self.target.c.primitives_if {
+            if let Some((_, body)) = bodies.iter().find(|(name, _)| *name == primitive) {
+                text += &format!("{} {condition}\n{body}\n", if text.is_empty() { "#if" } else { "#elif" });
+            }
+        }
+        if text.is_empty() { otherwise.into() } else { format!("{text}#else\n{otherwise}\n#endif") }
     }
 
     fn own_body(&self, primitive: &str) -> Option<&'static str> {

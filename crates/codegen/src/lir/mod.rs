@@ -10,7 +10,7 @@ mod tidy;
 mod verify;
 
 pub use interpret::interpret;
-pub use module::{Kernel, Lifetime, Module, arrays_in};
+pub use module::{Kernel, LevelBody, Lifetime, Module, arrays_in};
 pub use tidy::remove_unused;
 pub use verify::verify;
 

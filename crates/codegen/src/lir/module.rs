@@ -1,8 +1,8 @@
 //! A whole program as loop IR.
 
 use super::Stmt;
-use crate::NestReport;
 use crate::work::Work;
+use crate::{NestReport, Target};
 use kilnc_ir::{Index, Origin, Value};
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
@@ -24,8 +24,8 @@ pub struct Module {
 
 pub struct Kernel {
     pub body: Vec<Stmt>,
-    /// The same for the target's level with wider vectors.
-    pub wider: Option<Vec<Stmt>>,
+    /// The same for each level of the target that gains from a body of its own, the best first.
+    pub levels: Vec<LevelBody>,
     pub nests: Vec<NestReport>,
     pub origins: Vec<Rc<Origin>>,
     pub work: Work,
@@ -33,6 +33,12 @@ pub struct Kernel {
     pub nominal_calls: f64,
     /// The step of the entry point that calls it.
     pub step: usize,
+}
+
+pub struct LevelBody {
+    pub number: u8,
+    pub target: &'static Target,
+    pub body: Vec<Stmt>,
 }
 
 impl Kernel {
@@ -44,7 +50,7 @@ impl Kernel {
 
     /// The arrays that it is passed, in order of first use, each with whether it is written.
     pub fn arrays(&self) -> Vec<(Value, bool)> {
-        arrays_in([&self.body].into_iter().chain(&self.wider))
+        arrays_in([&self.body].into_iter().chain(self.levels.iter().map(|level| &level.body)))
     }
 }
 

@@ -28,8 +28,8 @@ impl fmt::Display for Module {
             let arrays = Vec::from_iter(arrays_in([&kernel.body]).into_iter().map(|(array, _)| array));
             let parameters = Vec::from_iter(arrays.iter().map(|array| printer.names.declared(array)));
             printer.braced(&format!("kernel {number}({})", parameters.join(", ")), &kernel.body);
-            if let Some(wider) = &kernel.wider {
-                printer.braced(&format!("kernel {number} on the wider level"), wider);
+            for level in &kernel.levels {
+                printer.braced(&format!("kernel {number} on level {}", level.number), &level.body);
             }
         }
         printer.braced("entry", &self.entry);

@@ -26,15 +26,17 @@ const TRIGONOMETRY_BYTES: u64 = 1024;
 /// The image libraries keep their state on the heap, and a few blocks on the stack.
 const IMAGE_BYTES: u64 = 64 << 10;
 
-pub fn stack_bytes(module: &Module, target: &Target) -> u64 {
+pub fn stack_bytes(module: &Module, target: &Target, with_levels: bool) -> u64 {
     let word = target.pointer_bytes.unwrap_or(8);
     let kernels = module.kernels.iter().map(|kernel| {
         let (read, set) = sizes_in(&kernel.body);
         let arguments = kernel.arrays().len() as u64 + read + set;
-        let frame = |(body, target): (&Vec<Stmt>, &Target)| frame_bytes(body, word, target.lanes);
-        let wider = kernel.wider.as_ref().zip(target.wider_level()).map_or(0, frame);
-        let choice = if target.levels.is_empty() { 0 } else { word * (FRAME_WORDS + arguments) };
-        frame((&kernel.body, target)).max(wider) + choice + 2 * word * arguments + callee_bytes(&kernel.body)
+        let levels = if with_levels { &kernel.levels[..] } else { &[] };
+        let frames = levels.iter().map(|level| frame_bytes(&level.body, word, level.target.lanes));
+        let frame = frames.fold(frame_bytes(&kernel.body, word, target.lanes), u64::max);
+        let has_chooser = !levels.is_empty() && !target.chooses_by_macros();
+        let choice = if has_chooser { word * (FRAME_WORDS + arguments) } else { 0 };
+        frame + choice + 2 * word * arguments + callee_bytes(&kernel.body)
     });
     let bodies = module.kernels.iter().map(|kernel| &kernel.body).chain([&module.entry]);
     // The entry point keeps the sizes, its parameters, and the addresses that a loop's calls pass.

@@ -1,7 +1,7 @@
 //! Turns a nest and a schedule that fits it into loop IR. It makes no choice of its own.
 
 use super::levels::Levels;
-use super::microkernel::{ArrangedRun, Arrangement, ColumnRun, Microkernel, Setting};
+use super::microkernel::{ArrangedRun, Arrangement, ColumnRun, Microkernel, PackedWeights, Setting};
 use super::nest::{Nest, nominal_points, position_in};
 use super::pieces::Piece;
 use super::tile::{Stepping, Tile};
@@ -24,12 +24,16 @@ pub fn apply(
     microkernel: &dyn Microkernel,
     target: &Target,
     threads: usize,
+    packed: &PackedWeights,
 ) {
     let levels = Levels::of(nest, schedule);
     let thread = Var::new(if schedule.threads.is_some() { threads } else { 1 });
     let runs = Vec::from_iter(levels.columns.iter().map(|piece| column_run(nest, schedule, piece)));
     let most_rows = levels.rows.iter().map(|piece| piece.size.nominal() as usize).max().unwrap_or(1);
-    let arrangement = microkernel.arrange(&Setting { schedule, thread: &thread, most_rows, runs: &runs });
+    // Each thread has a stack of its own.
+    let owner = if target.stack_panel_bytes().is_some() { Var::new(1) } else { thread.clone() };
+    let arrangement =
+        microkernel.arrange(&Setting { schedule, thread: &owner, most_rows, runs: &runs, packed });
     let panels = arrangement.runs.iter().filter_map(|run| run.column_panel.as_ref());
     emitter.padded_arrays.extend(panels.map(|panel| panel.array().clone()));
     // One rounding less can move a value across a step, as in the coordinates of a resampling.
@@ -91,6 +95,13 @@ impl Loops<'_> {
     }
 
     fn emit(&self, emitter: &mut Emitter) {
+        if self.target.stack_panel_bytes().is_some() {
+            let by_column = self.arrangement.runs.iter().filter_map(|run| run.column_panel.as_ref());
+            let by_row = self.arrangement.row_panel.iter();
+            for array in by_column.map(|panel| panel.array()).chain(by_row.map(|panel| panel.array())) {
+                emitter.push(Stmt::StackArray(array.clone()));
+            }
+        }
         let takes_strips = match self.row_axis() {
             _ if self.schedule.interleave != Interleave::Strips => false.into(),
             Some(axis) => axis.extent().equals(1),

@@ -2,6 +2,7 @@
 
 use super::apply::apply;
 use super::key::Key;
+use super::microkernel::PackedWeights;
 use super::miss;
 use super::nest::{Nest, Store, is_contiguous, nominal_points};
 use super::search::{Candidate, Search};
@@ -21,6 +22,7 @@ pub struct NestReport {
     pub description: String,
     /// `None` for a plain copy, and for sequential code.
     pub schedule: Option<Schedule>,
+    pub uses_dot: bool,
     /// The cost model's estimate for one call of the kernel.
     pub cycles: f64,
     /// Why it is slower than the target allows.
@@ -42,7 +44,7 @@ pub struct Tuning {
 pub enum Source<'a> {
     /// The options' file of schedules, or else the cost model.
     Options(&'a Options),
-    /// The same nest on a level with narrower vectors.
+    /// The same nest on the target, for one of its levels.
     Narrow(&'a NestReport),
     CostModel,
 }
@@ -53,6 +55,7 @@ pub fn emit_nest(
     source: Source,
     target: &'static Target,
     threads: usize,
+    packed: &PackedWeights,
 ) -> Result<NestReport, Error> {
     if let Some(from) = bulk_source(nest) {
         return Ok(emit_bulk_copy(emitter, nest, from, target));
@@ -63,12 +66,19 @@ pub fn emit_nest(
     }
     let (schedule, tuning) = match source {
         Source::Options(options) => stored_or_best(&search, options)?,
+        Source::Narrow(scalar) if target.has_fixed_layout => {
+            // Weights lie in one way for dot instructions, and in another for plain arithmetic.
+            let uses_dot = scalar.uses_dot && search.has_dot_tile();
+            search.applicable.microkernels.retain(|microkernel| microkernel.uses_dot() == uses_dot);
+            (search.best(), None)
+        }
         Source::Narrow(NestReport { schedule: Some(narrow), .. }) => (search.widened(narrow), None),
         _ => (search.best(), None),
     };
     let microkernel = search.microkernel_named(&schedule.microkernel).expect("the schedule fits");
-    apply(emitter, nest, &schedule, microkernel, target, threads);
+    apply(emitter, nest, &schedule, microkernel, target, threads, packed);
     Ok(NestReport {
+        uses_dot: microkernel.uses_dot(),
         description: microkernel.describe(&schedule),
         cycles: search.cycles(&schedule),
         miss: miss::explain(&search, &schedule),
@@ -120,5 +130,12 @@ fn emit_bulk_copy(
     });
     let registers = nominal_points(&nest.axes) * array.elem().bytes() as f64 / (4 * target.lanes) as f64;
     let cycles = registers * (target.costs.store + target.costs.arithmetic);
-    NestReport { description: "copy".into(), schedule: None, cycles, miss: None, tuning: None }
+    NestReport {
+        description: "copy".into(),
+        schedule: None,
+        uses_dot: false,
+        cycles,
+        miss: None,
+        tuning: None,
+    }
 }

@@ -38,6 +38,6 @@ mod tests;
 pub use choose::{NestReport, Tuning};
 pub use file::{Change, Schedules};
 pub use key::Key;
-pub use node::{Scheduled, schedule, schedule_wider};
+pub use node::{Scheduled, schedule, schedule_level};
 pub use search::Candidate;
 pub use value::Schedule;

@@ -1,6 +1,7 @@
 //! Turns one Compute, Update or Kernel node into loop nests, and those into loop IR.
 
 use super::choose::{NestReport, Source, emit_nest};
+use super::microkernel::PackedWeights;
 use super::nest::{Nest, Store, nominal_points};
 use super::sequential;
 use crate::lir;
@@ -8,6 +9,7 @@ use crate::lower::Emitter;
 use crate::memory::Places;
 use crate::{Options, Target};
 use kilnc_ir::{BinaryOp, Error, Expr, ExprKind, Index, Node, NodeKind, Rewriter, Update, Value, Var, Write};
+use std::rc::Rc;
 
 /// Each pair of writes that share a nest is compared, and each write is code in its body.
 const MOST_JOINED_WRITES: usize = 64;
@@ -16,21 +18,30 @@ pub struct Scheduled {
     pub body: Vec<lir::Stmt>,
     pub nests: Vec<NestReport>,
     pub macs: Index,
+    packed: Rc<PackedWeights>,
+}
+
+impl Scheduled {
+    /// The cost model's estimate for one call.
+    pub fn cycles(&self) -> f64 {
+        self.nests.iter().map(|nest| nest.cycles).sum()
+    }
 }
 
 pub fn schedule(node: &Node, places: &Places, options: &Options) -> Result<Scheduled, Error> {
     Scheduler::new(places, options, options.target, None).run(node)
 }
 
-/// Schedules the node again for a level of the target with wider vectors.
-pub fn schedule_wider(
+/// Schedules the node again for a level of the target, so that it reads the same weights if it can.
+pub fn schedule_level(
     node: &Node,
     places: &Places,
     options: &Options,
     level: &'static Target,
     narrow: &Scheduled,
 ) -> Result<Scheduled, Error> {
-    Scheduler::new(places, options, level, Some(&narrow.nests)).run(node)
+    let scheduler = Scheduler::new(places, options, level, Some(&narrow.nests));
+    Scheduler { packed: narrow.packed.clone(), ..scheduler }.run(node)
 }
 
 struct Scheduler<'a> {
@@ -40,6 +51,7 @@ struct Scheduler<'a> {
     /// The same nests on the narrower level, in order.
     narrow: Option<&'a [NestReport]>,
     nests: Vec<NestReport>,
+    packed: Rc<PackedWeights>,
     /// The first schedule of the user's that did not fit.
     fault: Option<Error>,
 }
@@ -66,7 +78,7 @@ impl<'a> Scheduler<'a> {
         target: &'static Target,
         narrow: Option<&'a [NestReport]>,
     ) -> Self {
-        Scheduler { places, options, target, narrow, nests: Vec::new(), fault: None }
+        Scheduler { places, options, target, narrow, nests: Vec::new(), packed: Rc::default(), fault: None }
     }
 
     fn run(mut self, node: &Node) -> Result<Scheduled, Error> {
@@ -97,7 +109,7 @@ impl<'a> Scheduler<'a> {
         }
         let mut body = emitter.finish();
         lir::remove_unused(&mut body);
-        Ok(Scheduled { body, nests: self.nests, macs })
+        Ok(Scheduled { body, nests: self.nests, macs, packed: self.packed })
     }
 
     fn once(&self) -> Running {
@@ -155,7 +167,8 @@ impl<'a> Scheduler<'a> {
             None if running.times == 0.0 => Source::CostModel,
             None => Source::Options(self.options),
         };
-        match emit_nest(emitter, &Nest::new(axes.to_vec(), stores), source, self.target, running.threads) {
+        let nest = Nest::new(axes.to_vec(), stores);
+        match emit_nest(emitter, &nest, source, self.target, running.threads, &self.packed) {
             Ok(report) => self.nests.push(NestReport { cycles: report.cycles * running.times, ..report }),
             Err(fault) => {
                 self.fault.get_or_insert(fault);

@@ -31,6 +31,7 @@ pub fn emit_kernel(
     NestReport {
         description: if node.has_check() { "check" } else { "sequential" }.into(),
         schedule: None,
+        uses_dot: false,
         cycles: operations(&body) * target.costs.arithmetic,
         miss: (target.lanes > 1).then(|| miss::SEQUENTIAL.into()),
         tuning: None,

@@ -97,7 +97,7 @@ const FEATURES: Bodies = bodies! {
     smmla_result "return (I)(row ? vzip2q_s64((int64x2_t)a, (int64x2_t)b) : vzip1q_s64((int64x2_t)a, (int64x2_t)b));";
 };
 
-const BASE: Bodies = bodies! {
+pub const BASE: Bodies = bodies! {
     load_f32 "return vld1q_f32(p);";
     store_f32 "vst1q_f32(p, a);";
     load_i16 "return vmovl_s16(vld1_s16(p));";

@@ -46,7 +46,7 @@ pub enum Form {
         /// Where its sums are narrower than 32 bits: the terms that they hold, after which `NAME_result` widens them.
         narrow_terms: Option<usize>,
     },
-    /// A plain loop in C over a whole row, padded to a multiple of the depth, for this many columns at once.
+    /// A plain loop in C over a whole row, a step of the depth at a time, for this many columns at once.
     Loop { columns: usize },
     /// A loop of the target's own, whose sums are scalars.
     Assembly {

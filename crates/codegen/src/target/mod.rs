@@ -15,6 +15,7 @@ mod costs;
 mod dot;
 mod helium_loops;
 mod portable;
+mod portable_levels;
 mod rv32imc;
 mod sse2;
 mod thumb;
@@ -45,9 +46,9 @@ macro_rules! targets {
 
 // Of the targets that a machine runs, the last is its best.
 targets! {
-    /// ISO C99, for any compiler and processor.
+    /// ISO C99, for any compiler and processor, with vectors where the compiler's macros show them.
     #[default]
-    Portable = portable::PORTABLE,
+    Portable = portable_levels::PORTABLE,
     /// Every x86-64 processor: SSE2, AVX2 or AVX-512, chosen at run time.
     X86_64 = x86_64::ANY,
     /// AVX2 and FMA.
@@ -87,6 +88,9 @@ pub struct Caches {
 
 const TYPICAL_CACHES: Caches = Caches { first_bytes: 32 << 10, second_bytes: 512 << 10 };
 
+/// A quarter of the stack that WebAssembly's linker gives a program.
+const STACK_PANEL_BYTES: usize = 16 << 10;
+
 pub struct Target {
     pub name: &'static str,
     /// 32-bit elements in a vector register; 1 for scalar code.
@@ -116,11 +120,13 @@ pub struct Target {
     /// The preferred one first.
     pub dots: &'static [Dot],
     pub(crate) c: Dialect,
-    /// Better processors that get kernels of their own, the best first. Each runs where the prelude's `kc_level()`
-    /// reaches its number.
+    /// Better processors that get kernels of their own, the best first. Each runs where the prelude's
+    /// `kc_includes(kc_level(), number)` holds, or where the dialect's `level_macros` give `KC_LANES` at least that number.
     pub levels: &'static [(u8, &'static Target)],
     /// Packed weights lie in strips of a multiple of this many columns, so that a wider level can read them too.
     pub(crate) strip_multiple: usize,
+    /// Whether weights are packed in one way whatever the schedule, so that levels of any width can read them.
+    pub(crate) has_fixed_layout: bool,
     pub runs_here: fn() -> bool,
     /// For machines that do not run it.
     pub emulation: Option<Emulation>,
@@ -141,12 +147,16 @@ pub(crate) struct Dialect {
     pub holds_loads: bool,
     /// Follows the includes.
     pub prelude: &'static str,
+    /// The lines that choose among the levels when the C is compiled. `None` where they are chosen at run time.
+    pub level_macros: Option<&'static str>,
     /// The types of vectors of floats and of integers, if they are not GNU C's.
     pub vectors: Option<[&'static str; 2]>,
     /// The type of a comparison's outcome, if it is no vector of masks.
     pub predicate: Option<&'static str>,
     /// The first table that has a primitive gives its body.
     pub primitives: &'static [Bodies],
+    /// Better bodies, each table under a condition of the preprocessor.
+    pub primitives_if: &'static [(&'static str, Bodies)],
     /// Bodies for helpers on scalars, by name, where ISO C would compile to slow code.
     pub scalars: Bodies,
     /// Whether scalar exponentials, logarithms and the like are kilnc's own routines, and not the C library's.
@@ -209,14 +219,26 @@ impl Target {
         if name == TargetName::Native { Target::native() } else { &TARGETS[name as usize] }
     }
 
-    /// The level that runs on this machine.
+    /// The level that runs on this machine, where the C compiler has no flag that names a processor.
     pub fn level_here(&self) -> &Target {
-        self.levels.iter().map(|(_, level)| *level).find(|level| (level.runs_here)()).unwrap_or(self)
+        let mut running = self.levels.iter().map(|(_, level)| *level).filter(|level| (level.runs_here)());
+        let level = if self.chooses_by_macros() { running.next_back() } else { running.next() };
+        level.unwrap_or(self)
     }
 
-    /// The level whose vectors are wider, and which therefore has schedules of its own.
-    pub(crate) fn wider_level(&self) -> Option<&'static Target> {
-        self.levels.iter().map(|(_, level)| *level).find(|level| level.lanes > self.lanes)
+    /// Whether the C compiler's macros choose among the levels, so that a build has one body of each kernel.
+    pub fn chooses_by_macros(&self) -> bool {
+        self.c.level_macros.is_some()
+    }
+
+    /// The same target with no levels, if those take stack that it can do without.
+    pub fn without_vectors(&self) -> Option<&'static Target> {
+        self.chooses_by_macros().then_some(&portable::SCALAR)
+    }
+
+    /// The most bytes of a panel, on a level that keeps them on the stack so that the arena stays the scalar code's.
+    pub(crate) fn stack_panel_bytes(&self) -> Option<usize> {
+        (self.has_fixed_layout && self.lanes > 1).then_some(STACK_PANEL_BYTES)
     }
 
     /// Without known caches, schedules keep their working sets as small as for common ones.

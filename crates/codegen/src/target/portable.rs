@@ -10,16 +10,18 @@ pub const C99: Dialect = Dialect {
     features: "",
     holds_loads: false,
     prelude: "",
+    level_macros: None,
     vectors: None,
     predicate: None,
     primitives: &[],
+    primitives_if: &[],
     scalars: &[],
     has_own_math: false,
     copy: |_| None,
     fill: |_| None,
 };
 
-pub const PORTABLE: Target = Target {
+pub const PLAIN: Target = Target {
     name: "portable",
     lanes: 1,
     // Of 32 scalar ones, or for a compiler that vectorises.
@@ -36,19 +38,23 @@ pub const PORTABLE: Target = Target {
     has_fma: false,
     fuses_scalars: false,
     prefers_fixed_point: false,
-    // C compilers vectorise a dot product whose length is a multiple of their vectors.
+    // The weights lie in pairs, as the instructions of the levels with vectors take them.
     dots: &[Dot {
         name: "loop",
-        types: DotTypes::new(&[Elem::I8, Elem::U8], 16),
+        types: DotTypes::new(&[Elem::I8, Elem::U8], 2),
         form: Form::Loop { columns: 4 },
-        cost: DotCost::per_sum(3.0),
+        cost: DotCost::per_sum(0.5),
     }],
     c: C99,
     levels: &[],
     strip_multiple: 1,
+    has_fixed_layout: false,
     runs_here: || true,
     emulation: None,
 };
+
+/// What is left of `portable` without vectors.
+pub const SCALAR: Target = Target { has_fixed_layout: true, ..PLAIN };
 
 /// For a processor that has no fused multiply-add, whose `fmaf` is slow.
 pub const UNFUSED: Bodies = bodies! { fma "return a * b + c;"; };
@@ -62,7 +68,7 @@ pub const HOST: Target = Target {
     spends_memory: true,
     has_fma: true,
     c: Dialect { is_gnu: true, prelude: HOST_PRELUDE, ..C99 },
-    ..PORTABLE
+    ..PLAIN
 };
 
 /// See tests/compilers/predictive_commoning.c.

@@ -4,7 +4,7 @@
 //! assembly, with its sizes built in.
 
 use super::costs::IN_ORDER;
-use super::portable::{C99, PORTABLE};
+use super::portable::{C99, PLAIN};
 use super::{Board, Dialect, Emulation, Target, TileRow, each};
 use kilnc_ir::Elem;
 
@@ -23,7 +23,7 @@ pub const CORTEX_M: Target = Target {
     prefers_fixed_point: true,
     c: Dialect { is_gnu: true, has_own_math: true, prelude: PRELUDE, copy, fill, ..C99 },
     runs_here: || false,
-    ..PORTABLE
+    ..PLAIN
 };
 
 pub const QEMU: Emulation = Emulation {

@@ -5,7 +5,7 @@ use super::{Bodies, Dialect, Dot, DotCost, Emulation, Form, Target};
 use kilnc_ir::{DotTypes, Elem};
 
 /// Bytes are widened as they are loaded.
-const DOT_I16X8: Dot = Dot {
+pub const DOT_I16X8: Dot = Dot {
     name: "dot_i16x8",
     types: DotTypes { weights: &[Elem::I8, Elem::I16], ..DotTypes::new(&[Elem::I16], 2) },
     form: Form::Vector { rows: 1, spare_registers: 1 },
@@ -49,7 +49,7 @@ pub const SIMD128: Target = Target {
     ..HOST
 };
 
-const PRIMITIVES: Bodies = bodies! {
+pub const PRIMITIVES: Bodies = bodies! {
     splat_f32 "return (F)wasm_f32x4_splat(a);";
     load_i16 "return wasm_i32x4_load16x4(p);";
     store_i16 "wasm_v128_store64_lane(p, wasm_i16x8_shuffle(a, a, 0, 2, 4, 6, 0, 2, 4, 6), 0);";

@@ -27,7 +27,7 @@ const VPMADDUBSW: Dot = Dot {
 };
 
 /// Bytes are widened as they are loaded.
-const VPMADDWD: Dot = Dot {
+pub const VPMADDWD: Dot = Dot {
     name: "vpmaddwd",
     types: DotTypes { weights: &[Elem::I8, Elem::I16], ..DotTypes::new(&[Elem::I16], 2) },
     form: Form::Vector { rows: 1, spare_registers: 1 },

@@ -1,5 +1,6 @@
 /* The best level that the processor and the system support: 4 for AVX-512, 3 for AVX2 and FMA, or else 1. It asks the
  * processor itself, as some linkers lack the library behind __builtin_cpu_supports. */
+#define kc_includes(level, other) ((level) >= (other))
 #if defined(KILNC_X86_LEVEL)
 #define kc_level() (KILNC_X86_LEVEL)
 #else

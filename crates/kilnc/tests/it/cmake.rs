@@ -70,6 +70,31 @@ fn the_c_is_optimised_unless_the_project_names_a_level() {
 }
 
 #[test]
+fn the_target_is_the_compilers_unless_the_project_names_one() {
+    let sandbox = Sandbox::with_digits();
+    let configure = project(
+        &sandbox,
+        "project(p C)\nfind_package(kilnc REQUIRED)\nkilnc_add_model(net model.onnx FLAGS ${OWN})",
+    );
+    for (compiler, flags, own, target) in [
+        ("x86_64-linux-gnu-gcc", "", "", "x86-64"),
+        ("x86_64-linux-gnu-gcc", "", "--target=portable", "portable"),
+        ("aarch64-linux-gnu-gcc", "", "", "aarch64"),
+        ("arm-none-eabi-gcc", "-mcpu=cortex-m0plus", "", "cortex-m0"),
+        ("arm-none-eabi-gcc", "-mcpu=cortex-m7 -mfloat-abi=hard", "", "cortex-m4"),
+        ("arm-none-eabi-gcc", "-mcpu=cortex-r5", "", "portable"),
+    ] {
+        let _ = fs::remove_dir_all(sandbox.path("build"));
+        sandbox.ok(&format!(
+            "{configure} -DCMAKE_SYSTEM_NAME=Generic -DCMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY \
+             -DCMAKE_C_COMPILER={compiler} '-DCMAKE_C_FLAGS={flags} -O0' -DOWN={own}"
+        ));
+        sandbox.ok("cmake --build build");
+        assert_holds(&sandbox.read("build/kilnc/net/net.h"), target);
+    }
+}
+
+#[test]
 fn both_ends_of_a_range_of_versions_count() {
     let sandbox = Sandbox::with_digits();
     let configure = project(&sandbox, "project(p C)\nfind_package(kilnc ${WANTED} REQUIRED)");

@@ -98,6 +98,43 @@ fn the_crate_takes_every_name_of_a_target() {
 }
 
 #[test]
+fn the_crate_finds_the_target_of_a_rust_platform() {
+    let sandbox = Sandbox::with_cases(LAYERS);
+    for (triple, target) in [
+        ("x86_64-unknown-linux-gnu", "x86-64"),
+        ("aarch64-apple-darwin", "aarch64"),
+        ("thumbv7em-none-eabihf", "cortex-m4"),
+        ("x86_64-unknown-none", "portable"),
+        ("powerpc64le-unknown-linux-gnu", "portable"),
+    ] {
+        assert_eq!(
+            report(&sandbox, "seven_bits", &Options::new().target_for_triple(triple))["target"],
+            target
+        );
+    }
+}
+
+#[test]
+fn portable_uses_the_vectors_that_the_compilers_macros_show() {
+    let sandbox = Sandbox::with_cases(LAYERS);
+    sandbox.ok("kilnc compile two_products/model.onnx m.c");
+    let strict = "-std=c99 -pedantic -Wall -Wextra -Werror -O1 -S -o -";
+    for (compiler, instruction) in [
+        ("x86_64-linux-gnu-gcc", "pmaddwd"),
+        ("x86_64-linux-gnu-gcc -march=x86-64-v3", "ymm"),
+        ("clang-19 --target=x86_64-linux-gnu -march=x86-64-v4", "zmm"),
+        ("aarch64-linux-gnu-gcc", "smull2"),
+        ("clang-19 --target=wasm32-wasi -msimd128", "i32x4.dot_i16x8_s"),
+    ] {
+        assert_holds(&sandbox.ok(&format!("{compiler} {strict} m.c")).stdout, instruction);
+    }
+    assert!(
+        !sandbox.ok(&format!("x86_64-linux-gnu-gcc -DKILNC_LANES=1 {strict} m.c")).stdout.contains("pmaddwd")
+    );
+    assert_holds(&sandbox.ok("kilnc compile floats/model.onnx").stderr, "--target native");
+}
+
+#[test]
 fn the_ir_is_dumped_after_any_pass() {
     let sandbox = Sandbox::with_cases(LAYERS);
     let dumped = |passes: &str| {

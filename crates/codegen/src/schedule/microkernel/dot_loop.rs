@@ -1,4 +1,4 @@
-//! The microkernel of integer products in ISO C: plain loops over dense rows, which C compilers vectorise.
+//! The microkernel of integer products in ISO C: one plain loop over a dense row, for a few columns.
 
 use super::product::Product;
 use super::{Allowed, ArrangedRun, Arrangement, Fit, Microkernel, Setting, layouts_over_axes};

@@ -6,12 +6,15 @@
 mod assembly;
 mod dot_loop;
 mod elementwise;
+mod fixed_layout;
 mod grouped_dot;
 mod multiply_add;
 mod pack;
 mod panel;
 mod product;
 mod vector_dot;
+
+pub use fixed_layout::PackedWeights;
 
 use super::cost::Workload;
 use super::nest::{Fold, Nest, nominal_points};
@@ -87,6 +90,8 @@ pub struct Setting<'a> {
     /// The rows of the largest tile.
     pub most_rows: usize,
     pub runs: &'a [ColumnRun],
+    /// For a target with a fixed layout.
+    pub packed: &'a PackedWeights,
 }
 
 /// Tiles of one width side by side, with the nest specialised to them.
@@ -153,7 +158,7 @@ pub fn applicable<'a>(nest: &'a Nest, target: &'static Target) -> Applicable<'a>
                 microkernels.push(Box::new(grouped));
             }
         } else if obstacle.is_none() {
-            match Product::of(fold, dot) {
+            match Product::of(fold, dot, target) {
                 Ok(product) => microkernels.push(for_product(nest, product, target)),
                 Err(reason) if no_dot.is_some_and(|known| known.rank() >= reason.rank()) => {}
                 Err(reason) => no_dot = Some(reason),

@@ -2,7 +2,8 @@
 //!
 //! Matrix products, convolutions, depthwise layers, pools and row reductions are all layouts of it.
 
-use super::pack::pack_constants;
+use super::fixed_layout::{FixedLayout, with_fixed_layouts};
+use super::pack::{axes_of, pack_constants};
 use super::{
     Allowed, ArrangedRun, Arrangement, ColumnPanel, ColumnRun, Fit, Microkernel, RegisterFile, Setting,
     can_interleave_strips, layouts_over_axes, packed_multiple,
@@ -77,10 +78,24 @@ impl<'a> MultiplyAdd<'a> {
         (is_safe && operand.constant_position().is_none()).then_some(operand)
     }
 
+    fn has_room_for_panel(&self, operand: &Expr, columns: usize) -> bool {
+        let Some(limit_bytes) = self.target.stack_panel_bytes() else { return true };
+        let steps: f64 =
+            axes_of(operand, &self.fold.axes).iter().map(|axis| axis.extent().range().max as f64).product();
+        steps * (columns * operand.elem().bytes()) as f64 <= limit_bytes as f64
+    }
+
+    fn fixed_layout(&self, load: &Expr) -> Option<FixedLayout<'a>> {
+        if self.target.has_fixed_layout { FixedLayout::of(self.nest, load) } else { None }
+    }
+
     fn panel_pays(&self, layout: &Layout) -> bool {
         let (Some(operand), Some(column)) = (self.panel_operand(layout), layout.column(self.nest)) else {
             return false;
         };
+        if !self.has_room_for_panel(operand, layout.width) {
+            return false;
+        }
         let reusing = Vec::from_iter(self.nest.axes.iter().filter(|axis| !operand.uses(axis)).cloned());
         let reuse = nominal_points(&reusing);
         match operand.as_load() {
@@ -139,8 +154,12 @@ impl<'a> MultiplyAdd<'a> {
         let by_lane = varies_along(load, axes.lane);
         // Such a load can be packed for the lanes, and no later row of the tile finds it in the cache.
         let is_swept = by_lane && (!by_row || layout.lanes == Lanes::Reduction);
-        let is_packed = is_swept && load.constant_position().is_some();
-        let is_gathered = by_lane && !is_packed && !axes.lane.is_some_and(|axis| is_contiguous(at, axis));
+        let is_packed = is_swept && load.constant_position().is_some() && !self.target.has_fixed_layout;
+        let lies_side_by_side = match self.fixed_layout(load) {
+            Some(fixed) => fixed.suits_lanes(self.nest, layout),
+            None => is_packed || axes.lane.is_some_and(|axis| is_contiguous(at, axis)),
+        };
+        let is_gathered = by_lane && !lies_side_by_side;
         let window = match axes.row {
             Some(row) if by_column && layout.lanes == Lanes::Columns => self.fold.window_of(at, row),
             _ => None,
@@ -194,9 +213,17 @@ impl<'a> MultiplyAdd<'a> {
         let layout = &setting.schedule.layout;
         let row = layout.row(self.nest);
         let mut arranged = ArrangedRun::plain(run.nest.clone());
+        if self.target.has_fixed_layout && self.has_tiles {
+            let whole = with_fixed_layouts(self.nest, self.fold, setting.packed);
+            arranged.nest = match layout.column(self.nest) {
+                Some(axis) => whole.at(axis, run.piece.first() + &run.column),
+                None => whole,
+            };
+        }
         let fold = arranged.nest.fold.as_mut().expect("a run keeps the nest's fold");
         let mut order = run.packing_order.clone();
         match self.fold.axes.split_last() {
+            _ if self.target.has_fixed_layout => {}
             Some((innermost, outer)) if layout.lanes == Lanes::Reduction => {
                 order.extend(row.into_iter().chain([&run.column]).chain(outer).cloned());
                 pack_constants(fold, &order, innermost, 1);
@@ -280,8 +307,15 @@ impl Microkernel for MultiplyAdd<'_> {
             },
             is_scalar: layout.lanes != Lanes::Columns,
         };
+        let mut sizes = register_file.sizes(&workload);
+        for fixed in self.fold.packable_loads().iter().filter_map(|load| self.fixed_layout(load)) {
+            sizes.retain(|&size| fixed.suits_tile(self.nest, layout, size));
+        }
+        if let Some(operand) = panel {
+            sizes.retain(|size| self.has_room_for_panel(operand, size.registers * layout.width));
+        }
         Some(Fit {
-            sizes: register_file.sizes(&workload),
+            sizes,
             workload,
             scalar_instructions: nominal_points(&self.fold.axes),
             packs_columns,

@@ -18,21 +18,26 @@ pub struct Packing<'a> {
 impl Packing<'_> {
     /// A flat array in the order `[start][strip][step / depth][column in the strip][step % depth]`.
     pub fn apply(&self, data: &Tensor) -> Value {
+        self.apply_with_slack(data, 0)
+    }
+
+    /// The same, followed by `slack` zeros.
+    pub fn apply_with_slack(&self, data: &Tensor, slack: usize) -> Value {
         let bytes = match data.elem().bytes() {
-            1 => self.packed::<1>(data),
-            2 => self.packed::<2>(data),
-            4 => self.packed::<4>(data),
-            _ => self.packed::<8>(data),
+            1 => self.packed::<1>(data, slack),
+            2 => self.packed::<2>(data, slack),
+            4 => self.packed::<4>(data, slack),
+            _ => self.packed::<8>(data, slack),
         };
         let tensor = Tensor::from_bytes(data.elem(), vec![bytes.len() / data.elem().bytes()], bytes);
         Value::constant(tensor.expect("the bytes are whole elements"))
     }
 
-    fn packed<const BYTES: usize>(&self, data: &Tensor) -> Vec<u8> {
+    fn packed<const BYTES: usize>(&self, data: &Tensor, slack: usize) -> Vec<u8> {
         let source = data.bytes().as_chunks::<BYTES>().0;
         let strips = self.columns.len().div_ceil(self.strip);
         let strip_length = self.steps.len() * self.strip;
-        let mut packed = vec![[0; BYTES]; self.starts.len() * strips * strip_length];
+        let mut packed = vec![[0; BYTES]; self.starts.len() * strips * strip_length + slack];
         let mut destinations = packed.chunks_exact_mut(strip_length);
         for start in self.starts {
             for (columns, destination) in self.columns.chunks(self.strip).zip(&mut destinations) {

@@ -54,6 +54,10 @@ impl RowPanel {
         RowPanel { operand, axes, array, row, start, level: Level::Rows }
     }
 
+    pub fn array(&self) -> &Value {
+        &self.array
+    }
+
     pub fn at(&self, position: Index) -> Expr {
         self.array.at(&[&self.start + position])
     }

@@ -2,6 +2,7 @@
 //!
 //! The microkernels with such an instruction share this. They differ in how a tile is emitted.
 
+use super::fixed_layout::{FixedLayout, PackedWeights};
 use super::pack::{Packing, Positions, axes_of, in_pairs_of_steps};
 use super::panel::{Padded, RowPanel, dense_run};
 use super::{ColumnRun, Setting};
@@ -9,7 +10,7 @@ use crate::lower::long_sums::LONGEST_PRODUCT;
 use crate::schedule::cost::{Traffic, Workload};
 use crate::schedule::nest::{Fold, Nest, is_contiguous, nominal_points, position_in};
 use crate::schedule::value::{Layout, Level, Panel};
-use crate::target::{Costs, Dot, Form};
+use crate::target::{Costs, Dot, Form, Target};
 use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Index, NotAContraction, Rewriter, Tensor, Value, Var};
 use std::fmt;
 
@@ -42,6 +43,7 @@ pub struct Product {
     reduced: Vec<Var>,
     /// The points of those axes.
     pub terms: usize,
+    has_fixed_layout: bool,
 }
 
 /// The reduction as the instruction steps through it: for each point of `outer`, a run of terms.
@@ -59,7 +61,7 @@ impl Runs {
 }
 
 impl Product {
-    pub fn of(fold: &Fold, dot: &'static Dot) -> Result<Product, NotAProduct> {
+    pub fn of(fold: &Fold, dot: &'static Dot, target: &Target) -> Result<Product, NotAProduct> {
         let contraction = fold.contraction().map_err(NotAProduct::Shape)?;
         if contraction.elem() != dot.types.sum {
             return Err(NotAProduct::Sum(contraction.elem()));
@@ -90,7 +92,13 @@ impl Product {
             weights: weighted.weights.clone(),
             reduced: fold.axes.clone(),
             terms,
+            has_fixed_layout: target.has_fixed_layout,
         })
+    }
+
+    /// How the weights lie, on a target where the schedule does not decide that.
+    pub fn fixed_layout<'a>(&self, nest: &'a Nest) -> Option<FixedLayout<'a>> {
+        if self.has_fixed_layout { FixedLayout::for_dots(nest, &self.weights) } else { None }
     }
 
     pub fn operand_elem(&self) -> Elem {
@@ -119,6 +127,7 @@ impl Product {
             && !guard.uses(column)
             && !padding.uses(column)
             && self.weights.uses(column)
+            && self.fixed_layout(nest).is_none_or(|fixed| fixed.column == column)
             && layout.row(nest).is_none_or(|row| !self.weights.uses(row))
     }
 
@@ -140,11 +149,7 @@ impl Product {
     }
 
     fn padded_runs(&self, outer: &[Var], terms: usize) -> Runs {
-        let depth = self.dot.types.depth;
-        // A plain loop needs no whole step, and is padded only so that the C compiler can vectorise it.
-        let is_short_loop = matches!(self.dot.form, Form::Loop { .. }) && terms < depth;
-        let padded = if is_short_loop { terms } else { terms.next_multiple_of(depth) };
-        Runs { outer: outer.to_vec(), terms, padded }
+        Runs { outer: outer.to_vec(), terms, padded: terms.next_multiple_of(self.dot.types.depth) }
     }
 
     fn copied_runs(&self) -> Runs {
@@ -206,7 +211,18 @@ impl Product {
         let panel = (layout.panel == Panel::Rows).then(|| products[0].row_panel(&runs, setting));
         let arranged = |(product, run): (&Product, &ColumnRun)| {
             let columns = run.column.extent().as_usize().expect("constant weights have fixed columns");
-            product.arranged(run, &runs, strip_for(columns), panel.as_ref())
+            let weights = match self.fixed_layout(nest) {
+                Some(fixed) => Weights {
+                    column: run.piece.first() + &run.column,
+                    shared: Some(setting.packed),
+                    ..self.weights_over(&fixed.outer, axis, fixed.strip)
+                },
+                None => {
+                    let outer = axes_of(&product.weights, &run.packing_order);
+                    product.weights_over(&outer, &run.column, strip_for(columns))
+                }
+            };
+            product.arranged(run, &runs, &weights, panel.as_ref())
         };
         (products.iter().zip(setting.runs).map(arranged).collect(), panel)
     }
@@ -235,25 +251,26 @@ impl Product {
         panel
     }
 
+    fn weights_over(&self, outer: &[Var], column: &Var, strip: usize) -> Weights<'_> {
+        let (array, _) = self.weights.as_load().expect("the weights are a load");
+        let positions = Positions::of(&self.weights, outer, &self.reduced, column);
+        Weights {
+            array,
+            data: array.data().expect("the weights are constant"),
+            positions: positions.expect("the weights use only the nest's axes"),
+            start: position_in(outer),
+            column: column.index(),
+            strip,
+            shared: None,
+        }
+    }
+
     /// The fold's last axis becomes the instruction's own, along which both factors lie dense.
-    fn arranged(&self, run: &ColumnRun, runs: &Runs, strip: usize, panel: Option<&RowPanel>) -> Nest {
-        let depth =
-            if matches!(self.dot.form, Form::Loop { .. }) { runs.padded } else { self.dot.types.depth };
+    fn arranged(&self, run: &ColumnRun, runs: &Runs, weights: &Weights, panel: Option<&RowPanel>) -> Nest {
+        let depth = self.dot.types.depth;
         let steps =
             Steps { outer: runs.outer.clone(), in_run: Var::new(runs.padded / depth), own: Var::new(depth) };
-        let outer = axes_of(&self.weights, &run.packing_order);
-        let positions = Positions::of(&self.weights, &outer, &self.reduced, &run.column);
-        let weights = Weights {
-            data: self
-                .weights
-                .as_load()
-                .and_then(|(array, _)| array.data())
-                .expect("the weights are constant"),
-            positions: positions.expect("the weights use only the nest's axes"),
-            start: position_in(&outer),
-            column: &run.column,
-        };
-        let weight = weights.packed(runs, &steps, strip);
+        let weight = weights.packed(runs, &steps);
         let operand = self.operand_at(
             position_in(&[steps.in_run.clone(), steps.own.clone()]),
             runs,
@@ -298,28 +315,38 @@ struct Steps {
 
 /// The weights that one run of columns reads.
 struct Weights<'a> {
+    array: &'a Value,
     data: &'a Tensor,
     positions: Positions,
     /// The present one of the positions' starts.
     start: Index,
-    column: &'a Var,
+    /// The present one of its columns.
+    column: Index,
+    /// The columns that lie side by side.
+    strip: usize,
+    /// Where the layout is fixed.
+    shared: Option<&'a PackedWeights>,
 }
 
 impl Weights<'_> {
     /// Packs them in strips, with zeros after each run, and gives the load of the present one.
-    fn packed(&self, runs: &Runs, steps: &Steps, strip: usize) -> Expr {
+    fn packed(&self, runs: &Runs, steps: &Steps) -> Expr {
+        let strip = self.strip;
         let Positions { starts, columns, .. } = &self.positions;
         let mut padded: Vec<Option<i64>> = Vec::new();
         for run in self.positions.steps.chunks(runs.terms) {
             padded.extend((0..runs.padded).map(|n| run.get(n).copied()));
         }
         let depth = steps.own.extent().nominal() as usize;
-        let packed = Packing { starts, steps: &padded, columns, strip, depth }.apply(self.data);
+        let packing = Packing { starts, steps: &padded, columns, strip, depth };
+        let packed = match self.shared {
+            Some(shared) => shared.get(self.array, &packing),
+            None => packing.apply(self.data),
+        };
 
-        let strip_number = &self.start * columns.len().div_ceil(strip) + self.column.index() / strip;
+        let strip_number = &self.start * columns.len().div_ceil(strip) + &self.column / strip;
         let position = |steps_in_strip: usize, step: Index| {
-            ((&strip_number * steps_in_strip + step) * strip + self.column.index() % strip) * depth
-                + &steps.own
+            ((&strip_number * steps_in_strip + step) * strip + &self.column % strip) * depth + &steps.own
         };
         let step = position_in(&[&steps.outer[..], std::slice::from_ref(&steps.in_run)].concat());
         let step_count = padded.len() / depth;
@@ -344,7 +371,7 @@ impl Weights<'_> {
                 totals.push(total.wrapping_mul(factor));
             }
         }
-        Value::constant(Tensor::vector(Elem::I32, totals)).at(&[&self.start * columns.len() + self.column])
+        Value::constant(Tensor::vector(Elem::I32, totals)).at(&[&self.start * columns.len() + &self.column])
     }
 }
 

@@ -47,8 +47,15 @@ impl Microkernel for VectorDot<'_> {
             multiple: packed_multiple(layout, self.target) / layout.width,
             is_scalar: false,
         };
+        let mut sizes = register_file.sizes(&workload);
+        if let Some(fixed) = self.product.fixed_layout(self.nest) {
+            sizes.retain(|&size| fixed.suits_tile(self.nest, layout, size));
+        }
+        if let Some(limit_bytes) = self.target.stack_panel_bytes() {
+            sizes.retain(|size| size.rows * runs.padded * self.product.operand_elem().bytes() <= limit_bytes);
+        }
         Some(Fit {
-            sizes: register_file.sizes(&workload),
+            sizes,
             workload,
             scalar_instructions: self.product.scalar_instructions(),
             packs_columns: true,
