@@ -51,14 +51,13 @@ impl Base<'_> {
     fn for_each_processor(&self) -> Vec<LevelBody> {
         let base = self.options.target;
         let body = &self.scheduled.body;
-        let has_dot = has_op(body, |op| matches!(op.kind, OpKind::Dot(..)));
         let mut bodies = Vec::new();
         for (position, &(number, target)) in base.levels.iter().enumerate() {
             let mut lesser = base.levels[position + 1..].iter().map(|(_, level)| *level).chain([base]);
             let only_adds_dots =
                 lesser.any(|other| other.lanes == target.lanes && other.has_fma == target.has_fma);
             let gains = if only_adds_dots {
-                has_dot
+                has_op(body, |op| matches!(op.kind, OpKind::Dot(dot, ..) if target.adds_primitive(dot.name)))
             } else {
                 has_vectors(body) || (target.lanes == base.lanes && has_op(body, |op| op.elem.is_float()))
             };

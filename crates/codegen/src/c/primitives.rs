@@ -113,5 +113,6 @@ primitives! {
     "I" splat_u16("uint16_t a") "return (I)(a - (H){0});";
     "I" splat_u8("uint8_t a") "return (I)(a - (B){0});";
     "I" repeat("const void *p") "int32_t run;\nkc_memcpy(&run, p, sizeof run);\nreturn @splat_i32(run);";
+    "I" vpdpbusd("I sum, I a, I b") "";
     "I" join("const int8_t *p, const int8_t *q") "";
 }

@@ -1,5 +1,5 @@
-//! 64-bit Arm with NEON. The base uses the dot instructions that the C compiler's flags allow; a feature uses its
-//! own with no flag.
+//! 64-bit Arm with NEON. The base uses the dot instructions that the C compiler's flags allow, and its levels those
+//! that it finds at run time. A feature uses its own with no flag.
 
 use super::portable::HOST;
 use super::{Bodies, Dialect, Dot, DotCost, Emulation, Form, Target};
@@ -37,7 +37,7 @@ const SDOT_ON_BLOCKS: Dot = Dot {
     ..SDOT
 };
 
-pub const NEON: Target = Target {
+const PLAIN: Target = Target {
     name: "aarch64",
     lanes: 4,
     registers: 32,
@@ -57,6 +57,27 @@ pub const NEON: Target = Target {
     ..HOST
 };
 
+pub const NEON: Target = Target {
+    levels: &[(3, &LEVEL_3), (2, &LEVEL_2)],
+    c: Dialect {
+        prelude: concat!(include_str!("host_prelude.c"), include_str!("aarch64_level.c")),
+        ..PLAIN.c
+    },
+    ..PLAIN
+};
+
+const LEVEL_2: Target = Target {
+    c: Dialect { primitives: &[ENCODED_SDOT, BASE], ..PLAIN.c },
+    runs_here: detected!("dotprod"),
+    ..PLAIN
+};
+
+const LEVEL_3: Target = Target {
+    c: Dialect { primitives: &[ENCODED_SMMLA, ENCODED_SDOT, BASE], ..PLAIN.c },
+    runs_here: detected!("i8mm"),
+    ..PLAIN
+};
+
 /// GCC's intrinsics for the features also need Armv8.2, which its attribute cannot add without lowering `-march`.
 macro_rules! with_feature {
     ($feature:literal, $features:literal) => {
@@ -71,7 +92,7 @@ macro_rules! with_feature {
             ),
             features: $features,
             primitives: &[FEATURES, BASE],
-            ..NEON.c
+            ..PLAIN.c
         }
     };
 }
@@ -81,19 +102,39 @@ pub const DOTPROD: Target = Target {
     dots: &[SDOT, SDOT_ON_BLOCKS],
     c: with_feature!("DOTPROD", "+dotprod"),
     runs_here: detected!("dotprod"),
-    ..NEON
+    ..PLAIN
 };
 
 pub const I8MM: Target = Target {
     name: "aarch64+i8mm",
     c: with_feature!("MATMUL_INT8", "+dotprod+i8mm"),
     runs_here: detected!("i8mm"),
-    ..NEON
+    ..PLAIN
 };
 
 const FEATURES: Bodies = bodies! {
     sdot "return vdotq_s32(sum, (int8x16_t)a, (int8x16_t)b);";
     smmla "return vmmlaq_s32(sum, (int8x16_t)a, (int8x16_t)(row ? high : low));";
+    smmla_result "return (I)(row ? vzip2q_s64((int64x2_t)a, (int64x2_t)b) : vzip1q_s64((int64x2_t)a, (int64x2_t)b));";
+};
+
+const ENCODED_SDOT: Bodies = bodies! {
+    sdot "KC_ENCODED(0x4E809400, sum, a, b);\nreturn sum;";
+    // The four encodings take each word of `a` in turn.
+    smmla "I first = vuzp1q_s32(low, high), second = vuzp2q_s32(low, high);\n\
+        if (row == 0) {\n\
+        \x20   KC_ENCODED(0x4F80E000, sum, first, a);\n\
+        \x20   KC_ENCODED(0x4FA0E000, sum, second, a);\n\
+        } else {\n\
+        \x20   KC_ENCODED(0x4F80E800, sum, first, a);\n\
+        \x20   KC_ENCODED(0x4FA0E800, sum, second, a);\n\
+        }\n\
+        return sum;";
+    smmla_result "return row ? b : a;";
+};
+
+const ENCODED_SMMLA: Bodies = bodies! {
+    smmla "I weights = row ? high : low;\nKC_ENCODED(0x4E80A400, sum, a, weights);\nreturn sum;";
     smmla_result "return (I)(row ? vzip2q_s64((int64x2_t)a, (int64x2_t)b) : vzip1q_s64((int64x2_t)a, (int64x2_t)b));";
 };
 

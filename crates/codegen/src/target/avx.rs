@@ -57,6 +57,23 @@ pub const ANY_WIDTH: Bodies = bodies! {
     vpmaddubsw_nibbles_result "return _mm$_madd_epi16(a, _mm$_set1_epi16(1));";
 };
 
+/// For the levels of `x86-64`, which share weights that are packed for VNNI.
+pub const WITHOUT_VNNI: Bodies = bodies! {
+    vpdpbusd "I even = _mm$_madd_epi16(@and(a, @splat_u16(255)), _mm$_srai_epi16(_mm$_slli_epi16(b, 8), 8));\n\
+        I odd = _mm$_madd_epi16(_mm$_srli_epi16(a, 8), _mm$_srai_epi16(b, 8));\n\
+        return @hold_i32(@add_u32(@hold_i32(@add_u32(sum, even)), odd));";
+};
+
+pub const VNNI_256: Bodies = bodies! {
+    vpdpbusd "return @hold_i32(_mm256_dpbusd_avx_epi32(sum, a, b));";
+    vpmaddubsw "return @vpdpbusd(sum, a, b);";
+};
+
+pub const VNNI_512: Bodies = bodies! {
+    vpdpbusd "return @hold_i32(_mm512_dpbusd_epi32(sum, a, b));";
+    vpmaddubsw "return @vpdpbusd(sum, a, b);";
+};
+
 /// What every level of x86 does in the same words.
 pub const OPAQUE: Bodies = bodies! {
     // Without the hold, GCC gives an accumulator whose lanes are read a home on the stack for all of its loop.

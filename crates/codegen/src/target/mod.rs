@@ -49,7 +49,7 @@ targets! {
     /// ISO C99, for any compiler and processor, with vectors where the compiler's macros show them.
     #[default]
     Portable = portable_levels::PORTABLE,
-    /// Every x86-64 processor: SSE2, AVX2 or AVX-512, chosen at run time.
+    /// Every x86-64 processor: SSE2, AVX2 or AVX-512, with or without VNNI, chosen at run time.
     X86_64 = x86_64::ANY,
     /// AVX2 and FMA.
     X86_64V3 = x86_64::V3,
@@ -59,7 +59,7 @@ targets! {
     X86_64V4 = x86_64::V4,
     /// AVX-512 with VNNI.
     X86_64V4Vnni = x86_64::V4_VNNI,
-    /// 64-bit Arm with NEON.
+    /// 64-bit Arm with NEON, and with the products of bytes that it finds at run time.
     Aarch64 = aarch64::NEON,
     /// 64-bit Arm with its dot products of bytes.
     Aarch64Dotprod = aarch64::DOTPROD,
@@ -229,6 +229,11 @@ impl Target {
     /// Whether the C compiler's macros choose among the levels, so that a build has one body of each kernel.
     pub fn chooses_by_macros(&self) -> bool {
         self.c.level_macros.is_some()
+    }
+
+    /// Whether a level has a better body for the primitive than those below it. Its first table lists such.
+    pub(crate) fn adds_primitive(&self, name: &str) -> bool {
+        self.c.primitives.first().is_some_and(|bodies| bodies.iter().any(|(own, _)| *own == name))
     }
 
     /// The same target with no levels, if those take stack that it can do without.

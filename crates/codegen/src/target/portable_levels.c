@@ -3,9 +3,9 @@
 #define KC_LANES KILNC_LANES
 #elif !defined(__GNUC__) || (!defined(__clang__) && __GNUC__ < 9) || defined(__NVCOMPILER) || defined(__INTEL_COMPILER)
 #define KC_LANES 1
-#elif defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512DQ__) && defined(__AVX512VL__) && defined(__FMA__)
+#elif defined(__x86_64__) && defined(__FMA__) && defined(__AVX512BW__) && defined(__AVX512DQ__) && defined(__AVX512VL__)
 #define KC_LANES 16
-#elif defined(__AVX2__) && defined(__FMA__)
+#elif defined(__x86_64__) && defined(__FMA__) && defined(__AVX2__)
 #define KC_LANES 8
 #elif defined(__SSE2__) || (defined(__AARCH64EL__) && defined(__ARM_NEON)) || defined(__wasm_simd128__) || \
     defined(__riscv_v) || defined(__VSX__) || defined(__loongarch_sx)

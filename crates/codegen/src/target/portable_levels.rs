@@ -26,7 +26,7 @@ const AVX2: Target = level_of(V3);
 const fn level_of(named: Target) -> Target {
     Target {
         dots: &[VPMADDWD],
-        // The same instructions exist with pointers of 32 bits.
+        // The x32 ABI has these instructions, with pointers of 32 bits.
         pointer_bytes: None,
         has_fixed_layout: true,
         c: Dialect { features: "", ..named.c },

@@ -90,7 +90,8 @@ pub const SSE2: Bodies = bodies! {
     ceil "return @neg(@floor(@neg(a)));";
     trunc "return @as_f32(@or(@as_i32(@floor(@abs(a))), @and(@as_i32(a), @splat_i32(INT32_MIN))));";
     vpmaddwd "KC_HALVES(I, _mm_add_epi32(sum.h[h], _mm_madd_epi16(a.h[h], b.h[h])));";
-    vpmaddubsw "I even = @and(a, @splat_u16(255));\n\
+    vpmaddubsw "return @vpdpbusd(sum, a, b);";
+    vpdpbusd "I even = @and(a, @splat_u16(255));\n\
         KC_HALVES(I, _mm_add_epi32(_mm_add_epi32(sum.h[h], _mm_madd_epi16(even.h[h], _mm_srai_epi16(_mm_slli_epi16(b.h[h], 8), 8))),\n\
         \x20   _mm_madd_epi16(_mm_srli_epi16(a.h[h], 8), _mm_srai_epi16(b.h[h], 8))));";
     vpmaddubsw_nibbles "I even = @and(b, @splat_u16(255));\n\

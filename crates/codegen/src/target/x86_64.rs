@@ -1,6 +1,6 @@
 //! x86-64 with AVX2 and FMA or with AVX-512, each with or without VNNI; and with whichever the processor has.
 
-use super::avx::{ANY_WIDTH, AVX2, AVX512, OPAQUE};
+use super::avx::{ANY_WIDTH, AVX2, AVX512, OPAQUE, VNNI_256, VNNI_512, WITHOUT_VNNI};
 use super::costs::OUT_OF_ORDER;
 use super::portable::{HOST, UNFUSED};
 use super::{Caches, Costs, Dialect, Dot, DotCost, Form, TYPICAL_CACHES, Target, sse2};
@@ -116,12 +116,52 @@ pub const V4_VNNI: Target = Target {
     ..V4
 };
 
-const SHARED_V3: Target = Target { strip_multiple: V4.lanes, ..V3 };
+/// All levels pack bytes for `vpdpbusd`. Without it, the even and the odd bytes are widened in registers of their own.
+const WIDENED_VPDPBUSD: Dot =
+    Dot { form: Form::Vector { rows: 1, spare_registers: 5 }, cost: DotCost::per_sum(3.0), ..VPDPBUSD };
+
+/// It is priced above that, so that it takes only the operands and weights that are no bytes.
+const WORDS: Dot = Dot { cost: DotCost::per_sum(2.5), ..VPMADDWD };
+const WORDS_IN_BLOCKS: Dot = Dot { form: Form::Grouped { narrow_terms: None }, ..VPMADDWD };
+
+const DOTS_WITHOUT_VNNI: &[Dot] = &[VPMADDUBSW, WIDENED_VPDPBUSD, WORDS, NIBBLES, WORDS_IN_BLOCKS];
+const DOTS_WITH_VNNI: &[Dot] =
+    &[Dot { name: VPMADDUBSW.name, ..VPDPBUSD }, VPDPBUSD, WORDS, NIBBLES, WORDS_IN_BLOCKS];
+
+const LEVEL_3: Target = Target {
+    strip_multiple: V4.lanes,
+    dots: DOTS_WITHOUT_VNNI,
+    c: Dialect { primitives: &[WITHOUT_VNNI, AVX2, ANY_WIDTH, OPAQUE], ..V3.c },
+    ..V3
+};
+
+const LEVEL_4: Target = Target {
+    dots: DOTS_WITHOUT_VNNI,
+    c: Dialect { primitives: &[WITHOUT_VNNI, AVX512, ANY_WIDTH, OPAQUE], ..V4.c },
+    ..V4
+};
+
+const LEVEL_5: Target = Target {
+    strip_multiple: V4.lanes,
+    dots: DOTS_WITH_VNNI,
+    c: Dialect {
+        primitives: &[VNNI_256, AVX2, ANY_WIDTH, OPAQUE],
+        primitives_if: &[("defined(KC_LACKS_AVX_VNNI)", WITHOUT_VNNI)],
+        ..V3_VNNI.c
+    },
+    ..V3_VNNI
+};
+
+const LEVEL_6: Target = Target {
+    dots: DOTS_WITH_VNNI,
+    c: Dialect { primitives: &[VNNI_512, AVX512, ANY_WIDTH, OPAQUE], ..V4_VNNI.c },
+    ..V4_VNNI
+};
 
 pub const ANY: Target = Target {
     name: "x86-64",
     has_fma: false,
-    levels: &[(4, &V4), (3, &SHARED_V3)],
+    levels: &[(6, &LEVEL_6), (4, &LEVEL_4), (5, &LEVEL_5), (3, &LEVEL_3)],
     c: Dialect {
         intrinsics: sse2::INTRINSICS,
         holds_loads: true,
@@ -132,5 +172,5 @@ pub const ANY: Target = Target {
         ..HOST.c
     },
     runs_here: detected!("sse2"),
-    ..SHARED_V3
+    ..LEVEL_3
 };

@@ -46,6 +46,8 @@ fn the_object_code_has_the_dot_instructions() {
     for (case, target, tools, flags, instructions) in [
         ("two_products", "aarch64", arm, "-march=armv8.6-a", &["sdot", "smmla"][..]),
         ("two_products", "aarch64", arm, "-march=armv8.2-a+dotprod", &["sdot"]),
+        ("two_products", "aarch64", arm, "", &["sdot", "smmla", "smull"]),
+        ("two_products", "x86-64", x86, "", &["{vex} vpdpbusd", "\tvpdpbusd", "vpmaddwd"]),
         ("two_products", "aarch64+dotprod", arm, "", &["sdot"]),
         ("two_products", "aarch64+i8mm", arm, "", &["sdot", "smmla"]),
         ("two_products", "x86-64-v3", x86, "", &["vpmaddwd"]),
