@@ -33,7 +33,10 @@ impl Base<'_> {
     fn for_each_width(&self) -> Vec<LevelBody> {
         let mut least_cycles = self.scheduled.cycles();
         let mut bodies = Vec::new();
-        if least_cycles * self.calls < FEWEST_CYCLES_FOR_VECTORS {
+        // A schedule of the user's is for the scalar body, and other bodies would hide it.
+        let mut tunings = self.scheduled.nests.iter().filter_map(|nest| nest.tuning.as_ref());
+        let is_users = tunings.any(|tuning| tuning.is_from_file);
+        if is_users || least_cycles * self.calls < FEWEST_CYCLES_FOR_VECTORS {
             return bodies;
         }
         for &(number, target) in self.options.target.levels.iter().rev() {

@@ -59,9 +59,9 @@ pub const ANY_WIDTH: Bodies = bodies! {
 
 /// For the levels of `x86-64`, which share weights that are packed for VNNI.
 pub const WITHOUT_VNNI: Bodies = bodies! {
-    vpdpbusd "I even = _mm$_madd_epi16(@and(a, @splat_u16(255)), _mm$_srai_epi16(_mm$_slli_epi16(b, 8), 8));\n\
+    vpdpbusd "I even = _mm$_madd_epi16(_mm$_and_si$(a, _mm$_set1_epi16(255)), _mm$_srai_epi16(_mm$_slli_epi16(b, 8), 8));\n\
         I odd = _mm$_madd_epi16(_mm$_srli_epi16(a, 8), _mm$_srai_epi16(b, 8));\n\
-        return @hold_i32(@add_u32(@hold_i32(@add_u32(sum, even)), odd));";
+        return @hold_i32(_mm$_add_epi32(@hold_i32(_mm$_add_epi32(sum, even)), odd));";
 };
 
 pub const VNNI_256: Bodies = bodies! {

@@ -46,7 +46,8 @@ fn a_testbench_prints_the_outputs() {
 fn constants_can_move_to_a_file_or_be_cut_short() {
     let sandbox = Sandbox::with_digits();
     sandbox.ok("kilnc compile model.onnx digits.c --emit-data-file");
-    assert!(sandbox.read("digits_data.c").len() > 4 * sandbox.read("digits.c").len());
+    let arrays = |file: &str| sandbox.read(file).matches("KC_WEIGHTS_SECTION = {").count();
+    assert!(arrays("digits_data.c") > 0 && arrays("digits.c") == 0);
     sandbox.ok(&format!("{STRICT_CC} -I. $DIGITS/main.c digits.c digits_data.c -lm -o digits"));
     assert_holds(&sandbox.ok("./digits").stdout, "a 7, ");
     sandbox.ok("kilnc compile model.onnx short.c --truncate-weights-after 3");

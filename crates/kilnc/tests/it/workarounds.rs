@@ -131,7 +131,7 @@ const WORKAROUNDS: &[Workaround] = &[
     Workaround {
         reproducer: "wrapping_sum.c",
         model: ("sums", "--target portable"),
-        compiler: "gcc",
+        compiler: "gcc -DKILNC_LANES=1",
         present: r#"__asm__("" : "+r"("#,
         absent: &[],
     },
