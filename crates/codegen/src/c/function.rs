@@ -85,7 +85,13 @@ impl<'a> FunctionPrinter<'a> {
     }
 
     pub fn block(&mut self, block: &[Stmt]) {
-        block.iter().for_each(|stmt| self.statement(stmt));
+        for (position, stmt) in block.iter().enumerate() {
+            self.statement(stmt);
+            // GCC would add a sum's products to each other first, which takes one more instruction than a chain.
+            if self.helpers.target.has_fixed_layout && continues_sum(stmt, &block[position + 1..]) {
+                self.settle_sums(std::slice::from_ref(stmt));
+            }
+        }
     }
 
     fn braced(&mut self, head: &str, block: &[Stmt]) {
@@ -350,4 +356,13 @@ impl<'a> FunctionPrinter<'a> {
         // The pointer to an empty buffer may be null, which the library's functions do not allow.
         if to.count.range().min > 0 { call } else { format!("if ({} > 0) {call}", self.index(&to.count)) }
     }
+}
+
+/// Whether the statement adds a product with a loaded weight to a scalar that a later one sets too.
+fn continues_sum(stmt: &Stmt, later: &[Stmt]) -> bool {
+    let Stmt::Set(sum, Op { kind: OpKind::Binary(_, pair), lanes: 1, .. }) = stmt else { return false };
+    let OpKind::Binary(_, factors) = &pair[1].kind else { return false };
+    let is_loaded =
+        matches!(&factors[1].kind, OpKind::Cast(weight) if matches!(weight.kind, OpKind::Load(_)));
+    is_loaded && later.iter().any(|other| matches!(other, Stmt::Set(again, _) if again == sum))
 }

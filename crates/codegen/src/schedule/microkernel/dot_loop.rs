@@ -3,8 +3,9 @@
 use super::product::Product;
 use super::{Allowed, ArrangedRun, Arrangement, Fit, Microkernel, Setting, layouts_over_axes};
 use crate::Target;
-use crate::schedule::nest::Nest;
+use crate::schedule::nest::{Fold, Nest};
 use crate::schedule::value::{Lanes, Layout, Schedule, TileSize};
+use kilnc_ir::{Rewriter, Var};
 
 pub struct DotLoop<'a> {
     pub nest: &'a Nest,
@@ -42,10 +43,31 @@ impl Microkernel for DotLoop<'_> {
 
     fn arrange(&self, setting: &Setting) -> Arrangement {
         let (nests, row_panel) = self.product.arrange(self.nest, setting, |columns| columns);
-        Arrangement { runs: nests.into_iter().map(ArrangedRun::plain).collect(), row_panel, own_axes: 1 }
+        Arrangement {
+            runs: nests.into_iter().map(in_double_steps).map(ArrangedRun::plain).collect(),
+            row_panel,
+            own_axes: 1,
+        }
     }
 
     fn describe(&self, schedule: &Schedule) -> String {
         self.product.dot.describe(schedule.size.rows, self.columns)
     }
+}
+
+/// Takes two steps in each turn of the loop where they come out even, which halves the loop's own instructions.
+fn in_double_steps(nest: Nest) -> Nest {
+    let fold = nest.fold.as_ref().expect("a product has a fold");
+    let [step, own] = &fold.axes[..] else { return nest };
+    if !step.extent().is_multiple_of(&2.into()) {
+        return nest;
+    }
+    let depth = own.extent().nominal() as usize;
+    let turn = Var::new(step.extent() / 2);
+    let term = Var::new(2 * depth);
+    let places = [turn.index() * 2 + term.index() / depth, term.index() % depth];
+    let rewritten = Rewriter::binding(&fold.axes, &places).expr(&fold.term);
+    let mut axes = vec![turn, term];
+    axes.retain(|axis| !axis.extent().is(1));
+    Nest { fold: Some(Fold { axes, term: rewritten, ..fold.clone() }), ..nest.clone() }
 }
