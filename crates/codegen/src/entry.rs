@@ -21,13 +21,17 @@ pub fn build_module(program: &Program, options: &Options) -> Result<Module, Erro
         fault: None,
     };
     let mut emitter = Emitter::new(1);
-    places.inputs.iter().for_each(|input| writer.lifetimes.touch(input));
+    for input in places.inputs.iter() {
+        writer.lifetimes.touch(input);
+    }
     writer.nodes(&mut emitter, &program.nodes);
     for (output, array) in program.output_values().iter().zip(&places.outputs) {
         writer.copy(&mut emitter, output, array, 0.into());
     }
     writer.lifetimes.step += 1;
-    places.outputs.iter().for_each(|output| writer.lifetimes.touch(output));
+    for output in places.outputs.iter() {
+        writer.lifetimes.touch(output);
+    }
     let Writer { kernels, lifetimes, fault, .. } = writer;
     if let Some(fault) = fault {
         return Err(fault);
@@ -37,8 +41,8 @@ pub fn build_module(program: &Program, options: &Options) -> Result<Module, Erro
     outputs.truncate(outputs.len() - states.len());
     if options.overlap == Overlap::Allowed {
         for (output, array) in program.output_values().iter().zip(&mut outputs) {
-            let (staged, count) =
-                (std::mem::replace(array, Value::new(array.elem(), array.shape())), output.count());
+            let staged = std::mem::replace(array, Value::new(array.elem(), array.shape()));
+            let count = output.count();
             if !count.is(0) {
                 emitter.push(Stmt::Copy(Access::new(array, 0, &count), Access::new(&staged, 0, count)));
             }
@@ -122,7 +126,9 @@ impl Writer<'_> {
             nominal_calls: calls,
             step: self.lifetimes.step,
         };
-        kernel.arrays().iter().for_each(|(array, _)| self.lifetimes.touch(array));
+        for (array, _) in kernel.arrays().iter() {
+            self.lifetimes.touch(array);
+        }
         emitter.push(Stmt::Call(self.kernels.len()));
         self.kernels.push(kernel);
     }
@@ -139,12 +145,15 @@ impl Writer<'_> {
     }
 
     fn copy(&mut self, emitter: &mut Emitter, source: &Value, array: &Value, offset: Index) {
-        let (from, count) = (self.places.of(source), source.count());
+        let from = self.places.of(source);
+        let count = source.count();
         if (from.array == *array && from.offset == offset) || count.is(0) || array.shape()[0].is(0) {
             return;
         }
         self.lifetimes.step += 1;
-        [array, &from.array].into_iter().for_each(|array| self.lifetimes.touch(array));
+        for array in [array, &from.array] {
+            self.lifetimes.touch(array);
+        }
         emitter.push(Stmt::Copy(
             Access::new(array, offset, &count),
             Access::new(&from.array, from.offset, count),
@@ -175,7 +184,9 @@ impl Writer<'_> {
             let place = self.places.of(target);
             self.copy(emitter, source, &place.array, place.offset);
         }
-        sizes.into_iter().for_each(|stmt| emitter.push(stmt));
+        for stmt in sizes {
+            emitter.push(stmt);
+        }
     }
 
     fn repeat(&mut self, emitter: &mut Emitter, node: &Node, repeat: &Loop) {
@@ -186,8 +197,11 @@ impl Writer<'_> {
             emitter.push(Stmt::SetSize(symbol.clone(), 0.into()));
         }
         self.lifetimes.step += 1;
-        node.outputs.iter().for_each(|output| self.lifetimes.touch(&self.places.of(output).array));
-        let (first_step, iteration) = (self.lifetimes.step + 1, Var::new(&repeat.trips));
+        for output in node.outputs.iter() {
+            self.lifetimes.touch(&self.places.of(output).array);
+        }
+        let first_step = self.lifetimes.step + 1;
+        let iteration = Var::new(&repeat.trips);
         let outer_repeats = self.repeats.clone();
         self.repeats = outer_repeats.in_body_of(repeat);
         let (body, ()) = emitter.nested(|emitter| {
@@ -201,10 +215,9 @@ impl Writer<'_> {
                 emitter.push(Stmt::SetSize(count.clone(), size));
             }
             self.nodes(emitter, &repeat.body.nodes);
-            stacks
-                .iter()
-                .zip(items)
-                .for_each(|(stack, item)| self.stack(emitter, node, stack, item, &iteration));
+            for (stack, item) in stacks.iter().zip(items) {
+                self.stack(emitter, node, stack, item, &iteration);
+            }
             self.receive(emitter, node, &repeat.parameters, next);
         });
         self.repeats = outer_repeats;

@@ -34,7 +34,9 @@ impl MemoryPlan {
         let state = StateLayout::new(&module.states, target.align_bytes);
         let mut arena = plan_arena(&module.temporaries, target.align_bytes);
         if let ArenaPlan::Fixed { offsets, total_bytes } = &mut arena {
-            offsets.iter_mut().chain([total_bytes]).for_each(|bytes| *bytes += state.bytes);
+            for bytes in offsets.iter_mut().chain([total_bytes]) {
+                *bytes += state.bytes;
+            }
         }
         let offsets_bytes = match &arena {
             ArenaPlan::Slots { .. } if options.io_in_arena => {
@@ -105,7 +107,8 @@ impl MemoryPlan {
     pub(crate) fn check_size(&self, options: &Options) -> Result<(), Error> {
         let limit_bytes = if options.target.pointer_bytes == Some(4) { 2 << 30 } else { ARENA_LIMIT_BYTES };
         if self.state.bytes >= limit_bytes {
-            let (bytes, limit) = (self.state.bytes, limit_bytes >> 30);
+            let bytes = self.state.bytes;
+            let limit = limit_bytes >> 30;
             return Err(Error::new(format!("the state takes {bytes} bytes, and the limit is {limit} GiB"))
                 .remedy("lower --max-dim"));
         }
@@ -116,7 +119,8 @@ impl MemoryPlan {
         }
         let kernel = self.module.kernels.iter().find(|kernel| kernel.step >= largest.first);
         let node = kernel.and_then(|kernel| kernel.origins.last());
-        let (limit, bytes) = (limit_bytes >> 30, largest.greatest_bytes());
+        let limit = limit_bytes >> 30;
+        let bytes = largest.greatest_bytes();
         Err(Error::new(format!(
             "the arena would exceed the limit of {limit} GiB: a tensor needs room for {bytes} bytes"
         ))

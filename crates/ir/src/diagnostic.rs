@@ -246,8 +246,13 @@ pub fn escape(text: &str) -> String {
 /// As [`escape`], for a whole message: it keeps its length, its line breaks and its tabs.
 pub fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
-    text.chars()
-        .for_each(|c| if matches!(c, '\n' | '\t') { safe.push(c) } else { push_safely(&mut safe, c) });
+    for c in text.chars() {
+        if matches!(c, '\n' | '\t') {
+            safe.push(c)
+        } else {
+            push_safely(&mut safe, c)
+        };
+    }
     safe
 }
 

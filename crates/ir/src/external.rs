@@ -78,7 +78,8 @@ fn vector_for(kernel: &mut KernelBuilder, operand: &ExternalOperand) -> (Value, 
             (cell, Passing::Value)
         }
         ExternalOperand::Input(elem, tensor) => {
-            let (copy, shape) = (kernel.scratch(*elem, &room(tensor.shape())), tensor.shape());
+            let copy = kernel.scratch(*elem, &room(tensor.shape()));
+            let shape = tensor.shape();
             kernel.repeat_over(shape, |kernel, at| {
                 kernel.store(&copy, &[Index::flatten(at, shape)], tensor.at(at))
             });

@@ -66,7 +66,8 @@ impl<'a> Rewriter<'a> {
                     .then(|| new.as_index().unwrap_or_else(|| Index::from_atom(Atom::Read(new, *range))))
             }
             (_, Some([a, b])) => {
-                let (new_a, new_b) = (self.index(a), self.index(b));
+                let new_a = self.index(a);
+                let new_b = self.index(b);
                 (new_a != *a || new_b != *b).then(|| atom.with_operands(new_a, new_b))
             }
             _ => None,
@@ -87,7 +88,8 @@ impl<'a> Rewriter<'a> {
             ExprKind::Index(index) => self.index(index).into(),
             ExprKind::NonNegative(index) => Expr::nonnegative(self.index(index)),
             ExprKind::Load(value, at) => {
-                let (value, at) = (self.value(value), self.indices(at));
+                let value = self.value(value);
+                let at = self.indices(at);
                 self.load_rule.as_mut().and_then(|rule| rule(&value, &at)).unwrap_or_else(|| value.at(&at))
             }
             ExprKind::Unary(op, a) => self.expr(a).unary(*op),
@@ -161,12 +163,18 @@ impl<'a> Rewriter<'a> {
 
     pub fn node(&mut self, node: &mut Node) {
         self.own_parts(node);
-        node.regions_mut().into_iter().for_each(|region| self.region(region));
+        for region in node.regions_mut() {
+            self.region(region);
+        }
     }
 
     pub fn region(&mut self, region: &mut Region) {
-        region.nodes.iter_mut().for_each(|node| self.node(node));
-        region.results.iter_mut().for_each(|value| *value = self.value(value));
+        for node in region.nodes.iter_mut() {
+            self.node(node);
+        }
+        for value in region.results.iter_mut() {
+            *value = self.value(value);
+        }
     }
 
     fn block(&mut self, block: &mut [Stmt]) {

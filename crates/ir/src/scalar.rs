@@ -109,7 +109,8 @@ impl Scalar {
 
 /// An inexact result gets an odd last bit, so that it is never taken for a tie of a narrower format.
 fn rounded_to_odd(value: f64) -> f32 {
-    let (near, bits) = (f64::from(value as f32), (value as f32).to_bits());
+    let near = f64::from(value as f32);
+    let bits = (value as f32).to_bits();
     f32::from_bits(match bits % 2 {
         0 if near.abs() < value.abs() => bits + 1,
         0 if near.abs() > value.abs() => bits - 1,

@@ -41,7 +41,8 @@ impl State {
 
     /// What a reset leaves, with zeros for what is never read.
     pub fn initial_tensor(&self) -> Tensor {
-        let (elem, shape) = (self.before.elem(), self.before.static_shape().unwrap_or_default());
+        let elem = self.before.elem();
+        let shape = self.before.static_shape().unwrap_or_default();
         let pattern = self.initial.as_ref().map_or(&[0][..], |pattern| pattern.bytes());
         let bytes = pattern.iter().copied().cycle().take(shape.iter().product::<usize>() * elem.bytes());
         Tensor::from_bytes(elem, shape, Vec::from_iter(bytes)).expect("the pattern fills the shape")

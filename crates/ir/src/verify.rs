@@ -21,7 +21,9 @@ macro_rules! ensure {
 pub fn verify(program: &Program) -> Result<(), VerifyError> {
     let mut scope = Scope::default();
     let mut check = || {
-        program.dims.iter().for_each(|symbol| scope.symbols.push(symbol));
+        for symbol in program.dims.iter() {
+            scope.symbols.push(symbol);
+        }
         program.input_values().iter().try_for_each(|value| scope.define(value))?;
         program.nodes.iter().try_for_each(|node| scope.node(node))?;
         program.output_values().iter().try_for_each(|value| scope.use_value(value))?;
@@ -122,7 +124,9 @@ impl Scope {
     fn node(&mut self, node: &Node) -> Verdict {
         let mut check = || {
             self.nested(|scope| scope.node_body(node))?;
-            node.defines.iter().for_each(|symbol| self.symbols.push(symbol));
+            for symbol in node.defines.iter() {
+                self.symbols.push(symbol);
+            }
             node.outputs.iter().try_for_each(|output| self.define(output))
         };
         check().map_err(|why| match node.origins.last() {
@@ -181,7 +185,9 @@ impl Scope {
         ensure!(repeat.trips.is_size(), "the trip count {} is not a size", repeat.trips);
         self.index(&repeat.trips)?;
         repeat.initial.iter().try_for_each(|value| self.use_value(value))?;
-        node.defines.iter().chain([&repeat.counter]).for_each(|symbol| self.symbols.push(symbol));
+        for symbol in node.defines.iter().chain([&repeat.counter]) {
+            self.symbols.push(symbol);
+        }
         repeat.parameters.iter().try_for_each(|value| self.define(value))?;
         if let Some(condition) = repeat.condition {
             let is_flag = |value: &Value| value.elem() == Elem::Bool && value.count().is(1);
@@ -329,7 +335,9 @@ impl Scope {
             ExprKind::Reduce(reduction, _) => self.nested(|scope| {
                 reduction.accumulators.iter().try_for_each(|a| scope.typed(&a.initial, a.local.elem()))?;
                 scope.bind(&reduction.axes)?;
-                reduction.accumulators.iter().for_each(|accumulator| scope.locals.push(&accumulator.local));
+                for accumulator in reduction.accumulators.iter() {
+                    scope.locals.push(&accumulator.local);
+                }
                 reduction.accumulators.iter().try_for_each(|a| scope.typed(&a.next, a.local.elem()))
             }),
         }

@@ -16,7 +16,8 @@ fn parameter_types(call: &ExternalCall) -> impl Iterator<Item = String> {
 }
 
 pub fn prototypes(program: &Program) -> String {
-    let (mut text, mut declared) = (String::new(), Vec::new());
+    let mut text = String::new();
+    let mut declared = Vec::new();
     for call in program.nodes.iter().flat_map(Node::external_calls) {
         if !declared.contains(&&call.function) {
             declared.push(&call.function);
@@ -39,7 +40,8 @@ pub fn check_external_functions(module: &Module, model: &str) -> Result<(), Erro
     for kernel in &module.kernels {
         for stmt in &kernel.body {
             let Stmt::External(call) = stmt else { continue };
-            let (name, suffix) = (&call.function, call.function.strip_prefix(model));
+            let name = &call.function;
+            let suffix = call.function.strip_prefix(model);
             let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
             let is_variable = stem != name && ["i", "n", "v", "w", "x", "y", "size", "spill"].contains(&stem);
             let own = [

@@ -147,13 +147,15 @@ impl<'a> FunctionPrinter<'a> {
                 access,
                 whole @ Op { kind: OpKind::Cast(wide), elem: Elem::I8 | Elem::U8 | Elem::I16, .. },
             ) if wide.elem == Elem::I32 => {
-                let (address, count, text) =
-                    (self.address(access), self.partial_count(access, whole), self.op(wide));
+                let address = self.address(access);
+                let count = self.partial_count(access, whole);
+                let text = self.op(wide);
                 self.helpers.vector_store(whole.elem, address, text, count) + ";"
             }
             Stmt::Store(access, value) => {
-                let (address, count, text) =
-                    (self.address(access), self.partial_count(access, value), self.op(value));
+                let address = self.address(access);
+                let count = self.partial_count(access, value);
+                let text = self.op(value);
                 self.helpers.vector_store(value.elem, address, text, count) + ";"
             }
             Stmt::Copy(to, from) => {
@@ -270,7 +272,9 @@ impl<'a> FunctionPrinter<'a> {
 
     fn counted_loop(&mut self, Loop { var, start, end, kind: loop_kind, body }: &Loop) -> String {
         let kind = if self.needs_64_bits(end) { "int64_t" } else { "ptrdiff_t" };
-        let (name, start, end) = (format!("i{}", self.loop_depth), self.index(start), self.index(end));
+        let name = format!("i{}", self.loop_depth);
+        let start = self.index(start);
+        let end = self.index(end);
         let outer = self.vars.insert(var.clone(), name.clone());
         self.loop_depth += 1;
         if *loop_kind == LoopKind::Parallel {
@@ -303,7 +307,8 @@ impl<'a> FunctionPrinter<'a> {
     /// the kernel's `target` attribute: tests/compilers/parallel_target.c.
     fn outlined(&mut self, body: &[Stmt]) -> String {
         let mut visible = self.declarations.clone();
-        let (outer_text, depth) = (std::mem::take(&mut self.text), std::mem::replace(&mut self.depth, 0));
+        let outer_text = std::mem::take(&mut self.text);
+        let depth = std::mem::replace(&mut self.depth, 0);
         self.block(body);
         let text = std::mem::replace(&mut self.text, outer_text);
         (self.depth, self.declarations) = (depth, visible.clone());
@@ -321,14 +326,20 @@ impl<'a> FunctionPrinter<'a> {
         arguments.extend(call.sizes.iter().map(|symbol| self.symbol(symbol)));
         arguments.extend(call.defined.iter().map(|symbol| format!("&{}", self.symbol(symbol))));
         let text = format!("{}({})", call.function, arguments.join(", "));
-        call.comment.lines().for_each(|line| self.line(line));
-        call.profile_hook.iter().for_each(|hook| self.line(&format!("{hook}({number});")));
+        for line in call.comment.lines() {
+            self.line(line);
+        }
+        for hook in call.profile_hook.iter() {
+            self.line(&format!("{hook}({number});"));
+        }
         self.line(&if call.can_fail {
             format!("if ((status = {text}) != 0) return status;")
         } else {
             text + ";"
         });
-        call.profile_hook.iter().for_each(|hook| self.line(&format!("{hook}(-1);")));
+        for hook in call.profile_hook.iter() {
+            self.line(&format!("{hook}(-1);"));
+        }
     }
 
     /// A call of the library's function, or of the target's own for that size.
@@ -338,7 +349,8 @@ impl<'a> FunctionPrinter<'a> {
         [function, parameter, source]: [&str; 3],
         own: fn(usize) -> Option<String>,
     ) -> String {
-        let (address, bytes) = (self.address(to), &to.count * to.array.elem().bytes());
+        let address = self.address(to);
+        let bytes = &to.count * to.array.elem().bytes();
         if let Some(body) = bytes.as_usize().filter(|&bytes| bytes > 0).and_then(own) {
             self.helpers.uses_vectors = true;
             let name = format!("{function}_{bytes}");

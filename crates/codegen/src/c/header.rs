@@ -22,7 +22,8 @@ pub fn banner(options: &Options) -> String {
 
 /// Defines `KC_{what}_SECTION`, which puts an object in the linker section that the user names, if any.
 pub fn section_macro(model: &str, what: &str) -> String {
-    let (given, own) = (format!("{}_{what}_SECTION", model.to_uppercase()), format!("KC_{what}_SECTION"));
+    let given = format!("{}_{what}_SECTION", model.to_uppercase());
+    let own = format!("KC_{what}_SECTION");
     format!("#ifdef {given}\n#define {own} __attribute__((section({given})))\n#else\n#define {own}\n#endif\n")
 }
 
@@ -41,7 +42,8 @@ pub fn arena_members(elems: &[Elem], bytes: u64) -> String {
 }
 
 pub fn print(program: &Program, options: &Options, report: &Report, arena_elems: &[Elem]) -> String {
-    let (model, prefix) = (&options.model_name, options.model_name.to_uppercase());
+    let model = &options.model_name;
+    let prefix = options.model_name.to_uppercase();
     let signature = Signature::for_header(program);
     let mut text = banner(options);
     text += &format!("#ifndef {prefix}_KILNC_H\n#define {prefix}_KILNC_H\n\n");

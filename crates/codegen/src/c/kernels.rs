@@ -28,12 +28,16 @@ pub struct Printed {
 }
 
 pub fn print_kernels(kernels: &[Kernel], helpers: &mut Helpers, options: &Options) -> Printed {
-    let (mut definitions, mut calls, mut names) = (Vec::new(), Vec::new(), HashMap::new());
+    let mut definitions = Vec::new();
+    let mut calls = Vec::new();
+    let mut names = HashMap::new();
     let mut base_bodies = String::new();
     for kernel in kernels {
         let (text, mut call, inner_loops) = print_kernel(kernel, helpers, options);
         let function = names.entry(text).or_insert_with_key(|text| {
-            inner_loops.iter().for_each(|name| helpers.note_caller(name));
+            for name in inner_loops.iter() {
+                helpers.note_caller(name);
+            }
             let operators = kernel.origins.iter().map(|origin| words(&origin.operator));
             let otherwise = if call.arrays.is_empty() { "sizes" } else { "copy" };
             let operator = operators.min_by_key(|name| naming_rank(name)).unwrap_or(otherwise.into());
@@ -59,7 +63,9 @@ fn print_kernel(kernel: &Kernel, helpers: &mut Helpers, options: &Options) -> (T
     all.sort_by_key(|(array, is_written)| (*is_written, array.data().is_some()));
     // An empty array may have the address of another, which GCC warns of.
     let qualifier = if all.iter().any(|(array, _)| array.count().is(0)) { "" } else { "restrict " };
-    let (mut printer, mut arrays, mut parameters) = (FunctionPrinter::new(helpers), Vec::new(), Vec::new());
+    let mut printer = FunctionPrinter::new(helpers);
+    let mut arrays = Vec::new();
+    let mut parameters = Vec::new();
     // Each level packs the weights anew, to the same bytes.
     let mut constants: HashMap<&Tensor, String> = HashMap::new();
     for (array, is_written) in &all {
@@ -74,14 +80,16 @@ fn print_kernel(kernel: &Kernel, helpers: &mut Helpers, options: &Options) -> (T
             arrays.push(Value::clone(array));
             name
         };
-        let name = match array.data().filter(|_| !kernel.levels.is_empty()) {
-            Some(data) => constants.entry(data).or_insert_with(declare).clone(),
-            None => declare(),
+        let name = match array.data() {
+            Some(data) if !kernel.levels.is_empty() => constants.entry(data).or_insert_with(declare).clone(),
+            _ => declare(),
         };
         printer.arrays.insert(array.clone(), name);
     }
     printer.defined = Some(Vec::new());
-    let (target, passed, mut bodies) = (options.target, printer.arrays.clone(), Vec::new());
+    let target = options.target;
+    let passed = printer.arrays.clone();
+    let mut bodies = Vec::new();
     let levels = kernel.levels.iter().map(|level| (Some(level.number), level.target, &level.body));
     for (number, level, body) in levels.chain([(None, target, &kernel.body)]) {
         (printer.helpers.target, printer.helpers.level, printer.declarations) =
@@ -95,7 +103,8 @@ fn print_kernel(kernel: &Kernel, helpers: &mut Helpers, options: &Options) -> (T
     parameters.extend((0..sizes.len()).map(|n| format!("ptrdiff_t n{n}")));
     parameters.extend((0..defined.len()).map(|n| format!("ptrdiff_t *size{n}")));
     let profile_hook = options.profile.then(|| format!("{}_profile", options.model_name));
-    let (comment, function) = (origins_comment(kernel), String::new());
+    let comment = origins_comment(kernel);
+    let function = String::new();
     let call = Call { comment, function, arrays, sizes, defined, can_fail, profile_hook };
     (Text { parameters, bodies }, call, inner_loops)
 }
@@ -114,7 +123,8 @@ impl Text {
         if by_macros {
             return function("", name, self.parameters.clone(), &self.conditional_body());
         }
-        let (mut text, mut choices) = (String::new(), Vec::new());
+        let mut text = String::new();
+        let mut choices = Vec::new();
         for (number, body) in &self.bodies {
             let own = format!("{name}{}", level_suffix(number.unwrap_or(1)));
             let parameters = used_in(body, self.parameters.clone());

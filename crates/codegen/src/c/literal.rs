@@ -24,7 +24,8 @@ pub fn scalar_type(elem: Elem) -> &'static str {
 
 /// As an initialiser it reads back as exactly this value, apart from a NaN's payload.
 pub fn literal(value: Scalar) -> String {
-    let (elem, number) = (value.elem(), value.to_f64());
+    let elem = value.elem();
+    let number = value.to_f64();
     let sign = if value.bits() >> (elem.bits() - 1) == 1 { "-" } else { "" };
     match elem {
         _ if elem.is_storage() => value.bits().to_string(),
@@ -34,7 +35,8 @@ pub fn literal(value: Scalar) -> String {
         // Firmware is often built with `-fsingle-precision-constant`, which leaves only `long double` wide.
         Elem::F64 if is_exact_in_decimal(value) => format!("{value}L"),
         Elem::F64 => {
-            let (exponent, fraction) = (value.bits() >> 52 & 0x7ff, value.bits() & ((1 << 52) - 1));
+            let exponent = value.bits() >> 52 & 0x7ff;
+            let fraction = value.bits() & ((1 << 52) - 1);
             format!("{sign}0x{}.{fraction:013x}p{}L", exponent.min(1), exponent.max(1) as i64 - 1023)
         }
         Elem::I64 if value.to_i64() == i64::MIN => "INT64_MIN".into(),

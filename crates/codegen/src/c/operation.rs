@@ -57,7 +57,9 @@ impl FunctionPrinter<'_> {
     }
 
     pub fn op(&mut self, op: &Op) -> String {
-        let (elem, is_vector, is_narrow) = (op.elem, op.lanes > 1, op.lanes > self.helpers.target.lanes);
+        let elem = op.elem;
+        let is_vector = op.lanes > 1;
+        let is_narrow = op.lanes > self.helpers.target.lanes;
         if let OpKind::Select(all) = &op.kind
             && all[0].lanes > 1
         {
@@ -139,7 +141,8 @@ impl FunctionPrinter<'_> {
                 format!("{result}({}, {row})", operands.join(", "))
             }
             OpKind::Load(access) if is_vector => {
-                let (address, count) = (self.address(access), self.partial_count(access, op));
+                let address = self.address(access);
+                let count = self.partial_count(access, op);
                 self.helpers.vector_load(elem, address, count)
             }
             OpKind::Load(access) if elem == Elem::Bool => format!("{} != 0", self.element(access)),

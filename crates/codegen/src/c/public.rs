@@ -41,15 +41,19 @@ impl Public<'_> {
     /// The functions that check the dimensions and that measure the arena.
     pub fn sizes(&mut self) -> String {
         let mut text = self.dims_fit();
-        let (dims, parameters) = (self.dim_names(), self.signature.dim_parameters());
+        let dims = self.dim_names();
+        let parameters = self.signature.dim_parameters();
         let mut body = self
             .dims_are_wrong()
             .map_or(String::new(), |wrong| format!("    if ({wrong}) return SIZE_MAX;\n"));
         match self.plan {
             ArenaPlan::Fixed { total_bytes, .. } => body += &format!("    return {total_bytes};\n"),
             ArenaPlan::Slots { sizes, .. } => {
-                let (state_bytes, mut printer) = (self.state.bytes, self.printer());
-                dims.iter().for_each(|dim| printer.line(&format!("(void){dim};")));
+                let state_bytes = self.state.bytes;
+                let mut printer = self.printer();
+                for dim in dims.iter() {
+                    printer.line(&format!("(void){dim};"));
+                }
                 printer.line(&format!("offset[0] = {state_bytes};"));
                 for (n, size) in sizes.iter().enumerate() {
                     let size = enclosed(printer.index(&size.greatest(0)));
@@ -112,7 +116,8 @@ impl Public<'_> {
         has_weight_file: bool,
         offsets: &[u64],
     ) -> String {
-        let (module, head) = (self.module, self.signature.run(self.model));
+        let module = self.module;
+        let head = self.signature.run(self.model);
         let mut start: Vec<String> = Vec::new();
         for (array, parameter) in module.inputs.iter().chain(&module.outputs).zip(&self.signature.buffers) {
             let cast = match (array.elem(), parameter.is_input) {
@@ -148,9 +153,13 @@ impl Public<'_> {
         let (copies_in, copies_out) = self.copies(offsets);
         let mut printer = self.printer();
         (printer.arrays, printer.calls) = (arrays, calls);
-        copies_in.iter().for_each(|line| printer.line(line));
+        for line in copies_in.iter() {
+            printer.line(line);
+        }
         printer.block(&module.entry);
-        copies_out.iter().for_each(|line| printer.line(line));
+        for line in copies_out.iter() {
+            printer.line(line);
+        }
         start.extend((0..printer.new_symbols.len()).map(|n| format!("ptrdiff_t n{n} = 0; (void)n{n};")));
         let used = identifiers(&printer.text);
         start.extend(
@@ -168,7 +177,9 @@ impl Public<'_> {
     fn copies(&mut self, offsets: &[u64]) -> (Vec<String>, Vec<String>) {
         let module = self.module;
         let names: Vec<String> = self.signature.buffers.iter().map(|buffer| buffer.name.clone()).collect();
-        let (mut printer, mut before, mut after) = (self.printer(), Vec::new(), Vec::new());
+        let mut printer = self.printer();
+        let mut before = Vec::new();
+        let mut after = Vec::new();
         let states: HashMap<&Value, &String> =
             module.outputs.iter().zip(&names[module.inputs.len()..]).collect();
         for (n, (array, name)) in module.inputs.iter().chain(&module.outputs).zip(&names).enumerate() {
@@ -193,7 +204,8 @@ impl Public<'_> {
 
     /// The source does not include the header, and `-Wmissing-prototypes` and MISRA C ask for these.
     pub fn prototypes(&self, has_private_arena: bool) -> String {
-        let (model, signature) = (self.model, &self.signature);
+        let model = self.model;
+        let signature = &self.signature;
         let mut heads =
             vec![signature.run(model), signature.arena_bytes(model), signature.output_shape(model)];
         heads.push(format!("_Bool {model}_load(const char *path)"));
@@ -230,8 +242,10 @@ impl Public<'_> {
         let outputs = self.signature.buffers.iter().filter(|buffer| !buffer.is_input);
         let sizes: Vec<(String, Index)> =
             outputs.map(|b| (b.name.clone(), capacity(&b.value) * b.value.elem().bytes())).collect();
-        let (model, head) = (self.model, self.signature.on_static_arena(self.model));
-        let (dims, has_state) = (self.dim_names().join(", "), !self.program.states.is_empty());
+        let model = self.model;
+        let head = self.signature.on_static_arena(self.model);
+        let dims = self.dim_names().join(", ");
+        let has_state = !self.program.states.is_empty();
         let mut printer = self.printer();
         if has_state {
             printer.line(&format!("if (!kc_was_reset) {model}_reset(NULL);"));
@@ -251,8 +265,9 @@ impl Public<'_> {
     }
 
     pub fn output_shape(&mut self) -> String {
-        let (program, head, wrong) =
-            (self.program, self.signature.output_shape(self.model), self.dims_are_wrong());
+        let program = self.program;
+        let head = self.signature.output_shape(self.model);
+        let wrong = self.dims_are_wrong();
         let mut printer = self.printer();
         printer.line("(void)shape;");
         wrong.iter().for_each(|wrong| printer.line(&format!("if ({wrong}) return -1;")));

@@ -31,7 +31,8 @@ pub fn is_plain_bound(op: BinaryOp, bound: Scalar) -> bool {
 
 impl Helpers {
     pub fn unary(&mut self, op: UnaryOp, elem: Elem, a: String) -> String {
-        let (kind, wrapping) = (scalar_type(elem), wrapping_type(elem));
+        let kind = scalar_type(elem);
+        let wrapping = wrapping_type(elem);
         match op {
             UnaryOp::Not if elem == Elem::Bool => format!("!{}", enclosed(a)),
             UnaryOp::Not => format!("({kind})~({wrapping}){}", enclosed(a)),
@@ -67,7 +68,9 @@ impl Helpers {
         constant: Option<Scalar>,
     ) -> String {
         use BinaryOp::*;
-        let (kind, wrapping, bits) = (scalar_type(elem), wrapping_type(elem), elem.bits());
+        let kind = scalar_type(elem);
+        let wrapping = wrapping_type(elem);
+        let bits = elem.bits();
         let sign = op.sign().unwrap_or_default();
         let infix = |sign: &str| format!("{} {sign} {}", enclosed(a.clone()), enclosed(b.clone()));
         let is_positive = constant.is_some_and(|value| value.to_int() > 0);
@@ -131,7 +134,8 @@ impl Helpers {
     }
 
     pub fn cast(&mut self, from: Elem, to: Elem, a: String) -> String {
-        let (source, kind) = (scalar_type(from), scalar_type(to));
+        let source = scalar_type(from);
+        let kind = scalar_type(to);
         let low_bits = |elem: Elem| (1u32 << elem.bits()) - 1;
         let body = match (from.minifloat(), to.minifloat(), to.int_range()) {
             (Some(format), ..) => format!("{}\nreturn value;", self.decoder(format)),
@@ -153,7 +157,8 @@ impl Helpers {
     }
 
     pub fn bitcast(&mut self, from: Elem, to: Elem, a: String) -> String {
-        let (source, kind) = (scalar_type(from), scalar_type(to));
+        let source = scalar_type(from);
+        let kind = scalar_type(to);
         if [from, to].iter().any(|elem| matches!(elem, Elem::F32 | Elem::F64)) {
             let body =
                 format!("{kind} result;\n(void)kc_memcpy(&result, &a, sizeof result);\nreturn result;");
@@ -179,7 +184,8 @@ impl Helpers {
                 from_bits(self, "a ? (uint32_t)a << 23 : 0x400000u")
             );
         }
-        let (sign, shift) = (format.sign_bit(), 23 - format.mantissa_bits);
+        let sign = format.sign_bit();
+        let shift = 23 - format.mantissa_bits;
         let normal = from_bits(self, &format!("(magnitude << {shift}) + {:#x}u", (127 - format.bias) << 23));
         let step = operand(format.decode(1).into());
         let special = match format.specials {
@@ -208,7 +214,8 @@ impl Helpers {
                 "{start}\nreturn bits <= 0x400000u ? 0 : bits >= 0x7f400000u ? 255 : (uint8_t)((bits + 0x400000u) >> 23);"
             );
         }
-        let (mantissa, rebias) = (format.mantissa_bits, 127 - format.bias);
+        let mantissa = format.mantissa_bits;
+        let rebias = 127 - format.bias;
         let unsigned_zero =
             if format.specials == Specials::NanNegativeZero { "if (code == 0) return 0;\n" } else { "" };
         format!(

@@ -38,7 +38,8 @@ pub fn manual(model: &str) -> String {
 }
 
 pub fn declarations(model: &str, has_private_arena: bool) -> String {
-    let (prefix, mut text) = (model.to_uppercase(), format!("int {model}_self_test_on(void *arena);\n"));
+    let prefix = model.to_uppercase();
+    let mut text = format!("int {model}_self_test_on(void *arena);\n");
     if has_private_arena {
         text += &format!(
             "#ifndef {prefix}_NO_STATIC_ARENA\nint {model}_self_test(void); /* on the private arena */\n#endif\n"
@@ -55,7 +56,9 @@ pub fn definitions(
     weights: &[(String, Tensor)],
     has_private_arena: bool,
 ) -> String {
-    let (mut vectors, mut body, mut elems) = (String::new(), String::new(), Vec::new());
+    let mut vectors = String::new();
+    let mut body = String::new();
+    let mut elems = Vec::new();
     let mut store = |name: String, tensor: &Tensor| {
         vectors +=
             &format!("static const {} {name}[{}] = {{", stored_type(tensor.elem()), tensor.len().max(1));
@@ -98,7 +101,8 @@ pub fn definitions(
             format!("    if (verdict == 0) {{ {run} }}\n")
         };
         for (n, GoldenOutput { expected, relative, absolute }) in call.outputs.iter().enumerate() {
-            let (elem, golden) = (expected.elem(), store(format!("kc_golden{number}_output{n}"), expected));
+            let elem = expected.elem();
+            let golden = store(format!("kc_golden{number}_output{n}"), expected);
             let bounds = match elem.is_float() {
                 true => {
                     [*absolute, *relative].map(|bound| operand(Scalar::from_float(elem, bound))).join(", ")

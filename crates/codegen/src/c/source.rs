@@ -21,7 +21,7 @@ pub fn print(program: &Program, memory: &MemoryPlan, options: &Options) -> Gener
     let arrays_of = |block| Vec::from_iter(arrays_in([block]).into_iter().map(|(array, _)| array));
     constants.extend(arrays_of(&module.entry));
     let has_levels = module.kernels.iter().any(|kernel| !kernel.levels.is_empty());
-    let level_macros = options.target.c.level_macros.filter(|_| has_levels);
+    let level_macros = if has_levels { options.target.c.level_macros } else { None };
     let aligned = if options.target.c.is_gnu || level_macros.is_some() { "KC_ALIGNED " } else { "" };
     let seed = checksum(0, kernels.as_bytes());
     let weights = weights::lay_out(&constants, &arrays_of(&module.reset), options, seed, aligned);
@@ -51,7 +51,8 @@ pub fn print(program: &Program, memory: &MemoryPlan, options: &Options) -> Gener
     functions.extend((!program.states.is_empty()).then(|| public.reset(arrays)));
     functions.extend(report.arena_bytes.map(|_| public.on_static_arena()));
     functions.extend([weights.loader, public.output_shape()]);
-    let (model, has_private_arena) = (&options.model_name, report.arena_bytes.is_some());
+    let model = &options.model_name;
+    let has_private_arena = report.arena_bytes.is_some();
     let mut prototypes = public.prototypes(has_private_arena);
     if !options.self_test.is_empty() {
         prototypes += &self_test::declarations(model, has_private_arena);

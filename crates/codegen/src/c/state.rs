@@ -16,7 +16,8 @@ impl Public<'_> {
     }
 
     pub fn reset(&mut self, arrays: HashMap<Value, String>) -> String {
-        let (module, model) = (self.module, self.model);
+        let module = self.module;
+        let model = self.model;
         let private = match self.plan {
             ArenaPlan::Fixed { .. } => format!(
                 "#ifndef {}_NO_STATIC_ARENA\n    if (!arena) {{\n        arena = &kc_arena;\n        kc_was_reset = (_Bool)1;\n    }}\n#endif\n",
@@ -49,7 +50,8 @@ impl Public<'_> {
             let terms = Vec::from_iter(terms.chain([sum.constant_term().to_string()]));
             format!("{} > {}", terms.join(" + "), length.range().max)
         };
-        let (full, wrong) = (Status::CapacityExceeded as i32, Status::DimOutOfRange as i32);
+        let full = Status::CapacityExceeded as i32;
+        let wrong = Status::DimOutOfRange as i32;
         match &Vec::from_iter(self.program.least_lengths().into_iter().map(overflows))[..] {
             [] => wrong.to_string(),
             conditions => format!("{} ? {full} : {wrong}", conditions.join(" || ")),

@@ -118,7 +118,8 @@ impl Helpers {
         let Some(count) = count else {
             return format!("{}({address})", self.primitive(&format!("load_{elem}")));
         };
-        let (name, kind) = (format!("load_some_{elem}"), stored_type(elem));
+        let name = format!("load_some_{elem}");
+        let kind = stored_type(elem);
         let body = format!(
             "{kind} padded[N] = {{0}};\nkc_memcpy(padded, p, sizeof *p * (size_t)count);\nreturn @load_{elem}(padded);"
         );
@@ -142,7 +143,8 @@ impl Helpers {
         if elem == Elem::I8 {
             return self.vector_store(Elem::U8, format!("(uint8_t *){address}"), value, Some(count));
         }
-        let (name, kind) = (format!("store_some_{elem}"), stored_type(elem));
+        let name = format!("store_some_{elem}");
+        let kind = stored_type(elem);
         let body = format!(
             "{kind} padded[N];\n@store_{elem}(padded, a);\nkc_memcpy(p, padded, sizeof *p * (size_t)count);"
         );
@@ -290,7 +292,8 @@ impl Helpers {
             return format!("{}({a})", self.vector_function(&name, [scalar_type(elem), "I a", ""]));
         }
         let helper = self.get(&self.at_level(&format!("v{name}")), |helpers, name| {
-            let (kind, lanes) = (helpers.vector_type(elem), helpers.target.lanes);
+            let kind = helpers.vector_type(elem);
+            let lanes = helpers.target.lanes;
             let mut body = String::new();
             for distance in (0..lanes.ilog2()).rev().map(|bit| 1 << bit) {
                 let others =

@@ -57,7 +57,9 @@ pub struct Weights {
 /// Equal arrays are stored once. `seed` stands for the code, so that no other compilation accepts the file. The
 /// `resident` arrays are read before any file is, and stay in the source.
 pub fn lay_out(arrays: &[Value], resident: &[Value], options: &Options, seed: u64, aligned: &str) -> Weights {
-    let (model, threshold, mut data) = (&options.model_name, options.weight_threshold(), String::new());
+    let model = &options.model_name;
+    let threshold = options.weight_threshold();
+    let mut data = String::new();
     // Arrays in a file of their own are global, and so carry the model's name.
     let prefix = if options.data_file { format!("{model}_") } else { "kc_".into() };
     let mut numbers: HashMap<&Tensor, usize> = HashMap::new();
@@ -79,8 +81,10 @@ pub fn lay_out(arrays: &[Value], resident: &[Value], options: &Options, seed: u6
             && tensor.bytes().len() >= smallest
             && !resident.iter().any(|array| array.data() == Some(tensor))
     };
-    let (mut definitions, mut members, mut file, mut embedded_bytes) =
-        (String::new(), String::new(), Vec::new(), 0);
+    let mut definitions = String::new();
+    let mut members = String::new();
+    let mut file = Vec::new();
+    let mut embedded_bytes = 0;
     for (n, tensor) in distinct.iter().enumerate() {
         let kind = stored_type(tensor.elem());
         if is_external(tensor) {

@@ -121,15 +121,15 @@ impl Machine<'_> {
                     self.registers.insert(reg.local.clone(), value);
                 }
                 Stmt::SetLane(reg, lane, value) => {
-                    let (lane, value) = (self.index(lane) as usize, self.op(value)?[0]);
+                    let lane = self.index(lane) as usize;
+                    let value = self.op(value)?[0];
                     self.registers.entry(reg.local.clone()).or_default()[lane] = value;
                 }
                 Stmt::Store(access, value) | Stmt::Fill(access, value) => {
                     let lanes = self.op(value)?;
-                    self.elements(access, true)?
-                        .iter_mut()
-                        .zip(lanes.iter().cycle())
-                        .for_each(|(to, lane)| *to = *lane);
+                    for (to, lane) in self.elements(access, true)?.iter_mut().zip(lanes.iter().cycle()) {
+                        *to = *lane;
+                    }
                 }
                 Stmt::Copy(to, from) => {
                     let elements = self.elements(from, false)?.to_vec();

@@ -222,7 +222,9 @@ impl Op {
 
     pub fn visit<'a>(&'a self, visitor: &mut impl FnMut(&'a Op)) {
         visitor(self);
-        self.operands().iter().for_each(|operand| operand.visit(visitor));
+        for operand in self.operands().iter() {
+            operand.visit(visitor);
+        }
     }
 
     pub fn indices(&self) -> Vec<&Index> {
@@ -266,7 +268,9 @@ impl Stmt {
     pub fn visit_all<'a>(block: &'a [Stmt], visitor: &mut impl FnMut(&'a Stmt)) {
         for stmt in block {
             visitor(stmt);
-            stmt.blocks().into_iter().for_each(|inner| Stmt::visit_all(inner, visitor));
+            for inner in stmt.blocks() {
+                Stmt::visit_all(inner, visitor);
+            }
         }
     }
 

@@ -55,7 +55,9 @@ impl Kernel {
 }
 
 pub fn arrays_in<'a>(bodies: impl IntoIterator<Item = &'a Vec<Stmt>>) -> Vec<(Value, bool)> {
-    let (mut arrays, mut own, mut positions) = (Vec::<(Value, bool)>::new(), Vec::new(), HashMap::new());
+    let mut arrays = Vec::<(Value, bool)>::new();
+    let mut own = Vec::new();
+    let mut positions = HashMap::new();
     for body in bodies {
         Stmt::visit_all(body, &mut |stmt| {
             if let Stmt::StackArray(array) = stmt {

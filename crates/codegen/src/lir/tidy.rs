@@ -19,9 +19,12 @@ pub fn remove_unused(block: &mut Vec<Stmt>) {
 }
 
 fn sweep(block: &mut Vec<Stmt>, read: &HashSet<Local>) -> bool {
-    let (before, mut changed) = (block.len(), false);
+    let before = block.len();
+    let mut changed = false;
     block.retain_mut(|stmt| {
-        stmt.blocks_mut().into_iter().for_each(|inner| changed |= sweep(inner, read));
+        for inner in stmt.blocks_mut() {
+            changed |= sweep(inner, read);
+        }
         match stmt {
             Stmt::Let(reg, _) | Stmt::Set(reg, _) | Stmt::SetLane(reg, ..) | Stmt::Tick(reg) => {
                 read.contains(&reg.local)

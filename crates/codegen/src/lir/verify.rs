@@ -99,7 +99,8 @@ impl Verifier<'_> {
     }
 
     fn op(&self, op: &Op) -> Checked {
-        let (operands, width) = (op.operands(), self.target.lanes);
+        let operands = op.operands();
+        let width = self.target.lanes;
         let is_like = |other: &Op| (other.elem, other.lanes) == (op.elem, op.lanes);
         let is_scalar = |other: &Op| (other.elem, other.lanes) == (op.elem, 1);
         let fills_register =

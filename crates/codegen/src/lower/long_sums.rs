@@ -18,7 +18,8 @@ fn terms(axes: &[Var], lanes: usize) -> i64 {
 /// How many terms a partial sum should take, if the reduction needs partial sums.
 pub fn chunk_length(op: BinaryOp, term: &Expr, axes: &[Var], lanes: usize) -> Option<i64> {
     let is_product = term.as_binary(BinaryOp::Mul).is_some_and(|(a, b)| a != b);
-    let (longest, terms) = (if is_product { LONGEST_PRODUCT } else { LONGEST_SUM }, terms(axes, lanes));
+    let longest = if is_product { LONGEST_PRODUCT } else { LONGEST_SUM };
+    let terms = terms(axes, lanes);
     let is_fixed = axes.iter().all(|axis| axis.extent().as_const().is_some());
     let balanced = if is_fixed { terms.isqrt() } else { terms.isqrt().min(LARGEST_CHUNK) };
     (op == BinaryOp::Add && term.elem().is_float() && terms > longest).then(|| balanced.max(longest / 2))
@@ -36,7 +37,8 @@ pub struct Cut {
 pub fn cut(axes: &[Var], lanes: usize, length: i64) -> Option<Cut> {
     let (axis, inner) = axes.split_first()?;
     let steps = if inner.is_empty() { length * lanes as i64 } else { length / terms(inner, lanes).max(1) };
-    let (extent, whole) = (axis.extent(), if inner.is_empty() { lanes as i64 } else { 1 });
+    let extent = axis.extent();
+    let whole = if inner.is_empty() { lanes as i64 } else { 1 };
     // Equal chunks need no code for a remainder.
     let divides =
         |size: &i64| size % whole == 0 && extent.as_const().is_some_and(|extent| extent % size == 0);

@@ -94,7 +94,8 @@ impl Emitter {
             return self.repeat(var, body);
         }
         let extents = Var::extents(parts);
-        let (part, count) = (Index::flatten(&Var::indices(parts), &extents), Index::product(&extents));
+        let part = Index::flatten(&Var::indices(parts), &extents);
+        let count = Index::product(&extents);
         let [start, end] = [&part + 0, part + 1].map(|boundary| var.extent() * boundary / &count);
         let (body, ()) = self.nested(body);
         self.push(Stmt::For(Loop { var: var.clone(), start, end, kind: LoopKind::Plain, body }));
@@ -118,7 +119,8 @@ impl Emitter {
             Some(_) => self.isolated(otherwise),
             None => {
                 let condition = self.value(condition);
-                let (then, otherwise) = (self.nested(then).0, self.nested(otherwise).0);
+                let then = self.nested(then).0;
+                let otherwise = self.nested(otherwise).0;
                 self.push(Stmt::If(condition, then, otherwise));
             }
         }
@@ -212,7 +214,8 @@ impl Emitter {
                 })
             }
             (_, Some([a, b])) if a.reads_data() || b.reads_data() => {
-                let (a, b) = (self.index(a), self.index(b));
+                let a = self.index(a);
+                let b = self.index(b);
                 Some(atom.with_operands(a, b))
             }
             _ => None,
@@ -286,7 +289,8 @@ impl Emitter {
         let condition = self.value(condition);
         // Shared parts are computed ahead where that is safe. Inside the arms each level would double them.
         let mut safe = HashMap::new();
-        let (mut pending, mut seen) = (arms.map(Expr::clone).to_vec(), HashSet::new());
+        let mut pending = arms.map(Expr::clone).to_vec();
+        let mut seen = HashSet::new();
         while let Some(part) = pending.pop() {
             if matches!(part.kind(), ExprKind::Reduce(..))
                 || part.children().is_empty()
@@ -338,15 +342,17 @@ impl Emitter {
         let all = &reduction.accumulators;
         let regs: Vec<Reg> = all.iter().map(|a| self.declare(&a.initial, lane)).collect();
         let mut own = Rewriter::default();
-        all.iter()
-            .zip(&regs)
-            .for_each(|(accumulator, reg)| own.set_local(&accumulator.local, reg.local.get()));
+        for (accumulator, reg) in all.iter().zip(&regs) {
+            own.set_local(&accumulator.local, reg.local.get());
+        }
         let next: Vec<Expr> = all.iter().map(|accumulator| own.expr(&accumulator.next)).collect();
         let is_box = reduction.axes.iter().skip(1).all(|axis| axis.extent().is_size());
         let in_chunks = |(op, term)| Some((term, long_sums::chunk_length(op, term, &reduction.axes, 1)?));
-        match reduction.as_simple().filter(|_| is_box).and_then(in_chunks) {
-            Some((term, length)) => self.sum_in_chunks(&regs[0], &reduction.axes, term, length, lane),
-            None => self.step_over(&reduction.axes, &regs, &next),
+        match reduction.as_simple().and_then(in_chunks) {
+            Some((term, length)) if is_box => {
+                self.sum_in_chunks(&regs[0], &reduction.axes, term, length, lane)
+            }
+            _ => self.step_over(&reduction.axes, &regs, &next),
         }
         for (expr, reg) in reduction.clone().results().iter().zip(&regs) {
             self.remember(expr, false, reg.get());
@@ -363,7 +369,9 @@ impl Emitter {
                 let value = emitter.value_in(next, reg.lanes);
                 values.push(if regs.len() == 1 { value } else { emitter.copied(value) });
             }
-            regs.iter().zip(values).for_each(|(reg, value)| emitter.push(Stmt::Set(reg.clone(), value)));
+            for (reg, value) in regs.iter().zip(values) {
+                emitter.push(Stmt::Set(reg.clone(), value));
+            }
         });
     }
 
@@ -399,7 +407,8 @@ impl Emitter {
 
 /// The outcome of an integer comparison that the types decide, which C compilers would warn about.
 fn settled_comparison(op: BinaryOp, a: &Expr, b: &Expr) -> Option<bool> {
-    let (x, y) = (a.int_range()?, b.int_range()?);
+    let x = a.int_range()?;
+    let y = b.int_range()?;
     match op {
         BinaryOp::Equal | BinaryOp::LessEqual if a == b => Some(true),
         BinaryOp::Equal if x.1 < y.0 || y.1 < x.0 => Some(false),

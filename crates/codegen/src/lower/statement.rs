@@ -8,7 +8,9 @@ impl Emitter {
     /// The statements' tensors must already be flat arrays.
     pub fn statements(&mut self, block: &[ir::Stmt]) {
         // Any statement may change what an earlier expression read, so none is reused.
-        block.iter().for_each(|stmt| self.statement(stmt));
+        for stmt in block.iter() {
+            self.statement(stmt);
+        }
     }
 
     fn statement(&mut self, stmt: &ir::Stmt) {
@@ -16,7 +18,8 @@ impl Emitter {
         match stmt {
             ir::Stmt::Let(local, value) | ir::Stmt::Set(local, value) => self.isolated(|emitter| {
                 emitter.expect([value.clone()]);
-                let (reg, value) = (scalar(local), emitter.value(value));
+                let reg = scalar(local);
+                let value = emitter.value(value);
                 emitter.push(if matches!(stmt, ir::Stmt::Let(..)) {
                     Stmt::Let(reg, value)
                 } else {

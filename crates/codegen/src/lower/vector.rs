@@ -45,7 +45,8 @@ pub fn has_vector_form(expr: &Expr) -> bool {
 /// Whether the operation at the root can be done in lanes of so many bytes, fewer than four, as `lane` steps.
 pub fn has_narrow_form(expr: &Expr, lane_bytes: usize, lane: &Var) -> bool {
     use BinaryOp::*;
-    let (elem, bytes) = (expr.elem(), expr.elem().bytes());
+    let elem = expr.elem();
+    let bytes = expr.elem().bytes();
     let holds = |inner: &Expr| {
         inner.elem().int_range().zip(elem.int_range()).is_some_and(|(a, b)| b.0 <= a.0 && a.1 <= b.1)
     };
@@ -68,7 +69,8 @@ pub fn routine<const N: usize>(
     target: &Target,
 ) -> ([Reg; N], Vec<Stmt>) {
     let mut emitter = Emitter { width, fuses_products: true, ..Emitter::for_target(target) };
-    let (parameters, lane) = ([(); N].map(|()| Reg::new(Elem::F32, width)), emitter.new_lane(width));
+    let parameters = [(); N].map(|()| Reg::new(Elem::F32, width));
+    let lane = emitter.new_lane(width);
     if width > 1 {
         emitter.vector_locals.extend(parameters.iter().map(|one| (one.local.clone(), lane.clone())));
     }

@@ -1,11 +1,11 @@
 //! Turns a nest and a schedule that fits it into loop IR. It makes no choice of its own.
 
-use super::levels::Levels;
-use super::microkernel::{ArrangedRun, Arrangement, ColumnRun, Microkernel, PackedWeights, Setting};
+use super::loop_levels::LoopLevels;
+use super::microkernel::{ArrangedStretch, Arrangement, ColumnStretch, Microkernel, PackedWeights, Setting};
 use super::nest::{Nest, nominal_points, position_in};
-use super::pieces::Piece;
+use super::stretches::Stretch;
 use super::tile::{Stepping, Tile};
-use super::value::{INTERLEAVED_PARTS, Interleave, Level, Schedule};
+use super::value::{INTERLEAVED_PARTS, Interleave, LoopLevel, Schedule};
 use crate::Target;
 use crate::lir::{Loop, LoopKind, Stmt};
 use crate::lower::Emitter;
@@ -26,37 +26,39 @@ pub fn apply(
     threads: usize,
     packed: &PackedWeights,
 ) {
-    let levels = Levels::of(nest, schedule);
+    let levels = LoopLevels::of(nest, schedule);
     let thread = Var::new(if schedule.threads.is_some() { threads } else { 1 });
-    let runs = Vec::from_iter(levels.columns.iter().map(|piece| column_run(nest, schedule, piece)));
-    let most_rows = levels.rows.iter().map(|piece| piece.size.nominal() as usize).max().unwrap_or(1);
+    let stretches =
+        Vec::from_iter(levels.columns.iter().map(|stretch| column_stretch(nest, schedule, stretch)));
+    let most_rows = levels.rows.iter().map(|stretch| stretch.size.nominal() as usize).max().unwrap_or(1);
     // Each thread has a stack of its own.
     let owner = if target.stack_panel_bytes().is_some() { Var::new(1) } else { thread.clone() };
     let arrangement =
-        microkernel.arrange(&Setting { schedule, thread: &owner, most_rows, runs: &runs, packed });
-    let panels = arrangement.runs.iter().filter_map(|run| run.column_panel.as_ref());
+        microkernel.arrange(&Setting { schedule, thread: &owner, most_rows, stretches: &stretches, packed });
+    let panels = arrangement.stretches.iter().filter_map(|columns| columns.column_panel.as_ref());
     emitter.padded_arrays.extend(panels.map(|panel| panel.array().clone()));
     // One rounding less can move a value across a step, as in the coordinates of a resampling.
     emitter.fuses_products = !nest.exprs().iter().any(is_step_function);
 
-    let loops = Loops { nest, schedule, target, levels, thread, runs, arrangement };
+    let loops = Loops { nest, schedule, target, levels, thread, stretches, arrangement };
     if schedule.threads.is_none() {
         return loops.emit(emitter);
     }
     let (body, ()) = emitter.nested(|emitter| loops.emit(emitter));
-    let (start, end) = (0.into(), threads.into());
+    let start = 0.into();
+    let end = threads.into();
     emitter.push(Stmt::For(Loop { var: loops.thread, start, end, kind: LoopKind::Parallel, body }));
 }
 
-fn column_run(nest: &Nest, schedule: &Schedule, piece: &Piece) -> ColumnRun {
-    let column = Var::new(&piece.size);
+fn column_stretch(nest: &Nest, schedule: &Schedule, stretch: &Stretch) -> ColumnStretch {
+    let column = Var::new(&stretch.size);
     let specialised = match schedule.layout.column(nest) {
-        Some(axis) => nest.at(axis, piece.first() + &column),
+        Some(axis) => nest.at(axis, stretch.first() + &column),
         None => nest.clone(),
     };
     let other_axes = schedule.layout.other_axes(nest).into_iter().map(|position| nest.axes[position].clone());
-    let packing_order = other_axes.chain([piece.tile.clone()]).collect();
-    ColumnRun { piece: piece.clone(), column, nest: specialised, packing_order }
+    let packing_order = other_axes.chain([stretch.tile.clone()]).collect();
+    ColumnStretch { stretch: stretch.clone(), column, nest: specialised, packing_order }
 }
 
 fn is_step_function(expr: &Expr) -> bool {
@@ -72,17 +74,17 @@ struct Loops<'a> {
     nest: &'a Nest,
     schedule: &'a Schedule,
     target: &'a Target,
-    levels: Levels,
+    levels: LoopLevels,
     thread: Var,
-    runs: Vec<ColumnRun>,
+    stretches: Vec<ColumnStretch>,
     arrangement: Arrangement,
 }
 
-/// The runs of tiles that the levels outside have entered.
+/// The stretches of tiles that the levels outside have entered.
 #[derive(Clone, Copy, Default)]
 struct Entered<'a> {
-    rows: Option<&'a Piece>,
-    columns: Option<(&'a ColumnRun, &'a ArrangedRun)>,
+    rows: Option<&'a Stretch>,
+    columns: Option<(&'a ColumnStretch, &'a ArrangedStretch)>,
 }
 
 impl Loops<'_> {
@@ -90,13 +92,14 @@ impl Loops<'_> {
         self.schedule.layout.row(self.nest)
     }
 
-    fn column_runs(&self) -> impl Iterator<Item = (&ColumnRun, &ArrangedRun)> {
-        self.runs.iter().zip(&self.arrangement.runs)
+    fn column_stretches(&self) -> impl Iterator<Item = (&ColumnStretch, &ArrangedStretch)> {
+        self.stretches.iter().zip(&self.arrangement.stretches)
     }
 
     fn emit(&self, emitter: &mut Emitter) {
         if self.target.stack_panel_bytes().is_some() {
-            let by_column = self.arrangement.runs.iter().filter_map(|run| run.column_panel.as_ref());
+            let by_column =
+                self.arrangement.stretches.iter().filter_map(|columns| columns.column_panel.as_ref());
             let by_row = self.arrangement.row_panel.iter();
             for array in by_column.map(|panel| panel.array()).chain(by_row.map(|panel| panel.array())) {
                 emitter.push(Stmt::StackArray(array.clone()));
@@ -114,34 +117,40 @@ impl Loops<'_> {
         );
     }
 
-    fn emit_levels(&self, emitter: &mut Emitter, levels: &[Level], entered: Entered) {
+    fn emit_levels(&self, emitter: &mut Emitter, levels: &[LoopLevel], entered: Entered) {
         let Some((&level, inner)) = levels.split_first() else {
-            let (run, arranged) = entered.columns.expect("the order has the columns");
-            return self.emit_tile(emitter, run, arranged, entered.rows.expect("the order has the rows"));
+            let (columns, arranged) = entered.columns.expect("the order has the columns");
+            return self.emit_tile(emitter, columns, arranged, entered.rows.expect("the order has the rows"));
         };
         if let Some(variable) = self.levels.variable(self.nest, level) {
             return self
                 .repeat(emitter, level, variable, |emitter| self.emit_levels(emitter, inner, entered));
         }
-        let enter = |emitter: &mut Emitter, piece: &Piece, entered: Entered| {
-            self.repeat(emitter, level, &piece.tile, |emitter| {
+        let enter = |emitter: &mut Emitter, stretch: &Stretch, entered: Entered| {
+            self.repeat(emitter, level, &stretch.tile, |emitter| {
                 self.fill_panels(emitter, level, entered);
                 self.emit_levels(emitter, inner, entered);
             });
         };
-        if level == Level::Rows {
-            for piece in &self.levels.rows {
-                enter(emitter, piece, Entered { rows: Some(piece), ..entered });
+        if level == LoopLevel::Rows {
+            for stretch in &self.levels.rows {
+                enter(emitter, stretch, Entered { rows: Some(stretch), ..entered });
             }
         } else {
-            for (run, arranged) in self.column_runs() {
-                enter(emitter, &run.piece, Entered { columns: Some((run, arranged)), ..entered });
+            for (columns, arranged) in self.column_stretches() {
+                enter(emitter, &columns.stretch, Entered { columns: Some((columns, arranged)), ..entered });
             }
         }
     }
 
     /// A loop over the part of the variable's range that belongs to the present band and thread.
-    fn repeat(&self, emitter: &mut Emitter, level: Level, variable: &Var, body: impl FnOnce(&mut Emitter)) {
+    fn repeat(
+        &self,
+        emitter: &mut Emitter,
+        level: LoopLevel,
+        variable: &Var,
+        body: impl FnOnce(&mut Emitter),
+    ) {
         let mut parts = Vec::new();
         if let Some(bands) = &self.levels.bands
             && bands.divided == level
@@ -154,12 +163,12 @@ impl Loops<'_> {
         emitter.repeat_part(variable, &parts, body);
     }
 
-    fn fill_panels(&self, emitter: &mut Emitter, level: Level, entered: Entered) {
-        if level == Level::Columns
-            && let Some((run, arranged)) = entered.columns
+    fn fill_panels(&self, emitter: &mut Emitter, level: LoopLevel, entered: Entered) {
+        if level == LoopLevel::Columns
+            && let Some((columns, arranged)) = entered.columns
             && let Some(panel) = &arranged.column_panel
         {
-            panel.fill(emitter, &run.column, self.schedule.layout.width);
+            panel.fill(emitter, &columns.column, self.schedule.layout.width);
         }
         if let Some(panel) = &self.arrangement.row_panel
             && panel.level == level
@@ -169,7 +178,13 @@ impl Loops<'_> {
         }
     }
 
-    fn emit_tile(&self, emitter: &mut Emitter, run: &ColumnRun, arranged: &ArrangedRun, rows: &Piece) {
+    fn emit_tile(
+        &self,
+        emitter: &mut Emitter,
+        columns: &ColumnStretch,
+        arranged: &ArrangedStretch,
+        rows: &Stretch,
+    ) {
         let Schedule { layout, interleave, .. } = self.schedule;
         let row = Var::new(&rows.size);
         let mut here = Rewriter::default();
@@ -193,8 +208,8 @@ impl Loops<'_> {
             },
             unrolled_rescaling: self.target.costs.unrolled_rescaling,
             is_pinned: has_fixed_rows && rows.first().as_const().is_some(),
-            prefetch: if self.schedule.prefetches { self.prefetched(run, arranged, rows) } else { None },
-            ..Tile::new(&nest, &row, &run.column, layout.lanes, layout.width)
+            prefetch: if self.schedule.prefetches { self.prefetched(columns, arranged, rows) } else { None },
+            ..Tile::new(&nest, &row, &columns.column, layout.lanes, layout.width)
         };
         (arranged.writer)(emitter, &tile);
     }
@@ -203,7 +218,7 @@ impl Loops<'_> {
     fn emit_interleaved_strips(&self, emitter: &mut Emitter) {
         let layout = &self.schedule.layout;
         let thread = Vec::from_iter(self.schedule.threads.map(|_| self.thread.clone()));
-        for (run, arranged) in self.column_runs() {
+        for (columns, arranged) in self.column_stretches() {
             let mut nest = arranged.nest.clone();
             // One row cannot reuse a panel.
             if let (Some(fold), Some(panel)) = (&mut nest.fold, &arranged.column_panel) {
@@ -216,20 +231,20 @@ impl Loops<'_> {
                 if step.extent().is(0) {
                     return;
                 }
-                let nest = nest.at(&run.piece.tile, strip);
+                let nest = nest.at(&columns.stretch.tile, strip);
                 let steps = Stepping { unrolls: self.schedule.unrolls, ..Stepping::default() };
                 let tile = Tile {
                     steps,
                     unrolled_rescaling: self.target.costs.unrolled_rescaling,
-                    ..Tile::new(&nest, part, &run.column, layout.lanes, layout.width)
+                    ..Tile::new(&nest, part, &columns.column, layout.lanes, layout.width)
                 };
                 emitter.repeat_part(&step, &thread, |emitter| (arranged.writer)(emitter, &tile));
             };
-            let distance = run.piece.tile.extent() / INTERLEAVED_PARTS;
+            let distance = columns.stretch.tile.extent() / INTERLEAVED_PARTS;
             let step = Var::new(&distance);
             let part = Var::new(INTERLEAVED_PARTS);
             // The strips that are left over make one more tile.
-            let rest = run.piece.tile.extent() % INTERLEAVED_PARTS;
+            let rest = columns.stretch.tile.extent() % INTERLEAVED_PARTS;
             let last_step = Var::new(rest.least(1));
             let last_part = Var::new(rest);
             emit_strips(step.clone(), &part, part.index() * &distance + &step);
@@ -241,15 +256,21 @@ impl Loops<'_> {
     ///
     /// Weights too large for the cache come from memory once for each strip. Each tile fetches its share of the next,
     /// so that the transfer spreads over all the work on this one. `None` where a share is more than a line a step.
-    fn prefetched(&self, run: &ColumnRun, arranged: &ArrangedRun, rows: &Piece) -> Option<Expr> {
+    fn prefetched(
+        &self,
+        columns: &ColumnStretch,
+        arranged: &ArrangedStretch,
+        rows: &Stretch,
+    ) -> Option<Expr> {
         let fold = arranged.nest.fold.as_ref()?;
         let loads = fold.loads();
         let mut arrays = loads.iter().filter_map(Expr::as_load);
-        let (weights, at) = arrays.find(|(array, at)| array.data().is_some() && at[0].uses(&run.column))?;
+        let (weights, at) =
+            arrays.find(|(array, at)| array.data().is_some() && at[0].uses(&columns.column))?;
         let step_axes = &fold.axes[..fold.axes.len() - self.arrangement.own_axes];
         let step_length = at[0].stride(step_axes.last()?)?.as_const()?;
         let strip_length = step_length * Index::product(&Var::extents(step_axes)).as_const()?;
-        let within_strip = [&fold.axes[..], std::slice::from_ref(&run.column)].concat();
+        let within_strip = [&fold.axes[..], std::slice::from_ref(&columns.column)].concat();
         let next_strip = Rewriter::at_origin(&within_strip).index(&at[0]) + strip_length;
 
         let (first_row, row_count) = self.place_among_rows(rows)?;
@@ -264,10 +285,10 @@ impl Loops<'_> {
     }
 
     /// The number of the tile's first row among all that read one strip, and how many those are.
-    fn place_among_rows(&self, rows: &Piece) -> Option<(Index, i64)> {
+    fn place_among_rows(&self, rows: &Stretch) -> Option<(Index, i64)> {
         let mut axes = Vec::new();
-        for level in self.schedule.levels_inside(Level::Columns) {
-            if let Level::Axis(position) = level {
+        for level in self.schedule.levels_inside(LoopLevel::Columns) {
+            if let LoopLevel::Axis(position) = level {
                 axes.push(self.nest.axes[*position].clone());
             }
         }

@@ -3,7 +3,7 @@
 //! A microkernel describes its work as a [`Workload`]. Nothing here knows which microkernel that was.
 
 use super::nest::{Nest, Window, is_contiguous, nominal_extent, nominal_points};
-use super::pieces::balanced;
+use super::stretches::balanced;
 use super::value::{Lanes, Layout, TileSize};
 use crate::lower::{has_vector_form, is_vector_elem};
 use crate::target::Costs;

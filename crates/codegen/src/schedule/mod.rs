@@ -8,11 +8,11 @@
 
 mod nest;
 
-mod pieces;
+mod stretches;
 mod value;
 
 mod cost;
-mod levels;
+mod loop_levels;
 mod text;
 mod tile;
 

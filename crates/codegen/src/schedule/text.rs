@@ -1,6 +1,6 @@
 //! The text form of a schedule, which is one line. `docs/tuning.md` describes it, and users store it.
 
-use super::value::{Interleave, Lanes, Layout, Level, Panel, Schedule, TileSize};
+use super::value::{Interleave, Lanes, Layout, LoopLevel, Panel, Schedule, TileSize};
 use std::fmt;
 use std::str::{FromStr, SplitWhitespace};
 
@@ -29,7 +29,7 @@ impl fmt::Display for Schedule {
             _ => write!(f, " lanes={width}@{}", word_for(lanes, &VECTOR_LANES))?,
         }
         write!(f, " panel={}", word_for(panel, &PANELS))?;
-        write!(f, " order={}", Vec::from_iter(self.order.iter().map(Level::to_string)).join(","))?;
+        write!(f, " order={}", Vec::from_iter(self.order.iter().map(LoopLevel::to_string)).join(","))?;
         match self.threads {
             Some(level) => write!(f, " threads={level}")?,
             None => write!(f, " threads=none")?,
@@ -41,13 +41,13 @@ impl fmt::Display for Schedule {
     }
 }
 
-impl fmt::Display for Level {
+impl fmt::Display for LoopLevel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Level::Axis(position) => write!(f, "i{position}"),
-            Level::Rows => write!(f, "rows"),
-            Level::Columns => write!(f, "columns"),
-            Level::Bands(rows) => write!(f, "bands:{rows}"),
+            LoopLevel::Axis(position) => write!(f, "i{position}"),
+            LoopLevel::Rows => write!(f, "rows"),
+            LoopLevel::Columns => write!(f, "columns"),
+            LoopLevel::Bands(rows) => write!(f, "bands:{rows}"),
         }
     }
 }
@@ -136,18 +136,18 @@ fn parse_lanes(text: &str) -> Option<(usize, Lanes)> {
     Some((parse_count(width)?, meaning_of(direction, &VECTOR_LANES)?))
 }
 
-fn parse_level(text: &str) -> Option<Level> {
+fn parse_level(text: &str) -> Option<LoopLevel> {
     if let Some(rows) = text.strip_prefix("bands:") {
-        return parse_count(rows).map(Level::Bands);
+        return parse_count(rows).map(LoopLevel::Bands);
     }
     match text {
-        "rows" => Some(Level::Rows),
-        "columns" => Some(Level::Columns),
-        _ => parse_axis(text).map(Level::Axis),
+        "rows" => Some(LoopLevel::Rows),
+        "columns" => Some(LoopLevel::Columns),
+        _ => parse_axis(text).map(LoopLevel::Axis),
     }
 }
 
-fn parse_threads(text: &str) -> Option<Option<Level>> {
+fn parse_threads(text: &str) -> Option<Option<LoopLevel>> {
     match text {
         "none" => Some(None),
         _ => parse_level(text).map(Some),

@@ -15,9 +15,9 @@ pub struct Schedule {
     pub(crate) layout: Layout,
     pub(crate) size: TileSize,
     /// The loops around a tile, the outermost first.
-    pub(crate) order: Vec<Level>,
+    pub(crate) order: Vec<LoopLevel>,
     /// The loop whose iterations the threads divide.
-    pub(crate) threads: Option<Level>,
+    pub(crate) threads: Option<LoopLevel>,
     pub(crate) interleave: Interleave,
     /// Whether each tile fetches a share of the next strip of weights into the cache.
     pub(crate) prefetches: bool,
@@ -68,7 +68,7 @@ pub struct TileSize {
 
 /// One of the loops around a tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Level {
+pub enum LoopLevel {
     /// An axis that is neither the rows' nor the columns'.
     Axis(usize),
     Rows,
@@ -127,7 +127,7 @@ impl Schedule {
     }
 
     /// The levels inside the one given.
-    pub(crate) fn levels_inside(&self, outer: Level) -> &[Level] {
+    pub(crate) fn levels_inside(&self, outer: LoopLevel) -> &[LoopLevel] {
         match self.order.iter().position(|&level| level == outer) {
             Some(position) => &self.order[position + 1..],
             None => &[],

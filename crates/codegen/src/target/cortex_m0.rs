@@ -47,7 +47,8 @@ fn muls(shape: &TileRow) -> InnerLoop {
     const ROWS: [&str; 4] = ["r0", "r3", "r4", "r5"];
     // The platform may need `r9`.
     const SUMS: [&str; 4] = ["r8", "r10", "r11", "r12"];
-    let (TileRow { rows, length, tile_count, operand, .. }, suffix) = (*shape, load_suffix(shape.operand));
+    let TileRow { rows, length, tile_count, operand, .. } = *shape;
+    let suffix = load_suffix(shape.operand);
     let shares_count = operand.bytes() == 1 && !shape.has_nibbles();
     let step = |number: usize| {
         let weight = match (shape.has_nibbles(), number % 2) {

@@ -72,8 +72,10 @@ fn smlad(shape: &TileRow) -> InnerLoop {
 /// Without `fetch`, the operands are widened already. Nibbles count as the high halves of bytes, and so 16 times.
 fn tiles(shape: &TileRow, extra: Extra, fetch: Option<&str>) -> String {
     const LOADED: [&str; 6] = ["r3", "r4", "r5", "r6", "r7", "r8"];
-    let (TileRow { rows, columns, .. }, steps) = (*shape, shape.length / 4);
-    let (halves, weights) = (&LOADED[..2 * rows], &LOADED[2 * rows..][..columns]);
+    let TileRow { rows, columns, .. } = *shape;
+    let steps = shape.length / 4;
+    let halves = &LOADED[..2 * rows];
+    let weights = &LOADED[2 * rows..][..columns];
     let sums = &["r10", "r11", "r12", "lr"][..rows * columns];
     let fetch = fetch.map_or(format!("ldm r0!, {{{}}}\n", halves.join(", ")), String::from);
     let widened = extra.register();

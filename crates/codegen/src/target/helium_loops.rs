@@ -9,10 +9,12 @@ const VECTORS: &str = r#""q0", "q1", "q2", "q3", "#;
 
 /// Uses `q0` to `q3` only, which a function need not preserve, unless more let the rows stay in registers.
 pub fn vmladava(shape: &TileRow) -> InnerLoop {
-    let (TileRow { rows, columns, tile_count, .. }, bits) = (*shape, shape.operand.bits());
-    let (stride, steps) = (shape.row_bytes(), shape.length * shape.operand.bytes() / 16);
-    let (pointers, sums) =
-        (&["r3", "r5", "r7"][..rows], &["r0", "r2", "r4", "r6", "r8", "r10"][..rows * columns]);
+    let TileRow { rows, columns, tile_count, .. } = *shape;
+    let bits = shape.operand.bits();
+    let stride = shape.row_bytes();
+    let steps = shape.length * shape.operand.bytes() / 16;
+    let pointers = &["r3", "r5", "r7"][..rows];
+    let sums = &["r0", "r2", "r4", "r6", "r8", "r10"][..rows * columns];
     let is_held = rows * steps <= 7;
     let load = |register: usize, pointer: &str| format!("vldrb.8 q{register}, [{pointer}], #16\n");
     // Loads alternate with products, so that the two overlap on silicon.
@@ -138,10 +140,8 @@ pub fn vfma(shape: &TileRow) -> InnerLoop {
         };
         // Loads alternate with products, so that the two overlap on silicon.
         let product = |half: usize, row: usize| {
-            let (fetch, operation) = (
-                if half == 0 { operand(row) } else { String::new() },
-                if number == 0 { "vmul" } else { "vfma" },
-            );
+            let fetch = if half == 0 { operand(row) } else { String::new() };
+            let operation = if number == 0 { "vmul" } else { "vfma" };
             format!("{fetch}{operation}.f32 q{}, q{}, {}\n", 2 * row + half, 6 + half, PAIRS[row][number % 2])
         };
         each(2, |half| weights(6 + half) + &each(rows, |row| product(half, row)))

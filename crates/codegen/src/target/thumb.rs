@@ -102,7 +102,8 @@ pub fn assembly_with_extra(operands: &[&str], instructions: impl Fn(Extra) -> St
 
 /// `to = from + offset`, for any offset; `spare` may be overwritten.
 pub fn offset(to: &str, from: &str, offset: i64, spare: &str) -> String {
-    let (operation, size) = (if offset < 0 { "sub" } else { "add" }, offset.unsigned_abs());
+    let operation = if offset < 0 { "sub" } else { "add" };
+    let size = offset.unsigned_abs();
     match size {
         0..4096 => format!("{operation}w {to}, {from}, #{size}\n"),
         _ => format!(

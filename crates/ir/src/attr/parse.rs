@@ -209,7 +209,9 @@ impl<'a> Cursor<'a> {
 
     /// The rest of `dense<...> : tensor<Nxtype>`: a list, a splat, nothing, or little-endian bytes in hex.
     fn elements(&mut self) -> Result<Attribute> {
-        let (mut values, mut splat, mut hex) = (Vec::new(), None, None);
+        let mut values = Vec::new();
+        let mut splat = None;
+        let mut hex = None;
         if self.eat("[") {
             values = self.list("]", Cursor::int64)?;
         } else if self.eat("\"0x") {

@@ -15,7 +15,8 @@ impl Builder {
 impl Expr {
     /// The variables that no reduction inside binds, in the order they were made.
     pub fn free_vars(&self) -> Vec<Var> {
-        let (mut used, mut bound) = (Vec::new(), Vec::new());
+        let mut used = Vec::new();
+        let mut bound = Vec::new();
         for expr in self.all() {
             if let ExprKind::Reduce(reduction, _) = expr.kind() {
                 bound.extend_from_slice(&reduction.axes);

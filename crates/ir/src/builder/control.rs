@@ -77,7 +77,8 @@ impl Builder {
         if then.results.len() != otherwise.results.len() {
             return Err(RegionError::Count);
         }
-        let (mut outputs, mut defines) = (Vec::new(), Vec::new());
+        let mut outputs = Vec::new();
+        let mut defines = Vec::new();
         for (n, (a, b)) in then.results.iter().zip(&otherwise.results).enumerate() {
             same_type(n, a, b)?;
             let merge = |(a, b): (&Index, &Index)| match a == b {

@@ -101,7 +101,8 @@ impl KernelBuilder {
         then: impl FnOnce(&mut KernelBuilder),
         otherwise: impl FnOnce(&mut KernelBuilder),
     ) {
-        let (then, otherwise) = (self.nested(then), self.nested(otherwise));
+        let then = self.nested(then);
+        let otherwise = self.nested(otherwise);
         match condition.as_const() {
             Some(known) => self.block.extend(if known.is_true() { then } else { otherwise }),
             None => self.block.push(Stmt::If(condition, then, otherwise)),
@@ -142,8 +143,8 @@ impl KernelBuilder {
         most_width: &Index,
     ) -> (Value, [Index; 2]) {
         // The copy keeps the stream an ordinary operand, which passes may move or fuse.
-        let (copy, sizes) =
-            (self.scratch(Elem::U8, &[stream.count() + 1]), self.scratch(Elem::I64, &[6.into()]));
+        let copy = self.scratch(Elem::U8, &[stream.count() + 1]);
+        let sizes = self.scratch(Elem::I64, &[6.into()]);
         let pixels = self.output(Elem::U8, &[(most_height * most_width * 3).greatest(1)]);
         self.repeat_over(stream.shape(), |kernel, at| kernel.store(&copy, at, stream.at(at)));
         for (n, size) in [&stream.count(), most_height, most_width].into_iter().enumerate() {

@@ -121,8 +121,10 @@ impl Builder {
         if let Some(tensor) = value.data() {
             return Some(tensor.clone());
         }
-        let (mut needed, mut seen) = (vec![self.constant_producers.get(value)?], HashSet::new());
-        let (mut next, mut work) = (0, 0i64);
+        let mut needed = vec![self.constant_producers.get(value)?];
+        let mut seen = HashSet::new();
+        let mut next = 0;
+        let mut work = 0i64;
         while let Some(&node) = needed.get(next) {
             next += 1;
             work =
@@ -189,7 +191,9 @@ impl Builder {
 
     fn add_update(&mut self, elem: Elem, shape: &[Index], mut update: Update) -> Value {
         update.writes.retain(|write| write.axes.iter().all(|axis| axis.extent().range().max > 0));
-        update.writes.iter_mut().for_each(|write| write.value = write.value.cast(elem));
+        for write in update.writes.iter_mut() {
+            write.value = write.value.cast(elem);
+        }
         let output = tracking::updated(elem, shape, &update);
         if output.data().is_none() {
             self.push(NodeKind::Update(update), vec![output.clone()], Vec::new());
@@ -251,7 +255,8 @@ impl Write {
         extents: &[Index],
         place: impl FnOnce(&[Index], Expr) -> (Expr, Vec<Index>, Expr),
     ) -> Write {
-        let (axes, current) = (Var::over(extents), Local::new(elem));
+        let axes = Var::over(extents);
+        let current = Local::new(elem);
         let (guard, subscripts, value) = place(&Var::indices(&axes), current.get());
         Write { axes, guard, subscripts, current, value }
     }

@@ -23,7 +23,9 @@ impl Builder {
         let shape: Vec<Index> = permutation.iter().map(|&axis| value.shape()[axis].clone()).collect();
         self.compute(value.elem(), &shape, |at| {
             let mut source = at.to_vec();
-            permutation.iter().zip(at).for_each(|(&axis, at)| source[axis] = at.clone());
+            for (&axis, at) in permutation.iter().zip(at) {
+                source[axis] = at.clone();
+            }
             value.at(&source)
         })
     }
@@ -33,7 +35,8 @@ impl Builder {
         if let [only] = parts {
             return only.clone();
         }
-        let (mut shape, mut start) = (parts[0].shape().to_vec(), Index::from(0));
+        let mut shape = parts[0].shape().to_vec();
+        let mut start = Index::from(0);
         let mut writes = Vec::new();
         for part in parts {
             let mut extents = shape.clone();
@@ -58,9 +61,11 @@ impl Builder {
 
 /// Matches runs of axes with equal products, so that only the axes that really merge or split need a division.
 fn reshaped_subscripts(at: &[Index], from: &[Index], to: &[Index]) -> Vec<Index> {
-    let (mut subscripts, mut start) = (Vec::new(), 0);
+    let mut subscripts = Vec::new();
+    let mut start = 0;
     for end in 1..=from.len() {
-        let (count, done) = (Index::product(&from[start..end]), subscripts.len());
+        let count = Index::product(&from[start..end]);
+        let done = subscripts.len();
         if let Some(stop) = (done..=to.len()).find(|&stop| Index::product(&to[done..stop]) == count)
             && stop < to.len()
         {

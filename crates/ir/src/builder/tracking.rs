@@ -32,7 +32,9 @@ pub(super) fn unrolled(expr: &Expr) -> Expr {
         let mut state: Vec<Expr> = reduction.accumulators.iter().map(|a| a.initial.clone()).collect();
         for point in points {
             let mut step = Rewriter::binding(&reduction.axes, &point);
-            reduction.accumulators.iter().zip(state).for_each(|(a, value)| step.set_local(&a.local, value));
+            for (a, value) in reduction.accumulators.iter().zip(state) {
+                step.set_local(&a.local, value);
+            }
             state = reduction.accumulators.iter().map(|accumulator| step.expr(&accumulator.next)).collect();
         }
         rewriter.set_expr(&part, state.swap_remove(*n));
@@ -61,7 +63,8 @@ fn from_elements(elem: Elem, shape: &[Index], elements: Option<Vec<Option<Expr>>
 }
 
 pub(super) fn computed(compute: &Compute, output: usize) -> Value {
-    let (shape, result) = (Var::extents(&compute.axes), &compute.results[output]);
+    let shape = Var::extents(&compute.axes);
+    let result = &compute.results[output];
     let can_fold = || {
         let parts = result.all();
         let mut loaded = parts.iter().filter_map(|part| Some(part.as_load()?.0));

@@ -70,7 +70,8 @@ impl Expr {
             Sinh | Cosh => hyperbolic(op, x),
             Tanh => tanh(x),
             Asinh => {
-                let (size, square) = (x.abs(), x * x);
+                let size = x.abs();
+                let square = x * x;
                 with_sign_of(x, area(&size, &size + &square / ((&square + 1.0).sqrt() + 1.0)))
             }
             Acosh => {
@@ -127,7 +128,8 @@ fn power(x: &Expr, y: &Expr) -> Approximation {
     let (e, s, series) = split_logarithm(&bits);
     // Twelve bits of y times the exponent are exact.
     let head = (y.bitcast(Elem::I32) & !0xfff).bitcast(Elem::F32);
-    let (large, small) = (&head * &e, series * s * (y * LOG2_E) + (y - head) * e);
+    let large = &head * &e;
+    let small = series * s * (y * LOG2_E) + (y - head) * e;
     let n = (&large + &small).round_even();
     let value = scaled_exp(&((large - &n + small) * LN_2), &(n.clamped(-250.0, 250.0) + ROUNDER));
     let is_normal =
@@ -140,7 +142,8 @@ fn power(x: &Expr, y: &Expr) -> Approximation {
 fn hyperbolic(op: UnaryOp, x: &Expr) -> Expr {
     // The exponential itself would overflow before the result does.
     let root = exp(&(x.abs() * 0.5));
-    let (rising, falling) = (&root * 0.5 * &root, 0.5 / (&root * &root));
+    let rising = &root * 0.5 * &root;
+    let falling = 0.5 / (&root * &root);
     if op == UnaryOp::Cosh {
         return (rising + falling).greatest(1.0);
     }
@@ -173,7 +176,8 @@ fn log1p(x: &Expr) -> Expr {
 }
 
 fn tanh(x: &Expr) -> Expr {
-    let (size, square) = (x.abs(), x * x);
+    let size = x.abs();
+    let square = x * x;
     let ratio = &size * polynomial(&square, &TANH_NUMERATOR) / polynomial(&square, &TANH_DENOMINATOR);
     with_sign_of(x, size.at_least(TANH_LIMIT).select(Expr::float(Elem::F32, 1.0), ratio.least(1.0)))
 }
@@ -195,7 +199,8 @@ mod tests {
     use crate::{Builder, Tensor, Value};
 
     fn assert_close(name: &str, points: &Tensor, function: impl Fn(&Expr) -> Expr, ulps: u64) {
-        let (mut builder, points) = (Builder::default(), Value::constant(points.clone()));
+        let mut builder = Builder::default();
+        let points = Value::constant(points.clone());
         let results = builder.map(&points, |x| {
             let Approximation { value, holds } = function(&x).approximation().unwrap();
             holds.select(value, function(&x))

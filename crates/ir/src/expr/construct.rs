@@ -73,7 +73,8 @@ impl Expr {
 
     /// Storage types are widened first. The operands must then have one type; the verifier checks it.
     pub fn binary(&self, op: BinaryOp, other: &Expr) -> Expr {
-        let (left, right) = (self.widened(), other.widened());
+        let left = self.widened();
+        let right = other.widened();
         let elem = left.elem();
         let folded = match (left.as_const(), right.as_const()) {
             _ if elem != right.elem() || !op.accepts(elem) => None,
@@ -138,7 +139,8 @@ impl Expr {
     /// An `F64` as an `F32` whose last bit is odd if it is inexact, as [`Scalar::from_float`] does.
     fn rounded_to_odd(&self) -> Expr {
         let near = self.cast(Elem::F32);
-        let (size, near_size) = (self.abs(), near.cast(Elem::F64).abs());
+        let size = self.abs();
+        let near_size = near.cast(Elem::F64).abs();
         let truncated = near.bitcast(Elem::U32) - near_size.above(&size).cast(Elem::U32);
         (truncated | (!near_size.equals(size)).cast(Elem::U32)).bitcast(Elem::F32)
     }
@@ -276,7 +278,8 @@ const MOST_ATOMS: usize = 1000;
 /// Keeps arithmetic on shapes in index form, which is how computed shapes fold.
 fn fold_indices(op: BinaryOp, left: &Expr, right: &Expr) -> Option<Expr> {
     use BinaryOp::*;
-    let (a, b) = (left.as_index()?, right.as_index()?);
+    let a = left.as_index()?;
+    let b = right.as_index()?;
     let is_moderate = |index: &Index| {
         let small = |value: i64| value.unsigned_abs() <= 1 << 32;
         small(index.constant_term())

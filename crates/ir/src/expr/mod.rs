@@ -112,7 +112,8 @@ impl Expr {
     /// more points than there are elements. Such a constant can be laid out again in any order.
     pub fn constant_position(&self) -> Option<Index> {
         let (value, at) = self.as_load()?;
-        let (count, position) = (value.data()?.len(), Index::flatten(at, value.shape()));
+        let count = value.data()?.len();
+        let position = Index::flatten(at, value.shape());
         let is_plain =
             |term: &Term| matches!(&term.factors[..], [Atom::Var(var)] if var.extent().as_const().is_some());
         let points: f64 = position.atoms().map(|atom| atom.range().max as f64 + 1.0).product();
@@ -179,7 +180,8 @@ impl Expr {
 
     /// Every distinct expression in the roots, each before those that it is first found to contain.
     pub fn all_in(roots: impl IntoIterator<Item = Expr>) -> Vec<Expr> {
-        let (mut seen, mut found) = (HashSet::new(), Vec::new());
+        let mut seen = HashSet::new();
+        let mut found = Vec::new();
         let mut pending: Vec<Expr> = roots.into_iter().collect();
         pending.reverse();
         while let Some(expr) = pending.pop() {

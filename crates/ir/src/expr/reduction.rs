@@ -44,7 +44,9 @@ impl Reduction {
                 return vec![term.clone()];
             }
             let mut once = Rewriter::default();
-            self.accumulators.iter().for_each(|a| once.set_local(&a.local, a.initial.clone()));
+            for a in self.accumulators.iter() {
+                once.set_local(&a.local, a.initial.clone());
+            }
             return self.accumulators.iter().map(|accumulator| once.expr(&accumulator.next)).collect();
         }
         let shared = Rc::new(self);

@@ -28,11 +28,13 @@ pub fn circular(op: UnaryOp, x: &Expr) -> Approximation {
     let turns = &shifted - ROUNDER;
     let r = QUARTER_TURN.iter().fold(size.clone(), |rest, part| &turns * -part + rest);
     let square = &r * &r;
-    let (sine, cosine) = (odd(&r, &square, &SINE_TAIL), polynomial(&square, &COSINE_TAIL) * &square + 1.0);
+    let sine = odd(&r, &square, &SINE_TAIL);
+    let cosine = polynomial(&square, &COSINE_TAIL) * &square + 1.0;
     // The cosine is the sine a quarter turn later.
     let quadrant = shifted.bitcast(Elem::I32) + i32::from(op == UnaryOp::Cos);
     let is_even = (&quadrant & 1).equals(0);
-    let (mut value, mut sign) = (is_even.select(&sine, &cosine), &quadrant << 30);
+    let mut value = is_even.select(&sine, &cosine);
+    let mut sign = &quadrant << 30;
     if op == UnaryOp::Tan {
         (value, sign) = (value / is_even.select(cosine, sine), quadrant << 31);
     }
@@ -42,7 +44,8 @@ pub fn circular(op: UnaryOp, x: &Expr) -> Approximation {
 }
 
 pub fn arctangent(x: &Expr) -> Expr {
-    let (size, is_steep) = (x.abs(), x.abs().above(1.0));
+    let size = x.abs();
+    let is_steep = x.abs().above(1.0);
     let slope = is_steep.select(1.0 / &size, size);
     let angle = odd(&slope, &(&slope * &slope), &ARCTANGENT_TAIL);
     with_sign_of(x, is_steep.select(FRAC_PI_2 - &angle, angle))
@@ -50,7 +53,8 @@ pub fn arctangent(x: &Expr) -> Expr {
 
 pub fn arcsine_or_cosine(op: UnaryOp, x: &Expr) -> Expr {
     // Past one half, acos(x) = 2 asin(sqrt((1 - x) / 2)).
-    let (size, is_steep) = (x.abs(), x.abs().above(0.5));
+    let size = x.abs();
+    let is_steep = x.abs().above(0.5);
     let square = is_steep.select((1.0 - &size) * 0.5, x * x);
     let angle = odd(&is_steep.select(square.sqrt(), size), &square, &ARCSINE_TAIL);
     let twice = &angle * 2.0;

@@ -161,7 +161,8 @@ impl Index {
 
 impl Atom {
     fn extreme(&self, upper: bool) -> Index {
-        let (itself, range) = (Index::from_atom(self.clone()), self.range());
+        let itself = Index::from_atom(self.clone());
+        let range = self.range();
         match self {
             _ if itself.is_known_at_entry() => itself,
             Atom::Symbol(symbol) if upper => symbol.bound().map_or(itself, |b| b.capacity().greatest(0)),

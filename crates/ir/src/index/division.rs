@@ -76,7 +76,8 @@ impl Index {
         let Some(leading) = terms.iter().max_by_key(|term| (term.factors.len(), &term.factors)) else {
             return (Index::from(0), self.clone());
         };
-        let (mut whole, mut rest) = (Index::from(0), self.clone());
+        let mut whole = Index::from(0);
+        let mut rest = self.clone();
         // One round settles a divisor of one term. Others take a round per degree, which is small for sizes.
         for _ in 0..if terms.len() == 1 { 1 } else { 6 } {
             let step =
@@ -130,7 +131,8 @@ impl Term {
     }
 
     fn greatest_common_divisor(&self, other: &Term) -> Term {
-        let (mut a, mut b) = (self.coefficient.saturating_abs(), other.coefficient.saturating_abs());
+        let mut a = self.coefficient.saturating_abs();
+        let mut b = other.coefficient.saturating_abs();
         while b != 0 {
             (a, b) = (b, a % b);
         }

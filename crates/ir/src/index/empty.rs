@@ -23,7 +23,8 @@ impl Index {
         if self.has_more_atoms_than(MOST_ATOMS) || !self.is_known_at_entry() || !has_cases(self) {
             return self.clone();
         }
-        let (plain, empty) = (self.shifted(1).shifted(-1), self.possibly_empty());
+        let plain = self.shifted(1).shifted(-1);
+        let empty = self.possibly_empty();
         let serves = |formula: &Index| {
             formula.symbols().len() < self.symbols().len()
                 && empty.iter().all(|dim| formula.where_empty(dim) == self.where_empty(dim))

@@ -59,7 +59,8 @@ impl Index {
     /// A polynomial in the symbols that is never below (`upper`) or never above this.
     fn envelope(&self, upper: bool) -> Index {
         self.terms().iter().fold(Index::from(self.constant_term()), |sum, term| {
-            let (upper_factors, range) = (upper == (term.coefficient > 0), term.index().range());
+            let upper_factors = upper == (term.coefficient > 0);
+            let range = term.index().range();
             let is_monotonic =
                 |atom: &Atom| matches!(atom, Atom::Symbol(_)) || upper_factors && atom.range().min >= 0;
             if term.factors.len() == 1 || term.factors.iter().all(is_monotonic) {
@@ -92,7 +93,8 @@ impl Atom {
             (Atom::Max(a, b), true) => a.envelope(true).termwise(&b.envelope(true), i64::max),
             (Atom::Min(a, b), false) => a.envelope(false).termwise(&b.envelope(false), i64::min),
             (Atom::Min(a, b), true) | (Atom::Max(a, b), false) => {
-                let (a, b) = (a.envelope(upper), b.envelope(upper));
+                let a = a.envelope(upper);
+                let b = b.envelope(upper);
                 if (a.range().max <= b.range().max) == upper { a } else { b }
             }
             (Atom::Div(value, divisor), true) => {

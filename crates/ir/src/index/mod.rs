@@ -59,7 +59,8 @@ impl Atom {
 
     fn range_from(&self, of: impl Fn(&Index) -> Interval) -> Interval {
         let ends = |a, b, pick: fn(i64, i64) -> i64| {
-            let (a, b) = (of(a), of(b));
+            let a = of(a);
+            let b = of(b);
             Interval::new(pick(a.min, b.min), pick(a.max, b.max))
         };
         match self {
@@ -214,9 +215,11 @@ impl Index {
     /// The value at each point of `axes`, in row-major order. `None` unless it is a constant plus constant
     /// multiples of those: a position that also follows a symbol or data is not known before the run.
     pub fn values_over(&self, axes: &[Var]) -> Option<Vec<i64>> {
-        let (mut rest, mut values) = (self.clone(), vec![self.0.constant]);
+        let mut rest = self.clone();
+        let mut values = vec![self.0.constant];
         for axis in axes {
-            let (extent, stride) = (axis.extent().as_const()?, self.stride(axis)?.as_const()?);
+            let extent = axis.extent().as_const()?;
+            let stride = self.stride(axis)?.as_const()?;
             rest = rest - axis.index() * stride;
             values = values.iter().flat_map(|first| (0..extent).map(move |n| first + n * stride)).collect();
         }
@@ -246,7 +249,9 @@ impl Index {
 
     /// Replaces the outermost atoms for which `replace` gives something.
     pub fn map_atoms(&self, mut replace: impl FnMut(&Atom) -> Option<Index>) -> Index {
-        let (mut terms, mut constant, mut changed) = (Vec::new(), self.0.constant, false);
+        let mut terms = Vec::new();
+        let mut constant = self.0.constant;
+        let mut changed = false;
         for term in self.terms() {
             let mut kept = Term { factors: Vec::new(), coefficient: term.coefficient };
             let mut replaced = Vec::new();

@@ -132,15 +132,17 @@ impl<'a> Evaluator<'a> {
         }
         Ok(match stmt {
             Stmt::Let(local, value) | Stmt::Set(local, value) => {
-                let (slot, value) = (self.local(local), self.expr(value)?);
+                let slot = self.local(local);
+                let value = self.expr(value)?;
                 step(move |frame| frame.locals[slot] = value(frame))
             }
             Stmt::Store(target, at, value) => {
                 let slot = self.writable.iter().position(|writable| writable == target);
                 let slot =
                     slot.ok_or_else(|| RunError::Invalid("a store into another node's tensor".into()))?;
-                let (position, value, size) =
-                    (self.position(target, at)?, self.expr(value)?, target.elem().bytes());
+                let position = self.position(target, at)?;
+                let value = self.expr(value)?;
+                let size = target.elem().bytes();
                 step(move |frame| {
                     if let (bits, Some(position)) = (value(frame).bits().to_le_bytes(), position(frame)) {
                         frame.written[slot][position * size..][..size].copy_from_slice(&bits[..size]);
@@ -148,7 +150,9 @@ impl<'a> Evaluator<'a> {
                 })
             }
             Stmt::For(var, body) => {
-                let (slot, extent, body) = (self.var(var), self.index(var.extent())?, self.block(body)?);
+                let slot = self.var(var);
+                let extent = self.index(var.extent())?;
+                let body = self.block(body)?;
                 step(move |frame| {
                     for value in 0..extent(frame) {
                         frame.vars[slot] = value;
@@ -160,18 +164,21 @@ impl<'a> Evaluator<'a> {
                 })
             }
             Stmt::While(condition, body) => {
-                let (condition, body) = (self.expr(condition)?, self.block(body)?);
+                let condition = self.expr(condition)?;
+                let body = self.block(body)?;
                 step(move |frame| while condition(frame).is_true() && body(frame) == Flow::Next {})
             }
             Stmt::If(condition, then, otherwise) => {
-                let (condition, then, otherwise) =
-                    (self.expr(condition)?, self.block(then)?, self.block(otherwise)?);
+                let condition = self.expr(condition)?;
+                let then = self.block(then)?;
+                let otherwise = self.block(otherwise)?;
                 Rc::new(move |frame| if condition(frame).is_true() { then(frame) } else { otherwise(frame) })
             }
             Stmt::Break => Rc::new(|_| Flow::Break),
             &Stmt::Fail(status) => step(move |frame| frame.stop(status.into())),
             Stmt::Define(symbol, size) => {
-                let (symbol, size) = (symbol.clone(), self.index(size)?);
+                let symbol = symbol.clone();
+                let size = self.index(size)?;
                 step(move |frame| {
                     let size = size(frame);
                     frame.sizes.push((symbol.clone(), size));
@@ -194,7 +201,8 @@ impl<'a> Evaluator<'a> {
     }
 
     fn index(&mut self, index: &Index) -> Result<Code<i64>, RunError> {
-        let (mut linear, mut products) = (Vec::new(), Vec::new());
+        let mut linear = Vec::new();
+        let mut products = Vec::new();
         for term in index.terms() {
             match &term.factors[..] {
                 [Atom::Var(var)] => linear.push((self.var(var), term.coefficient)),
@@ -236,7 +244,9 @@ impl<'a> Evaluator<'a> {
                 Rc::new(move |frame| value(frame).to_i64())
             }
             Atom::Div(a, b) | Atom::Mod(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => {
-                let (operation, a, b) = (atom.operation(), self.index(a)?, self.index(b)?);
+                let operation = atom.operation();
+                let a = self.index(a)?;
+                let b = self.index(b)?;
                 Rc::new(move |frame| operation(a(frame), b(frame)))
             }
         })
@@ -266,7 +276,8 @@ impl<'a> Evaluator<'a> {
         }
         let mut code = self.unshared(expr)?;
         if self.shared.contains(expr) && !matches!(expr.kind(), ExprKind::Const(_) | ExprKind::Local(_)) {
-            let (slot, compute) = (self.frame.remembered.len(), code);
+            let slot = self.frame.remembered.len();
+            let compute = code;
             self.frame.remembered.push((0, false.into()));
             code = Rc::new(move |frame| {
                 if frame.remembered[slot].0 != frame.moment {
@@ -296,7 +307,8 @@ impl<'a> Evaluator<'a> {
                 Rc::new(move |frame| frame.locals[slot])
             }
             ExprKind::Load(value, at) => {
-                let (position, zero) = (self.position(value, at)?, Scalar::zero(elem));
+                let position = self.position(value, at)?;
+                let zero = Scalar::zero(elem);
                 match self.writable.iter().position(|writable| writable == value) {
                     Some(slot) => Rc::new(move |frame| {
                         position(frame)
@@ -309,15 +321,20 @@ impl<'a> Evaluator<'a> {
                 }
             }
             ExprKind::Unary(op, a) => {
-                let (op, a) = (*op, self.expr(a)?);
+                let op = *op;
+                let a = self.expr(a)?;
                 Rc::new(move |frame| op.apply(a(frame)))
             }
             ExprKind::Binary(op, a, b) => {
-                let (op, a, b) = (*op, self.expr(a)?, self.expr(b)?);
+                let op = *op;
+                let a = self.expr(a)?;
+                let b = self.expr(b)?;
                 Rc::new(move |frame| op.apply(a(frame), b(frame)))
             }
             ExprKind::Select(condition, a, b) => {
-                let (condition, a, b) = (self.expr(condition)?, self.expr(a)?, self.expr(b)?);
+                let condition = self.expr(condition)?;
+                let a = self.expr(a)?;
+                let b = self.expr(b)?;
                 Rc::new(move |frame| if condition(frame).is_true() { a(frame) } else { b(frame) })
             }
             ExprKind::Cast(a) => {

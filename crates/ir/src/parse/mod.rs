@@ -53,7 +53,9 @@ pub fn parse(text: &str) -> Result<Program, ParseError> {
 /// How many nodes come before the first that the verifier refuses.
 fn valid_nodes(program: &Program) -> usize {
     let mut start = Program { outputs: Vec::new(), ..program.clone() };
-    start.states.iter_mut().for_each(|state| state.after = state.before.clone());
+    for state in start.states.iter_mut() {
+        state.after = state.before.clone();
+    }
     let counts = Vec::from_iter(1..=program.nodes.len());
     counts.partition_point(|&count| {
         start.nodes = program.nodes[..count].to_vec();

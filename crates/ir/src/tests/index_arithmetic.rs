@@ -31,7 +31,8 @@ fn build(formula: &Formula, unknowns: &[Index]) -> Index {
         Formula::Const(value) => Index::from(*value),
         Formula::Unknown(n) => unknowns[*n].clone(),
         Formula::Apply(op, a, b) => {
-            let (a, b) = (build(a, unknowns), build(b, unknowns));
+            let a = build(a, unknowns);
+            let b = build(b, unknowns);
             match op {
                 0 | 1 => a + b,
                 2 => a - b,
@@ -41,7 +42,8 @@ fn build(formula: &Formula, unknowns: &[Index]) -> Index {
             }
         }
         Formula::Divide(quotient, a, by, symbol) => {
-            let (a, divisor) = (build(a, unknowns), symbol.map_or(Index::from(*by), |n| &unknowns[n] * *by));
+            let a = build(a, unknowns);
+            let divisor = symbol.map_or(Index::from(*by), |n| &unknowns[n] * *by);
             match (a.as_const(), divisor.as_const()) {
                 (Some(a), Some(d)) => Index::from(if *quotient { a.div_euclid(d) } else { a.rem_euclid(d) }),
                 _ if *quotient => a / divisor,
@@ -54,7 +56,8 @@ fn build(formula: &Formula, unknowns: &[Index]) -> Index {
 #[test]
 fn short_formulas_and_maxima_hold_for_every_size() {
     let [n, m] = ["n", "m"].map(|name| Symbol::open(name, 0, Some(12)));
-    let (a, b) = (n.index(), m.index());
+    let a = n.index();
+    let b = m.index();
     let from_end = |position: Index, extent: &Index| &position + extent * (-position.clone()).clamped(0, 1);
     let odd = (&a * 2 - 1).greatest(0);
     let tail = (&odd - from_end(&a - 1, &odd).greatest(0)).greatest(0);
@@ -100,7 +103,8 @@ proptest! {
         let vars = [Var::new(4), Var::new(&symbols[0]), Var::new(symbols[1].index() * 2)];
         let simplified = build(&formula, &[symbols.each_ref().map(Symbol::index).to_vec(), Var::indices(&vars)].concat());
         for pick in picks.map(|pick| pick.map(i64::from)) {
-            let (n, m) = (1 + pick[0] % 7, 1 + pick[1] % 9);
+            let n = 1 + pick[0] % 7;
+            let m = 1 + pick[1] % 9;
             let point = [n, m, pick[2] % 4, pick[3] % n, pick[4] % (2 * m)].map(Index::from);
             let expected = build(&formula, &point).as_const().unwrap();
             let sizes = |symbol: &Symbol| Some(if *symbol == symbols[0] { n } else { m });
@@ -114,7 +118,8 @@ proptest! {
 
 #[test]
 fn a_reshape_keeps_the_flat_position() {
-    let (batch, length) = (Symbol::open("batch", 0, None), Symbol::open("length", 0, None));
+    let batch = Symbol::open("batch", 0, None);
+    let length = Symbol::open("length", 0, None);
     for shape in [shape![2, 3, 4, 5], shape![&batch, &length, 12, 32], shape![7, &length, &batch]] {
         let position = Var::new(Index::product(&shape)).index();
         assert_eq!(Index::flatten(&position.unflatten(&shape), &shape), position);

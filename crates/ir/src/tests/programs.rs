@@ -15,7 +15,8 @@ fn floats(shape: &[usize], values: &[f32]) -> Tensor {
 
 #[test]
 fn a_comprehension_infers_its_reduction() {
-    let (a, b) = (Value::new(Elem::F32, &shape![2, 3]), Value::new(Elem::F32, &shape![3, 2]));
+    let a = Value::new(Elem::F32, &shape![2, 3]);
+    let b = Value::new(Elem::F32, &shape![3, 2]);
     let [m, n, k] = [2, 2, 3].map(Var::new);
     let mut builder = Builder::default();
     let c = builder.comprehension(&[m.clone(), n.clone()], BinaryOp::Add, &(at!(a[&m, &k]) * at!(b[&k, &n])));

@@ -9,7 +9,9 @@ impl Printer {
             let dim = self.declared_size(symbol);
             self.line(format!("dim {dim}"));
         }
-        program.inputs.iter().for_each(|port| self.port("input", port));
+        for port in program.inputs.iter() {
+            self.port("input", port);
+        }
         for state in &program.states {
             let mut text = format!("state {:?} {}", state.name, self.declared(&state.before));
             if let Some(initial) = &state.initial {
@@ -17,10 +19,16 @@ impl Printer {
             }
             self.line(text);
         }
-        program.nodes.iter().for_each(|node| self.node(node));
+        for node in program.nodes.iter() {
+            self.node(node);
+        }
         self.constants(&program.output_values());
-        program.outputs.iter().for_each(|port| self.port("output", port));
-        program.states.iter().for_each(|state| self.kept(state));
+        for port in program.outputs.iter() {
+            self.port("output", port);
+        }
+        for state in program.states.iter() {
+            self.kept(state);
+        }
         for (input, output) in &program.shared_buffers {
             self.line(format!("share {input}, {output}"));
         }

@@ -213,7 +213,9 @@ impl Printer {
 
     fn region(&mut self, head: String, region: &Region) {
         self.indented(head, |p| {
-            region.nodes.iter().for_each(|node| p.node(node));
+            for node in region.nodes.iter() {
+                p.node(node);
+            }
             let results = p.list(&region.results, Printer::value);
             p.line(format!("yield {results}"));
         });
@@ -234,7 +236,8 @@ impl Printer {
         let head = if head.is_empty() { head } else { head + " = " };
         match &node.kind {
             NodeKind::Compute(compute) => {
-                let (axes, results) = (self.axes(&compute.axes), self.list(&compute.results, Printer::expr));
+                let axes = self.axes(&compute.axes);
+                let results = self.list(&compute.results, Printer::expr);
                 self.line(format!("{head}compute({axes}) {results}"));
             }
             NodeKind::Update(update) => {

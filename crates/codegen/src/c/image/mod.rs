@@ -84,7 +84,8 @@ impl Helpers {
     /// The function that does [`kilnc_ir::Stmt::DecodeImage`].
     pub fn image_decoder(&mut self) -> String {
         self.get("decode_image", |helpers, name| {
-            let (mut text, mut cases) = (include_str!("image.c").to_string(), String::new());
+            let mut text = include_str!("image.c").to_string();
+            let mut cases = String::new();
             for Format { name, signature, library, code } in FORMATS {
                 let action = match library.is_none_or(|library| helpers.image_libraries.contains(&library)) {
                     true => {

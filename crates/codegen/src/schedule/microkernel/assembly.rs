@@ -5,7 +5,7 @@
 
 use super::elementwise::Elementwise;
 use super::product::{Product, arranged_factors};
-use super::{Allowed, ArrangedRun, Arrangement, Fit, Microkernel, Setting, layouts_over_axes};
+use super::{Allowed, ArrangedStretch, Arrangement, Fit, Microkernel, Setting, layouts_over_axes};
 use crate::lir::{self, Access, Stmt};
 use crate::lower::Emitter;
 use crate::schedule::cost::{Traffic, epilogue_cycles};
@@ -131,13 +131,13 @@ impl Microkernel for Assembly<'_> {
         };
         let arranged = |nest| {
             let calls = calls.clone();
-            ArrangedRun {
+            ArrangedStretch {
                 nest,
                 column_panel: None,
                 writer: Box::new(move |emitter, tile| calls.emit(emitter, tile)),
             }
         };
-        Arrangement { runs: nests.into_iter().map(arranged).collect(), row_panel, own_axes: 1 }
+        Arrangement { stretches: nests.into_iter().map(arranged).collect(), row_panel, own_axes: 1 }
     }
 
     fn describe(&self, schedule: &Schedule) -> String {

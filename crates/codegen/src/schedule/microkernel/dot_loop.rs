@@ -1,7 +1,7 @@
 //! The microkernel of integer products in ISO C: one plain loop over a dense row, for a few columns.
 
 use super::product::Product;
-use super::{Allowed, ArrangedRun, Arrangement, Fit, Microkernel, Setting, layouts_over_axes};
+use super::{Allowed, ArrangedStretch, Arrangement, Fit, Microkernel, Setting, layouts_over_axes};
 use crate::Target;
 use crate::schedule::nest::{Fold, Nest};
 use crate::schedule::value::{Lanes, Layout, Schedule, TileSize};
@@ -44,7 +44,7 @@ impl Microkernel for DotLoop<'_> {
     fn arrange(&self, setting: &Setting) -> Arrangement {
         let (nests, row_panel) = self.product.arrange(self.nest, setting, |columns| columns);
         Arrangement {
-            runs: nests.into_iter().map(in_double_steps).map(ArrangedRun::plain).collect(),
+            stretches: nests.into_iter().map(in_double_steps).map(ArrangedStretch::plain).collect(),
             row_panel,
             own_axes: 1,
         }

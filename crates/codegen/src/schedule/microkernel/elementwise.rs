@@ -1,11 +1,11 @@
 //! The microkernel of a nest that has no fold: one vector along the innermost axis at a time, or one scalar.
 
-use super::{Allowed, ArrangedRun, Arrangement, Fit, Microkernel, Setting};
+use super::{Allowed, ArrangedStretch, Arrangement, Fit, Microkernel, Setting};
 use crate::Target;
 use crate::lower::{Emitter, has_narrow_form, has_vector_form, is_vector_elem};
 use crate::schedule::cost::Workload;
 use crate::schedule::nest::{Nest, Store, is_contiguous};
-use crate::schedule::pieces::{self, Piece};
+use crate::schedule::stretches::{self, Stretch};
 use crate::schedule::tile::Tile;
 use crate::schedule::value::{Lanes, Layout, Schedule, TileSize};
 use kilnc_ir::Var;
@@ -72,15 +72,16 @@ impl Elementwise<'_> {
         let axis = layout.column(self.nest);
         let outer =
             Vec::from_iter(layout.other_axes(self.nest).into_iter().map(|n| self.nest.axes[n].clone()));
-        let pieces =
-            axis.map_or(vec![Piece::single()], |axis| pieces::columns(axis.extent(), 1, layout.width));
+        let stretches =
+            axis.map_or(vec![Stretch::single()], |axis| stretches::columns(axis.extent(), 1, layout.width));
         emitter.repeat_over(&outer, &mut |emitter| {
-            for piece in &pieces {
+            for stretch in &stretches {
                 let row = Var::new(1);
-                let column = Var::new(&piece.size);
-                let nest = axis.map_or(self.nest.clone(), |axis| self.nest.at(axis, piece.first() + &column));
+                let column = Var::new(&stretch.size);
+                let nest =
+                    axis.map_or(self.nest.clone(), |axis| self.nest.at(axis, stretch.first() + &column));
                 let tile = Tile::new(&nest, &row, &column, layout.lanes, layout.width);
-                emitter.repeat(&piece.tile, |emitter| tile.emit(emitter));
+                emitter.repeat(&stretch.tile, |emitter| tile.emit(emitter));
             }
         });
     }
@@ -125,8 +126,9 @@ impl Microkernel for Elementwise<'_> {
     }
 
     fn arrange(&self, setting: &Setting) -> Arrangement {
-        let runs = setting.runs.iter().map(|run| ArrangedRun::plain(run.nest.clone())).collect();
-        Arrangement { runs, row_panel: None, own_axes: 0 }
+        let stretches =
+            setting.stretches.iter().map(|tiles| ArrangedStretch::plain(tiles.nest.clone())).collect();
+        Arrangement { stretches, row_panel: None, own_axes: 0 }
     }
 
     fn describe(&self, schedule: &Schedule) -> String {

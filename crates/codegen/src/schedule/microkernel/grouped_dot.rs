@@ -4,7 +4,7 @@
 
 use super::pack::{Packing, Positions, axes_of, in_pairs_of_steps, pack_constants};
 use super::{
-    Allowed, ArrangedRun, Arrangement, ColumnRun, Fit, Microkernel, Setting, can_interleave_strips,
+    Allowed, ArrangedStretch, Arrangement, ColumnStretch, Fit, Microkernel, Setting, can_interleave_strips,
     layouts_over_axes, packed_multiple,
 };
 use crate::lir::{Access, Op, OpKind, Reg, Stmt};
@@ -99,13 +99,14 @@ impl<'a> GroupedDot<'a> {
     }
 
     /// Packs the weights and their scales, and makes the term read the block's sum from a register.
-    fn arrange_run(&self, run: &ColumnRun, multiple: usize) -> ArrangedRun {
-        let mut nest = run.nest.clone();
-        let fold = nest.fold.as_mut().expect("a run keeps the nest's fold");
-        let block = Block::of(fold).expect("a run keeps the integer sum");
-        let order = [&run.packing_order[..], &fold.axes].concat();
+    fn arrange_stretch(&self, tiles: &ColumnStretch, multiple: usize) -> ArrangedStretch {
+        let mut nest = tiles.nest.clone();
+        let fold = nest.fold.as_mut().expect("a stretch keeps the nest's fold");
+        let block = Block::of(fold).expect("a stretch keeps the integer sum");
+        let order = [&tiles.packing_order[..], &fold.axes].concat();
         let outer = axes_of(&block.weights, &order);
-        let positions = Positions::of(&block.weights, &outer, std::slice::from_ref(&block.axis), &run.column);
+        let positions =
+            Positions::of(&block.weights, &outer, std::slice::from_ref(&block.axis), &tiles.column);
         let Positions { starts, steps, columns } = positions.expect("the weights use only the nest's axes");
         let data =
             block.weights.as_load().and_then(|(array, _)| array.data()).expect("the weights are constant");
@@ -125,7 +126,7 @@ impl<'a> GroupedDot<'a> {
         let mut from_register = Rewriter::default();
         from_register.set_expr(&block.sum, sum.get());
         fold.term = from_register.expr(&fold.term);
-        pack_constants(fold, &order, &run.column, multiple);
+        pack_constants(fold, &order, &tiles.column, multiple);
         let (operand, at) = block.operand.as_load().expect("the operand is a load");
         let operand_start = Rewriter::at_origin(std::slice::from_ref(&block.axis)).index(&at[0]);
         fold.starts = vec![operand_start, position_in(&outer) * (block.terms * strip / steps_per_byte)];
@@ -139,7 +140,7 @@ impl<'a> GroupedDot<'a> {
             strip,
             steps_per_byte,
         };
-        ArrangedRun {
+        ArrangedStretch {
             nest,
             column_panel: None,
             writer: Box::new(move |emitter, tile| sums.emit_tile(emitter, tile)),
@@ -196,7 +197,7 @@ impl Microkernel for GroupedDot<'_> {
     fn arrange(&self, setting: &Setting) -> Arrangement {
         let multiple = packed_multiple(&setting.schedule.layout, self.target);
         Arrangement {
-            runs: setting.runs.iter().map(|run| self.arrange_run(run, multiple)).collect(),
+            stretches: setting.stretches.iter().map(|tiles| self.arrange_stretch(tiles, multiple)).collect(),
             row_panel: None,
             own_axes: 0,
         }

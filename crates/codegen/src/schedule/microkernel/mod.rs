@@ -18,7 +18,7 @@ pub use fixed_layout::PackedWeights;
 
 use super::cost::Workload;
 use super::nest::{Fold, Nest, nominal_points};
-use super::pieces::Piece;
+use super::stretches::Stretch;
 use super::tile::Tile;
 use super::value::{Interleave, Lanes, Layout, Panel, Schedule, TileSize};
 use crate::lower::Emitter;
@@ -89,14 +89,14 @@ pub struct Setting<'a> {
     pub thread: &'a Var,
     /// The rows of the largest tile.
     pub most_rows: usize,
-    pub runs: &'a [ColumnRun],
+    pub stretches: &'a [ColumnStretch],
     /// For a target with a fixed layout.
     pub packed: &'a PackedWeights,
 }
 
 /// Tiles of one width side by side, with the nest specialised to them.
-pub struct ColumnRun {
-    pub piece: Piece,
+pub struct ColumnStretch {
+    pub stretch: Stretch,
     /// Counts from a tile's first column.
     pub column: Var,
     pub nest: Nest,
@@ -105,8 +105,8 @@ pub struct ColumnRun {
 }
 
 pub struct Arrangement {
-    /// One for each run of the setting.
-    pub runs: Vec<ArrangedRun>,
+    /// One for each stretch of the setting.
+    pub stretches: Vec<ArrangedStretch>,
     pub row_panel: Option<RowPanel>,
     /// How many of the fold's last axes one instruction sums by itself.
     pub own_axes: usize,
@@ -115,17 +115,17 @@ pub struct Arrangement {
 /// Emits one tile of an arranged nest.
 pub type TileWriter = Box<dyn Fn(&mut Emitter, &Tile)>;
 
-pub struct ArrangedRun {
+pub struct ArrangedStretch {
     /// It reads the packed weights and the panels.
     pub nest: Nest,
     pub column_panel: Option<ColumnPanel>,
     pub writer: TileWriter,
 }
 
-impl ArrangedRun {
+impl ArrangedStretch {
     /// For a nest whose tiles are plain arithmetic.
-    fn plain(nest: Nest) -> ArrangedRun {
-        ArrangedRun { nest, column_panel: None, writer: Box::new(|emitter, tile| tile.emit(emitter)) }
+    fn plain(nest: Nest) -> ArrangedStretch {
+        ArrangedStretch { nest, column_panel: None, writer: Box::new(|emitter, tile| tile.emit(emitter)) }
     }
 }
 

@@ -5,8 +5,8 @@
 use super::fixed_layout::{FixedLayout, with_fixed_layouts};
 use super::pack::{axes_of, pack_constants};
 use super::{
-    Allowed, ArrangedRun, Arrangement, ColumnPanel, ColumnRun, Fit, Microkernel, RegisterFile, Setting,
-    can_interleave_strips, layouts_over_axes, packed_multiple,
+    Allowed, ArrangedStretch, Arrangement, ColumnPanel, ColumnStretch, Fit, Microkernel, RegisterFile,
+    Setting, can_interleave_strips, layouts_over_axes, packed_multiple,
 };
 use crate::Target;
 use crate::lower::{has_vector_form, is_vector_elem};
@@ -209,37 +209,37 @@ impl<'a> MultiplyAdd<'a> {
         }
     }
 
-    fn arrange_run(&self, run: &ColumnRun, setting: &Setting) -> ArrangedRun {
+    fn arrange_stretch(&self, tiles: &ColumnStretch, setting: &Setting) -> ArrangedStretch {
         let layout = &setting.schedule.layout;
         let row = layout.row(self.nest);
-        let mut arranged = ArrangedRun::plain(run.nest.clone());
+        let mut arranged = ArrangedStretch::plain(tiles.nest.clone());
         if self.target.has_fixed_layout && self.has_tiles {
             let whole = with_fixed_layouts(self.nest, self.fold, setting.packed);
             arranged.nest = match layout.column(self.nest) {
-                Some(axis) => whole.at(axis, run.piece.first() + &run.column),
+                Some(axis) => whole.at(axis, tiles.stretch.first() + &tiles.column),
                 None => whole,
             };
         }
-        let fold = arranged.nest.fold.as_mut().expect("a run keeps the nest's fold");
-        let mut order = run.packing_order.clone();
+        let fold = arranged.nest.fold.as_mut().expect("a stretch keeps the nest's fold");
+        let mut order = tiles.packing_order.clone();
         match self.fold.axes.split_last() {
             _ if self.target.has_fixed_layout => {}
             Some((innermost, outer)) if layout.lanes == Lanes::Reduction => {
-                order.extend(row.into_iter().chain([&run.column]).chain(outer).cloned());
+                order.extend(row.into_iter().chain([&tiles.column]).chain(outer).cloned());
                 pack_constants(fold, &order, innermost, 1);
             }
             _ => {
                 order.extend(self.fold.axes.iter().cloned());
-                pack_constants(fold, &order, &run.column, packed_multiple(layout, self.target));
+                pack_constants(fold, &order, &tiles.column, packed_multiple(layout, self.target));
             }
         }
-        // In a run of one column the factor no longer varies, and needs no panel.
+        // In a stretch of one column the factor no longer varies, and needs no panel.
         if layout.panel == Panel::Columns
             && let Some(row) = row
-            && let Some(operand) = fold.column_factor(row, &run.column).cloned()
+            && let Some(operand) = fold.column_factor(row, &tiles.column).cloned()
         {
             arranged.column_panel =
-                Some(ColumnPanel::new(fold, operand, setting.thread, &run.column, layout.width));
+                Some(ColumnPanel::new(fold, operand, setting.thread, &tiles.column, layout.width));
         }
         arranged
     }
@@ -325,8 +325,8 @@ impl Microkernel for MultiplyAdd<'_> {
     }
 
     fn arrange(&self, setting: &Setting) -> Arrangement {
-        let runs = setting.runs.iter().map(|run| self.arrange_run(run, setting)).collect();
-        Arrangement { runs, row_panel: None, own_axes: 0 }
+        let stretches = setting.stretches.iter().map(|tiles| self.arrange_stretch(tiles, setting)).collect();
+        Arrangement { stretches, row_panel: None, own_axes: 0 }
     }
 
     fn describe(&self, schedule: &Schedule) -> String {

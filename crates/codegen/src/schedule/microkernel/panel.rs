@@ -6,9 +6,9 @@ use crate::Target;
 use crate::lir::{Access, Stmt};
 use crate::lower::Emitter;
 use crate::schedule::nest::{Fold, Nest, Store, position_in};
-use crate::schedule::pieces::Piece;
+use crate::schedule::stretches::Stretch;
 use crate::schedule::tile::Tile;
-use crate::schedule::value::{Lanes, Level};
+use crate::schedule::value::{Lanes, LoopLevel};
 use kilnc_ir::{Expr, Index, Rewriter, Value, Var};
 
 /// Runs of a window that are copied by straight code, not by a loop.
@@ -42,7 +42,7 @@ pub struct RowPanel {
     pub row: Var,
     start: Index,
     /// The panel is filled at each iteration of this level.
-    pub level: Level,
+    pub level: LoopLevel,
 }
 
 impl RowPanel {
@@ -51,7 +51,7 @@ impl RowPanel {
         let array = Value::new(operand.element.elem(), &[thread.extent() * (rows * length)]);
         let row = Var::new(rows);
         let start = (thread.index() * rows + &row) * length;
-        RowPanel { operand, axes, array, row, start, level: Level::Rows }
+        RowPanel { operand, axes, array, row, start, level: LoopLevel::Rows }
     }
 
     pub fn array(&self) -> &Value {
@@ -62,7 +62,7 @@ impl RowPanel {
         self.array.at(&[&self.start + position])
     }
 
-    pub fn fill(&self, emitter: &mut Emitter, row_axis: Option<&Var>, rows: &Piece, target: &Target) {
+    pub fn fill(&self, emitter: &mut Emitter, row_axis: Option<&Var>, rows: &Stretch, target: &Target) {
         let row = Var::new(&rows.size);
         let mut here = Rewriter::binding(std::slice::from_ref(&self.row), &[row.index()]);
         if let Some(axis) = row_axis {

@@ -5,11 +5,11 @@
 use super::fixed_layout::{FixedLayout, PackedWeights};
 use super::pack::{Packing, Positions, axes_of, in_pairs_of_steps};
 use super::panel::{Padded, RowPanel, dense_run};
-use super::{ColumnRun, Setting};
+use super::{ColumnStretch, Setting};
 use crate::lower::long_sums::LONGEST_PRODUCT;
 use crate::schedule::cost::{Traffic, Workload};
 use crate::schedule::nest::{Fold, Nest, is_contiguous, nominal_points, position_in};
-use crate::schedule::value::{Layout, Level, Panel};
+use crate::schedule::value::{Layout, LoopLevel, Panel};
 use crate::target::{Costs, Dot, Form, Target};
 use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Index, NotAContraction, Rewriter, Tensor, Value, Var};
 use std::fmt;
@@ -196,7 +196,7 @@ impl Product {
         self.terms as f64 / self.dot.types.depth.min(4) as f64
     }
 
-    /// The nest of each run with packed weights, and the panel that they share. `strip_for` gives the columns that lie
+    /// The nest of each stretch with packed weights, and the panel that they share. `strip_for` gives the columns that lie
     /// side by side, for those of a tile.
     pub fn arrange(
         &self,
@@ -207,28 +207,29 @@ impl Product {
         let layout = &setting.schedule.layout;
         let runs = self.runs(nest, layout).expect("the layout fits");
         let axis = layout.column(nest).expect("a product has columns");
-        let products = Vec::from_iter(setting.runs.iter().map(|run| self.specialised(axis, run)));
+        let products = Vec::from_iter(setting.stretches.iter().map(|tiles| self.specialised(axis, tiles)));
         let panel = (layout.panel == Panel::Rows).then(|| products[0].row_panel(&runs, setting));
-        let arranged = |(product, run): (&Product, &ColumnRun)| {
-            let columns = run.column.extent().as_usize().expect("constant weights have fixed columns");
+        let arranged = |(product, tiles): (&Product, &ColumnStretch)| {
+            let columns = tiles.column.extent().as_usize().expect("constant weights have fixed columns");
             let weights = match self.fixed_layout(nest) {
                 Some(fixed) => Weights {
-                    column: run.piece.first() + &run.column,
+                    column: tiles.stretch.first() + &tiles.column,
                     shared: Some(setting.packed),
                     ..self.weights_over(&fixed.outer, axis, fixed.strip)
                 },
                 None => {
-                    let outer = axes_of(&product.weights, &run.packing_order);
-                    product.weights_over(&outer, &run.column, strip_for(columns))
+                    let outer = axes_of(&product.weights, &tiles.packing_order);
+                    product.weights_over(&outer, &tiles.column, strip_for(columns))
                 }
             };
-            product.arranged(run, &runs, &weights, panel.as_ref())
+            product.arranged(tiles, &runs, &weights, panel.as_ref())
         };
-        (products.iter().zip(setting.runs).map(arranged).collect(), panel)
+        (products.iter().zip(setting.stretches).map(arranged).collect(), panel)
     }
 
-    fn specialised(&self, axis: &Var, run: &ColumnRun) -> Product {
-        let mut here = Rewriter::binding(std::slice::from_ref(axis), &[run.piece.first() + &run.column]);
+    fn specialised(&self, axis: &Var, tiles: &ColumnStretch) -> Product {
+        let mut here =
+            Rewriter::binding(std::slice::from_ref(axis), &[tiles.stretch.first() + &tiles.column]);
         Product {
             operand: self.operand.rewritten(&mut here),
             weights: here.expr(&self.weights),
@@ -243,11 +244,11 @@ impl Product {
         if !self.is_by_channel() {
             return panel_over(self.reduced.clone(), runs.padded);
         }
-        // Such tiles divide the columns evenly, so there is only one run.
-        let column = &setting.runs[0].column;
+        // Such tiles divide the columns evenly, so there is only one stretch.
+        let column = &setting.stretches[0].column;
         let axes = [&self.reduced[..], std::slice::from_ref(column)].concat();
         let mut panel = panel_over(axes, runs.padded * setting.schedule.columns());
-        panel.level = Level::Columns;
+        panel.level = LoopLevel::Columns;
         panel
     }
 
@@ -266,7 +267,13 @@ impl Product {
     }
 
     /// The fold's last axis becomes the instruction's own, along which both factors lie dense.
-    fn arranged(&self, run: &ColumnRun, runs: &Runs, weights: &Weights, panel: Option<&RowPanel>) -> Nest {
+    fn arranged(
+        &self,
+        tiles: &ColumnStretch,
+        runs: &Runs,
+        weights: &Weights,
+        panel: Option<&RowPanel>,
+    ) -> Nest {
         let depth = self.dot.types.depth;
         let steps =
             Steps { outer: runs.outer.clone(), in_run: Var::new(runs.padded / depth), own: Var::new(depth) };
@@ -274,11 +281,11 @@ impl Product {
         let operand = self.operand_at(
             position_in(&[steps.in_run.clone(), steps.own.clone()]),
             runs,
-            &run.column,
+            &tiles.column,
             panel,
         );
 
-        let fold = run.nest.fold.as_ref().expect("a product has a fold");
+        let fold = tiles.nest.fold.as_ref().expect("a product has a fold");
         let mut corrected = Rewriter::default();
         if self.shift != 0 {
             corrected.set_local(&fold.result, fold.result.get() + weights.totals_times(-self.shift));
@@ -287,7 +294,7 @@ impl Product {
         axes.retain(|axis| !axis.extent().is(1));
         let term = operand.cast(self.dot.types.sum) * weight.cast(self.dot.types.sum);
         let fold = Fold { axes, guard: true.into(), term, ..fold.clone() };
-        Nest { fold: Some(fold), ..run.nest.rewritten(&mut corrected) }
+        Nest { fold: Some(fold), ..tiles.nest.rewritten(&mut corrected) }
     }
 
     /// The operand for a term of the present run.
@@ -313,7 +320,7 @@ struct Steps {
     own: Var,
 }
 
-/// The weights that one run of columns reads.
+/// The weights that one stretch of columns reads.
 struct Weights<'a> {
     array: &'a Value,
     data: &'a Tensor,

@@ -2,7 +2,7 @@
 
 use super::product::{Product, arranged_factors};
 use super::{
-    Allowed, ArrangedRun, Arrangement, Fit, Microkernel, RegisterFile, Setting, layouts_over_axes,
+    Allowed, ArrangedStretch, Arrangement, Fit, Microkernel, RegisterFile, Setting, layouts_over_axes,
     packed_multiple,
 };
 use crate::lir::{Access, Op, OpKind, Stmt};
@@ -69,12 +69,12 @@ impl Microkernel for VectorDot<'_> {
         let (nests, row_panel) =
             self.product.arrange(self.nest, setting, |columns| columns.next_multiple_of(multiple));
         let instruction = Instruction { dot: self.product.dot, rows: self.rows };
-        let arranged = |nest| ArrangedRun {
+        let arranged = |nest| ArrangedStretch {
             nest,
             column_panel: None,
             writer: Box::new(move |emitter, tile| instruction.emit_tile(emitter, tile)),
         };
-        Arrangement { runs: nests.into_iter().map(arranged).collect(), row_panel, own_axes: 1 }
+        Arrangement { stretches: nests.into_iter().map(arranged).collect(), row_panel, own_axes: 1 }
     }
 
     fn describe(&self, schedule: &Schedule) -> String {

@@ -3,7 +3,7 @@
 use super::order::{self, Reuse};
 use super::{Placed, Search, memory};
 use crate::schedule::tile::FULL_TILE_ACCUMULATORS;
-use crate::schedule::value::{Interleave, Layout, Level, Panel, Schedule, TileSize};
+use crate::schedule::value::{Interleave, Layout, LoopLevel, Panel, Schedule, TileSize};
 use std::collections::HashSet;
 
 /// The sizes of tile that are listed for one layout.
@@ -94,7 +94,8 @@ impl Search<'_> {
     }
 
     fn other_orders(&self, present: &Schedule) -> Vec<Schedule> {
-        let (nest, layout) = (self.nest, &present.layout);
+        let nest = self.nest;
+        let layout = &present.layout;
         let mut orders = Vec::new();
         match Reuse::of(nest, layout) {
             Some(reuse) => {
@@ -112,7 +113,7 @@ impl Search<'_> {
             }
             None => {}
         }
-        let reordered = |order: Vec<Level>| {
+        let reordered = |order: Vec<LoopLevel>| {
             let mut schedule = Schedule { order, ..present.clone() };
             schedule.prefetches &= memory::can_prefetch(nest, &schedule);
             if present.threads.is_some() {

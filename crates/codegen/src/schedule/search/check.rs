@@ -1,9 +1,9 @@
 //! Checks a schedule that the search did not make. Whatever passes can be applied, and gives the right result.
 
 use super::{Placed, Search};
-use crate::schedule::levels::Levels;
+use crate::schedule::loop_levels::LoopLevels;
 use crate::schedule::microkernel::Allowed;
-use crate::schedule::value::{Interleave, Level, Panel, Schedule};
+use crate::schedule::value::{Interleave, LoopLevel, Panel, Schedule};
 
 type Checked = Result<(), String>;
 
@@ -46,12 +46,12 @@ impl Search<'_> {
     }
 
     fn check_order(&self, schedule: &Schedule) -> Checked {
-        let other_axes = schedule.layout.other_axes(self.nest).into_iter().map(Level::Axis);
-        let needed = Vec::from_iter(other_axes.chain([Level::Rows, Level::Columns]));
-        let bands = schedule.order.iter().filter(|level| matches!(level, Level::Bands(_))).count();
+        let other_axes = schedule.layout.other_axes(self.nest).into_iter().map(LoopLevel::Axis);
+        let needed = Vec::from_iter(other_axes.chain([LoopLevel::Rows, LoopLevel::Columns]));
+        let bands = schedule.order.iter().filter(|level| matches!(level, LoopLevel::Bands(_))).count();
         let has_all = needed.iter().all(|level| schedule.order.contains(level));
         if !has_all || bands > 1 || schedule.order.len() != needed.len() + bands {
-            let names = Vec::from_iter(needed.iter().map(Level::to_string));
+            let names = Vec::from_iter(needed.iter().map(LoopLevel::to_string));
             return Err(format!(
                 "the order must name each of {} once, and bands once at most",
                 names.join(", ")
@@ -59,7 +59,7 @@ impl Search<'_> {
         }
         if bands == 1 {
             let divides =
-                Levels::of(self.nest, schedule).bands.is_some_and(|bands| bands.band.extent().is_size());
+                LoopLevels::of(self.nest, schedule).bands.is_some_and(|bands| bands.band.extent().is_size());
             ensure(divides, "the bands have no level to divide")?;
         }
         Ok(())
@@ -71,7 +71,7 @@ impl Search<'_> {
         match layout.panel {
             Panel::None => Ok(()),
             Panel::Rows => {
-                let is_last = schedule.order.ends_with(&[Level::Rows, Level::Columns]);
+                let is_last = schedule.order.ends_with(&[LoopLevel::Rows, LoopLevel::Columns]);
                 ensure(is_last, "with a panel of rows, the order must end in rows,columns")
             }
             Panel::Columns => {
@@ -79,9 +79,8 @@ impl Search<'_> {
                 let operand =
                     axes.and_then(|(row, column)| self.nest.fold.as_ref()?.column_factor(row, column));
                 let operand = operand.expect("a layout with a panel of columns has its operand");
-                let is_used =
-                    |level: &Level| matches!(level, Level::Axis(n) if operand.uses(&self.nest.axes[*n]));
-                let is_complete = !schedule.levels_inside(Level::Columns).iter().any(is_used);
+                let is_used = |level: &LoopLevel| matches!(level, LoopLevel::Axis(n) if operand.uses(&self.nest.axes[*n]));
+                let is_complete = !schedule.levels_inside(LoopLevel::Columns).iter().any(is_used);
                 ensure(is_complete, "an axis of the panel's operand lies inside the columns")
             }
         }

@@ -6,7 +6,7 @@
 use crate::Target;
 use crate::schedule::microkernel::Allowed;
 use crate::schedule::nest::{Fold, Nest, nominal_points, varies_along};
-use crate::schedule::value::{INTERLEAVED_PARTS, Interleave, Level, Schedule};
+use crate::schedule::value::{INTERLEAVED_PARTS, Interleave, LoopLevel, Schedule};
 use kilnc_ir::{BinaryOp, Expr, Var};
 
 /// The weights from which a product counts as large. Small layers with open rows are often part of a large model;
@@ -70,7 +70,7 @@ fn is_long_cache(nest: &Nest, fold: &Fold, schedule: &Schedule, axis: &Var, cach
 
 /// Whether rows pass over each strip of weights, so that they can fetch the next meanwhile.
 pub fn can_prefetch(nest: &Nest, schedule: &Schedule) -> bool {
-    let has_rows_inside = schedule.levels_inside(Level::Columns).contains(&Level::Rows);
+    let has_rows_inside = schedule.levels_inside(LoopLevel::Columns).contains(&LoopLevel::Rows);
     has_rows_inside && schedule.layout.row_axis.is_some() && weight_count(nest, schedule) > 0.0
 }
 

@@ -1,10 +1,10 @@
 //! Chooses the order of the loops around a nest's tiles, and which of them the threads divide.
 
 use crate::Target;
-use crate::schedule::levels::{Levels, rows_within};
+use crate::schedule::loop_levels::{LoopLevels, rows_within};
 use crate::schedule::nest::{Nest, nominal_points, varies_along};
-use crate::schedule::pieces::Piece;
-use crate::schedule::value::{Layout, Level, Panel, Schedule};
+use crate::schedule::stretches::Stretch;
+use crate::schedule::value::{Layout, LoopLevel, Panel, Schedule};
 use kilnc_ir::{Expr, Var};
 
 /// The size of a band of rows, in second-level caches. Each band reads the columns again, which costs little while
@@ -16,21 +16,31 @@ const NEAR_CACHES: f64 = 4.0;
 const EVEN_ENOUGH: f64 = 0.9;
 
 /// Every other axis outside the rows, and the columns innermost.
-pub fn rows_outside(nest: &Nest, layout: &Layout) -> Vec<Level> {
-    layout.other_axes(nest).into_iter().map(Level::Axis).chain([Level::Rows, Level::Columns]).collect()
+pub fn rows_outside(nest: &Nest, layout: &Layout) -> Vec<LoopLevel> {
+    layout
+        .other_axes(nest)
+        .into_iter()
+        .map(LoopLevel::Axis)
+        .chain([LoopLevel::Rows, LoopLevel::Columns])
+        .collect()
 }
 
 /// Every other axis outside the columns, and the rows innermost.
-pub fn columns_before_rows(nest: &Nest, layout: &Layout) -> Vec<Level> {
-    layout.other_axes(nest).into_iter().map(Level::Axis).chain([Level::Columns, Level::Rows]).collect()
+pub fn columns_before_rows(nest: &Nest, layout: &Layout) -> Vec<LoopLevel> {
+    layout
+        .other_axes(nest)
+        .into_iter()
+        .map(LoopLevel::Axis)
+        .chain([LoopLevel::Columns, LoopLevel::Rows])
+        .collect()
 }
 
 /// A product of an operand that varies by row and one that varies by column. Whichever loop is inside reads its
 /// operand again and again.
 pub struct Reuse {
     /// The other axes that the columns' operand varies along, and those that it does not.
-    outer: Vec<Level>,
-    inner: Vec<Level>,
+    outer: Vec<LoopLevel>,
+    inner: Vec<LoopLevel>,
     /// Of each operand, at one point of the outer axes.
     row_bytes: f64,
     column_bytes: f64,
@@ -61,13 +71,13 @@ impl Reuse {
         Some(Reuse {
             row_bytes: bytes(by_row),
             column_bytes: bytes(by_column),
-            outer: outer.into_iter().map(Level::Axis).collect(),
-            inner: inner.into_iter().map(Level::Axis).collect(),
+            outer: outer.into_iter().map(LoopLevel::Axis).collect(),
+            inner: inner.into_iter().map(LoopLevel::Axis).collect(),
         })
     }
 
     /// Keeps in the cache whichever operand is read again.
-    pub fn best_order(&self, nest: &Nest, layout: &Layout, target: &Target) -> Vec<Level> {
+    pub fn best_order(&self, nest: &Nest, layout: &Layout, target: &Target) -> Vec<LoopLevel> {
         let caches = target.caches_or_typical();
         let crowds_second_level = self.column_bytes > caches.second_bytes as f64 / 2.0;
         let outgrows_first_level = self.column_bytes > caches.first_bytes as f64;
@@ -79,18 +89,18 @@ impl Reuse {
         }
     }
 
-    pub fn rows_outside(&self) -> Vec<Level> {
-        [&self.outer[..], &self.inner, &[Level::Rows, Level::Columns]].concat()
+    pub fn rows_outside(&self) -> Vec<LoopLevel> {
+        [&self.outer[..], &self.inner, &[LoopLevel::Rows, LoopLevel::Columns]].concat()
     }
 
-    pub fn columns_outside(&self, rows_per_band: Option<usize>) -> Vec<Level> {
-        let bands = Vec::from_iter(rows_per_band.map(Level::Bands));
-        [&self.outer[..], &bands, &[Level::Columns], &self.inner, &[Level::Rows]].concat()
+    pub fn columns_outside(&self, rows_per_band: Option<usize>) -> Vec<LoopLevel> {
+        let bands = Vec::from_iter(rows_per_band.map(LoopLevel::Bands));
+        [&self.outer[..], &bands, &[LoopLevel::Columns], &self.inner, &[LoopLevel::Rows]].concat()
     }
 
     /// The rows whose operand takes about this many bytes; `None` if that is all of them.
     pub fn rows_in(&self, bytes: f64, nest: &Nest, layout: &Layout) -> Option<usize> {
-        let all_rows = rows_within(nest, layout.row(nest), &[&self.inner[..], &[Level::Rows]].concat());
+        let all_rows = rows_within(nest, layout.row(nest), &[&self.inner[..], &[LoopLevel::Rows]].concat());
         let rows = (all_rows.nominal() as f64 * bytes / self.row_bytes.max(1.0)).clamp(1.0, 1e9) as usize;
         let bands = all_rows.div_ceil(rows);
         (bands.range().max > 1 && bands.is_size()).then_some(rows)
@@ -108,14 +118,14 @@ impl Reuse {
 }
 
 /// The outermost level whose iterations divide well among the threads, else the one that divides best.
-pub fn most_even_level(nest: &Nest, schedule: &Schedule, threads: usize) -> Option<Level> {
-    let levels = Levels::of(nest, schedule);
-    let evenness = |level: Level| {
+pub fn most_even_level(nest: &Nest, schedule: &Schedule, threads: usize) -> Option<LoopLevel> {
+    let levels = LoopLevels::of(nest, schedule);
+    let evenness = |level: LoopLevel| {
         let count_and_size =
-            |piece: &Piece| (piece.tile.extent().nominal() as f64, piece.size.nominal() as f64);
+            |stretch: &Stretch| (stretch.tile.extent().nominal() as f64, stretch.size.nominal() as f64);
         let loops: Vec<(f64, f64)> = match levels.variable(nest, level) {
             Some(variable) => vec![(variable.extent().nominal() as f64, 1.0)],
-            None if level == Level::Rows => levels.rows.iter().map(count_and_size).collect(),
+            None if level == LoopLevel::Rows => levels.rows.iter().map(count_and_size).collect(),
             None => levels.columns.iter().map(count_and_size).collect(),
         };
         let time_on =

@@ -4,7 +4,7 @@
 
 use super::Subject;
 use crate::Target;
-use crate::schedule::value::{Interleave, Lanes, Level, Panel, Schedule};
+use crate::schedule::value::{Interleave, Lanes, LoopLevel, Panel, Schedule};
 use fastrand::Rng;
 use std::collections::BTreeSet;
 
@@ -23,7 +23,8 @@ const FAMILIES: [fn(&mut Rng, &str) -> String; 8] = [
 ];
 
 fn matrix_product(random: &mut Rng, rows: &str) -> String {
-    let (terms, columns) = (random.usize(2..20), random.usize(1..90));
+    let terms = random.usize(2..20);
+    let columns = random.usize(1..90);
     let epilogue = random.choice(["max(#, 0)", "tanh(#)", "# + @b[n]"]).unwrap();
     let result = epilogue.replace('#', &format!("sum(k < {terms}: %x[m, k] * @w[k, n])"));
     format!(
@@ -58,7 +59,9 @@ fn padded(height: &str, width: usize, channel: &str) -> (String, String) {
 }
 
 fn convolution(random: &mut Rng, height: &str) -> String {
-    let (width, channels, filters) = (random.usize(2..7), random.usize(1..4), random.usize(1..20));
+    let width = random.usize(2..7);
+    let channels = random.usize(1..4);
+    let filters = random.usize(1..20);
     let (guard, element) = padded(height, width, "k");
     format!(
         "input \"x\" %x: f32[{height}, {width}, {channels}]
@@ -69,7 +72,8 @@ fn convolution(random: &mut Rng, height: &str) -> String {
 }
 
 fn depthwise(random: &mut Rng, height: &str) -> String {
-    let (width, channels) = (random.usize(2..9), random.usize(2..20));
+    let width = random.usize(2..9);
+    let channels = random.usize(2..20);
     let (guard, element) = padded(height, width, "n");
     format!(
         "input \"x\" %x: f32[{height}, {width}, {channels}]
@@ -80,7 +84,8 @@ fn depthwise(random: &mut Rng, height: &str) -> String {
 }
 
 fn pool(random: &mut Rng, rows: &str) -> String {
-    let (length, channels) = (random.usize(2..30), random.usize(1..12));
+    let length = random.usize(2..30);
+    let channels = random.usize(1..12);
     let (shape, element) = match random.bool() {
         true => (format!("{length}, {channels}"), "k, n"),
         false => (format!("{channels}, {length}"), "n, k"),
@@ -93,7 +98,9 @@ fn pool(random: &mut Rng, rows: &str) -> String {
 }
 
 fn integer_product(random: &mut Rng, height: &str) -> String {
-    let (width, channels, filters) = (random.usize(2..5), random.usize(1..9), random.usize(1..40));
+    let width = random.usize(2..5);
+    let channels = random.usize(1..9);
+    let filters = random.usize(1..40);
     let operand = random.choice(["u8", "i8", "i8", "u8", "i16"]).unwrap();
     let weights = random.choice(["i8[#] random(1, -64, 64)", "i8[#] random(1)"]).unwrap();
     let (guard, element) = padded(height, width, "k");
@@ -115,7 +122,8 @@ fn integer_product(random: &mut Rng, height: &str) -> String {
 }
 
 fn integer_depthwise(random: &mut Rng, height: &str) -> String {
-    let (width, channels) = (random.usize(2..5), random.choice([5, 8, 16, 24, 32]).unwrap());
+    let width = random.usize(2..5);
+    let channels = random.choice([5, 8, 16, 24, 32]).unwrap();
     let (guard, element) = padded(height, width, "n");
     format!(
         "input \"x\" %x: i8[{height}, {width}, {channels}]
@@ -126,7 +134,8 @@ fn integer_depthwise(random: &mut Rng, height: &str) -> String {
 }
 
 fn in_blocks(random: &mut Rng, rows: &str) -> String {
-    let (blocks, columns) = (random.usize(2..4), random.usize(1..80));
+    let blocks = random.usize(2..4);
+    let columns = random.usize(1..80);
     let (operand, weights) =
         random.choice([("i8", "u4"), ("i8", "u8"), ("i8", "i8"), ("i16", "i8")]).unwrap();
     format!(
@@ -144,7 +153,9 @@ fn mutate(schedule: &mut Schedule, random: &mut Rng) {
         0 | 1 => schedule.size.rows = random.usize(1..=8),
         2 => schedule.size.registers = random.usize(1..=4),
         3 | 4 => random.shuffle(&mut schedule.order),
-        5 => schedule.order.insert(random.usize(..=schedule.order.len()), Level::Bands(random.usize(1..8))),
+        5 => {
+            schedule.order.insert(random.usize(..=schedule.order.len()), LoopLevel::Bands(random.usize(1..8)))
+        }
         6 => schedule.layout.panel = random.choice([Panel::None, Panel::Rows, Panel::Columns]).unwrap(),
         7 => {
             schedule.interleave =
@@ -159,7 +170,7 @@ fn mutate(schedule: &mut Schedule, random: &mut Rng) {
 
 /// The words of a schedule that the test must come across.
 fn features(schedule: &Schedule) -> Vec<String> {
-    let has_bands = schedule.order.iter().any(|level| matches!(level, Level::Bands(_)));
+    let has_bands = schedule.order.iter().any(|level| matches!(level, LoopLevel::Bands(_)));
     vec![
         schedule.microkernel.clone(),
         format!("lanes {:?}", schedule.layout.lanes),

@@ -5,7 +5,7 @@ use crate::lir::{Access, Op, Reg, Stmt};
 use crate::lower::Emitter;
 use crate::lower::long_sums::{self, Cut};
 use crate::schedule::nest::{WIDEST_WINDOW, indices_in, merged};
-use crate::schedule::pieces;
+use crate::schedule::stretches;
 use crate::schedule::value::INTERLEAVED_PARTS;
 use kilnc_ir::{BinaryOp, Expr, ExprKind, Index, Rewriter, Scalar, Var};
 
@@ -218,10 +218,10 @@ impl Accumulation<'_> {
     }
 
     fn emit_in_pairs(self, emitter: &mut Emitter, axis: &Var, all: &[Contribution]) {
-        for piece in pieces::columns(axis.extent(), 2, 1) {
-            let step = Var::new(&piece.size);
-            let part = at_step(all, axis, piece.first() + &step);
-            emitter.repeat(&piece.tile, |emitter| self.emit(emitter, &[step], part));
+        for stretch in stretches::columns(axis.extent(), 2, 1) {
+            let step = Var::new(&stretch.size);
+            let part = at_step(all, axis, stretch.first() + &step);
+            emitter.repeat(&stretch.tile, |emitter| self.emit(emitter, &[step], part));
         }
     }
 
@@ -271,15 +271,15 @@ impl Accumulation<'_> {
     }
 
     fn emit_across_lanes(self, emitter: &mut Emitter, axis: &Var, all: &[Contribution]) {
-        for piece in pieces::columns(axis.extent(), 1, self.lanes) {
-            let lane = emitter.new_lane(&piece.size);
-            let mut part = at_step(all, axis, piece.first() + &lane);
-            if !piece.size.is(self.lanes as i64) {
+        for stretch in stretches::columns(axis.extent(), 1, self.lanes) {
+            let lane = emitter.new_lane(&stretch.size);
+            let mut part = at_step(all, axis, stretch.first() + &lane);
+            if !stretch.size.is(self.lanes as i64) {
                 for one in &mut part {
                     one.partial = Some(lane.clone());
                 }
             }
-            emitter.repeat(&piece.tile, |emitter| self.emit_step(emitter, &part));
+            emitter.repeat(&stretch.tile, |emitter| self.emit_step(emitter, &part));
         }
     }
 

@@ -1,13 +1,13 @@
 //! The iterations of the loops around a tile, as they follow from a schedule.
 
 use super::nest::Nest;
-use super::pieces::{self, Piece};
-use super::value::{Level, Panel, Schedule};
+use super::stretches::{self, Stretch};
+use super::value::{LoopLevel, Panel, Schedule};
 use kilnc_ir::{Index, Var};
 
-pub struct Levels {
-    pub rows: Vec<Piece>,
-    pub columns: Vec<Piece>,
+pub struct LoopLevels {
+    pub rows: Vec<Stretch>,
+    pub columns: Vec<Stretch>,
     pub bands: Option<Bands>,
 }
 
@@ -15,51 +15,51 @@ pub struct Bands {
     /// Runs over the bands.
     pub band: Var,
     /// The level of which each band takes a part.
-    pub divided: Level,
+    pub divided: LoopLevel,
 }
 
-impl Levels {
-    pub fn of(nest: &Nest, schedule: &Schedule) -> Levels {
+impl LoopLevels {
+    pub fn of(nest: &Nest, schedule: &Schedule) -> LoopLevels {
         let Schedule { layout, size, .. } = schedule;
         let columns = match layout.column(nest) {
-            Some(axis) => pieces::columns(axis.extent(), size.registers, layout.columns_per_register()),
-            None => vec![Piece::single()],
+            Some(axis) => stretches::columns(axis.extent(), size.registers, layout.columns_per_register()),
+            None => vec![Stretch::single()],
         };
         let rows = match layout.row(nest) {
-            Some(axis) => row_pieces(nest, schedule, axis),
-            None => vec![Piece::single()],
+            Some(axis) => row_stretches(nest, schedule, axis),
+            None => vec![Stretch::single()],
         };
-        Levels { rows, columns, bands: Bands::of(nest, schedule) }
+        LoopLevels { rows, columns, bands: Bands::of(nest, schedule) }
     }
 
     /// The variable of a level that is a single loop.
-    pub fn variable<'a>(&'a self, nest: &'a Nest, level: Level) -> Option<&'a Var> {
+    pub fn variable<'a>(&'a self, nest: &'a Nest, level: LoopLevel) -> Option<&'a Var> {
         match level {
-            Level::Axis(position) => Some(&nest.axes[position]),
-            Level::Bands(_) => self.bands.as_ref().map(|bands| &bands.band),
-            Level::Rows | Level::Columns => None,
+            LoopLevel::Axis(position) => Some(&nest.axes[position]),
+            LoopLevel::Bands(_) => self.bands.as_ref().map(|bands| &bands.band),
+            LoopLevel::Rows | LoopLevel::Columns => None,
         }
     }
 }
 
-fn row_pieces(nest: &Nest, schedule: &Schedule, axis: &Var) -> Vec<Piece> {
+fn row_stretches(nest: &Nest, schedule: &Schedule, axis: &Var) -> Vec<Stretch> {
     let mut guards = match &nest.fold {
         // A panel of rows holds their padding, so its tiles meet no guard.
         Some(fold) if schedule.layout.panel != Panel::Rows => fold.guard.conjuncts(),
         _ => Vec::new(),
     };
     guards.retain(|part| part.uses(axis));
-    pieces::rows(axis, schedule.size.rows, &guards)
+    stretches::rows(axis, schedule.size.rows, &guards)
 }
 
 impl Bands {
     fn of(nest: &Nest, schedule: &Schedule) -> Option<Bands> {
         let (level, rows_per_band) = schedule.order.iter().find_map(|&level| match level {
-            Level::Bands(rows) => Some((level, rows)),
+            LoopLevel::Bands(rows) => Some((level, rows)),
             _ => None,
         })?;
         let inside = schedule.levels_inside(level);
-        let divided = *inside.iter().find(|&&level| level != Level::Columns)?;
+        let divided = *inside.iter().find(|&&level| level != LoopLevel::Columns)?;
         // The count follows an open size, so that few rows are one band and many do not outgrow the cache.
         let count = rows_within(nest, schedule.layout.row(nest), inside).div_ceil(rows_per_band);
         Some(Bands { band: Var::new(count), divided })
@@ -67,11 +67,11 @@ impl Bands {
 }
 
 /// The rows that these levels pass over, where each point of an axis counts as one.
-pub fn rows_within(nest: &Nest, row: Option<&Var>, levels: &[Level]) -> Index {
+pub fn rows_within(nest: &Nest, row: Option<&Var>, levels: &[LoopLevel]) -> Index {
     let axes = levels.iter().filter_map(|level| match level {
-        Level::Axis(position) => Some(&nest.axes[*position]),
-        Level::Rows => row,
-        Level::Columns | Level::Bands(_) => None,
+        LoopLevel::Axis(position) => Some(&nest.axes[*position]),
+        LoopLevel::Rows => row,
+        LoopLevel::Columns | LoopLevel::Bands(_) => None,
     });
     Index::product(axes.map(Var::extent))
 }
