@@ -51,6 +51,11 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let path = arguments.flags.schedules.as_deref().expect("the flag is required");
     let options = arguments.flags.options_without_schedules(Target::native())?;
     let machine = Machine::for_measuring(options.back.target)?;
+    if options.back.target.chooses_by_macros() {
+        terminal::note(
+            "a schedule for `portable` is scalar, and seldom beats its vectors; tune for a named target",
+        );
+    }
     let model = Model::load(&arguments.model)?;
     let stored = stored_schedules(path)?;
     // A path that cannot be written is found before the search, not after it.

@@ -6,11 +6,14 @@ use super::nest::{Nest, Window, is_contiguous, nominal_extent, nominal_points};
 use super::stretches::balanced;
 use super::value::{Lanes, Layout, TileSize};
 use crate::lower::{has_vector_form, is_vector_elem};
-use crate::target::Costs;
+use crate::target::{Costs, Target};
 use kilnc_ir::{BinaryOp, Expr, ExprKind, Var};
 
 /// Each further kind of tile is more code to compile and to keep in the cache.
 const UNEVEN_TILES_FACTOR: f64 = 1.01;
+
+/// For a bias, the bounds of an activation, and what is being computed.
+const EPILOGUE_REGISTERS: usize = 5;
 
 /// How one operand of the reduction is loaded at each step.
 #[derive(Clone, Copy)]
@@ -66,6 +69,8 @@ pub struct Workload {
     pub partial_cycles: f64,
     /// What each accumulator takes more in a tile of several rows, whose epilogue is a loop.
     pub spill_cycles: f64,
+    /// The most accumulators that leave registers for the epilogue.
+    pub roomy_accumulators: f64,
     /// The cycles to enter and leave one tile, beyond the target's usual ones.
     pub call_cycles: f64,
     /// The cycles to fill all the panels of the rows.
@@ -74,7 +79,8 @@ pub struct Workload {
 
 impl Workload {
     /// The tiles and their epilogue, with a reduction that as yet does nothing.
-    pub fn new(nest: &Nest, layout: &Layout, costs: &Costs) -> Workload {
+    pub fn new(nest: &Nest, layout: &Layout, target: &Target) -> Workload {
+        let costs = target.costs;
         let rows = nominal_extent(layout.row(nest));
         let columns = nominal_extent(layout.column(nest));
         let per_register = layout.columns_per_register();
@@ -96,6 +102,7 @@ impl Workload {
                 0.0
             },
             spill_cycles: if spills { costs.spill } else { 0.0 },
+            roomy_accumulators: target.registers.saturating_sub(EPILOGUE_REGISTERS) as f64,
             call_cycles: 0.0,
             copy_cycles: 0.0,
         }
@@ -123,7 +130,8 @@ impl Workload {
         let rows = size.rows.next_multiple_of(self.granule.rows) as f64;
         let registers = size.registers.next_multiple_of(self.granule.registers) as f64;
         let spill = if size.rows > 1 { self.spill_cycles } else { 0.0 };
-        let epilogue = rows * registers * (self.epilogue_cycles + spill);
+        let crowding = if rows * registers > self.roomy_accumulators { costs.crowding } else { 0.0 };
+        let epilogue = rows * registers * (self.epilogue_cycles + spill + crowding);
         if self.steps == 0.0 {
             return epilogue;
         }
@@ -146,7 +154,8 @@ impl Workload {
         let arithmetic = instructions * costs.arithmetic;
         let slowest_unit =
             arithmetic.max(loads * costs.load).max(far_loads * costs.far_load).max(costs.latency);
-        let stalls = if accumulators < costs.busy_accumulators { costs.stall } else { 0.0 };
+        let may_stall = accumulators < costs.busy_accumulators && self.steps > costs.overlapped_steps;
+        let stalls = if may_stall { costs.stall } else { 0.0 };
         slowest_unit + loads * costs.load_interference + costs.step + stalls
     }
 }

@@ -22,6 +22,10 @@ pub struct Costs {
     /// With fewer accumulators than `busy_accumulators`, a step takes `stall` longer.
     pub busy_accumulators: f64,
     pub stall: f64,
+    /// A reduction of no more steps than this overlaps with the next tile's, which fills its stalls.
+    pub overlapped_steps: f64,
+    /// What each accumulator takes more in a tile that leaves no registers for its epilogue, so that compilers spill.
+    pub crowding: f64,
     /// Entering and leaving a tile.
     pub tile: f64,
     pub store: f64,
@@ -56,6 +60,8 @@ pub const OUT_OF_ORDER: Costs = Costs {
     step: 0.2,
     busy_accumulators: 10.0,
     stall: 0.3,
+    overlapped_steps: 0.0,
+    crowding: 0.0,
     tile: 8.0,
     store: 1.0,
     spill: 0.2,
@@ -81,6 +87,8 @@ pub const IN_ORDER: Costs = Costs {
     step: 3.0,
     busy_accumulators: 0.0,
     stall: 0.0,
+    overlapped_steps: 0.0,
+    crowding: 0.0,
     tile: 10.0,
     store: 1.0,
     spill: 2.0,

@@ -56,7 +56,9 @@ const UNSIGNED_WEIGHTS: Dot = Dot {
     ..VPDPBUSD
 };
 
-const COSTS: Costs = Costs { unrolls_full_tiles: true, ..OUT_OF_ORDER };
+/// Fitted on AMD Zen 3.
+const COSTS: Costs =
+    Costs { overlapped_steps: 32.0, crowding: 0.7, unrolls_full_tiles: true, ..OUT_OF_ORDER };
 
 /// See tests/compilers/windows_spills.c.
 macro_rules! prelude {

@@ -80,7 +80,7 @@ impl Microkernel for Assembly<'_> {
         let runs = self.product.runs(self.nest, layout)?;
         let costs = self.target.costs;
         let cost = self.product.dot.cost;
-        let mut workload = self.product.workload(self.nest, layout, &runs, costs);
+        let mut workload = self.product.workload(self.nest, layout, &runs, self.target);
         workload.granule.registers = tile.registers;
         // Each tile of a call loads the rows anew.
         let row_loads = Traffic { by_column: true, ..Traffic::per_row(cost.per_row / tile.registers as f64) };

@@ -30,7 +30,7 @@ impl Microkernel for DotLoop<'_> {
             return None;
         }
         let runs = self.product.runs(self.nest, layout)?;
-        let workload = self.product.workload(self.nest, layout, &runs, self.target.costs);
+        let workload = self.product.workload(self.nest, layout, &runs, self.target);
         Some(Fit {
             sizes: vec![TileSize { rows: 1, registers: workload.registers.min(self.columns) }],
             workload,

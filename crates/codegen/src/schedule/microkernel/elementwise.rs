@@ -116,7 +116,7 @@ impl Microkernel for Elementwise<'_> {
             return None;
         }
         Some(Fit {
-            workload: Workload::new(self.nest, layout, self.target.costs),
+            workload: Workload::new(self.nest, layout, self.target),
             sizes: vec![TileSize::SINGLE],
             scalar_instructions: INSTRUCTIONS_PER_POINT,
             packs_columns: false,

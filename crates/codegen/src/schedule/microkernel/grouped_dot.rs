@@ -169,7 +169,7 @@ impl Microkernel for GroupedDot<'_> {
         }
         let instructions = (terms / self.dot.types.depth) as f64;
         let cost = self.dot.cost;
-        let mut workload = Workload::new(self.nest, layout, self.target.costs);
+        let mut workload = Workload::new(self.nest, layout, self.target);
         workload.arithmetic = instructions * cost.per_sum + SCALING_INSTRUCTIONS;
         workload.traffic = vec![
             Traffic::per_row(instructions * cost.per_row),

@@ -8,14 +8,14 @@ use super::{
     Allowed, ArrangedStretch, Arrangement, ColumnPanel, ColumnStretch, Fit, Microkernel, RegisterFile,
     Setting, can_interleave_strips, layouts_over_axes, packed_multiple,
 };
-use crate::Target;
 use crate::lower::{has_vector_form, is_vector_elem};
 use crate::schedule::cost::{Traffic, Workload};
 use crate::schedule::nest::{
     Fold, Nest, Window, is_contiguous, nominal_extent, nominal_points, varies_along,
 };
 use crate::schedule::value::{Interleave, Lanes, Layout, Panel, Schedule, TileSize};
-use kilnc_ir::{Expr, ExprKind, Var};
+use crate::target::{Costs, Target};
+use kilnc_ir::{BinaryOp, Expr, ExprKind, Var};
 
 /// Rows that must reuse an operand before copying it into a panel pays.
 const PANEL_REUSE: f64 = 8.0;
@@ -31,6 +31,10 @@ const COMPUTED_LANE: f64 = 4.0;
 const COPIED_LANE: f64 = 12.0;
 /// The same for each lane of a vector that a guard cuts through, at each of the two edges.
 const EDGE_LANE: f64 = 4.0;
+
+/// The instructions of a maximum or minimum of floats, which must pass on a NaN. In scalars that takes branches.
+const SCALAR_EXTREME: f64 = 12.0;
+const VECTOR_EXTREME: f64 = 4.0;
 
 pub struct MultiplyAdd<'a> {
     pub nest: &'a Nest,
@@ -111,7 +115,7 @@ impl<'a> MultiplyAdd<'a> {
 
     fn workload(&self, layout: &Layout, axes: Axes, panel: Option<&Expr>) -> Workload {
         let width = layout.width as f64;
-        let mut workload = Workload::new(self.nest, layout, self.target.costs);
+        let mut workload = Workload::new(self.nest, layout, self.target);
         let costs = self.target.costs;
         let mut parts = self.fold.term.all();
         parts.retain(|part| panel.is_none_or(|panel| !panel.contains(part)));
@@ -121,14 +125,17 @@ impl<'a> MultiplyAdd<'a> {
             // What depends on one load alone is computed once for all the accumulators that share the load.
             let prepares = |part: &mut Expr| *part != self.fold.term && loads_in(part) == [load.clone()];
             let preparation =
-                operations.extract_if(.., prepares).map(|part| instructions(&part, axes, width)).sum();
+                operations.extract_if(.., prepares).map(|part| instructions(&part, axes, width, costs)).sum();
             workload.traffic.push(Traffic { arithmetic: preparation, ..self.traffic(load, layout, axes) });
         }
         // What is the same for a whole row or column of the tile is too little to count.
         operations.retain(|part| [axes.row, axes.column].into_iter().flatten().all(|axis| part.uses(axis)));
-        workload.arithmetic = operations.iter().map(|part| instructions(part, axes, width)).sum();
+        workload.arithmetic = operations.iter().map(|part| instructions(part, axes, width, costs)).sum();
         if self.fold.contraction().is_ok_and(|product| product.elem().is_int()) {
             workload.arithmetic += costs.integer_product - 1.0;
+        }
+        if matches!(self.fold.op, BinaryOp::Max | BinaryOp::Min) && self.fold.term.elem().is_float() {
+            workload.arithmetic += if layout.lanes == Lanes::None { SCALAR_EXTREME } else { VECTOR_EXTREME };
         }
         if panel.is_some() {
             let share_of_copy = COPIED_LANE * width / workload.rows as f64;
@@ -250,7 +257,7 @@ fn loads_in(expr: &Expr) -> Vec<Expr> {
 }
 
 /// Those of the operation at the root, for one register.
-fn instructions(part: &Expr, axes: Axes, width: f64) -> f64 {
+fn instructions(part: &Expr, axes: Axes, width: f64, costs: &Costs) -> f64 {
     if varies_along(part, axes.lane) && !has_vector_form(part) {
         return COMPUTED_LANE * width;
     }
@@ -258,6 +265,7 @@ fn instructions(part: &Expr, axes: Axes, width: f64) -> f64 {
         _ if part.children().is_empty() => 0.0,
         // A load widens an integer by itself.
         ExprKind::Cast(load) if load.as_load().is_some() && part.elem().is_int() => 0.0,
+        ExprKind::Unary(op, _) if op.is_costly() => costs.function / costs.arithmetic,
         ExprKind::Reduce(reduction, _) => nominal_points(&reduction.axes) * part.all().len() as f64,
         _ => 1.0,
     }

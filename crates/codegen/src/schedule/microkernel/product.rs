@@ -10,7 +10,7 @@ use crate::lower::long_sums::LONGEST_PRODUCT;
 use crate::schedule::cost::{Traffic, Workload};
 use crate::schedule::nest::{Fold, Nest, is_contiguous, nominal_points, position_in};
 use crate::schedule::value::{Layout, LoopLevel, Panel};
-use crate::target::{Costs, Dot, Form, Target};
+use crate::target::{Dot, Form, Target};
 use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Index, NotAContraction, Rewriter, Tensor, Value, Var};
 use std::fmt;
 
@@ -177,9 +177,10 @@ impl Product {
     }
 
     /// The work of tiles of the instruction, from its own costs.
-    pub fn workload(&self, nest: &Nest, layout: &Layout, runs: &Runs, costs: &Costs) -> Workload {
+    pub fn workload(&self, nest: &Nest, layout: &Layout, runs: &Runs, target: &Target) -> Workload {
+        let costs = target.costs;
         let cost = self.dot.cost;
-        let mut workload = Workload::new(nest, layout, costs);
+        let mut workload = Workload::new(nest, layout, target);
         workload.steps = runs.padded_terms() / self.dot.types.depth as f64;
         workload.arithmetic = cost.per_sum;
         workload.traffic = vec![Traffic::per_row(cost.per_row), Traffic::per_column(cost.per_column)];

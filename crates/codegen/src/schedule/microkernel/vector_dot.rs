@@ -39,7 +39,7 @@ impl Microkernel for VectorDot<'_> {
             return None;
         }
         let runs = self.product.runs(self.nest, layout)?;
-        let mut workload = self.product.workload(self.nest, layout, &runs, self.target.costs);
+        let mut workload = self.product.workload(self.nest, layout, &runs, self.target);
         workload.granule.rows = self.rows;
         let register_file = RegisterFile {
             available: self.target.registers - self.spare_registers,
