@@ -61,6 +61,8 @@ pub struct Workload {
     pub traffic: Vec<Traffic>,
     /// The instructions that each accumulator takes at a step, apart from loads.
     pub arithmetic: f64,
+    /// Whether each step is under a test for the padding.
+    pub is_guarded: bool,
     /// A tile computes a multiple of this size, whether or not it needs it all.
     pub granule: TileSize,
     /// The cycles to finish and store one accumulator.
@@ -94,6 +96,7 @@ impl Workload {
             steps: nest.fold.as_ref().map_or(0.0, |fold| nominal_points(&fold.axes)),
             traffic: Vec::new(),
             arithmetic: 0.0,
+            is_guarded: false,
             granule: TileSize::SINGLE,
             epilogue_cycles: epilogue_cycles(nest, lane_axis, layout.width, costs),
             partial_cycles: if has_empty_lanes {
@@ -156,7 +159,8 @@ impl Workload {
             arithmetic.max(loads * costs.load).max(far_loads * costs.far_load).max(costs.latency);
         let may_stall = accumulators < costs.busy_accumulators && self.steps > costs.overlapped_steps;
         let stalls = if may_stall { costs.stall } else { 0.0 };
-        slowest_unit + loads * costs.load_interference + costs.step + stalls
+        let guard = if self.is_guarded { costs.guard } else { 0.0 };
+        slowest_unit + loads * costs.load_interference + costs.step + guard + stalls
     }
 }
 

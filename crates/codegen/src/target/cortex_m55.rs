@@ -14,8 +14,9 @@ const VMLADAVA: Dot = Dot {
     cost: DotCost { per_sum: 1.0, per_row: 1.0, per_column: 1.0 },
 };
 
-/// A vector copies sixteen bytes, and a loop needs no branch.
-const COSTS: Costs = Costs { integer_product: 2.0, copied_element: 0.15, step: 2.0, ..IN_ORDER };
+/// A vector copies sixteen bytes, and a loop needs no branch. In compiled code, each widening load needs its
+/// address in a register of its own.
+const COSTS: Costs = Costs { integer_product: 4.0, copied_element: 0.15, step: 2.0, ..IN_ORDER };
 
 pub const CORTEX_M55: Target = Target {
     name: "cortex-m55",

@@ -19,6 +19,8 @@ pub struct Costs {
     pub load_interference: f64,
     /// The loop's own instructions, at each step of a reduction.
     pub step: f64,
+    /// What a step takes more where a guard keeps it out of the padding.
+    pub guard: f64,
     /// With fewer accumulators than `busy_accumulators`, a step takes `stall` longer.
     pub busy_accumulators: f64,
     pub stall: f64,
@@ -58,6 +60,7 @@ pub const OUT_OF_ORDER: Costs = Costs {
     latency: 4.0,
     load_interference: 0.1,
     step: 0.2,
+    guard: 0.0,
     busy_accumulators: 10.0,
     stall: 0.3,
     overlapped_steps: 0.0,
@@ -85,6 +88,7 @@ pub const IN_ORDER: Costs = Costs {
     latency: 0.0,
     load_interference: 1.0,
     step: 3.0,
+    guard: 6.0,
     busy_accumulators: 0.0,
     stall: 0.0,
     overlapped_steps: 0.0,

@@ -141,6 +141,7 @@ impl<'a> MultiplyAdd<'a> {
             let share_of_copy = COPIED_LANE * width / workload.rows as f64;
             workload.traffic.push(Traffic::per_column(1.0 + share_of_copy));
         }
+        workload.is_guarded = !self.fold.guard.is(1.0);
         if varies_along(&self.fold.guard, axes.lane) {
             let vectors = nominal_extent(axes.lane) as f64 / width;
             workload.arithmetic += 1.0 + 2.0 * EDGE_LANE * width / vectors;

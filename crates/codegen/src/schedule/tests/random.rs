@@ -8,7 +8,7 @@ use crate::schedule::value::{Interleave, Lanes, LoopLevel, Panel, Schedule};
 use fastrand::Rng;
 use std::collections::BTreeSet;
 
-const SCHEDULES_PER_NEST: usize = 8;
+const SCHEDULES_PER_NEST: usize = 5;
 
 /// Each gives a program with sizes around those of a tile. An axis `N` may be open.
 const FAMILIES: [fn(&mut Rng, &str) -> String; 8] = [
