@@ -93,7 +93,9 @@ pub fn convolve_transposed(
                     k.below(axis.span()).and((k % axis.dilation).equals(0))
                 };
                 let takes_part = window.holds(&source).and(Expr::every(axes.iter().zip(&tap).map(is_tap)));
-                let input = x.at(&[&shape![&at[0], &channel], &source[..]].concat()).widened();
+                // The input may be stored in fewer bits than its products take.
+                let input =
+                    x.at(&[&shape![&at[0], &channel], &source[..]].concat()).cast(w.elem().arithmetic());
                 let weight = weights.at(&[shape![channel, &at[1] % per_group], tap].concat());
                 match has_finite_weights {
                     true => takes_part.select(input, 0) * weight,

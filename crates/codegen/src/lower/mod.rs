@@ -250,6 +250,7 @@ impl Emitter {
     fn arithmetic(&mut self, expr: &Expr, lanes: usize) -> Op {
         let may_fuse = lanes > 1 || (self.fuses_scalars && expr.elem() == Elem::F32);
         let kind = match expr.kind() {
+            ExprKind::Unary(op, a) if lanes > 1 && a.elem().is_int() => return self.integer_unary(*op, a),
             ExprKind::Unary(op, a) => OpKind::Unary(*op, self.value_in(a, lanes).into()),
             ExprKind::Binary(BinaryOp::Add, a, b) if self.fuses_products && may_fuse => {
                 let is_product =

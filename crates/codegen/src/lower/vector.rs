@@ -22,8 +22,6 @@ pub fn has_vector_form(expr: &Expr) -> bool {
     let elem = expr.elem();
     is_vector_elem(elem)
         && match expr.kind() {
-            ExprKind::Unary(UnaryOp::Not, _) => elem == Elem::Bool,
-            ExprKind::Unary(..) => elem == Elem::F32,
             ExprKind::Binary(op, a, b) => match (op, a.elem()) {
                 (Add | Sub | Mul, _) | (Div | Pow, Elem::F32) | (MulHigh, _) => true,
                 (And | Or | Xor, _) => true,
@@ -161,6 +159,24 @@ impl Emitter {
             _ => Some(self.arithmetic(expr, width)),
         };
         vector.unwrap_or_else(|| self.lane_by_lane(expr, lane))
+    }
+
+    /// Vectors of integers have these only by way of operators with two operands.
+    pub(super) fn integer_unary(&mut self, op: UnaryOp, operand: &Expr) -> Op {
+        let elem = operand.elem();
+        let value = self.value_in(operand, self.width);
+        let constant = |number: i128| Op::constant(Scalar::from_int(elem, number), value.lanes);
+        let zero = constant(0);
+        let all_ones = constant(-1);
+        match op {
+            UnaryOp::Neg => zero.binary(BinaryOp::Sub, value),
+            UnaryOp::Not => value.binary(BinaryOp::Xor, all_ones),
+            UnaryOp::Abs if elem.is_signed_int() => {
+                let value = self.named(value);
+                value.clone().binary(BinaryOp::Max, zero.binary(BinaryOp::Sub, value))
+            }
+            _ => value,
+        }
     }
 
     fn vector_load(&mut self, array: &Value, at: &Index, lane: &Var) -> Option<Op> {

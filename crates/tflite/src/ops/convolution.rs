@@ -108,6 +108,14 @@ fn transposed_shape(cx: &mut Context) -> Result<Vec<Index>> {
     Ok(shape)
 }
 
+/// An integer in 16 bits, if it fits: no dot instruction takes a wider one.
+fn in_words(value: Expr) -> Expr {
+    match value.int_range() {
+        Some((least, most)) if least >= i16::MIN.into() && most <= i16::MAX.into() => value.cast(Elem::I16),
+        _ => value,
+    }
+}
+
 fn transposed(cx: &mut Context) -> Results {
     let options = cx.options()?;
     let weights = cx.ranked(1, 4..=4)?;
@@ -125,7 +133,7 @@ fn transposed(cx: &mut Context) -> Results {
     let habits = Habits { has_long_sums: true, is_asymmetric: true, centres_input: true };
     let layer = Layer { x, weights, filter_axis: 0, bias, activation: Activation::of(&options)?, habits };
     let arithmetic = layer.arithmetic(cx, output_affine(cx)?)?;
-    let x = cx.compute(arithmetic.elem(), &input_shape, |at| arithmetic.input(at, &true.into()));
+    let x = cx.compute_many(&input_shape, |at| vec![in_words(arithmetic.input(at, &true.into()))]).remove(0);
     let weights = cx.compute(arithmetic.elem(), &weight_shape, |at| arithmetic.weight(at));
     let x = cx.transpose(&x, &[0, 3, 1, 2]);
     let weights = cx.transpose(&weights, &[3, 0, 1, 2]);
