@@ -4,6 +4,7 @@ mod broadcast;
 mod checks;
 mod convolution;
 pub mod data;
+pub mod fft;
 pub mod file;
 mod fixed_inputs;
 mod front_end;
@@ -11,9 +12,11 @@ mod grouping;
 pub mod limits;
 mod normalization;
 mod options;
+mod ordering;
 mod ports;
 mod product;
 mod quantize;
+pub mod suppression;
 pub mod types;
 mod window;
 
@@ -25,6 +28,7 @@ pub use front_end::{Contents, CustomCall, CustomOps, FrontEnd, Interface, Lowere
 pub use grouping::{Grouping, extreme_position, log_softmax, softmax};
 pub use normalization::{Along, Statistics};
 pub use options::{ElementExtent, Options};
+pub use ordering::{Sorter, precedes, top_k, trusted};
 pub use ports::QuantizedValues;
 pub use product::Product;
 pub use quantize::{dequantized, saturated};

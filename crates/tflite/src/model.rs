@@ -28,6 +28,8 @@ pub(crate) struct Declaration {
     pub elem: Elem,
     /// The handle of a variable, which stands as an `I32`.
     pub is_resource: bool,
+    /// Two floats, which stand as the halves of a `U64`, so that whatever moves elements moves them together.
+    pub is_complex: bool,
     pub shape: Vec<usize>,
     /// The axes on which `shape` holds only a placeholder.
     pub open_axes: Vec<usize>,
@@ -50,8 +52,10 @@ pub(crate) struct Node {
     /// `None` is an optional operand left out.
     pub inputs: Vec<Option<usize>>,
     pub outputs: Vec<usize>,
-    /// Their code in the union `BuiltinOptions`, and their table.
-    pub options: Option<(u8, Table)>,
+    /// Tensors that only hold the scales of values inside the node.
+    pub intermediates: Vec<usize>,
+    /// Their code in the union `BuiltinOptions`, or [`SECOND_UNION`] more than that in `BuiltinOptions2`, and their table.
+    pub options: Option<(u16, Table)>,
     pub custom_options: Bytes,
 }
 
@@ -59,7 +63,10 @@ pub fn is_tflite(bytes: &[u8]) -> bool {
     bytes.get(4..8) == Some(b"TFL3")
 }
 
+pub(crate) const SECOND_UNION: u16 = 256;
+
 const CUSTOM: i32 = 32;
+const COMPLEX64: u8 = 8;
 const RESOURCE: u8 = 13;
 
 /// `TensorType`.
@@ -113,6 +120,15 @@ fn operator(code: &Table) -> Result<(String, bool)> {
     })
 }
 
+fn builtin_options(node: &Table) -> Result<Option<(u16, Table)>> {
+    let (code, field) = match (node.number::<u8>(3)?, node.number::<u8>(11)?) {
+        (0, 0) => return Ok(None),
+        (0, second) => (SECOND_UNION + u16::from(second), 12),
+        (first, _) => (first.into(), 4),
+    };
+    Ok(node.table(field)?.map(|table| (code, table)))
+}
+
 /// Large files keep their data behind the FlatBuffer.
 fn buffer(table: &Table) -> Result<Bytes> {
     match table.number::<u64>(1)? {
@@ -148,7 +164,8 @@ fn subgraph(table: &Table, operators: &[(String, bool)], buffers: &[Bytes]) -> R
             is_custom,
             inputs: table.numbers(1)?.into_iter().map(optional).collect::<Result<_>>()?,
             outputs: indices(table, 2)?,
-            options: Some(table.number(3)?).filter(|&code| code != 0).zip(table.table(4)?),
+            intermediates: indices(table, 8)?,
+            options: builtin_options(table)?,
             custom_options: match table.number::<u64>(9)? {
                 0 | 1 => table.bytes(5)?,
                 offset => table.slice(offset as usize, table.number::<u64>(10)? as usize)?,
@@ -218,6 +235,7 @@ fn declaration(table: &Table, name: &str, buffers: &[Bytes]) -> Result<Declarati
         name: name.into(),
         elem,
         is_resource: code == RESOURCE,
+        is_complex: code == COMPLEX64,
         shape,
         open_axes,
         data,

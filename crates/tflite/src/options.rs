@@ -32,7 +32,7 @@ const DILATION_H: Field = ("dilation_h_factor", Type::Int(1));
 
 /// The code of an operator's table in the union `BuiltinOptions`, and its fields in the order of their numbers.
 #[rustfmt::skip]
-fn schema(operator: &str) -> Option<(u8, &'static [Field])> {
+fn schema(operator: &str) -> Option<(u16, &'static [Field])> {
     Some(match operator {
         "CONV_2D" => (1, &[PADDING, STRIDE_W, STRIDE_H, ACTIVATION, DILATION_W, DILATION_H, BIAS_TYPE]),
         "DEPTHWISE_CONV_2D" => {

@@ -1,6 +1,6 @@
 //! Operators that pick elements by their values: TopK, NonZero, Compress and Unique.
 
-use super::ordering::{Sorter, compare, gathered, lexicographic, precedes, trusted};
+use super::ordering::{Sorter, compare, gathered, lexicographic, trusted};
 use crate::ops::prelude::*;
 
 pub const OPERATORS: &[Operator] =
@@ -57,27 +57,7 @@ fn top_k(cx: &mut Context) -> Result<Outputs> {
         format!("K is {k}, and must be from 0 to {count}")
     })?;
     let k = cx.extent_up_to(k, &count.capacity(), 0, axis)?;
-    let shape = replaced(x.shape(), axis, &k);
-    Ok(cx.kernel(|kernel| {
-        let values = kernel.output(x.elem(), &shape);
-        let indices = kernel.output(Elem::I64, &shape);
-        let order = kernel.scratch(Elem::I32, &shape![&k]);
-        kernel.repeat_over(&replaced(x.shape(), axis, 1), |kernel, at| {
-            let element = |position: &Index| x.at(&replaced(at, axis, position));
-            let ranks_higher = |a: &Index, b: &Index| {
-                let (low, high) =
-                    if is_largest { (element(b), element(a)) } else { (element(a), element(b)) };
-                precedes(&low, &high).or(a.below(b).and(!precedes(&high, &low)))
-            };
-            let sorter = Sorter { order: &order, precedes: &ranks_higher };
-            sorter.sort(kernel, count, &k);
-            kernel.repeat(&k, |kernel, rank| {
-                kernel.store(&values, &replaced(at, axis, rank), element(&sorter.position(rank)));
-                kernel.store(&indices, &replaced(at, axis, rank), sorter.position(rank));
-            });
-        });
-        [values, indices].into()
-    }))
+    Ok(kilnc_nn::top_k(cx, &x, axis, &k, is_largest, Elem::I64).into())
 }
 
 fn non_zero(cx: &mut Context) -> Result<Outputs> {

@@ -1,6 +1,5 @@
 //! Fourier transforms and their windows.
 
-pub mod fft;
 pub mod signal;
 
 pub const TABLES: &[&[super::Operator]] = &[signal::OPERATORS];

@@ -1,32 +1,21 @@
 //! NonMaxSuppression: for each image and class, the best boxes that do not overlap a better one too much.
 
-use crate::ops::movement::ordering::{Sorter, trusted};
 use crate::ops::movement::selection::counted_extent;
 use crate::ops::prelude::*;
-use kilnc_ir::KernelBuilder;
+use kilnc_nn::suppression::{Contest, Edges, Suppression, between_corners};
+use kilnc_nn::trusted;
 
 pub const OPERATORS: &[Operator] = &[op("NonMaxSuppression", non_max_suppression)];
 
-/// The low and the high edge of a box, on each of its two axes.
-type Edges = [(Expr, Expr); 2];
-
 fn edges(coordinate: impl Fn(usize) -> Expr, is_centered: bool) -> Edges {
+    if !is_centered {
+        return between_corners(coordinate);
+    }
     [0, 1].map(|axis| {
-        let first = coordinate(axis);
-        let second = coordinate(axis + 2);
-        match is_centered {
-            true => (&first - &second / 2, &first + &second / 2),
-            false => (first.least(&second), first.greatest(&second)),
-        }
+        let centre = coordinate(axis);
+        let half = coordinate(axis + 2) / 2;
+        (&centre - &half, centre + half)
     })
-}
-
-/// Whether the intersection over the union is above the threshold. Empty boxes overlap nothing.
-fn overlaps(a: &Edges, b: &Edges, threshold: &Expr) -> Expr {
-    let area = |edges: &Edges| (&edges[0].1 - &edges[0].0) * (&edges[1].1 - &edges[1].0);
-    let [height, width] = [0, 1].map(|axis| a[axis].1.least(&b[axis].1) - a[axis].0.greatest(&b[axis].0));
-    let shared = &height * &width;
-    height.above(0).and(width.above(0)).and((&shared / (area(a) + area(b) - &shared)).above(threshold))
 }
 
 fn non_max_suppression(cx: &mut Context) -> Result<Outputs> {
@@ -48,54 +37,25 @@ fn non_max_suppression(cx: &mut Context) -> Result<Outputs> {
     let (selected, found) = cx.kernel(|kernel| {
         let selected = kernel.output(Elem::I64, &shape![&capacity, 3]);
         let found = kernel.output(Elem::I64, &[]);
-        let [candidates, order] = [(); 2].map(|()| kernel.scratch(Elem::I32, &shape![&count]));
+        let suppression = Suppression::new(kernel, &count);
         kernel.repeat_over(&shape![&images, &classes], |kernel, at| {
             let image = &at[0];
             let class = &at[1];
-            let score = |position: &Index| at!(scores[image, class, position]);
-            let edges_of = |position: &Index| edges(|n| at!(boxes[image, position, n]), centered == 1);
-            let candidate = |n: &Index| trusted(at!(candidates[n]));
-
-            let passed = kernel.local(Expr::zero(Elem::I64));
-            kernel.repeat(&count, |kernel, position| {
-                let score = score(position);
-                kernel.when(
-                    least_score.as_ref().map_or(!score.is_nan(), |least| score.above(least)),
-                    |kernel| {
-                        kernel.store(&candidates, &[trusted(passed.get())], position);
-                        kernel.set(&passed, passed.get() + 1);
-                    },
-                );
-            });
-            let is_better = |a: &Index, b: &Index| {
-                let first = score(&candidate(a));
-                let second = score(&candidate(b));
-                first.above(&second).or(first.equals(&second).and(a.below(b)))
+            let contest = Contest {
+                score: &|position| at!(scores[image, class, position]),
+                edges: &|position| edges(|n| at!(boxes[image, position, n]), centered == 1),
+                is_candidate: &|score| {
+                    least_score.as_ref().map_or(!score.is_nan(), |least| score.above(least))
+                },
+                is_too_close: &|overlap| overlap.above(&most_overlap),
+                limit: &limit,
             };
-            let sorter = Sorter { order: &order, precedes: &is_better };
-            let passed = trusted(passed.get());
-            sorter.sort(kernel, &passed, &passed);
-
-            let first_row = kernel.keep_index(trusted(found.at(&[])));
-            let next_row = trusted(found.at(&[]));
-            kernel.repeat(&passed, |kernel, rank| {
-                kernel.when((&next_row - &first_row).at_least(&limit), KernelBuilder::leave_loop);
-                let position = kernel.keep_index(candidate(&sorter.position(rank)));
-                let own = edges_of(&position).map(|(low, high)| (kernel.keep(low), kernel.keep(high)));
-                let is_kept = kernel.local(true);
-                kernel.repeat((&next_row - &first_row).greatest(0), |kernel, earlier| {
-                    let better = edges_of(&trusted(at!(selected[&first_row + earlier, 2])));
-                    kernel.when(overlaps(&own, &better, &most_overlap), |kernel| {
-                        kernel.set(&is_kept, false);
-                        kernel.leave_loop();
-                    });
-                });
-                kernel.when(is_kept.get(), |kernel| {
-                    for (column, value) in [image, class, &position].into_iter().enumerate() {
-                        kernel.store(&selected, &shape![&next_row, column], value);
-                    }
-                    kernel.store(&found, &[], found.at(&[]) + 1);
-                });
+            let kept = suppression.run(kernel, contest);
+            kernel.repeat(kept, |kernel, rank| {
+                for (column, value) in [image, class, &suppression.kept(rank)].into_iter().enumerate() {
+                    kernel.store(&selected, &shape![trusted(found.at(&[])), column], value);
+                }
+                kernel.store(&found, &[], found.at(&[]) + 1);
             });
         });
         (selected, found)

@@ -4,7 +4,8 @@
 //! one that is known only at run time, becomes a convolution of a power-of-two length (Bluestein). The
 //! arithmetic is in `F64`, so that bins near zero keep the accuracy of the large ones.
 
-use crate::ops::prelude::*;
+use crate::{Checks, Result};
+use kilnc_ir::{Builder, Elem, Expr, Index, Value, fold, shape};
 use std::f64::consts::TAU;
 
 /// A pass of radix `p` costs `p` products an element. Past this, Bluestein's three transforms cost less.
@@ -13,7 +14,7 @@ const LARGEST_RADIX: i64 = 61;
 /// Real and imaginary parts.
 pub type Complex<T> = [T; 2];
 
-fn times([a, b]: Complex<Expr>, [c, d]: Complex<Expr>) -> Complex<Expr> {
+pub fn times([a, b]: Complex<Expr>, [c, d]: Complex<Expr>) -> Complex<Expr> {
     [&a * &c - &b * &d, a * d + b * c]
 }
 
@@ -30,7 +31,7 @@ pub fn zero_unless(condition: Expr, value: Complex<Expr>) -> Complex<Expr> {
 }
 
 pub fn tabulate(
-    cx: &mut kilnc_ir::Builder,
+    cx: &mut Builder,
     shape: &[Index],
     element: impl FnOnce(&[Index]) -> Complex<Expr>,
 ) -> Complex<Value> {
@@ -45,7 +46,7 @@ fn root(turns: Index, period: &Index) -> Complex<Expr> {
 }
 
 /// The forward transform of `[rows, length]`; the length is at least 1.
-pub fn transform(cx: &mut Context, signal: Complex<Value>) -> Result<Complex<Value>> {
+pub fn transform(cx: &mut impl Checks, signal: Complex<Value>) -> Result<Complex<Value>> {
     let rows = signal[0].shape()[0].clone();
     let length = signal[0].shape()[1].clone();
     if let Some(radices) = length.as_const().and_then(small_factors) {
@@ -90,7 +91,7 @@ fn small_factors(mut length: i64) -> Option<Vec<i64>> {
     (length <= 1).then_some(radices)
 }
 
-fn by_radices(cx: &mut Context, mut data: Complex<Value>, radices: &[i64]) -> Complex<Value> {
+fn by_radices(cx: &mut Builder, mut data: Complex<Value>, radices: &[i64]) -> Complex<Value> {
     let length = data[0].shape()[1].clone();
     let roots = tabulate(cx, &shape![&length], |at| root(at[0].clone(), &length));
     let mut done = Index::from(1);
@@ -102,7 +103,7 @@ fn by_radices(cx: &mut Context, mut data: Complex<Value>, radices: &[i64]) -> Co
 }
 
 /// The transform of a length of `2^bits`.
-fn by_halves(cx: &mut Context, data: Complex<Value>, bits: &Index) -> Result<Complex<Value>> {
+fn by_halves(cx: &mut Builder, data: Complex<Value>, bits: &Index) -> Result<Complex<Value>> {
     let length = data[0].shape()[1].clone();
     if let Some(radices) = length.as_const().and_then(small_factors) {
         return Ok(by_radices(cx, data, &radices));
@@ -118,7 +119,7 @@ fn by_halves(cx: &mut Context, data: Complex<Value>, bits: &Index) -> Result<Com
 /// Before a pass, `data[k * rest + r]` is bin `k` of the `done` samples `r, r + rest, ...`, where
 /// `rest = length / done`. After it the same holds for `done * radix` samples.
 fn pass(
-    cx: &mut kilnc_ir::Builder,
+    cx: &mut Builder,
     data: &Complex<Value>,
     roots: &Complex<Value>,
     radix: i64,
