@@ -44,6 +44,9 @@ class Options(TypedDict, total=False):
 
     target: str
     model_name: str
+    signature: str
+    cut_at: Sequence[str]
+    """The values that become the outputs."""
     input_dims: Mapping[str, int]
     max_dims: Mapping[str, int]
     state: Mapping[str, str]
@@ -152,6 +155,9 @@ def flags(options: Options, folder: Path) -> list[str]:
         raise TypeError(f"unknown options: {', '.join(sorted(unknown))}")
     words = [f"--target={options['target']}"] if "target" in options else []
     words += [f"--model-name={options['model_name']}"] if "model_name" in options else []
+    words += [f"--signature={options['signature']}"] if "signature" in options else []
+    cuts = options.get("cut_at", ())
+    words += [f"--cut-at={value}" for value in ([cuts] if isinstance(cuts, str) else cuts)]
     words += [f"--input-dim={name}={size}" for name, size in options.get("input_dims", {}).items()]
     words += [f"--max-dim={name}={size}" for name, size in options.get("max_dims", {}).items()]
     words += [f"--state={name}={output}" for name, output in options.get("state", {}).items()]

@@ -3,6 +3,7 @@
 use crate::flags::{BuildFlags, ModelFlags, nonnegative};
 use crate::inputs::{self, FileFlags, RandomFlags};
 use crate::inspect::node_list;
+use crate::peer::Peer;
 use crate::terminal::{self, progress};
 use clap::Args;
 use kilnc_codegen::{MemoryPlan, Report, Target};
@@ -11,10 +12,9 @@ use kilnc_host::cc::Toolchain;
 use kilnc_host::execute::{self, Executable, Footprint};
 use kilnc_host::machine::Machine;
 use kilnc_host::marshal::Call;
-use kilnc_host::onnxruntime::Runtime;
-use kilnc_ir::{Error, Program, Result, escape};
+use kilnc_ir::{Program, Result, escape};
 use kilnc_nn::data::Data;
-use kilnc_pipeline::model::{Format, Model};
+use kilnc_pipeline::model::Model;
 use kilnc_pipeline::{Options, stages};
 use serde_json::json;
 use std::path::PathBuf;
@@ -44,7 +44,7 @@ pub struct Arguments {
 
 pub fn execute(arguments: Arguments) -> Result<()> {
     let options = arguments.flags.options(Target::native())?;
-    let model = Model::load(&arguments.model)?;
+    let model = Model::load(&arguments.model, &options.part)?;
     let machine = Machine::for_measuring(options.back.target)?;
     let inputs =
         inputs::for_measuring(&arguments.model, &arguments.files, &arguments.random, &model, &options)?;
@@ -122,7 +122,7 @@ impl Bench<'_> {
         Ok(self.plan.macs_at(&self.program.dims.iter().cloned().zip(sizes).collect()))
     }
 
-    /// `interface` is the program before optimisation, which says what ONNX Runtime is to get for the state.
+    /// `interface` is the program before optimisation, which says what the runtime is to get for the state.
     fn time(&self, model: &Model, interface: &Program) -> Result<()> {
         let slice = (self.arguments.seconds / ROUNDS as f64).max(1e-3);
         let profile = self.profile(2.0 * slice)?;
@@ -130,26 +130,16 @@ impl Bench<'_> {
         executable.prepare(self.inputs)?;
 
         let whole_inputs = calls::Carrier::new(model, interface, self.options)?.inputs(self.inputs);
-        let mut peer = Runtime::find().and_then(|found| {
-            if model.format != Format::Onnx {
-                return Err(Error::new("only an ONNX file is timed beside a runtime"));
-            }
-            let runtime = found.ok_or_else(Runtime::missing)?;
-            Ok((runtime.name(), runtime.tuned(model, self.options.back.threads)?))
-        });
-        let (peer_name, mut timer) = match &mut peer {
-            Ok((name, session)) => (name.clone(), session.timer(&whole_inputs)),
-            Err(error) => (String::new(), Err(error.clone())),
-        };
+        let mut peer = Peer::open(model, self.options, whole_inputs, self.toolchain.timeout);
         let mut ours = Vec::new();
         let mut theirs = Vec::new();
         progress("timing", || -> Result<()> {
             for _ in 0..ROUNDS {
                 ours.extend(executable.measure(&["time", &slice.to_string()])?);
-                if let Ok(run) = &mut timer
-                    && let Err(error) = sample(run, slice, &mut theirs)
+                if let Ok(open) = &mut peer
+                    && let Err(error) = open.sample(slice, &mut theirs)
                 {
-                    timer = Err(error);
+                    peer = Err(error);
                 }
             }
             Ok(())
@@ -163,11 +153,11 @@ impl Bench<'_> {
         }));
         let our_name = format!("kilnc, {}", self.options.back.target.name);
         let mut rows = vec![vec![our_name, terminal::duration(ours), String::new()]];
-        match timer {
-            Ok(_) => {
+        match peer {
+            Ok(peer) => {
                 let theirs = median(theirs);
                 rows.push(vec![
-                    peer_name,
+                    peer.name(),
                     terminal::duration(theirs),
                     format!("{:.2} times as long", theirs / ours),
                 ]);
@@ -233,22 +223,6 @@ pub fn footprint(total: &Footprint, target: &Target) -> String {
     ];
     let rows = rows.map(|(name, count, note)| vec![name.into(), terminal::exact(count), note]);
     format!("On an emulated {}\n{}", target.name, terminal::table("<><", &rows))
-}
-
-/// Times batches for about `seconds`, as `driver.c` does.
-fn sample(timer: &mut impl FnMut(u64) -> Result<f64>, seconds: f64, samples: &mut Vec<f64>) -> Result<()> {
-    let mut runs = 1;
-    let mut spent = 0.0;
-    timer(1)?;
-    while timer(runs)? * (runs as f64) < seconds / 20.0 {
-        runs *= 2;
-    }
-    while spent < seconds {
-        let each = timer(runs)?;
-        samples.push(each);
-        spent += each * runs as f64;
-    }
-    Ok(())
 }
 
 pub fn median(mut samples: Vec<f64>) -> f64 {

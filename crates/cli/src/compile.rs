@@ -108,9 +108,9 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let Arguments { model, output, emit, report, quiet, flags, inert, extras } = arguments;
     inert.explain();
     let path = model.get();
-    let output = output.unwrap_or_else(|| path.with_extension(emit.extension()));
     let mut options = flags.options(Target::portable())?;
-    let model = Model::load(&path)?;
+    let model = Model::load(&path, &options.part)?;
+    let output = output.unwrap_or_else(|| default_output(&path, &model).with_extension(emit.extension()));
     options.back.data_file = extras.emit_data_file;
     options.back.truncate_weights_after = extras.truncate_weights_after;
     let program = crate::lower(&model, &options)?;
@@ -129,6 +129,16 @@ pub fn execute(arguments: Arguments) -> Result<()> {
         options,
         Destination { emit, output, model_name, report, quiet, testbench, self_test, attachments },
     )
+}
+
+/// The model's path. For a C array that would be the name of the array's own source or header.
+fn default_output(path: &Path, model: &Model) -> PathBuf {
+    if !model.is_c_array {
+        return path.to_owned();
+    }
+    let mut name = path.file_stem().unwrap_or_default().to_owned();
+    name.push("_kilnc.c");
+    path.with_file_name(name)
 }
 
 pub fn write_program(
@@ -207,7 +217,7 @@ pub fn write_program(
             terminal::note(format!("C cannot use the name '{stem}', so the symbols start with {name}"));
         }
         if let Some((compiled, optimized)) = compiled.zip(optimized) {
-            terminal::say(summary(&optimized, &compiled.code.report, &options.back).trim_end());
+            terminal::say(summary(model, &optimized, &compiled.code.report, &options.back).trim_end());
         }
     }
     Ok(())

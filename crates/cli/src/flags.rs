@@ -41,6 +41,12 @@ pub struct ModelFlags {
     /// The prefix of every symbol [default: the stem of the C file]
     #[arg(long, value_name = "NAME", value_parser = model_name)]
     pub model_name: Option<String>,
+    /// Compile this signature of a .tflite file [default: its main graph]
+    #[arg(long, value_name = "NAME")]
+    signature: Option<String>,
+    /// Make this value an output, and drop what only follows it; may be repeated
+    #[arg(long, value_name = "VALUE")]
+    cut_at: Vec<String>,
     /// Pin an open dimension, given by its name or as INPUT:AXIS
     #[arg(long, value_name = "DIM=SIZE", value_parser = dim)]
     input_dim: Vec<(String, u32)>,
@@ -155,6 +161,7 @@ impl ModelFlags {
         if let Some(name) = &self.model_name {
             options.back.model_name = name.clone();
         }
+        options.part = kilnc_nn::Part { signature: self.signature.clone(), cut_at: self.cut_at.clone() };
         let sizes =
             |flag: &[(String, u32)]| flag.iter().map(|(dim, size)| (dim.clone(), u64::from(*size))).collect();
         options.front.input_dims = sizes(&self.input_dim);

@@ -12,7 +12,7 @@ use std::path::Path;
 
 /// The declared and the inferred type of each value, in the format of emx-onnx-cgen.
 pub fn shapes_json(path: &Path, options: &Options) -> Result<String> {
-    let mut model = Model::load(path)?;
+    let mut model = Model::load(path, &options.part)?;
     let interface = model
         .inputs
         .iter()

@@ -32,7 +32,7 @@ pub struct Arguments {
 
 pub fn execute(arguments: Arguments) -> Result<()> {
     let options = arguments.flags.options(Target::portable())?;
-    let model = Model::load(&arguments.model)?;
+    let model = Model::load(&arguments.model, &options.part)?;
     terminal::print(&contents(&model))?;
     let compiled = crate::lower(&model, &options)
         .and_then(|program| crate::optimize(program, &options))
@@ -45,7 +45,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
 
     let report = &compiled.code.report;
     let mut text = interface(&optimized.program);
-    text += &format!("\nCompiled\n{}", summary(&optimized, report, &options.back));
+    text += &format!("\nCompiled\n{}", summary(Some(&model), &optimized, report, &options.back));
     text += &peak(report);
     if arguments.kernels {
         text += &format!("\nKernels\n{}", kernels(report));

@@ -12,6 +12,7 @@ mod inspect;
 mod op;
 mod op_files;
 mod page;
+mod peer;
 mod reference;
 mod run;
 mod samples;
@@ -65,7 +66,7 @@ enum Command {
     Verify(verify::Arguments),
     /// Build the C and run it on inputs from files
     Run(run::Arguments),
-    /// Time the C, kernel by kernel, beside ONNX Runtime
+    /// Time the C, kernel by kernel, beside ONNX Runtime or LiteRT
     Bench(bench::Arguments),
     /// Time other schedules for the kernels, and write those that win to a file
     Tune(tune::Arguments),

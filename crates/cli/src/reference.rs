@@ -21,7 +21,7 @@ pub enum Oracle {
     OnnxReference,
     /// TFLite Micro's Python package, for a .tflite file
     TfliteMicro,
-    /// The reference kernels in LiteRT's Python package, for a .tflite file
+    /// LiteRT's Python package, for a .tflite file: its reference kernels, if those can run it
     Litert,
     /// kilnc's interpreter, on the IR before optimisation
     Interpreter,
@@ -35,6 +35,7 @@ pub struct Reference<'a> {
     /// `None` is the first of the format's runtimes that is there and can run the model, else the interpreter.
     choice: Option<Oracle>,
     model: &'a Model,
+    options: &'a Options,
     timeout: Duration,
     carrier: Carrier<'a>,
     interpreter: Interpreter<'a>,
@@ -48,7 +49,7 @@ impl<'a> Reference<'a> {
         choice: Option<Oracle>,
         model: &'a Model,
         lowered: &'a Program,
-        options: &Options,
+        options: &'a Options,
         timeout: Duration,
     ) -> Result<Self> {
         let format = match choice {
@@ -63,7 +64,7 @@ impl<'a> Reference<'a> {
         }
         let carrier = Carrier::new(model, lowered, options)?;
         let interpreter = Interpreter::new(lowered, None);
-        Ok(Reference { choice, model, timeout, carrier, interpreter, session: None, tflite: None })
+        Ok(Reference { choice, model, options, timeout, carrier, interpreter, session: None, tflite: None })
     }
 
     /// Where the fault may be the reference's.
@@ -99,7 +100,7 @@ impl<'a> Reference<'a> {
         }
         if self.model.format == Format::Tflite {
             if let Some((name, outputs)) = progress("running the reference", || self.ask_tflite(&inputs))? {
-                return Ok((name.into(), self.carrier.outputs(outputs)));
+                return Ok((name, self.carrier.outputs(outputs)));
             }
         } else if self.choice != Some(Oracle::Interpreter) {
             // A library that does not load is never passed over.
@@ -118,22 +119,23 @@ impl<'a> Reference<'a> {
     }
 
     /// `None` leaves it to the interpreter. The package that answers the first call answers all.
-    fn ask_tflite(&mut self, inputs: &[Data]) -> Result<Option<(&'static str, Vec<Data>)>> {
+    fn ask_tflite(&mut self, inputs: &[Data]) -> Result<Option<(String, Vec<Data>)>> {
         if let Some(session) = &mut self.tflite {
-            return Ok(Some((session.package.title, session.run(inputs, self.timeout)?)));
+            return Ok(Some((session.title(), session.run(inputs, self.timeout)?)));
         }
         let all =
             [(Oracle::TfliteMicro, tflite_reference::MICRO), (Oracle::Litert, tflite_reference::LITERT)];
         for (_, package) in
             all.into_iter().filter(|(oracle, _)| self.choice.is_none_or(|choice| choice == *oracle))
         {
-            let first = tflite_reference::Session::start(package, self.model)
+            let first = tflite_reference::Session::oracle(package, self.model, self.options)
                 .and_then(|mut session| Ok((session.run(inputs, self.timeout)?, session)));
             match first {
                 Ok((outputs, session)) => {
                     session.notes().into_iter().for_each(terminal::note);
+                    let title = session.title();
                     self.tflite = Some(session);
-                    return Ok(Some((package.title, outputs)));
+                    return Ok(Some((title, outputs)));
                 }
                 Err(error) if self.choice.is_some() => return Err(error),
                 Err(error) => terminal::note(error),

@@ -50,7 +50,7 @@ enum Format {
 
 pub fn execute(arguments: Arguments) -> Result<()> {
     let options = arguments.flags.options(Target::native())?;
-    let model = Model::load(&arguments.model)?;
+    let model = Model::load(&arguments.model, &options.part)?;
     let mut outputs = Outputs::sparing(output::sources(Some(&model), &options));
     outputs.spare(&arguments.build.link)?;
     match arguments.data.open(&arguments.files, &model, &options)? {

@@ -5,11 +5,12 @@ use crate::terminal;
 use kilnc_codegen::{Miss, Options, Report};
 use kilnc_opt::state::{SlideReport, WholeLayer};
 use kilnc_opt::{Optimized, Removed};
+use kilnc_pipeline::model::Model;
 
 /// A model with less work than this is quick on any target.
 const FEWEST_MACS_FOR_ADVICE: u64 = 1_000_000;
 
-pub fn summary(optimized: &Optimized, report: &Report, options: &Options) -> String {
+pub fn summary(model: Option<&Model>, optimized: &Optimized, report: &Report, options: &Options) -> String {
     let name = &options.model_name;
     let arena = report.arena_bytes.map_or_else(
         || format!("depends on open dimensions: call {name}_arena_bytes, or fix it with --max-dim"),
@@ -51,6 +52,7 @@ pub fn summary(optimized: &Optimized, report: &Report, options: &Options) -> Str
     rows.extend(streaming_rows(&optimized.sliding));
     let leftovers = kilnc_pipeline::report::float_leftovers(&optimized.plain);
     rows.extend((!leftovers.is_empty()).then(|| ["in float".into(), node_list(&leftovers)]));
+    rows.extend(model.and_then(signatures_row));
     rows.extend(schedules_row(report, options));
     rows.extend(slow_row(report));
     rows.extend(faster_row(report, options));
@@ -66,6 +68,17 @@ fn streaming_rows(SlideReport { layers, whole }: &SlideReport) -> Vec<[String; 2
     lines.extend((following > 0).then(|| format!("{} after that", counted(following))));
     let streamed = (layers + whole.len() > 0).then(|| ["streamed".into(), counted(*layers)]);
     streamed.into_iter().chain(lines.into_iter().map(|line| ["whole".into(), line])).collect()
+}
+
+fn signatures_row(model: &Model) -> Option<[String; 2]> {
+    let names =
+        Vec::from_iter(model.other_signatures.iter().map(|name| format!("'{}'", kilnc_ir::escape(name))));
+    let text = match &names[..] {
+        [] => return None,
+        [only] => format!("the signature {only}; --signature compiles it"),
+        _ => format!("the signatures {}; --signature compiles one", names.join(", ")),
+    };
+    Some(["left out".into(), text])
 }
 
 /// How many kernels the file of schedules matched.

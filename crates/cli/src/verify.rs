@@ -99,7 +99,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let mut options = arguments.flags.options(Target::portable())?;
     options.back.truncate_weights_after = arguments.truncate_weights_after;
     let path = arguments.model.get();
-    let mut model = Model::load(&path)?;
+    let mut model = Model::load(&path, &options.part)?;
     let tolerance = arguments.reference.tolerance(&path, &model, &options)?;
 
     let mut data_set = arguments.data.open(&arguments.files, &model, &options)?;

@@ -79,7 +79,9 @@ impl Case {
         let flags = Flags::try_parse_from(&settings.flags).map_err(Error::new)?.flags;
         let options = flags.options(Target::portable())?;
         if let Some(cause) = &settings.refused {
-            return match Model::load(&path).and_then(|model| Compiled::from_model(&model, &options)) {
+            return match Model::load(&path, &options.part)
+                .and_then(|model| Compiled::from_model(&model, &options))
+            {
                 Err(error) if error.kind() == ErrorKind::Refused && error.to_string().contains(cause) => {
                     Ok(None)
                 }
@@ -89,7 +91,7 @@ impl Case {
         }
 
         let tolerance = Tolerance { strict: true, ..Tolerance::default() }.or_beside(&path)?;
-        let model = Model::load(&path)?;
+        let model = Model::load(&path, &options.part)?;
         let called = calls::as_called(&model, &options);
         let faults = settings.fault.as_deref().unwrap_or("ok").split(" | ").cycle();
         let mut data_sets = Vec::new();

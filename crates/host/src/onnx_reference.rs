@@ -23,6 +23,9 @@ pub fn run(model: &Model, inputs: &[Data], timeout: Duration) -> Result<Vec<Data
         }
         write(&format!("input_{n}.pb"), &kilnc_pipeline::model::encode_pb(data, &input.name))?;
     }
+    if let Some(file) = model.cut_onnx_file()? {
+        write("cut.onnx", &file)?;
+    }
     let python = if cfg!(windows) { "python" } else { "python3" };
     let mut command = Command::new(python);
     command

@@ -80,20 +80,27 @@ impl Runtime {
             let builder = builder.with_config_entry("session.force_spinning_stop", "1")?;
             Ok(builder.with_intra_threads(threads)?.with_log_level(LogLevel::Fatal)?)
         };
-        let mut session = builder()?.commit_from_file(path)?;
+        let from_memory = |file: &[u8]| {
+            let folder = path.with_file_name(".");
+            builder()?
+                .with_config_entry(
+                    "session.model_external_initializers_file_folder_path",
+                    folder.to_string_lossy(),
+                )?
+                .commit_from_memory(file)
+        };
+        let cut = model.cut_onnx_file().map_err(|error| ort::Error::new(error.cause()))?;
+        let mut session = match &cut {
+            Some(file) => from_memory(file)?,
+            None => builder()?.commit_from_file(path)?,
+        };
         let known: HashSet<&str> = session.outputs().iter().map(|output| output.name()).collect();
         let added = Vec::from_iter(
             model.outputs.iter().map(|output| &*output.name).filter(|name| !known.contains(name)),
         );
         if !added.is_empty() {
-            let file = std::fs::read(path).map_err(|cause| ort::Error::new(cause.to_string()))?;
-            let folder = path.with_file_name(".");
-            session = builder()?
-                .with_config_entry(
-                    "session.model_external_initializers_file_folder_path",
-                    folder.to_string_lossy(),
-                )?
-                .commit_from_memory(&kilnc_pipeline::model::onnx_with_more_outputs(&file, &added))?;
+            let file = cut.as_deref().unwrap_or(&model.bytes);
+            session = from_memory(&kilnc_pipeline::model::onnx_with_more_outputs(file, &added))?;
         }
         // The bindings crash on an output that is absent.
         if session.outputs().iter().any(|output| matches!(output.dtype(), ValueType::Optional(_))) {

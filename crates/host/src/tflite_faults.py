@@ -2,6 +2,7 @@
 restated in ones that TFLite Micro gets right, so that the rest of the model is still compared bit for bit."""
 
 import copy
+import importlib
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ WEIGHTS = {
 }
 
 COMPARISONS = ["EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_EQUAL"]
+
+DETECTION = "TFLite_Detection_PostProcess"
 
 # From these scales of the input on, LOGISTIC and TANH fail on bytes and on 16 bits.
 COARSE_BYTE_SCALE = 4
@@ -47,6 +50,12 @@ def open_axes(tensor: Any) -> list[int]:
     return [axis for axis, extent in enumerate(signature) if extent < 0]
 
 
+def custom_options(node: Any) -> Any:
+    if node.customOptions is None or len(node.customOptions) == 0:
+        return {}
+    return importlib.import_module("flatbuffers.flexbuffers").Loads(bytes(node.customOptions))
+
+
 class Editor:
     """Rewrites one subgraph. Tensors keep their numbers."""
 
@@ -62,6 +71,8 @@ class Editor:
 
     def name(self, node: Any) -> str:
         code = self.model.operatorCodes[node.opcodeIndex]
+        if code.customCode:
+            return str(code.customCode.decode(errors="replace"))
         return str(self.operator_names.get(max(code.builtinCode, code.deprecatedBuiltinCode)))
 
     def input(self, node: Any, n: int) -> Any:
@@ -118,8 +129,29 @@ class Editor:
             if affine(x)[0] >= COARSE_16_BIT_SCALE:
                 raise WrongAnswer(f"its {name} overflows at this scale")
 
+    def check_micro_storage(self, node: Any) -> None:
+        for tensor in filter(None, (self.input(node, n) for n in range(len(node.inputs)))):
+            if tensor.sparsity is not None:
+                raise WrongAnswer("it reads sparse weights as dense ones")
+            if tensor.quantization is not None and tensor.quantization.detailsType != 0:
+                raise WrongAnswer("it ignores scales in blocks")
+
+    def check_micro_custom(self, node: Any) -> None:
+        name = self.name(node)
+        if name == DETECTION:
+            options = custom_options(node)
+            if any(self.graph.tensors[n].shape is None or len(self.graph.tensors[n].shape) == 0 for n in node.outputs):
+                raise WrongAnswer(f"its {name} needs the shapes of the outputs, and the file has none")
+            if options["max_classes_per_detection"] > 1:
+                raise WrongAnswer(f"its {name} misplaces several classes of one detection")
+        if name == "CIRCULAR_BUFFER" and len(node.outputs) == 1:
+            if custom_options(node).get("cycles_max") != 1:
+                raise WrongAnswer(f"its {name} ends some calls early, with no outputs")
+
     def check_micro(self, node: Any) -> None:
         name = self.name(node)
+        self.check_micro_storage(node)
+        self.check_micro_custom(node)
         if name in COMPARISONS and self.input(node, 0).type == self.types.INT16:
             if is_quantized(self.input(node, 0)):
                 raise WrongAnswer(f"its {name} does not tell close 16-bit values apart")
@@ -210,6 +242,19 @@ class Editor:
         node.inputs[n] = self.add_tensor(bias, bias.shape, values.astype(np.int64))
         self.input(node, n).type = self.types.INT64
         return [node]
+
+
+def clear_unused_detections(schema: Any, model: Any, results: dict[int, Any]) -> None:
+    """Past the count of detections, the runtimes leave what their memory held. The results go by tensor."""
+    editor = Editor(schema, model, model.subgraphs[0])
+    for node in editor.graph.operators or []:
+        if editor.name(node) == DETECTION and node.outputs[3] in results:
+            options = custom_options(node)
+            rows_each = 1 if options.get("use_regular_nms") else options["max_classes_per_detection"]
+            used = int(results[node.outputs[3]].item()) * rows_each
+            for tensor in node.outputs[:3]:
+                if tensor in results:
+                    results[tensor][0, used:] = 0
 
 
 def check_litert(schema: Any, model: Any) -> None:

@@ -1,10 +1,13 @@
-"""Usage: RUNTIME MODEL FOLDER INPUTS OUTPUTS. For each line read, calls a .tflite model on FOLDER/input_N.npy, writes
-output_N.npy, and answers `done`. If the model has fewer OUTPUTS, the results of its nodes come first.
+"""Usage: FOLDER. For each line read, calls FOLDER/model.tflite on input_N.npy, writes output_N.npy, and answers `done`.
+If it is timed, it makes as many calls as runs.txt says, and writes the time of one to seconds.txt.
 
-FOLDER/faults.txt is written once the runtime has been imported. It lists the faults that were worked around."""
+request.json names the runtime and the part of the model. faults.txt is written once the runtime has been imported, and
+lists the faults that were worked around. title.txt then says which kernels answer."""
 
 import importlib
+import json
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -13,60 +16,141 @@ import numpy as np
 # The last lines of a failure are shown to the user, and should be the runtime's own.
 sys.tracebacklimit = 0
 
-runtime, path, folder = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])
-inputs, outputs = int(sys.argv[4]), int(sys.argv[5])
-is_micro = runtime == "tflite-micro"
+folder = Path(sys.argv[1])
+request = json.loads((folder / "request.json").read_text())
+is_micro = request["package"] == "tflite-micro"
+is_timed = request["threads"] is not None
 package = importlib.import_module(
     "tflite_micro.python.tflite_micro.runtime" if is_micro else "ai_edge_litert.interpreter"
 )
 schema = importlib.import_module(
     ("tflite_micro.tensorflow.lite.micro.python" if is_micro else "ai_edge_litert") + ".schema_py_generated"
 )
-
-faults_file = folder / "faults.txt"
-faults_file.touch()
-
-content = path.read_bytes()
-model = schema.ModelT.InitFromPackedBuf(content, 0)
-graph = model.subgraphs[0]
-has_more_outputs = len(graph.outputs) != outputs
-if has_more_outputs:
-    results = [n for node in graph.operators for n in node.outputs]
-    values = [n for n in results if graph.tensors[n].type != schema.TensorType.RESOURCE]
-    graph.outputs = list(dict.fromkeys([*values, *graph.outputs]))
 known = importlib.import_module("tflite_faults")
-faults = []
-try:
-    if is_micro:
-        faults = known.restate_for_micro(schema, model)
-    else:
-        known.check_litert(schema, model)
-except known.WrongAnswer as reason:
-    sys.exit(str(reason))
-faults_file.write_text("\n".join(faults))
-if has_more_outputs or faults:
+
+
+def select_part(model: Any) -> bool:
+    """Makes the part that kilnc compiles the main graph, and says whether that is a change."""
+    number = request["subgraph"]
+    graph = model.subgraphs[number]
+    nodes = [graph.operators[position] for position in request["nodes"]]
+    outputs = request["outputs"]
+    if request["output_count"] != len(outputs):
+        results = [n for node in nodes for n in node.outputs]
+        values = [n for n in results if graph.tensors[n].type != schema.TensorType.RESOURCE]
+        outputs = list(dict.fromkeys([*values, *outputs]))
+    if number == 0 and len(nodes) == len(graph.operators or []) and outputs == list(graph.outputs):
+        return False
+    graph.operators = nodes
+    graph.outputs = outputs
+    model.subgraphs[number] = model.subgraphs[0]
+    model.subgraphs[0] = graph
+    model.signatureDefs = None
+    return True
+
+
+def pack(model: Any, file: bytes) -> bytes:
+    for buffer in model.buffers:
+        # Data behind the FlatBuffer would not move with it.
+        if buffer.offset > 1:
+            buffer.data = np.frombuffer(file, np.uint8, buffer.size, buffer.offset)
+            buffer.offset = buffer.size = 0
     builder = importlib.import_module("flatbuffers").Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
-    content = bytes(builder.Output())
+    return bytes(builder.Output())
 
-interpreter: Any
-if is_micro:
+
+def open_micro(model: Any, content: bytes) -> tuple[str, Any]:
     # Room for every tensor at once, with scratch of eight bytes for each element.
     shapes = [tensor.shape for each in model.subgraphs for tensor in each.tensors if tensor.shape is not None]
     room = sum(16 * int(np.prod(shape, dtype=np.int64)) + 1024 for shape in shapes)
-    interpreter = package.Interpreter.from_bytes(content, arena_size=min(room + (1 << 20), (1 << 31) - 1))
-else:
-    kernels = package.OpResolverType.BUILTIN_REF
-    interpreter = package.Interpreter(model_content=content, experimental_op_resolver_type=kernels)
-    interpreter.allocate_tensors()
+    arena_size = min(room + (1 << 20), (1 << 31) - 1)
+    return "TFLite Micro", package.Interpreter.from_bytes(content, arena_size=arena_size)
 
-for _ in sys.stdin:
-    for n in range(inputs):
-        value = np.load(folder / f"input_{n}.npy")
-        interpreter.set_input(value, n) if is_micro else interpreter.set_tensor(int(graph.inputs[n]), value)
+
+def open_litert(content: bytes) -> tuple[str, Any]:
+    """With the first set of kernels that has every operator. Only XNNPACK has some of MediaPipe's."""
+    kinds = package.OpResolverType
+    plain = ("LiteRT's optimised kernels", kinds.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
+    fastest = ("LiteRT with XNNPACK", kinds.AUTO)
+    choices = [fastest, plain] if is_timed else [("LiteRT's reference kernels", kinds.BUILTIN_REF), plain, fastest]
+    failures = []
+    for title, kernels in choices:
+        try:
+            interpreter = package.Interpreter(
+                model_content=content, experimental_op_resolver_type=kernels, num_threads=request["threads"] or 1
+            )
+            interpreter.allocate_tensors()
+            return title, interpreter
+        except (RuntimeError, ValueError) as failure:
+            failures.append(failure)
+    raise failures[0]
+
+
+def feed(interpreter: Any, graph: Any) -> None:
+    values = [np.load(folder / f"input_{n}.npy") for n in range(len(graph.inputs))]
+    if is_micro:
+        for n, value in enumerate(values):
+            interpreter.set_input(value, n)
+        return
+    details = interpreter.get_input_details()
+    resized = [(own, value) for own, value in zip(details, values, strict=True) if tuple(own["shape"]) != value.shape]
+    for own, value in resized:
+        interpreter.resize_tensor_input(own["index"], value.shape)
+    if resized:
+        interpreter.allocate_tensors()
+    for own, value in zip(details, values, strict=True):
+        interpreter.set_tensor(own["index"], value)
+
+
+def time_calls(interpreter: Any, runs: int) -> None:
+    start = time.perf_counter()
+    for _ in range(runs):
+        interpreter.invoke()
+    (folder / "seconds.txt").write_text(repr((time.perf_counter() - start) / runs))
+
+
+def answer(interpreter: Any, model: Any) -> None:
     if interpreter.invoke():
         sys.exit("a kernel failed")
-    for n in range(outputs):
-        result = interpreter.get_output(n) if is_micro else interpreter.get_tensor(int(graph.outputs[n]))
-        np.save(folder / f"output_{n}.npy", result)
-    print("\ndone", flush=True)
+    results = {}
+    outputs = [int(tensor) for tensor in model.subgraphs[0].outputs]
+    for n, tensor in enumerate(outputs):
+        results[tensor] = interpreter.get_output(n) if is_micro else interpreter.get_tensor(tensor)
+    known.clear_unused_detections(schema, model, results)
+    for n, tensor in enumerate(outputs):
+        np.save(folder / f"output_{n}.npy", results[tensor])
+
+
+def main() -> None:
+    faults_file = folder / "faults.txt"
+    faults_file.touch()
+    content = (folder / "model.tflite").read_bytes()
+    model = schema.ModelT.InitFromPackedBuf(content, 0)
+    is_changed = select_part(model)
+    faults = []
+    try:
+        if is_micro and request["has_other_sizes"]:
+            raise known.WrongAnswer("it runs a model only with the sizes that the file stores")
+        if is_micro:
+            faults = known.restate_for_micro(schema, model)
+        elif not is_timed:
+            known.check_litert(schema, model)
+    except known.WrongAnswer as reason:
+        sys.exit(str(reason))
+    faults_file.write_text("\n".join(faults))
+    if is_changed or faults:
+        content = pack(model, content)
+    title, interpreter = open_micro(model, content) if is_micro else open_litert(content)
+    (folder / "title.txt").write_text(title)
+
+    for _ in sys.stdin:
+        feed(interpreter, model.subgraphs[0])
+        if is_timed:
+            time_calls(interpreter, int((folder / "runs.txt").read_text()))
+        else:
+            answer(interpreter, model)
+        print("\ndone", flush=True)
+
+
+main()

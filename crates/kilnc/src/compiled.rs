@@ -7,16 +7,16 @@ use kilnc_pipeline::stages;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-/// Compiles an ONNX or TFLite file. The same model and options give the same bytes.
+/// Compiles an ONNX or TFLite file, or the C array of a TFLite one. The same model and options give the same bytes.
 pub fn compile(model: impl AsRef<Path>, options: &Options) -> Result<Compiled, Error> {
     let path = model.as_ref();
-    stages::guarded(|| Compiled::new(&Model::load(path)?, options))
+    stages::guarded(|| Compiled::new(&Model::load(path, &options.0.part)?, options))
 }
 
 /// Compiles a serialised model that has no external data.
 pub fn compile_bytes(model: impl Into<Vec<u8>>, options: &Options) -> Result<Compiled, Error> {
     let bytes = model.into();
-    stages::guarded(|| Compiled::new(&Model::new(bytes.into(), None)?, options))
+    stages::guarded(|| Compiled::new(&Model::new(bytes.into(), None, &options.0.part)?, options))
 }
 
 /// A model as C, in memory.

@@ -52,6 +52,18 @@ impl Options {
         self
     }
 
+    /// Compiles this signature of a `.tflite` file, in place of its main graph.
+    pub fn signature(mut self, name: impl Into<String>) -> Options {
+        self.0.part.signature = Some(name.into());
+        self
+    }
+
+    /// Makes a value of the main graph an output. The model's own outputs, and what only they need, are dropped.
+    pub fn cut_at(mut self, value: impl Into<String>) -> Options {
+        self.0.part.cut_at.push(value.into());
+        self
+    }
+
     /// Pins an open dimension, given by its name or as `INPUT:AXIS`.
     pub fn input_dim(mut self, dim: impl Into<String>, size: u32) -> Options {
         self.0.front.input_dims.insert(dim.into(), size.into());

@@ -37,6 +37,8 @@ pub struct Interface {
     pub has_variables: bool,
     /// The files beside the model's own that were read. Any may be a link.
     pub external_files: Vec<PathBuf>,
+    /// The signatures of the file that are not compiled.
+    pub other_signatures: Vec<String>,
 }
 
 pub struct Lowered {

@@ -15,3 +15,4 @@ pub mod types;
 pub use front_end::with_more_outputs;
 use kilnc_ir::{Error, Result, bail, bail_on_shapes, ensure, ensure_shapes};
 pub use model::Model;
+pub use read::file_of_part;

@@ -6,6 +6,7 @@ use crate::types::Type;
 pub use crate::types::ValueInfo;
 use crate::{Error, Result};
 use bytes::Bytes;
+use kilnc_nn::Part;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -27,7 +28,12 @@ pub struct Model {
 impl Model {
     /// Maps any external data, which lies beside the path; weights are not copied.
     pub fn read(bytes: impl Into<Bytes>, path: Option<&Path>) -> Result<Model> {
-        crate::read::decode(bytes.into(), &mut path.map(crate::read::Storage::beside).unwrap_or_default())
+        Model::read_part(bytes.into(), path, &Part::default())
+    }
+
+    /// What lies outside the part is not checked.
+    pub fn read_part(bytes: Bytes, path: Option<&Path>, part: &Part) -> Result<Model> {
+        crate::read::decode(bytes, &mut path.map(crate::read::Storage::beside).unwrap_or_default(), part)
     }
 
     /// What a caller passes: the graph's inputs without its initializers. Each has a type.

@@ -20,6 +20,7 @@ pub enum Requantization {
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
+    pub part: kilnc_nn::Part,
     pub front: kilnc_nn::Options,
     pub back: kilnc_codegen::Options,
     pub state: crate::state::StateOptions,

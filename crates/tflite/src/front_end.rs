@@ -109,6 +109,7 @@ impl FrontEnd for Model {
             outputs: infos(&main.outputs),
             has_variables: has_variable_tensor
                 || self.nodes().filter_map(ops::find).any(|operator| operator.remembers),
+            other_signatures: self.other_signatures.clone(),
             ..Interface::default()
         }
     }

@@ -1,6 +1,7 @@
 //! Internal to kilnc: reads TFLite models and lowers them to IR, with the arithmetic of TFLite Micro's reference
 //! kernels.
 
+pub mod c_array;
 mod context;
 mod fixed_point;
 mod flatbuffer;
@@ -9,9 +10,11 @@ mod model;
 mod operand;
 mod ops;
 mod options;
+mod part;
 mod reads;
 mod sizes;
 mod variables;
 
 pub use model::{Model, is_tflite};
 pub use ops::supported_operators;
+pub use part::Excerpt;

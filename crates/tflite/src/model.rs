@@ -2,8 +2,10 @@
 //! those of TFLite's `schema.fbs`.
 
 use crate::flatbuffer::{Table, damaged};
+use crate::part::{self, Excerpt};
 use bytes::Bytes;
 use kilnc_ir::{Elem, Error, MAX_EXTENT, Result, Tensor, ensure};
+use kilnc_nn::Part;
 use kilnc_nn::data::{element_count, unpack};
 use kilnc_nn::limits::RANK;
 use kilnc_nn::types::list;
@@ -11,15 +13,21 @@ use std::collections::HashSet;
 
 pub struct Model {
     pub(crate) description: String,
-    /// The first is the main one.
+    /// The first is the main one. Those that it does not call are empty.
     pub(crate) subgraphs: Vec<Subgraph>,
+    /// The names of the signatures that are not the main graph.
+    pub(crate) other_signatures: Vec<String>,
+    pub excerpt: Excerpt,
 }
 
+#[derive(Default)]
 pub(crate) struct Subgraph {
     pub tensors: Vec<Declaration>,
     pub inputs: Vec<usize>,
     pub outputs: Vec<usize>,
     pub nodes: Vec<Node>,
+    /// The tensors that could not be read, and why. Each has a blank declaration, which no node uses.
+    unreadable: Vec<(usize, Error)>,
 }
 
 pub(crate) struct Declaration {
@@ -80,6 +88,11 @@ const TYPES: [(u8, Elem); 19] = [
 impl Model {
     /// Weights are not copied.
     pub fn read(bytes: Bytes) -> Result<Model> {
+        Model::read_part(bytes, &Part::default())
+    }
+
+    /// What lies outside the part may have any operators and types.
+    pub fn read_part(bytes: Bytes, part: &Part) -> Result<Model> {
         let root = Table::root(bytes)?;
         let version = root.number::<u32>(0)?;
         if version != 3 {
@@ -96,7 +109,7 @@ impl Model {
         }
         let operators: Vec<_> = root.tables(1)?.iter().map(operator).collect::<Result<_>>()?;
         let buffers: Vec<_> = root.tables(4)?.iter().map(buffer).collect::<Result<_>>()?;
-        let subgraphs: Vec<_> = root
+        let mut subgraphs: Vec<_> = root
             .tables(2)?
             .iter()
             .map(|table| subgraph(table, &operators, &buffers))
@@ -104,7 +117,42 @@ impl Model {
         if subgraphs.is_empty() {
             return Err(damaged("it holds no graph"));
         }
-        Ok(Model { description: root.text(3)?, subgraphs })
+        let signatures = part::signatures(&root)?;
+        let excerpt = part::select(&mut subgraphs, &signatures, part)?;
+        subgraphs.iter().try_for_each(Subgraph::check_used_tensors)?;
+        let others = signatures.into_iter().filter(|(_, subgraph)| *subgraph != excerpt.subgraph);
+        let other_signatures = others.map(|(name, _)| name).collect();
+        Ok(Model { description: root.text(3)?, subgraphs, other_signatures, excerpt })
+    }
+}
+
+impl Subgraph {
+    fn check_used_tensors(&self) -> Result<()> {
+        let mut used = HashSet::<&usize>::from_iter(self.inputs.iter().chain(&self.outputs));
+        for node in &self.nodes {
+            used.extend(node.inputs.iter().flatten().chain(&node.outputs).chain(&node.intermediates));
+        }
+        match self.unreadable.iter().find(|(tensor, _)| used.contains(tensor)) {
+            Some((_, error)) => Err(error.clone()),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Declaration {
+    /// A float with no shape and no data.
+    fn blank(name: &str) -> Declaration {
+        Declaration {
+            name: name.into(),
+            elem: Elem::F32,
+            is_resource: false,
+            is_complex: false,
+            shape: Vec::new(),
+            open_axes: Vec::new(),
+            data: None,
+            is_variable: false,
+            scales: Scales::default(),
+        }
     }
 }
 
@@ -139,15 +187,17 @@ fn buffer(table: &Table) -> Result<Bytes> {
 
 fn subgraph(table: &Table, operators: &[(String, bool)], buffers: &[Bytes]) -> Result<Subgraph> {
     let mut tensors = Vec::new();
+    let mut unreadable = Vec::new();
     let mut names = HashSet::new();
     for (number, tensor) in table.tables(0)?.iter().enumerate() {
         let mut name = tensor.text(3)?;
         while name.is_empty() || !names.insert(name.clone()) {
             name = format!("{}_{number}", if name.is_empty() { "tensor" } else { &name });
         }
-        tensors.push(
-            declaration(tensor, &name, buffers).map_err(|error| error.within(format!("tensor '{name}'")))?,
-        );
+        tensors.push(declaration(tensor, &name, buffers).unwrap_or_else(|error| {
+            unreadable.push((number, error.within(format!("tensor '{name}'"))));
+            Declaration::blank(&name)
+        }));
     }
     let index = |number: i32| {
         let known = usize::try_from(number).ok().filter(|&number| number < tensors.len());
@@ -173,7 +223,7 @@ fn subgraph(table: &Table, operators: &[(String, bool)], buffers: &[Bytes]) -> R
         })
     };
     let nodes = table.tables(3)?.iter().map(node).collect::<Result<_>>()?;
-    Ok(Subgraph { inputs: indices(table, 1)?, outputs: indices(table, 2)?, nodes, tensors })
+    Ok(Subgraph { inputs: indices(table, 1)?, outputs: indices(table, 2)?, nodes, tensors, unreadable })
 }
 
 fn declaration(table: &Table, name: &str, buffers: &[Bytes]) -> Result<Declaration> {

@@ -56,7 +56,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
             "a schedule for `portable` is scalar, and seldom beats its vectors; tune for a named target",
         );
     }
-    let model = Model::load(&arguments.model)?;
+    let model = Model::load(&arguments.model, &options.part)?;
     let stored = stored_schedules(path)?;
     // A path that cannot be written is found before the search, not after it.
     let sources = output::sources(Some(&model), &options);

@@ -1,29 +1,33 @@
 //! Bytes to [`Model`]. Any input gives a model that keeps its guarantees, or an error.
 
 mod calls;
+mod cut;
 mod damage;
 mod external;
 mod graph;
 mod order;
 mod tensor;
 
+pub use cut::file_of_part;
 pub(crate) use external::Storage;
 
 use crate::proto::{Message, ModelProto};
 use crate::{Error, Model, Result};
 use bytes::Bytes;
+use kilnc_nn::Part;
 
-pub(crate) fn decode(bytes: Bytes, storage: &mut Storage) -> Result<Model> {
-    assemble(bytes, storage)
+pub(crate) fn decode(bytes: Bytes, storage: &mut Storage, part: &Part) -> Result<Model> {
+    assemble(bytes, storage, part)
         .map_err(|error| error.remedy("export the model again; if it was edited, undo that"))
 }
 
-fn assemble(bytes: Bytes, storage: &mut Storage) -> Result<Model> {
+fn assemble(bytes: Bytes, storage: &mut Storage, part: &Part) -> Result<Model> {
     let mut proto = match ModelProto::decode(bytes.clone()) {
         Ok(proto) => proto,
         Err(cause) => return Err(damage::diagnose(&bytes, Some(&cause))),
     };
-    let Some(main) = proto.graph.take() else { return Err(damage::diagnose(&bytes, None)) };
+    let Some(mut main) = proto.graph.take() else { return Err(damage::diagnose(&bytes, None)) };
+    cut::apply(&mut main, part)?;
     let opsets = graph::opsets(&proto.opset_import, proto.ir_version)?;
     let graph = graph::Reader { storage, opsets: &opsets, in_function: false }.main(main)?;
     let mut model = Model {
