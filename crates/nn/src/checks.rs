@@ -16,6 +16,13 @@ pub fn wrapped(position: &Index, extent: &Index) -> Index {
     position + extent * (-position.clone()).clamped(0, 1)
 }
 
+/// What a negative index means.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Negative {
+    CountsFromEnd,
+    IsFault,
+}
+
 type Position = Box<dyn Fn(&[Index]) -> Index>;
 
 /// For whatever a front end builds IR with.
@@ -59,6 +66,14 @@ pub trait Checks: DerefMut<Target = Builder> {
         })
     }
 
+    /// The one element of the operand that `what` names, whatever its rank.
+    fn only_element(&mut self, value: &Value, what: &str) -> Result<Expr> {
+        self.check(value.count().equals(1), Status::ShapeMismatch, || {
+            format!("{what} must have one element, and has shape {}", list(value.shape()))
+        })?;
+        Ok(value.at(&vec![0.into(); value.rank()]))
+    }
+
     /// An axis from `-rank` to `rank - 1`, counted from the front.
     fn normal_axis(&self, axis: i64, rank: usize) -> Result<usize> {
         match (-(rank as i64)..rank as i64).contains(&axis) {
@@ -90,9 +105,10 @@ pub trait Checks: DerefMut<Target = Builder> {
         Ok(normal)
     }
 
-    /// Checks that every element of `indices` is from `-extent` to `extent - 1`. The function it gives turns
-    /// subscripts of `indices` into a subscript of that axis.
-    fn positions(&mut self, indices: &Value, extent: &Index) -> Result<Position> {
+    /// Checks that every element of `indices` names a position of an axis. The function it gives turns subscripts
+    /// of `indices` into a subscript of that axis.
+    fn positions(&mut self, indices: &Value, extent: &Index, negative: Negative) -> Result<Position> {
+        let wraps = negative == Negative::CountsFromEnd;
         let out_of_range =
             |index: i64| format!("index {index} is out of range for an axis of extent {extent}");
         let mut known = None;
@@ -101,12 +117,13 @@ pub trait Checks: DerefMut<Target = Builder> {
             let range = Interval::new(values().min().unwrap_or(0), values().max().unwrap_or(0));
             for index in [range.min, range.max] {
                 // `!index` is `-index - 1`, which cannot overflow.
-                let fits = extent.above(index.max(!index).min(kilnc_ir::MAX_EXTENT));
+                let fits = extent.above(index.max(!index).min(kilnc_ir::MAX_EXTENT)).and(wraps || index >= 0);
                 self.check(fits, Status::IndexOutOfRange, || out_of_range(index))?;
             }
             known = Some(range);
         } else {
-            let fits = |at: &[Index]| (indices.at(at).to_index() + extent).within(extent * 2);
+            let below_zero = if wraps { extent.clone() } else { 0.into() };
+            let fits = |at: &[Index]| (indices.at(at).to_index() + &below_zero).within(extent + &below_zero);
             let cause = || format!("an index is out of range for an axis of extent {extent}");
             self.check_all(indices.shape(), fits, Status::IndexOutOfRange, cause)?;
         }
@@ -118,8 +135,9 @@ pub trait Checks: DerefMut<Target = Builder> {
                 (None, Some(range)) => Index::from_atom(Atom::Read(element.cast(Elem::I64), range)),
                 _ => element.to_index(),
             };
+            let position = if wraps { wrapped(&index, &extent) } else { index };
             // The clamp keeps the load in bounds wherever a later stage moves it.
-            wrapped(&index, &extent).clamped(0, &extent - 1)
+            position.clamped(0, &extent - 1)
         }))
     }
 }

@@ -21,17 +21,6 @@ pub const LIST_ELEMENTS: usize = 1 << 16;
 /// Columns of the row that CastMap makes of a sparse map.
 pub const MAP_COLUMNS: i64 = 1 << 20;
 
-/// Terms in the formulas that give a tensor's shape from the open dimensions.
-pub const SHAPE_TERMS: usize = 1000;
-
-pub fn check_rank(rank: usize) -> Result<()> {
-    if rank <= RANK {
-        return Ok(());
-    }
-    Err(Error::new(format!("rank {rank} exceeds the limit of {RANK}"))
-        .remedy("merge some axes with a Reshape"))
-}
-
 pub fn check_nesting(depth: usize) -> Result<()> {
     if depth <= CALL_NESTING {
         return Ok(());

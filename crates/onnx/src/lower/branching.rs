@@ -3,6 +3,8 @@
 use super::{Context, Operand, StorageType};
 use crate::{Error, Result, ensure};
 use kilnc_ir::{Elem, Expr, Region, Value};
+use kilnc_nn::Checks;
+use kilnc_nn::sizes::Sizing;
 
 /// The one element of a condition, with what is known of it folded in.
 pub fn condition(cx: &mut Context, operand: &Operand) -> Result<Expr> {

@@ -1,11 +1,11 @@
 //! A tree of cases that are built side by side, each in a region of its own, and that ends as nested Ifs.
 
 use super::context::Scope;
-use super::sizes::OpenRegion;
 use super::{Context, Operand, either};
 use crate::model::Node;
 use crate::{Error, Result};
 use kilnc_ir::Expr;
+use kilnc_nn::sizes::{OpenRegion, Sizing};
 use std::mem::{replace, take};
 
 pub(super) struct Case {

@@ -3,10 +3,7 @@
 use super::functions::Closure;
 use super::growth::InnerLoops;
 use super::reads::Reads;
-use super::sizes::Sizes;
 use super::splitting::{Question, Start};
-use super::symbolic_values::SymbolicValues;
-use super::value_bounds::ValueBounds;
 use super::{Checks, Operand, Options, StringTensor};
 use crate::data::Data;
 use crate::model::{Attribute, Graph, Model, Node};
@@ -15,6 +12,7 @@ use crate::types::{DataType, Type, list};
 use crate::{Error, Result, bail, ensure};
 use bytes::Bytes;
 use kilnc_ir::{Builder, Elem, Expr, Index, Status, Symbol, Value};
+use kilnc_nn::sizes::{Sizes, Sizing};
 use kilnc_nn::{CustomOps, QuantizedValues};
 use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
@@ -48,9 +46,9 @@ pub struct Context<'a> {
     pub(super) question: Option<Question>,
     /// `None` outside any loop.
     pub(super) inner_loops: Option<InnerLoops>,
-    pub(super) symbolic_values: SymbolicValues,
-    pub(super) value_bounds: ValueBounds,
     pub(super) sizes: Sizes,
+    /// Why the interface's largest extent was first taken for a capacity, and that extent.
+    pub(super) assumed_capacity: Option<(Error, i64)>,
     /// The declared types of the model's outputs.
     pub(super) output_types: HashMap<&'a String, &'a Type>,
     /// The `F32` tensors that `F16` ones are rounded from.
@@ -94,7 +92,12 @@ impl Checks for Context<'_> {
 }
 
 impl<'a> Context<'a> {
-    pub(super) fn new(model: &'a Model, options: &'a Options, custom: &'a dyn CustomOps) -> Self {
+    pub(super) fn new(
+        model: &'a Model,
+        options: &'a Options,
+        custom: &'a dyn CustomOps,
+        sizes: Sizes,
+    ) -> Self {
         Context {
             model,
             options,
@@ -112,9 +115,8 @@ impl<'a> Context<'a> {
             facts: Vec::new(),
             question: None,
             inner_loops: None,
-            symbolic_values: SymbolicValues::default(),
-            value_bounds: ValueBounds::default(),
-            sizes: Sizes::default(),
+            sizes,
+            assumed_capacity: None,
             output_types: model
                 .outputs()
                 .iter()
@@ -238,13 +240,6 @@ impl Context<'_> {
 
     pub fn optional_scalar(&mut self, n: usize) -> Result<Option<Expr>> {
         self.has_input(n).then(|| self.scalar(n)).transpose()
-    }
-
-    pub fn only_element(&mut self, value: &Value, what: &str) -> Result<Expr> {
-        self.check(value.count().equals(1), Status::ShapeMismatch, || {
-            format!("{what} must have one element, and has shape {}", list(value.shape()))
-        })?;
-        Ok(value.at(&vec![0.into(); value.rank()]))
     }
 }
 

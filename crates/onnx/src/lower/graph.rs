@@ -6,8 +6,8 @@ use super::reads::Reads;
 use super::{Context, Operand, Outputs, StringPool};
 use crate::model::{Graph, Node};
 use crate::{Error, Result, bail, limits, ops, schema};
-use kilnc_ir::Symbol;
 use kilnc_nn::Checks;
+use kilnc_nn::sizes::Sizing;
 use std::mem::replace;
 
 impl Context<'_> {
@@ -69,11 +69,7 @@ impl Context<'_> {
         }
         let imposes_capacity = replace(&mut self.current, outer).imposes_capacity.get();
         let outputs = outputs.map_err(|error| self.located(error, node))?;
-        for node in &self.builder.nodes()[first_new..] {
-            node.defines.iter().filter(|_| imposes_capacity).for_each(Symbol::impose);
-            self.symbolic_values.follow(node);
-            self.value_bounds.follow(node);
-        }
+        self.sizes.follow(&self.builder.nodes()[first_new..], imposes_capacity);
         let named = node.outputs.iter().zip(outputs).filter(|(name, _)| !name.is_empty());
         let scope = self.scopes.last_mut().expect("a node is in a graph");
         scope.extend(named.map(|(name, operand)| (name.clone(), operand)));

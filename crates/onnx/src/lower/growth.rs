@@ -1,10 +1,10 @@
 //! Finds the storage of a loop's carried values, from what trials of its body give.
 
-use super::sizes::flag_extent;
 use super::storage_type::Capacity;
 use super::{Context, Extent, Operand, Optional, Sequence, StorageType};
 use crate::Result;
 use kilnc_ir::{Index, Value};
+use kilnc_nn::sizes::{Growths, Sizing, flag_extent};
 use std::collections::{BTreeMap, HashMap};
 
 /// What the loops inside a body settled on in its last trial. Each starts from there in the next, or a nest of loops
@@ -26,31 +26,15 @@ impl InnerLoops {
     }
 }
 
-/// How one capacity has behaved so far.
-#[derive(Clone)]
-enum Growth {
-    /// It grew once, which may be all.
-    Once,
-    /// It has room for this step in every iteration.
-    Linear(Index),
-    /// The step itself grew, perhaps because another capacity did.
-    Uneven,
-    /// It is what the user or the interface says, and is checked at run time.
-    Stated,
-}
-
 pub(super) struct Fixpoint {
-    /// The most iterations, where that is a useful bound.
-    trips: Option<Index>,
     pub storage_types: Vec<StorageType>,
-    /// With each, whether it has been uneven before.
-    growth: BTreeMap<(usize, Capacity), (Growth, bool)>,
+    growths: Growths<(usize, Capacity)>,
 }
 
 impl Fixpoint {
     pub fn new(trips: Option<Index>, initial: &[Operand]) -> Result<Fixpoint> {
         let storage_types = initial.iter().map(StorageType::of).collect::<Result<_>>()?;
-        Ok(Fixpoint { trips, storage_types, growth: BTreeMap::new() })
+        Ok(Fixpoint { storage_types, growths: Growths::new(trips) })
     }
 
     /// Expects what changed in an earlier trial of the same loop to change in the same way.
@@ -76,14 +60,7 @@ impl Fixpoint {
                 .collect();
             first.extend(start.capacities().into_iter().map(|(kind, capacity)| (kind, capacity.clone())));
             for (kind, capacity) in now.capacities() {
-                match (earlier.growth.get(&(n, kind)), &self.trips, first.get(&kind)) {
-                    (Some((Growth::Linear(step), _)), Some(trips), Some(first)) => {
-                        *capacity = first + step * (trips + 1)
-                    }
-                    (Some((Growth::Stated, _)), ..) => {}
-                    _ => continue,
-                }
-                self.growth.insert((n, kind), (earlier.growth[&(n, kind)].0.clone(), false));
+                self.growths.resume(&earlier.growths, (n, kind), first.get(&kind), capacity);
             }
         }
     }
@@ -98,8 +75,7 @@ impl Fixpoint {
                 other => other,
             };
             if let Operand::Sequence(Sequence::Stored(stored)) = inner {
-                let growth = self.growth.get(&(n, Capacity::Length));
-                stored.keeps_capacity = matches!(growth, Some((Growth::Linear(_) | Growth::Stated, _)));
+                stored.keeps_capacity = self.growths.is_final((n, Capacity::Length));
             }
             Ok(operand)
         };
@@ -137,32 +113,14 @@ impl Fixpoint {
         before: &Index,
         needed: &Index,
     ) -> Result<Index> {
-        let step = needed - before;
         let stated = match kind {
             Capacity::Axis(axis) if self.storage_types[n].length.is_none() => cx.stated_capacity(n, axis),
             _ => None,
         };
-        let (history, was_uneven) = self.growth.get(&(n, kind)).cloned().unzip();
-        let was_uneven = was_uneven == Some(true);
-        let (growth, capacity) = match (history, &self.trips, stated) {
-            (None, ..) => (Growth::Once, needed.clone()),
-            (Some(Growth::Stated), ..) => return Ok(before.clone()),
-            (Some(Growth::Linear(usual)), ..) if step.is_at_most(&usual) => return Ok(before.clone()),
-            (_, _, Some(stated)) => (Growth::Stated, stated.greatest(before)),
-            (Some(Growth::Linear(_)), ..) if !was_uneven => (Growth::Uneven, needed.clone()),
-            (Some(Growth::Once | Growth::Uneven), Some(trips), _) => {
-                (Growth::Linear(step.clone()), before + step * trips)
-            }
-            _ => {
-                let limit = match kind {
-                    Capacity::Length => flag_extent(cx.options.max_sequence_length),
-                    Capacity::Width => flag_extent(cx.options.max_string_bytes),
-                    Capacity::Axis(axis) => cx.capacity(n, axis)?,
-                };
-                (Growth::Stated, limit.greatest(before))
-            }
-        };
-        self.growth.insert((n, kind), (growth.clone(), was_uneven || matches!(growth, Growth::Uneven)));
-        Ok(capacity)
+        self.growths.widened((n, kind), before, needed, stated, || match kind {
+            Capacity::Length => Ok(flag_extent(cx.options.max_sequence_length)),
+            Capacity::Width => Ok(flag_extent(cx.options.max_string_bytes)),
+            Capacity::Axis(axis) => cx.capacity(n, axis),
+        })
     }
 }

@@ -1,11 +1,11 @@
 //! The model's inputs as ports, with their open dimensions pinned, bounded or left as arguments.
 
-use super::sizes::flag_extent;
 use super::{Context, Operand, Optional, StringTensor, fixed_input, maps, packing, sequence_ports, support};
 use crate::types::{DataType, Dim, Type};
 use crate::{Error, Result, bail, limits};
 use kilnc_ir::{Buffer, Elem, Expr, Index, MAX_EXTENT, Port, PortElem, Role, Status, Symbol, Value};
 use kilnc_nn::Checks;
+use kilnc_nn::sizes::flag_extent;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) fn declare(cx: &mut Context) -> Result<(Vec<Symbol>, Vec<Port>, Vec<Operand>)> {

@@ -2,16 +2,10 @@
 //! of what it takes and what it gives agree.
 
 use super::growth::{Fixpoint, InnerLoops};
-use super::{Context, Extent, Operand, StorageType};
+use super::{Context, Operand, StorageType};
 use crate::{Error, Result, ensure};
-use kilnc_ir::{Elem, Expr, Index, LoopStart, Symbol, Value};
-use kilnc_nn::Checks;
-
-/// Every capacity settles in a few rounds, and each may wait for another's.
-const MOST_ROUNDS: usize = 64;
-
-/// A constant trip count above this stands for "until the condition fails".
-const PLAUSIBLE_TRIPS: i64 = 1 << 20;
+use kilnc_ir::{Elem, Expr, Index, LoopStart, Value};
+use kilnc_nn::sizes::{MOST_ROUNDS, Sizing, add_parameter, useful_trips};
 
 /// What one iteration gives.
 pub struct Step {
@@ -32,7 +26,7 @@ impl Context<'_> {
         initial: &[Operand],
         body: impl FnMut(&mut Self, &Index, Vec<Operand>) -> Result<Step>,
     ) -> Result<Vec<Operand>> {
-        let mut fixpoint = Fixpoint::new(self.bounds_trips(trips).then(|| trips.capacity()), initial)?;
+        let mut fixpoint = Fixpoint::new(useful_trips(self, trips), initial)?;
         let mut siblings = self.inner_loops.take();
         let mut inner = InnerLoops::default();
         let key = siblings.as_mut().map(|siblings| siblings.next_key(self.node().outputs.clone()));
@@ -49,10 +43,6 @@ impl Context<'_> {
             siblings.settled.insert(key, (fixpoint, inner));
         }
         outputs
-    }
-
-    fn bounds_trips(&self, trips: &Index) -> bool {
-        trips.as_const().map_or(self.has_capacity(trips), |trips| trips <= PLAUSIBLE_TRIPS)
     }
 
     fn settle(
@@ -88,7 +78,7 @@ impl Context<'_> {
             }
             if !step.items.is_empty() && (is_conditional || !trips.is_known_at_entry()) {
                 let stated = (0..step.items.len()).find_map(|n| self.stated_capacity(initial.len() + n, 0));
-                let unbounded = stated.is_none() && !self.bounds_trips(trips);
+                let unbounded = stated.is_none() && useful_trips(self, trips).is_none();
                 start.stack_capacity =
                     if unbounded { Some(self.capacity(initial.len(), 0)?) } else { stated };
             }
@@ -139,21 +129,12 @@ impl Context<'_> {
         let mut start = LoopStart::new(trips, &[]);
         for (operand, storage_type) in initial.iter().zip(storage_types) {
             for (part, value) in self.flatten(operand, storage_type)?.into_iter().enumerate() {
-                let mut shape = value.shape().to_vec();
                 let extents = if part < storage_type.dense_parts() && storage_type.length.is_none() {
                     storage_type.extents()
                 } else {
                     &[]
                 };
-                for (place, extent) in shape.iter_mut().zip(extents) {
-                    if let Extent::UpTo(room) = extent {
-                        start.varying.push(Symbol::derived(room.greatest(1)));
-                        *place = start.varying[start.varying.len() - 1].index();
-                    }
-                }
-                self.check_limits(value.elem(), &shape)?;
-                start.parameters.push(Value::new(value.elem(), &shape));
-                start.initial.push(value);
+                add_parameter(self, &mut start, value, extents)?;
             }
         }
         Ok(start)

@@ -7,7 +7,6 @@ mod cases;
 mod context;
 mod custom;
 mod delegation;
-mod float_sizes;
 mod functions;
 mod graph;
 mod growth;
@@ -15,7 +14,6 @@ mod half;
 mod inputs;
 mod looping;
 mod maps;
-mod number_range;
 mod operand;
 mod outputs;
 mod packing;
@@ -30,23 +28,23 @@ mod splitting;
 mod storage_type;
 mod strings;
 mod support;
-mod symbolic_values;
-mod value_bounds;
 
 pub use branching::{condition, either};
 pub use context::Context;
-pub use float_sizes::whole_number;
 pub use looping::Step;
 pub use operand::{Operand, Optional, Outputs};
 pub use sequence::{Sequence, StoredSequence};
-pub use storage_type::{Extent, StorageType};
+pub use storage_type::StorageType;
 pub use strings::{StringPool, StringTensor};
 
 use crate::model::Model;
 use crate::{Error, Result};
-use kilnc_ir::{Port, Reason};
+use kilnc_ir::Port;
+use kilnc_nn::sizes::Sizes;
+pub use kilnc_nn::sizes::{Extent, Sizing, whole_number};
 pub use kilnc_nn::{
-    Broadcasts, Checks, ElementExtent, Options, broadcast_at, choose, fixed_input, stretched, wrapped,
+    Broadcasts, Checks, ElementExtent, Negative, Options, broadcast_at, choose, fixed_input, stretched,
+    wrapped,
 };
 use kilnc_nn::{CustomOps, Lowered};
 
@@ -58,19 +56,14 @@ pub fn lower(model: &Model, options: &Options, custom: &dyn CustomOps) -> Result
         .remedy("compile the .tflite file itself, or give --requantize fixed"));
     }
     support::check(model, custom).map_err(remedies::for_malformed_node)?;
-    let run = |names_long_formulas: bool| {
-        let mut cx = Context::new(model, options, custom);
-        cx.sizes.names_long_formulas = names_long_formulas;
+    Sizes::with_formulas_if_short(|sizes| {
+        let mut cx = Context::new(model, options, custom, sizes);
         let ports = lower_main_graph(&mut cx).map_err(|error| cx.with_remedy(error))?;
         let mut program = cx.builder.finish(cx.dims, ports.0, ports.1);
         let mut warnings = cx.warnings;
         warnings.extend(cx.quantized.annotate(&mut program, options.quantized_io)?);
         Ok(Lowered { program, warnings })
-    };
-    // A formula tells a caller the shape of an output beforehand, so it is kept while it can be.
-    run(false).or_else(
-        |error: Error| if error.reason() == Some(Reason::LongFormula) { run(true) } else { Err(error) },
-    )
+    })
 }
 
 /// Gives the ports of the inputs and of the outputs.

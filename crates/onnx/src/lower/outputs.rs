@@ -6,6 +6,7 @@ use crate::types::{Dim, Type, list};
 use crate::{Error, Result};
 use kilnc_ir::{Buffer, Elem, Expr, Index, Port, PortElem, Role, Value};
 use kilnc_nn::Checks;
+use kilnc_nn::sizes::Sizing;
 
 pub(super) fn declare<'a>(cx: &mut Context, results: impl Iterator<Item = &'a Operand>) -> Result<Vec<Port>> {
     let mut ports = Vec::new();
@@ -16,7 +17,7 @@ pub(super) fn declare<'a>(cx: &mut Context, results: impl Iterator<Item = &'a Op
         let port = declaration.port(result, output.declared.as_ref());
         ports.push(port.map_err(|error| error.within(format!("output '{}'", output.name)))?);
     }
-    match cx.sizes.assumed.take() {
+    match cx.assumed_capacity.take() {
         Some((unbounded, _)) if !restricted => return Err(unbounded),
         Some((unbounded, extent)) => cx.warnings.push(unbounded.note(format!(
             "such sizes get the capacity {extent}, the largest extent that the inputs and outputs declare"

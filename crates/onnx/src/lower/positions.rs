@@ -3,20 +3,9 @@
 use super::Context;
 use crate::limits::{self, LIST_ELEMENTS};
 use crate::{Error, Result};
-use kilnc_ir::{BinaryOp, Elem, Expr, Index, Value};
-
-/// Constants saturate here. It is past every extent, and leaves room for sums.
-const SATURATION: i64 = 1 << 40;
-
-/// An integer as an index. Keeping small offsets apart shows how far two positions lie from one that is read.
-fn with_offsets_apart(element: &Expr) -> Index {
-    let small =
-        |offset: &Expr| offset.as_index()?.as_const().filter(|offset| offset.unsigned_abs() <= 1 << 20);
-    match element.as_binary(BinaryOp::Add).and_then(|(base, offset)| Some((base, small(offset)?))) {
-        Some((base, offset)) if element.elem() == Elem::I64 => with_offsets_apart(base) + offset,
-        _ => element.to_index(),
-    }
-}
+use kilnc_ir::{Index, Value};
+use kilnc_nn::Checks;
+use kilnc_nn::sizes::{SATURATION, Sizing};
 
 fn too_long(list: &str) -> Error {
     Error::new(format!("{list} exceeds the limit of {LIST_ELEMENTS} elements"))
@@ -24,20 +13,6 @@ fn too_long(list: &str) -> Error {
 }
 
 impl Context<'_> {
-    /// An element of a small tensor in terms of what it is computed from, as far as that was followed.
-    pub fn resolved(&self, element: &Expr) -> Expr {
-        super::float_sizes::without_floats(&self.symbolic_values.resolved(element))
-    }
-
-    /// An integer as a size or position: a constant where that is known, and saturated far from overflow.
-    pub fn index_of(&self, element: &Expr) -> Index {
-        let index = with_offsets_apart(&self.resolved(element));
-        match index.as_const() {
-            Some(value) => value.clamp(-SATURATION, SATURATION).into(),
-            None => index,
-        }
-    }
-
     /// The one element of an integer input.
     pub fn index(&mut self, n: usize) -> Result<Index> {
         let value = self.folded(self.input(n)?);
@@ -89,20 +64,5 @@ impl Context<'_> {
             }
             values => Ok(values.map(|values| values.into_iter().map(saturated).collect())),
         }
-    }
-
-    /// A bound on the elements of a tensor that counts things. The caller must check it.
-    pub fn upper_bound(&self, value: &Value) -> Option<Index> {
-        self.value_bounds.upper_bound(value)
-    }
-
-    /// Says that each element of `sums` adds up at most `count` elements of `terms`, where the IR hides that.
-    pub fn note_sums(&mut self, sums: &Value, terms: &Value, count: &Index) {
-        self.value_bounds.follow_sums(sums, terms, count);
-    }
-
-    /// The value as a constant, if it depends on constants alone.
-    pub fn folded(&self, value: Value) -> Value {
-        if value.data().is_some() { value } else { self.evaluate(&value).map_or(value, Value::constant) }
     }
 }

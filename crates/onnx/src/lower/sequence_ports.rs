@@ -1,7 +1,6 @@
 //! Sequences at the interface, where each element lies dense at the start of its slot.
 
 use super::inputs::flagged;
-use super::sizes::flag_extent;
 use super::{
     Context, ElementExtent, Extent, Operand, Sequence, StorageType, StoredSequence, inputs, outputs,
 };
@@ -9,6 +8,7 @@ use crate::types::{DataType, Dim};
 use crate::{Error, Result};
 use kilnc_ir::{Buffer, Elem, Expr, Index, Port, Role, Status, Value, at, shape};
 use kilnc_nn::Checks;
+use kilnc_nn::sizes::flag_extent;
 
 fn element_extents(cx: &Context, name: &str, declared: Option<&[Dim]>) -> Result<Vec<Extent>> {
     if let Some(given) = cx.options.sequence_element_shapes.get(name) {

@@ -46,7 +46,7 @@ impl Start {
 impl Context<'_> {
     /// The value of a condition in the case that is being lowered.
     pub fn known(&self, test: &Expr) -> Option<bool> {
-        let resolved = self.symbolic_values.resolved_condition(test);
+        let resolved = self.sizes.resolved_condition(test);
         let fact = self.facts.iter().find(|(known, _)| known == test || *known == resolved);
         let fact = fact.map(|(_, holds)| *holds);
         fact.or(test.as_const().map(|value| value.is_true()))
@@ -82,7 +82,7 @@ impl Context<'_> {
         let Some(mut question) = self.question.take() else { return };
         if !self.current.start.sees(&question.test) {
             // A subgraph may have computed the test from tensors that the node was given.
-            question.test = self.symbolic_values.resolved_condition(&question.test);
+            question.test = self.sizes.resolved_condition(&question.test);
         }
         if self.current.start.sees(&question.test) && self.known(&question.test).is_none() {
             self.question = Some(question);

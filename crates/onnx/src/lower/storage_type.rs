@@ -1,18 +1,12 @@
 //! What values must have in common to share storage: across the arms of an If, the iterations of a Loop, or
 //! the slots of a sequence. An operand flattens to plain tensors under a storage type, and is rebuilt from them.
 
-use super::{Context, Operand, Optional, Sequence, StoredSequence, StringTensor};
+use super::{Context, Extent, Operand, Optional, Sequence, StoredSequence, StringTensor};
 use crate::types::DataType;
 use crate::{Error, Result, bail};
 use kilnc_ir::{Elem, Expr, Index, Status, Value};
 use kilnc_nn::Checks;
-
-#[derive(Clone, PartialEq)]
-pub enum Extent {
-    Same(Index),
-    /// Varies, up to a capacity in which only open dimensions occur.
-    UpTo(Index),
-}
+use kilnc_nn::sizes::Sizing;
 
 #[derive(Clone, PartialEq)]
 pub struct StorageType {
@@ -34,20 +28,6 @@ pub enum Capacity {
     Length,
     Width,
     Axis(usize),
-}
-
-impl Extent {
-    pub fn room(&self) -> &Index {
-        let (Extent::Same(room) | Extent::UpTo(room)) = self;
-        room
-    }
-
-    fn join(&self, other: &Extent) -> Extent {
-        match self == other {
-            true => self.clone(),
-            false => Extent::UpTo(self.room().capacity().greatest(other.room().capacity())),
-        }
-    }
 }
 
 impl StorageType {
@@ -240,15 +220,6 @@ impl Context<'_> {
                 Operand::Optional(Optional { present: next().at(&[]), elem: storage_type.elem, payload });
         }
         Ok(operand)
-    }
-
-    /// The value under a shape that equals its own at run time.
-    pub fn restated(&mut self, value: &Value, shape: &[Index]) -> Value {
-        if value.shape() == shape {
-            value.clone()
-        } else {
-            self.compute(value.elem(), shape, |at| value.at(at))
-        }
     }
 
     /// What an optional holds; it is a fault if that is nothing. Any other operand is itself.

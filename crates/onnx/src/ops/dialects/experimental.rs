@@ -2,8 +2,8 @@
 
 use crate::model::Attribute;
 use crate::ops::math::activation::{softplus, tuned};
-use crate::ops::movement::pad::shifted;
 use crate::ops::prelude::*;
+use kilnc_nn::movement::shifted;
 
 pub const OPERATORS: &[Operator] = &[
     op("Affine", |cx| tuned(cx, ["alpha", "beta"], |x, [alpha, beta]| x * alpha + beta)),

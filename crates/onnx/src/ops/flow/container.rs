@@ -1,10 +1,10 @@
 //! Sequences and optionals.
 
 use crate::model::Attribute;
-use crate::ops::movement::rearrange::joined;
-use crate::ops::movement::slice::part;
 use crate::ops::prelude::*;
 use crate::types::Type;
+use kilnc_nn::movement::joined;
+use kilnc_nn::movement::part;
 
 pub const OPERATORS: &[Operator] = &[
     op("ConcatFromSequence", concat),

@@ -1,9 +1,9 @@
 //! If, Loop and Scan.
 
 use crate::model::Graph;
-use crate::ops::movement::pad::shifted;
 use crate::ops::prelude::*;
 use kilnc_ir::MAX_EXTENT;
+use kilnc_nn::movement::shifted;
 
 pub const OPERATORS: &[Operator] = &[
     op("If", branch),

@@ -120,7 +120,7 @@ fn max_unpool(cx: &mut Context) -> Result<Outputs> {
     );
     cx.check_limits(x.elem(), &shape)?;
     let count = Index::product(&shape);
-    let position = cx.positions(&indices, &count)?;
+    let position = cx.positions(&indices, &count, Negative::CountsFromEnd)?;
     let zeros = cx.compute(x.elem(), &[count], |_| Expr::zero(x.elem()));
     let flat = cx.update(&zeros, vec![Write::new(x.shape(), |at| (vec![position(at)], x.at(at)))]);
     Ok(cx.reshape(&flat, &shape).into())

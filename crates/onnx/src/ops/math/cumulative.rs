@@ -1,6 +1,7 @@
 //! Running totals along an axis: CumSum, CumProd and LogCumSumExp.
 
 use crate::ops::prelude::*;
+use kilnc_nn::movement::{Direction, running_totals};
 
 pub const OPERATORS: &[Operator] = &[
     op("CumSum", running_sum),
@@ -31,7 +32,6 @@ fn by_input_axis(cx: &mut Context, identity: f64, combine: fn(Expr, Expr) -> Exp
     running(cx, &axis, identity, combine)
 }
 
-/// Sees the input as `[outer, extent, inner]`, which also suits an axis that is known only at run time.
 fn running(
     cx: &mut Context,
     axis: &Index,
@@ -39,31 +39,8 @@ fn running(
     combine: fn(Expr, Expr) -> Expr,
 ) -> Result<Outputs> {
     let x = cx.input(0)?;
-    let is_exclusive = cx.flag("exclusive");
-    let is_reverse = cx.flag("reverse");
+    let direction = Direction { is_exclusive: cx.flag("exclusive"), is_reversed: cx.flag("reverse") };
     let wide = x.elem().arithmetic();
-    let flat = cx.reshape(&x, &[x.count()]);
-    let totals = cx.kernel(|kernel| {
-        let totals = kernel.output(wide, flat.shape());
-        let [outer, extent, inner] =
-            [Index::above, Index::equals, Index::below].map(|side: fn(&Index, usize) -> Expr| {
-                let factors =
-                    x.shape().iter().enumerate().map(|(n, extent)| choose(side(axis, n), extent, 1));
-                kernel.keep_index(Index::product(&factors.collect::<Vec<_>>()))
-            });
-        kernel.repeat_over(&shape![outer, &extent, &inner], |kernel, at| {
-            let place = |step: Index| {
-                [(&at[0] * &extent + if is_reverse { &extent - 1 - step } else { step }) * &inner + &at[2]]
-            };
-            let here = place(at[1].clone());
-            let before = place(&at[1] - 1);
-            let first = if is_exclusive { Expr::float(wide, identity) } else { flat.at(&here).widened() };
-            let later =
-                combine(totals.at(&before), flat.at(if is_exclusive { &before } else { &here }).widened());
-            kernel.store(&totals, &here, at[1].equals(0).select(first, later));
-        });
-        totals
-    });
-    let totals = cx.reshape(&totals, x.shape());
+    let totals = running_totals(cx, &x, axis, direction, Expr::float(wide, identity), combine);
     Ok(if wide == x.elem() { totals } else { cx.map(&totals, |total| total.cast(x.elem())) }.into())
 }

@@ -1,8 +1,8 @@
 //! Reductions over axes that may be known only at run time, and ArgMax and ArgMin.
 
 use super::arithmetic::real;
-use crate::ops::movement::reshape::{membership, without_axes};
 use crate::ops::prelude::*;
+use kilnc_nn::movement::{groups_along, membership, without_axes};
 
 pub const OPERATORS: &[Operator] = &[
     op("ArgMax", |cx| position_of(cx, BinaryOp::Max)),
@@ -57,12 +57,7 @@ fn reduction(
         }
         _ => listed(cx, x.rank())?,
     };
-    let mut groups = Grouping::new(x.shape(), |axis| marked[axis].is(1.0));
-    for (axis, mark) in marked.iter().enumerate().filter(|(_, mark)| mark.as_const().is_none()) {
-        let extent = &x.shape()[axis];
-        groups.kept[axis] = cx.bounded(choose(mark.clone(), 1, extent), &extent.greatest(1))?;
-        groups.reduced[axis] = extent - &groups.kept[axis] + 1;
-    }
+    let groups = groups_along(cx, &x, &marked)?;
     let y = build(cx, &x, &groups);
     Ok(if keep { y } else { without_axes(cx, &y, &marked, count)? }.into())
 }
@@ -87,7 +82,7 @@ fn listed(cx: &mut Context, rank: usize) -> Result<(Vec<Expr>, usize)> {
 
 /// Whether each axis is reduced, by a list whose length is open.
 fn open_list(cx: &mut Context, axes: &Value, rank: usize) -> Result<Vec<Expr>> {
-    let position = cx.positions(axes, &rank.into())?;
+    let position = cx.positions(axes, &rank.into(), Negative::CountsFromEnd)?;
     let all = axes.count().equals(0).and(!cx.flag("noop_with_empty_axes"));
     Ok((0..rank)
         .map(|axis| all.or(reduce(BinaryOp::Or, axes.shape(), |at| position(at).equals(axis))))

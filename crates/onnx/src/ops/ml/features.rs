@@ -9,7 +9,7 @@ pub(super) fn extract(cx: &mut Context) -> Result<Outputs> {
     let x = if x.rank() == 1 { cx.reshape(&x, &shape![1, x.count()]) } else { x };
     let (features, outer) = x.shape().split_last().expect("the rank is at least 2");
     let indices = cx.reshape(&indices, &[indices.count()]);
-    let position = cx.positions(&indices, features)?;
+    let position = cx.positions(&indices, features, Negative::CountsFromEnd)?;
     let feature = |at: &[Index]| x.at(&[&at[..outer.len()], &[position(&at[outer.len()..])]].concat());
     Ok(cx.compute(x.elem(), &[outer, indices.shape()].concat(), feature).into())
 }

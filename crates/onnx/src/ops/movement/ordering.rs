@@ -2,7 +2,7 @@
 
 use crate::data::Data;
 use crate::ops::prelude::*;
-pub use kilnc_nn::{Sorter, precedes, trusted};
+pub use kilnc_nn::{precedes, trusted};
 use std::cmp::Ordering;
 
 /// An `I32` that is negative, zero or positive as `a` comes before, with or after `b`.

@@ -1,7 +1,8 @@
 //! Operators that add to, or take from, the borders of a tensor.
 
-use super::slice::{for_axis, listed_axes};
+use super::slice::listed_axes;
 use crate::ops::prelude::*;
+use kilnc_nn::movement::{Border, extended, for_axis, padded_shape, shifted};
 
 pub const OPERATORS: &[Operator] =
     &[op("Pad", pad).moves_strings(), op("CenterCropPad", center).moves_strings()];
@@ -28,9 +29,7 @@ fn pad(cx: &mut Context) -> Result<Outputs> {
     if is_unchanged {
         return Ok(x.into());
     }
-    let sizes: Vec<Index> =
-        (0..x.rank()).map(|axis| &x.shape()[axis] + &before[axis] + &after[axis]).collect();
-    let shape = cx.output_shape(&sizes)?;
+    let shape = padded_shape(cx, &x, &before, &after)?;
     if mode == "constant" {
         let given = cx.optional(2)?.filter(|value| !value.count().is(0));
         let fill = match given {
@@ -39,38 +38,12 @@ fn pad(cx: &mut Context) -> Result<Outputs> {
         };
         return Ok(shifted(cx, &x, &shape, &before, fill).into());
     }
-    // A negative pad crops first, and the others repeat what is left.
-    let kept = |axis: usize| &x.shape()[axis] + before[axis].least(0) + after[axis].least(0);
-    for (axis, extent) in shape.iter().enumerate() {
-        cx.check(kept(axis).above(0).or(extent.equals(0)), Status::ShapeMismatch, || {
-            format!("axis {axis} is empty, and has nothing to pad with in mode {mode}")
-        })?;
-    }
-    let source = |(axis, at): (usize, &Index)| {
-        let position = at - before[axis].greatest(0);
-        let last = (kept(axis) - 1).greatest(0);
-        let inside = match mode {
-            _ if before[axis].range().max <= 0 && after[axis].range().max <= 0 => position,
-            "edge" => position.clamped(0, last),
-            "wrap" => position % (last + 1),
-            _ => {
-                let folds_once = before[axis].is_at_most(&last) && after[axis].is_at_most(&last);
-                let folded =
-                    if folds_once { position.greatest(-position.clone()) } else { position % (&last * 2) };
-                folded.least(last * 2 - &folded)
-            }
-        };
-        inside - before[axis].least(0)
+    let border = match mode {
+        "edge" => Border::Edge,
+        "wrap" => Border::Wrap,
+        _ => Border::Reflect,
     };
-    Ok(cx.compute(x.elem(), &shape, |at| x.at(&at.iter().enumerate().map(source).collect::<Vec<_>>())).into())
-}
-
-/// `x` moved by `offsets` in a tensor that is otherwise `fill`.
-pub fn shifted(cx: &mut Context, x: &Value, shape: &[Index], offsets: &[Index], fill: Expr) -> Value {
-    cx.compute(x.elem(), shape, |at| {
-        let source: Vec<Index> = at.iter().zip(offsets).map(|(at, offset)| at - offset).collect();
-        x.holds(&source).select(x.at(&source), fill)
-    })
+    Ok(extended(cx, &x, &shape, &before, &after, border)?.into())
 }
 
 fn center(cx: &mut Context) -> Result<Outputs> {

@@ -1,6 +1,7 @@
 //! Operators that reorder, repeat or join whole tensors.
 
 use crate::ops::prelude::*;
+use kilnc_nn::movement::{expanded, joined, tiled};
 
 pub const OPERATORS: &[Operator] = &[
     op("Concat", concat).moves_strings(),
@@ -18,32 +19,6 @@ fn concat(cx: &mut Context) -> Result<Outputs> {
     Ok(joined(cx, parts, axis)?.into())
 }
 
-/// The concatenation of tensors, whose shapes it checks.
-pub fn joined(cx: &mut Context, mut parts: Vec<Value>, axis: i64) -> Result<Value> {
-    // Exporters start from an empty tensor of any shape, and ONNX Runtime ignores it.
-    if let Some(filled) = parts.iter().find(|part| part.count().range().min > 0).cloned() {
-        let along = cx.normal_axis(axis, filled.rank())?;
-        parts.retain(|part| !(part.rank() == filled.rank() && part.shape()[along].is(0)));
-    }
-    let Some(first) = parts.first() else { bail!("there is nothing to concatenate") };
-    let axis = cx.normal_axis(axis, first.rank())?;
-    let mut shape = first.shape().to_vec();
-    for part in &parts[1..] {
-        let cause = || {
-            format!("rank mismatch: cannot concatenate {} and {}", list(first.shape()), list(part.shape()))
-        };
-        cx.check((part.rank() == shape.len()).into(), Status::ShapeMismatch, cause)?;
-        for other in (0..shape.len()).filter(|&other| other != axis) {
-            shape[other] =
-                cx.same_extent(&shape[other], &part.shape()[other], &format!("the extents of axis {other}"))?;
-        }
-    }
-    if shape != first.shape() {
-        parts[0] = cx.compute(first.elem(), &shape, |at| first.at(at));
-    }
-    Ok(cx.concat(&parts, axis))
-}
-
 fn transpose(cx: &mut Context) -> Result<Outputs> {
     let x = cx.input(0)?;
     let given = cx.opt_ints("perm").unwrap_or_else(|| (0..x.rank() as i64).rev().collect());
@@ -57,24 +32,7 @@ fn transpose(cx: &mut Context) -> Result<Outputs> {
 fn expand(cx: &mut Context) -> Result<Outputs> {
     let x = cx.input(0)?;
     let sizes = cx.indices(1)?;
-    crate::limits::check_rank(sizes.len())?;
-    let mut target = Vec::new();
-    for (n, size) in sizes.iter().enumerate() {
-        let own = (n + x.rank()).checked_sub(sizes.len()).map(|axis| &x.shape()[axis]);
-        target.push(match own {
-            // A size that can only repeat the tensor's own needs no capacity.
-            Some(own) if !size.is_size() && own.range().min > 1 => {
-                cx.require(size.equals(own).or(size.equals(1)), Status::ShapeMismatch)?;
-                own.clone()
-            }
-            _ => cx.extent(size.clone(), 0, n + x.rank().saturating_sub(sizes.len()))?,
-        });
-    }
-    let shape = cx.broadcast(&[x.shape(), &target])?;
-    if shape == x.shape() {
-        return Ok(x.into());
-    }
-    Ok(cx.compute(x.elem(), &shape, |at| broadcast_at(&x, &shape, at)).into())
+    Ok(expanded(cx, &x, &sizes)?.into())
 }
 
 fn tile(cx: &mut Context) -> Result<Outputs> {
@@ -87,16 +45,7 @@ fn tile(cx: &mut Context) -> Result<Outputs> {
     } else {
         cx.indices(1)?
     };
-    ensure_shapes!(
-        repeats.len() == x.rank(),
-        "there are {} repeats for a tensor of rank {}",
-        repeats.len(),
-        x.rank()
-    );
-    let sizes: Vec<Index> = x.shape().iter().zip(&repeats).map(|(extent, count)| extent * count).collect();
-    let shape = cx.output_shape(&sizes)?;
-    let source = |at: &[Index]| at.iter().zip(x.shape()).map(|(at, extent)| at % extent).collect::<Vec<_>>();
-    Ok(cx.compute(x.elem(), &shape, |at| x.at(&source(at))).into())
+    Ok(tiled(cx, &x, &repeats)?.into())
 }
 
 fn trilu(cx: &mut Context) -> Result<Outputs> {

@@ -1,7 +1,7 @@
 //! ReverseSequence: reverses the first steps of each sequence in a batch.
 
-use super::selection::replaced;
 use crate::ops::prelude::*;
+use kilnc_nn::movement::reversed_sequences;
 
 pub const OPERATORS: &[Operator] = &[op("ReverseSequence", reverse_sequence).moves_strings()];
 
@@ -15,19 +15,5 @@ fn reverse_sequence(cx: &mut Context) -> Result<Outputs> {
             bail!("batch_axis is {batch} and time_axis is {time}; one must be 0 and the other 1")
         }
     };
-    let steps = &x.shape()[time];
-    cx.expect_shape(&lengths, &x.shape()[batch..=batch], "input sequence_lens")?;
-    let cause = || format!("a sequence's length must be from 0 to {steps}");
-    cx.check_all(
-        lengths.shape(),
-        |at| lengths.at(at).to_index().within(steps + 1),
-        Status::IndexOutOfRange,
-        cause,
-    )?;
-    let reversed = cx.compute(x.elem(), x.shape(), |at| {
-        let length = at!(lengths[&at[batch]]).to_index();
-        let step = choose(at[time].below(&length), length - 1 - &at[time], &at[time]);
-        x.at(&replaced(at, time, step.clamped(0, steps - 1)))
-    });
-    Ok(reversed.into())
+    Ok(reversed_sequences(cx, &x, &lengths, batch, time)?.into())
 }

@@ -1,44 +1,11 @@
 //! Operators that pick elements by their values: TopK, NonZero, Compress and Unique.
 
-use super::ordering::{Sorter, compare, gathered, lexicographic, trusted};
+use super::ordering::{compare, gathered, lexicographic};
 use crate::ops::prelude::*;
+use kilnc_nn::movement::{Distinct, distinct, positions_where, replaced, subscripts_where};
 
 pub const OPERATORS: &[Operator] =
     &[op("TopK", top_k), op("NonZero", non_zero), op("Compress", compress), op("Unique", unique)];
-
-/// The subscripts or extents with the one on `axis` replaced.
-pub fn replaced(all: &[Index], axis: usize, by: impl Into<Index>) -> Vec<Index> {
-    [&all[..axis], &[by.into()], &all[axis + 1..]].concat()
-}
-
-/// A count that a kernel has stored, as the extent of an axis of the node's first output.
-pub fn counted_extent(cx: &mut Context, count: &Value, most: &Index, axis: usize) -> Result<Index> {
-    let count = cx.folded(count.clone()).at(&[]).to_index();
-    cx.extent_up_to(count, &most.capacity(), 0, axis)
-}
-
-/// The positions below `count` at which a condition holds, in order, as an `I64` vector. Its extent becomes
-/// that of `axis` of the node's first output.
-pub fn positions_where(
-    cx: &mut Context,
-    count: &Index,
-    axis: usize,
-    holds: impl FnOnce(&Index) -> Expr,
-) -> Result<Value> {
-    let (positions, found) = cx.kernel(|kernel| {
-        let positions = kernel.output(Elem::I64, &shape![count]);
-        let found = kernel.output(Elem::I64, &[]);
-        kernel.repeat(count, |kernel, position| {
-            kernel.when(holds(position), |kernel| {
-                kernel.store(&positions, &[trusted(found.at(&[]))], position);
-                kernel.store(&found, &[], found.at(&[]) + 1);
-            });
-        });
-        (positions, found)
-    });
-    let extent = counted_extent(cx, &found, count, axis)?;
-    Ok(cx.compute(Elem::I64, &[extent], |at| positions.at(at)))
-}
 
 /// An element of a vector of positions, as a subscript of an axis.
 fn subscript(positions: &Value, at: &Index, extent: &Index) -> Index {
@@ -65,14 +32,7 @@ fn non_zero(cx: &mut Context) -> Result<Outputs> {
         Operand::Strings(strings) => strings.lengths,
         other => other.tensor()?.clone(),
     };
-    let positions = positions_where(cx, &x.count(), 1, |position| !x.at_flat(position).equals(0))?;
-    let row = |axis: usize| {
-        Write::new(positions.shape(), |at| {
-            let subscripts = positions.at(at).to_index().greatest(0).unflatten(x.shape());
-            (shape![axis, &at[0]], Expr::from(&subscripts[axis]))
-        })
-    };
-    Ok(cx.assemble(Elem::I64, &shape![x.rank(), positions.count()], (0..x.rank()).map(row).collect()).into())
+    Ok(subscripts_where(cx, &x, 1)?.into())
 }
 
 /// A tensor as a list of slices: along an axis, or else of its single elements in row-major order.
@@ -133,41 +93,8 @@ fn unique(cx: &mut Context) -> Result<Outputs> {
     let slices = Slices::of_input(cx)?;
     let count = slices.count();
     let is_sorted = cx.flag("sorted");
-    let ([firsts, inverse, counts], found) = cx.kernel(|kernel| {
-        let [firsts, inverse, counts] = [(); 3].map(|()| kernel.output(Elem::I64, &shape![&count]));
-        let found = kernel.output(Elem::I64, &[]);
-        let [order, leaders] = [(); 2].map(|()| kernel.scratch(Elem::I32, &shape![&count]));
-        let precedes = |a: &Index, b: &Index| slices.compare(a, b).below(a.below(b).cast(Elem::I32));
-        let sorter = Sorter { order: &order, precedes: &precedes };
-        sorter.sort(kernel, &count, &count);
-
-        // Equal slices now stand together, led by the one that occurs first.
-        let leader = kernel.local(Expr::zero(Elem::I32));
-        kernel.repeat(&count, |kernel, rank| {
-            let position = sorter.position(rank);
-            let previous = sorter.position((rank - 1).greatest(0));
-            kernel.when(rank.equals(0).or(!slices.compare(&previous, &position).equals(0)), |kernel| {
-                kernel.set(&leader, &position)
-            });
-            kernel.store(&leaders, &[position], &leader);
-        });
-        // In either order a leader is visited before the rest of its group, and so numbers it.
-        kernel.repeat(&count, |kernel, step| {
-            let position = if is_sorted { sorter.position(step) } else { step.clone() };
-            let leader = trusted(at!(leaders[&position]));
-            kernel.when(leader.equals(&position), |kernel| {
-                kernel.store(&inverse, &shape![&position], found.at(&[]));
-                kernel.store(&firsts, &[trusted(found.at(&[]))], &position);
-                kernel.store(&found, &[], found.at(&[]) + 1);
-            });
-            let group = kernel.keep_index(trusted(at!(inverse[leader])));
-            kernel.store(&inverse, &[position], &group);
-            kernel.store(&counts, &shape![&group], at!(counts[&group]) + 1);
-        });
-        ([firsts, inverse, counts], found)
-    });
-    let extent = counted_extent(cx, &found, &count, slices.axis.unwrap_or(0))?;
-    let [firsts, counts] =
-        [firsts, counts].map(|all| cx.compute(Elem::I64, &shape![&extent], |at| all.at(at)));
+    let compare = |a: &Index, b: &Index| slices.compare(a, b);
+    let Distinct { firsts, inverse, counts } =
+        distinct(cx, &count, is_sorted, slices.axis.unwrap_or(0), compare)?;
     Ok([slices.take(cx, &firsts)?, firsts.into(), inverse.into(), counts.into()].into())
 }

@@ -87,7 +87,10 @@ fn matmul(cx: &mut Context) -> Result<Outputs> {
     let width = |zeros: Value| if zeros.elem() == Elem::U8 { (blocks * bits + 7) / 8 } else { blocks };
     let zeros = cx.optional(3)?.map(|zeros| as_matrix(cx, 3, columns, width(zeros))).transpose()?;
     let groups = cx.has_input(4).then(|| cx.ranked(4, 1..=1)).transpose()?;
-    let group_of = groups.as_ref().map(|groups| cx.positions(groups, &blocks.into())).transpose()?;
+    let group_of = groups
+        .as_ref()
+        .map(|groups| cx.positions(groups, &blocks.into(), Negative::CountsFromEnd))
+        .transpose()?;
     let covers = Expr::every(groups.iter().map(|groups| groups.count().at_least(depth)));
     cx.check(covers, Status::ShapeMismatch, || "g_idx is shorter than K".into())?;
 

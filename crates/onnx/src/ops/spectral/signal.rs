@@ -1,9 +1,9 @@
 //! Signal processing: DFT, STFT, the cosine windows and MelWeightMatrix.
 
-use crate::ops::movement::selection::replaced;
 use crate::ops::prelude::*;
 use kilnc_ir::Region;
 use kilnc_nn::fft::{Complex, conjugate, load, tabulate, transform, zero_unless};
+use kilnc_nn::movement::replaced;
 use std::f64::consts::{LN_10, TAU};
 
 pub const OPERATORS: &[Operator] = &[

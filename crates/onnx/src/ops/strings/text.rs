@@ -2,10 +2,10 @@
 
 use crate::data::{Data, Strings};
 use crate::ops::movement::ordering::{KeyTable, length_of, trusted};
-use crate::ops::movement::selection::{counted_extent, positions_where};
 use crate::ops::prelude::*;
 use bytes::Bytes;
 use kilnc_ir::KernelBuilder;
+use kilnc_nn::movement::positions_where;
 
 pub const OPERATORS: &[Operator] =
     &[op("StringConcat", concat), op("StringSplit", split), op("StringNormalizer", normalize)];
@@ -87,7 +87,7 @@ fn split(cx: &mut Context) -> Result<Outputs> {
         (starts, lengths, counts, columns)
     });
     let rank = x.shape().len();
-    let shape = [x.shape(), &[counted_extent(cx, &columns, &most_parts, rank)?]].concat();
+    let shape = [x.shape(), &[cx.counted_extent(&columns, &most_parts, rank)?]].concat();
     let bytes = cx.compute(Elem::U8, &[&shape[..], &shape![x.width()]].concat(), |at| {
         x.byte(&at[..rank], &(starts.at(&at[..=rank]).to_index() + &at[rank + 1]).clamped(0, x.width() - 1))
     });

@@ -2,7 +2,6 @@
 
 use super::regex::{Table, table};
 use crate::ops::movement::ordering::{length_of, trusted};
-use crate::ops::movement::selection::counted_extent;
 use crate::ops::prelude::*;
 use kilnc_ir::KernelBuilder;
 
@@ -179,7 +178,7 @@ fn tokenize(cx: &mut Context) -> Result<Outputs> {
         kernel.store(&columns, &[], columns.at(&[]) + columns.at(&[]).least(1) * (2 * marks));
         (starts, lengths, counts, columns)
     });
-    let shape = [x.shape(), &[counted_extent(cx, &columns, &(&most + 2 * marks), rank)?]].concat();
+    let shape = [x.shape(), &[cx.counted_extent(&columns, &(&most + 2 * marks), rank)?]].concat();
     // A column holds a token, a mark or the padding.
     let pick = |at: &[Index], token: &dyn Fn(&[Index]) -> Expr, mark: &dyn Fn(u8) -> Expr, padding: Expr| {
         let number = &at[rank] - marks;

@@ -5,6 +5,7 @@
 //! the last bit.
 
 use crate::ops::prelude::*;
+use kilnc_nn::movement::{Nearest, resized_to_nearest};
 
 pub const OPERATORS: &[Operator] = &[op("Resize", resize), op("Upsample", resize)];
 
@@ -230,18 +231,13 @@ impl Axis {
         };
         repeats.filter(|&repeats| stays_in_its_cell && repeats > 0 && self.output == &self.input * repeats)
     }
-
-    /// An element of a table of positions, as a subscript that is safe wherever it is used.
-    fn subscript(&self, position: Expr) -> Index {
-        position.to_index().clamped(0, &self.input - 1)
-    }
 }
 
 /// A coordinate this near to the middle of two elements is a tie that rounding has moved, as in ONNX Runtime.
 const TIE_WIDTH: f64 = 1e-6;
 
 fn nearest(cx: &mut Context, x: &Value, shape: &[Index], axes: &[Axis], method: &Method) -> Value {
-    let table = |axis: &Axis| {
+    let mut table = |axis: &Axis| {
         cx.compute(Elem::I32, &shape![&axis.output], |at| {
             let source = axis.source(&at[0], method, Elem::F32);
             let past_tie = &source - source.floor() - 0.5;
@@ -254,18 +250,12 @@ fn nearest(cx: &mut Context, x: &Value, shape: &[Index], axes: &[Axis], method: 
             }
         })
     };
-    let tables: Vec<Value> = axes.iter().map(table).collect();
-    cx.compute(x.elem(), shape, |at| {
-        let mut source = at.to_vec();
-        for (axis, table) in axes.iter().zip(&tables) {
-            let position = &at[axis.number];
-            source[axis.number] = match axis.repeats(method) {
-                Some(repeats) => position / repeats,
-                None => axis.subscript(at!(table[position])),
-            };
-        }
-        x.at(&source)
-    })
+    let source = |axis: &Axis| match axis.repeats(method) {
+        Some(repeats) => (axis.number, Nearest::Repeats(repeats)),
+        None => (axis.number, Nearest::Table(table(axis))),
+    };
+    let sources = Vec::from_iter(axes.iter().map(source));
+    resized_to_nearest(cx, x, shape, &sources)
 }
 
 /// Keys' cubic convolution kernel, at a distance that is not negative.

@@ -1,6 +1,5 @@
 //! NonMaxSuppression: for each image and class, the best boxes that do not overlap a better one too much.
 
-use crate::ops::movement::selection::counted_extent;
 use crate::ops::prelude::*;
 use kilnc_nn::suppression::{Contest, Edges, Suppression, between_corners};
 use kilnc_nn::trusted;
@@ -60,6 +59,6 @@ fn non_max_suppression(cx: &mut Context) -> Result<Outputs> {
         });
         (selected, found)
     });
-    let rows = counted_extent(cx, &found, &capacity, 0)?;
+    let rows = cx.counted_extent(&found, &capacity, 0)?;
     Ok(cx.compute(Elem::I64, &shape![rows, 3], |at| selected.at(at)).into())
 }
