@@ -140,7 +140,10 @@ class Editor:
         name = self.name(node)
         if name == DETECTION:
             options = custom_options(node)
-            if any(self.graph.tensors[n].shape is None or len(self.graph.tensors[n].shape) == 0 for n in node.outputs):
+            if any(
+                self.graph.tensors[n].shape is None or len(self.graph.tensors[n].shape) == 0
+                for n in node.outputs
+            ):
                 raise WrongAnswer(f"its {name} needs the shapes of the outputs, and the file has none")
             if options["max_classes_per_detection"] > 1:
                 raise WrongAnswer(f"its {name} misplaces several classes of one detection")

@@ -73,12 +73,16 @@ def open_litert(content: bytes) -> tuple[str, Any]:
     kinds = package.OpResolverType
     plain = ("LiteRT's optimised kernels", kinds.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
     fastest = ("LiteRT with XNNPACK", kinds.AUTO)
-    choices = [fastest, plain] if is_timed else [("LiteRT's reference kernels", kinds.BUILTIN_REF), plain, fastest]
+    choices = (
+        [fastest, plain] if is_timed else [("LiteRT's reference kernels", kinds.BUILTIN_REF), plain, fastest]
+    )
     failures = []
     for title, kernels in choices:
         try:
             interpreter = package.Interpreter(
-                model_content=content, experimental_op_resolver_type=kernels, num_threads=request["threads"] or 1
+                model_content=content,
+                experimental_op_resolver_type=kernels,
+                num_threads=request["threads"] or 1,
             )
             interpreter.allocate_tensors()
             return title, interpreter
@@ -94,7 +98,9 @@ def feed(interpreter: Any, graph: Any) -> None:
             interpreter.set_input(value, n)
         return
     details = interpreter.get_input_details()
-    resized = [(own, value) for own, value in zip(details, values, strict=True) if tuple(own["shape"]) != value.shape]
+    resized = [
+        (own, value) for own, value in zip(details, values, strict=True) if tuple(own["shape"]) != value.shape
+    ]
     for own, value in resized:
         interpreter.resize_tensor_input(own["index"], value.shape)
     if resized:

@@ -1,5 +1,6 @@
 //! Internal to kilnc: what no model format owns. A front end reads attributes, and calls this.
 
+mod block_weights;
 mod broadcast;
 mod checks;
 mod convolution;
@@ -23,6 +24,7 @@ pub mod suppression;
 pub mod types;
 mod window;
 
+pub use block_weights::BlockWeights;
 pub use broadcast::{Broadcasts, broadcast_at, stretched};
 pub use checks::{Checks, Negative, choose, wrapped};
 pub use convolution::{Convolution, Tap, convolve_transposed};

@@ -178,8 +178,11 @@ impl<'a> Context<'a> {
         };
         let outer = self.set_origin(&node.operator, graph.label(node), kind);
         let results = match ops::find(node) {
-            Some(operator) => (operator.lower)(self)?,
-            None => ops::apply_custom(self)?,
+            // The user's definition comes before that of a runtime.
+            Some(operator) if !(node.is_custom && self.custom.defines(&node.operator)) => {
+                (operator.lower)(self)?
+            }
+            _ => ops::apply_custom(self)?,
         };
         self.check_all_read()?;
         ensure!(
@@ -189,6 +192,7 @@ impl<'a> Context<'a> {
             results.len()
         );
         for (&tensor, value) in node.outputs.iter().zip(results) {
+            let value = self.narrowed(value, graph.tensors[tensor].elem);
             self.define(tensor, value)?;
         }
         self.restore_origin(outer);
@@ -250,6 +254,7 @@ impl<'a> Context<'a> {
         let Some(&Some(tensor)) = self.node().inputs.get(n) else { return Ok(None) };
         self.reads().note_input(n);
         let operand = self.operand(tensor)?;
+        let operand = self.widened(operand);
         if operand.static_shape().is_some() {
             return Ok(Some(operand));
         }

@@ -9,6 +9,10 @@ use std::rc::Rc;
 /// How many times its size a file may seem to have, through offsets that lead to the same place.
 const MOST_REPETITION: usize = 64;
 
+/// Sparse and compressed constants may together take this many bytes, and this many times the file's size.
+const FREE_EXPANSION: usize = 16 << 20;
+const MOST_EXPANSION: usize = 256;
+
 #[derive(Clone)]
 pub struct Table {
     file: Rc<File>,
@@ -19,6 +23,8 @@ struct File {
     bytes: Bytes,
     /// The bytes of vectors that may still be read.
     allowance: Cell<usize>,
+    /// The bytes that sparse and compressed constants may still take.
+    room: Cell<usize>,
 }
 
 pub trait Number: Copy + Default {
@@ -45,7 +51,19 @@ pub fn damaged(detail: impl std::fmt::Display) -> Error {
 impl Table {
     pub fn root(bytes: Bytes) -> Result<Table> {
         let allowance = bytes.len().saturating_mul(MOST_REPETITION).into();
-        Table { file: Rc::new(File { bytes, allowance }), position: 0 }.at(0)
+        let room = bytes.len().saturating_mul(MOST_EXPANSION).saturating_add(FREE_EXPANSION).into();
+        Table { file: Rc::new(File { bytes, allowance, room }), position: 0 }.at(0)
+    }
+
+    /// Counts the bytes of a constant that the file holds in fewer, and refuses those past the limit.
+    pub fn allow_expansion(&self, bytes: usize) -> Result<()> {
+        let Some(left) = self.file.room.get().checked_sub(bytes) else {
+            let cause =
+                format!("the unpacked weights exceed the limit of {MOST_EXPANSION} times the file's size");
+            return Err(Error::new(cause).remedy("convert the model with dense weights"));
+        };
+        self.file.room.set(left);
+        Ok(())
     }
 
     /// Bytes of the file, by their position in it.

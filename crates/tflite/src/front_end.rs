@@ -10,7 +10,8 @@ use std::collections::{BTreeMap, HashSet};
 
 impl Declaration {
     pub fn info(&self) -> ValueInfo {
-        let shape = Some(self.shape.iter().map(|&extent| Dim::Fixed(extent as i64)).collect());
+        let shape =
+            self.has_rank.then(|| self.shape.iter().map(|&extent| Dim::Fixed(extent as i64)).collect());
         ValueInfo {
             name: self.name.clone(),
             declared: Some(Type::Tensor { elem: DataType::Elem(self.elem), shape }),
@@ -85,7 +86,7 @@ impl Model {
         let mut outputs = Vec::new();
         for (value, &n) in cx.call(0, arguments)?.iter().zip(&main.outputs) {
             let stored = main.tensors[n].extents();
-            let is_stale = kilnc_ir::Index::product(&stored) != value.count();
+            let is_stale = !main.tensors[n].has_rank || kilnc_ir::Index::product(&stored) != value.count();
             outputs.push(port(
                 &main.tensors[n],
                 if is_stale { value.clone() } else { cx.reshape(value, &stored) },

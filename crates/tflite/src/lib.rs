@@ -1,11 +1,14 @@
 //! Internal to kilnc: reads TFLite models and lowers them to IR, with the arithmetic of TFLite Micro's reference
 //! kernels.
 
+mod blocks;
 pub mod c_array;
+mod compressed;
 mod context;
 mod fixed_point;
 mod flatbuffer;
 mod front_end;
+mod halves;
 mod model;
 mod operand;
 mod ops;
@@ -13,6 +16,7 @@ mod options;
 mod part;
 mod reads;
 mod sizes;
+mod sparse;
 mod variables;
 
 pub use model::{Model, is_tflite};

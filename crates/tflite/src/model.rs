@@ -1,15 +1,18 @@
 //! A file as read: every index is in range, and every constant's bytes match its shape. The numbers of fields are
 //! those of TFLite's `schema.fbs`.
 
+use crate::blocks::Blocks;
+use crate::compressed::{self, Listed};
 use crate::flatbuffer::{Table, damaged};
 use crate::part::{self, Excerpt};
+use crate::{ops, sparse};
 use bytes::Bytes;
 use kilnc_ir::{Elem, Error, MAX_EXTENT, Result, Tensor, ensure};
 use kilnc_nn::Part;
 use kilnc_nn::data::{element_count, unpack};
 use kilnc_nn::limits::RANK;
 use kilnc_nn::types::list;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 pub struct Model {
     pub(crate) description: String,
@@ -26,7 +29,7 @@ pub(crate) struct Subgraph {
     pub inputs: Vec<usize>,
     pub outputs: Vec<usize>,
     pub nodes: Vec<Node>,
-    /// The tensors that could not be read, and why. Each has a blank declaration, which no node uses.
+    /// The tensors that could not be read, and why. No node that is compiled uses one.
     unreadable: Vec<(usize, Error)>,
 }
 
@@ -44,6 +47,10 @@ pub(crate) struct Declaration {
     pub data: Option<Tensor>,
     pub is_variable: bool,
     pub scales: Scales,
+    /// In place of `scales`.
+    pub blocks: Option<Blocks>,
+    /// False where an empty `shape` only means that the converter did not know it.
+    pub has_rank: bool,
 }
 
 /// Empty, or one for the whole tensor, or one for each position of `axis`.
@@ -101,18 +108,14 @@ impl Model {
             ))
             .remedy("convert the model again"));
         }
-        for entry in root.tables(6)? {
-            if entry.text(0)? == "COMPRESSION_METADATA" {
-                return Err(Error::new("the model's weights are compressed for TFLite Micro")
-                    .remedy("compile the file from before the compression"));
-            }
-        }
         let operators: Vec<_> = root.tables(1)?.iter().map(operator).collect::<Result<_>>()?;
         let buffers: Vec<_> = root.tables(4)?.iter().map(buffer).collect::<Result<_>>()?;
+        let listed = compressed::listed_tensors(&root, &buffers)?;
         let mut subgraphs: Vec<_> = root
             .tables(2)?
             .iter()
-            .map(|table| subgraph(table, &operators, &buffers))
+            .enumerate()
+            .map(|(number, table)| subgraph(table, &operators, &buffers, listed.get(&number)))
             .collect::<Result<_>>()?;
         if subgraphs.is_empty() {
             return Err(damaged("it holds no graph"));
@@ -152,6 +155,8 @@ impl Declaration {
             data: None,
             is_variable: false,
             scales: Scales::default(),
+            blocks: None,
+            has_rank: true,
         }
     }
 }
@@ -185,19 +190,34 @@ fn buffer(table: &Table) -> Result<Bytes> {
     }
 }
 
-fn subgraph(table: &Table, operators: &[(String, bool)], buffers: &[Bytes]) -> Result<Subgraph> {
+fn subgraph(
+    table: &Table,
+    operators: &[(String, bool)],
+    buffers: &[Bytes],
+    listed: Option<&HashMap<usize, Listed>>,
+) -> Result<Subgraph> {
     let mut tensors = Vec::new();
     let mut unreadable = Vec::new();
     let mut names = HashSet::new();
-    for (number, tensor) in table.tables(0)?.iter().enumerate() {
+    let tensor_tables = table.tables(0)?;
+    for (number, tensor) in tensor_tables.iter().enumerate() {
         let mut name = tensor.text(3)?;
         while name.is_empty() || !names.insert(name.clone()) {
             name = format!("{}_{number}", if name.is_empty() { "tensor" } else { &name });
         }
-        tensors.push(declaration(tensor, &name, buffers).unwrap_or_else(|error| {
+        let compression = listed.and_then(|listed| listed.get(&number));
+        tensors.push(declaration(tensor, &name, buffers, compression).unwrap_or_else(|error| {
             unreadable.push((number, error.within(format!("tensor '{name}'"))));
             Declaration::blank(&name)
         }));
+    }
+    for (number, tensor) in tensor_tables.iter().enumerate() {
+        match blocks(tensor, &tensors[number], &tensors) {
+            Ok(blocks) => tensors[number].blocks = blocks,
+            Err(error) => {
+                unreadable.push((number, error.within(format!("tensor '{}'", tensors[number].name))))
+            }
+        }
     }
     let index = |number: i32| {
         let known = usize::try_from(number).ok().filter(|&number| number < tensors.len());
@@ -222,11 +242,40 @@ fn subgraph(table: &Table, operators: &[(String, bool)], buffers: &[Bytes]) -> R
             },
         })
     };
-    let nodes = table.tables(3)?.iter().map(node).collect::<Result<_>>()?;
-    Ok(Subgraph { inputs: indices(table, 1)?, outputs: indices(table, 2)?, nodes, tensors, unreadable })
+    let nodes: Vec<Node> = table.tables(3)?.iter().map(node).collect::<Result<_>>()?;
+    let inputs = indices(table, 1)?;
+    let outputs = indices(table, 2)?;
+    for node in nodes.iter().filter(|node| node.is_custom) {
+        for &output in &node.outputs {
+            ops::correct_custom_output(
+                node,
+                &mut tensors[output],
+                tensor_tables[output].number::<u8>(8)? != 0,
+            );
+        }
+    }
+    Ok(Subgraph { inputs, outputs, nodes, tensors, unreadable })
 }
 
-fn declaration(table: &Table, name: &str, buffers: &[Bytes]) -> Result<Declaration> {
+/// Other tensors hold the scales of blocks, so those are read last.
+fn blocks(tensor: &Table, own: &Declaration, tensors: &[Declaration]) -> Result<Option<Blocks>> {
+    /// In the union `QuantizationDetails`.
+    const BLOCKWISE: u8 = 2;
+    let Some(quantization) = tensor.table(4)? else { return Ok(None) };
+    match (quantization.number::<u8>(4)?, quantization.table(5)?) {
+        (0, _) => Ok(None),
+        (BLOCKWISE, Some(details)) => Blocks::read(&details, own, tensors).map(Some),
+        _ => Err(Error::new("custom quantisation, and scales along several axes, are not supported")
+            .remedy("quantise the model by tensor, by channel or in blocks")),
+    }
+}
+
+fn declaration(
+    table: &Table,
+    name: &str,
+    buffers: &[Bytes],
+    compression: Option<&Listed>,
+) -> Result<Declaration> {
     let unsupported =
         |what: &str, remedy: &str| Err(Error::new(format!("{what} are not supported")).remedy(remedy));
     let code = table.number::<u8>(1)?;
@@ -239,9 +288,7 @@ fn declaration(table: &Table, name: &str, buffers: &[Bytes]) -> Result<Declarati
         };
         return unsupported(kind, "export the model to ONNX, or without them");
     };
-    if table.table(6)?.is_some() {
-        return unsupported("sparse tensors", "convert the model without Optimize.EXPERIMENTAL_SPARSITY");
-    } else if table.number::<u32>(10)? != 0 {
+    if table.number::<u32>(10)? != 0 {
         return unsupported("weights in another file", "convert the model to one file");
     }
     let extents = table.numbers::<i32>(0)?;
@@ -265,15 +312,10 @@ fn declaration(table: &Table, name: &str, buffers: &[Bytes]) -> Result<Declarati
             .cloned()
             .ok_or_else(|| damaged(format!("it names buffer {number} of {}", buffers.len())))?,
     };
-    let data = match bytes.is_empty() && !shape.contains(&0) {
-        true => None,
-        false => Some(constant(elem, &shape, bytes)?),
-    };
     let mut scales = Scales::default();
-    if let Some(table) = table.table(4)? {
-        if table.number::<u8>(4)? != 0 {
-            return unsupported("scales for blocks", "quantise the model by channel or by tensor");
-        }
+    if let Some(table) = table.table(4)?
+        && table.number::<u8>(4)? == 0
+    {
         // TFLite Micro's own models give vectors the axis of the layer's weights.
         let axis = if shape.len() == 1 { 0 } else { table.number::<u32>(6)? as usize };
         scales = Scales { scales: table.numbers(2)?, zero_points: table.numbers(3)?, axis };
@@ -281,17 +323,27 @@ fn declaration(table: &Table, name: &str, buffers: &[Bytes]) -> Result<Declarati
     let signature = table.numbers::<i32>(7)?;
     let open_axes = (0..signature.len().min(RANK)).filter(|&axis| signature[axis] < 0).collect();
     let is_variable = table.number::<u8>(5)? != 0;
-    Ok(Declaration {
-        name: name.into(),
+    let mut declared = Declaration {
         elem,
         is_resource: code == RESOURCE,
         is_complex: code == COMPLEX64,
         shape,
         open_axes,
-        data,
         is_variable,
         scales,
-    })
+        ..Declaration::blank(name)
+    };
+    declared.data = if let Some(sparsity) = table.table(6)? {
+        Some(sparse::densify(&sparsity, elem, &declared.shape, bytes)?)
+    } else if let Some(compression) = compression {
+        table.allow_expansion(count.unwrap_or(0).saturating_mul(elem.bytes()))?;
+        Some(compression.decode(&bytes, &declared)?)
+    } else if bytes.is_empty() && !declared.shape.contains(&0) {
+        None
+    } else {
+        Some(constant(elem, &declared.shape, bytes)?)
+    };
+    Ok(declared)
 }
 
 fn constant(elem: Elem, shape: &[usize], bytes: Bytes) -> Result<Tensor> {

@@ -116,6 +116,7 @@ impl Declaration {
             "'{name}' is {elem}, which is no quantised type"
         );
         match given.scales.len() {
+            0 if self.blocks.is_some() => bail!("'{name}' has scales in blocks, which this node cannot take"),
             0 => bail!("'{name}' has no scale"),
             1 => {}
             length => ensure!(

@@ -76,7 +76,7 @@ fn cut_tensors(graph: &Subgraph, part: &Part) -> Result<Vec<usize>> {
 }
 
 /// The subgraphs that a node's options name.
-fn callees(node: &Node) -> Result<Vec<usize>> {
+pub fn callees(node: &Node) -> Result<Vec<usize>> {
     let fields: &[u16] = match node.operator.as_str() {
         _ if node.is_custom => &[],
         "CALL" | "CALL_ONCE" | "STABLEHLO_CASE" => &[0],

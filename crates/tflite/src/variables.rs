@@ -23,6 +23,8 @@ pub struct Variables {
     written_in_regions: Vec<BTreeMap<Key, Value>>,
     /// The name of each resource.
     pub resources: Vec<String>,
+    /// Whether TFLite Micro comes this far in the call, once a `CIRCULAR_BUFFER` may have ended it.
+    pub is_reached: Option<kilnc_ir::Expr>,
 }
 
 impl Variables {

@@ -64,6 +64,8 @@ fn all() -> Vec<Suite> {
         // Where the host has VNNI it multiplies directly, so Winograd's transform is also interpreted.
         suite("quantized::large", layers, "0 6 large_convolution".into(), &[Optimized, Native]),
         suite("tflite::operators", "tflite_cases.py", seeds("0..1"), &[Interpreter, Loops, InTurn]),
+        suite("tflite::storage", "tflite_storage.py", seeds("0..1"), &[Interpreter, Loops, InTurn]),
+        suite("tflite::custom", "tflite_custom.py", seeds("0..1"), &[Interpreter, Loops, InTurn]),
         // Random inputs seldom meet a rounding tie, so these sweep every input, or aim at the ties.
         suite("tflite::rounding", "tflite_rounding.py", seeds("0..1"), &[Portable]),
     ]);

@@ -42,8 +42,11 @@ impl Activation {
     const RELU: Activation = Activation(0.0, f32::INFINITY);
 
     pub fn of(options: &NodeOptions) -> Result<Activation> {
+        Activation::of_code(options.int("fused_activation_function")?)
+    }
+
+    pub fn of_code(code: i64) -> Result<Activation> {
         let known = [Activation::NONE, Activation::RELU, Activation(-1.0, 1.0), Activation(0.0, 6.0)];
-        let code = options.int("fused_activation_function")?;
         known.get(code as usize).copied().ok_or_else(|| {
             Error::new(format!("the fused activation {code} is no rectifier, and TFLite's kernels ignore it"))
                 .remedy("convert the model with the activation as a layer of its own")
@@ -179,6 +182,9 @@ fn dequantize(cx: &mut Context) -> Results {
 pub fn dequantized(cx: &mut Context, x: &Operand) -> Result<Value> {
     if x.elem().is_float() {
         return Ok(cx.map(x, |x| x.cast(Elem::F32)));
+    }
+    if let Some(blocks) = &x.declared.blocks {
+        return blocks.dequantized(cx, x);
     }
     let scales = &x.declared.scales;
     let axis =

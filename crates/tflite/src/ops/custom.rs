@@ -1,10 +1,28 @@
 //! The attributes of custom operators, and those operators that the user defines.
 
 use super::prelude::*;
-use crate::model::Node;
+use crate::model::{Declaration, Node};
 use flexbuffers::{FlexBufferType, Reader};
 use kilnc_ir::attr::Plain;
 use kilnc_nn::CustomCall;
+use std::ops::RangeInclusive;
+
+/// A custom operator that comes with one of the runtimes.
+pub const fn custom_op(
+    name: &'static str,
+    counterpart: &'static str,
+    lower: fn(&mut Context) -> Results,
+) -> Operator {
+    Operator { is_custom: true, ..op(name, counterpart, lower) }
+}
+
+/// The converter does not know a custom operator, so it often declares the outputs as scalars, or with the wrong type.
+pub fn correct_custom_output(node: &Node, output: &mut Declaration, states_rank: bool) {
+    output.has_rank = states_rank || !output.shape.is_empty();
+    if node.operator == super::detection::NAME {
+        output.elem = Elem::F32;
+    }
+}
 
 /// They are a FlexBuffer map.
 fn attributes(bytes: &[u8]) -> Result<Vec<(String, Plain)>> {
@@ -45,25 +63,58 @@ fn plain(value: &Reader<&[u8]>, most_elements: usize) -> Option<Plain> {
     })
 }
 
+/// Without the converter's notes to itself, whose names start with an underscore.
 pub fn attribute_names(node: &Node) -> Result<Vec<String>> {
-    Ok(attributes(&node.custom_options)?.into_iter().map(|(name, _)| name).collect())
+    if super::mediapipe::has_structure_for_options(node) {
+        return Ok(Vec::new());
+    }
+    let names = attributes(&node.custom_options)?.into_iter().map(|(name, _)| name);
+    Ok(names.filter(|name| !name.starts_with('_')).collect())
 }
 
-/// An integer attribute of a custom operator, within a range.
-pub fn attribute(cx: &Context, name: &str, range: std::ops::RangeInclusive<i64>) -> Result<i64> {
+fn find_attribute(cx: &Context, name: &str) -> Result<Option<Plain>> {
     cx.reads().note_option(name);
     let found = attributes(&cx.node().custom_options)?.into_iter().find(|entry| entry.0 == name);
-    let value = found
-        .and_then(|(_, value)| value.to_int().ok())
-        .ok_or_else(|| Error::new(format!("the option '{name}' is missing")))?;
-    let fitting = i64::try_from(value).ok().filter(|value| range.contains(value));
-    fitting.ok_or_else(|| {
+    Ok(found.map(|(_, value)| value))
+}
+
+pub fn has_attribute(cx: &Context, name: &str) -> Result<bool> {
+    Ok(find_attribute(cx, name)?.is_some())
+}
+
+fn required_attribute(cx: &Context, name: &str) -> Result<Plain> {
+    find_attribute(cx, name)?.ok_or_else(|| Error::new(format!("the option '{name}' is missing")))
+}
+
+fn integer_within(value: &Plain, name: &str, range: &RangeInclusive<i64>) -> Result<i64> {
+    let integer = value.to_int().ok().and_then(|integer| i64::try_from(integer).ok());
+    integer.filter(|integer| range.contains(integer)).ok_or_else(|| {
         Error::new(format!(
             "the option '{name}' is {value}, and must be from {} to {}",
             range.start(),
             range.end()
         ))
     })
+}
+
+/// An integer attribute of a custom operator, within a range.
+pub fn attribute(cx: &Context, name: &str, range: RangeInclusive<i64>) -> Result<i64> {
+    integer_within(&required_attribute(cx, name)?, name, &range)
+}
+
+/// One or more integers, each within a range.
+pub fn list_attribute(cx: &Context, name: &str, range: RangeInclusive<i64>) -> Result<Vec<i64>> {
+    let items = required_attribute(cx, name)?.to_list().unwrap_or_default();
+    ensure!(!items.is_empty(), "the option '{name}' must be a list of one or more integers");
+    items.iter().map(|item| integer_within(item, name, &range)).collect()
+}
+
+pub fn real_attribute(cx: &Context, name: &str) -> Result<f32> {
+    let value = required_attribute(cx, name)?;
+    let real = value
+        .to_f64()
+        .map_err(|_| Error::new(format!("the option '{name}' is {value}, and must be a number")));
+    Ok(real? as f32)
 }
 
 pub fn apply_custom(cx: &mut Context) -> Results {

@@ -48,6 +48,10 @@ fn embed(cx: &mut Context) -> Results {
     if cx.output(0)?.elem == table.elem() {
         return taken(cx, &table, 0, 0, 0);
     }
+    if let Some(blocks) = &table.declared.blocks {
+        let table = blocks.dequantized(cx, &table)?;
+        return taken(cx, &table, 0, 0, 0);
+    }
     let table = super::hybrid::signed_weights(cx, &table)?;
     let count = table.shape()[0].clone();
     let affines = table.declared.along(0, table.extents()[0])?;

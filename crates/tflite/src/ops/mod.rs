@@ -6,8 +6,11 @@ mod arithmetic;
 mod control;
 mod convolution;
 mod custom;
+mod detection;
 mod gather;
 mod hybrid;
+mod landmarks;
+mod mediapipe;
 mod pool;
 mod products;
 mod rearrange;
@@ -18,11 +21,12 @@ mod shape;
 mod signal;
 mod slice;
 mod softmax;
+mod storage;
 mod weighted;
 
 use crate::context::Context;
 use crate::model::{Model, Node};
-pub use custom::{apply_custom, attribute_names};
+pub use custom::{apply_custom, attribute_names, correct_custom_output};
 use kilnc_ir::{Error, Result, Value};
 use kilnc_nn::CustomOps;
 
@@ -31,7 +35,10 @@ const FAMILIES: &[&[Operator]] = &[
     arithmetic::OPERATORS,
     control::OPERATORS,
     convolution::OPERATORS,
+    detection::OPERATORS,
     gather::OPERATORS,
+    landmarks::OPERATORS,
+    mediapipe::OPERATORS,
     pool::OPERATORS,
     products::OPERATORS,
     rearrange::OPERATORS,
@@ -42,6 +49,7 @@ const FAMILIES: &[&[Operator]] = &[
     signal::OPERATORS,
     slice::OPERATORS,
     softmax::OPERATORS,
+    storage::OPERATORS,
 ];
 
 /// What most families use.

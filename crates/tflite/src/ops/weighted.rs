@@ -3,6 +3,7 @@
 use super::activation::{QUANTIZED, dequantized};
 use super::hybrid;
 use super::prelude::*;
+use crate::blocks::Blocks;
 use crate::fixed_point::{Channel, requantized};
 use kilnc_nn::Tap;
 
@@ -114,6 +115,9 @@ impl Layer<'_> {
         let finish = move |sum: Expr, channel: &Index| {
             activation.apply_fused(bias.iter().fold(sum, |sum, bias| sum + bias.at_flat(channel)))
         };
+        if let Some(blocks) = &self.weights.declared.blocks {
+            return self.in_blocks(cx, blocks, all, finish);
+        }
         if !hybrid::WEIGHT_TYPES.contains(&self.weights.elem()) {
             all.weights =
                 if self.weights.elem() == Elem::F32 { all.weights } else { dequantized(cx, &self.weights)? };
@@ -129,6 +133,35 @@ impl Layer<'_> {
             finish(sum.cast(Elem::F32) * (scale.at_flat(batch) * own), channel)
         };
         Ok(Arithmetic { x, elem: Elem::I32, zero: Some(zero), weight_zeros, finish: Box::new(finish), ..all })
+    }
+
+    /// Each row of the input becomes bytes, as in any hybrid layer. The sum is written in floats, and the pass
+    /// `integers` finds the integer sum of each block in it.
+    fn in_blocks(
+        &self,
+        cx: &mut Context,
+        blocks: &Blocks,
+        all: Arithmetic,
+        finish: impl Fn(Expr, &Index) -> Expr + 'static,
+    ) -> Result<Arithmetic> {
+        let Some(codes) = self.weights.data().filter(|codes| codes.shape().len() == 2) else {
+            bail!("only the constant weights of a dense layer can have scales in blocks");
+        };
+        let weights = blocks.dequantized(cx, &self.weights)?;
+        let is_asymmetric = self.habits.is_asymmetric || blocks.is_first_version;
+        let rows = hybrid::Bytes::new(cx, &self.x, 1, is_asymmetric);
+        let x = cx.compute(Elem::F32, self.x.shape(), |at| {
+            rows.bytes.at(at).cast(Elem::F32) * rows.scale.at(&at[..1])
+        });
+        let weight_sums = is_asymmetric.then(|| Value::constant(blocks.row_sums(codes)));
+        let finish = move |mut sum: Expr, row: &Index, channel: &Index| {
+            if let Some(weight_sums) = &weight_sums {
+                let offset = rows.zero.at_flat(row).cast(Elem::F32) * rows.scale.at_flat(row);
+                sum = sum - offset * weight_sums.at_flat(channel);
+            }
+            finish(sum, channel)
+        };
+        Ok(Arithmetic { x, weights, finish: Box::new(finish), ..all })
     }
 
     fn quantized(&self, cx: &mut Context, mut all: Arithmetic, output: Affine) -> Result<Arithmetic> {

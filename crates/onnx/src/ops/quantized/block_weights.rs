@@ -105,13 +105,11 @@ fn matmul(cx: &mut Context) -> Result<Outputs> {
     }
     let codes = numbers(cx, &packed, bits);
     let zeros = zeros.map(|zeros| if has_float_zeros { zeros } else { numbers(cx, &zeros, bits) });
+    let middle = || Value::constant(Tensor::scalar((1 << (bits - 1)) as f32));
+    let stored = kilnc_nn::BlockWeights { codes, scales, zeros: zeros.unwrap_or_else(middle) };
     let weights = cx.compute(a.elem(), &shape![depth, columns], |at| {
         let group = group_of.map_or(&at[0] / block, |group_of| group_of(&at[..1]));
-        let column = &at[1];
-        let zero = zeros.map_or(Expr::int(Elem::F32, 1 << (bits - 1)), |zeros| {
-            at!(zeros[column, &group]).cast(Elem::F32)
-        });
-        (at!(codes[column, &at[0]]).cast(Elem::F32) - zero) * at!(scales[column, group])
+        stored.element(&shape![&at[1], &at[0]], &shape![&at[1], group])
     });
     let y = product(cx, &a, &weights)?;
     let Some(bias) = cx.optional(5)? else { return Ok(y.into()) };

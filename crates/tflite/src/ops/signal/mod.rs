@@ -5,31 +5,24 @@ mod fft;
 mod filter_bank;
 mod spectrum;
 
+use super::custom::custom_op;
 use super::prelude::*;
 
-const fn signal(
-    name: &'static str,
-    counterpart: &'static str,
-    lower: fn(&mut Context) -> Results,
-) -> Operator {
-    Operator { is_custom: true, ..op(name, counterpart, lower) }
-}
-
 pub const OPERATORS: &[Operator] = &[
-    signal("SignalDelay", "", buffers::delay).remembering(),
-    signal("SignalEnergy", "", spectrum::energy),
-    signal("SignalFftAutoScale", "", spectrum::auto_scale),
-    signal("SignalFilterBank", "", filter_bank::accumulate),
-    signal("SignalFilterBankLog", "", filter_bank::logarithm),
-    signal("SignalFilterBankSpectralSubtraction", "", filter_bank::subtract_noise).remembering(),
-    signal("SignalFilterBankSquareRoot", "", filter_bank::square_root),
-    signal("SignalFramer", "", buffers::frames).remembering(),
-    signal("SignalIrfft", "DFT", fft::inverse),
-    signal("SignalOverlapAdd", "", buffers::overlap_add).remembering(),
-    signal("SignalPCAN", "", filter_bank::control_gain),
-    signal("SignalRfft", "DFT", fft::forward),
-    signal("SignalStacker", "", buffers::stack).remembering(),
-    signal("SignalWindow", "", spectrum::window),
+    custom_op("SignalDelay", "", buffers::delay).remembering(),
+    custom_op("SignalEnergy", "", spectrum::energy),
+    custom_op("SignalFftAutoScale", "", spectrum::auto_scale),
+    custom_op("SignalFilterBank", "", filter_bank::accumulate),
+    custom_op("SignalFilterBankLog", "", filter_bank::logarithm),
+    custom_op("SignalFilterBankSpectralSubtraction", "", filter_bank::subtract_noise).remembering(),
+    custom_op("SignalFilterBankSquareRoot", "", filter_bank::square_root),
+    custom_op("SignalFramer", "", buffers::frames).remembering(),
+    custom_op("SignalIrfft", "DFT", fft::inverse),
+    custom_op("SignalOverlapAdd", "", buffers::overlap_add).remembering(),
+    custom_op("SignalPCAN", "", filter_bank::control_gain),
+    custom_op("SignalRfft", "DFT", fft::forward),
+    custom_op("SignalStacker", "", buffers::stack).remembering(),
+    custom_op("SignalWindow", "", spectrum::window),
 ];
 
 /// What sizes may be.
