@@ -37,7 +37,8 @@ def select_part(model: Any) -> bool:
     outputs = request["outputs"]
     if request["output_count"] != len(outputs):
         results = [n for node in nodes for n in node.outputs]
-        values = [n for n in results if graph.tensors[n].type != schema.TensorType.RESOURCE]
+        hidden_types = (schema.TensorType.RESOURCE, schema.TensorType.COMPLEX64)
+    values = [n for n in results if graph.tensors[n].type not in hidden_types]
         outputs = list(dict.fromkeys([*values, *outputs]))
     if number == 0 and len(nodes) == len(graph.operators or []) and outputs == list(graph.outputs):
         return False

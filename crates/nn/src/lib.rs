@@ -19,6 +19,7 @@ mod part;
 mod ports;
 mod product;
 mod quantize;
+mod recurrence;
 pub mod sizes;
 pub mod suppression;
 pub mod types;
@@ -38,6 +39,7 @@ pub use part::Part;
 pub use ports::QuantizedValues;
 pub use product::Product;
 pub use quantize::{dequantized, saturated};
+pub use recurrence::Recurrence;
 pub use window::{Channels, Window, WindowAxis};
 
 use kilnc_ir::{Error, Result, bail};

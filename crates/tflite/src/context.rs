@@ -2,13 +2,13 @@
 
 use crate::flatbuffer::damaged;
 use crate::model::{Declaration, Model, Node, Subgraph};
-use crate::operand::Operand;
+use crate::operand::{Affine, Operand};
 use crate::ops;
 use crate::options::NodeOptions;
 use crate::reads::Reads;
 use crate::variables::{Key, Variables};
 use kilnc_ir::{
-    Builder, Elem, Error, Index, MAX_EXTENT, OriginKind, Result, Scalar, Tensor, Value, bail, ensure,
+    Builder, Elem, Error, Expr, Index, MAX_EXTENT, OriginKind, Result, Scalar, Tensor, Value, bail, ensure,
 };
 use kilnc_nn::limits::{EXPANDED_NODES, RANK};
 use kilnc_nn::types::list;
@@ -154,7 +154,12 @@ impl<'a> Context<'a> {
 
     /// Tells the user that TFLite Micro's bits, which are kept, are not what the model means.
     pub fn warn_of_a_quirk(&mut self, habit: &str) {
-        let warning = Error::new(format!("TFLite Micro {habit}, and kilnc gives the same bits"))
+        self.warn_of_a_quirk_in("TFLite Micro", habit);
+    }
+
+    /// Likewise, for the runtime whose kernel is the reference.
+    pub fn warn_of_a_quirk_in(&mut self, runtime: &str, habit: &str) {
+        let warning = Error::new(format!("{runtime} {habit}, and kilnc gives the same bits"))
             .remedy("--requantize fixed computes what the model means");
         let warning = self.graph().blamed(self.node(), warning);
         if self.warnings.len() < 20 && !self.warnings.contains(&warning) {
@@ -176,6 +181,11 @@ impl<'a> Context<'a> {
             "QUANTIZE" | "DEQUANTIZE" => OriginKind::Conversion,
             _ => OriginKind::Quantized,
         };
+        let mut tensors = node.inputs.iter().flatten().chain(&node.outputs);
+        if tensors.any(|&n| graph.tensors[n].is_complex) && !ops::takes_complex_values(&node.operator) {
+            return Err(Error::new("the operator takes no complex values")
+                .remedy("take the real and imaginary parts first, with tf.math.real and tf.math.imag"));
+        }
         let outer = self.set_origin(&node.operator, graph.label(node), kind);
         let results = match ops::find(node) {
             // The user's definition comes before that of a runtime.
@@ -288,6 +298,32 @@ impl<'a> Context<'a> {
             list(elems)
         );
         Ok(input)
+    }
+
+    /// The only element of an input.
+    pub fn one(&mut self, n: usize, elems: &[Elem]) -> Result<Expr> {
+        let input = self.typed(n, elems)?;
+        ensure!(input.count().is(1), "input {n} must have one element");
+        Ok(input.at_flat(0))
+    }
+
+    /// A size that an input holds, as the extent of an axis of the first output.
+    pub fn asked_extent(&mut self, size: Index, axis: usize) -> Result<Index> {
+        ensure!(
+            size.is_size(),
+            "the extent of axis {axis} depends on the model's inputs, and must be fixed here"
+        );
+        self.check(size.at_least(0), kilnc_ir::Status::ShapeMismatch, || {
+            format!("axis {axis} would have the extent {size}")
+        })?;
+        Ok(size)
+    }
+
+    /// The quantisation of a value inside the node.
+    pub fn intermediate(&self, n: usize) -> Result<Affine> {
+        let tensor = self.node().intermediates.get(n);
+        self.graph().tensors[*tensor.ok_or_else(|| Error::new(format!("intermediate {n} is missing")))?]
+            .affine()
     }
 
     /// The elements of an input that must be known when compiling.

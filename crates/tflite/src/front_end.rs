@@ -65,6 +65,13 @@ impl Model {
         let main = &self.subgraphs[0];
         let mut cx = Context::new(self, options, custom);
         for port in main.inputs.iter().chain(&main.outputs).map(|&n| &main.tensors[n]) {
+            if port.is_complex {
+                return Err(Error::new(format!(
+                    "'{}' is complex, which no input or output can be",
+                    port.name
+                ))
+                .remedy("give the model the real and the imaginary part as two tensors of floats"));
+            }
             ensure!(
                 port.elem.bits() >= 8 && !port.is_resource,
                 "'{}' has a type that no input or output can have",
@@ -131,7 +138,9 @@ impl FrontEnd for Model {
     fn expose_inner_values(&mut self) -> BTreeMap<String, String> {
         let main = &mut self.subgraphs[0];
         let results = main.nodes.iter().flat_map(|node| node.outputs.iter().map(move |&n| (n, node)));
-        let results = Vec::from_iter(results.filter(|&(n, _)| !main.tensors[n].is_resource));
+        let results = Vec::from_iter(
+            results.filter(|&(n, _)| !main.tensors[n].is_resource && !main.tensors[n].is_complex),
+        );
         let producers =
             results.iter().map(|&(n, node)| (main.tensors[n].name.clone(), main.describe(node))).collect();
         let all = results.iter().map(|result| result.0).chain(main.outputs.clone());

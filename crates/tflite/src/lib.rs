@@ -10,6 +10,7 @@ mod flatbuffer;
 mod front_end;
 mod halves;
 mod model;
+mod omitted;
 mod operand;
 mod ops;
 mod options;
@@ -20,5 +21,6 @@ mod sparse;
 mod variables;
 
 pub use model::{Model, is_tflite};
+pub use omitted::{OMISSIONS, Omission};
 pub use ops::supported_operators;
 pub use part::Excerpt;

@@ -86,10 +86,11 @@ const RESOURCE: u8 = 13;
 
 /// `TensorType`.
 #[rustfmt::skip]
-const TYPES: [(u8, Elem); 19] = [
+const TYPES: [(u8, Elem); 20] = [
     (0, Elem::F32), (1, Elem::F16), (2, Elem::I32), (3, Elem::U8), (4, Elem::I64), (6, Elem::Bool), (7, Elem::I16),
     (9, Elem::I8), (10, Elem::F64), (12, Elem::U64), (RESOURCE, Elem::I32), (15, Elem::U32), (16, Elem::U16),
     (17, Elem::I4), (18, Elem::BF16), (19, Elem::I2), (20, Elem::U4), (21, Elem::F8E4M3Fn), (22, Elem::F8E5M2),
+    (COMPLEX64, Elem::U64),
 ];
 
 impl Model {
@@ -282,7 +283,7 @@ fn declaration(
     let Some(&(_, elem)) = TYPES.iter().find(|entry| entry.0 == code) else {
         let kind = match code {
             5 => "strings",
-            8 | 11 => "complex numbers",
+            11 => "complex numbers of 128 bits",
             14 => "tensor lists",
             _ => return Err(damaged(format!("a tensor has the unknown type {code}"))),
         };

@@ -9,7 +9,7 @@ from tflite_micro import runtime
 from tflite_micro.tensorflow.lite.micro.python import schema_py_generated as schema
 
 TYPES = {"f4": 0, "f2": 1, "i4": 2, "u1": 3, "i8": 4, "?": 6, "i2": 7, "i1": 9, "u8": 12, "u4": 15}
-TYPES |= {"handle": 13, "int4": 17}
+TYPES |= {"handle": 13, "int4": 17, "c8": 8, "f8": 10, "u2": 16}
 
 
 def table(kind, **fields):
@@ -32,10 +32,10 @@ def micro(path, graph):
     return run
 
 
-def litert(path, graph):
+def litert(path, graph, kernels="BUILTIN_REF"):
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    interpreter = Interpreter(path, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    interpreter = Interpreter(path, experimental_op_resolver_type=OpResolverType[kernels])
     interpreter.allocate_tensors()
 
     def run(inputs):
@@ -136,6 +136,9 @@ class Model:
         node.outputs = [tensor.number for tensor in outputs]
         if code == schema.BuiltinOperator.CUSTOM:
             entry.customCode, node.customOptions = operator, list(flexbuffers.Dumps(fields))
+        elif options and hasattr(schema.BuiltinOptions2, options + "Options"):
+            node.builtinOptions2Type = getattr(schema.BuiltinOptions2, options + "Options")
+            node.builtinOptions2 = table(options + "Options", **fields)
         elif options:
             node.builtinOptionsType = getattr(schema.BuiltinOptions, options + "Options")
             node.builtinOptions = table(options + "Options", **fields)

@@ -41,7 +41,7 @@ fn table() -> String {
     }
     let own = Vec::from_iter(tflite.remove("").unwrap_or_default()).join(", ");
     assert!(tflite.is_empty(), "these counterparts are no operators of ONNX: {tflite:?}");
-    text + &format!("\n## TFLite operators without a counterpart\n\n{own}\n") + &refusals()
+    text + &format!("\n## TFLite operators without a counterpart\n\n{own}\n") + &omissions() + &refusals()
 }
 
 /// By the name of the ONNX operator that does their work.
@@ -51,6 +51,16 @@ fn tflite_operators() -> BTreeMap<&'static str, BTreeSet<&'static str>> {
         by_counterpart.entry(counterpart).or_default().insert(name);
     }
     by_counterpart
+}
+
+fn omissions() -> String {
+    let mut text = String::from("\n## Refused operators of TFLite\n\n");
+    text += "Every other builtin operator of LiteRT's schema is named above.\n\n";
+    text += "| Operators | Why | Instead |\n| --- | --- | --- |\n";
+    for kilnc_tflite::Omission { operators, reason, remedy } in kilnc_tflite::OMISSIONS {
+        text += &format!("| {} | {reason} | {remedy} |\n", operators.join(", "));
+    }
+    text
 }
 
 fn refusals() -> String {

@@ -1,6 +1,7 @@
 //! Functions of bytes as tables, and functions of 16 bits by interpolation.
 
 use super::int;
+use crate::operand::Affine;
 use kilnc_ir::{Elem, Expr, Scalar, Tensor, Value};
 use std::sync::LazyLock;
 
@@ -51,31 +52,41 @@ pub fn tanh16(x: &Expr) -> Expr {
     x.at_least(0).select(&of_size + (1 << 7), int((1 << 7) - 1) - of_size) >> 8
 }
 
-/// A function with results from -1 to 1, in 512 pieces over the range of 16 bits.
-pub struct Interpolated(Value);
+/// A function in 512 pieces over the range of 16 bits.
+pub struct Interpolated {
+    table: Value,
+    /// Whether two neighbours differ by more than 16 bits hold. The kernels let that difference wrap.
+    has_a_leap: bool,
+}
 
 impl Interpolated {
-    pub fn new(scale: f32, zero: i32, function: fn(f32) -> f32) -> Interpolated {
-        let [first, last] = [-32768, 32767].map(|stored: i32| scale * (stored - zero) as f32);
+    /// `function` takes and gives floats. `unit` is the scale of the results, which have no zero point.
+    pub fn new(input: Affine, unit: f32, function: impl Fn(Expr) -> Expr) -> Interpolated {
+        let [first, last] = [-32768, 32767].map(|stored: i32| input.scale * (stored - input.zero) as f32);
         let step = (last - first) / 512.0;
-        let unit = 2.0f32 / 65535.0;
         let gain = 65536.0 / (unit * 32767.0 + unit * 32768.0);
+        let steps = |x: f32| {
+            function(Scalar::from(x).into()).as_const().expect("constants fold").to_f64() as f32 * gain
+        };
+        // Each entry is moved by half the error of its chord.
         let entry = |n: i32| {
             let at = |n: i32| first + n as f32 * step;
-            let sample = (function(at(n)) * gain).round();
-            let chord = ((function(at(n + 1)) * gain + sample) / 2.0).round();
-            sample - ((chord - (function(at(n) + step / 2.0) * gain).round()) / 2.0).round()
+            let sample = steps(at(n)).round();
+            let chord = ((steps(at(n + 1)) + sample) / 2.0).round();
+            let error = chord - steps(at(n) + step / 2.0).round();
+            if error.is_finite() { sample - (error / 2.0).round() } else { sample }
         };
-        Interpolated(Value::constant(Tensor::vector(
-            Elem::I16,
-            (0..512).map(entry).chain([(function(last) * gain).round()]),
-        )))
+        let entries =
+            Vec::from_iter((0..512).map(entry).chain([steps(last).round()]).map(|entry| entry as i16));
+        let has_a_leap = entries.windows(2).any(|pair| pair[1].checked_sub(pair[0]).is_none());
+        Interpolated { table: Value::constant(Tensor::vector(Elem::I16, entries)), has_a_leap }
     }
 
     /// `x` is an `I32`, which is saturated.
     pub fn at(&self, x: &Expr) -> Expr {
         let x = x.clamped(-32768, 32767);
-        let [low, high] = segment(&self.0, &((&x >> 7) + 256));
-        (((high - &low) * (x & 127) + 64) >> 7) + low
+        let [low, high] = segment(&self.table, &((&x >> 7) + 256));
+        let slope = if self.has_a_leap { (high - &low).cast(Elem::I16).cast(Elem::I32) } else { high - &low };
+        ((slope * (x & 127) + 64) >> 7) + low
     }
 }

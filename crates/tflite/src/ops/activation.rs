@@ -1,7 +1,9 @@
 //! Functions of one element.
 
+use super::complex;
 use super::prelude::*;
-use crate::fixed_point::tables::{logistic16, looked_up, tanh16};
+use crate::fixed_point::functions::Width;
+use crate::fixed_point::tables::{Interpolated, logistic16, looked_up, tanh16};
 use crate::fixed_point::{functions, scaled};
 
 pub const OPERATORS: &[Operator] = &[
@@ -11,12 +13,13 @@ pub const OPERATORS: &[Operator] = &[
     any_size("COS", "Cos", |cx| real(cx, |x| x.cos())),
     any_size("DEQUANTIZE", "DequantizeLinear", dequantize),
     any_size("ELU", "Elu", elu),
-    any_size("EXP", "Exp", |cx| real(cx, |x| x.exp())),
+    any_size("EXP", "Exp", |cx| tabulated(cx, |x| x.exp())),
+    any_size("FAKE_QUANT", "", fake_quantize),
     any_size("FLOOR", "Floor", |cx| real(cx, |x| x.floor())),
     any_size("GELU", "Gelu", gelu),
     any_size("HARD_SWISH", "HardSwish", hard_swish),
     any_size("LEAKY_RELU", "LeakyRelu", leaky_relu),
-    any_size("LOG", "Log", |cx| real(cx, |x| x.log())),
+    any_size("LOG", "Log", logarithm),
     any_size("LOGICAL_NOT", "Not", |cx| plain(cx, &[Elem::Bool], |x| !x)),
     any_size("LOGISTIC", "Sigmoid", |cx| saturating(cx, false)),
     any_size("NEG", "Neg", |cx| plain(cx, &[Elem::F32, Elem::I32, Elem::I64], |x| -x)),
@@ -27,6 +30,7 @@ pub const OPERATORS: &[Operator] = &[
     any_size("RELU_N1_TO_1", "Clip", |cx| rectifier(cx, Activation(-1.0, 1.0))),
     any_size("ROUND", "Round", |cx| real(cx, |x| x.round_even())),
     any_size("RSQRT", "", inverse_root),
+    any_size("SIGN", "Sign", |cx| plain(cx, &[Elem::F32, Elem::F64, Elem::I32], sign)),
     any_size("SIN", "Sin", |cx| real(cx, |x| x.sin())),
     any_size("SQRT", "Sqrt", |cx| real(cx, |x| x.sqrt())),
     any_size("SQUARE", "Pow", |cx| real(cx, |x| &x * &x)),
@@ -122,6 +126,48 @@ fn real(cx: &mut Context, function: impl Fn(Expr) -> Expr) -> Results {
     })
 }
 
+/// [`real`], for a function that LiteRT interpolates in a table where the input has 16 bits.
+fn tabulated(cx: &mut Context, function: impl Fn(Expr) -> Expr) -> Results {
+    let x = cx.input(0)?;
+    if x.elem() != Elem::I16 || !x.is_quantized() || !cx.is_exact {
+        return real(cx, function);
+    }
+    let (from, to) = affines(cx)?;
+    ensure!(to.zero == 0, "an output of 16 bits must have the zero point 0");
+    let table = Interpolated::new(from, to.scale, function);
+    plain(cx, &QUANTIZED, |x| table.at(&x.cast(Elem::I32)).cast(Elem::I16))
+}
+
+/// A quantised input that is not positive gives the least result.
+fn logarithm(cx: &mut Context) -> Results {
+    if !cx.input(0)?.is_quantized() {
+        return real(cx, |x| x.log());
+    }
+    let (_, to) = affines(cx)?;
+    tabulated(cx, |x| x.above(0).select(x.log(), to.range().0 as f32 * to.scale))
+}
+
+fn sign(x: Expr) -> Expr {
+    x.is_nan().select(&x, x.above(0).cast(x.elem()) - x.below(0).cast(x.elem()))
+}
+
+/// Rounds floats to the levels of a quantised type. Its range is first moved so that 0 is one of them.
+fn fake_quantize(cx: &mut Context) -> Results {
+    let options = cx.options()?;
+    let least = options.float("min")?;
+    let most = options.float("max")?;
+    let bits = options.positive("num_bits")?;
+    ensure!(bits < 31 && least < most, "{bits} bits from {least} to {most} are no quantised type");
+    let last = ((1 << bits) - 1) as f32;
+    let scale = (most - least) / last;
+    let zero = (-least / scale).clamp(0.0, last).round();
+    let low = -zero * scale;
+    plain(cx, &[Elem::F32], |x| {
+        let steps = (x.clamped(low, (last - zero) * scale) - low) * (1.0 / scale);
+        steps.unary(UnaryOp::RoundAway) * scale + low
+    })
+}
+
 /// Halves go away from zero.
 pub fn nearest_step(steps: Expr) -> Expr {
     const FAR: f64 = 1e6;
@@ -135,8 +181,13 @@ fn cast(cx: &mut Context) -> Results {
     // They repeat the types of the tensors.
     cx.ignore(&["in_data_type", "out_data_type"]);
     let x = cx.input(0)?;
-    let to = cx.output(0)?.elem;
-    Ok(vec![cx.map(&x, |x| x.cast(to))])
+    let output = cx.output(0)?;
+    let converted = |element: Expr| match (x.declared.is_complex, output.is_complex) {
+        (true, false) => complex::parts(&element)[0].cast(output.elem),
+        (false, true) => complex::joined([element, Expr::zero(Elem::F32)]),
+        _ => element.cast(output.elem),
+    };
+    Ok(vec![cx.map(&x, converted)])
 }
 
 fn quantize(cx: &mut Context) -> Results {
@@ -348,8 +399,8 @@ fn saturating(cx: &mut Context, is_tanh: bool) -> Results {
     on_steps(cx, from, |x| {
         let argument = multiplier.apply(&x);
         let steps = match is_tanh {
-            true => shifted_right(&functions::tanh(&argument), 24),
-            false => shifted_right(&functions::logistic(&argument), 23) - 128,
+            true => shifted_right(&functions::tanh(Width::Long, &argument, 4), 24),
+            false => shifted_right(&functions::logistic(Width::Long, &argument, 4), 23) - 128,
         };
         x.at_most(-radius)
             .select(int(-128), x.at_least(radius).select(int(127), steps.clamped(-128, 127)))

@@ -2,6 +2,7 @@
 
 use super::activation::QUANTIZED;
 use super::addition::Aligned;
+use super::complex;
 use super::prelude::*;
 use crate::fixed_point::{bit_length, functions, scaled};
 use kilnc_nn::broadcast_at;
@@ -9,6 +10,7 @@ use kilnc_nn::broadcast_at;
 pub const OPERATORS: &[Operator] = &[
     any_size("ADD", "Add", |cx| add(cx, BinaryOp::Add)),
     op("ADD_N", "Sum", add_all),
+    any_size("ATAN2", "", |cx| plain(cx, &[Elem::F32, Elem::F64], angle)),
     any_size("DIV", "Div", divide),
     any_size("EQUAL", "Equal", |cx| compare(cx, |a, b| a.equals(b))),
     any_size("FLOOR_DIV", "", floor_divide),
@@ -25,6 +27,7 @@ pub const OPERATORS: &[Operator] = &[
     any_size("NOT_EQUAL", "", |cx| compare(cx, |a, b| !a.equals(b))),
     any_size("POW", "Pow", |cx| plain(cx, &NUMBERS, |a, b| a.pow(b))),
     any_size("PRELU", "PRelu", prelu),
+    any_size("SELECT", "Where", select_rows),
     any_size("SELECT_V2", "Where", select),
     any_size("SQUARED_DIFFERENCE", "", squared_difference),
     any_size("SUB", "Sub", |cx| add(cx, BinaryOp::Sub)),
@@ -47,7 +50,7 @@ fn binary(cx: &mut Context, elems: &[Elem], function: impl FnOnce(Expr, Expr) ->
     outcome.map(|()| results)
 }
 
-fn plain(cx: &mut Context, elems: &[Elem], function: impl FnOnce(Expr, Expr) -> Expr) -> Results {
+pub fn plain(cx: &mut Context, elems: &[Elem], function: impl FnOnce(Expr, Expr) -> Expr) -> Results {
     binary(cx, elems, |a, b| Ok(function(a, b)))
 }
 
@@ -100,6 +103,11 @@ pub fn product_range(a: Affine, b: Affine) -> (i64, i64) {
 
 fn multiply(cx: &mut Context) -> Results {
     let activation = Activation::of(&cx.options()?)?;
+    if cx.input(0)?.declared.is_complex {
+        ensure!(activation == Activation::NONE, "complex values take no fused activation");
+        let product = |a: Expr, b: Expr| kilnc_nn::fft::times(complex::parts(&a), complex::parts(&b));
+        return plain(cx, &[Elem::U64], |a, b| complex::joined(product(a, b)));
+    }
     match affines(cx)? {
         None => plain(cx, &NUMBERS, |a, b| activation.apply_fused(a * b)),
         Some(all) if !cx.is_exact => through_reals(cx, all, activation, BinaryOp::Mul),
@@ -145,6 +153,17 @@ fn divide(cx: &mut Context) -> Results {
             exponent.below(-31).select(int(0), scaled(&quotient, &int(multiplier.fraction), &exponent));
         (steps + output.zero).clamped(low, high).cast(output.elem)
     })
+}
+
+/// The angle of the point `(x, y)`, as C's `atan2` has it, also for zeros and infinities of either sign.
+fn angle(y: Expr, x: Expr) -> Expr {
+    use std::f64::consts::{FRAC_PI_4, PI};
+    let signed = if x.elem() == Elem::F64 { Elem::I64 } else { Elem::I32 };
+    let is_negative = |value: &Expr| value.bitcast(signed).below(0);
+    let on_diagonal = y.equals(0).select(Expr::zero(y.elem()), FRAC_PI_4);
+    let acute = y.abs().equals(x.abs()).select(on_diagonal, (y.abs() / x.abs()).unary(UnaryOp::Atan));
+    let upper = is_negative(&x).select(PI - &acute, &acute);
+    is_negative(&y).select(-&upper, &upper)
 }
 
 fn floor_remainder(a: Expr, b: Expr) -> Expr {
@@ -220,6 +239,19 @@ fn prelu(cx: &mut Context) -> Results {
 fn select(cx: &mut Context) -> Results {
     let then = cx.input(1)?.value;
     let operands = [cx.typed(0, &[Elem::Bool])?.value, cx.typed(2, &[then.elem()])?.value, then];
+    Ok(vec![cx.elementwise(operands[1].elem(), &operands, |x| x[0].select(&x[2], &x[1]))?])
+}
+
+/// A condition that is a vector chooses whole slices along the first axis.
+fn select_rows(cx: &mut Context) -> Results {
+    let mut condition = cx.typed(0, &[Elem::Bool])?.value;
+    let then = cx.input(1)?.value;
+    if condition.rank() == 1 && then.rank() > 1 {
+        let mut shape = vec![Index::from(1); then.rank()];
+        shape[0] = condition.count();
+        condition = cx.reshape(&condition, &shape);
+    }
+    let operands = [condition, cx.typed(2, &[then.elem()])?.value, then];
     Ok(vec![cx.elementwise(operands[1].elem(), &operands, |x| x[0].select(&x[2], &x[1]))?])
 }
 

@@ -10,16 +10,16 @@ pub const OPERATORS: &[Operator] = &[
     op("TRANSPOSE_CONV", "ConvTranspose", transposed),
 ];
 
-/// Every size is a height and a width.
-pub fn window(
+/// Every size is a height and a width, after a depth if there are three axes.
+pub fn window<const AXES: usize>(
     cx: &mut Context,
     options: &NodeOptions,
     input: &[Index],
     kernel: &[Index],
-    dilations: [i64; 2],
+    dilations: [i64; AXES],
 ) -> Result<Window> {
     let mut axes = Vec::new();
-    for (n, stride) in ["stride_h", "stride_w"].into_iter().enumerate() {
+    for (n, stride) in ["stride_d", "stride_h", "stride_w"][3 - AXES..].iter().enumerate() {
         let [before, after, output] = [0, 0, 0].map(Index::from);
         let stride = options.positive(stride)?;
         let mut axis = WindowAxis {

@@ -3,16 +3,23 @@
 mod activation;
 mod addition;
 mod arithmetic;
+mod bits;
+mod complex;
 mod control;
 mod convolution;
 mod custom;
 mod detection;
+mod diagonal;
 mod gather;
+mod hashing;
 mod hybrid;
 mod landmarks;
+mod lookup;
 mod mediapipe;
 mod pool;
 mod products;
+mod random;
+mod ranking;
 mod rearrange;
 mod recurrent;
 mod reduce;
@@ -21,11 +28,15 @@ mod shape;
 mod signal;
 mod slice;
 mod softmax;
+mod stablehlo;
 mod storage;
+mod volume;
 mod weighted;
 
 use crate::context::Context;
 use crate::model::{Model, Node};
+use crate::omitted::{Omission, omission_of};
+pub use complex::takes_complex_values;
 pub use custom::{apply_custom, attribute_names, correct_custom_output};
 use kilnc_ir::{Error, Result, Value};
 use kilnc_nn::CustomOps;
@@ -33,14 +44,21 @@ use kilnc_nn::CustomOps;
 const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
     arithmetic::OPERATORS,
+    bits::OPERATORS,
+    complex::OPERATORS,
     control::OPERATORS,
     convolution::OPERATORS,
     detection::OPERATORS,
+    diagonal::OPERATORS,
     gather::OPERATORS,
+    hashing::OPERATORS,
     landmarks::OPERATORS,
+    lookup::OPERATORS,
     mediapipe::OPERATORS,
     pool::OPERATORS,
     products::OPERATORS,
+    random::OPERATORS,
+    ranking::OPERATORS,
     rearrange::OPERATORS,
     recurrent::OPERATORS,
     reduce::OPERATORS,
@@ -49,7 +67,11 @@ const FAMILIES: &[&[Operator]] = &[
     signal::OPERATORS,
     slice::OPERATORS,
     softmax::OPERATORS,
+    stablehlo::OPERATORS,
+    stablehlo::indexing::OPERATORS,
+    stablehlo::windows::OPERATORS,
     storage::OPERATORS,
+    volume::OPERATORS,
 ];
 
 /// What most families use.
@@ -147,8 +169,13 @@ pub fn check_support(model: &Model, custom: &dyn CustomOps) -> Result<()> {
                     graph.blamed(node, error.remedy("give kilnc the .tflite file from before that step"))
                 );
             }
-            None if !node.is_custom => Error::new(format!("operator {name} is not supported"))
-                .remedy("TFLite Micro lacks it too; export the model to ONNX, or without it"),
+            None if !node.is_custom => match omission_of(name) {
+                Some(Omission { reason, remedy, .. }) => {
+                    Error::new(format!("operator {name} is not supported: {reason}")).remedy(*remedy)
+                }
+                None => Error::new(format!("operator {name} is not supported"))
+                    .remedy("it is newer than this kilnc; upgrade, or export the model to ONNX"),
+            },
             None if name.starts_with("Flex") => {
                 Error::new(format!("{name} is a Flex operator, which only TensorFlow itself runs"))
                     .remedy("convert the model without SELECT_TF_OPS, or export it to ONNX")

@@ -11,6 +11,7 @@ pub const OPERATORS: &[Operator] = &[
     op("ARG_MIN", "ArgMin", |cx| position_of(cx, BinaryOp::Min)),
     op("CUMSUM", "CumSum", cumulative),
     op("L2_NORMALIZATION", "LpNormalization", normalize),
+    any_size("LOCAL_RESPONSE_NORMALIZATION", "LRN", local_response),
     any_size("MEAN", "ReduceMean", |cx| total(cx, true)),
     any_size("REDUCE_ALL", "ReduceMin", |cx| simple(cx, &[Elem::Bool], BinaryOp::And)),
     any_size("REDUCE_ANY", "ReduceMax", |cx| simple(cx, &[Elem::Bool], BinaryOp::Or)),
@@ -144,4 +145,24 @@ fn normalize(cx: &mut Context) -> Results {
         scaled(&from.centred(x.at(at)), &root[0].at(at), &(root[1].at(at) + 7)).clamped(-128, 127)
     };
     Ok(vec![cx.compute(Elem::I8, x.shape(), element)])
+}
+
+/// Divides each element by a power of the squares around it, along the last axis.
+fn local_response(cx: &mut Context) -> Results {
+    cx.typed(0, &[Elem::F32])?;
+    let x = cx.ranked(0, 1..)?;
+    let options = cx.options()?;
+    let last = x.rank() - 1;
+    let radius = options.int("radius")?.min(x.shape()[last].range().max);
+    ensure!(radius >= 0, "the radius is negative");
+    let bias = options.float("bias")?;
+    let alpha = options.float("alpha")?;
+    let beta = options.float("beta")?;
+    Ok(vec![cx.compute(Elem::F32, x.shape(), |at| {
+        let squares = sum(&shape![2 * radius + 1], |tap| {
+            let source = [&at[..last], &[&at[last] + &tap[0] - radius]].concat();
+            x.holds(&source).select(x.at(&source) * x.at(&source), 0)
+        });
+        x.at(at) * (squares * alpha + bias).pow(-beta)
+    })])
 }

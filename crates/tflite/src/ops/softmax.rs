@@ -2,6 +2,7 @@
 
 use super::activation::{QUANTIZED, radius};
 use super::prelude::*;
+use crate::fixed_point::functions::Width;
 use crate::fixed_point::tables::{Interpolated, looked_up};
 use crate::fixed_point::{bit_length, functions};
 use kilnc_nn::Grouping;
@@ -33,7 +34,7 @@ impl Rows {
             distance
                 .cast(Elem::I64)
                 .at_most(radius(5, multiplier))
-                .select(functions::exp_of_negative(&exponent, 5), 0)
+                .select(functions::exp_of_negative(Width::Long, &exponent, 5), 0)
         };
         let powers =
             cx.compute(Elem::I32, self.x.shape(), |at| looked_up(&self.distance(at).cast(Elem::U8), power));
@@ -95,8 +96,10 @@ fn softmax(cx: &mut Context) -> Results {
 }
 
 fn softmax16(cx: &mut Context, rows: &Rows, multiplier: Multiplier) -> Results {
-    let exp = Interpolated::new(10.0 / 65535.0, 32767, f32::exp);
-    let one_over_one_plus = Interpolated::new(1.0 / 65535.0, -32768, |x| 1.0 / (1.0 + x));
+    let of_words = |scale: f32, zero: i32| Affine { elem: Elem::I16, scale, zero };
+    let exp = Interpolated::new(of_words(10.0 / 65535.0, 32767), 2.0 / 65535.0, |x| x.exp());
+    let one_over_one_plus =
+        Interpolated::new(of_words(1.0 / 65535.0, -32768), 2.0 / 65535.0, |x| 1.0 / (x + 1));
     let powers =
         cx.compute(Elem::I16, rows.x.shape(), |at| exp.at(&(multiplier.apply(&-rows.distance(at)) + 32767)));
     let totals = rows.groups.each(cx, BinaryOp::Add, |at| powers.at(at).cast(Elem::I32));

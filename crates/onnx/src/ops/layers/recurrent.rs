@@ -4,7 +4,7 @@
 use crate::ops::math::activation::{elu, hard_sigmoid, leaky_relu, softplus};
 use crate::ops::prelude::*;
 use crate::ops::quantized::quantize::{Affine, dynamic_quantize};
-use kilnc_ir::LoopStart;
+use kilnc_nn::Recurrence;
 
 pub const OPERATORS: &[Operator] = &[
     op("RNN", |cx| recurrent(cx, Cell::Simple)),
@@ -189,20 +189,16 @@ impl Layer {
                 }
             });
 
-        let start = LoopStart::new(steps, initial);
-        let step = if is_reversed { steps - 1 - start.counter.index() } else { start.counter.index() };
-        let (mut body, results) = cx.region(|cx| {
-            let input = |at: &[Index]| at!(from_input[&step, &at[0], &at[1]]);
-            let mut next = self.step(cx, direction, &input, &start.parameters);
-            for (next, last) in next.iter_mut().zip(&start.parameters).filter(|_| self.lengths.is_some()) {
-                let kept = |at: &[Index]| self.is_active(&step, &at[0]).select(next.at(at), last.at(at));
+        Recurrence { steps: steps.clone(), is_reversed }.run(cx, initial, |cx, step, states| {
+            let input = |at: &[Index]| at!(from_input[step, &at[0], &at[1]]);
+            let mut next = self.step(cx, direction, &input, states);
+            for (next, last) in next.iter_mut().zip(states).filter(|_| self.lengths.is_some()) {
+                let kept = |at: &[Index]| self.is_active(step, &at[0]).select(next.at(at), last.at(at));
                 *next = cx.compute(last.elem(), last.shape(), kept);
             }
             next.extend(cx.wants(0).then(|| next[0].clone()));
             Ok(next)
-        })?;
-        body.results = results;
-        Ok(cx.add_loop(start, body).expect("a step keeps the types and shapes of its states"))
+        })
     }
 
     /// The next states. `input` gives the input's share of a gate, at `[row, gate]`.
