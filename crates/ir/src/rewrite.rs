@@ -84,7 +84,7 @@ impl<'a> Rewriter<'a> {
             return known.clone();
         }
         let rewritten = match expr.kind() {
-            ExprKind::Const(_) | ExprKind::Local(_) => return expr.clone(),
+            ExprKind::Const(_) | ExprKind::Local(_) | ExprKind::HasByteDot => return expr.clone(),
             ExprKind::Index(index) => self.index(index).into(),
             ExprKind::NonNegative(index) => Expr::nonnegative(self.index(index)),
             ExprKind::Load(value, at) => {

@@ -303,7 +303,7 @@ impl Scope {
 
     fn expr(&mut self, expr: &Expr) -> Verdict {
         match expr.kind() {
-            ExprKind::Const(_) => Ok(()),
+            ExprKind::Const(_) | ExprKind::HasByteDot => Ok(()),
             ExprKind::Index(index) | ExprKind::NonNegative(index) => self.index(index),
             ExprKind::Local(local) => {
                 ensure!(self.locals.members.contains(local), "a local is not declared here");

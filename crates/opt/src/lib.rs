@@ -36,6 +36,7 @@ pub mod state;
 mod subnormals;
 #[cfg(test)]
 mod tests;
+mod two_activations;
 mod uses;
 mod winograd;
 
@@ -71,6 +72,8 @@ pub struct Options {
     pub cache_bytes: usize,
     /// The types that the target's dot instructions multiply, in order of preference.
     pub dots: Vec<DotTypes>,
+    /// Whether some of the target's processors emulate the instruction for bytes with the one for 16-bit words.
+    pub may_lack_byte_dot: bool,
     /// The dot instructions for weights that are quantised in blocks, in order of preference.
     pub block_dots: Vec<DotTypes>,
 }
@@ -87,6 +90,7 @@ impl Default for Options {
             lanes: 1,
             cache_bytes: 512 << 10,
             dots: Vec::new(),
+            may_lack_byte_dot: false,
             block_dots: Vec::new(),
         }
     }

@@ -79,6 +79,8 @@ pub const PASSES: &[Pass] = &[
         .when(|options| options.spends_memory),
     pass("winograd", |program, options, _| winograd::rewrite_convolutions(program, options))
         .when(|options| options.spends_memory && options.winograd),
+    pass("lay-out-factors", |program, options, _| two_activations::lay_out_factors(program, options))
+        .when(|options| options.spends_memory),
     pass("stage-operands", |program, options, _| staging::stage_operands(program, options))
         .when(|options| options.spends_memory),
     pass("depth-first", |program, options, _| depth_first::run_large_layers_by_rows(program, options))

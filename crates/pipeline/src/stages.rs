@@ -56,6 +56,7 @@ pub fn optimize(program: Program, options: &Options) -> Result<Optimized> {
         threads: options.back.threads,
         spends_memory: target.spends_memory,
         lanes: target.lanes,
+        may_lack_byte_dot: target.byte_dot_test.is_some(),
         cache_bytes: target.caches_or_typical().second_bytes,
         block_dots: target.dots.iter().filter(|dot| dot.is_for_blocks()).map(|dot| dot.types).collect(),
         dots: target.dots.iter().filter(|dot| !dot.is_for_blocks()).map(|dot| dot.types).collect(),

@@ -3,7 +3,7 @@
 use super::function::FunctionPrinter;
 use super::helpers::Helpers;
 use super::literal::{enclosed, operand, scalar_type};
-use super::vector::as_lane;
+use super::vector::{as_lane, held_as};
 use crate::lir::{Access, Op, OpKind};
 use kilnc_ir::{BinaryOp, Elem};
 
@@ -82,6 +82,7 @@ impl FunctionPrinter<'_> {
             OpKind::Reg(local) => self.local(local),
             OpKind::Index(index) => format!("(int64_t){}", enclosed(self.index(index))),
             OpKind::NonNegative(index) => self.nonnegative(index),
+            OpKind::HasByteDot => self.helpers.target.byte_dot_test.unwrap_or("0").into(),
             OpKind::Load(access) if is_narrow => {
                 let is_widened = elem.bytes() < self.helpers.lane_elem(op.lanes).bytes();
                 let load = self.helpers.primitive(&if is_widened {
@@ -180,6 +181,9 @@ impl FunctionPrinter<'_> {
             OpKind::Lane(_, lane) => {
                 let number = self.index(lane);
                 self.helpers.lane(elem, text(0), number)
+            }
+            OpKind::Join(count, _) => {
+                self.helpers.called(&format!("after_{count}_{}", held_as(elem)), &operands)
             }
             OpKind::Across(binary, _) => self.helpers.across(*binary, elem, text(0)),
         }

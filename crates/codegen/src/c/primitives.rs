@@ -40,6 +40,11 @@ primitives! {
     "int32_t" lane_i32("I a, ptrdiff_t n") "return a[n];";
     "void" set_lane_f32("F *a, ptrdiff_t n, float value") "(*a)[n] = value;";
     "void" set_lane_i32("I *a, ptrdiff_t n, int32_t value") "(*a)[n] = value;";
+    // So many lanes of `b` after as many of `a`. Only targets with wide vectors need them.
+    "I" after_4_i32("I a, I b") "";
+    "I" after_8_i32("I a, I b") "";
+    "F" after_4_f32("F a, F b") "return @as_f32(@after_4_i32(@as_i32(a), @as_i32(b)));";
+    "F" after_8_f32("F a, F b") "return @as_f32(@after_8_i32(@as_i32(a), @as_i32(b)));";
     "void" prefetch("const void *p") "__builtin_prefetch(p, 0, 2);";
 
     "F" as_f32("I a") "return (F)a;";

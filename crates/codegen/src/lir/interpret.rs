@@ -187,6 +187,7 @@ impl Machine<'_> {
             OpKind::Reg(local) => self.registers[local][n],
             OpKind::Index(index) => self.index(index).into(),
             OpKind::NonNegative(index) => (self.index(index) >= 0).into(),
+            OpKind::HasByteDot => false.into(),
             OpKind::Load(_) => loaded.get(n).copied().unwrap_or(zero),
             OpKind::Runs(_) => loaded[n % loaded.len()],
             OpKind::Unary(unary, _) => unary.apply(x[0][n]),
@@ -201,6 +202,8 @@ impl Machine<'_> {
             OpKind::Splat(_) => x[0][0],
             OpKind::Gather(_) => x.get(n).map_or(zero, |scalar| scalar[0]),
             OpKind::Lane(_, lane) => x[0][self.index(lane) as usize],
+            OpKind::Join(count, _) if (*count..2 * count).contains(&n) => x[1][n - count],
+            OpKind::Join(..) => x[0][n],
             OpKind::Across(binary, _) => x[0][1..].iter().fold(x[0][0], |all, &lane| binary.apply(all, lane)),
             OpKind::Dot(dot, row, _) => {
                 let weights = x[2..].iter().flatten().skip(n * dot.types.depth);

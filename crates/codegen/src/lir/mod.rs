@@ -38,6 +38,7 @@ pub enum OpKind {
     Reg(Local),
     Index(Index),
     NonNegative(Index),
+    HasByteDot,
     Load(Access),
     Unary(UnaryOp, Box<Op>),
     Binary(BinaryOp, Box<[Op; 2]>),
@@ -51,6 +52,8 @@ pub enum OpKind {
     /// A vector of the given scalars, then zeros.
     Gather(Vec<Op>),
     Lane(Box<Op>, Index),
+    /// The first vector, with so many lanes of the second put after so many of its own.
+    Join(usize, Box<[Op; 2]>),
     /// Combines the lanes into a scalar.
     Across(BinaryOp, Box<Op>),
     /// The elements of the accesses in turn, over and over.
@@ -209,7 +212,7 @@ impl Op {
         match &self.kind {
             OpKind::Unary(_, a) | OpKind::Across(_, a) | OpKind::Lane(a, _) => std::slice::from_ref(a),
             OpKind::Cast(a) | OpKind::Bitcast(a) | OpKind::Splat(a) => std::slice::from_ref(a),
-            OpKind::Binary(_, pair) => &pair[..],
+            OpKind::Binary(_, pair) | OpKind::Join(_, pair) => &pair[..],
             OpKind::MultiplyAdd(triple) | OpKind::Select(triple) => &triple[..],
             OpKind::Gather(all) | OpKind::Dot(_, _, all) | OpKind::DotResult(_, _, all) => all,
             _ => &[],

@@ -129,6 +129,7 @@ impl LoopPrinter {
             OpKind::Index(index) => format!("index({})", self.index(index)),
             OpKind::NonNegative(index) => format!("({} >= 0)", self.index(index)),
             OpKind::Load(access) => self.access(access),
+            OpKind::HasByteDot => "has_byte_dot()".into(),
             OpKind::Runs(runs) => format!("repeat({})", self.accesses(runs)),
             OpKind::Unary(unary, _) => call(&format!("{unary:?}")),
             OpKind::Binary(binary, _) => match binary.sign() {
@@ -146,6 +147,7 @@ impl LoopPrinter {
             OpKind::Dot(dot, row, _) if dot.vector_rows() > Some(1) => {
                 call(&format!("{}_row{row}", dot.name))
             }
+            OpKind::Join(count, _) => call(&format!("join{count}")),
             OpKind::Dot(dot, ..) => call(dot.name),
             OpKind::DotResult(dot, row, _) => call(&format!("{}_result{row}", dot.name)),
         }

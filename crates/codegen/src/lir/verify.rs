@@ -110,7 +110,7 @@ impl Verifier<'_> {
             OpKind::Const(value) => (value.elem(), 1) == (op.elem, op.lanes),
             OpKind::Reg(local) => local.elem() == op.elem && self.registers.get(local) == Some(&op.lanes),
             OpKind::Index(_) => (op.elem, op.lanes) == (Elem::I64, 1),
-            OpKind::NonNegative(_) => (op.elem, op.lanes) == (Elem::Bool, 1),
+            OpKind::NonNegative(_) | OpKind::HasByteDot => (op.elem, op.lanes) == (Elem::Bool, 1),
             OpKind::Load(access) => moves(access, op),
             OpKind::Runs(runs) => runs.iter().all(|run| moves(run, op)),
             OpKind::Unary(unary, a) => is_like(a) && unary.accepts(op.elem),
@@ -131,6 +131,7 @@ impl Verifier<'_> {
                 operands.len() <= op.lanes && operands.iter().all(is_scalar)
             }
             OpKind::Lane(a, _) | OpKind::Across(_, a) => a.lanes > 1 && a.elem == op.elem && op.lanes == 1,
+            OpKind::Join(count, pair) => 2 * count <= op.lanes && pair.iter().all(is_like),
             OpKind::Dot(dot, row, all) => {
                 let [sums, operand, weights @ ..] = &all[..] else {
                     return Err("a dot product lacks operands");

@@ -227,6 +227,7 @@ impl Emitter {
             ExprKind::Const(value) => OpKind::Const(*value),
             ExprKind::Index(index) => OpKind::Index(self.index(index)),
             ExprKind::NonNegative(index) => OpKind::NonNegative(self.index(index)),
+            ExprKind::HasByteDot => OpKind::HasByteDot,
             ExprKind::Local(local) => {
                 let lanes = if self.vector_locals.contains_key(local) { self.width } else { 1 };
                 return self.in_present_lane(Reg { local: local.clone(), lanes }.get());

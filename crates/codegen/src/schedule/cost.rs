@@ -67,6 +67,8 @@ pub struct Workload {
     pub granule: TileSize,
     /// The cycles to finish and store one accumulator.
     pub epilogue_cycles: f64,
+    /// The rows that share one vector for that.
+    pub joined_rows: usize,
     /// What a row's last accumulator takes more, where it has empty lanes.
     pub partial_cycles: f64,
     /// What each accumulator takes more in a tile of several rows, whose epilogue is a loop.
@@ -87,7 +89,11 @@ impl Workload {
         let columns = nominal_extent(layout.column(nest));
         let per_register = layout.columns_per_register();
         let lane_axis = if layout.lanes == Lanes::Columns { layout.column(nest) } else { None };
-        let has_empty_lanes = !columns.is_multiple_of(per_register);
+        let joined_rows = match (&nest.fold, layout.row(nest), lane_axis) {
+            (Some(_), Some(row), Some(column)) => nest.rows_in_a_vector(row, column, layout.width),
+            _ => 1,
+        };
+        let has_empty_lanes = !(columns * joined_rows).is_multiple_of(per_register);
         let spills = nest.fold.is_some() && nest.has_long_epilogue(costs.unrolled_rescaling);
         Workload {
             rows,
@@ -99,6 +105,7 @@ impl Workload {
             is_guarded: false,
             granule: TileSize::SINGLE,
             epilogue_cycles: epilogue_cycles(nest, lane_axis, layout.width, costs),
+            joined_rows,
             partial_cycles: if has_empty_lanes {
                 costs.partial_vector * nest.stores.len() as f64
             } else {
@@ -134,7 +141,11 @@ impl Workload {
         let registers = size.registers.next_multiple_of(self.granule.registers) as f64;
         let spill = if size.rows > 1 { self.spill_cycles } else { 0.0 };
         let crowding = if rows * registers > self.roomy_accumulators { costs.crowding } else { 0.0 };
-        let epilogue = rows * registers * (self.epilogue_cycles + spill + crowding);
+        let computed_rows = rows as usize;
+        let finished_rows = (computed_rows / self.joined_rows + computed_rows % self.joined_rows) as f64;
+        let joining = (rows - finished_rows) * costs.arithmetic;
+        let epilogue =
+            registers * (finished_rows * (self.epilogue_cycles + spill) + rows * crowding) + joining;
         if self.steps == 0.0 {
             return epilogue;
         }

@@ -116,6 +116,7 @@ pub const AVX2: Bodies = bodies! {
     select_i32 "return _mm256_blendv_epi8(b, a, p);";
     select_f32 "return _mm256_blendv_ps(b, a, @as_f32(p));";
     or_lanes_bool "return _mm256_movemask_epi8(a) != 0;";
+    after_4_i32 "return _mm256_inserti128_si256(a, _mm256_castsi256_si128(b), 1);";
     swap_4 "return _mm256_permute2f128_ps(a, a, 1);";
     rectify "return _mm256_and_ps(a, _mm256_cmp_ps(a, _mm256_setzero_ps(), _CMP_NLE_UQ));";
     max_f32
@@ -166,6 +167,8 @@ pub const AVX512: Bodies = bodies! {
     select_i32 "return _mm512_mask_blend_epi32(p, b, a);";
     select_f32 "return _mm512_mask_blend_ps(p, b, a);";
     or_lanes_bool "return @test(a) != 0;";
+    after_4_i32 "return _mm512_inserti32x4(a, _mm512_castsi512_si128(b), 1);";
+    after_8_i32 "return _mm512_inserti64x4(a, _mm512_castsi512_si256(b), 1);";
     swap_4 "return _mm512_shuffle_f32x4(a, a, 0xB1);";
     swap_8 "return _mm512_shuffle_f32x4(a, a, 0x4E);";
     rectify "return _mm512_maskz_mov_ps(_mm512_cmp_ps_mask(a, _mm512_setzero_ps(), _CMP_NLE_UQ), a);";

@@ -119,6 +119,8 @@ pub struct Target {
     pub prefers_fixed_point: bool,
     /// The preferred one first.
     pub dots: &'static [Dot],
+    /// The C that tests for a dot instruction for bytes, where some of the processors only have one for 16-bit words.
+    pub byte_dot_test: Option<&'static str>,
     pub(crate) c: Dialect,
     /// Better processors that get kernels of their own, the best first. Each runs where the prelude's
     /// `kc_includes(kc_level(), number)` holds, or where the dialect's `level_macros` give `KC_LANES` at least that number.

@@ -39,6 +39,7 @@ pub const PLAIN: Target = Target {
     fuses_scalars: false,
     prefers_fixed_point: false,
     // The weights lie in pairs, as the instructions of the levels with vectors take them.
+    byte_dot_test: None,
     dots: &[Dot {
         name: "loop",
         types: DotTypes::new(&[Elem::I8, Elem::U8], 2),

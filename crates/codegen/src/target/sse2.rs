@@ -81,6 +81,7 @@ pub const SSE2: Bodies = bodies! {
     or_lanes_bool "return _mm_movemask_epi8(_mm_or_si128(a.h[0], a.h[1])) != 0;";
     swap_1 "KC_HALVES(F, _mm_shuffle_ps(a.h[h], a.h[h], 0xB1));";
     swap_2 "KC_HALVES(F, _mm_shuffle_ps(a.h[h], a.h[h], 0x4E));";
+    after_4_i32 "KC_HALVES(I, h ? b.h[0] : a.h[0]);";
     swap_4 "KC_HALVES(F, a.h[1 - h]);";
     // From 2^23 on, every float is an integer.
     roundeven "F size = @abs(a), rounder = @splat_f32(8388608.0f);\n\

@@ -163,6 +163,7 @@ const LEVEL_6: Target = Target {
 pub const ANY: Target = Target {
     name: "x86-64",
     has_fma: false,
+    byte_dot_test: Some("kc_has_vnni()"),
     levels: &[(6, &LEVEL_6), (4, &LEVEL_4), (5, &LEVEL_5), (3, &LEVEL_3)],
     c: Dialect {
         intrinsics: sse2::INTRINSICS,

@@ -9,6 +9,9 @@
 #undef KC_INLINE_V5
 #define KC_KERNEL_V5 KC_KERNEL_V3
 #define KC_INLINE_V5 KC_INLINE_V3
+#define kc_has_vnni() (kc_level() == 6)
+#else
+#define kc_has_vnni() (kc_level() >= 5)
 #endif
 #if defined(KILNC_X86_LEVEL)
 #define kc_level() (KILNC_X86_LEVEL)

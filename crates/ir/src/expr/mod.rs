@@ -50,6 +50,9 @@ pub enum ExprKind {
     Bitcast(Expr),
     /// The final value of one accumulator of a reduction.
     Reduce(Rc<Reduction>, usize),
+    /// Whether the processor that runs the program has a dot instruction for bytes. It may only choose between two
+    /// ways to the same result, so interpreters are free to say no.
+    HasByteDot,
 }
 
 /// A scalar variable: an accumulator, the element that a write replaces, or a variable of a kernel.
@@ -85,6 +88,10 @@ impl Local {
 impl Expr {
     pub(crate) fn new(kind: ExprKind, elem: Elem) -> Expr {
         Expr(Rc::new(ExprData { fingerprint: fingerprint(&(&kind, elem)), kind, elem }))
+    }
+
+    pub fn has_byte_dot() -> Expr {
+        Expr::new(ExprKind::HasByteDot, Elem::Bool)
     }
 
     pub fn kind(&self) -> &ExprKind {

@@ -294,6 +294,7 @@ impl<'a> Evaluator<'a> {
         let elem = expr.elem();
         Ok(match expr.kind() {
             &ExprKind::Const(value) => Rc::new(move |_| value),
+            ExprKind::HasByteDot => Rc::new(|_| false.into()),
             ExprKind::Index(index) => {
                 let index = self.index(index)?;
                 Rc::new(move |frame| index(frame).into())

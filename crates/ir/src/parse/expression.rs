@@ -148,6 +148,7 @@ impl Parser {
 
     fn call(&mut self, name: &str, arguments: &[Syntax], line: usize) -> Parsed<Expr> {
         match arguments {
+            [] if name == "has_byte_dot" => return Ok(Expr::has_byte_dot()),
             [operand] => {
                 if name == "index" {
                     return Ok(self.index(operand)?.into());

@@ -120,6 +120,7 @@ impl Printer {
             }
             ExprKind::Index(index) => format!("index({})", self.index(index)),
             ExprKind::NonNegative(index) => format!("({} >= 0)", self.index(index)),
+            ExprKind::HasByteDot => "has_byte_dot()".into(),
             ExprKind::Local(local) => self.locals.of("v", local),
             ExprKind::Load(value, at) => self.element(value, at),
             ExprKind::Unary(op, a) => format!("{}({})", lowercase(op), self.expr(a)),

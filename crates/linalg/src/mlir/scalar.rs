@@ -23,6 +23,7 @@ impl Printer<'_> {
         }
         let name = match expr.kind() {
             ExprKind::Const(value) => return self.constant(*value),
+            ExprKind::HasByteDot => return self.constant(false.into()),
             ExprKind::Local(local) => return Ok(self.locals[local].clone()),
             ExprKind::Index(index) => {
                 let index = self.index(index)?;

@@ -38,6 +38,11 @@ impl Setup {
                 "long" => setup.open_sizes = &[7, 0, 1, 2, 30, 301],
                 "small-cache" => setup.options.cache_bytes = 1024,
                 "unsigned-dot" => setup.options.dots = vec![DotTypes::new(&[Elem::U8], 4)],
+                "word-dot" => {
+                    setup.options.dots =
+                        vec![DotTypes { weights: &[Elem::I16], ..DotTypes::new(&[Elem::I16], 2) }]
+                }
+                "may-lack-byte-dot" => setup.options.may_lack_byte_dot = true,
                 "fixed-point" => setup.options.fixed_point = true,
                 "exact-weights" => setup.options.idle_weights = IdleWeights::Keep,
                 "inexact-weights" => {

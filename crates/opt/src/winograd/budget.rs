@@ -37,7 +37,7 @@ pub fn choose_plans(program: &Program, options: &Options) -> HashMap<Value, Wino
     let budget_bytes = (ADDED_SHARE * constant_bytes as f64).max(LEAST_BUDGET_BYTES);
     let offer = |plan: &WinogradPlan| Offer {
         saved_cycles: plan.saved_cycles(options.lanes as f64),
-        added_bytes: plan.added_bytes(),
+        added_bytes: plan.added_bytes(options),
     };
     let offers: Vec<Vec<Offer>> = layers.iter().map(|(_, plans)| plans.iter().map(offer).collect()).collect();
 

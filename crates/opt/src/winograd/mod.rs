@@ -2,7 +2,8 @@
 //! transform, and a transform back. Each transform gives a patch of outputs. The steps run a slab of patches at a
 //! time, so that they meet in the cache.
 //!
-//! On integers it is exact, and is used where the products are of 16-bit words anyway.
+//! On integers it is exact, and is used where the products are of 16-bit words anyway. Where that depends on the
+//! processor, the program keeps both forms.
 
 mod budget;
 mod pattern;
@@ -14,7 +15,7 @@ mod weights;
 use crate::Options;
 use crate::input_guard;
 use crate::uses::replace_nodes;
-use kilnc_ir::{Builder, Index, Node, Program, Value};
+use kilnc_ir::{Builder, Expr, Index, Node, Program, Value};
 use plan::WinogradPlan;
 use slab::Slab;
 
@@ -40,6 +41,14 @@ fn rewritten(node: &Node, plan: &WinogradPlan, options: &Options) -> Option<Vec<
     let output = &node.outputs[0];
     let mut builder = Builder::default();
     builder.set_origins(node.origins.clone());
+    let keeps_both_forms = conv.is_integer() && options.may_lack_byte_dot;
+    let mut plain_arm = None;
+    if keeps_both_forms {
+        builder.begin_region();
+        let results = builder.add_compute(plan.compute.clone());
+        plain_arm = Some(builder.end_region(results));
+        builder.begin_region();
+    }
     let mut is_ordinary = None;
     if !conv.is_integer() {
         let outer_rank = conv.windows[0].subscript + 1;
@@ -65,6 +74,10 @@ fn rewritten(node: &Node, plan: &WinogradPlan, options: &Options) -> Option<Vec<
     // The transforms would spread an infinity or a NaN over its whole patch, so then the plain form runs too.
     if let Some(is_ordinary) = is_ordinary {
         input_guard::recompute_unless(&mut builder, is_ordinary, &transformed, &plan.compute);
+    }
+    if let Some(plain_arm) = plain_arm {
+        let transformed_arm = builder.end_region(vec![transformed]);
+        builder.branch(Expr::has_byte_dot(), plain_arm, transformed_arm).ok()?;
     }
     let mut nodes = builder.into_nodes();
     nodes.last_mut()?.outputs = node.outputs.clone();

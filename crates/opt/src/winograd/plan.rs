@@ -30,7 +30,7 @@ impl WinogradPlan {
         let Some(conv) = Convolution::find(compute) else { return Vec::new() };
         let transforms: &[Transform] = if !conv.is_integer() {
             &[Transform::TwoOutputs, Transform::FourOutputs]
-        } else if options.multiplies_words() {
+        } else if options.multiplies_words() || options.may_lack_byte_dot {
             &[Transform::Exact]
         } else {
             &[]
@@ -97,9 +97,9 @@ impl WinogradPlan {
     }
 
     /// The bytes that the plan adds to the program's weights. Floats keep their plain weights too, for the inputs
-    /// that the transforms cannot take.
-    pub fn added_bytes(&self) -> f64 {
-        if !self.conv.is_integer() {
+    /// that the transforms cannot take, and so do integers for the processors that multiply bytes.
+    pub fn added_bytes(&self, options: &Options) -> f64 {
+        if !self.conv.is_integer() || options.may_lack_byte_dot {
             return self.weight_bytes();
         }
         let plain_bytes =

@@ -8,6 +8,7 @@ mod dot_loop;
 mod elementwise;
 mod fixed_layout;
 mod grouped_dot;
+mod laid_out_dot;
 mod multiply_add;
 mod pack;
 mod panel;
@@ -24,8 +25,10 @@ use super::value::{Interleave, Lanes, Layout, Panel, Schedule, TileSize};
 use crate::lower::Emitter;
 use crate::target::{Form, Target};
 use kilnc_ir::{ExprKind, Var};
+use laid_out_dot::LaidOutDot;
 use panel::{ColumnPanel, RowPanel};
 use product::{NotAProduct, Product};
+use vector_dot::{Instruction, VectorDot};
 
 /// A reduction of fewer operations than this is not worth the code of a tile.
 const SMALLEST_TILED_WORK: f64 = 48.0;
@@ -157,6 +160,11 @@ pub fn applicable<'a>(nest: &'a Nest, target: &'static Target) -> Applicable<'a>
             if let Some(grouped) = grouped_dot::GroupedDot::of(nest, fold, dot, narrow_terms, target) {
                 microkernels.push(Box::new(grouped));
             }
+        } else if let Form::Vector { rows, spare_registers } = dot.form
+            && let Some(laid_out) =
+                LaidOutDot::of(nest, fold, Instruction { dot, rows, spare_registers }, target)
+        {
+            microkernels.push(Box::new(laid_out));
         } else if obstacle.is_none() {
             match Product::of(fold, dot, target) {
                 Ok(product) => microkernels.push(for_product(nest, product, target)),
@@ -177,7 +185,8 @@ pub fn applicable<'a>(nest: &'a Nest, target: &'static Target) -> Applicable<'a>
 fn for_product<'a>(nest: &'a Nest, product: Product, target: &'static Target) -> Box<dyn Microkernel + 'a> {
     match product.dot.form {
         Form::Vector { rows, spare_registers } => {
-            Box::new(vector_dot::VectorDot { nest, product, target, rows, spare_registers })
+            let instruction = Instruction { dot: product.dot, rows, spare_registers };
+            Box::new(VectorDot { nest, product, target, instruction })
         }
         Form::Loop { columns } => Box::new(dot_loop::DotLoop { nest, product, target, columns }),
         Form::Assembly { inner_loop, .. } | Form::Channels { inner_loop, .. } => {

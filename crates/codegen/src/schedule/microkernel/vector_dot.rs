@@ -18,9 +18,7 @@ pub struct VectorDot<'a> {
     pub nest: &'a Nest,
     pub product: Product,
     pub target: &'static Target,
-    /// The rows that one instruction computes.
-    pub rows: usize,
-    pub spare_registers: usize,
+    pub instruction: Instruction,
 }
 
 impl Microkernel for VectorDot<'_> {
@@ -40,14 +38,9 @@ impl Microkernel for VectorDot<'_> {
         }
         let runs = self.product.runs(self.nest, layout)?;
         let mut workload = self.product.workload(self.nest, layout, &runs, self.target);
-        workload.granule.rows = self.rows;
-        let register_file = RegisterFile {
-            available: self.target.registers - self.spare_registers,
-            window: None,
-            multiple: packed_multiple(layout, self.target) / layout.width,
-            is_scalar: false,
-        };
-        let mut sizes = register_file.sizes(&workload);
+        workload.granule.rows = self.instruction.rows;
+        let multiple = packed_multiple(layout, self.target) / layout.width;
+        let mut sizes = self.instruction.register_file(self.target, multiple).sizes(&workload);
         if let Some(fixed) = self.product.fixed_layout(self.nest) {
             sizes.retain(|&size| fixed.suits_tile(self.nest, layout, size));
         }
@@ -68,13 +61,8 @@ impl Microkernel for VectorDot<'_> {
         let multiple = packed_multiple(&setting.schedule.layout, self.target);
         let (nests, row_panel) =
             self.product.arrange(self.nest, setting, |columns| columns.next_multiple_of(multiple));
-        let instruction = Instruction { dot: self.product.dot, rows: self.rows };
-        let arranged = |nest| ArrangedStretch {
-            nest,
-            column_panel: None,
-            writer: Box::new(move |emitter, tile| instruction.emit_tile(emitter, tile)),
-        };
-        Arrangement { stretches: nests.into_iter().map(arranged).collect(), row_panel, own_axes: 1 }
+        let stretches = nests.into_iter().map(|nest| self.instruction.arranged(nest)).collect();
+        Arrangement { stretches, row_panel, own_axes: 1 }
     }
 
     fn describe(&self, schedule: &Schedule) -> String {
@@ -83,9 +71,11 @@ impl Microkernel for VectorDot<'_> {
 }
 
 #[derive(Clone, Copy)]
-struct Instruction {
-    dot: &'static Dot,
-    rows: usize,
+pub struct Instruction {
+    pub dot: &'static Dot,
+    /// The rows that it computes at once.
+    pub rows: usize,
+    pub spare_registers: usize,
 }
 
 /// Where one accumulator's factors start, at a step.
@@ -95,6 +85,18 @@ struct Starts {
 }
 
 impl Instruction {
+    /// The accumulators of a row come in multiples of `multiple`.
+    pub(super) fn register_file(self, target: &Target, multiple: usize) -> RegisterFile {
+        let available = target.registers - self.spare_registers;
+        RegisterFile { available, window: None, multiple, is_scalar: false }
+    }
+
+    /// For a nest whose fold ends in the instruction's own axis.
+    pub fn arranged(self, nest: Nest) -> ArrangedStretch {
+        let writer = Box::new(move |emitter: &mut Emitter, tile: &Tile| self.emit_tile(emitter, tile));
+        ArrangedStretch { nest, column_panel: None, writer }
+    }
+
     fn emit_tile(self, emitter: &mut Emitter, tile: &Tile) {
         let (own_axis, step_axes) = tile.fold().axes.split_last().expect("the instruction has an axis");
         let mut accumulators = tile.declare_accumulators(emitter, tile.rows().next_multiple_of(self.rows));

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 const SCHEDULES_PER_NEST: usize = 5;
 
 /// Each gives a program with sizes around those of a tile. An axis `N` may be open.
-const FAMILIES: [fn(&mut Rng, &str) -> String; 8] = [
+const FAMILIES: [fn(&mut Rng, &str) -> String; 10] = [
     matrix_product,
     variable_product,
     convolution,
@@ -20,6 +20,8 @@ const FAMILIES: [fn(&mut Rng, &str) -> String; 8] = [
     integer_product,
     integer_depthwise,
     in_blocks,
+    laid_out_product,
+    few_channels,
 ];
 
 fn matrix_product(random: &mut Rng, rows: &str) -> String {
@@ -144,6 +146,37 @@ fn in_blocks(random: &mut Rng, rows: &str) -> String {
          @s = f32[{columns}, {blocks}] random(2)
          %y: f32[{rows}, {columns}] = compute(m < {rows}, n < {columns})
              sum(b < {blocks}: f32(sum(k < 16: i32(%x[m, b, k]) * i32(@w[n, b, k]))) * @s[n, b])"
+    )
+}
+
+/// Two variable factors, as the pass `lay-out-factors` leaves them. Columns without room after them take no dots.
+fn laid_out_product(random: &mut Rng, open: &str) -> String {
+    let mut sizes = [open.to_owned(), random.usize(2..5).to_string(), random.usize(2..40).to_string()];
+    random.shuffle(&mut sizes);
+    let [rows, steps, columns] = sizes;
+    let (operand, weights, depth) =
+        random.choice([("u8", "i8", 4), ("i8", "i8", 4), ("i16", "i8", 2)]).unwrap();
+    let room = random.choice([0, 15, 15]).unwrap();
+    format!(
+        "input \"a\" %a: {operand}[{rows}, {steps}, {depth}]
+         input \"b\" %b: {weights}[{steps}, {columns} + {room}, {depth}]
+         %y: i32[{rows}, {columns}] = compute(m < {rows}, n < {columns})
+             sum(s < {steps}, d < {depth}: i32(%a[m, s, d]) * i32(%b[s, n, d]))"
+    )
+}
+
+/// Rows that share a vector for their epilogue, and some that cannot.
+fn few_channels(random: &mut Rng, rows: &str) -> String {
+    let columns = random.choice([4, 4, 8]).unwrap();
+    let epilogues =
+        ["max(# + @b[n], 0)", "tanh(# * @b[n]) + %r[m, n]", "# + %x[m, 0]", "m >= 1 ? %r[m - 1, n] : #"];
+    let result = random.choice(epilogues).unwrap().replace('#', "sum(k < 13: %x[m, k] * @w[k, n])");
+    format!(
+        "input \"x\" %x: f32[{rows}, 13]
+         input \"r\" %r: f32[{rows}, {columns}]
+         @w = f32[13, {columns}] random(1)
+         @b = f32[{columns}] random(2)
+         %y: f32[{rows}, {columns}] = compute(m < {rows}, n < {columns}) {result}"
     )
 }
 

@@ -4,6 +4,7 @@
 //! and the last step from here.
 
 mod accumulate;
+mod joined;
 mod stores;
 
 pub use accumulate::{Accumulation, Contribution, FULL_TILE_ACCUMULATORS};

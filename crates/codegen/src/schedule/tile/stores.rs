@@ -13,6 +13,10 @@ const LONGEST_UNROLLED_EPILOGUE: usize = 16;
 /// With fewer guards than this, testing each is as quick as testing for all at once.
 const FEWEST_HOISTED_GUARDS: usize = 4;
 
+fn is_index_test(expr: &Expr) -> bool {
+    matches!(expr.kind(), ExprKind::NonNegative(_))
+}
+
 impl Nest {
     /// Whether the epilogue would be too much code if each row of a tile had a copy. One that rescales an integer sum
     /// may have this many operations more.
@@ -20,6 +24,8 @@ impl Nest {
         let parts = self.stored_parts();
         let is_costly = |part: &Expr| match part.kind() {
             ExprKind::Unary(op, _) => op.is_costly(),
+            // A guarded load has a second path for the vectors at the guard's edge, which goes lane by lane.
+            ExprKind::Select(guard, ..) => guard.all().iter().any(is_index_test),
             kind => matches!(kind, ExprKind::Reduce(..) | ExprKind::Binary(BinaryOp::Pow, ..)),
         };
         // Rounding in floats ends in a cast of the bits, and in fixed point it takes the high half of a product.
@@ -33,10 +39,11 @@ impl Nest {
 
 impl Tile<'_> {
     pub fn finish(&self, emitter: &mut Emitter, accumulators: &Accumulators) {
-        if self.rows() > 1 && self.nest.has_long_epilogue(self.unrolled_rescaling) {
+        let joined_rows = self.finish_joined_rows(emitter, accumulators);
+        if joined_rows == 0 && self.rows() > 1 && self.nest.has_long_epilogue(self.unrolled_rescaling) {
             return self.finish_in_loop(emitter, accumulators);
         }
-        for Accumulator { row, slot, reg } in &accumulators.all {
+        for Accumulator { row, slot, reg } in &accumulators.all[joined_rows..] {
             let slot = &accumulators.slots[*slot];
             emitter.isolated(|emitter| self.store(emitter, (*row).into(), slot, Some(reg.local.get())));
         }
