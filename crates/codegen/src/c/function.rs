@@ -15,6 +15,8 @@ pub struct Call {
     pub arrays: Vec<Value>,
     pub sizes: Vec<Symbol>,
     pub defined: Vec<Symbol>,
+    /// For a function that several kernels share, the numbers in which this one differs.
+    pub own_sizes: Vec<u64>,
     pub can_fail: bool,
     pub profile_hook: Option<String>,
 }
@@ -35,6 +37,8 @@ pub struct FunctionPrinter<'a> {
     pub declarations: Vec<String>,
     /// Whether index arithmetic that may pass 32 bits has to ask for 64.
     pub widens_indices: bool,
+    /// Whether it marks the numbers that may become parameters.
+    pub marks_sizes: bool,
     vars: HashMap<Var, String>,
     locals: HashMap<Local, String>,
     depth: usize,
@@ -46,6 +50,7 @@ impl<'a> FunctionPrinter<'a> {
         let (arrays, symbols, new_symbols, vars, locals, text) = Default::default();
         FunctionPrinter {
             widens_indices: helpers.target.pointer_bytes != Some(8),
+            marks_sizes: false,
             declarations: Vec::new(),
             helpers,
             arrays,
@@ -172,7 +177,7 @@ impl<'a> FunctionPrinter<'a> {
             }
             Stmt::Prefetch(access) => {
                 // The address may lie past the array, where C does not let a pointer go.
-                let offset = self.index(&(&access.at * access.array.elem().bytes()));
+                let offset = self.shareable_index(&(&access.at * access.array.elem().bytes()));
                 let address = format!(
                     "(const void *)((uintptr_t){} + (uintptr_t)({offset}))",
                     self.arrays[&access.array]
@@ -274,7 +279,8 @@ impl<'a> FunctionPrinter<'a> {
         let kind = if self.needs_64_bits(end) { "int64_t" } else { "ptrdiff_t" };
         let name = format!("i{}", self.loop_depth);
         let start = self.index(start);
-        let end = self.index(end);
+        // To unroll a loop of an unknown count, the C compiler would write a second one for the rest.
+        let end = if *loop_kind == LoopKind::Unrolled { self.index(end) } else { self.shareable_index(end) };
         let outer = self.vars.insert(var.clone(), name.clone());
         self.loop_depth += 1;
         if *loop_kind == LoopKind::Parallel {
@@ -325,6 +331,7 @@ impl<'a> FunctionPrinter<'a> {
         let mut arguments: Vec<String> = call.arrays.iter().map(|array| self.arrays[array].clone()).collect();
         arguments.extend(call.sizes.iter().map(|symbol| self.symbol(symbol)));
         arguments.extend(call.defined.iter().map(|symbol| format!("&{}", self.symbol(symbol))));
+        arguments.extend(call.own_sizes.iter().map(u64::to_string));
         let text = format!("{}({})", call.function, arguments.join(", "));
         for line in call.comment.lines() {
             self.line(line);

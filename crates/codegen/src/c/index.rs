@@ -1,5 +1,6 @@
 //! Prints index arithmetic. Variables are `ptrdiff_t`; what is read from data, or may not fit 32 bits, is `int64_t`.
 
+use super::families::{MARK, SMALLEST_MARKED};
 use super::function::FunctionPrinter;
 use super::literal::enclosed;
 use kilnc_ir::{Atom, ExprKind, Index, Interval, Term};
@@ -23,7 +24,20 @@ impl FunctionPrinter<'_> {
     }
 
     pub fn index(&mut self, index: &Index) -> String {
+        self.polynomial(index, false)
+    }
+
+    /// The same for an address, a guard or the count of a loop, whose numbers may become a function's parameters.
+    pub fn shareable_index(&mut self, index: &Index) -> String {
+        self.polynomial(index, self.marks_sizes && !self.needs_64_bits(index))
+    }
+
+    fn polynomial(&mut self, index: &Index, marks_sizes: bool) -> String {
         let widening = if self.needs_64_bits(index) { "(int64_t)" } else { "" };
+        let magnitude = |number: i64| match number.saturating_abs() as u64 {
+            size if marks_sizes && size >= SMALLEST_MARKED => format!("{MARK}{size}"),
+            size => size.to_string(),
+        };
         let mut terms: Vec<&Term> = index.terms().iter().collect();
         terms.sort_by_key(|term| (term.coefficient < 0, std::cmp::Reverse(term.coefficient.unsigned_abs())));
         let mut text = String::new();
@@ -38,12 +52,13 @@ impl FunctionPrinter<'_> {
         };
         for term in terms {
             let mut factors: Vec<String> = term.factors.iter().map(|atom| self.atom(atom)).collect();
-            let size = term.coefficient.unsigned_abs();
-            factors.extend((size != 1).then(|| size.min(i64::MAX as u64).to_string()));
+            if term.coefficient.unsigned_abs() != 1 {
+                factors.push(magnitude(term.coefficient));
+            }
             append(term.coefficient < 0, format!("{widening}{}", factors.join(" * ")));
         }
         if index.constant_term() != 0 || index.terms().is_empty() {
-            append(index.constant_term() < 0, index.constant_term().saturating_abs().to_string());
+            append(index.constant_term() < 0, magnitude(index.constant_term()));
         }
         text
     }
@@ -51,14 +66,16 @@ impl FunctionPrinter<'_> {
     /// `index >= 0`, with each term on the side where it is positive.
     pub fn nonnegative(&mut self, index: &Index) -> String {
         let rising = index.terms().iter().filter(|term| term.coefficient > 0).cloned().collect();
-        match Index::from_terms(rising, 0) {
-            rising if rising.is(0) => format!(
+        let rising = Index::from_terms(rising, 0);
+        if rising.is(0) {
+            let limit = Index::from(index.constant_term());
+            return format!(
                 "{} <= {}",
-                self.index(&(-index.clone() + index.constant_term())),
-                index.constant_term()
-            ),
-            rising => format!("{} >= {}", self.index(&rising), self.index(&(rising.clone() - index))),
+                self.shareable_index(&(&limit - index)),
+                self.shareable_index(&limit)
+            );
         }
+        format!("{} >= {}", self.shareable_index(&rising), self.shareable_index(&(&rising - index)))
     }
 
     fn atom(&mut self, atom: &Atom) -> String {

@@ -1,6 +1,7 @@
 //! Prints the kernels as functions: one for each level and one that chooses among those, or, where macros choose, one
 //! with a body for each.
 
+use super::families::{Family, families_of, filled, take_sizes};
 use super::function::{Call, FunctionPrinter};
 use super::helpers::{Helpers, level_suffix};
 use super::literal::stored_type;
@@ -11,7 +12,7 @@ use crate::lir::Kernel;
 use kilnc_ir::{Symbol, Tensor, Value};
 use std::collections::{BTreeSet, HashMap};
 
-/// Kernels that are equal in this share their functions.
+/// Kernels that are equal in this can share their functions. It has marks in place of their strides and loop counts.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Text {
     parameters: Vec<String>,
@@ -27,38 +28,54 @@ pub struct Printed {
     pub calls: Vec<Call>,
 }
 
+/// One kernel, before it is known which others share its function.
+struct Draft {
+    text: Text,
+    /// The number for each mark of the text.
+    sizes: Vec<u64>,
+    /// As yet without a function.
+    call: Call,
+    /// The target's own that it uses.
+    inner_loops: BTreeSet<String>,
+}
+
 pub fn print_kernels(kernels: &[Kernel], helpers: &mut Helpers, options: &Options) -> Printed {
+    let drafts = Vec::from_iter(kernels.iter().map(|kernel| draft(kernel, helpers, options)));
+    let (families, memberships) = families_of(drafts.iter().map(|draft| (&draft.text, &draft.sizes[..])));
     let mut definitions = Vec::new();
+    let mut names: Vec<String> = Vec::new();
     let mut calls = Vec::new();
-    let mut names = HashMap::new();
     let mut base_bodies = String::new();
-    for kernel in kernels {
-        let (text, mut call, inner_loops) = print_kernel(kernel, helpers, options);
-        let function = names.entry(text).or_insert_with_key(|text| {
-            for name in inner_loops.iter() {
+    for ((kernel, draft), number) in kernels.iter().zip(drafts).zip(memberships) {
+        let Draft { text, sizes, mut call, inner_loops } = draft;
+        let family = &families[number];
+        let is_first_member = number == names.len();
+        if is_first_member {
+            for name in &inner_loops {
                 helpers.note_caller(name);
             }
-            let operators = kernel.origins.iter().map(|origin| words(&origin.operator));
-            let otherwise = if call.arrays.is_empty() { "sizes" } else { "copy" };
-            let operator = operators.min_by_key(|name| naming_rank(name)).unwrap_or(otherwise.into());
-            let name = format!("kc_{operator}_{}", definitions.len());
+            let name = format!("kc_{}_{number}", main_operator(kernel, &call));
+            let text = text.filled_for(family);
             let functions = text.functions(&name, call.can_fail, options.target.chooses_by_macros());
             base_bodies.extend(text.bodies.last().map(|(_, body)| body.as_str()));
-            definitions.push(format!(
-                "{}\n/* Schedule: {}. */\n{functions}",
-                call.comment,
-                kernel.description()
-            ));
-            name
-        });
-        call.function = function.clone();
+            let schedule = kernel.description();
+            definitions.push(format!("{}\n/* Schedule: {schedule}. */\n{functions}", call.comment));
+            names.push(name);
+        }
+        call.function = names[number].clone();
+        call.own_sizes = family.arguments(&sizes);
         calls.push(call);
     }
     Printed { definitions: definitions.join("\n"), base_bodies, calls }
 }
 
-/// Also gives the call, as yet without a function, and the target's inner loops that it uses.
-fn print_kernel(kernel: &Kernel, helpers: &mut Helpers, options: &Options) -> (Text, Call, BTreeSet<String>) {
+fn main_operator(kernel: &Kernel, call: &Call) -> String {
+    let operators = kernel.origins.iter().map(|origin| words(&origin.operator));
+    let otherwise = if call.arrays.is_empty() { "sizes" } else { "copy" };
+    operators.min_by_key(|name| naming_rank(name)).unwrap_or(otherwise.into())
+}
+
+fn draft(kernel: &Kernel, helpers: &mut Helpers, options: &Options) -> Draft {
     let mut all = kernel.arrays();
     all.sort_by_key(|(array, is_written)| (*is_written, array.data().is_some()));
     // An empty array may have the address of another, which GCC warns of.
@@ -88,6 +105,9 @@ fn print_kernel(kernel: &Kernel, helpers: &mut Helpers, options: &Options) -> (T
     }
     printer.defined = Some(Vec::new());
     let target = options.target;
+    // The share of a thread is a function of its own, which takes no such parameters.
+    printer.marks_sizes = target.shares_functions() && options.threads == 1;
+    let mut marked_sizes = Vec::new();
     let passed = printer.arrays.clone();
     let mut bodies = Vec::new();
     let levels = kernel.levels.iter().map(|level| (Some(level.number), level.target, &level.body));
@@ -96,7 +116,7 @@ fn print_kernel(kernel: &Kernel, helpers: &mut Helpers, options: &Options) -> (T
             (level, number, parameters.clone());
         printer.arrays = passed.clone();
         printer.block(body);
-        bodies.push((number, std::mem::take(&mut printer.text)));
+        bodies.push((number, take_sizes(&std::mem::take(&mut printer.text), &mut marked_sizes)));
     }
     let FunctionPrinter { new_symbols: sizes, defined, can_fail, inner_loops, .. } = printer;
     let defined: Vec<Symbol> = defined.unwrap_or_default();
@@ -105,11 +125,21 @@ fn print_kernel(kernel: &Kernel, helpers: &mut Helpers, options: &Options) -> (T
     let profile_hook = options.profile.then(|| format!("{}_profile", options.model_name));
     let comment = origins_comment(kernel);
     let function = String::new();
-    let call = Call { comment, function, arrays, sizes, defined, can_fail, profile_hook };
-    (Text { parameters, bodies }, call, inner_loops)
+    let own_sizes = Vec::new();
+    let call = Call { comment, function, arrays, sizes, defined, own_sizes, can_fail, profile_hook };
+    Draft { text: Text { parameters, bodies }, sizes: marked_sizes, call, inner_loops }
 }
 
 impl Text {
+    fn filled_for(mut self, family: &Family) -> Text {
+        let mut fillings = family.fillings();
+        for (_, body) in &mut self.bodies {
+            *body = filled(body, &mut fillings);
+        }
+        self.parameters.extend(family.declarations());
+        self
+    }
+
     fn functions(&self, name: &str, can_fail: bool, by_macros: bool) -> String {
         let (result, ending, call) =
             if can_fail { ("int", "    return 0;\n", "return ") } else { ("void", "", "") };

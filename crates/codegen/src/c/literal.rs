@@ -1,5 +1,6 @@
 //! C's spelling of types and constants.
 
+use super::families::MARK;
 use kilnc_ir::{Elem, Scalar};
 
 /// The type of an array's elements. A bool is a byte, so that any contents are safe to read.
@@ -73,7 +74,7 @@ pub fn enclosed(text: String) -> String {
     let mut depth = 0;
     let is_tight = text.chars().all(|c| {
         depth += i32::from("([{".contains(c)) - i32::from(")]}".contains(c));
-        depth > 0 || c.is_ascii_alphanumeric() || "_.)]}".contains(c)
+        depth > 0 || c.is_ascii_alphanumeric() || "_.)]}".contains(c) || c == MARK
     });
     if is_tight { text } else { format!("({text})") }
 }

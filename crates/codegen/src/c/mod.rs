@@ -1,6 +1,7 @@
 //! Prints a module as C: the source, the header and the weight file.
 
 mod external;
+mod families;
 mod function;
 mod header;
 mod helpers;

@@ -13,7 +13,7 @@ impl FunctionPrinter<'_> {
         format!(
             "{}[{}]",
             if array.starts_with('(') { format!("({array})") } else { array },
-            self.index(&access.at)
+            self.shareable_index(&access.at)
         )
     }
 

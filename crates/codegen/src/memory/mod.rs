@@ -7,7 +7,7 @@ mod state;
 
 pub use arena::{ArenaPlan, Lifetimes, plan_arena};
 pub use sharing::assign_places;
-pub use stack::stack_bytes;
+pub use stack::{MOST_SHARED_SIZES, stack_bytes};
 pub use state::{StateLayout, reset_statements};
 
 use kilnc_ir::{Index, Rewriter, Tensor, Value};

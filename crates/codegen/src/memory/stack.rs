@@ -25,12 +25,15 @@ const DIVISION_SLOTS: usize = 3;
 const TRIGONOMETRY_BYTES: u64 = 1024;
 /// The image libraries keep their state on the heap, and a few blocks on the stack.
 const IMAGE_BYTES: u64 = 64 << 10;
+/// The strides and loop counts that a kernel may take as parameters, to share its function. Each needs a register.
+pub const MOST_SHARED_SIZES: usize = 8;
 
 pub fn stack_bytes(module: &Module, target: &Target, with_levels: bool) -> u64 {
     let word = target.pointer_bytes.unwrap_or(8);
     let kernels = module.kernels.iter().map(|kernel| {
         let (read, set) = sizes_in(&kernel.body);
-        let arguments = kernel.arrays().len() as u64 + read + set;
+        let shared = if target.shares_functions() { MOST_SHARED_SIZES as u64 } else { 0 };
+        let arguments = kernel.arrays().len() as u64 + read + set + shared;
         let levels = if with_levels { &kernel.levels[..] } else { &[] };
         let frames = levels.iter().map(|level| frame_bytes(&level.body, word, level.target.lanes));
         let frame = frames.fold(frame_bytes(&kernel.body, word, target.lanes), u64::max);

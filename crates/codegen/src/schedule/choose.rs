@@ -49,18 +49,28 @@ pub enum Source<'a> {
     CostModel,
 }
 
+/// How a nest is run.
+#[derive(Clone, Copy)]
+pub struct Running {
+    pub threads: usize,
+    /// The usual number of times in one call of the kernel.
+    pub times: f64,
+}
+
 pub fn emit_nest(
     emitter: &mut Emitter,
     nest: &Nest,
     source: Source,
     target: &'static Target,
-    threads: usize,
+    running: Running,
     packed: &PackedWeights,
 ) -> Result<NestReport, Error> {
     if let Some(from) = bulk_source(nest) {
         return Ok(emit_bulk_copy(emitter, nest, from, target));
     }
+    let threads = running.threads;
     let mut search = Search::new(nest, target, threads);
+    search.is_cold = running.times == 0.0;
     if matches!(source, Source::Options(options) if options.threads_share_all_work) {
         search.smallest_shared_work = 0.0;
     }

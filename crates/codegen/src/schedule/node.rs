@@ -1,6 +1,6 @@
 //! Turns one Compute, Update or Kernel node into loop nests, and those into loop IR.
 
-use super::choose::{NestReport, Source, emit_nest};
+use super::choose::{NestReport, Running, Source, emit_nest};
 use super::microkernel::PackedWeights;
 use super::nest::{Nest, Store, nominal_points};
 use super::sequential;
@@ -61,14 +61,6 @@ struct Assignment<'a> {
     tensor: &'a Value,
     at: &'a [Index],
     value: &'a Expr,
-}
-
-/// How a nest is run.
-#[derive(Clone, Copy)]
-struct Running {
-    threads: usize,
-    /// The usual number of times in one call of the kernel.
-    times: f64,
 }
 
 impl<'a> Scheduler<'a> {
@@ -168,7 +160,7 @@ impl<'a> Scheduler<'a> {
             None => Source::Options(self.options),
         };
         let nest = Nest::new(axes.to_vec(), stores);
-        match emit_nest(emitter, &nest, source, self.target, running.threads, &self.packed) {
+        match emit_nest(emitter, &nest, source, self.target, running, &self.packed) {
             Ok(report) => self.nests.push(NestReport { cycles: report.cycles * running.times, ..report }),
             Err(fault) => {
                 self.fault.get_or_insert(fault);

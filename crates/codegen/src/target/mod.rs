@@ -233,6 +233,12 @@ impl Target {
         self.c.level_macros.is_some()
     }
 
+    /// Whether kernels that differ only in sizes share a function. A core that runs one instruction at a time would
+    /// pay for each stride that is no constant.
+    pub(crate) fn shares_functions(&self) -> bool {
+        self.spends_memory
+    }
+
     /// Whether a level has a better body for the primitive than those below it. Its first table lists such.
     pub(crate) fn adds_primitive(&self, name: &str) -> bool {
         self.c.primitives.first().is_some_and(|bodies| bodies.iter().any(|(own, _)| *own == name))

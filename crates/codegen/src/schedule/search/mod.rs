@@ -19,6 +19,8 @@ const CLEARLY_BETTER: f64 = 0.995;
 const SMALLEST_SHARED_WORK: f64 = 60_000.0;
 /// A tile that never has more than one row is this wide, to leave registers for interleaved strips.
 const REGISTERS_OF_A_STRIP: usize = 2;
+/// A tile of one row needs no code for the rows at the borders, or for those that are left over.
+const REGISTERS_OF_A_COLD_TILE: usize = 4;
 
 pub struct Search<'a> {
     pub nest: &'a Nest,
@@ -26,6 +28,8 @@ pub struct Search<'a> {
     pub threads: usize,
     /// Instructions below which the nest stays on one thread.
     pub smallest_shared_work: f64,
+    /// Whether the nest hardly ever runs, so that its code should be small.
+    pub is_cold: bool,
     pub applicable: Applicable<'a>,
 }
 
@@ -43,6 +47,7 @@ impl<'a> Search<'a> {
             target,
             threads,
             smallest_shared_work: SMALLEST_SHARED_WORK,
+            is_cold: false,
             applicable: microkernel::applicable(nest, target),
         }
     }
@@ -52,7 +57,7 @@ impl<'a> Search<'a> {
         let all = self.all_placed();
         let mut best: Option<(f64, &Placed, TileSize)> = None;
         for placed in &all {
-            for &size in &placed.fit.sizes {
+            for size in self.sizes_of(placed) {
                 let cycles = placed.fit.workload.cycles(size, self.target.costs);
                 if best.is_none_or(|(least, ..)| cycles < least * CLEARLY_BETTER) {
                     best = Some((cycles, placed, size));
@@ -61,6 +66,16 @@ impl<'a> Search<'a> {
         }
         let (_, placed, size) = best.expect("scalar loops fit every nest");
         self.for_one_row(placed).unwrap_or_else(|| self.completed(placed, size))
+    }
+
+    /// The sizes of tile that are worth comparing.
+    fn sizes_of(&self, placed: &Placed) -> Vec<TileSize> {
+        let mut sizes = placed.fit.sizes.clone();
+        let is_small = |size: &TileSize| size.rows == 1 && size.registers <= REGISTERS_OF_A_COLD_TILE;
+        if self.is_cold && sizes.iter().any(is_small) {
+            sizes.retain(is_small);
+        }
+        sizes
     }
 
     /// One row of a large layer is as slow as memory whatever its tile, so it takes the one that reads memory best.
@@ -88,9 +103,11 @@ impl<'a> Search<'a> {
         };
         let registers = narrow.columns().div_ceil(layout.columns_per_register());
         let cycles = |size: &TileSize| placed.fit.workload.cycles(*size, self.target.costs);
-        let sizes =
-            placed.fit.sizes.iter().filter(|size| size.registers == registers || !placed.fit.packs_columns);
-        let best = sizes.copied().min_by(|a, b| cycles(a).total_cmp(&cycles(b)));
+        let sizes = self
+            .sizes_of(&placed)
+            .into_iter()
+            .filter(|size| size.registers == registers || !placed.fit.packs_columns);
+        let best = sizes.min_by(|a, b| cycles(a).total_cmp(&cycles(b)));
         self.completed(&placed, best.unwrap_or(TileSize { rows: narrow.size.rows, registers }))
     }
 
