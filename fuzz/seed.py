@@ -2,7 +2,7 @@
 """Usage: seed.py [FOLDER...]. Fills fuzz/corpus with valid inputs, and with the small models below each folder.
 
 Then, with cargo-fuzz and a nightly toolchain: cargo +nightly fuzz run -s none TARGET -- -max_total_time=900
-`kilnc op yaml` writes seeds for op_yaml.
+The tests leave small models in target/tmp/cases, and `kilnc op yaml` writes seeds for op_yaml.
 """
 
 import io
@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 ROOT = Path(__file__).resolve().parent
-LARGEST_MODEL_BYTES = 4096
+LARGEST_MODEL_BYTES = 8192
 ATTRIBUTES = [
     '[1 : i32, 2.5 : f32, "a\\n", true, unit]',
     "dense<[[1, 2], [3, 4]]> : tensor<2x2xi64>",
@@ -40,10 +40,18 @@ def arrays() -> list[bytes]:
     return files
 
 
+def c_array(model: bytes) -> bytes:
+    numbers = ", ".join(map(hex, model))
+    return f"/* A model. */ alignas(8) char m[] = {{{numbers}}}; // {{\nint m_len = {len(model)};".encode()
+
+
 def main() -> None:
     for target in ("onnx", "tflite"):
         models = [file for folder in sys.argv[1:] for file in sorted(Path(folder).rglob(f"*.{target}"))]
-        write(target, [file.read_bytes() for file in models if file.stat().st_size <= LARGEST_MODEL_BYTES])
+        seeds = [file.read_bytes() for file in models if file.stat().st_size <= LARGEST_MODEL_BYTES]
+        if target == "tflite":
+            seeds += [c_array(seed) for seed in sorted(seeds, key=len)[:3]]
+        write(target, seeds)
     texts = [file.read_bytes() for file in sorted(ROOT.parent.glob("[ce]*/**/*.ops"))]
     write("op_text", [part for text in texts for part in text.split(b"\n\n")])
     write("attributes", [text.encode() for text in ATTRIBUTES])

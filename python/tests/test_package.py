@@ -41,6 +41,11 @@ class Compile(unittest.TestCase):
         self.assertTrue(kilnc.compile(DIGITS / "model.onnx", flags=["--large-weight-threshold=1K"]).weights)
         self.assertRaises(TypeError, kilnc.compile, GATHER, input_dim={"N": 3})
 
+    def test_a_part_is_chosen(self):
+        outputs = kilnc.compile(GATHER, cut_at=["y"], input_dims={"N": 3, "M": 2}).report["outputs"]
+        self.assertEqual([output["name"] for output in outputs], ["y"])
+        self.assertRaisesRegex(kilnc.RefusedError, "no signatures", kilnc.compile, GATHER, signature="main")
+
     def test_refusals_and_warnings(self):
         self.assertRaisesRegex(
             kilnc.Error, "Frobnicate", kilnc.compile, model("(float x) => (y) { y = Frobnicate(x) }")

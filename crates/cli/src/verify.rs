@@ -203,6 +203,12 @@ fn hints(
     if flags.runtime.is_none_or(|oracle| oracle == Oracle::Onnxruntime) {
         hints.extend(reference.saturation_hint());
     }
+    if !options.part.cut_at.is_empty() && flags.takes_stored_outputs() {
+        hints.push(
+            "if test data has the outputs of the whole model, give --test-data-inputs-only with --cut-at"
+                .into(),
+        );
+    }
     let Removed { channels, subnormal_weights } = optimized.removed;
     if options.idle_weights == IdleWeights::DropAll && channels + subnormal_weights > 0 {
         hints.push("--inexact-weights left out zero or subnormal weights, which shows on inputs that are huge or not finite".into());

@@ -38,7 +38,7 @@ def select_part(model: Any) -> bool:
     if request["output_count"] != len(outputs):
         results = [n for node in nodes for n in node.outputs]
         hidden_types = (schema.TensorType.RESOURCE, schema.TensorType.COMPLEX64)
-    values = [n for n in results if graph.tensors[n].type not in hidden_types]
+        values = [n for n in results if graph.tensors[n].type not in hidden_types]
         outputs = list(dict.fromkeys([*values, *outputs]))
     if number == 0 and len(nodes) == len(graph.operators or []) and outputs == list(graph.outputs):
         return False

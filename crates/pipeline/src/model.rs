@@ -37,13 +37,14 @@ const SOURCE_ENDINGS: [&str; 8] = ["c", "cc", "cpp", "cxx", "h", "hpp", "inc", "
 
 /// The model in a text file. Text that is not named as C is left to ONNX's reader, which says what it is.
 fn c_array(file: &[u8], path: Option<&Path>) -> Result<Option<CArray>> {
-    if !c_array::is_text(file) {
+    let ending = path.and_then(Path::extension).unwrap_or_default();
+    let is_named_as_source = SOURCE_ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known));
+    if kilnc_tflite::is_tflite(file) || !(is_named_as_source || c_array::is_text(file)) {
         return Ok(None);
     }
     let array = c_array::find(file)?;
-    let ending = path.and_then(Path::extension).unwrap_or_default();
-    if array.is_none() && SOURCE_ENDINGS.iter().any(|known| ending.eq_ignore_ascii_case(known)) {
-        return Err(Error::new("this source file has no array with the bytes of a .tflite file")
+    if array.is_none() && is_named_as_source {
+        return Err(Error::new("no array in this source file starts with the bytes of a .tflite file")
             .remedy("name the file that defines the array, and not the header that only declares it"));
     }
     Ok(array)

@@ -25,6 +25,7 @@ mod mlir;
 mod model_names;
 mod mutations;
 mod overwriting;
+mod parts;
 mod platforms;
 mod quantized;
 mod self_test;

@@ -71,10 +71,11 @@ fn filters_that_are_inputs_need_no_table() {
 
 #[test]
 fn a_file_with_any_byte_changed_compiles_or_is_refused() {
-    let folder = cases::generate("tflite_cases.py", "0 1");
+    let scripts = ["tflite_cases.py", "tflite_custom.py", "tflite_storage.py"];
+    let folders = scripts.map(|script| cases::generate(script, "0 1"));
     let rounds = std::env::var("KILNC_ROUNDS").map_or(12, |text| text.parse().unwrap());
     let (mut random, mut refused, mut lowered) = (fastrand::Rng::with_seed(0), 0, 0);
-    for case in conformance::cases(folder.path()) {
+    for case in folders.iter().flat_map(|folder| conformance::cases(folder.path())) {
         let whole = std::fs::read(case.join("model.tflite")).unwrap();
         for round in 0..rounds {
             let (mut bytes, at) = (whole.clone(), random.usize(8..whole.len()));

@@ -1,39 +1,27 @@
 """Families of seeded .tflite models, each with the reference that can run it."""
 
+import functools
 import json
 import sys
 from pathlib import Path
 
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
-from tflite_model import Model
+from tflite_model import Model, litert
 
 FAMILIES = []
 
 
 def family(*variants, reference, calls=2, **settings):
     """Without a variant there is one model. `settings` go to data.json."""
-    each = variants or [""]
-    return lambda build: FAMILIES.extend((build, variant, reference, calls, settings) for variant in each)
+
+    def register(build):
+        FAMILIES.extend((build, variant, reference, calls, settings) for variant in variants or [""])
+        return build
+
+    return register
 
 
-def litert_with(kernels):
-    def start(path, graph):
-        interpreter = Interpreter(path, experimental_op_resolver_type=kernels)
-        interpreter.allocate_tensors()
-
-        def run(inputs):
-            for number, value in zip(graph.inputs, inputs, strict=True):
-                interpreter.set_tensor(number, value)
-            interpreter.invoke()
-            return [interpreter.get_tensor(number) for number in graph.outputs]
-
-        return run
-
-    return start
-
-
-optimised = litert_with(OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
-xnnpack = litert_with(OpResolverType.AUTO)
+optimised = functools.partial(litert, kernels="BUILTIN_WITHOUT_DEFAULT_DELEGATES")
+xnnpack = functools.partial(litert, kernels="AUTO")
 
 
 def write_all():
