@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 pub struct Arguments {
     #[command(flatten)]
     model: ModelPath,
-    /// The C file; the header and any weight file go beside it [default: the model's path, ending in .c]
+    /// The C file; the header and any weight file go beside it [default: the model's path, ending in .c; in _kilnc.c for a C array]
     output: Option<PathBuf>,
     /// What to write to the output path
     #[arg(long, value_enum, default_value_t = Emit::C)]

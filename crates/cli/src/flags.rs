@@ -15,7 +15,7 @@ use std::time::Duration;
 /// The model, and the folder that its path starts from.
 #[derive(Args)]
 pub struct ModelPath {
-    /// The ONNX or TFLite file
+    /// The ONNX or TFLite file, or the C array of a TFLite one
     model: PathBuf,
     /// The folder that the paths of the model and its test data start from
     #[arg(long, short = 'B', value_name = "DIR")]

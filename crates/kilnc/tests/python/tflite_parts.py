@@ -10,6 +10,10 @@ from tflite_storage import in_blocks, sparse_weights
 folder = Path(sys.argv[1])
 
 
+def variable(m):
+    return m.node("VAR_HANDLE", [], [m.tensor("handle", [])], "VarHandle", container="", sharedName="total")
+
+
 def signature(m, name):
     return table(
         "SignatureDef",
@@ -33,11 +37,14 @@ m.save(folder / "signatures")
 # The sum t:3 goes on to a variable, which it is read from in the next call, and to a node that nothing here runs.
 m = Model(0)
 x = m.input(m.tensor("f4", [4]))
-handle = m.node("VAR_HANDLE", [], [m.tensor("handle", [])], "VarHandle", container="", sharedName="total")
+handle = variable(m)
+m.node("CALL_ONCE", [], [], "CallOnce", initSubgraphIndex=1)
 total = m.node("ADD", [x, m.node("READ_VARIABLE", [handle], [m.like(x)])], [m.like(x)], "Add")
 m.node("ASSIGN_VARIABLE", [handle, m.node("NEG", [total], [m.like(x)])], [])
 text = m.result("FlexAsString", [total], [m.like(x)])
 m.graph.tensors[text.number].type = 5
+m.begin_subgraph()
+m.node("ASSIGN_VARIABLE", [variable(m), m.constant([1, 2, 3, 4], "f4")], [])
 m.save(folder / "cut")
 
 m = Model(0)
