@@ -72,7 +72,7 @@ def tables(m, kind):
     every = np.arange(np.iinfo(kind).min, np.iinfo(kind).max + 1)[:: 1 if kind == "i1" else 37]
     for reach, output_reach in [(2, 8), (8, 3), (30, 1)]:
         x = m.given(m.quantized(kind, every.shape, reach), every)
-        for operator in ("EXP", "LOG"):
+        for operator in ("EXP", "LOG", "GELU"):
             m.result(operator, [x], [m.quantized(kind, x.shape, output_reach)])
 
 

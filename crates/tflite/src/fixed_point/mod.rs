@@ -6,6 +6,7 @@ pub mod functions;
 mod requantize;
 pub mod tables;
 
+use crate::operand::Affine;
 use kilnc_ir::{BinaryOp, Elem, Expr, Index, IntoExpr, Result, Scalar, Tensor, Value, ensure};
 pub use requantize::{Channel, requantized, rescaled};
 
@@ -84,6 +85,17 @@ impl Multiplier {
         Ok(if exponent < -31 { Multiplier::default() } else { Multiplier { fraction, exponent } })
     }
 
+    /// The product of some scales, over that of an output. TFLite Micro has no kernels for `U8`, and LiteRT's work this
+    /// out in single precision.
+    pub fn onto(output: Affine, factors: &[f32]) -> Result<Multiplier> {
+        match output.elem {
+            Elem::U8 => Multiplier::of(factors.iter().product::<f32>() / output.scale),
+            _ => Multiplier::of(
+                factors.iter().map(|&factor| f64::from(factor)).product::<f64>() / output.wide_scale(),
+            ),
+        }
+    }
+
     pub fn real(self) -> f64 {
         f64::from(self.fraction) * 2f64.powi(self.exponent - 31)
     }
@@ -97,6 +109,12 @@ impl Multiplier {
         let product = ((x << self.exponent.max(0)) * i64::from(self.fraction) + (1 << 30)) >> 31;
         let bits = (-self.exponent).max(0);
         product.signum() * ((product.abs() + (1 << bits >> 1)) >> bits)
+    }
+
+    /// For an `I64`, which is rounded once. The result is an `I32`.
+    pub fn apply_long(self, x: &Expr) -> Expr {
+        let (fraction, bits) = self.shortened();
+        ((((x * fraction) >> (bits.max(1) - 1)) + 1) >> 1).cast(Elem::I32)
     }
 
     /// For sums of 64 bits: a fraction of 16 bits, and how far to shift the product.

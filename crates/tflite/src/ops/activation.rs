@@ -22,7 +22,7 @@ pub const OPERATORS: &[Operator] = &[
     any_size("LOG", "Log", logarithm),
     any_size("LOGICAL_NOT", "Not", |cx| plain(cx, &[Elem::Bool], |x| !x)),
     any_size("LOGISTIC", "Sigmoid", |cx| saturating(cx, false)),
-    any_size("NEG", "Neg", |cx| plain(cx, &[Elem::F32, Elem::I32, Elem::I64], |x| -x)),
+    any_size("NEG", "Neg", negate),
     any_size("QUANTIZE", "QuantizeLinear", quantize),
     any_size("RELU", "Relu", |cx| rectifier(cx, Activation::RELU)),
     any_size("RELU6", "Clip", |cx| rectifier(cx, Activation(0.0, 6.0))),
@@ -32,7 +32,7 @@ pub const OPERATORS: &[Operator] = &[
     any_size("RSQRT", "", inverse_root),
     any_size("SIGN", "Sign", |cx| plain(cx, &[Elem::F32, Elem::F64, Elem::I32], sign)),
     any_size("SIN", "Sin", |cx| real(cx, |x| x.sin())),
-    any_size("SQRT", "Sqrt", |cx| real(cx, |x| x.sqrt())),
+    any_size("SQRT", "Sqrt", square_root),
     any_size("SQUARE", "Pow", |cx| real(cx, |x| &x * &x)),
     any_size("TANH", "Tanh", |cx| saturating(cx, true)),
 ];
@@ -145,6 +145,42 @@ fn logarithm(cx: &mut Context) -> Results {
     }
     let (_, to) = affines(cx)?;
     tabulated(cx, |x| x.above(0).select(x.log(), to.range().0 as f32 * to.scale))
+}
+
+fn negate(cx: &mut Context) -> Results {
+    if cx.input(0)?.is_quantized() {
+        if !cx.is_exact {
+            return real(cx, |x| -x);
+        }
+        let (from, to) = affines(cx)?;
+        if !to.is_about(from.scale, -from.zero) {
+            cx.warn_of_a_quirk_in(
+                "LiteRT",
+                "negates the stored values, whatever their scales and zero points",
+            );
+        }
+    }
+    plain(cx, &[Elem::F32, Elem::I8, Elem::I16, Elem::I32, Elem::I64], |x| -x)
+}
+
+/// Checks that a quantised input stands for no negative number.
+fn expect_no_negative(cx: &mut Context, from: Affine) -> Result<()> {
+    let x = cx.input(0)?;
+    let holds = |at: &[Index]| x.at(at).at_least(from.zero);
+    cx.check_all(x.shape(), holds, Status::InvalidValue, || "the input is negative".into())
+}
+
+/// LiteRT rounds a quantised root down.
+fn square_root(cx: &mut Context) -> Results {
+    if !cx.input(0)?.is_quantized() || !cx.is_exact {
+        return real(cx, |x| x.sqrt());
+    }
+    let (from, to) = affines(cx)?;
+    expect_no_negative(cx, from)?;
+    on_steps(cx, from, |x| {
+        let steps = (x.greatest(0).cast(Elem::F32) * from.scale).sqrt() / to.scale;
+        to.saturated(steps.least(1 << 17).cast(Elem::I32))
+    })
 }
 
 fn sign(x: Expr) -> Expr {
@@ -262,14 +298,7 @@ fn rectifier(cx: &mut Context, activation: Activation) -> Results {
     }
     let x = cx.input(0)?;
     let (from, to) = affines(cx)?;
-    Ok(vec![converted(
-        cx,
-        &x,
-        from,
-        to,
-        Multiplier::of(from.wide_scale() / to.wide_scale())?,
-        activation.limits(to),
-    )])
+    Ok(vec![converted(cx, &x, from, to, Multiplier::onto(to, &[from.scale])?, activation.limits(to))])
 }
 
 fn abs(cx: &mut Context) -> Results {
@@ -289,13 +318,15 @@ fn elu(cx: &mut Context) -> Results {
 fn gelu(cx: &mut Context) -> Results {
     use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
     let is_approximate = cx.options()?.flag("approximate")?;
-    real(cx, |x| {
+    // In a table the gate keeps its precision near 0, as LiteRT's does.
+    let precision = if cx.input(0)?.is_quantized() && cx.is_exact { Elem::F64 } else { Elem::F32 };
+    tabulated(cx, |x| {
         let gate = if is_approximate {
-            ((&x * &x * &x * 0.044715 + &x) * FRAC_2_PI.sqrt()).tanh()
+            ((&x * 0.044715 * &x * &x + &x) * FRAC_2_PI.sqrt()).tanh() + 1
         } else {
-            (&x * FRAC_1_SQRT_2).erf()
+            ((&x * FRAC_1_SQRT_2).cast(precision).erf() + 1).cast(Elem::F32)
         };
-        x * 0.5 * (gate + 1)
+        x * 0.5 * gate
     })
 }
 
@@ -305,8 +336,8 @@ fn leaky_relu(cx: &mut Context) -> Results {
         return real(cx, |x| x.above(0).select(&x, &x * alpha));
     }
     let (from, to) = affines(cx)?;
-    let above = Multiplier::of(from.wide_scale() / to.wide_scale())?;
-    let below = Multiplier::of(from.wide_scale() * f64::from(alpha) / to.wide_scale())?;
+    let above = Multiplier::onto(to, &[from.scale])?;
+    let below = Multiplier::onto(to, &[from.scale, alpha])?;
     on_steps(cx, from, |x| {
         let side = |range, multiplier| rescaled(&x, range, multiplier, to.zero, limits_of(to.elem));
         x.at_least(0).select(side((0, from.range().1), above), side((from.range().0, 0), below)).cast(to.elem)
@@ -318,14 +349,8 @@ fn inverse_root(cx: &mut Context) -> Results {
     if is_float(cx)? {
         return real(cx, |x| 1.0 / x.sqrt());
     }
-    let x = cx.input(0)?;
     let (from, to) = affines(cx)?;
-    cx.check_all(
-        x.shape(),
-        |at| x.at(at).at_least(from.zero),
-        Status::InvalidValue,
-        || "the input is negative".into(),
-    )?;
+    expect_no_negative(cx, from)?;
     let multiplier = Multiplier::of(1.0 / (from.wide_scale().sqrt() * to.wide_scale()))?;
     on_steps(cx, from, |x| {
         let (fraction, exponent) = functions::inverse_root(&x);

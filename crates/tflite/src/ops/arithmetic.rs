@@ -14,7 +14,7 @@ pub const OPERATORS: &[Operator] = &[
     any_size("DIV", "Div", divide),
     any_size("EQUAL", "Equal", |cx| compare(cx, |a, b| a.equals(b))),
     any_size("FLOOR_DIV", "", floor_divide),
-    any_size("FLOOR_MOD", "Mod", |cx| plain(cx, &NUMBERS, floor_remainder)),
+    any_size("FLOOR_MOD", "Mod", |cx| unscaled(cx, floor_remainder)),
     any_size("GREATER", "Greater", |cx| compare(cx, |a, b| a.above(b))),
     any_size("GREATER_EQUAL", "GreaterOrEqual", |cx| compare(cx, |a, b| a.at_least(b))),
     any_size("LESS", "Less", |cx| compare(cx, |a, b| a.below(b))),
@@ -25,7 +25,7 @@ pub const OPERATORS: &[Operator] = &[
     any_size("MINIMUM", "Min", |cx| plain(cx, &ORDERED, |a, b| a.least(b))),
     any_size("MUL", "Mul", multiply),
     any_size("NOT_EQUAL", "", |cx| compare(cx, |a, b| !a.equals(b))),
-    any_size("POW", "Pow", |cx| plain(cx, &NUMBERS, |a, b| a.pow(b))),
+    any_size("POW", "Pow", |cx| unscaled(cx, |a, b| a.pow(b))),
     any_size("PRELU", "PRelu", prelu),
     any_size("SELECT", "Where", select_rows),
     any_size("SELECT_V2", "Where", select),
@@ -33,7 +33,7 @@ pub const OPERATORS: &[Operator] = &[
     any_size("SUB", "Sub", |cx| add(cx, BinaryOp::Sub)),
 ];
 
-const NUMBERS: [Elem; 4] = [Elem::F32, Elem::I32, Elem::I64, Elem::U32];
+const NUMBERS: [Elem; 6] = [Elem::F32, Elem::I8, Elem::I16, Elem::I32, Elem::I64, Elem::U32];
 pub const ORDERED: [Elem; 8] =
     [Elem::F32, Elem::I32, Elem::I64, Elem::U32, Elem::I16, Elem::I8, Elem::U8, Elem::Bool];
 
@@ -54,9 +54,18 @@ pub fn plain(cx: &mut Context, elems: &[Elem], function: impl FnOnce(Expr, Expr)
     binary(cx, elems, |a, b| Ok(function(a, b)))
 }
 
+/// A function that has no quantised kernel.
+fn unscaled(cx: &mut Context, function: impl FnOnce(Expr, Expr) -> Expr) -> Results {
+    let is_quantized = cx.input(0)?.is_quantized() || cx.input(1)?.is_quantized();
+    ensure!(!is_quantized, "the operator takes no quantised values");
+    plain(cx, &NUMBERS, function)
+}
+
 /// Those of the two inputs and the output, if they are quantised.
 fn affines(cx: &mut Context) -> Result<Option<[Affine; 3]>> {
-    if !QUANTIZED.contains(&cx.input(0)?.elem()) {
+    let first = cx.input(0)?;
+    let is_plain_word = first.elem() == Elem::I16 && !first.is_quantized() && !cx.output(0)?.is_quantized();
+    if is_plain_word || !QUANTIZED.contains(&first.elem()) {
         return Ok(None);
     }
     let all = [cx.input(0)?.affine()?, cx.input(1)?.affine()?, cx.output(0)?.affine()?];
@@ -108,11 +117,14 @@ fn multiply(cx: &mut Context) -> Results {
         let product = |a: Expr, b: Expr| kilnc_nn::fft::times(complex::parts(&a), complex::parts(&b));
         return plain(cx, &[Elem::U64], |a, b| complex::joined(product(a, b)));
     }
+    if cx.input(0)?.elem() == Elem::I16 && cx.output(0)?.elem.bits() == 8 {
+        return multiply_fractions(cx, activation);
+    }
     match affines(cx)? {
         None => plain(cx, &NUMBERS, |a, b| activation.apply_fused(a * b)),
         Some(all) if !cx.is_exact => through_reals(cx, all, activation, BinaryOp::Mul),
         Some([p, q, output]) => {
-            let multiplier = Multiplier::of(p.wide_scale() * q.wide_scale() / output.wide_scale())?;
+            let multiplier = Multiplier::onto(output, &[p.scale, q.scale])?;
             plain(cx, &QUANTIZED, |a, b| {
                 rescaled(
                     &(p.centred(a) * q.centred(b)),
@@ -127,12 +139,30 @@ fn multiply(cx: &mut Context) -> Results {
     }
 }
 
+/// The last product of an unrolled LSTM, from 15 bits below the point to 7.
+fn multiply_fractions(cx: &mut Context, activation: Activation) -> Results {
+    let output = cx.output(0)?.affine()?;
+    let inputs = [cx.input(0)?.affine()?, cx.input(1)?.affine()?];
+    let fits =
+        inputs.iter().all(|own| own.is_about(1.0 / 32768.0, 0)) && output.is_about(1.0 / 128.0, output.zero);
+    ensure!(fits, "a product from 16 bits to 8 must have the scales 2^-15 and 2^-7");
+    let (low, high) = activation.limits(output);
+    plain(cx, &[Elem::I16], |a, b| {
+        let product = functions::Width::Short.times(&a.cast(Elem::I32), b.cast(Elem::I32));
+        (shifted_right(&product, 8) + output.zero).clamped(low, high).cast(output.elem)
+    })
+}
+
 fn divide(cx: &mut Context) -> Results {
     let activation = Activation::of(&cx.options()?)?;
     let Some([p, q, output]) = affines(cx)? else {
         return plain(cx, &NUMBERS, |a, b| activation.apply_fused(a / b));
     };
-    let multiplier = Multiplier::of(p.wide_scale() / (q.wide_scale() * output.wide_scale()))?;
+    let multiplier = match output.elem {
+        Elem::I8 => Multiplier::of(p.wide_scale() / (q.wide_scale() * output.wide_scale()))?,
+        // The other kernels are LiteRT's.
+        _ => Multiplier::of(p.scale / (q.scale * output.scale))?,
+    };
     let (low, high) = activation.limits(output);
     let divisor = cx.input(1)?;
     cx.check_all(
@@ -172,7 +202,7 @@ fn floor_remainder(a: Expr, b: Expr) -> Expr {
 }
 
 fn floor_divide(cx: &mut Context) -> Results {
-    plain(cx, &NUMBERS, |a, b| {
+    unscaled(cx, |a, b| {
         if a.elem().is_float() {
             // TFLite divides in double precision, where a quotient just below an integer is not rounded up to it.
             return (a.cast(Elem::F64) / b.cast(Elem::F64)).floor().cast(a.elem());
@@ -223,8 +253,8 @@ fn prelu(cx: &mut Context) -> Results {
     let Some([p, q, output]) = affines(cx)? else {
         return plain(cx, &[Elem::F32], |x, slope| x.at_least(0).select(&x, &x * slope));
     };
-    let above = Multiplier::of(p.wide_scale() / output.wide_scale())?;
-    let below = Multiplier::of(p.wide_scale() * q.wide_scale() / output.wide_scale())?;
+    let above = Multiplier::onto(output, &[p.scale])?;
+    let below = Multiplier::onto(output, &[p.scale, q.scale])?;
     let operands = [cx.input(0)?.value, cx.typed(1, &QUANTIZED)?.value];
     let limits = limits_of(output.elem);
     let element = |own: &[Expr]| {

@@ -71,6 +71,7 @@ fn convolve(cx: &mut Context, is_depthwise: bool) -> Results {
         has_long_sums: is_depthwise || asks_for_long_sums(&options, bias.as_ref())?,
         is_asymmetric: is_depthwise || groups > 1 || scales.iter().any(|&scale| scale != scales[0]),
         centres_input: groups > 1 && groups == filters && window.axes.iter().any(|axis| !axis.after.is(0)),
+        ..Habits::default()
     };
     let batch = x.shape()[0].clone();
     let layer = Layer { x, weights, filter_axis, bias, activation: Activation::of(&options)?, habits };
@@ -130,7 +131,8 @@ fn transposed(cx: &mut Context) -> Results {
     let weight_shape = weights.shape().to_vec();
     // TFLite Micro's sums of 16-bit data have 64 bits here, whatever the option says.
     cx.ignore(&["quantized_bias_type"]);
-    let habits = Habits { has_long_sums: true, is_asymmetric: true, centres_input: true };
+    let habits =
+        Habits { has_long_sums: true, is_asymmetric: true, centres_input: true, ..Habits::default() };
     let layer = Layer { x, weights, filter_axis: 0, bias, activation: Activation::of(&options)?, habits };
     let arithmetic = layer.arithmetic(cx, output_affine(cx)?)?;
     let x = cx.compute_many(&input_shape, |at| vec![in_words(arithmetic.input(at, &true.into()))]).remove(0);

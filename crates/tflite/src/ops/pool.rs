@@ -14,13 +14,14 @@ pub const OPERATORS: &[Operator] = &[
 
 fn pool(cx: &mut Context, element: fn(&Window, &Value, &[Index]) -> Expr) -> Results {
     let options = cx.options()?;
+    cx.typed(0, &[Elem::F32, Elem::I8, Elem::U8, Elem::I16])?;
     let x = cx.ranked(0, 4..=4)?;
     let kernel = shape![options.positive("filter_height")?, options.positive("filter_width")?];
     cx.check_limits(x.elem(), &kernel)?;
     let window = super::convolution::window(cx, &options, &x.shape()[1..], &kernel, [1, 1])?;
     let activation = Activation::of(&options)?;
     expect_same_scale(cx)?;
-    let limits = if x.elem() == Elem::F32 { None } else { Some(activation.limits(affines(cx)?.1)) };
+    let limits = if x.is_quantized() { Some(activation.limits(affines(cx)?.1)) } else { None };
     let shape = Channels::Last.join(&x.shape()[0], &x.shape()[3], &window.output_shape(&[]));
     Ok(vec![cx.compute(x.elem(), &shape, |at| match (element(&window, &x, at), limits) {
         (result, None) => activation.apply_fused(result),

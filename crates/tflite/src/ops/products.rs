@@ -40,6 +40,8 @@ fn fully_connected(cx: &mut Context) -> Results {
     let habits = Habits {
         is_asymmetric: options.flag("asymmetric_quantize_inputs")?,
         has_long_sums: asks_for_long_sums(&options, bias.as_ref())?,
+        // Only LiteRT has a kernel for this type.
+        rescales_in_doubles: x.elem() == Elem::U8 && cx.output(0)?.elem == Elem::U8,
         ..Habits::default()
     };
     let layer = Layer {

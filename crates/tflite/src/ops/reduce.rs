@@ -17,7 +17,7 @@ pub const OPERATORS: &[Operator] = &[
     any_size("REDUCE_ANY", "ReduceMax", |cx| simple(cx, &[Elem::Bool], BinaryOp::Or)),
     any_size("REDUCE_MAX", "ReduceMax", |cx| simple(cx, &ORDERED, BinaryOp::Max)),
     any_size("REDUCE_MIN", "ReduceMin", |cx| simple(cx, &ORDERED, BinaryOp::Min)),
-    any_size("REDUCE_PROD", "ReduceProd", |cx| simple(cx, &[Elem::F32, Elem::I32, Elem::I64], BinaryOp::Mul)),
+    any_size("REDUCE_PROD", "ReduceProd", product),
     any_size("SUM", "ReduceSum", |cx| total(cx, false)),
 ];
 
@@ -43,6 +43,35 @@ fn simple(cx: &mut Context, elems: &[Elem], op: BinaryOp) -> Results {
     let (groups, shape) = groups(cx)?;
     expect_same_scale(cx)?;
     let y = groups.each(cx, op, |at| x.at(at));
+    Ok(vec![cx.reshape(&y, &shape)])
+}
+
+/// A quantised product is rescaled after each factor, by an equal share of the whole ratio of scales.
+fn product(cx: &mut Context) -> Results {
+    let x = cx.input(0)?;
+    if !x.is_quantized() {
+        return simple(cx, &ORDERED[..7], BinaryOp::Mul);
+    }
+    let (from, to) = affines(cx)?;
+    let (groups, shape) = groups(cx)?;
+    let count = groups.count().as_const().filter(|&count| count > 0);
+    let count = count
+        .ok_or_else(|| Error::new("a quantised product must have a fixed number of factors, above 0"))?;
+    let multiplier = Multiplier::of(from.wide_scale() / to.wide_scale().powf(1.0 / count as f64))?;
+    let reduced = |(extent, kept): (&Index, &Index)| if extent == kept { 1.into() } else { extent.clone() };
+    let extents = Vec::from_iter(x.shape().iter().zip(&groups.kept).map(reduced));
+    let y = cx.compute(to.elem, &groups.kept, |at| {
+        let factor = |position: &Index| {
+            let source = position.unflatten(&extents).into_iter().zip(at).map(|(inner, outer)| inner + outer);
+            from.centred(x.at(&Vec::from_iter(source)))
+        };
+        let totals = fold(&shape![count - 1], &[factor(&0.into())], |step, so_far| {
+            vec![
+                multiplier.apply_long(&(so_far[0].cast(Elem::I64) * factor(&(&step[0] + 1)).cast(Elem::I64))),
+            ]
+        });
+        to.saturated(multiplier.apply_long(&totals[0].cast(Elem::I64)))
+    });
     Ok(vec![cx.reshape(&y, &shape)])
 }
 
@@ -136,15 +165,20 @@ fn normalize(cx: &mut Context) -> Results {
             cx.compute(Elem::F32, x.shape(), |at| x.at(at) / squares.at(at).sqrt().greatest(1e-6)),
         ]);
     }
-    let from = cx.typed(0, &[Elem::I8])?.affine()?;
+    let from = cx.typed(0, &[Elem::I8, Elem::U8])?.affine()?;
     let squares = rows.each(cx, BinaryOp::Add, |at| from.centred(x.at(at)) * from.centred(x.at(at)));
     let root =
         cx.compute_many(&rows.kept, |at| <[Expr; 2]>::from(functions::inverse_root(&squares.at(at))).into());
-    // The output's scale is 1/128.
+    let to = Affine { elem: x.elem(), scale: 1.0 / 128.0, zero: limits_of(x.elem()).0 + 128 };
     let element = |at: &[Index]| {
-        scaled(&from.centred(x.at(at)), &root[0].at(at), &(root[1].at(at) + 7)).clamped(-128, 127)
+        let centred = from.centred(x.at(at));
+        // The two kernels take in the output's scale at different points, and so round differently.
+        to.saturated(match to.elem {
+            Elem::U8 => scaled(&(centred * 128), &root[0].at(at), &root[1].at(at)),
+            _ => scaled(&centred, &root[0].at(at), &(root[1].at(at) + 7)),
+        })
     };
-    Ok(vec![cx.compute(Elem::I8, x.shape(), element)])
+    Ok(vec![cx.compute(to.elem, x.shape(), element)])
 }
 
 /// Divides each element by a power of the squares around it, along the last axis.

@@ -121,8 +121,9 @@ fn log_softmax(cx: &mut Context) -> Results {
     if x.elem() == Elem::F32 {
         return Ok(vec![kilnc_nn::log_softmax(cx, &x, x.rank() - 1..x.rank())]);
     }
-    let multiplier = to_exponent(1.0, cx.typed(0, &[Elem::I8])?.affine()?)?;
-    expect_output(cx, 1.0 / 16.0, 127)?;
+    let multiplier = to_exponent(1.0, cx.typed(0, &[Elem::I8, Elem::U8])?.affine()?)?;
+    let (least, most) = limits_of(x.elem());
+    expect_output(cx, 1.0 / 16.0, most)?;
     let rows = Rows::new(cx, &x);
     let back = Multiplier::of(1.0 / multiplier.real())?;
     let (_, totals) = rows.powers(cx, multiplier);
@@ -131,8 +132,8 @@ fn log_softmax(cx: &mut Context) -> Results {
         let below = -rows.distance(at);
         let logarithm = logarithms.at(at);
         let farthest = back.apply(&(&logarithm + i32::MIN)).greatest(-radius(5, multiplier) - 1);
-        let steps = shifted_right(&(multiplier.apply(&below) - logarithm), 22) + 127;
-        below.above(farthest).select(steps.clamped(-128, 127), -128)
+        let steps = shifted_right(&(multiplier.apply(&below) - logarithm), 22) + most;
+        below.above(farthest).select(steps.clamped(least, most), least)
     };
-    Ok(vec![cx.compute(Elem::I8, x.shape(), element)])
+    Ok(vec![cx.compute(x.elem(), x.shape(), element)])
 }

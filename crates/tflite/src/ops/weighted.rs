@@ -26,6 +26,8 @@ pub struct Habits {
     pub is_asymmetric: bool,
     /// Whether the zero point is taken from each element, and not folded into the bias.
     pub centres_input: bool,
+    /// Whether a sum is rescaled in double precision, and so rounded only once.
+    pub rescales_in_doubles: bool,
 }
 
 /// Whether the sums of 16-bit data have 64 bits. The bias decides, and without one the option does.
@@ -209,6 +211,9 @@ impl Layer<'_> {
             if is_long && reach / 2 + reach / 65535 >= i32::MAX.into() { Elem::I64 } else { Elem::I32 };
         let limits = self.activation.limits(output);
         let is_exact = cx.is_exact;
+        let in_doubles = self.habits.rescales_in_doubles;
+        let ratio = |weights: &Affine| input.wide_scale() * weights.wide_scale() / output.wide_scale();
+        let ratios = Vec::from_iter(affines.iter().map(ratio));
         let finish = move |sum: Expr, _: &Index, channel: &Index| {
             let sum = sum.cast(if is_long { Elem::I64 } else { Elem::I32 });
             let sum = open_bias
@@ -222,6 +227,10 @@ impl Layer<'_> {
                     * table(Elem::I16, |own| own.multiplier.shortened().0);
                 let halves = product >> table(Elem::I8, |own| own.multiplier.shortened().1.max(1) - 1);
                 (((halves + 1) >> 1).cast(Elem::I32) + output.zero).clamped(limits.0, limits.1)
+            } else if is_exact && in_doubles {
+                let scale = by_channel(Elem::F64, ratios.iter().copied(), channel);
+                let steps = (&sum + table(Elem::I32, |own| own.bias)).cast(Elem::F64) * scale;
+                (steps.unary(UnaryOp::RoundAway) + output.zero).clamped(limits.0, limits.1)
             } else if is_exact {
                 requantized(&sum, channel, &channels, output.zero, limits)
             } else {

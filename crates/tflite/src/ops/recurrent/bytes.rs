@@ -2,7 +2,7 @@
 
 use super::Sequence;
 use super::integer::{clipped, mixed_cell, scale_of_norm, short, sums};
-use super::lstm::{Arithmetic, Element, Gate, Lstm, UPDATE};
+use super::lstm::{Arithmetic, Element, Gate, Lstm, OUTPUT, UPDATE};
 use crate::ops::prelude::*;
 
 pub struct Bytes<'l, 'a> {
@@ -72,7 +72,13 @@ impl Arithmetic for Bytes<'_, '_> {
     ) -> Result<Element<'e>> {
         let hidden = Operand { value: hidden.clone(), ..self.lstm.hidden.clone() };
         let from_state = self.share(cx, gate, 2, &hidden, &gate.state_weights)?;
-        let total = cx.compute(Elem::F32, cell.shape(), |at| short(share(at) + from_state.at(at)));
+        let ignores_state = cx.is_exact && gate.number == OUTPUT;
+        if ignores_state {
+            cx.warn_of_a_quirk_in("LiteRT", "leaves the hidden state out of the output gate");
+        }
+        let total = cx.compute(Elem::F32, cell.shape(), |at| {
+            short(if ignores_state { share(at) } else { share(at) + from_state.at(at) })
+        });
         let factors = gate.norm.as_ref().expect("each gate is normalised");
         let scale = scale_of_norm(gate, factors)?;
         let (batch, units) = cell.shape().split_at(1);
@@ -113,11 +119,13 @@ impl Arithmetic for Bytes<'_, '_> {
         let weights = lstm.projection.as_ref().expect("the layer has a projection");
         let totals = sums(cx, &gated, 0, weights, &lstm.width, lstm.projection_bias.as_ref())?;
         let multiplier = Multiplier::of(weights.affine()?.scale / 32768.0 / self.hidden.scale)?;
-        let (fraction, bits) = multiplier.shortened();
         let result = cx.output(0)?.affine()?;
         Ok(cx.map(&totals, |total| {
-            let steps = (((total.cast(Elem::I64) * fraction) >> (bits.max(1) - 1)) + 1) >> 1;
-            clipped(self.hidden.saturated(steps.cast(Elem::I32)), lstm.projection_clip, result)
+            clipped(
+                self.hidden.saturated(multiplier.apply_long(&total.cast(Elem::I64))),
+                lstm.projection_clip,
+                result,
+            )
         }))
     }
 }

@@ -109,10 +109,13 @@ impl<'l, 'a> Integer<'l, 'a> {
             cx.warn_of_a_quirk_in("LiteRT", "applies the peepholes to rows as wide as the projection");
         }
         let row = if is_misaligned { width } else { units };
+        // A sequence with its batch first is run one member at a time.
+        let is_run_apart = cx.node().operator != "LSTM" && !cx.options()?.flag("time_major")?;
+        let rows = if is_run_apart { 1.into() } else { cell.shape()[0].clone() };
         Ok(cx.compute(Elem::I32, cell.shape(), |at| {
-            let position = Index::flatten(at, cell.shape());
+            let position = if is_run_apart { at[1].clone() } else { Index::flatten(at, cell.shape()) };
             let product = at!(weights[&position % row]).cast(Elem::I32) * cell.at(at).cast(Elem::I32);
-            position.below(&cell.shape()[0] * row).select(multiplier.apply(&product), 0)
+            position.below(rows * row).select(multiplier.apply(&product), 0)
         }))
     }
 }
