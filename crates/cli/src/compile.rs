@@ -217,7 +217,7 @@ pub fn write_program(
             terminal::note(format!("C cannot use the name '{stem}', so the symbols start with {name}"));
         }
         if let Some((compiled, optimized)) = compiled.zip(optimized) {
-            terminal::say(summary(model, &optimized, &compiled.code.report, &options.back).trim_end());
+            terminal::say(summary(model, &optimized, &compiled.code.report, &options).trim_end());
         }
     }
     Ok(())

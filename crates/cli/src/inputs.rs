@@ -55,8 +55,7 @@ pub fn for_measuring(
         let (mut calls, _) = given.read(model, options)?;
         return Ok(calls.remove(0));
     }
-    let sizes_are_given = !options.front.input_dims.is_empty() || !options.front.max_dims.is_empty();
-    if !sizes_are_given
+    if !options.front.gives_sizes()
         && !random.is_set()
         && let Some(folder) = files::data_sets(model_path.parent().unwrap_or(Path::new(""))).first()
     {

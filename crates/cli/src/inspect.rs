@@ -45,7 +45,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
 
     let report = &compiled.code.report;
     let mut text = interface(&optimized.program);
-    text += &format!("\nCompiled\n{}", summary(Some(&model), &optimized, report, &options.back));
+    text += &format!("\nCompiled\n{}", summary(Some(&model), &optimized, report, &options));
     text += &peak(report);
     if arguments.kernels {
         text += &format!("\nKernels\n{}", kernels(report));

@@ -10,7 +10,13 @@ use kilnc_pipeline::model::Model;
 /// A model with less work than this is quick on any target.
 const FEWEST_MACS_FOR_ADVICE: u64 = 1_000_000;
 
-pub fn summary(model: Option<&Model>, optimized: &Optimized, report: &Report, options: &Options) -> String {
+pub fn summary(
+    model: Option<&Model>,
+    optimized: &Optimized,
+    report: &Report,
+    all_options: &kilnc_pipeline::Options,
+) -> String {
+    let options = &all_options.back;
     let name = &options.model_name;
     let arena = report.arena_bytes.map_or_else(
         || format!("depends on open dimensions: call {name}_arena_bytes, or fix it with --max-dim"),
@@ -52,6 +58,7 @@ pub fn summary(model: Option<&Model>, optimized: &Optimized, report: &Report, op
     rows.extend(streaming_rows(&optimized.sliding));
     let leftovers = kilnc_pipeline::report::float_leftovers(&optimized.plain);
     rows.extend((!leftovers.is_empty()).then(|| ["in float".into(), node_list(&leftovers)]));
+    rows.extend(model.and_then(|model| stored_sizes_row(model, &all_options.front)));
     rows.extend(model.and_then(signatures_row));
     rows.extend(schedules_row(report, options));
     rows.extend(slow_row(report));
@@ -68,6 +75,25 @@ fn streaming_rows(SlideReport { layers, whole }: &SlideReport) -> Vec<[String; 2
     lines.extend((following > 0).then(|| format!("{} after that", counted(following))));
     let streamed = (layers + whole.len() > 0).then(|| ["streamed".into(), counted(*layers)]);
     streamed.into_iter().chain(lines.into_iter().map(|line| ["whole".into(), line])).collect()
+}
+
+/// The open dimensions that no flag names, and that so have the size which the file stores.
+fn stored_sizes_row(model: &Model, flags: &kilnc_nn::Options) -> Option<[String; 2]> {
+    let mut sizes = Vec::new();
+    for (dimension, size) in &model.stored_sizes {
+        let is_constant =
+            dimension.rsplit_once(':').is_some_and(|(input, _)| flags.input_values.contains_key(input));
+        if !is_constant && !flags.gives_size_of(dimension) {
+            sizes.push(format!("{}={size}", kilnc_ir::escape(dimension)));
+        }
+    }
+    if sizes.is_empty() {
+        return None;
+    }
+    Some([
+        "sizes".into(),
+        format!("as stored: {}; --input-dim sets another, and --max-dim leaves it open", sizes.join(", ")),
+    ])
 }
 
 fn signatures_row(model: &Model) -> Option<[String; 2]> {

@@ -26,7 +26,9 @@ pub fn as_called(model: &Interface, options: &Options) -> Interface {
     let is_fixed = |name: &String| options.front.input_values.contains_key(name);
     called.inputs.retain(|input| !is_fixed(&input.name) && pairs.iter().all(|pair| pair.0 != input.name));
     called.outputs.retain(|output| pairs.iter().all(|pair| pair.1 != output.name));
+    let has_stored_size = |dimension: &str| model.stored_sizes.iter().any(|(name, _)| name == dimension);
     for input in &mut called.inputs {
+        input.open_axes(|dimension| has_stored_size(dimension) && options.front.gives_size_of(dimension));
         for stream in options.state.streams.iter().filter(|stream| stream.input == input.name) {
             if let Some(Type::Tensor { shape: Some(dims), .. }) = &mut input.declared
                 && let Some(dim) = dims.get_mut(stream.axis)
@@ -72,10 +74,11 @@ pub fn usual_count(model: &Interface, options: &Options) -> usize {
     const CARRIED: usize = 8;
     const MOST: usize = 512;
     let hops = |Stream { input, axis, hop }: &Stream| {
+        let pinned = crate::fit::pinned_size(model, options, &format!("{input}:{axis}"));
         let window = match declared_dims(&model.inputs, input).get(*axis) {
-            Some(Dim::Fixed(extent)) => Some(*extent as u64),
+            Some(Dim::Fixed(extent)) => pinned.or(Some(*extent as u64)),
             Some(Dim::Named(name)) => crate::fit::pinned_size(model, options, name),
-            _ => crate::fit::pinned_size(model, options, &format!("{input}:{axis}")),
+            _ => pinned,
         };
         (window.unwrap_or(0) as usize).div_ceil(*hop.max(&1)) + 2
     };

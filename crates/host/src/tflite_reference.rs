@@ -54,7 +54,7 @@ impl Session {
             "outputs": excerpt.outputs,
             // If there are more, the results of the nodes come first.
             "output_count": model.outputs.len(),
-            "has_other_sizes": !(options.front.input_dims.is_empty() && options.front.max_dims.is_empty()),
+            "has_other_sizes": options.front.gives_sizes(),
         });
         let folder = Temporary::folder(None)?;
         write(&folder, "request.json", request.to_string().as_bytes())?;

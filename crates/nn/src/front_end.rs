@@ -37,6 +37,8 @@ pub struct Interface {
     pub has_variables: bool,
     /// The files beside the model's own that were read. Any may be a link.
     pub external_files: Vec<PathBuf>,
+    /// The dimensions that the inputs declare as fixed, at these sizes, and that a flag may still set or bound.
+    pub stored_sizes: Vec<(String, u64)>,
     /// The signatures of the file that are not compiled.
     pub other_signatures: Vec<String>,
 }

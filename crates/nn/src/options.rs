@@ -43,6 +43,18 @@ impl Default for Options {
     }
 }
 
+impl Options {
+    /// Whether `--input-dim` or `--max-dim` is given.
+    pub fn gives_sizes(&self) -> bool {
+        !self.input_dims.is_empty() || !self.max_dims.is_empty()
+    }
+
+    /// Whether one of those names a dimension.
+    pub fn gives_size_of(&self, dimension: &str) -> bool {
+        self.input_dims.contains_key(dimension) || self.max_dims.contains_key(dimension)
+    }
+}
+
 /// One axis of the tensors in an input sequence.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ElementExtent {

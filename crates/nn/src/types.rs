@@ -95,6 +95,18 @@ pub struct ValueInfo {
     pub declared: Option<Type>,
 }
 
+impl ValueInfo {
+    /// Opens the axes of a tensor that pass a test of their names, which are `NAME:AXIS`.
+    pub fn open_axes(&mut self, is_open: impl Fn(&str) -> bool) {
+        let Some(Type::Tensor { shape: Some(dims), .. }) = &mut self.declared else { return };
+        for (axis, dim) in dims.iter_mut().enumerate() {
+            if is_open(&format!("{}:{axis}", self.name)) {
+                *dim = Dim::Unknown;
+            }
+        }
+    }
+}
+
 /// `[a, b, c]`, for shapes in messages.
 pub fn list<T: fmt::Display>(items: &[T]) -> String {
     format!("[{}]", items.iter().map(T::to_string).collect::<Vec<_>>().join(", "))

@@ -23,6 +23,7 @@ impl FrontEnd for Model {
             input_ranges: crate::input_ranges::ranges_from_use(graph),
             has_variables: false,
             external_files: self.external_files.clone(),
+            stored_sizes: Vec::new(),
             other_signatures: Vec::new(),
         }
     }

@@ -15,9 +15,6 @@ pub const RANK_CASES: usize = 128;
 /// Bytes of all sparse tensors together once they are dense, and of one constant's strings once padded.
 pub const DENSIFIED_BYTES: u64 = 1 << 30;
 
-/// Elements of an operand or attribute that holds a shape, axes or the sizes of parts.
-pub const LIST_ELEMENTS: usize = 1 << 16;
-
 /// Columns of the row that CastMap makes of a sparse map.
 pub const MAP_COLUMNS: i64 = 1 << 20;
 

@@ -3,7 +3,7 @@
 use crate::flatbuffer::damaged;
 use crate::model::{Declaration, Model, Node, Subgraph};
 use crate::operand::{Affine, Operand};
-use crate::ops;
+use crate::ops::{self, Excerpt};
 use crate::options::NodeOptions;
 use crate::reads::Reads;
 use crate::variables::{Key, Variables};
@@ -11,8 +11,10 @@ use kilnc_ir::{
     Builder, Elem, Error, Expr, Index, MAX_EXTENT, OriginKind, Result, Scalar, Tensor, Value, bail, ensure,
 };
 use kilnc_nn::limits::{EXPANDED_NODES, RANK};
+use kilnc_nn::sizes::{Sizes, Sizing};
 use kilnc_nn::types::list;
 use kilnc_nn::{Checks, CustomOps, Options, QuantizedValues};
+use std::cell::Cell;
 use std::collections::{BTreeSet, HashMap};
 use std::ops::{Deref, DerefMut, RangeBounds};
 use std::rc::Rc;
@@ -32,6 +34,7 @@ fn most_nodes(model: &Model) -> u64 {
 
 pub struct Context<'a> {
     pub model: &'a Model,
+    pub flags: &'a Options,
     pub custom: &'a dyn CustomOps,
     pub builder: Builder,
     /// Whether sums are rescaled as TFLite Micro does it.
@@ -43,10 +46,25 @@ pub struct Context<'a> {
     pub is_initializing: bool,
     /// The variables that each loop was found to write, by its two subgraphs and the handles that it is given.
     pub loop_writes: HashMap<([usize; 2], Vec<i64>), BTreeSet<Key>>,
+    pub sizes: Sizes,
+    /// What the result of each SLICE is a part of.
+    pub excerpts: HashMap<Value, Excerpt>,
+    /// Whether some extent is a count of elements or of a loop's steps.
+    pub has_counted_sizes: bool,
+    pub stored_shapes: StoredShapes,
     /// From the main subgraph inwards.
     frames: Vec<Frame>,
     nodes_lowered: u64,
     most_nodes: u64,
+}
+
+/// How the shapes in the file stand to the computed ones, where the two have as many elements.
+#[derive(Clone, Copy, PartialEq)]
+pub enum StoredShapes {
+    Agree,
+    Differ,
+    /// They replace the computed ones, as in TFLite Micro.
+    Prevail,
 }
 
 struct Frame {
@@ -54,6 +72,8 @@ struct Frame {
     node: usize,
     /// What the lowering of that node has read of it.
     reads: Rc<Reads>,
+    /// See [`Sizing::impose_capacity`].
+    imposes_capacity: Cell<bool>,
     values: HashMap<usize, Value>,
 }
 
@@ -72,18 +92,38 @@ impl DerefMut for Context<'_> {
 }
 
 impl Checks for Context<'_> {
+    fn bounded(&mut self, size: Index, bound: &Index) -> Result<Index> {
+        self.bounded_size(size, bound)
+    }
+
     fn check_limits(&self, _: Elem, shape: &[Index]) -> Result<()> {
         ensure!(shape.len() <= RANK, "rank {} exceeds the limit of {RANK}", shape.len());
-        let count: f64 = shape.iter().map(|extent| extent.range().max.max(1) as f64).product();
-        ensure!(count <= MAX_EXTENT as f64, "{} exceeds the limit of {MAX_EXTENT} elements", list(shape));
+        self.check_formulas(shape)?;
+        let capacities = Vec::from_iter(shape.iter().map(|extent| extent.capacity().range().max.max(1)));
+        if capacities.iter().map(|&extent| extent as f64).product::<f64>() > MAX_EXTENT as f64 {
+            let error =
+                Error::new(format!("{} exceeds the limit of {MAX_EXTENT} elements", list(&capacities)));
+            let is_fixed = shape.iter().all(|extent| extent.as_const().is_some());
+            return Err(if is_fixed {
+                error
+            } else {
+                error.remedy("this is its capacity; lower it with --max-dim")
+            });
+        }
         Ok(())
     }
 }
 
 impl<'a> Context<'a> {
-    pub fn new(model: &'a Model, options: &Options, custom: &'a dyn CustomOps) -> Context<'a> {
+    pub fn new(
+        model: &'a Model,
+        options: &'a Options,
+        custom: &'a dyn CustomOps,
+        sizes: Sizes,
+    ) -> Context<'a> {
         Context {
             model,
+            flags: options,
             custom,
             builder: Builder::default(),
             is_exact: options.exact_requantization != Some(false),
@@ -92,6 +132,10 @@ impl<'a> Context<'a> {
             quantized: QuantizedValues::default(),
             is_initializing: false,
             loop_writes: HashMap::new(),
+            sizes,
+            excerpts: HashMap::new(),
+            has_counted_sizes: false,
+            stored_shapes: StoredShapes::Agree,
             frames: Vec::new(),
             nodes_lowered: 0,
             most_nodes: most_nodes(model),
@@ -116,7 +160,13 @@ impl<'a> Context<'a> {
         let given = arguments.len();
         let taken = graph.inputs.len();
         ensure!(given == taken, "subgraph {subgraph} has {taken} inputs, and is given {given}");
-        self.frames.push(Frame { subgraph, node: 0, reads: Rc::default(), values: HashMap::new() });
+        self.frames.push(Frame {
+            subgraph,
+            node: 0,
+            reads: Rc::default(),
+            imposes_capacity: Cell::new(false),
+            values: HashMap::new(),
+        });
         let lower = || {
             graph.inputs.iter().zip(arguments).try_for_each(|(&tensor, value)| self.define(tensor, value))?;
             for (number, node) in graph.nodes.iter().enumerate() {
@@ -125,7 +175,7 @@ impl<'a> Context<'a> {
                 frame.reads = Rc::default();
                 self.lower_node().map_err(|error| self.located(error, node))?;
             }
-            graph.outputs.iter().map(|&tensor| Ok(self.operand(tensor)?.of_fixed_shape()?.value)).collect()
+            graph.outputs.iter().map(|&tensor| Ok(self.operand(tensor)?.value)).collect()
         };
         let results = { lower }();
         self.frames.pop();
@@ -148,6 +198,22 @@ impl<'a> Context<'a> {
         &self.frame().reads
     }
 
+    pub fn note_imposed_capacity(&self) {
+        self.frame().imposes_capacity.set(true);
+    }
+
+    /// The value of a tensor of this subgraph, once it has one.
+    pub fn value_of(&self, tensor: usize) -> Option<&Value> {
+        self.frame().values.get(&tensor)
+    }
+
+    /// The key and the declaration of an input that is a variable tensor.
+    pub fn variable_input(&self, n: usize) -> Option<(Key, &'a Declaration)> {
+        let tensor = (*self.node().inputs.get(n)?)?;
+        let declared = &self.graph().tensors[tensor];
+        declared.is_variable.then_some((Key::Tensor(self.frame().subgraph, tensor), declared))
+    }
+
     pub fn is_in_main_graph(&self) -> bool {
         self.frames.len() == 1
     }
@@ -161,6 +227,11 @@ impl<'a> Context<'a> {
     pub fn warn_of_a_quirk_in(&mut self, runtime: &str, habit: &str) {
         let warning = Error::new(format!("{runtime} {habit}, and kilnc gives the same bits"))
             .remedy("--requantize fixed computes what the model means");
+        self.warn(warning);
+    }
+
+    /// Tells the user of an assumption about this node.
+    pub fn warn(&mut self, warning: Error) {
         let warning = self.graph().blamed(self.node(), warning);
         if self.warnings.len() < 20 && !self.warnings.contains(&warning) {
             self.warnings.push(warning);
@@ -187,6 +258,7 @@ impl<'a> Context<'a> {
                 .remedy("take the real and imaginary parts first, with tf.math.real and tf.math.imag"));
         }
         let outer = self.set_origin(&node.operator, graph.label(node), kind);
+        let first_new = self.nodes().len();
         let results = match ops::find(node) {
             // The user's definition comes before that of a runtime.
             Some(operator) if !(node.is_custom && self.custom.defines(&node.operator)) => {
@@ -203,13 +275,16 @@ impl<'a> Context<'a> {
         );
         for (&tensor, value) in node.outputs.iter().zip(results) {
             let value = self.narrowed(value, graph.tensors[tensor].elem);
+            let value = self.with_short_formulas(&value);
             self.define(tensor, value)?;
         }
+        let imposes_capacity = self.frame().imposes_capacity.take();
+        self.sizes.follow(&self.builder.nodes()[first_new..], imposes_capacity);
         self.restore_origin(outer);
         Ok(())
     }
 
-    fn define(&mut self, tensor: usize, value: Value) -> Result<()> {
+    fn define(&mut self, tensor: usize, mut value: Value) -> Result<()> {
         let declared = &self.graph().tensors[tensor];
         ensure!(
             value.elem() == declared.elem,
@@ -218,8 +293,14 @@ impl<'a> Context<'a> {
             declared.elem,
             value.elem()
         );
-        let value = self.with_fixed_extents(value, declared)?;
         self.check_limits(value.elem(), value.shape())?;
+        let stored = declared.extents();
+        if declared.has_rank && stored != value.shape() && Index::product(&stored) == value.count() {
+            match self.stored_shapes {
+                StoredShapes::Prevail => value = self.reshape(&value, &stored),
+                _ => self.stored_shapes = StoredShapes::Differ,
+            }
+        }
         declared.quantization().inspect(|&quantization| self.quantized.mark(&value, quantization));
         let earlier =
             self.frames.last_mut().expect("a subgraph is being lowered").values.insert(tensor, value);
@@ -234,7 +315,8 @@ impl<'a> Context<'a> {
             node.inputs.iter().enumerate().filter_map(|(n, tensor)| Some((n, tensor.as_ref()?))).take(shown)
         {
             let Declaration { name, elem, shape, .. } = &self.graph().tensors[tensor];
-            error = error.note(format!("input {n}, '{name}': {elem}{}", list(shape)));
+            let shape = self.value_of(tensor).map_or_else(|| list(shape), |value| list(value.shape()));
+            error = error.note(format!("input {n}, '{name}': {elem}{shape}"));
         }
         self.graph().blamed(node, error)
     }
@@ -245,7 +327,14 @@ impl<'a> Context<'a> {
         let value = match (self.frame().values.get(&tensor), &declared.data) {
             (Some(value), _) => value.clone(),
             _ if declared.is_variable => {
-                self.variables.declare(key, &declared.name, &declared.extents(), declared.reset_value())?;
+                if !self.variables.exists(key) {
+                    self.variables.declare(
+                        key,
+                        &declared.name,
+                        &declared.extents(),
+                        declared.reset_value(),
+                    )?;
+                }
                 self.variables.value(key)
             }
             (_, Some(data)) => {
@@ -265,13 +354,12 @@ impl<'a> Context<'a> {
         self.reads().note_input(n);
         let operand = self.operand(tensor)?;
         let operand = self.widened(operand);
-        if operand.static_shape().is_some() {
+        if operand.static_shape().is_some() || ops::find(self.node()).is_none_or(|row| row.takes_any_size(n))
+        {
             return Ok(Some(operand));
         }
-        match ops::find(self.node()) {
-            Some(operator) if operator.takes_computed_sizes => Ok(Some(operand)),
-            _ => Err(operand.declared.size_is_computed()),
-        }
+        let value = self.with_fixed_extents(operand.value, operand.declared)?;
+        Operand { value, ..operand }.of_fixed_shape().map(Some)
     }
 
     pub fn input(&mut self, n: usize) -> Result<Operand<'a>> {
@@ -307,18 +395,6 @@ impl<'a> Context<'a> {
         Ok(input.at_flat(0))
     }
 
-    /// A size that an input holds, as the extent of an axis of the first output.
-    pub fn asked_extent(&mut self, size: Index, axis: usize) -> Result<Index> {
-        ensure!(
-            size.is_size(),
-            "the extent of axis {axis} depends on the model's inputs, and must be fixed here"
-        );
-        self.check(size.at_least(0), kilnc_ir::Status::ShapeMismatch, || {
-            format!("axis {axis} would have the extent {size}")
-        })?;
-        Ok(size)
-    }
-
     /// The quantisation of a value inside the node.
     pub fn intermediate(&self, n: usize) -> Result<Affine> {
         let tensor = self.node().intermediates.get(n);
@@ -344,40 +420,10 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// The elements of an input with one for each of so many axes. They may be known only at run time.
-    pub fn indices(&mut self, n: usize, rank: usize) -> Result<Vec<Index>> {
-        let input = self.typed(n, &[Elem::I32, Elem::I64])?;
-        ensure!(input.count().is(rank as i64), "input {n} must have an element for each axis");
-        Ok((0..rank).map(|axis| input.at_flat(axis).to_index()).collect())
-    }
-
-    /// A shape that an input holds.
-    pub fn extents_in(&mut self, n: usize) -> Result<Vec<Index>> {
-        let extents = self.integers(n)?;
-        ensure!(extents.iter().all(|&extent| extent >= 0), "input {n} holds a negative extent");
-        let shape = Vec::from_iter(extents.into_iter().map(Index::from));
-        self.check_limits(Elem::U8, &shape).map(|()| shape)
-    }
-
     pub fn output(&self, n: usize) -> Result<&'a Declaration> {
         let tensor =
             self.node().outputs.get(n).ok_or_else(|| Error::new(format!("output {n} is missing")))?;
         Ok(&self.graph().tensors[*tensor])
-    }
-
-    /// Gives a new value, of as many elements, to the variable tensor that is an input.
-    pub fn write_input(&mut self, n: usize, value: &Value) -> Result<()> {
-        let old = self.input(n)?;
-        let subgraph = self.frame().subgraph;
-        let key = self.node().inputs[n]
-            .map(|tensor| Key::Tensor(subgraph, tensor))
-            .filter(|&key| self.variables.exists(key));
-        let key = key.ok_or_else(|| {
-            Error::new(format!("input {n} holds the layer's state, and must be a variable"))
-        })?;
-        let value = self.reshape(value, old.shape());
-        self.variables.write(key, value);
-        Ok(())
     }
 
     /// A buffer of this node's that lasts between calls, and starts as zeros.

@@ -1,12 +1,14 @@
 //! TFLite behind the boundary that every format shares.
 
-use crate::context::Context;
+use crate::context::{Context, StoredShapes};
 use crate::model::{Declaration, Model, Node, Subgraph};
-use crate::ops;
-use kilnc_ir::{Error, Port, Result, Value, ensure};
+use crate::{ops, ports};
+use kilnc_ir::{Error, Result, ensure};
+use kilnc_nn::sizes::Sizes;
 use kilnc_nn::types::{DataType, Dim, Type, ValueInfo};
-use kilnc_nn::{Contents, CustomOps, FrontEnd, Interface, Lowered, Options, fixed_input};
+use kilnc_nn::{Contents, CustomOps, FrontEnd, Interface, Lowered, Options};
 use std::collections::{BTreeMap, HashSet};
+use std::mem::take;
 
 impl Declaration {
     pub fn info(&self) -> ValueInfo {
@@ -41,29 +43,10 @@ impl Model {
         self.subgraphs.iter().flat_map(|graph| &graph.nodes)
     }
 
-    /// Refuses flags that would change a shape.
-    fn check_sizes(&self, options: &Options) -> Result<()> {
-        let main = &self.subgraphs[0];
-        for (key, &size) in options.input_dims.iter().chain(&options.max_dims) {
-            let stored = key.rsplit_once(':').and_then(|(name, axis)| {
-                let input = main.inputs.iter().map(|&n| &main.tensors[n]).find(|input| input.name == name)?;
-                input.shape.get(axis.parse::<usize>().ok()?)
-            });
-            if stored.is_none_or(|&stored| stored as u64 != size) {
-                return Err(Error::new(format!(
-                    "'{key}' cannot be {size}: a .tflite file is compiled with its stored shapes"
-                ))
-                .remedy("leave the flag out, or convert the model with that size"));
-            }
-        }
-        Ok(())
-    }
-
     fn program(&self, options: &Options, custom: &dyn CustomOps) -> Result<Lowered> {
-        self.check_sizes(options)?;
+        self.check_size_flags(options)?;
         ops::check_support(self, custom)?;
         let main = &self.subgraphs[0];
-        let mut cx = Context::new(self, options, custom);
         for port in main.inputs.iter().chain(&main.outputs).map(|&n| &main.tensors[n]) {
             if port.is_complex {
                 return Err(Error::new(format!(
@@ -78,32 +61,35 @@ impl Model {
                 port.name
             );
         }
-        let port = |declared: &Declaration, value| Port {
-            quantization: declared.quantization(),
-            ..Port::tensor(&declared.name, value)
-        };
-        let mut inputs = Vec::new();
-        let mut arguments = Vec::new();
-        for declared in main.inputs.iter().map(|&n| &main.tensors[n]) {
-            let fixed = fixed_input(&declared.info(), options)?.map(Value::constant);
-            let value = fixed.unwrap_or_else(|| Value::new(declared.elem, &declared.extents()));
-            inputs.extend(value.data().is_none().then(|| port(declared, value.clone())));
-            arguments.push(value);
-        }
-        let mut outputs = Vec::new();
-        for (value, &n) in cx.call(0, arguments)?.iter().zip(&main.outputs) {
-            let stored = main.tensors[n].extents();
-            let is_stale = !main.tensors[n].has_rank || kilnc_ir::Index::product(&stored) != value.count();
-            outputs.push(port(
-                &main.tensors[n],
-                if is_stale { value.clone() } else { cx.reshape(value, &stored) },
-            ));
-        }
-        let mut program = cx.builder.finish(Vec::new(), inputs, outputs);
-        program.states = cx.variables.into_states();
-        let warnings = [cx.warnings, cx.quantized.annotate(&mut program, options.quantized_io)?].concat();
-        Ok(Lowered { program, warnings })
+        Sizes::with_formulas_if_short(|sizes| {
+            let mut cx = Context::new(self, options, custom, sizes);
+            let error = match lower_main_graph(&mut cx) {
+                Ok(lowered) => return Ok(lowered),
+                Err(error) => error,
+            };
+            if cx.stored_shapes == StoredShapes::Agree || options.gives_sizes() {
+                return Err(error);
+            }
+            // LiteRT cannot run this file. TFLite Micro may, as it computes no shapes.
+            let mut cx = Context::new(self, options, custom, Sizes::default());
+            cx.stored_shapes = StoredShapes::Prevail;
+            lower_main_graph(&mut cx).or(Err(error))
+        })
     }
+}
+
+fn lower_main_graph(cx: &mut Context) -> Result<Lowered> {
+    let main = cx.subgraph(0)?;
+    let inputs = ports::inputs(cx)?;
+    let mut outputs = Vec::new();
+    for (value, &n) in cx.call(0, inputs.arguments)?.into_iter().zip(&main.outputs) {
+        outputs.push(ports::output(cx, &main.tensors[n], value)?);
+    }
+    let mut program = take(&mut cx.builder).finish(inputs.dims, inputs.ports, outputs);
+    program.states = take(&mut cx.variables).into_states();
+    let mut warnings = take(&mut cx.warnings);
+    warnings.extend(take(&mut cx.quantized).annotate(&mut program, cx.flags.quantized_io)?);
+    Ok(Lowered { program, warnings })
 }
 
 impl FrontEnd for Model {
@@ -117,14 +103,28 @@ impl FrontEnd for Model {
             outputs: infos(&main.outputs),
             has_variables: has_variable_tensor
                 || self.nodes().filter_map(ops::find).any(|operator| operator.remembers),
+            stored_sizes: self.open_dimensions(),
             other_signatures: self.other_signatures.clone(),
             ..Interface::default()
         }
     }
 
     fn lower(&self, options: &Options, custom: &dyn CustomOps) -> Result<Lowered> {
-        let remedy = "check that TFLite Micro or LiteRT runs the file, and convert the model again if not";
-        self.program(options, custom).map_err(|error| error.remedy(remedy))
+        self.program(options, custom).map_err(|error| match error.fault() {
+            Some(_) if options.gives_sizes() => error
+                .remedy("check the sizes given with --input-dim and --max-dim, on every input that has them"),
+            Some(_) if !self.open_dimensions().is_empty() => {
+                let flags =
+                    self.open_dimensions().into_iter().map(|(name, _)| format!("--input-dim {name}=N"));
+                error.remedy(format!(
+                    "the file's sizes may be placeholders; give {}",
+                    Vec::from_iter(flags).join(" ")
+                ))
+            }
+            _ => error.remedy(
+                "check that TFLite Micro or LiteRT runs the file, and convert the model again if not",
+            ),
+        })
     }
 
     fn contents(&self) -> Contents {

@@ -15,6 +15,7 @@ mod operand;
 mod ops;
 mod options;
 mod part;
+mod ports;
 mod reads;
 mod sizes;
 mod sparse;

@@ -80,6 +80,10 @@ pub fn is_tflite(bytes: &[u8]) -> bool {
 
 pub(crate) const SECOND_UNION: u16 = 256;
 
+/// The converter keeps the tensor lists of a recurrent layer when it does not know the batch.
+pub(crate) const TENSOR_LIST_REMEDY: &str =
+    "convert the model with a fixed batch, as in keras.Input(shape, batch_size=1), or export it to ONNX";
+
 const CUSTOM: i32 = 32;
 const COMPLEX64: u8 = 8;
 const RESOURCE: u8 = 13;
@@ -284,7 +288,7 @@ fn declaration(
         let kind = match code {
             5 => "strings",
             11 => "complex numbers of 128 bits",
-            14 => "tensor lists",
+            14 => return unsupported("tensor lists", TENSOR_LIST_REMEDY),
             _ => return Err(damaged(format!("a tensor has the unknown type {code}"))),
         };
         return unsupported(kind, "export the model to ONNX, or without them");

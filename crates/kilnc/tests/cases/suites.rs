@@ -69,6 +69,7 @@ fn all() -> Vec<Suite> {
         suite("tflite::litert", "tflite_litert.py", seeds("0..1"), &[Interpreter, Loops, InTurn]),
         suite("tflite::types", "tflite_types.py", seeds("0..1"), &[Interpreter, Portable]),
         suite("tflite::recurrent", "tflite_recurrent.py", seeds("0..1"), &[Interpreter, Loops, InTurn]),
+        suite("tflite::sizes", "tflite_sizes.py", seeds("0..1"), &[Interpreter, Optimized, InTurn]),
         // Random inputs seldom meet a rounding tie, so these sweep every input, or aim at the ties.
         suite("tflite::rounding", "tflite_rounding.py", seeds("0..1"), &[Portable]),
     ]);

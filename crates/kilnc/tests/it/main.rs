@@ -33,6 +33,7 @@ mod state;
 mod streams;
 mod targets;
 mod tflite;
+mod tflite_sizes;
 mod threads;
 #[cfg(unix)]
 mod toolchains;

@@ -44,9 +44,8 @@ fn what_would_be_ignored_or_guessed_is_refused() {
         ("unknown_option", "the option 'number 0' is not supported"),
         ("unread_attribute", "the option 'gain' is not supported"),
         ("unread_input", "input 2 is not supported"),
-        ("computed_output", "depends on the inputs, and must be fixed here"),
-        ("computed_image", "depends on the inputs, and must be fixed here"),
-        ("computed_axis", "kilnc needs a constant here"),
+        ("computed_weights", "depends on the inputs, and must be fixed here"),
+        ("unbounded_size", "depends on data, and has no bound"),
         ("unsigned_hybrid", "has a zero point"),
         ("pool_scale", "must have the scale and the zero point of the input"),
         ("softmax_scale", "must have the scale 0.00390625"),
@@ -107,7 +106,7 @@ fn what_cannot_run_is_refused_by_cause() {
         ("edgetpu-custom-op", "already compiled for the Edge TPU"),
         ("FlexErf", "is a Flex operator"),
         ("Twice", "the custom operator Twice is unknown"),
-        ("UNIQUE", "operator UNIQUE is not supported"),
+        ("SKIP_GRAM", "operator SKIP_GRAM is not supported"),
     ];
     for (name, cause) in causes {
         let error = kilnc::compile(sandbox.path(name).join("model.tflite"), &Options::new()).unwrap_err();

@@ -4,9 +4,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from tflite_model import Model, litert
+from tflite_model import Model, litert, schema
 
-for name in ["ethos-u", "edgetpu-custom-op", "FlexErf", "Twice", "UNIQUE"]:
+for name in ["ethos-u", "edgetpu-custom-op", "FlexErf", "Twice", "SKIP_GRAM"]:
     m = Model(0)
     x = m.input(m.tensor("f4", [2, 3]))
     m.result(name, [x], [m.like(x)], **({"factor": 2.5} if name == "Twice" else {}))
@@ -71,19 +71,28 @@ def unread_input(m, x):
 
 
 @refused
-def computed_output(m, x):
-    m.graph.outputs.append(open_slice(m, x).number)
+def computed_weights(m, x):
+    m.result("CONV_2D", [x, open_slice(m, x), None], [m.like(x)], "Conv2D", strideW=1, strideH=1)
 
 
 @refused
-def computed_image(m, x):
-    options = dict(strideW=1, strideH=1, filterWidth=1, filterHeight=1)
-    m.result("MAX_POOL_2D", [open_slice(m, x)], [m.like(x)], "Pool2D", **options)
+def unbounded_size(m, x):
+    m.result("TILE", [x, m.input(m.tensor("i4", [4]))], [m.tensor("f4", [1] * 4, open_axes=range(4))])
 
 
 @refused
-def computed_axis(m, x):
-    m.result("CUMSUM", [x, m.input(m.tensor("i4", []))], [m.like(x)], "Cumsum")
+def tensor_list(m, x):
+    stack = m.tensor("i4", [])
+    m.graph.tensors[stack.number].type = schema.TensorType.VARIANT
+    m.node("FlexTensorListFromTensor", [x, m.constant([4, 4, 2])], [stack])
+    m.result("FlexTensorListStack", [stack, m.constant([4, 4, 2])], [m.like(x)])
+
+
+@refused
+def placeholder_length(m, x):
+    samples = m.input(m.tensor("f4", [1, 1, 1, 2], open_axes=[2]))
+    options = dict(padding=1, strideW=1, strideH=1, filterWidth=3, filterHeight=1)
+    m.result("MAX_POOL_2D", [samples], [m.like(samples)], "Pool2D", **options)
 
 
 @refused
@@ -110,3 +119,11 @@ for kind in ("f4", "i1"):
     weights = m.input(m.tensor("i1", [1 << 29, 1], 0.1))
     m.result("FULLY_CONNECTED", [x, weights, None], [m.like(x, [1, 1 << 29])], "FullyConnected")
     m.save(Path(sys.argv[1], f"many_filters_{kind}"))
+
+# LiteRT would give the dense layer two axes, and then refuse the pool. TFLite Micro goes by the stored shape.
+m = Model(0)
+operands = [m.input(m.tensor("f4", [4, 3])), m.constant(m.values("f4", [2, 3]), "f4"), None]
+x = m.node("FULLY_CONNECTED", operands, [m.tensor("f4", [1, 2, 2, 2])], "FullyConnected")
+options = dict(padding=1, strideW=1, strideH=1, filterWidth=2, filterHeight=2)
+m.result("MAX_POOL_2D", [x], [m.like(x, [1, 1, 1, 2])], "Pool2D", **options)
+m.save_with_data(Path(sys.argv[1], "stored_shapes"), 1)

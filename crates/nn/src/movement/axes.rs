@@ -11,6 +11,12 @@ pub fn for_axis(axis: usize, axes: &[Index], values: &[Index], default: impl Int
         .fold(default.into(), |other, (listed, value)| choose(listed.equals(axis), value, other))
 }
 
+/// The extent of a normal axis.
+pub fn extent_along(x: &Value, axis: &Index) -> Index {
+    let pick = |other: Index, (n, extent): (usize, &Index)| choose(axis.equals(n), extent, other);
+    x.shape().iter().enumerate().fold(0.into(), pick)
+}
+
 /// Whether each axis of a tensor is among the normal `axes`.
 pub fn membership(axes: &[Index], rank: usize) -> Vec<Expr> {
     (0..rank).map(|axis| !Expr::every(axes.iter().map(|listed| !listed.equals(axis)))).collect()

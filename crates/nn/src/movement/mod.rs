@@ -12,7 +12,7 @@ mod resize;
 mod selection;
 mod slice;
 
-pub use axes::{for_axis, groups_along, membership, squeezed, unsqueezed, without_axes};
+pub use axes::{extent_along, for_axis, groups_along, membership, squeezed, unsqueezed, without_axes};
 pub use cumulative::{Direction, running_totals};
 pub use gather::{SliceTargets, gathered, slice_targets};
 pub use pad::{Border, extended, padded_shape, shifted};

@@ -10,7 +10,9 @@ pub use float_sizes::whole_number;
 pub use growth::{Extent, Growths, MOST_ROUNDS, add_parameter, useful_trips};
 
 use crate::{Checks, Error, Result, limits};
-use kilnc_ir::{BinaryOp, Elem, Expr, Index, MAX_EXTENT, Node, Reason, Region, Status, Symbol, Value};
+use kilnc_ir::{
+    BinaryOp, Buffer, Elem, Expr, Index, MAX_EXTENT, Node, Reason, Region, Role, Status, Symbol, Value,
+};
 use std::collections::hash_map::{Entry, HashMap};
 use symbolic_values::SymbolicValues;
 use value_bounds::ValueBounds;
@@ -228,6 +230,15 @@ pub trait Sizing: Checks + Sized {
     fn counted_extent(&mut self, count: &Value, most: &Index, axis: usize) -> Result<Index> {
         let count = self.folded(count.clone()).at(&[]).to_index();
         self.extent_up_to(count, &most.capacity(), 0, axis)
+    }
+
+    /// What an output of this shape needs beside its elements, if a caller cannot know the shape beforehand.
+    fn shape_buffer(&mut self, shape: &[Index]) -> Option<Buffer> {
+        if shape.iter().all(Index::is_known_at_entry) {
+            return None;
+        }
+        let value = self.vector(Elem::I64, &Vec::from_iter(shape.iter().map(Expr::from)));
+        Some(Buffer { role: Role::Shape, value })
     }
 
     /// The value under a shape that equals its own at run time.

@@ -3,7 +3,7 @@
 use super::{Context, Operand, Optional, StringTensor, fixed_input, maps, packing, sequence_ports, support};
 use crate::types::{DataType, Dim, Type};
 use crate::{Error, Result, bail, limits};
-use kilnc_ir::{Buffer, Elem, Expr, Index, MAX_EXTENT, Port, PortElem, Role, Status, Symbol, Value};
+use kilnc_ir::{Buffer, Elem, Expr, Index, Port, PortElem, Role, Status, Symbol, Value};
 use kilnc_nn::Checks;
 use kilnc_nn::sizes::flag_extent;
 use std::collections::{BTreeMap, BTreeSet};
@@ -220,10 +220,7 @@ fn check_flags(cx: &Context) -> Result<()> {
     };
     for (flag, values) in [("--input-dim", &options.input_dims), ("--max-dim", &options.max_dims)] {
         for (key, &value) in values {
-            if value > MAX_EXTENT as u64 {
-                return Err(Error::new(format!("{flag} {key}={value} exceeds the limit of {MAX_EXTENT}"))
-                    .remedy("give a smaller size"));
-            }
+            limits::check_flag(flag, key, value)?;
             if !(of_inputs.contains(key) || (flag == "--max-dim" && is_inner(key))) {
                 return Err(Error::new(format!(
                     "{flag} names '{key}', which is no dimension of the model's inputs"

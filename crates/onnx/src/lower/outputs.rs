@@ -4,7 +4,7 @@
 use super::{Context, Operand, Optional, StorageType, StringTensor, packing, sequence_ports};
 use crate::types::{Dim, Type, list};
 use crate::{Error, Result};
-use kilnc_ir::{Buffer, Elem, Expr, Index, Port, PortElem, Role, Value};
+use kilnc_ir::{Buffer, Elem, Index, Port, PortElem, Role, Value};
 use kilnc_nn::Checks;
 use kilnc_nn::sizes::Sizing;
 
@@ -93,10 +93,7 @@ impl Declaration<'_, '_> {
     fn tensor(&mut self, result: &Operand, declared: Option<&[Dim]>) -> Result<Port> {
         let shape = self.bound_shape(result.shape()?, declared)?;
         let mut port = dense(self.cx, self.name, result, &shape);
-        if !shape.iter().all(Index::is_known_at_entry) {
-            let value = self.cx.vector(Elem::I64, &shape.iter().map(Expr::from).collect::<Vec<_>>());
-            port.buffers.push(Buffer { role: Role::Shape, value });
-        }
+        port.buffers.extend(self.cx.shape_buffer(&shape));
         Ok(port)
     }
 

@@ -6,15 +6,16 @@ use super::complex;
 use super::prelude::*;
 use crate::fixed_point::{bit_length, functions, scaled};
 use kilnc_nn::broadcast_at;
+use kilnc_nn::sizes::whole_number;
 
 pub const OPERATORS: &[Operator] = &[
     any_size("ADD", "Add", |cx| add(cx, BinaryOp::Add)),
-    op("ADD_N", "Sum", add_all),
+    any_size("ADD_N", "Sum", add_all),
     any_size("ATAN2", "", |cx| plain(cx, &[Elem::F32, Elem::F64], angle)),
     any_size("DIV", "Div", divide),
     any_size("EQUAL", "Equal", |cx| compare(cx, |a, b| a.equals(b))),
     any_size("FLOOR_DIV", "", floor_divide),
-    any_size("FLOOR_MOD", "Mod", |cx| unscaled(cx, floor_remainder)),
+    any_size("FLOOR_MOD", "Mod", floor_modulo),
     any_size("GREATER", "Greater", |cx| compare(cx, |a, b| a.above(b))),
     any_size("GREATER_EQUAL", "GreaterOrEqual", |cx| compare(cx, |a, b| a.at_least(b))),
     any_size("LESS", "Less", |cx| compare(cx, |a, b| a.below(b))),
@@ -201,7 +202,41 @@ fn floor_remainder(a: Expr, b: Expr) -> Expr {
     (!rest.equals(0)).and(!rest.below(0).equals(b.below(0))).select(&rest + b, &rest)
 }
 
+/// Divides sizes by positive constants in index arithmetic, which also rounds down. That keeps the shapes which are
+/// computed from them formulas of the open dimensions.
+fn of_sizes(cx: &mut Context, divide: fn(Index, Index) -> Index) -> Result<Option<Value>> {
+    let a = cx.input(0)?;
+    let b = cx.typed(1, &[a.elem()])?;
+    let is_list = a.count().as_usize().is_some_and(|count| count <= kilnc_nn::limits::RANK);
+    let has_shape_of_a = b.shape() == a.shape() || (b.count().is(1) && b.rank() <= a.rank());
+    if !matches!(a.elem(), Elem::I32 | Elem::I64) || !is_list || !has_shape_of_a || cx.is_constant(&a) {
+        return Ok(None);
+    }
+    let mut results = Vec::new();
+    for (n, dividend) in a.elements().unwrap_or_default().iter().enumerate() {
+        let divisor = b.at_flat(if b.count().is(1) { 0 } else { n });
+        match (whole_number(dividend), whole_number(&divisor)) {
+            (Some(dividend), Some(divisor)) if divisor.range().min > 0 => {
+                results.push(divide(dividend, divisor).into())
+            }
+            _ => return Ok(None),
+        }
+    }
+    let list = cx.vector(a.elem(), &results);
+    Ok(Some(cx.reshape(&list, a.shape())))
+}
+
+fn floor_modulo(cx: &mut Context) -> Results {
+    match of_sizes(cx, |a, b| a % b)? {
+        Some(sizes) => Ok(vec![sizes]),
+        None => unscaled(cx, floor_remainder),
+    }
+}
+
 fn floor_divide(cx: &mut Context) -> Results {
+    if let Some(sizes) = of_sizes(cx, |a, b| a / b)? {
+        return Ok(vec![sizes]);
+    }
     unscaled(cx, |a, b| {
         if a.elem().is_float() {
             // TFLite divides in double precision, where a quotient just below an integer is not rounded up to it.
@@ -320,10 +355,10 @@ impl RunningSum {
 fn add_all(cx: &mut Context) -> Results {
     let first = cx.typed(0, &[Elem::F32, Elem::I32, Elem::I8])?;
     let terms = cx.inputs()?;
-    ensure!(
-        terms.iter().all(|term| (term.elem(), term.shape()) == (first.elem(), first.shape())),
-        "the inputs differ in type or shape"
-    );
+    for (n, term) in terms.iter().enumerate() {
+        cx.typed(n, &[first.elem()])?;
+        cx.expect_shape(term, first.shape(), &format!("input {n}"))?;
+    }
     let quantized = RunningSum::new(cx)?;
     Ok(vec![cx.compute(first.elem(), first.shape(), |at| {
         let each = terms.iter().map(|own| quantized.iter().fold(own.at(at), |x, sum| sum.term(x)));

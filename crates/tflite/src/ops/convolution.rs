@@ -5,9 +5,9 @@ use super::weighted::{Habits, Layer, asks_for_long_sums, output_affine};
 use kilnc_nn::{Channels, Convolution, Tap, Window, WindowAxis, convolve_transposed};
 
 pub const OPERATORS: &[Operator] = &[
-    op("CONV_2D", "Conv", |cx| convolve(cx, false)),
-    op("DEPTHWISE_CONV_2D", "Conv", |cx| convolve(cx, true)),
-    op("TRANSPOSE_CONV", "ConvTranspose", transposed),
+    any_size("CONV_2D", "Conv", |cx| convolve(cx, false)).fixing(&[1]),
+    any_size("DEPTHWISE_CONV_2D", "Conv", |cx| convolve(cx, true)).fixing(&[1]),
+    any_size("TRANSPOSE_CONV", "ConvTranspose", transposed).fixing(&[1]),
 ];
 
 /// Every size is a height and a width, after a depth if there are three axes.
@@ -55,11 +55,14 @@ fn convolve(cx: &mut Context, is_depthwise: bool) -> Results {
     cx.ignore(&["depth_multiplier"]);
     let dilations = [options.positive("dilation_h_factor")?, options.positive("dilation_w_factor")?];
     let window = window(cx, &options, &x.shape()[1..], &weights.shape()[1..], dilations)?;
-    let channels = x.extents()[3];
     let stored = weights.extents();
     let filter_axis = if is_depthwise { 3 } else { 0 };
     let filters = stored[filter_axis];
     let depth = stored[3 - filter_axis];
+    // The groups must be known when compiling. Channels that are not are taken to be the usual ones, and checked.
+    let usual = x.declared.fixed_extent(3).unwrap_or(if is_depthwise { filters } else { depth });
+    let channels = x.shape()[3].as_usize().unwrap_or(usual);
+    cx.same_extent(&x.shape()[3], &channels.into(), "the channels of input and weights")?;
     let groups = channels
         .checked_div(depth)
         .filter(|&groups| groups > 0 && groups * depth == channels && filters % groups == 0);
@@ -97,13 +100,23 @@ fn convolve(cx: &mut Context, is_depthwise: bool) -> Results {
 fn transposed_shape(cx: &mut Context) -> Result<Vec<Index>> {
     let output = cx.output(0)?;
     let asked = cx.input(0)?;
+    if !cx.is_constant(&asked) {
+        // The batch is the input's and the channels are the filters, so only the sides need a capacity.
+        let mut shape = cx.indices(0, 4)?;
+        for axis in [1, 2] {
+            shape[axis] = match output.fixed_extent(axis) {
+                Some(stored) if shape[axis].reads_data() => {
+                    cx.same_extent(&shape[axis], &stored.into(), "the given and the stored extent")?
+                }
+                _ => cx.extent(shape[axis].clone(), 0, axis)?,
+            };
+        }
+        return Ok(shape);
+    }
     let shape = match cx.extents_in(0) {
         Ok(shape) if shape.len() == 4 => shape,
         // TFLite Micro never reads this input, and some of its models hold nonsense there.
-        _ if cx.is_constant(&asked) => output.extents(),
-        // The batch is the input's, so only the other axes must be fixed.
-        _ if output.open_axes.iter().any(|&axis| axis > 0) => return Err(output.size_is_computed()),
-        _ => cx.stored_shape_matching(0)?,
+        _ => output.extents(),
     };
     ensure!(shape.len() == 4, "the output must have rank 4");
     Ok(shape)

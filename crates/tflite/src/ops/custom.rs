@@ -119,10 +119,24 @@ pub fn real_attribute(cx: &Context, name: &str) -> Result<f32> {
 
 pub fn apply_custom(cx: &mut Context) -> Results {
     let node = cx.node();
+    let inputs = Vec::from_iter(cx.inputs()?.into_iter().map(|input| input.value));
+    let has_stored_sizes =
+        !cx.flags.gives_sizes() && inputs.iter().all(|input| input.static_shape().is_some());
+    let mut outputs = Vec::new();
+    for n in 0..node.outputs.len() {
+        let output = cx.output(n)?;
+        let mut info = output.info();
+        if !has_stored_sizes {
+            info.open_axes(|dimension| {
+                output.open_axes.iter().any(|&axis| output.dimension(axis) == dimension)
+            });
+        }
+        outputs.push(info.declared);
+    }
     let call = CustomCall {
         operator: &node.operator,
-        inputs: cx.inputs()?.into_iter().map(|input| input.value).collect(),
-        outputs: (0..node.outputs.len()).map(|n| Ok(cx.output(n)?.info().declared)).collect::<Result<_>>()?,
+        inputs,
+        outputs,
         attributes: attributes(&node.custom_options)?,
     };
     // The definition is given every attribute, and judges them itself.

@@ -43,7 +43,7 @@ fn one_hot(cx: &mut Context) -> Results {
     let positions = cx.typed(0, &[Elem::I32, Elem::I64])?;
     let axis = cx.normal_axis(cx.options()?.int("axis")?, positions.rank() + 1)?;
     let depth = cx.one(1, &[Elem::I32])?.to_index();
-    let depth = cx.asked_extent(depth, axis)?;
+    let depth = cx.extent(depth, 0, axis)?;
     let elem = cx.output(0)?.elem;
     let on = cx.one(2, &[elem])?;
     let off = cx.one(3, &[elem])?;

@@ -1,38 +1,21 @@
 //! Elements at positions that a tensor holds.
 
 use super::prelude::*;
+use kilnc_nn::Negative;
+use kilnc_nn::movement::{gathered, slice_targets};
 
 pub const OPERATORS: &[Operator] = &[
-    op("EMBEDDING_LOOKUP", "Gather", embed),
-    op("GATHER", "Gather", gather),
-    op("GATHER_ND", "GatherND", gather_slices),
+    any_size("EMBEDDING_LOOKUP", "Gather", embed).fixing(&[1]),
+    any_size("GATHER", "Gather", gather),
+    any_size("GATHER_ND", "GatherND", gather_slices),
 ];
 
-/// Checks the positions in an input. `extent` gives the bound of each from its subscripts.
-fn positions(cx: &mut Context, n: usize, extent: impl Fn(&[Index]) -> Index) -> Result<Value> {
-    let positions = cx.typed(n, &[Elem::I16, Elem::I32, Elem::I64])?;
-    let fits = |at: &[Index]| positions.at(at).to_index().within(extent(at));
-    cx.check_all(positions.shape(), fits, Status::IndexOutOfRange, || "an index is out of range".into())?;
-    Ok(positions.value)
-}
+const POSITIONS: [Elem; 3] = [Elem::I16, Elem::I32, Elem::I64];
 
-/// The first `batch` axes of the two inputs go together.
+/// The slices at the positions in input `n`. The first `batch` axes of the two go together.
 fn taken(cx: &mut Context, x: &Value, n: usize, axis: usize, batch: usize) -> Results {
-    let extent = &x.shape()[axis];
-    let positions = positions(cx, n, |_| extent.clone())?;
-    ensure!(
-        batch <= axis && positions.shape().get(..batch) == Some(&x.shape()[..batch]),
-        "the batch axes do not fit together"
-    );
-    let shape = [&x.shape()[..axis], &positions.shape()[batch..], &x.shape()[axis + 1..]].concat();
-    let end = axis + positions.rank() - batch;
-    cx.check_limits(x.elem(), &shape)?;
-    ensure!(!extent.is(0), "axis {axis} is empty");
-    Ok(vec![cx.compute(x.elem(), &shape, |at| {
-        let position =
-            positions.at(&[&at[..batch], &at[axis..end]].concat()).to_index().clamped(0, extent - 1);
-        x.at(&[&at[..axis], &[position], &at[end..]].concat())
-    })])
+    let positions = cx.typed(n, &POSITIONS)?;
+    Ok(vec![gathered(cx, x, &positions, axis, batch, Negative::IsFault)?])
 }
 
 fn gather(cx: &mut Context) -> Results {
@@ -65,20 +48,7 @@ fn embed(cx: &mut Context) -> Results {
 
 fn gather_slices(cx: &mut Context) -> Results {
     let x = cx.input(0)?;
-    let listed = cx.ranked(1, 1..)?;
-    let outer = listed.rank() - 1;
-    let depth = listed.extents()[listed.rank() - 1];
-    ensure!(depth <= x.rank() && !x.count().is(0), "the indices do not fit the input");
-    let extents = &x.extents()[..depth];
-    let positions = positions(cx, 1, |at| {
-        by_channel(Elem::I32, extents.iter().map(|&extent| extent as i64), &at[outer]).to_index()
-    })?;
-    let shape = [&positions.shape()[..outer], &x.shape()[depth..]].concat();
-    cx.check_limits(x.elem(), &shape)?;
-    Ok(vec![cx.compute(x.elem(), &shape, |at| {
-        let position = |axis: usize| {
-            positions.at(&[&at[..outer], &[axis.into()]].concat()).to_index().clamped(0, extents[axis] - 1)
-        };
-        x.at(&Vec::from_iter((0..depth).map(position).chain(at[outer..].iter().cloned())))
-    })])
+    let positions = cx.typed(1, &POSITIONS)?;
+    let (shape, target) = slice_targets(cx, x.shape(), &positions, 0, Negative::IsFault)?;
+    Ok(vec![cx.compute(x.elem(), &shape, |at| x.at(&target(at)))])
 }

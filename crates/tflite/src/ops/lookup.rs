@@ -27,7 +27,7 @@ fn look_up(cx: &mut Context) -> Results {
     cx.expect_shape(&weights, &shape![&entries], "the input of weights")?;
     let mut bags = Vec::new();
     for (axis, extent) in cx.indices(2, rank)?.into_iter().take(rank - 1).enumerate() {
-        bags.push(cx.asked_extent(extent, axis)?);
+        bags.push(cx.extent(extent, 0, axis)?);
     }
     let (row_count, row_shape) = table.shape().split_first().expect("the table has two axes or more");
     let shape = [&bags, row_shape].concat();

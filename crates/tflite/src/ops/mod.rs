@@ -15,6 +15,7 @@ mod hashing;
 mod hybrid;
 mod landmarks;
 mod lookup;
+mod looping;
 mod mediapipe;
 mod pool;
 mod products;
@@ -23,23 +24,28 @@ mod ranking;
 mod rearrange;
 mod recurrent;
 mod reduce;
+mod replaced_rows;
 mod resize;
+mod scatter;
+mod selection;
 mod shape;
 mod signal;
 mod slice;
 mod softmax;
 mod stablehlo;
 mod storage;
+mod trip_count;
 mod volume;
 mod weighted;
 
 use crate::context::Context;
-use crate::model::{Model, Node};
+use crate::model::{Model, Node, TENSOR_LIST_REMEDY};
 use crate::omitted::{Omission, omission_of};
 pub use complex::takes_complex_values;
 pub use custom::{apply_custom, attribute_names, correct_custom_output};
 use kilnc_ir::{Error, Result, Value};
 use kilnc_nn::CustomOps;
+pub use replaced_rows::Excerpt;
 
 const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
@@ -55,6 +61,7 @@ const FAMILIES: &[&[Operator]] = &[
     landmarks::OPERATORS,
     lookup::OPERATORS,
     mediapipe::OPERATORS,
+    looping::OPERATORS,
     pool::OPERATORS,
     products::OPERATORS,
     random::OPERATORS,
@@ -63,6 +70,8 @@ const FAMILIES: &[&[Operator]] = &[
     recurrent::OPERATORS,
     reduce::OPERATORS,
     resize::OPERATORS,
+    scatter::OPERATORS,
+    selection::OPERATORS,
     shape::OPERATORS,
     signal::OPERATORS,
     slice::OPERATORS,
@@ -86,6 +95,7 @@ mod prelude {
         BinaryOp, Elem, Error, Expr, Index, Result, Scalar, Status, Tensor, UnaryOp, Value, Write,
     };
     pub(super) use kilnc_ir::{at, bail, ensure, fold, shape, sum};
+    pub(super) use kilnc_nn::sizes::Sizing;
     pub(super) use kilnc_nn::types::list;
     pub(super) use kilnc_nn::{Broadcasts, Checks};
 }
@@ -101,11 +111,21 @@ pub struct Operator {
     /// Whether it keeps something for the next call.
     pub remembers: bool,
     /// Whether its inputs may have extents that are known only at run time.
-    pub takes_computed_sizes: bool,
+    takes_computed_sizes: bool,
+    /// The inputs that may not, even so.
+    fixed_inputs: &'static [usize],
 }
 
 const fn op(name: &'static str, counterpart: &'static str, lower: fn(&mut Context) -> Results) -> Operator {
-    Operator { name, counterpart, lower, is_custom: false, remembers: false, takes_computed_sizes: false }
+    Operator {
+        name,
+        counterpart,
+        lower,
+        is_custom: false,
+        remembers: false,
+        takes_computed_sizes: false,
+        fixed_inputs: &[],
+    }
 }
 
 /// An operator that takes computed sizes.
@@ -118,6 +138,15 @@ const fn any_size(
 }
 
 impl Operator {
+    /// For the inputs whose shapes must be known when compiling, such as weights.
+    const fn fixing(self, fixed_inputs: &'static [usize]) -> Operator {
+        Operator { fixed_inputs, ..self }
+    }
+
+    pub fn takes_any_size(&self, input: usize) -> bool {
+        self.takes_computed_sizes && !self.fixed_inputs.contains(&input)
+    }
+
     const fn remembering(self) -> Operator {
         Operator { remembers: true, ..self }
     }
@@ -176,6 +205,10 @@ pub fn check_support(model: &Model, custom: &dyn CustomOps) -> Result<()> {
                 None => Error::new(format!("operator {name} is not supported"))
                     .remedy("it is newer than this kilnc; upgrade, or export the model to ONNX"),
             },
+            None if name.trim_start_matches("Flex").starts_with("TensorList") => {
+                Error::new(format!("{name} works on a tensor list, which is not supported"))
+                    .remedy(TENSOR_LIST_REMEDY)
+            }
             None if name.starts_with("Flex") => {
                 Error::new(format!("{name} is a Flex operator, which only TensorFlow itself runs"))
                     .remedy("convert the model without SELECT_TF_OPS, or export it to ONNX")

@@ -5,9 +5,9 @@ use super::prelude::*;
 use kilnc_nn::{Channels, Window};
 
 pub const OPERATORS: &[Operator] = &[
-    op("AVERAGE_POOL_2D", "AveragePool", |cx| pool(cx, average)),
-    op("L2_POOL_2D", "LpPool", root_mean_square),
-    op("MAX_POOL_2D", "MaxPool", |cx| {
+    any_size("AVERAGE_POOL_2D", "AveragePool", |cx| pool(cx, average)),
+    any_size("L2_POOL_2D", "LpPool", root_mean_square),
+    any_size("MAX_POOL_2D", "MaxPool", |cx| {
         pool(cx, |window, x, at| window.pool(BinaryOp::Max, x, Channels::Last, at, |x| x))
     }),
 ];

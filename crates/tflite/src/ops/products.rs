@@ -7,7 +7,7 @@ use super::weighted::{Habits, Layer, asks_for_long_sums, output_affine};
 use kilnc_nn::{Product, Tap, broadcast_at};
 
 pub const OPERATORS: &[Operator] =
-    &[op("BATCH_MATMUL", "MatMul", batched), op("FULLY_CONNECTED", "Gemm", fully_connected)];
+    &[any_size("BATCH_MATMUL", "MatMul", batched), any_size("FULLY_CONNECTED", "Gemm", fully_connected)];
 
 /// Each run of the input that is as long as a filter, times each filter.
 pub fn dense(cx: &mut Context, mut layer: Layer, output: Option<Affine>) -> Result<Value> {
@@ -16,13 +16,17 @@ pub fn dense(cx: &mut Context, mut layer: Layer, output: Option<Affine>) -> Resu
     let [filters, depth] = &stored[..] else {
         bail!("the weights have rank {}, and must have rank 2", stored.len())
     };
-    ensure!(
-        !depth.is(0) && (&count % depth).is(0),
-        "the input's {count} elements are no whole rows of {depth}"
-    );
-    layer.x.value = cx.reshape(&layer.x, &shape![&count / depth, depth]);
+    // A depth that is open may have another formula than the input's last extent.
+    let (rows, fits) = match layer.x.shape().split_last() {
+        Some((last, leading)) if depth.as_const().is_none() => (Index::product(leading), last.equals(depth)),
+        _ => (&count / depth, (&count % depth).equals(0).and(!depth.is(0))),
+    };
+    cx.check(fits, Status::ShapeMismatch, || {
+        format!("the input's {count} elements are no whole rows of {depth}")
+    })?;
+    layer.x.value = cx.reshape(&layer.x, &shape![&rows, depth]);
     let arithmetic = layer.arithmetic(cx, output)?;
-    let shape = shape![&count / depth, filters];
+    let shape = shape![rows, filters];
     cx.check_limits(Elem::F32, &shape)?;
     let element = |at: &[Index]| {
         let tap =
@@ -53,17 +57,15 @@ fn fully_connected(cx: &mut Context) -> Results {
         habits,
     };
     let y = dense(cx, layer, output_affine(cx)?)?;
-    let output = cx.output(0)?;
-    let kept = [&x.shape()[..x.rank() - 1], &y.shape()[1..]].concat();
-    let keeps_axes = options.flag("keep_num_dims")?;
-    // TFLite Micro goes by the stored shape, which may be a placeholder.
-    let shape = if Index::product(&output.extents()) == y.count() {
-        output.extents()
-    } else if keeps_axes && Index::product(&kept) == y.count() {
-        kept
-    } else {
-        y.shape().to_vec()
-    };
+    if !options.flag("keep_num_dims")? {
+        return Ok(vec![y]);
+    }
+    let shape = [&x.shape()[..x.rank() - 1], &y.shape()[1..]].concat();
+    // LiteRT refuses rows that span several axes here, and TFLite Micro does not.
+    if x.static_shape().is_some() && Index::product(&shape) != y.count() {
+        return Ok(vec![y]);
+    }
+    cx.same_extent(&Index::product(&shape), &y.count(), "the input's last axis and the weights")?;
     Ok(vec![cx.reshape(&y, &shape)])
 }
 

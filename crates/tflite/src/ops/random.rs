@@ -111,7 +111,7 @@ fn words_for_shape(cx: &mut Context) -> Result<(Vec<Index>, Words)> {
     let rank = rank.ok_or_else(|| Error::new("input 0 must hold a shape of a fixed rank"))?;
     let mut shape = Vec::new();
     for (axis, extent) in cx.indices(0, rank)?.into_iter().enumerate() {
-        shape.push(cx.asked_extent(extent, axis)?);
+        shape.push(cx.extent(extent, 0, axis)?);
     }
     cx.check_limits(Elem::F32, &shape)?;
     let count = Index::product(&shape);
@@ -141,7 +141,7 @@ fn multinomial(cx: &mut Context) -> Results {
     cx.typed(0, &[Elem::F32])?;
     let logits = cx.ranked(0, 2..=2)?;
     let samples = cx.one(1, &[Elem::I32])?.to_index();
-    let samples = cx.asked_extent(samples, 1)?;
+    let samples = cx.extent(samples, 0, 1)?;
     let elem = cx.output(0)?.elem;
     ensure!(matches!(elem, Elem::I32 | Elem::I64), "the output cannot be {elem}");
     let (batch, classes) = logits.shape().split_at(1);

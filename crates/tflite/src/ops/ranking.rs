@@ -53,7 +53,7 @@ fn suppress(cx: &mut Context, is_soft: bool) -> Results {
     let count = cx.ranked(1, 1..=1)?.count();
     cx.expect_shape(&boxes, &shape![&count, 4], "the input of boxes")?;
     let limit = cx.one(2, &[Elem::I32])?.to_index();
-    let limit = cx.asked_extent(limit, 0)?;
+    let limit = cx.extent(limit, 0, 0)?;
     let most_overlap = cx.one(3, &[Elem::F32])?;
     let least_score = cx.one(4, &[Elem::F32])?;
     let sigma = if is_soft { cx.one(5, &[Elem::F32])? } else { Expr::zero(Elem::F32) };

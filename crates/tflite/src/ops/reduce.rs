@@ -3,14 +3,15 @@
 use super::activation::{affines, expect_same_scale};
 use super::arithmetic::{ORDERED, RunningSum};
 use super::prelude::*;
-use crate::fixed_point::{functions, scaled};
-use kilnc_nn::{Grouping, extreme_position};
+use crate::fixed_point::{bit_length, functions, scaled};
+use kilnc_nn::movement::{Direction, extent_along, groups_along, membership, running_totals, without_axes};
+use kilnc_nn::{Grouping, choose, extreme_position};
 
 pub const OPERATORS: &[Operator] = &[
-    op("ARG_MAX", "ArgMax", |cx| position_of(cx, BinaryOp::Max)),
-    op("ARG_MIN", "ArgMin", |cx| position_of(cx, BinaryOp::Min)),
-    op("CUMSUM", "CumSum", cumulative),
-    op("L2_NORMALIZATION", "LpNormalization", normalize),
+    any_size("ARG_MAX", "ArgMax", |cx| position_of(cx, BinaryOp::Max)),
+    any_size("ARG_MIN", "ArgMin", |cx| position_of(cx, BinaryOp::Min)),
+    any_size("CUMSUM", "CumSum", cumulative),
+    any_size("L2_NORMALIZATION", "LpNormalization", normalize),
     any_size("LOCAL_RESPONSE_NORMALIZATION", "LRN", local_response),
     any_size("MEAN", "ReduceMean", |cx| total(cx, true)),
     any_size("REDUCE_ALL", "ReduceMin", |cx| simple(cx, &[Elem::Bool], BinaryOp::And)),
@@ -21,29 +22,45 @@ pub const OPERATORS: &[Operator] = &[
     any_size("SUM", "ReduceSum", |cx| total(cx, false)),
 ];
 
-/// The groups of input 0 along the axes in input 1, and the shape of the result.
-fn groups(cx: &mut Context) -> Result<(Grouping, Vec<Index>)> {
-    let x = cx.input(0)?;
-    let axes: Vec<usize> = cx
-        .integers(1)?
-        .into_iter()
-        .map(|axis| cx.normal_axis(axis, x.rank().max(1)))
-        .collect::<Result<_>>()?;
-    let groups = Grouping::new(x.shape(), |axis| axes.contains(&axis));
-    let keeps = cx.options()?.flag("keep_dims")?;
-    let shape = (0..x.rank())
-        .filter(|axis| keeps || !axes.contains(axis))
-        .map(|axis| groups.kept[axis].clone())
-        .collect();
-    Ok((groups, shape))
+/// The axes in input 1, which may be known only at run time.
+struct Axes {
+    /// Whether each axis of input 0 is reduced.
+    marked: Vec<Expr>,
+    /// How many of them the result lacks.
+    dropped: usize,
+}
+
+impl Axes {
+    fn read(cx: &mut Context, rank: usize) -> Result<Axes> {
+        let keeps = cx.options()?.flag("keep_dims")?;
+        let listed = cx.index_list(1)?;
+        let is_known = listed.iter().all(|axis| axis.as_const().is_some());
+        let mut axes = match is_known || (keeps && listed.len() <= kilnc_nn::limits::RANK) {
+            true => cx.normal_axes(&listed, rank.max(1))?,
+            // The result's rank is fixed, so no axis may repeat.
+            false => cx.distinct_axes(&listed, rank)?,
+        };
+        axes.sort();
+        axes.dedup();
+        Ok(Axes { marked: membership(&axes, rank), dropped: if keeps { 0 } else { axes.len().min(rank) } })
+    }
+
+    /// The node's result, from one that has extent 1 on the reduced axes.
+    fn finish(&self, cx: &mut Context, y: Value) -> Results {
+        if self.dropped == 0 {
+            return Ok(vec![y]);
+        }
+        Ok(vec![without_axes(cx, &y, &self.marked, self.dropped)?])
+    }
 }
 
 fn simple(cx: &mut Context, elems: &[Elem], op: BinaryOp) -> Results {
     let x = cx.typed(0, elems)?;
-    let (groups, shape) = groups(cx)?;
+    let axes = Axes::read(cx, x.rank())?;
+    let groups = groups_along(cx, &x, &axes.marked)?;
     expect_same_scale(cx)?;
     let y = groups.each(cx, op, |at| x.at(at));
-    Ok(vec![cx.reshape(&y, &shape)])
+    axes.finish(cx, y)
 }
 
 /// A quantised product is rescaled after each factor, by an equal share of the whole ratio of scales.
@@ -77,82 +94,70 @@ fn product(cx: &mut Context) -> Results {
 
 fn total(cx: &mut Context, is_mean: bool) -> Results {
     let x = cx.typed(0, &ORDERED[..7])?;
-    let (groups, shape) = groups(cx)?;
-    let y = if x.elem().bits() > 16 {
-        let count = if is_mean { groups.count().greatest(1) } else { 1.into() };
-        cx.compute(x.elem(), &groups.kept, |at| groups.reduce(BinaryOp::Add, at, |at| x.at(at)) / count)
-    } else {
-        let (from, to) = affines(cx)?;
-        let terms = groups.count();
-        let count = match terms.as_const() {
-            _ if !is_mean => 1,
-            Some(count) => count.max(1),
-            None => return Err(x.declared.size_is_computed()),
+    let axes = Axes::read(cx, x.rank())?;
+    let groups = groups_along(cx, &x, &axes.marked)?;
+    let count = if is_mean { groups.count().greatest(1) } else { 1.into() };
+    if x.elem().bits() > 16 {
+        let y =
+            cx.compute(x.elem(), &groups.kept, |at| groups.reduce(BinaryOp::Add, at, |at| x.at(at)) / count);
+        return axes.finish(cx, y);
+    }
+    let (from, to) = affines(cx)?;
+    let terms = groups.count();
+    let most_terms = terms.range().max.min(kilnc_ir::MAX_EXTENT);
+    let Multiplier { fraction, exponent } = Multiplier::of(from.wide_scale() / to.wide_scale())?;
+    // The division is part of the multiplier.
+    let bits = (bit_length(&Expr::from(&count).cast(Elem::I32)) - 1).least(31 + exponent);
+    let fraction = (Expr::int(Elem::I64, fraction.into()) << bits.cast(Elem::I64)) / count;
+    let fraction = fraction.cast(Elem::I32);
+    let exponent = int(exponent) - bits;
+    let y = cx.compute(to.elem, &groups.kept, |at| {
+        let total = groups.reduce(BinaryOp::Add, at, |at| x.at(at).cast(Elem::I32))
+            - Expr::from(terms).cast(Elem::I32) * from.zero;
+        let Some((fraction, exponent)) = fraction.as_const().zip(exponent.as_const()) else {
+            return to.saturated(scaled(&total, &fraction, &exponent));
         };
-        let most_terms = terms.range().max;
-        let Multiplier { fraction, exponent } = Multiplier::of(from.wide_scale() / to.wide_scale())?;
-        // The division is part of the multiplier.
-        let bits = (count.ilog2() as i32).min(31 + exponent);
-        let multiplier = Multiplier {
-            fraction: ((i64::from(fraction) << bits) / count) as i32,
-            exponent: exponent - bits,
-        };
-        cx.compute(to.elem, &groups.kept, |at| {
-            let total = groups.reduce(BinaryOp::Add, at, |at| x.at(at).cast(Elem::I32))
-                - Expr::from(terms).cast(Elem::I32) * from.zero;
-            rescaled(
-                &total,
-                (from.range().0 * most_terms, from.range().1 * most_terms),
-                multiplier,
-                to.zero,
-                limits_of(to.elem),
-            )
-        })
-    };
-    Ok(vec![cx.reshape(&y, &shape)])
+        let multiplier =
+            Multiplier { fraction: fraction.to_i64() as i32, exponent: exponent.to_i64() as i32 };
+        let range = (from.range().0 * most_terms, from.range().1 * most_terms);
+        rescaled(&total, range, multiplier, to.zero, limits_of(to.elem))
+    });
+    axes.finish(cx, y)
 }
 
 fn position_of(cx: &mut Context, op: BinaryOp) -> Results {
     // It repeats the type of the output.
     cx.ignore(&["output_type"]);
     let x = cx.typed(0, &ORDERED)?;
-    let axis = cx.integer(1)?;
-    let axis = cx.normal_axis(axis, x.rank())?;
+    let axis = cx.axis_in(1, x.rank())?;
     let elem = cx.output(0)?.elem;
-    ensure!(!x.shape()[axis].is(0), "axis {axis} is empty");
-    let position = |at: &[Index]| {
-        extreme_position(op, &x.shape()[axis], false, |k| x.at(&[&at[..axis], k, &at[axis..]].concat()))
-    };
-    Ok(vec![cx.compute(elem, &[&x.shape()[..axis], &x.shape()[axis + 1..]].concat(), position)])
+    let marked = membership(std::slice::from_ref(&axis), x.rank());
+    let kept = groups_along(cx, &x, &marked)?.kept;
+    let extent = cx.bounded(extent_along(&x, &axis), &x.count().capacity())?;
+    cx.check(extent.above(0), Status::ShapeMismatch, || format!("axis {axis} is empty"))?;
+    let positions = cx.compute(elem, &kept, |at| {
+        extreme_position(op, &extent, false, |k| {
+            let subscript = |(at, mark): (&Index, &Expr)| choose(mark.clone(), &k[0], at);
+            x.at(&Vec::from_iter(at.iter().zip(&marked).map(subscript)))
+        })
+    });
+    Ok(vec![without_axes(cx, &positions, &marked, 1)?])
 }
 
 fn cumulative(cx: &mut Context) -> Results {
     let x = cx.typed(0, &[Elem::F32, Elem::I32, Elem::I64, Elem::I8])?;
-    let axis = cx.integer(1)?;
+    let axis = cx.axis_in(1, x.rank())?;
     let options = cx.options()?;
-    let axis = cx.normal_axis(axis, x.rank())?;
-    let is_exclusive = options.flag("exclusive")?;
-    let is_reversed = options.flag("reverse")?;
-    let quantized = RunningSum::new(cx)?;
-    let y = cx.kernel(|kernel| {
-        let y = kernel.output(x.elem(), x.shape());
-        let extent = &x.shape()[axis];
-        let mut others = x.shape().to_vec();
-        others[axis] = 1.into();
-        kernel.repeat_over(&others, |kernel, at| {
-            let so_far = kernel.local(Expr::zero(if quantized.is_some() { Elem::I32 } else { x.elem() }));
-            kernel.repeat(extent, |kernel, step| {
-                let mut at = at.to_vec();
-                at[axis] = if is_reversed { extent - 1 - step } else { step.clone() };
-                let before = kernel.keep(so_far.get());
-                kernel.set(&so_far, &before + quantized.iter().fold(x.at(&at), |x, sum| sum.term(x)));
-                let total = if is_exclusive { before } else { so_far.get() };
-                kernel.store(&y, &at, quantized.iter().fold(total, |total, sum| sum.result(total)));
-            });
-        });
-        y
-    });
-    Ok(vec![y])
+    let direction =
+        Direction { is_exclusive: options.flag("exclusive")?, is_reversed: options.flag("reverse")? };
+    let Some(quantized) = RunningSum::new(cx)? else {
+        return Ok(vec![running_totals(cx, &x, &axis, direction, Expr::zero(x.elem()), |total, x| {
+            total + x
+        })]);
+    };
+    let terms = cx.map(&x, |x| quantized.term(x));
+    let totals = running_totals(cx, &terms, &axis, direction, int(0), |total, x| total + x);
+    Ok(vec![cx.map(&totals, |total| quantized.result(total))])
 }
 
 fn normalize(cx: &mut Context) -> Results {

@@ -1,129 +1,190 @@
 //! Parts of a tensor.
 
 use super::prelude::*;
+use super::replaced_rows::Excerpt;
+use kilnc_nn::movement::{self, Run, membership, sliced};
+use kilnc_nn::{choose, wrapped};
 
 pub const OPERATORS: &[Operator] = &[
-    op("DYNAMIC_UPDATE_SLICE", "TensorScatter", replace),
+    any_size("DYNAMIC_UPDATE_SLICE", "TensorScatter", replace),
     any_size("SLICE", "Slice", slice),
-    op("SPLIT", "Split", split_evenly),
-    op("SPLIT_V", "Split", split_by_sizes),
-    op("STRIDED_SLICE", "Slice", strided),
-    op("UNPACK", "Split", unstack),
+    any_size("SPLIT", "Split", split_evenly),
+    any_size("SPLIT_V", "Split", split_by_sizes),
+    any_size("STRIDED_SLICE", "Slice", strided),
+    any_size("UNPACK", "Split", unstack),
 ];
 
-fn split(cx: &mut Context, x: &Value, axis: usize, sizes: &[i64]) -> Results {
+/// `sizes` gets the extent of the axis, and gives that of each output.
+fn split(cx: &mut Context, x: &Value, axis: Index, sizes: impl FnOnce(&Index) -> Vec<Index>) -> Results {
     // They repeat the number of outputs.
     cx.ignore(&["num", "num_splits"]);
-    let fits = sizes.iter().all(|&size| size >= 0) && x.shape()[axis].is(sizes.iter().sum());
-    ensure!(fits, "axis {axis} cannot be split into {}", list(sizes));
-    let mut shape = x.shape().to_vec();
-    let mut start = 0;
-    let mut part = |size: i64| {
-        (shape[axis], start) = (size.into(), start + size);
-        cx.compute(x.elem(), &shape, |at| {
-            x.at(&[&at[..axis], &[&at[axis] + (start - size)], &at[axis + 1..]].concat())
-        })
-    };
-    Ok(sizes.iter().map(|&size| part(size)).collect())
+    if let Some(axis) = axis.as_usize() {
+        return movement::split(cx, x, axis, sizes(&x.shape()[axis]));
+    }
+    let marked = membership(std::slice::from_ref(&axis), x.rank());
+    let extent = movement::extent_along(x, &axis);
+    let mut start = Index::from(0);
+    let mut parts = Vec::new();
+    for (n, size) in sizes(&extent).into_iter().enumerate() {
+        let fits = size.within(&extent - &start + 1);
+        cx.check(fits, Status::ShapeMismatch, || format!("part {n} does not fit the axis"))?;
+        let mut runs = Vec::new();
+        for (axis, (mark, whole)) in marked.iter().zip(x.shape()).enumerate() {
+            let count = cx.extent_up_to(choose(mark.clone(), &size, whole), whole, n, axis)?;
+            let first = cx.bounded(choose(mark.clone(), &start, 0), whole)?;
+            runs.push(Run::new(first.clamped(0, whole - &count), count));
+        }
+        parts.push(sliced(cx, x, &runs));
+        // A symbol keeps the formula from growing with each part.
+        let longest = Index::product(x.shape()).capacity();
+        start =
+            cx.bounded(start + size, &x.shape().iter().fold(longest, |most, extent| most.greatest(extent)))?;
+    }
+    cx.same_extent(&start, &extent, "the parts and the axis")?;
+    Ok(parts)
 }
 
 fn split_evenly(cx: &mut Context) -> Results {
-    let axis = cx.integer(0)?;
     let x = cx.input(1)?;
+    let axis = cx.axis_in(0, x.rank())?;
     let count = cx.node().outputs.len().max(1);
-    let axis = cx.normal_axis(axis, x.rank())?;
-    split(cx, &x, axis, &vec![(x.extents()[axis] / count) as i64; count])
+    split(cx, &x, axis, |extent| vec![extent / count; count])
 }
 
 fn split_by_sizes(cx: &mut Context) -> Results {
     let x = cx.input(0)?;
-    let sizes = cx.integers(1)?;
-    let axis = cx.integer(2)?;
-    let axis = cx.normal_axis(axis, x.rank())?;
+    let sizes = cx.index_list(1)?;
+    let axis = cx.axis_in(2, x.rank())?;
     ensure!(sizes.len() == cx.node().outputs.len(), "input 1 must hold a size for each output");
-    let rest = x.extents()[axis] as i64 - sizes.iter().filter(|&&size| size > 0).sum::<i64>();
-    split(cx, &x, axis, &Vec::from_iter(sizes.iter().map(|&size| if size == -1 { rest } else { size })))
+    split(cx, &x, axis, |extent| {
+        let rest = sizes.iter().fold(extent.clone(), |rest, size| rest - size.greatest(0));
+        sizes.iter().map(|size| choose(size.equals(-1), &rest, size)).collect()
+    })
 }
 
 fn unstack(cx: &mut Context) -> Results {
     let x = cx.input(0)?;
     let axis = cx.normal_axis(cx.options()?.int("axis")?, x.rank())?;
     let shape = [&x.shape()[..axis], &x.shape()[axis + 1..]].concat();
-    Ok(split(cx, &x, axis, &vec![1; cx.node().outputs.len()])?
-        .iter()
-        .map(|part| cx.reshape(part, &shape))
-        .collect())
+    let count = cx.node().outputs.len();
+    let parts = split(cx, &x, axis.into(), |_| vec![1.into(); count])?;
+    Ok(parts.iter().map(|part| cx.reshape(part, &shape)).collect())
 }
 
 fn slice(cx: &mut Context) -> Results {
     let x = cx.input(0)?;
     let starts = cx.indices(1, x.rank())?;
     let sizes = cx.indices(2, x.rank())?;
-    let mut shape = Vec::new();
+    let mut runs = Vec::new();
     for (axis, (start, extent)) in starts.iter().zip(x.shape()).enumerate() {
-        let size = kilnc_nn::choose(sizes[axis].equals(-1), extent - start, &sizes[axis]);
+        let size = choose(sizes[axis].equals(-1), extent - start, &sizes[axis]);
         let fits = start.at_least(0).and(size.at_least(0)).and((start + &size).at_most(extent));
         cx.check(fits, Status::IndexOutOfRange, || format!("the slice leaves axis {axis}"))?;
-        shape.push(cx.bounded(size, &extent.capacity())?);
+        let count = cx.extent_up_to(size, &extent.capacity(), 0, axis)?;
+        // The clamp keeps the load in bounds wherever a later stage moves it.
+        runs.push(Run::new(start.clamped(0, extent - &count), count));
     }
-    // The clamp keeps the load in bounds wherever a later stage moves it.
-    let source =
-        |at: &[Index], axis: usize| starts[axis].clamped(0, &x.shape()[axis] - &shape[axis]) + &at[axis];
-    Ok(vec![
-        cx.compute(x.elem(), &shape, |at| x.at(&Vec::from_iter((0..x.rank()).map(|axis| source(at, axis))))),
-    ])
+    let part = sliced(cx, &x, &runs);
+    cx.excerpts.insert(part.clone(), Excerpt { whole: x.value, starts, sizes });
+    Ok(vec![part])
+}
+
+/// What a STRIDED_SLICE says of one axis. A mask leaves out the begin or the end.
+struct Bounds<'a> {
+    begin: Option<&'a Index>,
+    end: Option<&'a Index>,
+    step: &'a Index,
+    end_is_offset: bool,
+}
+
+impl Bounds<'_> {
+    /// The first position. It lies just outside the extent if there is none.
+    fn first(&self, extent: &Index) -> Index {
+        let rises = self.step.above(0);
+        let Some(begin) = self.begin else { return choose(rises, 0, extent - 1) };
+        let begin = wrapped(begin, extent);
+        choose(rises, begin.clamped(0, extent), begin.clamped(-1, extent - 1))
+    }
+
+    /// The one position of an axis that is dropped.
+    fn only(&self, cx: &mut Context, extent: &Index) -> Result<Run> {
+        let first = self.first(extent);
+        cx.check(first.within(extent), Status::IndexOutOfRange, || {
+            format!("position {} is out of range", self.begin.unwrap_or(&first))
+        })?;
+        let first = cx.bounded(first.clamped(0, extent - 1), extent)?;
+        Ok(Run::new(first.clamped(0, extent - 1), 1))
+    }
+
+    fn run(&self, cx: &mut Context, extent: &Index, axis: usize) -> Result<Run> {
+        if self.begin.is_none() && self.end.is_none() && self.step.is(1) {
+            return Ok(Run::new(0, extent));
+        }
+        let rises = self.step.above(0);
+        let start = self.begin.cloned().unwrap_or_else(|| choose(rises.clone(), 0, -1));
+        let end = match self.end {
+            Some(end) if self.end_is_offset => end + self.first(extent),
+            Some(end) => end.clone(),
+            None => choose(rises.clone(), extent, -extent.clone() - 1),
+        };
+        // Backwards from before the first element there is nothing, so the end moves to where no run can begin.
+        let is_empty = (!rises).and((&start + extent).below(0));
+        let end = choose(is_empty, extent, end);
+        Run::between(cx, extent, start, end, self.step.clone(), axis)
+    }
 }
 
 fn strided(cx: &mut Context) -> Results {
     let x = cx.input(0)?;
     let options = cx.options()?;
-    let begins = cx.integers(1)?;
-    let ends = cx.integers(2)?;
-    let steps = cx.integers(3)?;
+    let begins = cx.index_list(1)?;
+    let ends = cx.index_list(2)?;
+    let steps = cx.index_list(3)?;
     let count = begins.len();
     ensure!(
-        count <= 31 && ends.len() == count && steps.len() == count && !steps.contains(&0),
+        count <= 31 && ends.len() == count && steps.len() == count,
         "the begins, ends and strides do not fit together"
     );
-    let masks = ["begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask"];
-    let masks: Vec<i64> = masks.iter().map(|name| options.int(name)).collect::<Result<_>>()?;
-    let ends_are_offsets = options.flag("offset")?;
-    // For each axis of the input: the first position, the step and the count.
-    let mut runs = Vec::new();
+    let from_start = options.int("begin_mask")?;
+    let to_end = options.int("end_mask")?;
+    let ellipsis = options.int("ellipsis_mask")?;
+    let new_axes = options.int("new_axis_mask")?;
+    let dropped = options.int("shrink_axis_mask")?;
+    let end_is_offset = options.flag("offset")?;
+    let named = (0..count).filter(|n| (ellipsis | new_axes) >> n & 1 == 0).count();
+    ensure!(named <= x.rank() && ellipsis.count_ones() <= 1, "the slice has more axes than the input");
+    let mut unnamed = x.rank() - named;
+    // There is a run for each axis of the input, and an extent for each of the result.
+    let mut runs: Vec<Run> = Vec::new();
     let mut shape = Vec::new();
-    let extents = x.extents();
-    let named = (0..count).filter(|n| (masks[2] | masks[3]) >> n & 1 == 0).count();
-    let unnamed = x.rank().checked_sub(named).filter(|_| masks[2].count_ones() <= 1);
-    let mut unnamed = unnamed.ok_or_else(|| Error::new("the slice has more axes than the input"))?;
     for n in 0..=count {
-        let [from_start, to_end, is_ellipsis, is_new, shrinks] =
-            std::array::from_fn(|mask| masks[mask] >> n & 1 == 1);
-        if is_ellipsis || n == count {
-            for &extent in &extents[runs.len()..][..std::mem::take(&mut unnamed)] {
-                runs.push((0, 1, extent as i64));
-                shape.push(extent.into());
+        let is_in = |mask: i64| mask >> n & 1 == 1;
+        if is_in(ellipsis) || n == count {
+            for extent in &x.shape()[runs.len()..][..std::mem::take(&mut unnamed)] {
+                runs.push(Run::new(0, extent));
+                shape.push(extent.clone());
             }
             continue;
-        } else if is_new {
+        } else if is_in(new_axes) {
             shape.push(1.into());
             continue;
         }
-        let extent = extents[runs.len()] as i64;
-        let step = steps[n];
-        let (first, last) = if step > 0 { (0, extent) } else { (extent - 1, -1) };
-        let place = |at: i64| (if at < 0 { at + extent } else { at }).clamp(first.min(last), first.max(last));
-        let start = if from_start { first } else { place(begins[n]) };
-        let end = if to_end { last } else { place(ends[n] + if ends_are_offsets { start } else { 0 }) };
-        ensure!(!shrinks || (0..extent).contains(&start), "position {} is out of range", begins[n]);
-        let length =
-            if shrinks { 1 } else { (((end - start) * step.signum()).max(0) + step.abs() - 1) / step.abs() };
-        runs.push((start, step, length));
-        shape.extend((!shrinks).then(|| Index::from(length)));
+        let extent = &x.shape()[runs.len()];
+        let bounds = Bounds {
+            begin: if is_in(from_start) { None } else { Some(&begins[n]) },
+            end: if is_in(to_end) { None } else { Some(&ends[n]) },
+            step: &steps[n],
+            end_is_offset,
+        };
+        if is_in(dropped) {
+            runs.push(bounds.only(cx, extent)?);
+        } else {
+            let run = bounds.run(cx, extent, shape.len())?;
+            shape.push(run.count.clone());
+            runs.push(run);
+        }
     }
-    let source = |(at, (start, step, _)): (&Index, &(i64, i64, i64))| at * *step + *start;
-    let part = cx.compute(x.elem(), &Vec::from_iter(runs.iter().map(|run| run.2.into())), |at| {
-        x.at(&Vec::from_iter(at.iter().zip(&runs).map(source)))
-    });
+    let part = sliced(cx, &x, &runs);
     Ok(vec![cx.reshape(&part, &shape)])
 }
 
@@ -131,9 +192,10 @@ fn replace(cx: &mut Context) -> Results {
     let x = cx.input(0)?;
     let part = cx.typed(1, &[x.elem()])?;
     let starts = cx.indices(2, x.rank())?;
-    let fits = part.rank() == x.rank()
-        && part.shape().iter().zip(x.shape()).all(|(part, whole)| part.is_at_most(whole));
-    ensure!(fits, "the update does not fit into the input");
+    let fits = Expr::every(part.shape().iter().zip(x.shape()).map(|(part, whole)| part.at_most(whole)));
+    cx.check(fits.and(part.rank() == x.rank()), Status::ShapeMismatch, || {
+        "the update does not fit into the input".into()
+    })?;
     let target = |at: &[Index], axis: usize| {
         starts[axis].clamped(0, &x.shape()[axis] - &part.shape()[axis]) + &at[axis]
     };

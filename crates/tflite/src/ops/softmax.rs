@@ -8,7 +8,7 @@ use crate::fixed_point::{bit_length, functions};
 use kilnc_nn::Grouping;
 
 pub const OPERATORS: &[Operator] =
-    &[op("LOG_SOFTMAX", "LogSoftmax", log_softmax), op("SOFTMAX", "Softmax", softmax)];
+    &[any_size("LOG_SOFTMAX", "LogSoftmax", log_softmax), any_size("SOFTMAX", "Softmax", softmax)];
 
 /// How far each element lies below the greatest of its row.
 struct Rows {

@@ -64,7 +64,7 @@ fn transposed(cx: &mut Context) -> Results {
     let filters = cx.same_extent(&asked[4], &weights.shape()[3], "the output's channels and the filters")?;
     let mut sides = Vec::new();
     for (axis, side) in asked.into_iter().enumerate().take(4).skip(1) {
-        sides.push(cx.asked_extent(side, axis)?);
+        sides.push(cx.extent(side, 0, axis)?);
     }
     cx.check_limits(Elem::F32, &sides)?;
     // This is the window of the convolution that leads from the result to the input.

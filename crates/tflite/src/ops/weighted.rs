@@ -79,17 +79,22 @@ impl Arithmetic {
 }
 
 impl Layer<'_> {
+    /// The greatest extents of the weights, which are open where both operands of a product are computed.
+    fn room(&self) -> Vec<usize> {
+        self.weights.shape().iter().map(|extent| extent.capacity().range().max.max(1) as usize).collect()
+    }
+
     fn filters(&self) -> usize {
-        self.weights.extents()[self.filter_axis]
+        self.room()[self.filter_axis]
     }
 
     /// `output` is `None` for floats.
     pub fn arithmetic(&self, cx: &mut Context, output: Option<Affine>) -> Result<Arithmetic> {
         let x = &self.x;
-        let filters = self.filters();
+        let filters = &self.weights.shape()[self.filter_axis];
         ensure!(!self.weights.count().is(0), "the weights are empty");
         self.bias.iter().try_for_each(|bias| {
-            cx.same_extent(&bias.count(), &filters.into(), "the bias and the filters").map(drop)
+            cx.same_extent(&bias.count(), filters, "the bias and the filters").map(drop)
         })?;
         let plain = Arithmetic {
             x: x.value.clone(),
@@ -182,7 +187,7 @@ impl Layer<'_> {
             self.bias.as_ref().filter(|_| constant_bias == Some(None)).map(|bias| bias.value.clone());
         let totals = self.totals(data.as_ref(), &affines);
         // Filters that nothing known tells apart share one entry, so the work follows the size of the file.
-        let count = if matches!(constant_bias, Some(Some(_))) { self.filters() } else { totals.len() };
+        let count = constant_bias.as_ref().and_then(Option::as_ref).map_or(totals.len(), Tensor::len);
         let mut channels = Vec::new();
         let mut reach = 0;
         for n in 0..count {
@@ -245,7 +250,7 @@ impl Layer<'_> {
 
     /// For each filter, the sum of its positive weights and that of its negative ones; or bounds on those, for each scale.
     fn totals(&self, data: Option<&Tensor>, affines: &[Affine]) -> Vec<[i64; 2]> {
-        let shape = self.weights.extents();
+        let shape = self.room();
         let filters = self.filters();
         let run = shape[self.filter_axis + 1..].iter().product::<usize>();
         let Some(data) = data else {

@@ -45,7 +45,7 @@ pub fn cell(cx: &mut Context) -> Results {
     });
     for (n, state) in [HIDDEN, CELL].into_iter().zip(&states) {
         if cx.input(n)?.declared.is_variable {
-            cx.write_input(n, state)?;
+            super::state::write(cx, n, state)?;
         }
     }
     Ok([states, vec![joined.value, sums]].concat())

@@ -7,6 +7,7 @@ mod lstm;
 mod micro;
 mod real;
 mod simple;
+mod state;
 mod svdf;
 
 use super::prelude::*;
@@ -17,7 +18,7 @@ pub const OPERATORS: &[Operator] = &[
     any_size("BIDIRECTIONAL_SEQUENCE_RNN", "RNN", simple::both_ways),
     any_size("LSTM", "LSTM", lstm::one_step),
     any_size("RNN", "RNN", simple::one_step),
-    op("SVDF", "", svdf::svdf),
+    any_size("SVDF", "", svdf::svdf).fixing(&[1, 2, 3]),
     any_size("UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM", lstm::forwards),
     any_size("UNIDIRECTIONAL_SEQUENCE_RNN", "RNN", simple::forwards),
 ];
@@ -33,6 +34,7 @@ struct Sequence<'a> {
 impl<'a> Sequence<'a> {
     fn of_one_step(cx: &mut Context<'a>) -> Result<Sequence<'a>> {
         let x = cx.ranked(0, 2..=2)?;
+        state::make_room(cx, &x.shape()[0])?;
         let value = cx.reshape(&x, &[&shape![1], x.shape()].concat());
         Ok(Sequence { x: Operand { value, ..x }, auxiliary: None, is_reversed: false })
     }
@@ -40,6 +42,7 @@ impl<'a> Sequence<'a> {
     fn of_input(cx: &mut Context<'a>, n: usize) -> Result<Sequence<'a>> {
         let x = cx.ranked(n, 3..=3)?;
         let value = in_node_order(cx, &x)?;
+        state::make_room(cx, &value.shape()[1])?;
         Ok(Sequence { x: Operand { value, ..x }, auxiliary: None, is_reversed: false })
     }
 
@@ -85,9 +88,7 @@ impl<'a> Sequence<'a> {
     ) -> Result<Value> {
         let mut initial = Vec::new();
         for &(n, width) in states {
-            let state = cx.input(n)?;
-            cx.same_extent(&state.count(), &(self.batch() * width), "the state and the units")?;
-            initial.push(cx.reshape(&state, &shape![self.batch(), width]));
+            initial.push(state::read(cx, n, self.batch(), width)?);
         }
         let recurrence = Recurrence { steps: self.steps().clone(), is_reversed: self.is_reversed };
         let results = recurrence.run(cx, &initial, |cx, step, states| {
@@ -96,7 +97,7 @@ impl<'a> Sequence<'a> {
             Ok(results)
         })?;
         for (&(n, _), last) in states.iter().zip(&results) {
-            cx.write_input(n, last)?;
+            state::write(cx, n, last)?;
         }
         let stack = &results[states.len()];
         if !self.is_reversed {

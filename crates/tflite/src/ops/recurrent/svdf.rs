@@ -7,6 +7,7 @@ use crate::ops::weighted::{Habits, Layer, output_affine};
 pub fn svdf(cx: &mut Context) -> Results {
     let options = cx.options()?;
     let x = cx.ranked(0, 2..=2)?;
+    super::state::make_room(cx, &x.shape()[0])?;
     let features = cx.ranked(1, 2..=2)?;
     let over_time = cx.ranked(2, 2..=2)?;
     let rank = options.positive("rank")?;
@@ -23,7 +24,7 @@ pub fn svdf(cx: &mut Context) -> Results {
         fits && bias.iter().all(|bias| bias.count() == filters / rank),
         "the weights, the bias and the rank do not fit together"
     );
-    cx.same_extent(&state.count(), &(batch * filters * memory), "the state and the filters' memory")?;
+    let old = super::state::read(cx, 4, batch, &(filters * memory))?;
     let output = output_affine(cx)?;
     let elem = if output.is_some() { Elem::I32 } else { Elem::F32 };
     let is_known = matches!(
@@ -80,7 +81,7 @@ pub fn svdf(cx: &mut Context) -> Results {
         };
         dense(cx, layer, None)?
     };
-    let old = cx.reshape(&state, &shape![batch, filters, memory]);
+    let old = cx.reshape(&old, &shape![batch, filters, memory]);
     let kept = cx.compute(
         state.elem(),
         &shape![batch, filters, memory - 1],
@@ -88,7 +89,7 @@ pub fn svdf(cx: &mut Context) -> Results {
     );
     let newest = cx.reshape(&newest, &shape![batch, filters, 1]);
     let history = cx.concat(&[kept, newest], 2);
-    cx.write_input(4, &history)?;
+    super::state::write(cx, 4, &history)?;
     // The integer kernel has no activation but its output's range.
     let activation = if output.is_some() { Activation::NONE } else { activation };
     Ok(cx.compute_many(&shape![batch, filters / rank], |at| {

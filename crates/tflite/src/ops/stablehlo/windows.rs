@@ -24,7 +24,7 @@ fn spread_out(cx: &mut Context, x: &Value, spreads: &[Spread], fill: &Expr) -> R
     for (axis, (extent, spread)) in x.shape().iter().zip(spreads).enumerate() {
         let span =
             if spread.step.is(1) { extent.clone() } else { ((extent - 1) * &spread.step + 1).greatest(0) };
-        shape.push(cx.asked_extent((span + spread.before + spread.after).greatest(0), axis)?);
+        shape.push(cx.extent((span + spread.before + spread.after).greatest(0), 0, axis)?);
     }
     cx.check_limits(x.elem(), &shape)?;
     Ok(cx.compute(x.elem(), &shape, |at| {
