@@ -70,7 +70,8 @@ fn product(cx: &mut Context) -> Results {
         return simple(cx, &ORDERED[..7], BinaryOp::Mul);
     }
     let (from, to) = affines(cx)?;
-    let (groups, shape) = groups(cx)?;
+    let axes = Axes::read(cx, x.rank())?;
+    let groups = groups_along(cx, &x, &axes.marked)?;
     let count = groups.count().as_const().filter(|&count| count > 0);
     let count = count
         .ok_or_else(|| Error::new("a quantised product must have a fixed number of factors, above 0"))?;
@@ -89,7 +90,7 @@ fn product(cx: &mut Context) -> Results {
         });
         to.saturated(multiplier.apply_long(&totals[0].cast(Elem::I64)))
     });
-    Ok(vec![cx.reshape(&y, &shape)])
+    axes.finish(cx, y)
 }
 
 fn total(cx: &mut Context, is_mean: bool) -> Results {
