@@ -3,6 +3,7 @@
 use super::custom::{attribute, custom_op, has_attribute};
 use super::prelude::*;
 use crate::compressed;
+use crate::model::{Node, Subgraph};
 
 pub const OPERATORS: &[Operator] = &[
     // The reader has made its input dense already.
@@ -86,11 +87,23 @@ fn circular_buffer(cx: &mut Context) -> Results {
     Ok(vec![y])
 }
 
-/// The C goes on to the end, so nothing that follows may change state but the other buffers, which heed the condition.
+/// The C goes on to the end of the call, and only the buffers that follow heed the condition.
 fn end_calls_unless(cx: &mut Context, is_ready: Expr, period: i64) -> Result<()> {
     let graph = cx.subgraph(0)?;
-    let own = cx.node();
     ensure!(cx.is_in_main_graph(), "a buffer that ends a call is supported only in the main graph");
+    if cx.variables.is_reached.is_none() {
+        refuse_other_state_after(cx.node(), graph)?;
+    }
+    let warning = Error::new(format!(
+        "TFLite Micro goes on from here in one of {period} calls, and the C gives outputs in every call"
+    ));
+    let warning = warning.remedy("use the outputs of the calls that TFLite Micro would finish");
+    cx.warnings.push(graph.blamed(cx.node(), warning));
+    cx.variables.is_reached = Some(cx.compute(Elem::Bool, &[], |_| is_ready).at(&[]));
+    Ok(())
+}
+
+fn refuse_other_state_after(own: &Node, graph: &Subgraph) -> Result<()> {
     let buffers = graph.nodes.iter().filter(|node| node.operator == own.operator);
     let buffered = std::collections::BTreeSet::from_iter(buffers.flat_map(|node| &node.outputs));
     let later = graph.nodes.iter().skip_while(|node| !std::ptr::eq(*node, own));
@@ -105,12 +118,5 @@ fn end_calls_unless(cx: &mut Context, is_ready: Expr, period: i64) -> Result<()>
             graph.describe(node)
         );
     }
-    let warning = Error::new(format!(
-        "TFLite Micro ends a call here, but for one in {period} of those that come this far; the C gives outputs in every call"
-    ));
-    cx.warnings.push(
-        graph.blamed(own, warning.remedy("use the outputs of the calls that TFLite Micro would finish")),
-    );
-    cx.variables.is_reached = Some(cx.compute(Elem::Bool, &[], |_| is_ready).at(&[]));
     Ok(())
 }
