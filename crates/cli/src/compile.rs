@@ -1,7 +1,7 @@
 //! `kilnc compile`.
 
 use crate::compatibility::InertFlags;
-use crate::flags::{ModelFlags, ModelPath};
+use crate::flags::{ModelFiles, ModelFlags};
 use crate::summary::summary;
 use crate::terminal::{self, progress};
 use crate::{inner_values, self_test, testbench};
@@ -9,17 +9,21 @@ use clap::{Args, ValueEnum};
 use kilnc_codegen::Target;
 use kilnc_ir::Program;
 use kilnc_ir::{Error, Result};
+use kilnc_pipeline::entries::{self, Entry, Models};
 use kilnc_pipeline::model::Model;
 use kilnc_pipeline::output::{self, Outputs};
-use kilnc_pipeline::{Compiled, Options, stages};
+use kilnc_pipeline::{Compiled, Options};
 use std::path::{Path, PathBuf};
 
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    model: ModelPath,
+    files: ModelFiles,
     /// The C file; the header and any weight file go beside it [default: the model's path, ending in .c; in _kilnc.c for a C array]
     output: Option<PathBuf>,
+    /// The same, for use with --entry
+    #[arg(long = "output", short, value_name = "FILE", conflicts_with = "output")]
+    output_flag: Option<PathBuf>,
     /// What to write to the output path
     #[arg(long, value_enum, default_value_t = Emit::C)]
     emit: Emit,
@@ -105,54 +109,86 @@ pub struct Destination {
 }
 
 pub fn execute(arguments: Arguments) -> Result<()> {
-    let Arguments { model, output, emit, report, quiet, flags, inert, extras } = arguments;
+    let Arguments { files, output, output_flag, emit, report, quiet, flags, inert, extras } = arguments;
     inert.explain();
-    let path = model.get();
     let mut options = flags.options(Target::portable())?;
-    let model = Model::load(&path, &options.part)?;
-    let output = output.unwrap_or_else(|| default_output(&path, &model).with_extension(emit.extension()));
+    let models = files.load(&options)?;
+    let output = match output.or(output_flag) {
+        Some(path) => path,
+        None => default_output(&models)?.with_extension(emit.extension()),
+    };
     options.back.data_file = extras.emit_data_file;
     options.back.truncate_weights_after = extras.truncate_weights_after;
-    let program = crate::lower(&model, &options)?;
+    let programs = crate::lower_entries(&models, &options)?;
 
     let mut attachments = Vec::new();
     if let Some(file) = extras.shape_inference_json {
-        attachments.push((file, inner_values::shapes_json(&path, &options)?));
+        let path = models.main().and_then(|model| model.path.as_deref());
+        let path = path.ok_or_else(|| needs_one_model("--shape-inference-json"))?;
+        attachments.push((file, inner_values::shapes_json(path, &options)?));
     }
     let has_testbench = extras.emit_testbench || extras.testbench_file.is_some();
     let testbench = has_testbench.then_some((extras.testbench_output_format, extras.testbench_file));
     let model_name = flags.model_name;
     let self_test = extras.self_test.then_some(extras.self_test_data);
-    write_program(
-        program,
-        Some(&model),
+    write_programs(
+        programs,
+        Some(&models),
         options,
         Destination { emit, output, model_name, report, quiet, testbench, self_test, attachments },
     )
 }
 
+fn needs_one_model(flag: &str) -> Error {
+    Error::new(format!("{flag} describes one model, and cannot go with --entry"))
+        .remedy("compile each file alone for it")
+}
+
 /// The model's path. For a C array that would be the name of the array's own source or header.
-fn default_output(path: &Path, model: &Model) -> PathBuf {
+fn default_output(models: &Models) -> Result<PathBuf> {
+    let Some(model @ Model { path: Some(path), .. }) = models.main() else {
+        return Err(Error::new("--entry needs the name of the C file").remedy("give --output FILE"));
+    };
     if !model.is_c_array {
-        return path.to_owned();
+        return Ok(path.to_owned());
     }
     let mut name = path.file_stem().unwrap_or_default().to_owned();
     name.push("_kilnc.c");
-    path.with_file_name(name)
+    Ok(path.with_file_name(name))
 }
 
-pub fn write_program(
-    program: Program,
-    model: Option<&Model>,
+/// The text of each entry, under its name if it has one.
+fn texts_of<T>(entries: &[Entry<T>], texts: impl IntoIterator<Item = String>) -> String {
+    let headed = |(entry, text): (&Entry<T>, String)| match &entry.name.entry {
+        Some(name) => format!("# entry {name:?}\n{text}"),
+        None => text,
+    };
+    Vec::from_iter(entries.iter().zip(texts).map(headed)).join("\n")
+}
+
+pub fn write_programs(
+    programs: Vec<Entry<Program>>,
+    models: Option<&Models>,
     mut options: Options,
     destination: Destination,
 ) -> Result<()> {
     let Destination { emit, output, model_name, report, quiet, testbench, self_test, mut attachments } =
         destination;
+    let for_main_alone = [
+        ("--emit mlir", emit == Emit::Mlir),
+        ("a testbench", testbench.is_some()),
+        ("--self-test", self_test.is_some()),
+    ];
+    if let Some((flag, _)) =
+        for_main_alone.iter().find(|(_, is_given)| *is_given && !programs[0].name.is_main)
+    {
+        return Err(needs_one_model(flag));
+    }
+    let model = models.and_then(Models::main);
     // MLIR has optimisations of its own, and gets the program before ours.
     let function = model_name.as_deref().unwrap_or("model");
-    let mlir =
-        (emit == Emit::Mlir).then(|| kilnc_linalg::to_mlir(&program, function, &options.custom.registry));
+    let mlir = (emit == Emit::Mlir)
+        .then(|| kilnc_linalg::to_mlir(&programs[0].item, function, &options.custom.registry));
     let mlir = mlir.transpose()?;
     let stem = output.file_stem().unwrap_or_default().to_string_lossy();
     let is_renamed = model_name.is_none() && kilnc_codegen::check_model_name(&stem).is_err();
@@ -164,9 +200,9 @@ pub fn write_program(
     let needs_c = emit == Emit::C || report.is_some();
     // The lowered program is given away, so that weights which are rewritten do not stay in memory twice.
     let optimized =
-        (needs_c || emit != Emit::Mlir).then(|| crate::optimize(program, &options)).transpose()?;
-    let program = optimized.as_ref().map(|optimized| &optimized.program);
-    let mut outputs = Outputs::sparing(output::sources(model, &options));
+        (needs_c || emit != Emit::Mlir).then(|| crate::optimize_entries(programs, &options)).transpose()?;
+    let program = optimized.as_ref().map(|optimized| &optimized[0].item.program);
+    let mut outputs = Outputs::sparing(output::sources(models.into_iter().flat_map(Models::all), &options));
     if let (Some(data), Some(program), Some(model)) = (self_test, program, model) {
         let samples = self_test::samples(program, model, &options, data.as_deref())?;
         for sample in &samples {
@@ -174,8 +210,8 @@ pub fn write_program(
         }
         options.back.self_test = progress("interpreting", || self_test::golden_calls(program, samples))?;
     }
-    let generated = |optimized| progress("generating C", || Compiled::new(optimized, model, &options));
-    let mut compiled = optimized.as_ref().filter(|_| needs_c).map(generated).transpose()?;
+    let generated = |optimized| progress("generating C", || Compiled::new(optimized, models, &options));
+    let mut compiled = optimized.as_deref().filter(|_| needs_c).map(generated).transpose()?;
     if let (Some((format, file)), Some(Compiled { code, .. }), Some(program)) =
         (testbench, compiled.as_mut(), program)
     {
@@ -193,12 +229,14 @@ pub fn write_program(
     match (emit, &compiled, &optimized) {
         (Emit::C, Some(compiled), _) => paths = compiled.stage(&output, &mut outputs)?,
         (Emit::Loops, _, Some(optimized)) => {
-            outputs.stage(&output, stages::plan(optimized, &options)?.to_string().as_bytes())?
+            let plans = entries::plan(optimized, &options)?;
+            outputs.stage(&output, texts_of(optimized, plans.iter().map(ToString::to_string)).as_bytes())?
         }
-        _ => outputs.stage(
-            &output,
-            mlir.or_else(|| program.map(Program::to_string)).unwrap_or_default().as_bytes(),
-        )?,
+        (Emit::Ir, _, Some(optimized)) => {
+            let texts = optimized.iter().map(|entry| entry.item.program.to_string());
+            outputs.stage(&output, texts_of(optimized, texts).as_bytes())?
+        }
+        _ => outputs.stage(&output, mlir.unwrap_or_default().as_bytes())?,
     }
     for (path, text) in attachments {
         outputs.stage(&path, text.as_bytes())?;
@@ -217,7 +255,7 @@ pub fn write_program(
             terminal::note(format!("C cannot use the name '{stem}', so the symbols start with {name}"));
         }
         if let Some((compiled, optimized)) = compiled.zip(optimized) {
-            terminal::say(summary(model, &optimized, &compiled.code.report, &options).trim_end());
+            terminal::say(summary(model, &optimized, &compiled.code, &options).trim_end());
         }
     }
     Ok(())

@@ -7,6 +7,8 @@ use kilnc_host::cc::{Place, Toolchain};
 use kilnc_ir::{Error, Result};
 use kilnc_pipeline::IdleWeights;
 use kilnc_pipeline::cleanup::Temporary;
+use kilnc_pipeline::entries::Models;
+use kilnc_pipeline::model::Model;
 use kilnc_pipeline::state::Stream;
 use kilnc_pipeline::{Options, Requantization};
 use std::path::PathBuf;
@@ -32,6 +34,44 @@ impl ModelPath {
     }
 }
 
+/// One model, or several that become the entries of one C file.
+#[derive(Args)]
+pub struct ModelFiles {
+    /// The ONNX or TFLite file
+    #[arg(required_unless_present = "entry")]
+    model: Option<PathBuf>,
+    /// In place of MODEL: an entry point with this name for this file; may be repeated
+    #[arg(long, value_name = "NAME=FILE", value_parser = entry)]
+    entry: Vec<(String, PathBuf)>,
+    /// The folder that the paths of the models and their test data start from
+    #[arg(long, short = 'B', value_name = "DIR")]
+    model_base_dir: Option<PathBuf>,
+}
+
+impl ModelFiles {
+    pub fn resolve(&self, path: &std::path::Path) -> PathBuf {
+        self.model_base_dir.clone().unwrap_or_default().join(path)
+    }
+
+    pub fn load(&self, options: &Options) -> Result<Models> {
+        match &self.model {
+            Some(path) if self.entry.is_empty() => {
+                Ok(Models::of(Model::load(&self.resolve(path), &options.part)?, options))
+            }
+            Some(path) => Err(Error::new(format!(
+                "--entry stands in place of a model, and '{}' is given too",
+                path.display()
+            ))
+            .remedy("give each model with --entry, and any file to write with --output")),
+            None => {
+                let files =
+                    Vec::from_iter(self.entry.iter().map(|(name, path)| (name.clone(), self.resolve(path))));
+                Models::load(&files, options)
+            }
+        }
+    }
+}
+
 /// How the model is compiled.
 #[derive(Args)]
 pub struct ModelFlags {
@@ -41,7 +81,7 @@ pub struct ModelFlags {
     /// The prefix of every symbol [default: the stem of the C file]
     #[arg(long, value_name = "NAME", value_parser = model_name)]
     pub model_name: Option<String>,
-    /// Compile this signature of a .tflite file [default: its main graph]
+    /// Compile only this signature of a .tflite file [default: an entry point for each]
     #[arg(long, value_name = "NAME")]
     signature: Option<String>,
     /// Make this value an output, and drop what only follows it; may be repeated
@@ -86,12 +126,15 @@ pub struct ModelFlags {
     /// Give the inputs and outputs places in the arena, so that their bytes are reused
     #[arg(long)]
     io_in_arena: bool,
-    /// Keep OUTPUT in the arena as the next call's INPUT; a * on both sides stands for the same text
+    /// Keep OUTPUT in the arena as the next call's INPUT; each * stands for the same text on both sides
     #[arg(long, value_name = "INPUT=OUTPUT", value_parser = state)]
     state: Vec<(String, String)>,
     /// Pass only HOP new positions of a window that slides along AXIS, and compute only what they change
     #[arg(long, value_name = "INPUT:AXIS=HOP", value_parser = stream)]
     stream: Vec<Stream>,
+    /// Compute only the last position of OUTPUT along AXIS, as the logits of a prompt need
+    #[arg(long, value_name = "OUTPUT:AXIS", value_parser = last)]
+    last: Vec<(String, usize)>,
     /// Fix the value of a small input, which is then no parameter
     #[arg(long, value_name = "NAME=V[,V...]", value_parser = input_value)]
     input_value: Vec<(String, String)>,
@@ -183,6 +226,7 @@ impl ModelFlags {
         options.state.carried = self.state.clone();
         options.state.shared = self.share_state.clone();
         options.state.streams = self.stream.clone();
+        options.state.last = self.last.clone();
         options.back.io_in_arena = self.io_in_arena;
         options.back.overlap = match (self.restrict_arrays, self.no_restrict_arrays) {
             (true, _) => Overlap::Restricted,
@@ -320,6 +364,19 @@ fn stream(text: &str) -> Result<Stream, String> {
         Some(Stream { input: input.into(), axis: axis.parse().ok()?, hop: hop.parse().ok()? })
     };
     parse().ok_or("expected INPUT:AXIS=HOP, as in audio:1=160; axes count from 0".into())
+}
+
+fn entry(text: &str) -> Result<(String, PathBuf), String> {
+    let (name, file) = text.split_once('=').ok_or("expected NAME=FILE, as in encode=encoder.onnx")?;
+    Ok((name.into(), file.into()))
+}
+
+fn last(text: &str) -> Result<(String, usize), String> {
+    let parse = || {
+        let (output, axis) = text.rsplit_once(':')?;
+        Some((output.into(), axis.parse().ok()?))
+    };
+    parse().ok_or("expected OUTPUT:AXIS, as in logits:1; axes count from 0".into())
 }
 
 fn input_value(text: &str) -> Result<(String, String), String> {

@@ -1,6 +1,6 @@
 //! `kilnc inspect`.
 
-use crate::flags::ModelFlags;
+use crate::flags::{ModelFiles, ModelFlags};
 use crate::page;
 use crate::summary::summary;
 use crate::terminal::{self, progress, table};
@@ -10,16 +10,17 @@ use kilnc_ir::Result;
 use kilnc_ir::escape;
 use kilnc_ir::{Origin, Port, Program, State, StateKind};
 use kilnc_nn::types::ValueInfo;
+use kilnc_pipeline::entries::Entry;
 use kilnc_pipeline::model::Model;
 use kilnc_pipeline::output::{self, Outputs};
 use kilnc_pipeline::{Compiled, report};
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The ONNX or TFLite file
-    model: PathBuf,
+    #[command(flatten)]
+    files: ModelFiles,
     /// Also list each kernel, with the nodes that it computes
     #[arg(long)]
     kernels: bool,
@@ -32,33 +33,47 @@ pub struct Arguments {
 
 pub fn execute(arguments: Arguments) -> Result<()> {
     let options = arguments.flags.options(Target::portable())?;
-    let model = Model::load(&arguments.model, &options.part)?;
-    terminal::print(&contents(&model))?;
-    let compiled = crate::lower(&model, &options)
-        .and_then(|program| crate::optimize(program, &options))
-        .and_then(|program| {
-            Ok((progress("generating C", || Compiled::new(&program, Some(&model), &options))?, program))
-        });
-    // What the model declares helps to choose the flags that a refusal asks for.
-    let (compiled, optimized) =
-        compiled.or_else(|error| terminal::print(&declared_interface(&model)).and(Err(error)))?;
+    let models = arguments.files.load(&options)?;
+    for entry in &models.entries {
+        terminal::print(&(heading(entry) + &contents(&entry.item)))?;
+    }
+    let compile = || {
+        let optimized = crate::optimize_entries(crate::lower_entries(&models, &options)?, &options)?;
+        Ok((progress("generating C", || Compiled::new(&optimized, Some(&models), &options))?, optimized))
+    };
+    // What the models declare helps to choose the flags that a refusal asks for.
+    let (compiled, optimized) = compile().or_else(|error| {
+        let declared = models.entries.iter().map(|entry| heading(entry) + &declared_interface(&entry.item));
+        terminal::print(&String::from_iter(declared)).and(Err(error))
+    })?;
 
-    let report = &compiled.code.report;
-    let mut text = interface(&optimized.program);
-    text += &format!("\nCompiled\n{}", summary(Some(&model), &optimized, report, &options));
-    text += &peak(report);
-    if arguments.kernels {
-        text += &format!("\nKernels\n{}", kernels(report));
-        text += &misses(report);
+    let mut text =
+        String::from_iter(optimized.iter().map(|entry| heading(entry) + &interface(&entry.item.program)));
+    text += &format!("\nCompiled\n{}", summary(models.main(), &optimized, &compiled.code, &options));
+    for (entry, report) in optimized.iter().zip(compiled.code.reports()) {
+        text += &(heading(entry) + &peak(report));
+        if arguments.kernels {
+            text += &format!("\nKernels\n{}", kernels(report));
+            text += &misses(report);
+        }
     }
     if let Some(path) = &arguments.html {
-        let title = arguments.model.file_name().unwrap_or_default().to_string_lossy();
-        let mut outputs = Outputs::sparing(output::sources(Some(&model), &options));
-        outputs
-            .stage(path, page::render(&title, &optimized.plain, report, options.back.target).as_bytes())?;
+        let file = models.entries[0].item.path.as_deref().and_then(Path::file_name).unwrap_or_default();
+        let page = page::render(
+            &file.to_string_lossy(),
+            &optimized[0].item.plain,
+            &compiled.code.report,
+            options.back.target,
+        );
+        let mut outputs = Outputs::sparing(output::sources(models.all(), &options));
+        outputs.stage(path, page.as_bytes())?;
         outputs.commit()?;
     }
     terminal::print(&text)
+}
+
+fn heading<T>(entry: &Entry<T>) -> String {
+    entry.name.entry.as_ref().map_or(String::new(), |name| format!("\nEntry {}\n", escape(name)))
 }
 
 fn contents(model: &Model) -> String {
@@ -96,7 +111,7 @@ fn interface(program: &Program) -> String {
             StateKind::Carried { output, growing_axis: Some(axis) } => {
                 format!("from {}; grows along axis {axis}", escape(output))
             }
-            StateKind::Variable => "a variable of the model".into(),
+            StateKind::Variable | StateKind::Resource => "a variable of the model".into(),
             StateKind::Ring => "earlier positions".into(),
             _ => return None,
         };

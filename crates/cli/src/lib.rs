@@ -30,6 +30,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use kilnc_host::fit;
 use kilnc_ir::{ErrorKind, Program, Result};
 use kilnc_nn::data::Data;
+use kilnc_pipeline::entries::{self, Entry, Models};
 use kilnc_pipeline::model::Model;
 use kilnc_pipeline::{Options, cleanup, stages};
 use std::process::ExitCode;
@@ -127,6 +128,20 @@ fn lower(model: &Model, options: &Options) -> Result<Program> {
     let (program, warnings) = terminal::progress("lowering", || stages::lower(model, options))?;
     warnings.iter().for_each(terminal::warn);
     Ok(program)
+}
+
+/// The same for all entries.
+fn lower_entries(models: &Models, options: &Options) -> Result<Vec<Entry<Program>>> {
+    let lowered = terminal::progress("lowering", || models.lower(options))?;
+    lowered.warnings.iter().for_each(terminal::warn);
+    Ok(lowered.entries)
+}
+
+fn optimize_entries(
+    programs: Vec<Entry<Program>>,
+    options: &Options,
+) -> Result<Vec<Entry<kilnc_opt::Optimized>>> {
+    terminal::progress("optimising", || entries::optimize(programs, options))
 }
 
 /// Lowers a model as `compile` does, to be run on these samples. Only where `compile` would refuse it for want of

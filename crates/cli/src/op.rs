@@ -1,6 +1,6 @@
 //! `kilnc op`.
 
-use crate::compile::{Emit, write_program};
+use crate::compile::{Emit, write_programs};
 use crate::{flags, terminal};
 use clap::{Args, Subcommand};
 use kilnc_codegen::Target;
@@ -8,6 +8,7 @@ use kilnc_ir::attr::{AttrError, Plain, Type};
 use kilnc_ir::{Builder, Elem, Index, MAX_EXTENT, Port, Program, Symbol, Value};
 use kilnc_ir::{Error, Result};
 use kilnc_linalg::{Arguments, DeclaredOutput, Op, OpLibrary};
+use kilnc_pipeline::entries::Entry;
 use kilnc_pipeline::{Options, stages};
 use std::path::{Path, PathBuf};
 
@@ -141,7 +142,7 @@ fn compile(arguments: Compile) -> Result<()> {
         report: arguments.report,
         quiet: arguments.quiet,
     };
-    write_program(program, None, options, destination)
+    write_programs(vec![Entry::main(program)], None, options, destination)
 }
 
 /// The op alone. Its inputs come first, then the starting values of reductions, then its outputs.

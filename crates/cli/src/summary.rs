@@ -2,9 +2,10 @@
 
 use crate::inspect::node_list;
 use crate::terminal;
-use kilnc_codegen::{Miss, Options, Report};
+use kilnc_codegen::{Generated, Miss, Options, Report};
 use kilnc_opt::state::{SlideReport, WholeLayer};
 use kilnc_opt::{Optimized, Removed};
+use kilnc_pipeline::entries::Entry;
 use kilnc_pipeline::model::Model;
 
 /// A model with less work than this is quick on any target.
@@ -12,10 +13,11 @@ const FEWEST_MACS_FOR_ADVICE: u64 = 1_000_000;
 
 pub fn summary(
     model: Option<&Model>,
-    optimized: &Optimized,
-    report: &Report,
+    entries: &[Entry<Optimized>],
+    code: &Generated,
     all_options: &kilnc_pipeline::Options,
 ) -> String {
+    let report = &code.report;
     let options = &all_options.back;
     let name = &options.model_name;
     let arena = report.arena_bytes.map_or_else(
@@ -28,7 +30,7 @@ pub fn summary(
         ["stack".into(), format!("at most {}", terminal::bytes(report.stack_bytes))],
         ["flash".into(), format!("{} of constants", terminal::bytes(report.embedded_weight_bytes))],
     ];
-    if !optimized.program.states.is_empty() {
+    if entries.iter().any(|entry| !entry.item.program.states.is_empty()) {
         let size = terminal::bytes(report.state_bytes);
         rows.insert(2, ["state".into(), format!("{size} of the arena; {name}_reset starts it anew")]);
     }
@@ -39,6 +41,24 @@ pub fn summary(
             format!("{size} in {name}.bin, which {name}_load reads into static memory"),
         ]);
     }
+    for (entry, report) in entries.iter().zip(code.reports()) {
+        if let Some(prefix) = entry.name.prefix(name) {
+            let also = if entry.name.is_main { format!(", which is also {name}_run") } else { String::new() };
+            rows.push(["entry".into(), format!("{prefix}_run{also}")]);
+        }
+        rows.extend(work_rows(&entry.item, report, options));
+    }
+    rows.extend(model.and_then(|model| stored_sizes_row(model, &all_options.front)));
+    if entries.iter().all(|entry| entry.name.entry.is_none()) {
+        rows.extend(model.and_then(signatures_row));
+    }
+    rows.extend(code.reports().find_map(|report| faster_row(report, options)));
+    terminal::table("<<", &rows.into_iter().map(Vec::from).collect::<Vec<_>>())
+}
+
+/// What one entry does.
+fn work_rows(optimized: &Optimized, report: &Report, options: &Options) -> Vec<[String; 2]> {
+    let mut rows = Vec::new();
     let macs = match (report.macs(), report.macs_per_pass()) {
         (Some(macs), _) => terminal::count(macs),
         (None, Some(macs)) => {
@@ -58,12 +78,9 @@ pub fn summary(
     rows.extend(streaming_rows(&optimized.sliding));
     let leftovers = kilnc_pipeline::report::float_leftovers(&optimized.plain);
     rows.extend((!leftovers.is_empty()).then(|| ["in float".into(), node_list(&leftovers)]));
-    rows.extend(model.and_then(|model| stored_sizes_row(model, &all_options.front)));
-    rows.extend(model.and_then(signatures_row));
     rows.extend(schedules_row(report, options));
     rows.extend(slow_row(report));
-    rows.extend(faster_row(report, options));
-    terminal::table("<<", &rows.into_iter().map(Vec::from).collect::<Vec<_>>())
+    rows
 }
 
 fn streaming_rows(SlideReport { layers, whole }: &SlideReport) -> Vec<[String; 2]> {

@@ -3,14 +3,14 @@
 use crate::levels::Base;
 use crate::lir::{self, Access, Kernel, Module, Op, OpKind, Stmt};
 use crate::lower::Emitter;
-use crate::memory::{Lifetimes, Places, assign_places, reset_statements};
+use crate::memory::{Lifetimes, Places, StateLayout, assign_places, reset_statements};
 use crate::schedule::schedule;
 use crate::work::{self, Repeats};
 use crate::{Options, Overlap};
 use kilnc_ir::{Atom, Elem, Error, If, Index, Loop, Node, NodeKind, Program, Status, Symbol, Value, Var};
 use std::collections::HashSet;
 
-pub fn build_module(program: &Program, options: &Options) -> Result<Module, Error> {
+pub fn build_module(program: &Program, state: &StateLayout, options: &Options) -> Result<Module, Error> {
     let places = assign_places(program, options.target);
     let mut writer = Writer {
         places: &places,
@@ -58,7 +58,7 @@ pub fn build_module(program: &Program, options: &Options) -> Result<Module, Erro
     temporaries.extend(own);
     let mut entry = emitter.finish();
     lir::remove_unused(&mut entry);
-    let reset = reset_statements(&program.states, &states);
+    let reset = reset_statements(&program.states, &states, state);
     Ok(Module { entry, reset, kernels, inputs, outputs, states, temporaries, buffers_in_arena })
 }
 

@@ -14,14 +14,17 @@ mod memory;
 mod plan;
 mod report;
 mod schedule;
+mod shared_weights;
 mod target;
 mod work;
 
 pub use c::WeightFile;
 pub use c::{GoldenCall, GoldenOutput, ImageLibrary, check_model_name, model_name_from};
+pub use memory::StateLayout;
 pub use plan::MemoryPlan;
 pub use report::{Allocation, KernelReport, Miss, Report};
 pub use schedule::{Candidate, Change, Key, NestReport, Schedule, Schedules, Tuning};
+pub use shared_weights::SharedWeights;
 pub use target::{Board, Emulation, Target, TargetName};
 
 use kilnc_ir::{Error, Program};
@@ -56,6 +59,10 @@ pub struct Options {
     pub schedules: Option<Arc<Schedules>>,
     /// With `schedules`, the report also lists what else is worth timing.
     pub lists_candidates: bool,
+    /// For one of several entries: where its states lie among those of all.
+    pub state_layout: Option<StateLayout>,
+    /// For one of several entries: the weights that others read too.
+    pub shared_weights: Option<Arc<SharedWeights>>,
 }
 
 /// Whether the caller's outputs may overlap its inputs.
@@ -94,6 +101,8 @@ impl Default for Options {
             self_test: Vec::new(),
             schedules: None,
             lists_candidates: false,
+            state_layout: None,
+            shared_weights: None,
         }
     }
 }
@@ -106,14 +115,73 @@ pub struct Generated {
     pub data: Option<String>,
     /// The contents of `NAME.bin`.
     pub weights: Option<WeightFile>,
+    /// Of the first entry, but for the arena, the stack and the weights, which are those of all.
     pub report: Report,
+    /// The same for each further entry.
+    pub further_reports: Vec<Report>,
+}
+
+impl Generated {
+    /// One for each entry.
+    pub fn reports(&self) -> impl Iterator<Item = &Report> {
+        [&self.report].into_iter().chain(&self.further_reports)
+    }
+}
+
+/// The names under which a program is called.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct EntryName {
+    /// With one, it is `NAME_ENTRY_run`.
+    pub entry: Option<String>,
+    /// Whether it is `NAME_run`. Only the first program can be.
+    pub is_main: bool,
+}
+
+impl EntryName {
+    pub const MAIN: EntryName = EntryName { entry: None, is_main: true };
+
+    /// Makes the error name the entry, if it has a name.
+    pub fn blamed_for(&self, error: Error) -> Error {
+        match &self.entry {
+            Some(name) => error.at(format!("entry '{name}'")),
+            None => error,
+        }
+    }
+
+    /// What the entry's own symbols start with. A signature's name may hold any text.
+    pub fn prefix(&self, model: &str) -> Option<String> {
+        let entry = self.entry.as_ref()?;
+        Some(format!("{model}_{}", entry.replace(|c: char| !c.is_ascii_alphanumeric(), "_")))
+    }
+}
+
+/// One of the programs of a C file, with the plan that was made of it.
+#[derive(Clone, Copy)]
+pub struct EntryPoint<'a> {
+    pub name: &'a EntryName,
+    pub program: &'a Program,
+    pub plan: &'a MemoryPlan,
 }
 
 /// Prints the plan that was made of the program with these options.
 pub fn generate(program: &Program, plan: &MemoryPlan, options: &Options) -> Result<Generated, Error> {
+    generate_entries(&[EntryPoint { name: &EntryName::MAIN, program, plan }], options)
+}
+
+/// Prints several programs as one C file. They share the arena, the state and the weights.
+pub fn generate_entries(entries: &[EntryPoint], options: &Options) -> Result<Generated, Error> {
     check_model_name(&options.model_name)?;
-    c::check_image_libraries(&plan.module, options)?;
-    c::check_external_functions(&plan.module, &options.model_name)?;
-    plan.check_size(options)?;
-    Ok(c::print(program, plan, options))
+    c::check_external_functions(entries, &options.model_name)?;
+    for entry in entries {
+        let check = || {
+            c::check_image_libraries(&entry.plan.module, options)?;
+            if entry.name.entry.is_some() && entry.plan.ram_bytes().is_none() {
+                return Err(Error::new("entries share one arena, so each open dimension needs a bound")
+                    .remedy("give --max-dim or --input-dim"));
+            }
+            entry.plan.check_size(options)
+        };
+        check().map_err(|error| entry.name.blamed_for(error))?;
+    }
+    Ok(c::print(entries, options))
 }

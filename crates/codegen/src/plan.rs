@@ -3,7 +3,7 @@
 use crate::entry::build_module;
 use crate::lir::{self, Module};
 use crate::memory::{ArenaPlan, StateLayout, plan_arena, stack_bytes};
-use crate::{Error, Options};
+use crate::{Error, Options, SharedWeights};
 use kilnc_ir::{Origin, Program, RunError, Symbol, Tensor, Value};
 use std::collections::HashMap;
 
@@ -23,15 +23,18 @@ pub struct MemoryPlan {
 
 impl MemoryPlan {
     pub fn new(program: &Program, options: &Options) -> Result<MemoryPlan, Error> {
-        let module = build_module(program, options)?;
         let target = options.target;
+        let state = options.state_layout.clone().unwrap_or_else(|| StateLayout::new(&program.states, target));
+        let shared = options.shared_weights.clone().unwrap_or_else(|| SharedWeights::of(&[program]).into());
+        let program = shared.with_packed_tables(program);
+        let module =
+            build_module(&program, &state, &Options { shared_weights: Some(shared), ..options.clone() })?;
         let bodies = module.kernels.iter().map(|kernel| &kernel.body).chain([&module.entry, &module.reset]);
         let levels = module.kernels.iter().flat_map(|kernel| &kernel.levels);
         let levels = levels.map(|level| (&level.body, level.target));
         for (body, target) in bodies.map(|body| (body, target)).chain(levels) {
             lir::verify(body, target).unwrap_or_else(|fault| panic!("invalid loop IR: {fault}"));
         }
-        let state = StateLayout::new(&module.states, target.align_bytes);
         let mut arena = plan_arena(&module.temporaries, target.align_bytes);
         if let ArenaPlan::Fixed { offsets, total_bytes } = &mut arena {
             for bytes in offsets.iter_mut().chain([total_bytes]) {

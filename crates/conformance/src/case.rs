@@ -13,6 +13,7 @@ use kilnc_host::tolerance::Tolerance;
 use kilnc_host::{calls, compare, files, fit};
 use kilnc_ir::{Error, ErrorKind, Program, Result};
 use kilnc_nn::data::Data;
+use kilnc_pipeline::entries::Models;
 use kilnc_pipeline::model::Model;
 use kilnc_pipeline::{Compiled, Options, stages};
 use serde::Deserialize;
@@ -80,7 +81,7 @@ impl Case {
         let options = flags.options(Target::portable())?;
         if let Some(cause) = &settings.refused {
             return match Model::load(&path, &options.part)
-                .and_then(|model| Compiled::from_model(&model, &options))
+                .and_then(|model| Compiled::from_models(&Models::of(model, &options), &options))
             {
                 Err(error) if error.kind() == ErrorKind::Refused && error.to_string().contains(cause) => {
                     Ok(None)

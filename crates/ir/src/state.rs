@@ -22,10 +22,14 @@ pub enum StateKind {
     Carried { output: String, growing_axis: Option<usize> },
     /// The value of `symbol`, along which other states grow. A call makes it `next`.
     Length { symbol: Symbol, next: Index },
+    /// The same for states that this program only reads or only replaces, and another entry extends or reads.
+    Count,
     /// The latest positions of an input: a call drops the first `hop` along the axis, and adds its own.
     Window { axis: usize, hop: usize },
     /// One that the model itself declares.
     Variable,
+    /// The same, where the other signatures of its file know it by its name.
+    Resource,
     /// Results of a layer on earlier windows.
     Ring,
     /// Where the oldest row of some rings lies.

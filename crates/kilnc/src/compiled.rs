@@ -2,6 +2,7 @@
 
 use crate::report::Report;
 use crate::{Error, Options};
+use kilnc_pipeline::entries::Models;
 use kilnc_pipeline::model::Model;
 use kilnc_pipeline::stages;
 use std::fmt;
@@ -10,13 +11,26 @@ use std::path::{Path, PathBuf};
 /// Compiles an ONNX or TFLite file, or the C array of a TFLite one. The same model and options give the same bytes.
 pub fn compile(model: impl AsRef<Path>, options: &Options) -> Result<Compiled, Error> {
     let path = model.as_ref();
-    stages::guarded(|| Compiled::new(&Model::load(path, &options.0.part)?, options))
+    stages::guarded(|| Compiled::new(&Models::of(Model::load(path, &options.0.part)?, &options.0), options))
 }
 
 /// Compiles a serialised model that has no external data.
 pub fn compile_bytes(model: impl Into<Vec<u8>>, options: &Options) -> Result<Compiled, Error> {
     let bytes = model.into();
-    stages::guarded(|| Compiled::new(&Model::new(bytes.into(), None, &options.0.part)?, options))
+    stages::guarded(|| {
+        let model = Model::new(bytes.into(), None, &options.0.part)?;
+        Compiled::new(&Models::of(model, &options.0), options)
+    })
+}
+
+/// Compiles several files to one, with an entry point for each name. They share equal weights, the arena, and the
+/// state of [`Options::state`].
+pub fn compile_entries<Name: Into<String>, File: Into<PathBuf>>(
+    entries: impl IntoIterator<Item = (Name, File)>,
+    options: &Options,
+) -> Result<Compiled, Error> {
+    let files = Vec::from_iter(entries.into_iter().map(|(name, file)| (name.into(), file.into())));
+    stages::guarded(|| Compiled::new(&Models::load(&files, &options.0)?, options))
 }
 
 /// A model as C, in memory.
@@ -27,8 +41,8 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    fn new(model: &Model, options: &Options) -> Result<Compiled, Error> {
-        let inner = kilnc_pipeline::Compiled::from_model(model, &options.0)?;
+    fn new(models: &Models, options: &Options) -> Result<Compiled, Error> {
+        let inner = kilnc_pipeline::Compiled::from_models(models, &options.0)?;
         Ok(Compiled {
             report_json: kilnc_pipeline::report::json(&inner.report),
             warning_texts: inner.warnings.iter().map(Error::to_string).collect(),

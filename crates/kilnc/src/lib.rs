@@ -15,7 +15,7 @@ pub mod ops;
 mod options;
 pub mod report;
 
-pub use compiled::{Compiled, compile, compile_bytes};
+pub use compiled::{Compiled, compile, compile_bytes, compile_entries};
 pub use kilnc_codegen::TargetName as Target;
 pub use kilnc_ir::{Error, ErrorKind};
 pub use kilnc_pipeline::Requantization;

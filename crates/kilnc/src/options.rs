@@ -188,7 +188,13 @@ impl Options {
         self
     }
 
-    /// Keeps an output in the arena, as the next call's input. A `*` in both names stands for the same text.
+    /// Computes only the last position of an output along an axis, as the logits of a prompt need.
+    pub fn last(mut self, output: impl Into<String>, axis: usize) -> Options {
+        self.0.state.last.push((output.into(), axis));
+        self
+    }
+
+    /// Keeps an output in the arena, as the next call's input. Each `*` stands for the same text in both names.
     pub fn state(mut self, input: impl Into<String>, output: impl Into<String>) -> Options {
         self.0.state.carried.push((input.into(), output.into()));
         self

@@ -20,6 +20,9 @@ pub trait FrontEnd {
     /// Gives the node of each, for messages.
     fn expose_inner_values(&mut self) -> BTreeMap<String, String>;
 
+    /// Whether a node of the main graph has a result of this name.
+    fn has_value(&self, name: &str) -> bool;
+
     /// What the file says of a value inside the main graph.
     fn inner_type(&self, name: &str) -> Option<Type>;
 }
@@ -39,7 +42,9 @@ pub struct Interface {
     pub external_files: Vec<PathBuf>,
     /// The dimensions that the inputs declare as fixed, at these sizes, and that a flag may still set or bound.
     pub stored_sizes: Vec<(String, u64)>,
-    /// The signatures of the file that are not compiled.
+    /// The signature that this graph is, if it is one.
+    pub signature: Option<String>,
+    /// The file's signatures for other graphs.
     pub other_signatures: Vec<String>,
 }
 

@@ -24,6 +24,7 @@ impl FrontEnd for Model {
             has_variables: false,
             external_files: self.external_files.clone(),
             stored_sizes: Vec::new(),
+            signature: None,
             other_signatures: Vec::new(),
         }
     }
@@ -65,6 +66,10 @@ impl FrontEnd for Model {
         outputs.extend(graph.outputs.iter().filter(|output| !producers.contains_key(&output.name)).cloned());
         graph.outputs = outputs;
         producers
+    }
+
+    fn has_value(&self, name: &str) -> bool {
+        self.graph.nodes.iter().any(|node| node.outputs.iter().any(|output| output == name))
     }
 
     fn inner_type(&self, name: &str) -> Option<Type> {

@@ -15,9 +15,11 @@ mod fold;
 mod fuse;
 mod halves;
 mod input_guard;
+mod last;
 mod layout;
 mod liveness;
 mod magnitudes;
+mod narrow;
 mod order;
 mod overlap;
 mod pack_subbyte;
@@ -41,6 +43,7 @@ mod uses;
 mod winograd;
 
 pub use accumulation::{round_half_sums, widen_sums};
+pub use last::keep_last_position;
 pub use passes::{InvalidIr, Optimized, PASSES, Removed, optimize};
 
 use kilnc_ir::DotTypes;

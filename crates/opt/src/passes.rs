@@ -65,6 +65,7 @@ pub const PASSES: &[Pass] = &[
     pass("pad-wide-windows", |program, _, _| padding::materialize_wide_padding(program)),
     pass("layout", |program, options, _| layout::choose_layouts(program, options)),
     pass("slide", |program, _, found| found.sliding = state::slide_windows(program)),
+    pass("narrow", |program, _, _| narrow::compute_only_what_is_read(program)),
     pass("match-signs", |program, options, _| staging::match_signs(program, options)),
     pass("pack-subbyte", |program, options, _| pack_subbyte::pack_constants(program, options)),
     pass("order", |program, _, _| order::order_for_low_peak(program)),

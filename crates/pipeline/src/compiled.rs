@@ -1,10 +1,10 @@
 //! What comes out of a compilation, and the files that it makes.
 
-use crate::model::Model;
+use crate::entries::{self, Entry, Models};
 use crate::options::Options;
 use crate::output::{self, Outputs};
+use crate::report;
 use crate::report::types::Report;
-use crate::{report, stages};
 use kilnc_codegen::Generated;
 use kilnc_ir::{Error, Result};
 use kilnc_opt::Optimized;
@@ -20,21 +20,26 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    pub fn from_model(model: &Model, options: &Options) -> Result<Compiled> {
-        let (program, warnings) = stages::lower(model, options)?;
-        let compiled = Compiled::new(&stages::optimize(program, options)?, Some(model), options)?;
-        Ok(Compiled { warnings, ..compiled })
+    pub fn from_models(models: &Models, options: &Options) -> Result<Compiled> {
+        let lowered = models.lower(options)?;
+        let compiled = Compiled::new(&entries::optimize(lowered.entries, options)?, Some(models), options)?;
+        Ok(Compiled { warnings: lowered.warnings, ..compiled })
     }
 
-    pub fn new(program: &Optimized, model: Option<&Model>, options: &Options) -> Result<Compiled> {
-        let code = stages::generate(program, options)?;
-        let frozen_inputs = model.iter().flat_map(|model| &model.frozen_inputs).map(|(name, _)| name.clone());
+    pub fn new(
+        programs: &[Entry<Optimized>],
+        models: Option<&Models>,
+        options: &Options,
+    ) -> Result<Compiled> {
+        let code = entries::generate(programs, options)?;
+        let all_models = || models.into_iter().flat_map(Models::all);
+        let frozen_inputs = all_models().flat_map(|model| &model.frozen_inputs).map(|(name, _)| name.clone());
         Ok(Compiled {
-            report: report::build(program, frozen_inputs.collect(), &code.report, &options.back),
+            report: report::build(programs, frozen_inputs.collect(), &code, &options.back),
             code,
             name: options.back.model_name.clone(),
             warnings: Vec::new(),
-            sources: output::sources(model, options),
+            sources: output::sources(all_models(), options),
         })
     }
 

@@ -4,6 +4,7 @@ pub mod budget;
 pub mod cleanup;
 mod compiled;
 mod custom;
+pub mod entries;
 pub mod model;
 mod options;
 pub mod output;

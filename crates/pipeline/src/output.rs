@@ -17,8 +17,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 /// The files that a compilation read. Their paths are real, so they hold after a change of the current folder.
-pub fn sources(model: Option<&Model>, options: &Options) -> Vec<PathBuf> {
-    let of_model = model.into_iter().flat_map(Model::files).filter_map(|path| path.canonicalize().ok());
+pub fn sources<'a>(models: impl IntoIterator<Item = &'a Model>, options: &Options) -> Vec<PathBuf> {
+    let of_model = models.into_iter().flat_map(Model::files).filter_map(|path| path.canonicalize().ok());
     let schedules =
         options.back.schedules.as_ref().and_then(|schedules| schedules.path()?.canonicalize().ok());
     of_model.chain(options.custom.library.files().iter().cloned()).chain(schedules).collect()

@@ -1,10 +1,12 @@
 //! The stages from a model to C. The IR is verified after each, and a panic in any becomes an error.
 
+use crate::entries::{self, Entry};
 use crate::model::Model;
 use crate::options::Options;
 use kilnc_codegen::{Generated, MemoryPlan};
 use kilnc_ir::{Error, Result};
 use kilnc_ir::{Program, VerifyError};
+use kilnc_nn::Lowered;
 use kilnc_opt::Optimized;
 
 /// Expressions and subgraphs are walked recursively, to a depth that the front end limits. Only the pages that
@@ -28,21 +30,24 @@ pub fn guarded<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     })
 }
 
-/// Also gives the warnings.
+/// Lowers a model as the only entry, and also gives the warnings.
 pub fn lower(model: &Model, options: &Options) -> Result<(Program, Vec<Error>)> {
-    let lowered = model
-        .check_names(&options.front)
-        .and_then(|()| model.front_end.lower(&options.front, &options.custom));
+    let mut lowered = entries::lower(&[Entry::main(model)], options)?;
+    Ok((lowered.entries.remove(0).item, lowered.warnings))
+}
+
+/// The program with all its ports, under the flags that concern it.
+pub(crate) fn lower_alone(model: &Model, flags: &kilnc_nn::Options, options: &Options) -> Result<Lowered> {
+    let lowered = model.check_names(flags).and_then(|()| model.front_end.lower(flags, &options.custom));
     let mut lowered =
         lowered.map_err(|error| model.path.iter().fold(error, |error, path| error.in_file(path)))?;
-    options.state.apply(&mut lowered.program)?;
-    if options.front.rounds_every_half {
+    if flags.rounds_every_half {
         kilnc_opt::round_half_sums(&mut lowered.program.nodes);
     }
     if options.wide_sums {
         kilnc_opt::widen_sums(&mut lowered.program.nodes);
     }
-    Ok((checked(lowered.program, "lowering")?, lowered.warnings))
+    Ok(lowered)
 }
 
 pub fn optimize(program: Program, options: &Options) -> Result<Optimized> {

@@ -104,6 +104,7 @@ impl FrontEnd for Model {
             has_variables: has_variable_tensor
                 || self.nodes().filter_map(ops::find).any(|operator| operator.remembers),
             stored_sizes: self.open_dimensions(),
+            signature: self.signature.clone(),
             other_signatures: self.other_signatures.clone(),
             ..Interface::default()
         }
@@ -147,6 +148,10 @@ impl FrontEnd for Model {
         let mut seen = HashSet::new();
         main.outputs = all.filter(|&n| seen.insert(n)).collect();
         producers
+    }
+
+    fn has_value(&self, name: &str) -> bool {
+        self.subgraphs[0].tensors.iter().any(|tensor| tensor.name == name)
     }
 
     fn inner_type(&self, name: &str) -> Option<Type> {

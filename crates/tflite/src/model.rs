@@ -18,6 +18,8 @@ pub struct Model {
     pub(crate) description: String,
     /// The first is the main one. Those that it does not call are empty.
     pub(crate) subgraphs: Vec<Subgraph>,
+    /// The signature that the main graph is.
+    pub(crate) signature: Option<String>,
     /// The names of the signatures that are not the main graph.
     pub(crate) other_signatures: Vec<String>,
     pub excerpt: Excerpt,
@@ -128,9 +130,11 @@ impl Model {
         let signatures = part::signatures(&root)?;
         let excerpt = part::select(&mut subgraphs, &signatures, part)?;
         subgraphs.iter().try_for_each(Subgraph::check_used_tensors)?;
+        let own = signatures.iter().find(|(_, subgraph)| *subgraph == excerpt.subgraph);
+        let signature = own.map(|(name, _)| name.clone());
         let others = signatures.into_iter().filter(|(_, subgraph)| *subgraph != excerpt.subgraph);
         let other_signatures = others.map(|(name, _)| name).collect();
-        Ok(Model { description: root.text(3)?, subgraphs, other_signatures, excerpt })
+        Ok(Model { description: root.text(3)?, subgraphs, signature, other_signatures, excerpt })
     }
 }
 

@@ -36,7 +36,9 @@ impl Variables {
             let initial = Some(if is_uniform { Tensor::scalar(initial.get(0)) } else { initial })
                 .filter(|data| !data.is_empty());
             let before = Value::new(elem, shape);
-            State { name: name.into(), kind: StateKind::Variable, after: before.clone(), before, initial }
+            let kind =
+                if matches!(key, Key::Resource(_)) { StateKind::Resource } else { StateKind::Variable };
+            State { name: name.into(), kind, after: before.clone(), before, initial }
         });
         let own = &state.before;
         ensure!(

@@ -3,9 +3,9 @@
 use super::function::FunctionPrinter;
 use super::literal::stored_type;
 use super::names::{Namespace, objection};
-use crate::Error;
-use crate::lir::{Access, Module, Stmt};
-use kilnc_ir::{ExternalCall, Node, Passing, Program};
+use crate::lir::{Access, Stmt};
+use crate::{EntryPoint, Error};
+use kilnc_ir::{ExternalCall, Node, Passing};
 
 fn parameter_types(call: &ExternalCall) -> impl Iterator<Item = String> {
     call.arguments.iter().map(|(_, argument)| match (stored_type(argument.vector.elem()), argument.passing) {
@@ -15,10 +15,10 @@ fn parameter_types(call: &ExternalCall) -> impl Iterator<Item = String> {
     })
 }
 
-pub fn prototypes(program: &Program) -> String {
+pub fn prototypes(entries: &[EntryPoint]) -> String {
     let mut text = String::new();
     let mut declared = Vec::new();
-    for call in program.nodes.iter().flat_map(Node::external_calls) {
+    for call in entries.iter().flat_map(|entry| &entry.program.nodes).flat_map(Node::external_calls) {
         if !declared.contains(&&call.function) {
             declared.push(&call.function);
             let mut names = Namespace::without([]);
@@ -35,9 +35,9 @@ pub fn prototypes(program: &Program) -> String {
 }
 
 /// Refuses a function whose name means something else in the C, or that has two signatures.
-pub fn check_external_functions(module: &Module, model: &str) -> Result<(), Error> {
+pub fn check_external_functions(entries: &[EntryPoint], model: &str) -> Result<(), Error> {
     let mut earlier: Vec<&ExternalCall> = Vec::new();
-    for kernel in &module.kernels {
+    for kernel in entries.iter().flat_map(|entry| &entry.plan.module.kernels) {
         for stmt in &kernel.body {
             let Stmt::External(call) = stmt else { continue };
             let name = &call.function;
@@ -49,14 +49,19 @@ pub fn check_external_functions(module: &Module, model: &str) -> Result<(), Erro
                 "_run",
                 "_load",
                 "_attach",
+                "_attach_trusted",
                 "_reset",
+                "_truncate",
                 "_profile",
                 "_arena_bytes",
                 "_output_shape",
                 "_self_test",
                 "_self_test_on",
             ];
-            let cause = if is_variable || suffix.is_some_and(|suffix| own.contains(&suffix)) {
+            let mut prefixes = entries.iter().filter_map(|entry| entry.name.prefix(model));
+            let is_entrys =
+                prefixes.any(|prefix| matches!(name.strip_prefix(&prefix), Some("_run" | "_output_shape")));
+            let cause = if is_variable || is_entrys || suffix.is_some_and(|suffix| own.contains(&suffix)) {
                 Some("the generated C uses that name itself".into())
             } else if earlier
                 .iter()

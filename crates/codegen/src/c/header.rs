@@ -1,8 +1,10 @@
 //! Prints the header, which is also the model's manual for the programmer who calls it.
 
+use super::entry_points::EntryPoints;
 use super::literal::{enclosed, literal, operand, stored_type};
 use super::names::{comment_text, string_literal};
 use super::signature::{Parameter, Signature};
+use super::state::growing_lengths;
 use crate::memory::capacity;
 use crate::{Options, Overlap, Report};
 use kilnc_ir::{Elem, Index, Labels, Port, PortElem, Program, Role, Scalar, Status, Symbol};
@@ -41,13 +43,50 @@ pub fn arena_members(elems: &[Elem], bytes: u64) -> String {
     members.concat()
 }
 
-pub fn print(program: &Program, options: &Options, report: &Report, arena_elems: &[Elem]) -> String {
+pub fn print(points: &EntryPoints) -> String {
+    let EntryPoints { entries, options, reports, .. } = points;
     let model = &options.model_name;
     let prefix = options.model_name.to_uppercase();
-    let signature = Signature::for_header(program);
+    let main = points.main();
     let mut text = banner(options);
     text += &format!("#ifndef {prefix}_KILNC_H\n#define {prefix}_KILNC_H\n\n");
     text += "#include <stdbool.h>\n#include <stddef.h>\n#include <stdint.h>\n\n#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n";
+    if let Some(main) = main {
+        text += &ports(main.program, &prefix);
+    }
+    text += &super::external::prototypes(entries);
+    text += &statuses(model, main.is_some());
+    text += &memory(points);
+    text += &state(points);
+    if let Some(main) = main {
+        text += &entry_point(points, main.program, &reports[0], model);
+        text += &for_main_alone(points, main.program);
+    }
+    for (entry, report) in entries.iter().zip(reports) {
+        let (Some(name), Some(own_prefix)) = (&entry.name.entry, entry.name.prefix(model)) else { continue };
+        text += &format!("/* The entry \"{}\". */\n\n", comment_text(name));
+        text += &ports(entry.program, &own_prefix.to_uppercase());
+        text += &entry_point(points, entry.program, report, &own_prefix);
+        text += &output_shape(entry.program, &own_prefix);
+    }
+    text += &weights(options, &reports[0]);
+    match main {
+        Some(main) => {
+            let arena_bytes = Signature::for_header(main.program).arena_bytes(model);
+            text += &format!(
+                "/* The size of the arena; SIZE_MAX if a dimension is out of range. */\n{arena_bytes};\n\n"
+            );
+            text += &output_shape(main.program, model);
+        }
+        None => text += &format!("/* The size of the arena. */\nsize_t {model}_arena_bytes(void);\n\n"),
+    }
+    text + "#ifdef __cplusplus\n}\n#endif\n\n#endif\n"
+}
+
+/// The macros of a program's open dimensions, inputs and outputs.
+fn ports(program: &Program, prefix: &str) -> String {
+    let signature = Signature::for_header(program);
+    let mut text = String::new();
     for (n, (dim, name)) in signature.dims.iter().enumerate() {
         text += &format!("/* Open dimension \"{}\", the parameter {name}. */\n", comment_text(dim.name()));
         text += &format!(
@@ -67,8 +106,13 @@ pub fn print(program: &Program, options: &Options, report: &Report, arena_elems:
             );
         }
     }
-    text += &super::external::prototypes(program);
-    text += &format!("/* What {model}_run returns. */\n#define {prefix}_OK 0\n");
+    text
+}
+
+fn statuses(model: &str, has_main: bool) -> String {
+    let prefix = model.to_uppercase();
+    let function = if has_main { format!("{model}_run") } else { "each entry".into() };
+    let mut text = format!("/* What {function} returns. */\n#define {prefix}_OK 0\n");
     for status in Status::ALL {
         let words = format!("{status:?}")
             .chars()
@@ -76,7 +120,14 @@ pub fn print(program: &Program, options: &Options, report: &Report, arena_elems:
             .collect::<String>();
         text += &format!("#define {prefix}{} {} /* {status} */\n", words.to_uppercase(), status as i32);
     }
-    text += &format!("\n#define {prefix}_ARENA_ALIGN {}\n", report.arena_align);
+    text
+}
+
+fn memory(points: &EntryPoints) -> String {
+    let model = &points.options.model_name;
+    let prefix = model.to_uppercase();
+    let report = &points.reports[0];
+    let mut text = format!("\n#define {prefix}_ARENA_ALIGN {}\n", report.arena_align);
     let stack = |bytes: u64| format!("#define {prefix}_STACK_BYTES {bytes} /* at most, when optimised */\n");
     text += &match report.scalar_stack_bytes {
         Some(scalar) => {
@@ -91,20 +142,43 @@ pub fn print(program: &Program, options: &Options, report: &Report, arena_elems:
     if let Some(bytes) = report.arena_bytes {
         text += &format!("#define {prefix}_ARENA_BYTES {bytes}\n\n");
         text += "/* Declare an arena with this type, or allocate it: C does not let a char array hold other types. */\n";
-        text += &format!("typedef union {{\n{}}} {model}_arena_t;\n", arena_members(arena_elems, bytes));
+        text += &format!("typedef union {{\n{}}} {model}_arena_t;\n", points.arena_members(bytes));
     }
-    if program.states.is_empty() {
-        text += "\n/* Runs the model. Reentrant; the arena needs no initial contents, and no two buffers may overlap. */\n";
+    text + "\n"
+}
+
+fn state(points: &EntryPoints) -> String {
+    if !points.has_state() {
+        return String::new();
+    }
+    let model = &points.options.model_name;
+    let private =
+        if points.has_private_arena() { " NULL means the private arena, which starts reset." } else { "" };
+    let mut text = format!(
+        "/* The state is this many bytes at the start of the arena. Reset it once, and then keep it between runs. */\n\
+         #define {}_STATE_BYTES {}\n\n\
+         /* Starts a stream.{private} */\n\
+         void {model}_reset(void *arena);\n\n",
+        model.to_uppercase(),
+        points.reports[0].state_bytes
+    );
+    if !growing_lengths(points.entries).is_empty() {
+        text += "/* Cuts the state that grows back to so many positions. It gives status 1 if there are fewer. */\n";
+        text += &format!("int {model}_truncate(void *arena, int length);\n\n");
+    }
+    text
+}
+
+/// The prototype of the function `{own_prefix}_run`, with what its caller must know.
+fn entry_point(points: &EntryPoints, program: &Program, report: &Report, own_prefix: &str) -> String {
+    let options = points.options;
+    let prefix = own_prefix.to_uppercase();
+    let signature = Signature::for_header(program);
+    let mut text = String::from(if points.has_state() {
+        "/* Runs the next step. Each arena is a stream of its own; a run that fails leaves its state as it was. No two\n * buffers may overlap. */\n"
     } else {
-        text += &format!(
-            "\n/* The state is this many bytes at the start of the arena. Reset it once, and then keep it between runs. */\n\
-             #define {prefix}_STATE_BYTES {}\n\n\
-             /* Starts a stream. NULL means the private arena, which starts reset. */\n\
-             void {model}_reset(void *arena);\n\n\
-             /* Runs the next step. Each arena is a stream of its own; a run that fails leaves its state as it was. No two\n * buffers may overlap. */\n",
-            report.state_bytes
-        );
-    }
+        "/* Runs the model. Reentrant; the arena needs no initial contents, and no two buffers may overlap. */\n"
+    });
     if options.overlap == Overlap::Allowed {
         text += "/* But outputs may overlap inputs. */\n";
     }
@@ -115,7 +189,7 @@ pub fn print(program: &Program, options: &Options, report: &Report, arena_elems:
             .map(|port| comment_text(&port.name));
         text += &format!("/* But \"{input}\" and \"{output}\" may be one buffer. */\n");
     }
-    text += &format!("{};\n\n", signature.run(model));
+    text += &format!("{};\n\n", signature.run(own_prefix));
     if !report.buffer_offsets.is_empty() {
         text += "/* Pass NULL for a buffer that is at its offset in the arena. A run overwrites the inputs there. */\n";
         for (buffer, offset) in signature.buffers.iter().zip(&report.buffer_offsets) {
@@ -129,7 +203,17 @@ pub fn print(program: &Program, options: &Options, report: &Report, arena_elems:
         }
         text += "\n";
     }
-    if report.arena_bytes.is_some() {
+    text
+}
+
+/// The functions that run the main entry in other ways.
+fn for_main_alone(points: &EntryPoints, program: &Program) -> String {
+    let options = points.options;
+    let model = &options.model_name;
+    let prefix = model.to_uppercase();
+    let signature = Signature::for_header(program);
+    let mut text = String::new();
+    if points.has_private_arena() {
         text += &format!(
             "#ifndef {prefix}_NO_STATIC_ARENA\n/* The same on a private static arena; on failure it also zeroes the outputs. */\n"
         );
@@ -137,13 +221,21 @@ pub fn print(program: &Program, options: &Options, report: &Report, arena_elems:
     }
     if !options.self_test.is_empty() {
         text += &super::self_test::manual(model);
-        text += &super::self_test::declarations(model, report.arena_bytes.is_some());
+        text += &super::self_test::declarations(model, points.has_private_arena());
     }
-    let [load, attach] = match report.external_weight_bytes {
-        0 => ["This model has no external weights: ignores its arguments and returns true."; 2],
+    text
+}
+
+fn weights(options: &Options, report: &Report) -> String {
+    let model = &options.model_name;
+    let prefix = model.to_uppercase();
+    let mut text = String::new();
+    let [load, attach, attach_trusted] = match report.external_weight_bytes {
+        0 => ["This model has no external weights: ignores its arguments and returns true."; 3],
         _ => [
             "Reads the weight file; call it before the first run. False for any file but this compilation's.",
             "Likewise, but uses the file's bytes where they lie. They must be so aligned, and stay until the last run.",
+            "The same, but checks only the size and the header. Damaged weights then give undefined behaviour.",
         ],
     };
     text +=
@@ -152,13 +244,15 @@ pub fn print(program: &Program, options: &Options, report: &Report, arena_elems:
         "/* {attach} */\n#define {prefix}_WEIGHTS_ALIGN {}\nbool {model}_attach(const void *bytes, size_t size);\n\n",
         options.target.align_bytes
     );
-    text += &format!(
-        "/* The size of the arena; SIZE_MAX if a dimension is out of range. */\n{};\n\n",
-        signature.arena_bytes(model)
-    );
-    text += "/* Writes the shape of an output (its capacity, if that depends on data), and returns its rank, or -1. */\n";
-    text += &format!("{};\n\n#ifdef __cplusplus\n}}\n#endif\n\n#endif\n", signature.output_shape(model));
-    text
+    text + &format!(
+        "/* {attach_trusted} */\nbool {model}_attach_trusted(const void *bytes, size_t size);\n\n"
+    )
+}
+
+fn output_shape(program: &Program, own_prefix: &str) -> String {
+    let comment =
+        "Writes the shape of an output (its capacity, if that depends on data), and returns its rank, or -1.";
+    format!("/* {comment} */\n{};\n\n", Signature::for_header(program).output_shape(own_prefix))
 }
 
 /// The greatest value of a size, if it has one.

@@ -39,7 +39,7 @@ struct Draft {
     inner_loops: BTreeSet<String>,
 }
 
-pub fn print_kernels(kernels: &[Kernel], helpers: &mut Helpers, options: &Options) -> Printed {
+pub fn print_kernels(kernels: &[&Kernel], helpers: &mut Helpers, options: &Options) -> Printed {
     let drafts = Vec::from_iter(kernels.iter().map(|kernel| draft(kernel, helpers, options)));
     let (families, memberships) = families_of(drafts.iter().map(|draft| (&draft.text, &draft.sizes[..])));
     let mut definitions = Vec::new();

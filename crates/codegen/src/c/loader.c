@@ -14,9 +14,19 @@ static _Bool kc_take(const void *file) {
     return sum == @SUMu;
 }
 
-_Bool @model_attach(const void *bytes, size_t size) {
+static _Bool kc_may_attach(const void *bytes, size_t size) {
     return bytes != NULL && size == sizeof *kc_weights && (uintptr_t)bytes % @ALIGNMENTu == 0u
-        && kc_is_header((const unsigned char *)bytes) && kc_take(bytes);
+        && kc_is_header((const unsigned char *)bytes);
+}
+
+_Bool @model_attach(const void *bytes, size_t size) {
+    return kc_may_attach(bytes, size) && kc_take(bytes);
+}
+
+_Bool @model_attach_trusted(const void *bytes, size_t size) {
+    const _Bool fits = kc_may_attach(bytes, size);
+    if (fits) kc_weights = (const struct kc_file *)bytes;
+    return fits;
 }
 
 #ifndef @MODEL_NO_LOAD

@@ -1,5 +1,6 @@
 //! Prints a module as C: the source, the header and the weight file.
 
+mod entry_points;
 mod external;
 mod families;
 mod function;

@@ -4,6 +4,10 @@ _Bool @model_attach(const void *bytes, size_t size) {
     return (_Bool)1;
 }
 
+_Bool @model_attach_trusted(const void *bytes, size_t size) {
+    return @model_attach(bytes, size);
+}
+
 #ifndef @MODEL_NO_LOAD
 _Bool @model_load(const char *path) {
     (void)path;

@@ -1,7 +1,6 @@
-//! Prints the public functions of the source: the entry point, and those that give its sizes.
+//! Prints the public functions of one entry: the entry point itself, and those that give its sizes.
 
 use super::function::{Call, FunctionPrinter};
-use super::header::section_macro;
 use super::helpers::Helpers;
 use super::literal::{enclosed, stored_type};
 use super::signature::{Signature, declaration, identifiers};
@@ -16,6 +15,10 @@ pub struct Public<'a> {
     pub state: &'a StateLayout,
     pub plan: &'a ArenaPlan,
     pub model: &'a str,
+    /// What the names of this entry's functions start with.
+    pub prefix: String,
+    /// Sets its static functions apart from those of other entries.
+    pub suffix: String,
     pub signature: Signature,
     pub helpers: &'a mut Helpers,
 }
@@ -31,23 +34,26 @@ impl Public<'_> {
 
     /// A call of the function that checks the dimensions, as a condition for their being wrong.
     fn dims_are_wrong(&self) -> Option<String> {
-        (!self.signature.dims.is_empty()).then(|| format!("!kc_dims_fit({})", self.dim_names().join(", ")))
+        let call = format!("!kc_dims_fit{}({})", self.suffix, self.dim_names().join(", "));
+        if self.signature.dims.is_empty() { None } else { Some(call) }
     }
 
     fn dim_names(&self) -> Vec<String> {
         self.signature.dims.iter().map(|(_, name)| name.clone()).collect()
     }
 
-    /// The functions that check the dimensions and that measure the arena.
-    pub fn sizes(&mut self) -> String {
-        let mut text = self.dims_fit();
+    /// The function that measures the arena. A fixed one has the size of the largest entry's.
+    pub fn arena_bytes(&mut self, fixed_bytes: Option<u64>) -> String {
+        let mut text = String::new();
         let dims = self.dim_names();
         let parameters = self.signature.dim_parameters();
         let mut body = self
             .dims_are_wrong()
             .map_or(String::new(), |wrong| format!("    if ({wrong}) return SIZE_MAX;\n"));
         match self.plan {
-            ArenaPlan::Fixed { total_bytes, .. } => body += &format!("    return {total_bytes};\n"),
+            ArenaPlan::Fixed { total_bytes, .. } => {
+                body += &format!("    return {};\n", fixed_bytes.unwrap_or(*total_bytes))
+            }
             ArenaPlan::Slots { sizes, .. } => {
                 let state_bytes = self.state.bytes;
                 let mut printer = self.printer();
@@ -77,7 +83,8 @@ impl Public<'_> {
         text + &format!("{} {{\n{body}}}\n", self.signature.arena_bytes(self.model))
     }
 
-    fn dims_fit(&mut self) -> String {
+    /// The function that checks the dimensions, if there are any.
+    pub fn dims_fit(&mut self) -> String {
         if self.signature.dims.is_empty() {
             return String::new();
         }
@@ -105,8 +112,12 @@ impl Public<'_> {
             );
             conditions.push(format!("{} < (double)PTRDIFF_MAX", printer.index(&total)));
         }
-        let head = declaration("static int", "kc_dims_fit", self.signature.dim_parameters());
-        format!("{head} {{\n    return {};\n}}\n\n", conditions.join("\n        && "))
+        let head = declaration(
+            "static int",
+            &format!("kc_dims_fit{}", self.suffix),
+            self.signature.dim_parameters(),
+        );
+        format!("{head} {{\n    return {};\n}}\n", conditions.join("\n        && "))
     }
 
     pub fn run(
@@ -117,7 +128,7 @@ impl Public<'_> {
         offsets: &[u64],
     ) -> String {
         let module = self.module;
-        let head = self.signature.run(self.model);
+        let head = self.signature.run(&self.prefix);
         let mut start: Vec<String> = Vec::new();
         for (array, parameter) in module.inputs.iter().chain(&module.outputs).zip(&self.signature.buffers) {
             let cast = match (array.elem(), parameter.is_input) {
@@ -167,10 +178,7 @@ impl Public<'_> {
         );
         start.extend((!used.contains("KC_ARENA")).then(|| "(void)arena;".to_owned()));
         let start: String = start.iter().map(|line| format!("    {line}\n")).collect();
-        format!(
-            "#define KC_ARENA(offset) (void *)((unsigned char *)arena + (offset))\n\n{head} {{\n{start}{}    return 0;\n}}\n",
-            printer.text
-        )
+        format!("{head} {{\n{start}{}    return 0;\n}}\n", printer.text)
     }
 
     /// The lines that bring the caller's data to where the kernels work on it, and those that take it back.
@@ -202,36 +210,7 @@ impl Public<'_> {
         (before, after)
     }
 
-    /// The source does not include the header, and `-Wmissing-prototypes` and MISRA C ask for these.
-    pub fn prototypes(&self, has_private_arena: bool) -> String {
-        let model = self.model;
-        let signature = &self.signature;
-        let mut heads =
-            vec![signature.run(model), signature.arena_bytes(model), signature.output_shape(model)];
-        heads.push(format!("_Bool {model}_load(const char *path)"));
-        heads.push(format!("_Bool {model}_attach(const void *bytes, size_t size)"));
-        heads.extend((!self.program.states.is_empty()).then(|| format!("void {model}_reset(void *arena)")));
-        let mut text = heads.join(";\n") + ";\n";
-        if has_private_arena {
-            text += &format!(
-                "#ifndef {}_NO_STATIC_ARENA\n{}\n#endif\n",
-                model.to_uppercase(),
-                signature.on_static_arena(model) + ";"
-            );
-        }
-        text
-    }
-
-    pub fn static_arena(&self, members: &str, aligned: &str) -> String {
-        let flag = if self.program.states.is_empty() { "" } else { "static _Bool kc_was_reset;\n" };
-        format!(
-            "#ifndef {}_NO_STATIC_ARENA\n{}static {aligned}union {{\n{members}}} kc_arena KC_ARENA_SECTION;\n{flag}#endif\n",
-            self.model.to_uppercase(),
-            section_macro(self.model, "ARENA")
-        )
-    }
-
-    pub fn on_static_arena(&mut self) -> String {
+    pub fn on_static_arena(&mut self, has_state: bool) -> String {
         let buffers = self
             .signature
             .buffers
@@ -245,7 +224,6 @@ impl Public<'_> {
         let model = self.model;
         let head = self.signature.on_static_arena(self.model);
         let dims = self.dim_names().join(", ");
-        let has_state = !self.program.states.is_empty();
         let mut printer = self.printer();
         if has_state {
             printer.line(&format!("if (!kc_was_reset) {model}_reset(NULL);"));
@@ -266,7 +244,7 @@ impl Public<'_> {
 
     pub fn output_shape(&mut self) -> String {
         let program = self.program;
-        let head = self.signature.output_shape(self.model);
+        let head = self.signature.output_shape(&self.prefix);
         let wrong = self.dims_are_wrong();
         let mut printer = self.printer();
         printer.line("(void)shape;");

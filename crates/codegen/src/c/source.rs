@@ -1,69 +1,49 @@
 //! Assembles the source file: helpers, constants, kernels and the public functions.
 
-use super::header::{self, arena_members, banner};
+use super::entry_points::EntryPoints;
+use super::header::{self, banner};
 use super::helpers::{Helpers, builtin_macro, level_suffix};
 use super::kernels::{Printed, print_kernels};
-use super::public::Public;
-use super::signature::Signature;
 use super::weights::{self, checksum};
 use super::{external, self_test};
 use crate::lir::arrays_in;
 use crate::target::Dialect;
-use crate::{Generated, MemoryPlan, Options, Report, Target};
-use kilnc_ir::{Elem, Program, Value};
+use crate::{EntryPoint, Generated, Options, Target};
+use kilnc_ir::Value;
 
-pub fn print(program: &Program, memory: &MemoryPlan, options: &Options) -> Generated {
-    let MemoryPlan { module, state, arena: plan, .. } = memory;
+pub fn print(entries: &[EntryPoint], options: &Options) -> Generated {
+    let modules = || entries.iter().map(|entry| &entry.plan.module);
+    let all_kernels = Vec::from_iter(modules().flat_map(|module| &module.kernels));
     let mut helpers = Helpers::new(options.target, options.image_libraries.clone().unwrap_or_default());
     let Printed { definitions: kernels, base_bodies, calls } =
-        print_kernels(&module.kernels, &mut helpers, options);
+        print_kernels(&all_kernels, &mut helpers, options);
     let mut constants: Vec<Value> = calls.iter().flat_map(|call| call.arrays.clone()).collect();
-    let arrays_of = |block| Vec::from_iter(arrays_in([block]).into_iter().map(|(array, _)| array));
-    constants.extend(arrays_of(&module.entry));
-    let has_levels = module.kernels.iter().any(|kernel| !kernel.levels.is_empty());
+    constants.extend(arrays_in(modules().map(|module| &module.entry)).into_iter().map(|(array, _)| array));
+    let of_resets = arrays_in(modules().map(|module| &module.reset));
+    let resident = Vec::from_iter(of_resets.into_iter().map(|(array, _)| array));
+    let has_levels = all_kernels.iter().any(|kernel| !kernel.levels.is_empty());
     let level_macros = if has_levels { options.target.c.level_macros } else { None };
     let aligned = if options.target.c.is_gnu || level_macros.is_some() { "KC_ALIGNED " } else { "" };
     let seed = checksum(0, kernels.as_bytes());
-    let weights = weights::lay_out(&constants, &arrays_of(&module.reset), options, seed, aligned);
-    let mut report = Report::new(memory, calls.iter().map(|call| call.function.clone()), options.target);
-    (report.embedded_weight_bytes, report.external_weight_bytes) =
-        (weights.embedded_bytes, weights.external_bytes);
-    let arena_elems: Vec<Elem> = module
-        .temporaries
-        .iter()
-        .map(|lifetime| &lifetime.array)
-        .chain(&module.states)
-        .map(Value::elem)
-        .collect();
+    let weights = weights::lay_out(&constants, &resident, options, seed, aligned);
 
-    let signature = Signature::for_source(program, options.overlap);
-    let mut public =
-        Public { program, module, state, plan, model: &options.model_name, signature, helpers: &mut helpers };
-    let mut arrays = weights.names;
-    arrays.extend(public.state_arrays());
-    let mut functions = vec![
-        public.sizes(),
-        public.run(&calls, arrays.clone(), weights.file.is_some(), &report.buffer_offsets),
-    ];
-    functions.extend(
-        report.arena_bytes.map(|bytes| public.static_arena(&arena_members(&arena_elems, bytes), aligned)),
-    );
-    functions.extend((!program.states.is_empty()).then(|| public.reset(arrays)));
-    functions.extend(report.arena_bytes.map(|_| public.on_static_arena()));
-    functions.extend([weights.loader, public.output_shape()]);
-    let model = &options.model_name;
-    let has_private_arena = report.arena_bytes.is_some();
-    let mut prototypes = public.prototypes(has_private_arena);
+    let points = EntryPoints::new(entries, &calls, &weights, options);
+    let mut functions = points.functions(&mut helpers, aligned);
+    let mut prototypes = points.prototypes();
     if !options.self_test.is_empty() {
+        let model = &options.model_name;
+        let has_private_arena = points.has_private_arena();
         prototypes += &self_test::declarations(model, has_private_arena);
         functions.push(self_test::definitions(
-            program,
+            entries[0].program,
             model,
             &options.self_test,
             &weights.embedded,
             has_private_arena,
         ));
     }
+    let header = header::print(&points);
+    let mut reports = points.reports;
 
     let mut prelude = prelude(options, &helpers, level_macros, weights.file.is_some());
     let definitions = helpers.text();
@@ -80,12 +60,12 @@ pub fn print(program: &Program, memory: &MemoryPlan, options: &Options) -> Gener
         }
     }
     let parts =
-        [prelude, prototypes, external::prototypes(program), definitions, weights.definitions, kernels];
+        [prelude, prototypes, external::prototypes(entries), definitions, weights.definitions, kernels];
     let source =
         parts.into_iter().chain(functions).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n");
     Generated {
         source,
-        header: header::print(program, options, &report, &arena_elems),
+        header,
         data: options.data_file.then(|| {
             let alignment = level_macros.map_or_else(|| alignment_macro(options), String::from);
             format!(
@@ -95,7 +75,8 @@ pub fn print(program: &Program, memory: &MemoryPlan, options: &Options) -> Gener
             )
         }),
         weights: weights.file,
-        report,
+        report: reports.remove(0),
+        further_reports: reports,
     }
 }
 

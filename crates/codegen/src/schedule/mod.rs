@@ -38,6 +38,7 @@ mod tests;
 pub use choose::{NestReport, Tuning};
 pub use file::{Change, Schedules};
 pub use key::Key;
+pub use microkernel::PackedTable;
 pub use node::{Scheduled, schedule, schedule_level};
 pub use search::Candidate;
 pub use value::Schedule;

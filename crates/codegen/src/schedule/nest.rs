@@ -35,6 +35,8 @@ pub struct Fold {
     pub result: Local,
     /// Where the operands start that a microkernel loads by itself. They follow every rewrite of the nest.
     pub starts: Vec<Index>,
+    /// Whether its weights are packed in one way whatever the schedule, so that other kernels can read them too.
+    pub has_fixed_layout: bool,
 }
 
 /// A load that slides along the rows, as in a depthwise convolution.
@@ -198,7 +200,15 @@ impl Nest {
                         .set_expr(&expr, with_initial(op, &reduction.accumulators[0].initial, result.get()));
                     *self = self.rewritten(&mut rewriter);
                     let axes = reduction.axes.clone();
-                    self.fold = Some(Fold { op, axes, guard, term, result, starts: Vec::new() });
+                    self.fold = Some(Fold {
+                        op,
+                        axes,
+                        guard,
+                        term,
+                        result,
+                        starts: Vec::new(),
+                        has_fixed_layout: false,
+                    });
                     return;
                 }
                 // A quantised layer may end by looking its result up in a table, so only constants are entered.

@@ -159,7 +159,13 @@ impl<'a> Scheduler<'a> {
             None if running.times == 0.0 => Source::CostModel,
             None => Source::Options(self.options),
         };
-        let nest = Nest::new(axes.to_vec(), stores);
+        let mut nest = Nest::new(axes.to_vec(), stores);
+        if let Some(fold) = &mut nest.fold {
+            let shared = self.options.shared_weights.as_deref();
+            let is_shared = |load: &Expr| shared.is_some_and(|shared| shared.are_read_by(load));
+            fold.has_fixed_layout =
+                self.target.has_fixed_layout || fold.packable_loads().iter().any(is_shared);
+        }
         match emit_nest(emitter, &nest, source, self.target, running, &self.packed) {
             Ok(report) => self.nests.push(NestReport { cycles: report.cycles * running.times, ..report }),
             Err(fault) => {

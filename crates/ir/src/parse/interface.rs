@@ -132,6 +132,8 @@ impl Parser {
         let has_details = self.tokens.take("(");
         let kind = match (&*word, has_details) {
             ("variable", false) => return Ok(StateKind::Variable),
+            ("resource", false) => return Ok(StateKind::Resource),
+            ("count", false) => return Ok(StateKind::Count),
             ("ring", false) => return Ok(StateKind::Ring),
             ("position", false) => return Ok(StateKind::Position),
             ("carried", true) => {

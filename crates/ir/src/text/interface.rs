@@ -73,6 +73,8 @@ impl Printer {
             }
             StateKind::Window { axis, hop } => format!("window({axis}, {hop})"),
             StateKind::Variable => "variable".into(),
+            StateKind::Resource => "resource".into(),
+            StateKind::Count => "count".into(),
             StateKind::Ring => "ring".into(),
             StateKind::Position => "position".into(),
         };

@@ -6,7 +6,7 @@ use kilnc_ir::{
     Update, Value, Write,
 };
 
-pub(super) fn find(ports: &[Port], name: &str, flag: &str, side: &str) -> Result<usize> {
+pub fn find(ports: &[Port], name: &str, flag: &str, side: &str) -> Result<usize> {
     let names = || Vec::from_iter(ports.iter().take(12).map(|port| format!("'{}'", port.name))).join(", ");
     let position = ports.iter().position(|port| port.name == name);
     position.ok_or_else(|| {
@@ -16,7 +16,7 @@ pub(super) fn find(ports: &[Port], name: &str, flag: &str, side: &str) -> Result
 }
 
 /// The elements of a port that is a plain tensor, perhaps with its shape beside it.
-pub(super) fn tensor(port: &Port, flag: &str) -> Result<Value> {
+pub fn tensor(port: &Port, flag: &str) -> Result<Value> {
     let is_plain = matches!(port.elem, PortElem::Number(elem) if elem.bits() >= 8)
         && !port.is_sequence()
         && !port.is_optional();
@@ -36,7 +36,7 @@ pub(super) fn real_zero(port: &Port, elem: Elem) -> Tensor {
     )
 }
 
-pub(super) fn described(value: &Value) -> String {
+pub fn described(value: &Value) -> String {
     format!("{}[{}]", value.elem(), Vec::from_iter(value.shape().iter().map(Index::to_string)).join(", "))
 }
 

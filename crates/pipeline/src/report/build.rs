@@ -1,28 +1,33 @@
 //! Fills in the report from a program and its generated code.
 
 use super::types::{
-    Allocation, Buffer, Dim, Extent, Kernel, Labels, Miss, Node, Port, Quantization, Removed, Report, Role,
-    State, StateKind, WholeLayer,
+    self, Allocation, Buffer, Dim, Extent, Kernel, Labels, Miss, Node, Port, Quantization, Removed, Report,
+    Role, State, StateKind, WholeLayer,
 };
 use super::{compile_flags, elem_text, extent_text, external_functions, link_flags};
+use crate::entries::Entry;
 use kilnc_codegen as codegen;
 use kilnc_ir as ir;
 use kilnc_opt::Optimized;
+use std::collections::BTreeSet;
 
 /// Rises when a field changes its meaning or goes away. New fields leave it as it is.
 const VERSION: u32 = 1;
 
 pub fn build(
-    optimized: &Optimized,
+    entries: &[Entry<Optimized>],
     frozen_inputs: Vec<String>,
-    code: &codegen::Report,
+    generated: &codegen::Generated,
     options: &codegen::Options,
 ) -> Report {
-    let Optimized { program, removed, sliding, .. } = optimized;
-    let whole_layers = sliding
-        .whole
-        .iter()
+    let program = &entries[0].item.program;
+    let code = &generated.report;
+    let all = || entries.iter().map(|entry| &entry.item);
+    let whole_layers = all()
+        .flat_map(|optimized| &optimized.sliding.whole)
         .map(|layer| WholeLayer { nodes: nodes(&layer.origins), cause: layer.cause.clone() });
+    let functions = BTreeSet::from_iter(all().flat_map(|optimized| external_functions(&optimized.program)));
+    let named = entries.iter().zip(generated.reports()).filter_map(|(own, code)| entry(own, code, options));
     Report {
         version: VERSION,
         compiler: concat!("kilnc ", env!("CARGO_PKG_VERSION")).into(),
@@ -30,16 +35,12 @@ pub fn build(
         target: options.target.name.into(),
         compile_flags: compile_flags(options).into_iter().map(String::from).collect(),
         link_flags: link_flags(options).into_iter().map(String::from).collect(),
-        external_functions: external_functions(program).into_iter().map(String::from).collect(),
+        external_functions: functions.into_iter().map(String::from).collect(),
         dims: program.dims.iter().map(dim).collect(),
         inputs: program.inputs.iter().map(port).collect(),
         outputs: program.outputs.iter().map(port).collect(),
-        state: program
-            .states
-            .iter()
-            .zip(&code.state_offsets)
-            .map(|(kept, &offset)| state(kept, offset))
-            .collect(),
+        entries: named.collect(),
+        state: states(entries, generated),
         state_bytes: code.state_bytes,
         computed_whole: whole_layers.collect(),
         frozen_inputs,
@@ -51,10 +52,47 @@ pub fn build(
         embedded_weight_bytes: code.embedded_weight_bytes,
         external_weight_bytes: code.external_weight_bytes,
         macs: code.macs(),
-        removed: Removed { channels: removed.channels, subnormal_weights: removed.subnormal_weights },
+        removed: Removed {
+            channels: all().map(|optimized| optimized.removed.channels).sum(),
+            subnormal_weights: all().map(|optimized| optimized.removed.subnormal_weights).sum(),
+        },
         kernels: kernels(code),
         allocations: code.allocations.iter().map(allocation).collect(),
     }
+}
+
+/// `None` for the only program of a plain model.
+fn entry(
+    entry: &Entry<Optimized>,
+    code: &codegen::Report,
+    options: &codegen::Options,
+) -> Option<types::Entry> {
+    let program = &entry.item.program;
+    Some(types::Entry {
+        name: entry.name.entry.clone()?,
+        function: format!("{}_run", entry.name.prefix(&options.model_name)?),
+        dims: program.dims.iter().map(dim).collect(),
+        inputs: program.inputs.iter().map(port).collect(),
+        outputs: program.outputs.iter().map(port).collect(),
+        buffer_offsets: code.buffer_offsets.clone(),
+        macs: code.macs(),
+        kernels: kernels(code),
+        allocations: code.allocations.iter().map(allocation).collect(),
+    })
+}
+
+/// A state that entries share is listed once.
+fn states(entries: &[Entry<Optimized>], generated: &codegen::Generated) -> Vec<State> {
+    let mut earlier = BTreeSet::new();
+    let mut all = Vec::new();
+    for (entry, code) in entries.iter().zip(generated.reports()) {
+        let own = entry.item.program.states.iter().zip(code.state_offsets.iter().copied());
+        for (kept, offset) in own.clone().filter(|(kept, offset)| !earlier.contains(&(&kept.name, *offset))) {
+            all.push(state(kept, offset));
+        }
+        earlier.extend(own.map(|(kept, offset)| (&kept.name, offset)));
+    }
+    all
 }
 
 pub fn json(report: &Report) -> String {
@@ -125,8 +163,8 @@ fn state(state: &ir::State, offset_bytes: u64) -> State {
         ir::StateKind::Window { axis, hop } => {
             State { axis: Some(*axis), hop: Some(*hop), ..of_kind(StateKind::Window) }
         }
-        ir::StateKind::Length { .. } => of_kind(StateKind::Length),
-        ir::StateKind::Variable => of_kind(StateKind::Variable),
+        ir::StateKind::Length { .. } | ir::StateKind::Count => of_kind(StateKind::Length),
+        ir::StateKind::Variable | ir::StateKind::Resource => of_kind(StateKind::Variable),
         ir::StateKind::Ring => of_kind(StateKind::Ring),
         ir::StateKind::Position => of_kind(StateKind::Position),
     }

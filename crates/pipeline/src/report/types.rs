@@ -27,6 +27,8 @@ pub struct Report {
     pub inputs: Vec<Port>,
     /// In the order of the parameters.
     pub outputs: Vec<Port>,
+    /// The named entry points. With any, the fields that each has too are those of the first.
+    pub entries: Vec<Entry>,
     /// What starts the arena and is no parameter.
     pub state: Vec<State>,
     /// The part of the arena that must last from one call to the next.
@@ -56,6 +58,30 @@ pub struct Report {
     /// In the order in which they run.
     pub kernels: Vec<Kernel>,
     /// The plan of the arena, if its size is fixed.
+    pub allocations: Vec<Allocation>,
+}
+
+/// One of several entry points, which share the arena, the state and the weights.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Entry {
+    /// As given to `--entry`, or the name of the signature.
+    pub name: String,
+    /// The C function that runs it.
+    pub function: String,
+    /// The open dimensions, in the order of the parameters.
+    pub dims: Vec<Dim>,
+    /// In the order of the parameters.
+    pub inputs: Vec<Port>,
+    /// In the order of the parameters.
+    pub outputs: Vec<Port>,
+    /// With `--io-in-arena`, the offset of each input and output buffer.
+    pub buffer_offsets: Vec<u64>,
+    /// The multiply-accumulates of one run at the greatest sizes. `None` if a loop has no bound.
+    pub macs: Option<u64>,
+    /// In the order in which they run.
+    pub kernels: Vec<Kernel>,
+    /// Its plan of the arena.
     pub allocations: Vec<Allocation>,
 }
 

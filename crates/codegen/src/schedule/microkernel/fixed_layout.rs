@@ -1,4 +1,5 @@
-//! The one way in which a target whose levels differ in width packs its weights, whatever their tiles are.
+//! The one way in which weights are packed whatever their tiles are, so that several kernels can read one copy: the
+//! levels of a target that differ in width, several entries, or an embedding and the product that is tied to it.
 //!
 //! The columns are the innermost axis of the nest that the weights vary along. They lie in strips of the widest
 //! vector, so a scalar tile reads a part of a strip and a wide one reads several.
@@ -6,7 +7,7 @@
 use super::pack::{Packing, Positions, axes_of};
 use crate::schedule::nest::{Fold, Nest, position_in};
 use crate::schedule::value::{Lanes, Layout, TileSize};
-use kilnc_ir::{Expr, Rewriter, Value, Var};
+use kilnc_ir::{Expr, Index, Rewriter, Tensor, Value, Var};
 use std::cell::RefCell;
 use std::collections::HashMap;
 
@@ -63,8 +64,12 @@ impl<'a> FixedLayout<'a> {
         let columns = column.extent().as_usize()?;
         let mut outer = axes_of(load, &nest.axes);
         outer.pop();
-        let has_strips = columns.is_multiple_of(WIDEST_VECTOR) || columns > MOST_UNPADDED_COLUMNS;
-        Some(FixedLayout { column, outer, strip: if has_strips { WIDEST_VECTOR } else { columns }, columns })
+        Some(FixedLayout {
+            column,
+            outer,
+            strip: if has_strips(columns) { WIDEST_VECTOR } else { columns },
+            columns,
+        })
     }
 
     pub fn of(nest: &'a Nest, load: &Expr) -> Option<FixedLayout<'a>> {
@@ -109,6 +114,40 @@ impl<'a> FixedLayout<'a> {
         let step = strip_number * steps.len() + position_in(&reduced);
         Some(array.at(&[step * strip + self.column.index() % strip]))
     }
+}
+
+/// A matrix in the fixed layout of a product, for a kernel that looks its elements up.
+pub struct PackedTable {
+    array: Value,
+    column_axis: usize,
+    steps: usize,
+}
+
+impl PackedTable {
+    /// `None` if the product does not lay its columns in whole strips.
+    pub fn new(matrix: &Tensor, column_axis: usize) -> Option<PackedTable> {
+        let strides = [matrix.shape()[1], 1];
+        let positions =
+            |axis: usize| Vec::from_iter((0..matrix.shape()[axis]).map(|n| (n * strides[axis]) as i64));
+        let columns = positions(column_axis);
+        if !has_strips(columns.len()) {
+            return None;
+        }
+        let steps = Vec::from_iter(positions(1 - column_axis).into_iter().map(Some));
+        let packing =
+            Packing { starts: &[0], steps: &steps, columns: &columns, strip: WIDEST_VECTOR, depth: 1 };
+        Some(PackedTable { array: packing.apply(matrix), column_axis, steps: steps.len() })
+    }
+
+    pub fn at(&self, subscripts: &[Index]) -> Expr {
+        let column = &subscripts[self.column_axis];
+        let step = column / WIDEST_VECTOR * self.steps + &subscripts[1 - self.column_axis];
+        self.array.at(&[step * WIDEST_VECTOR + column % WIDEST_VECTOR])
+    }
+}
+
+fn has_strips(columns: usize) -> bool {
+    columns.is_multiple_of(WIDEST_VECTOR) || columns > MOST_UNPADDED_COLUMNS
 }
 
 /// The nest with the constants of its fold in their fixed layouts.

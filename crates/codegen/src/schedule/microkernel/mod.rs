@@ -15,7 +15,7 @@ mod panel;
 mod product;
 mod vector_dot;
 
-pub use fixed_layout::PackedWeights;
+pub use fixed_layout::{PackedTable, PackedWeights};
 
 use super::cost::Workload;
 use super::nest::{Fold, Nest, nominal_points};
@@ -166,7 +166,7 @@ pub fn applicable<'a>(nest: &'a Nest, target: &'static Target) -> Applicable<'a>
         {
             microkernels.push(Box::new(laid_out));
         } else if obstacle.is_none() {
-            match Product::of(fold, dot, target) {
+            match Product::of(fold, dot) {
                 Ok(product) => microkernels.push(for_product(nest, product, target)),
                 Err(reason) if no_dot.is_some_and(|known| known.rank() >= reason.rank()) => {}
                 Err(reason) => no_dot = Some(reason),

@@ -90,7 +90,7 @@ impl<'a> MultiplyAdd<'a> {
     }
 
     fn fixed_layout(&self, load: &Expr) -> Option<FixedLayout<'a>> {
-        if self.target.has_fixed_layout { FixedLayout::of(self.nest, load) } else { None }
+        if self.fold.has_fixed_layout { FixedLayout::of(self.nest, load) } else { None }
     }
 
     fn panel_pays(&self, layout: &Layout) -> bool {
@@ -162,7 +162,7 @@ impl<'a> MultiplyAdd<'a> {
         let by_lane = varies_along(load, axes.lane);
         // Such a load can be packed for the lanes, and no later row of the tile finds it in the cache.
         let is_swept = by_lane && (!by_row || layout.lanes == Lanes::Reduction);
-        let is_packed = is_swept && load.constant_position().is_some() && !self.target.has_fixed_layout;
+        let is_packed = is_swept && load.constant_position().is_some() && !self.fold.has_fixed_layout;
         let lies_side_by_side = match self.fixed_layout(load) {
             Some(fixed) => fixed.suits_lanes(self.nest, layout),
             None => is_packed || axes.lane.is_some_and(|axis| is_contiguous(at, axis)),
@@ -221,7 +221,7 @@ impl<'a> MultiplyAdd<'a> {
         let layout = &setting.schedule.layout;
         let row = layout.row(self.nest);
         let mut arranged = ArrangedStretch::plain(tiles.nest.clone());
-        if self.target.has_fixed_layout && self.has_tiles {
+        if self.fold.has_fixed_layout && self.has_tiles {
             let whole = with_fixed_layouts(self.nest, self.fold, setting.packed);
             arranged.nest = match layout.column(self.nest) {
                 Some(axis) => whole.at(axis, tiles.stretch.first() + &tiles.column),
@@ -231,7 +231,7 @@ impl<'a> MultiplyAdd<'a> {
         let fold = arranged.nest.fold.as_mut().expect("a stretch keeps the nest's fold");
         let mut order = tiles.packing_order.clone();
         match self.fold.axes.split_last() {
-            _ if self.target.has_fixed_layout => {}
+            _ if self.fold.has_fixed_layout => {}
             Some((innermost, outer)) if layout.lanes == Lanes::Reduction => {
                 order.extend(row.into_iter().chain([&tiles.column]).chain(outer).cloned());
                 pack_constants(fold, &order, innermost, 1);

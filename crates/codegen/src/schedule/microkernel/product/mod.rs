@@ -63,7 +63,7 @@ impl Runs {
 }
 
 impl Product {
-    pub fn of(fold: &Fold, dot: &'static Dot, target: &Target) -> Result<Product, NotAProduct> {
+    pub fn of(fold: &Fold, dot: &'static Dot) -> Result<Product, NotAProduct> {
         let contraction = fold.contraction().map_err(NotAProduct::Shape)?;
         if contraction.elem() != dot.types.sum {
             return Err(NotAProduct::Sum(contraction.elem()));
@@ -94,7 +94,9 @@ impl Product {
             weights: weighted.weights.clone(),
             reduced: fold.axes.clone(),
             terms,
-            has_fixed_layout: target.has_fixed_layout,
+            // A loop in assembly reads weights in its own order only.
+            has_fixed_layout: fold.has_fixed_layout
+                && matches!(dot.form, Form::Vector { .. } | Form::Loop { .. }),
         })
     }
 
