@@ -20,6 +20,11 @@ WEIGHTS = {
 
 COMPARISONS = ["EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL", "NOT_EQUAL"]
 
+RANDOM = ["MULTINOMIAL", "RANDOM_STANDARD_NORMAL", "RANDOM_UNIFORM"]
+
+# The inputs of an LSTM for peepholes, a projection and layer normalisation.
+LSTM_EXTRAS = [9, 10, 11, 16, 17, 20, 21, 22, 23]
+
 DETECTION = "TFLite_Detection_PostProcess"
 
 # From these scales of the input on, LOGISTIC and TANH fail on bytes and on 16 bits.
@@ -151,8 +156,31 @@ class Editor:
             if custom_options(node).get("cycles_max") != 1:
                 raise WrongAnswer(f"its {name} ends some calls early, with no outputs")
 
+    def is_plain_lstm(self, node: Any) -> bool:
+        has_extras = any(self.input(node, n) is not None for n in LSTM_EXTRAS)
+        has_input_gate = self.input(node, 1) is not None
+        has_matrices = len(self.input(node, 6).shape) == 2
+        is_tanh = node.builtinOptions.fusedActivationFunction == self.schema.ActivationFunctionType.TANH
+        return bool(has_input_gate and has_matrices and is_tanh and not has_extras)
+
+    def check_litert_kernels(self, node: Any) -> None:
+        name = self.name(node)
+        options = node.builtinOptions
+        if name in RANDOM and (options is None or options.seed == options.seed2 == 0):
+            raise WrongAnswer(f"its {name} has no seed, and so draws other numbers")
+        if name == "BIDIRECTIONAL_SEQUENCE_LSTM" and options.mergeOutputs and not options.timeMajor:
+            if self.input(node, 0).shape[0] > 1:
+                raise WrongAnswer(f"its {name} reads past the state of a batch when it merges the outputs")
+        if name == "BIDIRECTIONAL_SEQUENCE_RNN":
+            if options.timeMajor and self.input(node, 1).type != self.types.FLOAT32:
+                raise WrongAnswer(f"its hybrid {name} runs the whole sequence once for each step")
+            if not options.timeMajor and self.input(node, 9) is not None and self.input(node, 10) is None:
+                raise WrongAnswer(f"its {name} ignores the input of the backward direction")
+
     def check_micro(self, node: Any) -> None:
         name = self.name(node)
+        if name == "UNIDIRECTIONAL_SEQUENCE_LSTM" and not self.is_plain_lstm(node):
+            raise WrongAnswer(f"its {name} has only the four gates, with tanh")
         self.check_micro_storage(node)
         self.check_micro_custom(node)
         if name in COMPARISONS and self.input(node, 0).type == self.types.INT16:
@@ -265,6 +293,13 @@ def check_litert(schema: Any, model: Any) -> None:
         editor = Editor(schema, model, graph)
         for node in graph.operators or []:
             editor.check_shared_kernels(node)
+            editor.check_litert_kernels(node)
+
+
+def misleads_reference_kernels(schema: Any, model: Any) -> bool:
+    """LiteRT's reference kernel of LOCAL_RESPONSE_NORMALIZATION leaves out the last channel of each window."""
+    faulty = schema.BuiltinOperator.LOCAL_RESPONSE_NORMALIZATION
+    return any(faulty in (code.builtinCode, code.deprecatedBuiltinCode) for code in model.operatorCodes or [])
 
 
 def restate_for_micro(schema: Any, model: Any) -> list[str]:

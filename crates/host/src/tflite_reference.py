@@ -69,14 +69,17 @@ def open_micro(model: Any, content: bytes) -> tuple[str, Any]:
     return "TFLite Micro", package.Interpreter.from_bytes(content, arena_size=arena_size)
 
 
-def open_litert(content: bytes) -> tuple[str, Any]:
+def open_litert(model: Any, content: bytes) -> tuple[str, Any]:
     """With the first set of kernels that has every operator. Only XNNPACK has some of MediaPipe's."""
     kinds = package.OpResolverType
     plain = ("LiteRT's optimised kernels", kinds.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
     fastest = ("LiteRT with XNNPACK", kinds.AUTO)
-    choices = (
-        [fastest, plain] if is_timed else [("LiteRT's reference kernels", kinds.BUILTIN_REF), plain, fastest]
-    )
+    if is_timed:
+        choices = [fastest, plain]
+    elif known.misleads_reference_kernels(schema, model):
+        choices = [plain, fastest]
+    else:
+        choices = [("LiteRT's reference kernels", kinds.BUILTIN_REF), plain, fastest]
     failures = []
     for title, kernels in choices:
         try:
@@ -148,7 +151,7 @@ def main() -> None:
     faults_file.write_text("\n".join(faults))
     if is_changed or faults:
         content = pack(model, content)
-    title, interpreter = open_micro(model, content) if is_micro else open_litert(content)
+    title, interpreter = open_micro(model, content) if is_micro else open_litert(model, content)
     (folder / "title.txt").write_text(title)
 
     for _ in sys.stdin:

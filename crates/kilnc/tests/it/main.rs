@@ -20,6 +20,7 @@ mod data_sets;
 mod failures;
 mod firmware_flags;
 mod images;
+mod litert;
 mod memory;
 mod mlir;
 mod model_names;

@@ -193,6 +193,8 @@ def subgraphs(m, kind):
     m.graph = main
     options = dict(name="test.square", decompositionSubgraphIndex=branches[2], compositeAttributes=[0, 36, 1])
     m.result("STABLEHLO_COMPOSITE", [x], [m.like(x)], "StableHLOComposite", version=1, **options)
+    choice = m.given(m.tensor("i4", []), 0, 1, 2, 3, -1, 1)
+    m.result("STABLEHLO_CASE", [choice, x], [m.like(x)], "StablehloCase", branchSubgraphIndices=branches)
 
 
 @family("f4", calls=3)

@@ -195,4 +195,5 @@ def rnn(m, kind):
         m.result("BIDIRECTIONAL_SEQUENCE_RNN", operands, results, "BidirectionalSequenceRNN", **own)
 
 
-write_all(FAMILIES)
+if __name__ == "__main__":
+    write_all(FAMILIES)
