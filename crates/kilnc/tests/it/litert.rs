@@ -21,7 +21,8 @@ fn every_builtin_is_lowered_or_listed_with_a_reason() {
         if !is_omitted {
             continue;
         }
-        let error = kilnc::compile(folder.path().join(name).join("model.tflite"), &Options::new()).unwrap_err();
+        let error =
+            kilnc::compile(folder.path().join(name).join("model.tflite"), &Options::new()).unwrap_err();
         assert_holds(error.cause(), &format!("operator {name} is not supported: "));
         if kernel == "registered" {
             omitted_with_kernels.push(name);
@@ -36,7 +37,8 @@ fn every_builtin_is_lowered_or_listed_with_a_reason() {
 fn complex_values_reach_no_port_and_no_operator_on_reals() {
     let folder = cases::generate("tflite_litert_edges.py", "");
     for (name, cause) in [("complex_output", "is complex"), ("complex_sum", "takes no complex values")] {
-        let error = kilnc::compile(folder.path().join(name).join("model.tflite"), &Options::new()).unwrap_err();
+        let error =
+            kilnc::compile(folder.path().join(name).join("model.tflite"), &Options::new()).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Refused, "{name}");
         assert_holds(error.cause(), cause);
     }
@@ -45,7 +47,8 @@ fn complex_values_reach_no_port_and_no_operator_on_reals() {
 #[test]
 fn layers_are_right_where_litert_is_wrong_and_verify_knows() {
     let sandbox = Sandbox::around(cases::generate("tflite_litert_edges.py", ""));
-    let restated = ["merged_lstm", "hybrid_rnn", "backward_input", "computed_sizes"].map(|name| sandbox.path(name));
+    let restated =
+        ["merged_lstm", "hybrid_rnn", "backward_input", "computed_sizes"].map(|name| sandbox.path(name));
     cases::assert_pass(&restated, &[Executor::Interpreter, Executor::Native]);
     let verdicts = [
         ("merged_lstm", "self-check only"),

@@ -70,7 +70,13 @@ fn filters_that_are_inputs_need_no_table() {
 
 #[test]
 fn a_file_with_any_byte_changed_compiles_or_is_refused() {
-    let scripts = ["tflite_cases.py", "tflite_custom.py", "tflite_storage.py", "tflite_litert.py", "tflite_recurrent.py"];
+    let scripts = [
+        "tflite_cases.py",
+        "tflite_custom.py",
+        "tflite_storage.py",
+        "tflite_litert.py",
+        "tflite_recurrent.py",
+    ];
     let folders = scripts.map(|script| cases::generate(script, "0 1"));
     let rounds = std::env::var("KILNC_ROUNDS").map_or(12, |text| text.parse().unwrap());
     let (mut random, mut refused, mut lowered) = (fastrand::Rng::with_seed(0), 0, 0);

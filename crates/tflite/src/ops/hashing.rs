@@ -100,11 +100,11 @@ impl Key<'_> {
         let [_, second_prime, third_prime] = PRIMES.map(word);
         let factor = &third_prime + length * 2;
         let from_end = |bytes: i64| self.word_at(length - bytes);
-        // Mixes four words. The first is also added to the second, by the caller or here.
-        let mixed = |a: &Expr, b: &Expr, c: Expr, d: Expr, extra: &Expr| {
-            let first = rotated_right(a + b, 43) + rotated_right(c.clone(), 30) + d;
-            let hash = merged(first.clone(), a + rotated_right(b + extra, 18) + c, &factor);
-            (first, hash)
+        // Gives a partial sum of four words, and their hash with a salt.
+        let mixed = |[a, b, c, d]: [Expr; 4], salt: &Expr| {
+            let partial = rotated_right(&a + &b, 43) + rotated_right(c.clone(), 30) + d;
+            let hash = merged(partial.clone(), a + rotated_right(b + salt, 18) + c, &factor);
+            (partial, hash)
         };
         match length {
             ..8 => merged((self.number(0, 4) << 3) + length, self.number(length - 4, 4), &factor),
@@ -115,19 +115,19 @@ impl Key<'_> {
             }
             17..=64 => {
                 let head = self.word_at(0) * if length <= 32 { &second_prime } else { &third_prime };
-                let (first, hash) = mixed(
-                    &head,
-                    &self.word_at(8),
-                    from_end(8) * &factor,
-                    from_end(16) * &third_prime,
-                    &third_prime,
-                );
+                let outer =
+                    [head.clone(), self.word_at(8), from_end(8) * &factor, from_end(16) * &third_prime];
+                let (partial, hash) = mixed(outer, &third_prime);
                 if length <= 32 {
                     return hash;
                 }
-                let tail = [(first + from_end(32)) * &factor, (hash + from_end(24)) * &factor];
-                let [c, d] = tail;
-                mixed(&(self.word_at(16) * &factor), &self.word_at(24), c, d, &head).1
+                let inner = [
+                    self.word_at(16) * &factor,
+                    self.word_at(24),
+                    (partial + from_end(32)) * &factor,
+                    (hash + from_end(24)) * &factor,
+                ];
+                mixed(inner, &head).1
             }
             _ => self.of_blocks(),
         }
