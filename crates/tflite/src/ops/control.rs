@@ -10,6 +10,7 @@ pub const OPERATORS: &[Operator] = &[
     op("CALL_ONCE", "", initialize),
     any_size("IF", "If", branch),
     op("READ_VARIABLE", "", read),
+    any_size("STABLEHLO_CASE", "If", select_branch),
     op("VAR_HANDLE", "", handle),
 ];
 
@@ -97,12 +98,46 @@ fn branch(cx: &mut Context) -> Results {
     let arguments = Vec::from_iter(cx.inputs()?.into_iter().skip(1).map(|input| input.value));
     let then = options.int("then_subgraph_index")? as usize;
     let otherwise = options.int("else_subgraph_index")? as usize;
+    either(cx, condition, |cx| cx.call(then, arguments.clone()), |cx| cx.call(otherwise, arguments.clone()))
+}
+
+/// Input 0 numbers the subgraph to call. Any number that is out of range stands for the last.
+fn select_branch(cx: &mut Context) -> Results {
+    let subgraphs = cx.options()?.ints("branch_subgraph_indices")?;
+    ensure!(!subgraphs.is_empty(), "the node has no branch");
+    ensure!(!cx.is_initializing, "variables cannot be initialised under a condition");
+    let number = cx.index(0)?;
+    let last = subgraphs.len() - 1;
+    let number = kilnc_nn::choose(number.within(last), &number, last);
+    let arguments = Vec::from_iter(cx.inputs()?.into_iter().skip(1).map(|input| input.value));
+    call_numbered(cx, &subgraphs, number, &arguments)
+}
+
+/// Halves the subgraphs, so that many of them do not nest deeply.
+fn call_numbered(cx: &mut Context, subgraphs: &[i64], number: Index, arguments: &[Value]) -> Results {
+    if let [only] = subgraphs {
+        return cx.call(*only as usize, arguments.to_vec());
+    }
+    let (early, late) = subgraphs.split_at(subgraphs.len() / 2);
+    either(
+        cx,
+        number.below(early.len()),
+        |cx| call_numbered(cx, early, number.clone(), arguments),
+        |cx| call_numbered(cx, late, &number - early.len(), arguments),
+    )
+}
+
+fn either(
+    cx: &mut Context,
+    condition: Expr,
+    then: impl FnOnce(&mut Context) -> Results,
+    otherwise: impl FnOnce(&mut Context) -> Results,
+) -> Results {
     // The other arm may not suit these shapes.
     if let Some(known) = condition.as_const() {
-        return cx.call(if known.is_true() { then } else { otherwise }, arguments);
+        return if known.is_true() { then(cx) } else { otherwise(cx) };
     }
-    let mut arm = |subgraph| apart(cx, |cx| cx.call(subgraph, arguments.clone()));
-    let arms = [arm(then)?, arm(otherwise)?];
+    let arms = [apart(cx, then)?, apart(cx, otherwise)?];
     let keys = BTreeSet::from_iter(arms.iter().flat_map(|(_, written)| written.keys().copied()));
     let [then, otherwise] = arms.map(|(mut region, mut written)| {
         region

@@ -42,7 +42,7 @@ fn with_diagonal(cx: &mut Context) -> Results {
 fn one_hot(cx: &mut Context) -> Results {
     let positions = cx.typed(0, &[Elem::I32, Elem::I64])?;
     let axis = cx.normal_axis(cx.options()?.int("axis")?, positions.rank() + 1)?;
-    let depth = cx.one(1, &[Elem::I32])?.to_index();
+    let depth = cx.index(1)?;
     let depth = cx.extent(depth, 0, axis)?;
     let elem = cx.output(0)?.elem;
     let on = cx.one(2, &[elem])?;

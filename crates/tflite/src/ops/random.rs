@@ -107,13 +107,7 @@ fn draw(cx: &mut Context, count: &Index, skipped: Expr) -> Result<Words> {
 
 /// The shape that input 0 holds, and a word for each of its elements.
 fn words_for_shape(cx: &mut Context) -> Result<(Vec<Index>, Words)> {
-    let rank = cx.ranked(0, 1..=1)?.count().as_usize().filter(|&rank| rank <= kilnc_nn::limits::RANK);
-    let rank = rank.ok_or_else(|| Error::new("input 0 must hold a shape of a fixed rank"))?;
-    let mut shape = Vec::new();
-    for (axis, extent) in cx.indices(0, rank)?.into_iter().enumerate() {
-        shape.push(cx.extent(extent, 0, axis)?);
-    }
-    cx.check_limits(Elem::F32, &shape)?;
+    let shape = cx.extents_in(0)?;
     let count = Index::product(&shape);
     let words = draw(cx, &count, Expr::from(count.div_ceil(4)).cast(Elem::U64))?;
     Ok((shape, words))
@@ -140,7 +134,7 @@ fn normal(cx: &mut Context) -> Results {
 fn multinomial(cx: &mut Context) -> Results {
     cx.typed(0, &[Elem::F32])?;
     let logits = cx.ranked(0, 2..=2)?;
-    let samples = cx.one(1, &[Elem::I32])?.to_index();
+    let samples = cx.index(1)?;
     let samples = cx.extent(samples, 0, 1)?;
     let elem = cx.output(0)?.elem;
     ensure!(matches!(elem, Elem::I32 | Elem::I64), "the output cannot be {elem}");

@@ -17,10 +17,10 @@ fn top_k(cx: &mut Context) -> Results {
     let x = cx.ranked(0, 1..)?;
     let axis = x.rank() - 1;
     let count = &x.shape()[axis];
-    let k = cx.one(1, &[Elem::I16, Elem::I32])?.to_index();
+    let k = cx.index(1)?;
     let cause = || format!("k is {k}, and must be from 0 to {count}");
     cx.check(k.within(count + 1), Status::InvalidValue, cause)?;
-    let k = cx.bounded(k, &count.capacity())?;
+    let k = cx.extent_up_to(k, &count.capacity(), 0, axis)?;
     let position_type = cx.output(1)?.elem;
     ensure!(position_type.is_signed_int(), "the positions cannot be {position_type}");
     Ok(kilnc_nn::top_k(cx, &x, axis, &k, true, position_type).into())
@@ -52,7 +52,7 @@ fn suppress(cx: &mut Context, is_soft: bool) -> Results {
     let scores = cx.typed(1, &[Elem::F32])?;
     let count = cx.ranked(1, 1..=1)?.count();
     cx.expect_shape(&boxes, &shape![&count, 4], "the input of boxes")?;
-    let limit = cx.one(2, &[Elem::I32])?.to_index();
+    let limit = cx.index(2)?;
     let limit = cx.extent(limit, 0, 0)?;
     let most_overlap = cx.one(3, &[Elem::F32])?;
     let least_score = cx.one(4, &[Elem::F32])?;

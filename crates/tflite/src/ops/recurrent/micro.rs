@@ -48,7 +48,7 @@ impl<'l, 'a> Micro<'l, 'a> {
         cx.expect_shape(weights, &shape![&self.lstm.units, &x.shape()[x.rank() - 1]], "a matrix of weights")?;
         let layer = Layer {
             x,
-            weights: weights.clone(),
+            weights: weights.clone().of_fixed_shape()?,
             filter_axis: 0,
             bias: bias.cloned(),
             activation: Activation::NONE,

@@ -39,7 +39,7 @@ pub fn product(
         Habits { is_asymmetric: cx.options()?.flag("asymmetric_quantize_inputs")?, ..Habits::default() };
     let layer = Layer {
         x: x.clone(),
-        weights: weights.clone(),
+        weights: weights.clone().of_fixed_shape()?,
         filter_axis: 0,
         bias: bias.cloned(),
         activation: Activation::NONE,
