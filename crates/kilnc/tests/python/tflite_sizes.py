@@ -34,7 +34,10 @@ class Open(Model):
         stored = [1 if axis in axes else extent for axis, extent in enumerate(shape)]
         tensor = self.quantized(kind, stored, open_axes=axes, **quantization)
         for axis in axes:
-            self.flags += ["--input-dim" if pinned else "--max-dim", f"t:{tensor.number}:{axis}={max(shape[axis])}"]
+            self.flags += [
+                "--input-dim" if pinned else "--max-dim",
+                f"t:{tensor.number}:{axis}={max(shape[axis])}",
+            ]
 
         def feed():
             call = -1 if pinned else self.call
@@ -97,7 +100,9 @@ class Open(Model):
             data.mkdir()
             details = interpreter.get_output_details()
             outputs = [
-                interpreter.get_tensor(own["index"]) if own["shape"].all() else np.zeros(own["shape"], own["dtype"])
+                interpreter.get_tensor(own["index"])
+                if own["shape"].all()
+                else np.zeros(own["shape"], own["dtype"])
                 for own in details
             ]
             for role, values in [("input", inputs), ("output", outputs)]:
@@ -153,7 +158,9 @@ def slices_at_run_time(m, kind):
     ones = m.constant([1, 1, 1])
     m.outer("STRIDED_SLICE", [x, numbers(-4, 3), numbers(1, 4), ones], 2, "StridedSlice", shrinkAxisMask=2)
     m.outer("STRIDED_SLICE", [x, numbers(-4, -3), numbers(0, 2), ones], 3, "StridedSlice", offset=True)
-    m.outer("STRIDED_SLICE", [x, m.read([-7], [-6], [9]), m.constant([-9]), m.constant([-1])], 3, "StridedSlice")
+    m.outer(
+        "STRIDED_SLICE", [x, m.read([-7], [-6], [9]), m.constant([-9]), m.constant([-1])], 3, "StridedSlice"
+    )
     m.outer("SLICE", [x, numbers(0, 2), m.read([1, -1, 2], [-1, 0, 1], [4, 2, -1])])
     m.outer("RESHAPE", [x, m.read([8, -1], [-1, 1], [12, 12])], 2)
     m.outer("TILE", [x, numbers(1, 2)])
@@ -197,7 +204,9 @@ def counted_sizes(m, kind):
     shape = m.inner("SHAPE", [table], 1, "Shape", kind="i4", outType=2)
     default = m.constant(7, kind, **plain)
     m.outer("SPARSE_TO_DENSE", [places, shape, found, default], 3, "SparseToDense", like=table)
-    m.outer("SPARSE_TO_DENSE", [m.read([4, 0]), m.constant([5]), m.constant(3, kind, **plain), default], 1, like=x)
+    m.outer(
+        "SPARSE_TO_DENSE", [m.read([4, 0]), m.constant([5]), m.constant(3, kind, **plain), default], 1, like=x
+    )
     updates = m.input(m.tensor(kind, [5, 3], **plain), 0, 99)
     m.outer("SCATTER_ND", [m.input(m.tensor("i4", [5, 2]), 0, 1), updates, m.constant([2, 3, 3])], 3, like=x)
 
@@ -264,7 +273,14 @@ def layers(m, kind, pinned):
         return dict(padding=m.between(0, 1), strideH=m.between(1, 2), strideW=m.between(1, 2))
 
     m.outer("CONV_2D", [x, *weights([6, 3, 2, 4], 6)], 4, "Conv2D", **window())
-    m.outer("DEPTHWISE_CONV_2D", [x, *weights([1, 3, 3, 4], 4)], 4, "DepthwiseConv2D", depthMultiplier=1, **window())
+    m.outer(
+        "DEPTHWISE_CONV_2D",
+        [x, *weights([1, 3, 3, 4], 4)],
+        4,
+        "DepthwiseConv2D",
+        depthMultiplier=1,
+        **window(),
+    )
     for pool in ("AVERAGE_POOL_2D", "MAX_POOL_2D"):
         m.outer(pool, [x], 4, "Pool2D", filterHeight=3, filterWidth=2, **window())
     shape = m.pack(m.extent(x, 0), m.inner("MUL", [m.extent(x, 1), c(2)], 0, "Mul"), 5, 3)
@@ -313,7 +329,9 @@ def other_layers(m, kind):
     rows = m.inner("RESHAPE", [x, c([-1, 16])], 2)
     m.result("TOPK_V2", [rows, m.read(1, 16, 5)], [m.unknown(rows), m.unknown(rows, kind="i4")])
     labels = m.inner("ARG_MAX", [rows, c(1)], 1, "ArgMax", kind="i4", outputType=2)
-    hot = m.outer("ONE_HOT", [labels, m.read(16, 3, 20), c(1, kind), c(0, kind)], 2, "OneHot", like=x, axis=-1)
+    hot = m.outer(
+        "ONE_HOT", [labels, m.read(16, 3, 20), c(1, kind), c(0, kind)], 2, "OneHot", like=x, axis=-1
+    )
     m.flags += ["--max-dim", f"t:{hot.number}:1=20"]
     m.outer("EMBEDDING_LOOKUP", [labels, c(m.values(kind, [16, 3]), kind)], 2, like=x)
     # The rows that pass a test go through a layer.
@@ -369,7 +387,9 @@ def keras_layer(m, x, steps, capacity):
         hidden = m.inner("TANH", [m.inner("ADD", products, 2, "Add")])
 
         def corner(row, rest):
-            return m.inner("CONCATENATION", [m.inner("RESHAPE", [row, c([1])], 1), c([rest] * 2)], 1, "Concatenation")
+            return m.inner(
+                "CONCATENATION", [m.inner("RESHAPE", [row, c([1])], 1), c([rest] * 2)], 1, "Concatenation"
+            )
 
         before = m.inner("SLICE", [results, c([0, 0, 0]), corner(time, -1)])
         after = m.inner("SLICE", [results, corner(following, 0), c([-1, -1, -1])])
@@ -397,7 +417,11 @@ def growing_loops(m, trips):
 
     def step(count, limit, rows):
         last = m.inner("SUM", [rows, c([0])], 2, "Reducer", keepDims=True)
-        return m.inner("ADD", [count, c(1)], 0, "Add"), limit, m.inner("CONCATENATION", [rows, last], 2, "Concatenation")
+        return (
+            m.inner("ADD", [count, c(1)], 0, "Add"),
+            limit,
+            m.inner("CONCATENATION", [rows, last], 2, "Concatenation"),
+        )
 
     def goes_on(count, limit, _):
         return m.inner("LESS", [count, limit], 0, kind="?")
@@ -421,6 +445,26 @@ def branches(m, kind):
     m.graph = main
     for condition in (flag, m.constant([False], "?")):
         m.outer("IF", [condition, x], 1, "If", like=x, thenSubgraphIndex=then, elseSubgraphIndex=otherwise)
+
+
+@family("f4")
+def operators_of_litert(m, kind):
+    batch, steps = m.sizes(1, 3), m.sizes(3, 6)
+    x = m.open_input(kind, [batch, steps, 4])
+    spectrum = m.inner("RFFT2D", [x, m.constant([4, 4])], kind="c8")
+    m.outer("COMPLEX_ABS", [spectrum], kind=kind)
+    best, positions = m.unknown(x), m.unknown(x, kind="i4")
+    m.result("TOPK_V2", [m.inner("TRANSPOSE", [x, m.constant([0, 2, 1])]), m.constant(2)], [best, positions])
+    values = [m.constant(value, kind) for value in (1, 0)]
+    m.outer("ONE_HOT", [positions, m.extent(x, 1), *values], 4, "OneHot", kind=kind, axis=1)
+    m.outer("MATRIX_DIAG", [x], 4)
+    m.outer("DILATE", [x, m.constant([1, 2, 3]), values[0]])
+    volume = m.open_input(kind, [batch, steps, 3, 3, 2])
+    weights = m.constant(m.values(kind, [2, 2, 2, 2, 3]), kind)
+    options = dict(strideD=2, strideH=1, strideW=1)
+    small = m.outer("CONV_3D", [volume, weights], None, "Conv3D", **options)
+    shape = m.inner("SHAPE", [volume], 1, "Shape", kind="i4", outType=2)
+    m.outer("CONV_3D_TRANSPOSE", [shape, weights, small], None, "Conv3D", like=volume, **options)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
-//! Random numbers, from the counter-based generators Philox and Threefry (Salmon et al., 2011). A node with a seed
-//! draws LiteRT's numbers, and keeps its counter as state. One without a seed draws anew whenever it runs.
+//! Random numbers, from the counter-based generators Philox and Threefry (Salmon et al., 2011). A node keeps its
+//! counter as state, and with a seed it draws LiteRT's numbers.
 
 use super::prelude::*;
+use crate::variables::Key;
 use std::f64::consts::TAU;
 
 pub const OPERATORS: &[Operator] = &[
@@ -88,21 +89,16 @@ fn draw(cx: &mut Context, count: &Index, skipped: Expr) -> Result<Words> {
     let options = cx.options()?;
     // LiteRT keeps 32 bits of each.
     let seeds = [options.int("seed")? as i32, options.int("seed2")? as i32];
-    let blocks = count.div_ceil(4);
-    if seeds == [0, 0] {
-        let key = cx.kernel(|kernel| {
-            let key = kernel.output(Elem::U64, &[]);
-            let draws = kernel.tick();
-            kernel.store(&key, &[], draws);
-            key
-        });
-        return Ok(Words::new(cx, &blocks, |number| philox(&key.at(&[]), [&number, &Expr::zero(Elem::U64)])));
-    }
-    let [key, stream] = seeds.map(|seed| Expr::from(Scalar::from(seed as u64)));
     let (variable, counter) = cx.buffer(0, Elem::U64, &[])?;
+    let seeds = match (seeds, variable) {
+        // Each node without a seed has a stream of its own, which no seed of 32 bits gives.
+        ([0, 0], Key::Buffer(subgraph, node, _)) => [(1 << 32) + node as u64, subgraph as u64],
+        _ => seeds.map(|seed| seed as u64),
+    };
+    let [key, stream] = seeds.map(|seed| Expr::from(Scalar::from(seed)));
     let next = cx.map(&counter, |counter| counter + skipped);
     cx.variables.write(variable, next);
-    Ok(Words::new(cx, &blocks, |number| philox(&key, [&(counter.at(&[]) + number), &stream])))
+    Ok(Words::new(cx, &count.div_ceil(4), |number| philox(&key, [&(counter.at(&[]) + number), &stream])))
 }
 
 /// The shape that input 0 holds, and a word for each of its elements.
