@@ -69,7 +69,18 @@ def open_micro(model: Any, content: bytes) -> tuple[str, Any]:
     return "TFLite Micro", package.Interpreter.from_bytes(content, arena_size=arena_size)
 
 
-def open_litert(model: Any, content: bytes) -> tuple[str, Any]:
+def allocate_for(interpreter: Any, values: list[Any], is_new: bool) -> None:
+    """The sizes that a file stores may be placeholders that do not run, so those of the inputs come first."""
+    is_resized = False
+    for own, value in zip(interpreter.get_input_details(), values, strict=True):
+        if tuple(own["shape"]) != value.shape:
+            interpreter.resize_tensor_input(own["index"], value.shape)
+            is_resized = True
+    if is_new or is_resized:
+        interpreter.allocate_tensors()
+
+
+def open_litert(model: Any, content: bytes, values: list[Any]) -> tuple[str, Any]:
     """With the first set of kernels that has every operator. Only XNNPACK has some of MediaPipe's."""
     kinds = package.OpResolverType
     plain = ("LiteRT's optimised kernels", kinds.BUILTIN_WITHOUT_DEFAULT_DELEGATES)
@@ -88,29 +99,22 @@ def open_litert(model: Any, content: bytes) -> tuple[str, Any]:
                 experimental_op_resolver_type=kernels,
                 num_threads=request["threads"] or 1,
             )
-            interpreter.allocate_tensors()
+            allocate_for(interpreter, values, is_new=True)
             return title, interpreter
         except (RuntimeError, ValueError) as failure:
             failures.append(failure)
     raise failures[0]
 
 
-def feed(interpreter: Any, graph: Any) -> None:
-    values = [np.load(folder / f"input_{n}.npy") for n in range(len(graph.inputs))]
+def feed(interpreter: Any, values: list[Any]) -> None:
     if is_micro:
         for n, value in enumerate(values):
             interpreter.set_input(value, n)
         return
-    details = interpreter.get_input_details()
-    resized = [
-        (own, value) for own, value in zip(details, values, strict=True) if tuple(own["shape"]) != value.shape
-    ]
-    for own, value in resized:
-        interpreter.resize_tensor_input(own["index"], value.shape)
-    if resized:
-        interpreter.allocate_tensors()
-    for own, value in zip(details, values, strict=True):
-        interpreter.set_tensor(own["index"], value)
+    allocate_for(interpreter, values, is_new=False)
+    for own, value in zip(interpreter.get_input_details(), values, strict=True):
+        if value.size > 0:
+            interpreter.set_tensor(own["index"], value)
 
 
 def time_calls(interpreter: Any, runs: int) -> None:
@@ -120,13 +124,21 @@ def time_calls(interpreter: Any, runs: int) -> None:
     (folder / "seconds.txt").write_text(repr((time.perf_counter() - start) / runs))
 
 
+def litert_output(interpreter: Any, n: int) -> Any:
+    """LiteRT refuses to give a tensor that has no elements."""
+    details = interpreter.get_output_details()[n]
+    if not details["shape"].all():
+        return np.zeros(details["shape"], details["dtype"])
+    return interpreter.get_tensor(details["index"])
+
+
 def answer(interpreter: Any, model: Any) -> None:
     if interpreter.invoke():
         sys.exit("a kernel failed")
     results = {}
     outputs = [int(tensor) for tensor in model.subgraphs[0].outputs]
     for n, tensor in enumerate(outputs):
-        results[tensor] = interpreter.get_output(n) if is_micro else interpreter.get_tensor(tensor)
+        results[tensor] = interpreter.get_output(n) if is_micro else litert_output(interpreter, n)
     known.clear_unused_detections(schema, model, results)
     for n, tensor in enumerate(outputs):
         np.save(folder / f"output_{n}.npy", results[tensor])
@@ -151,11 +163,16 @@ def main() -> None:
     faults_file.write_text("\n".join(faults))
     if is_changed or faults:
         content = pack(model, content)
-    title, interpreter = open_micro(model, content) if is_micro else open_litert(model, content)
-    (folder / "title.txt").write_text(title)
 
+    interpreter = None
     for _ in sys.stdin:
-        feed(interpreter, model.subgraphs[0])
+        values = [np.load(folder / f"input_{n}.npy") for n in range(len(model.subgraphs[0].inputs))]
+        if interpreter is None:
+            title, interpreter = (
+                open_micro(model, content) if is_micro else open_litert(model, content, values)
+            )
+            (folder / "title.txt").write_text(title)
+        feed(interpreter, values)
         if is_timed:
             time_calls(interpreter, int((folder / "runs.txt").read_text()))
         else:

@@ -106,6 +106,9 @@ fn verify_finds_kernels_that_run_the_file_and_bench_times_litert() {
         let verdict = sandbox.ok(&format!("kilnc verify {case}/model.tflite")).stderr;
         assert_holds(&verdict, &format!("verified: the C matches {reference}"));
     }
+    let verdict = sandbox.ok("kilnc verify blocks/model.tflite --max-dim t:0:0=3").stderr;
+    assert_holds(&verdict, "f32[3, 256]");
+    assert_holds(&verdict, "verified: the C matches LiteRT");
     let table = sandbox.ok("kilnc bench signatures/model.tflite --signature second --seconds 0.01").stdout;
     assert_holds(&table, "LiteRT with XNNPACK");
     assert_holds(&table, "times as long");

@@ -53,11 +53,11 @@ m.save(folder / "undeclared")
 
 m = Model(0)
 operands = [
-    m.input(m.tensor("f4", [1, 256])),
+    m.input(m.tensor("f4", [1, 256], open_axes=[0])),
     in_blocks(m, "int4", [256, 256], [1, 32], is_first_version=True),
     None,
 ]
-m.result("FULLY_CONNECTED", operands, [m.tensor("f4", [1, 256])], "FullyConnected")
+m.result("FULLY_CONNECTED", operands, [m.tensor("f4", [1, 256], open_axes=[0])], "FullyConnected")
 m.save(folder / "blocks")
 
 for build in (transposed_with_bias, sparse_weights):

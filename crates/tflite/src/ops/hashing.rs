@@ -169,7 +169,7 @@ impl Key<'_> {
         state[3] = &state[3] + &state[5];
         state[5] = &state[5] + &state[3];
         let last = self.round(&state, (self.length - 64).into(), &factor, 9);
-        let [x, y, z, v0, v1, w0, w1] = <[Expr; 7]>::try_from(last).ok().expect("the state has seven words");
+        let [x, y, z, v0, v1, w0, w1] = <[Expr; 7]>::try_from(last).expect("the state has seven words");
         merged(merged(v0, w0, &factor) + folded(y) * first_prime + z, merged(v1, w1, &factor) + x, &factor)
     }
 }
