@@ -1,4 +1,5 @@
 # kilnc_add_model(<name> <model.onnx> [FLAGS <flag>...] [DEPENDS <file>...])
+# kilnc_add_model(<name> ENTRIES <entry>=<model.onnx>... [FLAGS <flag>...] [DEPENDS <file>...])
 #
 # Adds the static library <name>, whose users can include "<name>.h". Its C is generated again whenever the
 # model, a file in DEPENDS (external data, op definitions) or kilnc itself changes. Large weights go to the
@@ -12,9 +13,23 @@ if(PROJECT_NAME AND NOT CMAKE_C_COMPILER_LOADED)
     enable_language(C)
 endif()
 
-function(kilnc_add_model name model)
-    cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "FLAGS;DEPENDS")
-    get_filename_component(model "${model}" ABSOLUTE)
+function(kilnc_add_model name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "ENTRIES;FLAGS;DEPENDS")
+    set(models "")
+    set(model_arguments "")
+    foreach(model IN LISTS arg_UNPARSED_ARGUMENTS)
+        get_filename_component(model "${model}" ABSOLUTE)
+        list(APPEND models "${model}")
+        list(APPEND model_arguments "${model}")
+    endforeach()
+    foreach(entry IN LISTS arg_ENTRIES)
+        if(NOT entry MATCHES "^([^=]+)=(.+)$")
+            message(FATAL_ERROR "kilnc_add_model: each of ENTRIES is NAME=FILE, and '${entry}' is not")
+        endif()
+        get_filename_component(model "${CMAKE_MATCH_2}" ABSOLUTE)
+        list(APPEND models "${model}")
+        list(APPEND model_arguments --entry "${CMAKE_MATCH_1}=${model}")
+    endforeach()
     set(folder "${CMAKE_CURRENT_BINARY_DIR}/kilnc/${name}")
     string(MAKE_C_IDENTIFIER "${name}" prefix)
     set(weights "${folder}/${prefix}.bin")
@@ -31,10 +46,11 @@ function(kilnc_add_model name model)
     endif()
     add_custom_command(
         OUTPUT ${files}
-        COMMAND "${KILNC_EXECUTABLE}" compile "${model}" "${folder}/${name}.c" --model-name ${prefix} ${arg_FLAGS}
+        COMMAND "${KILNC_EXECUTABLE}" compile ${model_arguments} --output "${folder}/${name}.c"
+            --model-name ${prefix} ${arg_FLAGS}
         # Small weights stay in the C, and a rule with a missing output would run in every build.
         COMMAND "${CMAKE_COMMAND}" -E touch "${weights}"
-        DEPENDS "${model}" "${KILNC_EXECUTABLE}" ${arg_DEPENDS}
+        DEPENDS ${models} "${KILNC_EXECUTABLE}" ${arg_DEPENDS}
         WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
         COMMENT "Compiling ${name} with kilnc"
         VERBATIM)

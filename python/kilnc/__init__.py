@@ -15,11 +15,12 @@ from ._errors import (
     ToolError,
 )
 from ._quantize import Figures, Quantized, quantize
-from ._session import Port, Session
+from ._session import Entry, Port, Session
 
 __all__ = [
     "Compiled",
     "DefinitionError",
+    "Entry",
     "Error",
     "Figures",
     "InternalError",

@@ -28,6 +28,8 @@ class Message(Protocol):
 
 
 Model = str | os.PathLike[str] | bytes | Message
+Models = Model | Mapping[str, Model]
+"""One model, or one for each entry point by its name."""
 
 
 class Op(Protocol):
@@ -51,6 +53,8 @@ class Options(TypedDict, total=False):
     max_dims: Mapping[str, int]
     state: Mapping[str, str]
     """The output that becomes each input."""
+    last: Mapping[str, int]
+    """The axis of each output along which only the last position is computed."""
     stream: Mapping[str, tuple[int, int]]
     """The axis and the hop of each input."""
     input_values: Mapping[str, float | Sequence[float]]
@@ -140,13 +144,23 @@ def folder_of(owner: object) -> Path:
     return folder
 
 
-def model_file(model: Model, folder: Path) -> Path:
+def model_file(model: Model, folder: Path, name: str = "model.onnx") -> Path:
     """The model's own file, or a new one in the folder."""
     if isinstance(model, str | os.PathLike):
         return Path(model).absolute()
-    path = folder / "model.onnx"
+    path = folder / name
     path.write_bytes(model if isinstance(model, bytes) else model.SerializeToString())
     return path
+
+
+def model_arguments(models: Models, folder: Path) -> list[str]:
+    """MODEL, or an `--entry` for each. They may name new files in the folder."""
+    if not isinstance(models, Mapping):
+        return [str(model_file(models, folder))]
+    return [
+        f"--entry={name}={model_file(model, folder, f'entry_{number}.onnx')}"
+        for number, (name, model) in enumerate(models.items())
+    ]
 
 
 def flags(options: Options, folder: Path) -> list[str]:
@@ -161,6 +175,7 @@ def flags(options: Options, folder: Path) -> list[str]:
     words += [f"--input-dim={name}={size}" for name, size in options.get("input_dims", {}).items()]
     words += [f"--max-dim={name}={size}" for name, size in options.get("max_dims", {}).items()]
     words += [f"--state={name}={output}" for name, output in options.get("state", {}).items()]
+    words += [f"--last={name}:{axis}" for name, axis in options.get("last", {}).items()]
     words += [f"--stream={name}:{axis}={hop}" for name, (axis, hop) in options.get("stream", {}).items()]
     for name, value in options.get("input_values", {}).items():
         words.append(f"--input-value={name}={','.join(map(str, np.ravel(value)))}")

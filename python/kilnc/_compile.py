@@ -27,12 +27,15 @@ class Compiled:
 
 
 def compile(
-    model: _command.Model, output: str | os.PathLike[str] | None = None, **options: Unpack[_command.Options]
+    model: _command.Models, output: str | os.PathLike[str] | None = None, **options: Unpack[_command.Options]
 ) -> Compiled:
-    """Compiles a path, a `ModelProto` or its bytes. With `output`, also writes the C file, and the rest beside it."""
+    """Compiles a path, a `ModelProto` or its bytes, or a dict of them with an entry point for each.
+
+    With `output`, also writes the C file, and the rest beside it.
+    """
     with tempfile.TemporaryDirectory(prefix="kilnc-") as folder:
         source = Path(output).absolute() if output is not None else Path(folder, "model.c")
-        report = write(_command.model_file(model, Path(folder)), source, Path(folder), options)
+        report = write(_command.model_arguments(model, Path(folder)), source, Path(folder), options)
         weights = source.with_name(report["model_name"] + ".bin")
         return Compiled(
             source.read_text("utf-8"),
@@ -42,13 +45,13 @@ def compile(
         )
 
 
-def write(model: Path, source: Path, scratch: Path, options: _command.Options) -> dict[str, Any]:
+def write(models: list[str], source: Path, scratch: Path, options: _command.Options) -> dict[str, Any]:
     """Writes the C, and gives the report."""
     _command.call(
         [
             "compile",
-            model,
-            source,
+            *models,
+            f"--output={source}",
             "--quiet",
             "--report",
             scratch / "report.json",

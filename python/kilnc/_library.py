@@ -88,7 +88,7 @@ class Library:
         load.restype, self._arena_bytes.restype = ctypes.c_bool, ctypes.c_size_t
         if not load(os.fsencode(source.with_name(f"{name}.bin"))):
             raise RefusedError("the model did not accept its weight file")
-        self._run, self._output_shape = library[f"{name}_run"], library[f"{name}_output_shape"]
+        self._functions = library
         self.report = report
         # A model with state is one stream, which has one arena and takes one call at a time.
         self._reset = library[f"{name}_reset"] if report["state"] else None
@@ -101,48 +101,62 @@ class Library:
             with self._turn:
                 self._reset(self._arena(self.report["state_bytes"]))
 
-    def run(self, values: Sequence[Any]) -> list[Any]:
+    def truncate(self, length: int) -> None:
+        function = getattr(self._functions, f"{self.report['model_name']}_truncate", None)
+        if function is None:
+            raise RefusedError("the session has no state that grows")
+        with self._turn:
+            is_cut = (
+                0 <= length < 2**31 and function(self._arena(self.report["state_bytes"]), int(length)) == 0
+            )
+        if not is_cut:
+            raise StatusError(f"the state does not hold {length} positions", status=1)
+
+    def run(self, entry: dict[str, Any], values: Sequence[Any]) -> list[Any]:
+        """`entry` is the report, with the fields of one of its entries where it has some."""
+        prefix = entry["function"].removesuffix("_run") if "function" in entry else entry["model_name"]
         sizes: dict[str, int] = {}
-        given = list(zip(self.report["inputs"], values, strict=True))
+        given = list(zip(entry["inputs"], values, strict=True))
         # The tensors that are present set the open dimensions, and an absent one takes the least room.
         tensors = {
             n: _buffers.filled(port, value, sizes)
             for n, (port, value) in enumerate(given)
             if not port["sequence"] and not (port["optional"] and value is None)
         }
-        sizes = {dim["name"]: dim["min"] for dim in self.report["dims"]} | sizes
+        sizes = {dim["name"]: dim["min"] for dim in entry["dims"]} | sizes
         inputs = [
             _containers.filled(port, value, sizes) if _containers.is_container(port) else tensors[n]
             for n, (port, value) in enumerate(given)
         ]
-        dims = [sizes[dim["name"]] for dim in self.report["dims"]]
-        for dim, size in zip(self.report["dims"], dims, strict=True):
+        dims = [sizes[dim["name"]] for dim in entry["dims"]]
+        for dim, size in zip(entry["dims"], dims, strict=True):
             if size < dim["min"] or size > (dim["max"] if dim["max"] is not None else 2**31 - 1):
                 raise RefusedError(
                     f"the dimension '{dim['name']}' is {size}, outside the range that was compiled for"
                 )
 
         outputs = [
-            self._room(number, port, dims, sizes) for number, port in enumerate(self.report["outputs"])
+            self._room(prefix, number, port, dims, sizes) for number, port in enumerate(entry["outputs"])
         ]
         arrays = [array for buffers in inputs + outputs for array in buffers]
         pointers = [ctypes.c_void_p(array.ctypes.data) for array in arrays]
         with self._turn:
-            status = self._run(self._arena(self._arena_bytes(*dims)), *dims, *pointers)
+            arena = self._arena(self.report["arena_bytes"] or self._arena_bytes(*dims))
+            status = getattr(self._functions, f"{prefix}_run")(arena, *dims, *pointers)
         if status != 0:
             raise StatusError(
                 f"the model returned status {status}: {self.report['statuses'][str(status)]}", status=status
             )
         return [
             (_containers.read if _containers.is_container(port) else _buffers.read)(port, buffers)
-            for port, buffers in zip(self.report["outputs"], outputs, strict=True)
+            for port, buffers in zip(entry["outputs"], outputs, strict=True)
         ]
 
     def _room(
-        self, number: int, port: dict[str, Any], dims: list[int], sizes: dict[str, int]
+        self, prefix: str, number: int, port: dict[str, Any], dims: list[int], sizes: dict[str, int]
     ) -> list[NDArray[Any]]:
         capacity = (ctypes.c_int64 * MOST_AXES)()
-        rank = self._output_shape(*dims, number, capacity)
+        rank = getattr(self._functions, f"{prefix}_output_shape")(*dims, number, capacity)
         if rank < 0:
             raise RefusedError("the inputs are too large for this model")
         if _containers.is_container(port):

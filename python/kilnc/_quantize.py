@@ -89,7 +89,7 @@ def quantize(
     with tempfile.TemporaryDirectory(prefix="kilnc-") as name:
         folder = Path(name)
         original, quantized = _command.model_file(model, folder), folder / "int8.onnx"
-        report = _compile.write(original, folder / "model.c", folder, options)
+        report = _compile.write([str(original)], folder / "model.c", folder, options)
         if output is not None:
             refuse_overwriting(Path(output), original)
         flags, ports = _command.flags(options, folder), report["inputs"]

@@ -1,31 +1,35 @@
 //! `kilnc bench`.
 
-use crate::flags::{BuildFlags, ModelFlags, nonnegative};
-use crate::inputs::{self, FileFlags, RandomFlags};
+use crate::entry_calls::{self, CallFlags};
+use crate::flags::{BuildFlags, ModelFiles, ModelFlags, nonnegative};
+use crate::inputs::{FileFlags, RandomFlags};
 use crate::inspect::node_list;
+use crate::measured_calls::Request;
 use crate::peer::Peer;
 use crate::terminal::{self, progress};
 use clap::Args;
 use kilnc_codegen::{MemoryPlan, Report, Target};
 use kilnc_host::calls;
-use kilnc_host::cc::Toolchain;
 use kilnc_host::execute::{self, Executable, Footprint};
 use kilnc_host::machine::Machine;
 use kilnc_host::marshal::Call;
 use kilnc_ir::{Program, Result, escape};
 use kilnc_nn::data::Data;
 use kilnc_pipeline::model::Model;
-use kilnc_pipeline::{Options, stages};
+use kilnc_pipeline::{Options, entries};
 use serde_json::json;
-use std::path::PathBuf;
+use std::time::Duration;
 
 /// The two sides take turns, so that a change in the machine's load or clock meets both.
 const ROUNDS: usize = 5;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The ONNX or TFLite file
-    model: PathBuf,
+    #[command(flatten)]
+    model: ModelFiles,
+    /// How many positions a growing state holds before the call that is timed [default: 0]
+    #[arg(long, value_name = "LENGTH", conflicts_with = "input")]
+    state_length: Option<usize>,
     /// How long to time each side
     #[arg(long, default_value_t = 1.0, value_parser = nonnegative)]
     seconds: f64,
@@ -37,31 +41,73 @@ pub struct Arguments {
     #[command(flatten)]
     files: FileFlags,
     #[command(flatten)]
+    entry_calls: CallFlags,
+    #[command(flatten)]
     random: RandomFlags,
     #[command(flatten)]
     build: BuildFlags,
 }
 
 pub fn execute(arguments: Arguments) -> Result<()> {
-    let options = arguments.flags.options(Target::native())?;
-    let model = Model::load(&arguments.model, &options.part)?;
+    let mut options = arguments.flags.options(Target::native())?;
+    let models = arguments.model.load_to_run(&mut options)?;
     let machine = Machine::for_measuring(options.back.target)?;
-    let inputs =
-        inputs::for_measuring(&arguments.model, &arguments.files, &arguments.random, &model, &options)?;
-    let lowered = crate::lower_to_run(&model, &options, &[&inputs])?;
+    let request = Request {
+        path: arguments.model.first_path(),
+        files: &arguments.files,
+        random: &arguments.random,
+        entry_calls: &arguments.entry_calls,
+        state_length: arguments.state_length,
+    };
+    let (lowered, calls) = request.lower(&models, &options)?;
     // The nodes are left out, so that weights which are rewritten do not stay in memory twice.
-    let interface = Program { nodes: Vec::new(), ..lowered.clone() };
-    let optimized = crate::optimize(lowered, &options)?;
-    note_open_dimensions(&optimized.program);
-    let bench = Bench {
+    let interfaces =
+        Vec::from_iter(lowered.iter().map(|entry| Program { nodes: Vec::new(), ..entry.item.clone() }));
+    let optimized = crate::optimize_entries(lowered, &options)?;
+    let plans = progress("scheduling", || entries::plan(&optimized, &options))?;
+    let toolchain = arguments.build.toolchain(false)?;
+    let build = |profile: bool| -> Result<(Vec<Executable>, Vec<Report>)> {
+        let options = kilnc_codegen::Options { profile, ..options.back.clone() };
+        let code = progress("generating C", || entries::print(&optimized, &plans, &options))?;
+        let programs = crate::programs_of(&optimized);
+        let all =
+            progress("building the C", || Executable::build_all(&programs, &code, &options, &toolchain))?;
+        Ok((all, code.reports().cloned().collect()))
+    };
+    let benches = Vec::from_iter(calls.iter().map(|(entry, inputs)| Bench {
         arguments: &arguments,
         options: &options,
-        program: &optimized.program,
-        plan: progress("scheduling", || stages::plan(&optimized, &options))?,
-        inputs: &inputs,
-        toolchain: arguments.build.toolchain(false)?,
-    };
-    if machine.is_host() { bench.time(&model, &interface) } else { bench.count_instructions() }
+        entry: *entry,
+        program: &optimized[*entry].item.program,
+        plan: &plans[*entry],
+        inputs,
+        timeout: toolchain.timeout,
+    }));
+
+    // These come first, so that a folder that is kept ends with the other build.
+    let (executables, _) = build(true)?;
+    let mut profiles = Vec::new();
+    for bench in &benches {
+        let profile = bench.profile(&executables[bench.entry]);
+        profiles.push(profile.map_err(|error| optimized[bench.entry].name.blamed_for(error))?);
+    }
+    let (executables, reports) = build(false)?;
+    for (bench, profile) in benches.iter().zip(&profiles) {
+        let name = &optimized[bench.entry].name;
+        let executable = &executables[bench.entry];
+        let report = &reports[bench.entry];
+        if optimized.len() > 1 {
+            terminal::print(&format!("Entry {}\n", entry_calls::title(name)))?;
+        }
+        note_open_dimensions(bench.program);
+        bench.prepare(executable)?;
+        if machine.is_host() {
+            bench.time(executable, report, profile, models.named(name), &interfaces[bench.entry])?;
+        } else {
+            bench.count_instructions(executable, report, profile)?;
+        }
+    }
+    Ok(())
 }
 
 fn note_open_dimensions(program: &Program) {
@@ -79,10 +125,12 @@ fn note_open_dimensions(program: &Program) {
 struct Bench<'a> {
     arguments: &'a Arguments,
     options: &'a Options,
+    /// The position of the entry that is measured.
+    entry: usize,
     program: &'a Program,
-    plan: MemoryPlan,
+    plan: &'a MemoryPlan,
     inputs: &'a [Data],
-    toolchain: Toolchain,
+    timeout: Duration,
 }
 
 /// What the second build measures.
@@ -94,17 +142,24 @@ struct Profile {
 }
 
 impl Bench<'_> {
-    fn build(&self, profile: bool) -> Result<(Executable<'_>, Report)> {
-        let options = kilnc_codegen::Options { profile, ..self.options.back.clone() };
-        let code = progress("generating C", || kilnc_codegen::generate(self.program, &self.plan, &options))?;
-        let executable =
-            progress("building the C", || Executable::build(self.program, &code, &options, &self.toolchain))?;
-        Ok((executable, code.report))
+    fn state_length(&self) -> usize {
+        self.arguments.state_length.unwrap_or(0)
     }
 
-    /// This comes first, so that a folder that is kept ends with the other build. It also reports any status.
-    fn profile(&self, budget: f64) -> Result<Profile> {
-        let (executable, _) = self.build(true)?;
+    /// How long each side runs in one round.
+    fn slice(&self) -> f64 {
+        (self.arguments.seconds / ROUNDS as f64).max(1e-3)
+    }
+
+    fn prepare(&self, executable: &Executable) -> Result<()> {
+        executable.assume_grown(self.inputs, self.state_length())?;
+        executable.prepare(self.inputs)
+    }
+
+    /// Also reports any status.
+    fn profile(&self, executable: &Executable) -> Result<Profile> {
+        let budget = if executable.machine.is_host() { 2.0 * self.slice() } else { 1.0 };
+        self.prepare(executable)?;
         progress("profiling", || {
             execute::outputs(executable.run(self.inputs)?)?;
             let costs = executable.measure(&["profile", &budget.to_string()])?;
@@ -123,14 +178,18 @@ impl Bench<'_> {
     }
 
     /// `interface` is the program before optimisation, which says what the runtime is to get for the state.
-    fn time(&self, model: &Model, interface: &Program) -> Result<()> {
-        let slice = (self.arguments.seconds / ROUNDS as f64).max(1e-3);
-        let profile = self.profile(2.0 * slice)?;
-        let (executable, report) = self.build(false)?;
-        executable.prepare(self.inputs)?;
-
-        let whole_inputs = calls::Carrier::new(model, interface, self.options)?.inputs(self.inputs);
-        let mut peer = Peer::open(model, self.options, whole_inputs, self.toolchain.timeout);
+    fn time(
+        &self,
+        executable: &Executable,
+        report: &Report,
+        profile: &Profile,
+        model: &Model,
+        interface: &Program,
+    ) -> Result<()> {
+        let slice = self.slice();
+        let mut carrier = calls::Carrier::new(model, interface, self.options)?;
+        carrier.assume_grown(self.state_length());
+        let mut peer = Peer::open(model, self.options, carrier.inputs(self.inputs), self.timeout);
         let mut ours = Vec::new();
         let mut theirs = Vec::new();
         progress("timing", || -> Result<()> {
@@ -164,8 +223,10 @@ impl Bench<'_> {
             }
             Err(error) => terminal::note(error),
         }
-        if interface.has_growing_state() {
-            terminal::note("both sides are timed on the first call, whose state is empty");
+        if interface.has_growing_state() && self.arguments.state_length.is_none() {
+            terminal::note(
+                "both sides are timed on the first call, whose state is empty; --state-length fills it",
+            );
         }
         let mut text = format!("{}\n{}\nKernels", self.latency_heading(), terminal::table("<><", &rows));
         if let Some(peak) = profile.peak {
@@ -173,7 +234,7 @@ impl Bench<'_> {
         }
         terminal::print(&format!(
             "{text}\n{}",
-            timing_table(&report, &self.macs()?, &profile, self.arguments.top)
+            timing_table(report, &self.macs()?, profile, self.arguments.top)
         ))
     }
 
@@ -184,13 +245,13 @@ impl Bench<'_> {
         };
         let shapes = Vec::from_iter(self.inputs.iter().map(kilnc_host::compare::describe));
         let shapes = if shapes.is_empty() { "no inputs".into() } else { shapes.join(", ") };
-        format!("Median latency on {threads}, for {shapes}")
+        match self.arguments.state_length.filter(|_| self.program.has_growing_state()) {
+            Some(length) => format!("Median latency on {threads}, for {shapes}, after {length} positions"),
+            None => format!("Median latency on {threads}, for {shapes}"),
+        }
     }
 
-    fn count_instructions(&self) -> Result<()> {
-        let profile = self.profile(1.0)?;
-        let (executable, report) = self.build(false)?;
-        executable.prepare(self.inputs)?;
+    fn count_instructions(&self, executable: &Executable, report: &Report, profile: &Profile) -> Result<()> {
         let total = progress("counting", || executable.footprint())?;
         terminal::result(json!({
             "instructions": total.instructions,
@@ -198,7 +259,7 @@ impl Bench<'_> {
             "ram_bytes": total.arena + total.stack + total.statics,
         }));
         let table = kernel_table(
-            &report,
+            report,
             &self.macs()?,
             &profile.costs,
             self.arguments.top,

@@ -4,13 +4,13 @@ use crate::reference::Reference;
 use crate::samples::{self, Accuracy};
 use crate::survey::Survey;
 use crate::terminal::{self, progress};
-use kilnc_codegen::Target;
-use kilnc_host::compare;
 use kilnc_host::data_set::{DataSet, Sample};
 use kilnc_host::execute::{self, Executable};
 use kilnc_host::tolerance::{Distance, Tolerance};
+use kilnc_host::{calls, compare};
 use kilnc_ir::{Result, escape};
 use kilnc_nn::data::Data;
+use kilnc_pipeline::Options;
 use std::collections::{BTreeMap, BTreeSet};
 
 const TEST_DATA: &str = "the test data";
@@ -18,7 +18,7 @@ const TEST_DATA: &str = "the test data";
 /// Each way of comparing gives the faults: a line for every output that is out of tolerance.
 pub struct Comparison<'a> {
     pub executable: &'a Executable<'a>,
-    pub target: &'a Target,
+    pub options: &'a Options,
     pub reference: Reference<'a>,
     /// Whether a sample's own outputs, if it has any, stand in for the reference's.
     pub takes_stored_outputs: bool,
@@ -43,18 +43,18 @@ impl Verdict {
 }
 
 impl Comparison<'_> {
-    pub fn judge_names(&self) -> String {
-        Vec::from_iter(self.judges.iter().map(String::as_str)).join(" and ")
-    }
-
     /// Shows a table for each sample.
     pub fn of_separate_calls(&mut self, samples: &[Sample]) -> Result<Vec<String>> {
         let mut faults = Vec::new();
         for sample in samples {
-            let verdict = self.call(sample, &sample.name)?;
-            faults.extend(self.show(&verdict, &sample.name));
+            faults.extend(self.of_call(sample, &sample.name)?);
         }
         Ok(faults)
+    }
+
+    pub fn of_call(&mut self, sample: &Sample, title: &str) -> Result<Vec<String>> {
+        let verdict = self.call(sample, title)?;
+        Ok(self.show(&verdict, title))
     }
 
     /// Shows one table: of the first call that is wrong, or else of each output's greatest error in all.
@@ -89,7 +89,11 @@ impl Comparison<'_> {
             let distances = compare::outputs(program, &outputs, &expected, &self.tolerance);
             survey.add(sample, &outputs, &expected, distances)
         })?;
-        terminal::say(format!("{} C against {}, on {count} samples", self.target.name, self.judge_names()));
+        terminal::say(format!(
+            "{} C against {}, on {count} samples",
+            self.options.back.target.name,
+            judge_names(&self.judges)
+        ));
         Ok(survey.show())
     }
 
@@ -103,10 +107,11 @@ impl Comparison<'_> {
 
     /// The name of the judge, and its outputs.
     fn expected(&mut self, sample: &Sample) -> Result<(String, Vec<Data>)> {
-        let (judge, expected) = match &sample.expected {
+        let (judge, mut expected) = match &sample.expected {
             Some(stored) if self.takes_stored_outputs => (TEST_DATA.to_owned(), stored.clone()),
             _ => self.reference.consult(&sample.inputs)?,
         };
+        calls::keep_last_positions(self.executable.program, self.options, &mut expected);
         self.judges.insert(judge.clone());
         Ok((judge, expected))
     }
@@ -130,7 +135,10 @@ impl Comparison<'_> {
         }
 
         let preposition = if verdict.judge == TEST_DATA { " in" } else { ", on" };
-        terminal::say(format!("{} C against {}{preposition} {title}", self.target.name, verdict.judge));
+        terminal::say(format!(
+            "{} C against {}{preposition} {title}",
+            self.options.back.target.name, verdict.judge
+        ));
         let ok = if verdict.is_right() { "  ok" } else { "  ok   " };
         for (row, distance) in terminal::table("<<<<", &rows).lines().zip(&verdict.distances) {
             match distance.fault {
@@ -140,6 +148,10 @@ impl Comparison<'_> {
         }
         faults
     }
+}
+
+pub fn judge_names(judges: &BTreeSet<String>) -> String {
+    Vec::from_iter(judges.iter().map(String::as_str)).join(" and ")
 }
 
 pub fn summary(Distance { largest_error, largest_magnitude, fault }: &Distance) -> String {

@@ -14,30 +14,10 @@ use kilnc_pipeline::{Options, Requantization};
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// The model, and the folder that its path starts from.
-#[derive(Args)]
-pub struct ModelPath {
-    /// The ONNX or TFLite file, or the C array of a TFLite one
-    model: PathBuf,
-    /// The folder that the paths of the model and its test data start from
-    #[arg(long, short = 'B', value_name = "DIR")]
-    model_base_dir: Option<PathBuf>,
-}
-
-impl ModelPath {
-    pub fn resolve(&self, path: &std::path::Path) -> PathBuf {
-        self.model_base_dir.clone().unwrap_or_default().join(path)
-    }
-
-    pub fn get(&self) -> PathBuf {
-        self.resolve(&self.model)
-    }
-}
-
 /// One model, or several that become the entries of one C file.
 #[derive(Args)]
 pub struct ModelFiles {
-    /// The ONNX or TFLite file
+    /// The ONNX or TFLite file, or the C array of a TFLite one
     #[arg(required_unless_present = "entry")]
     model: Option<PathBuf>,
     /// In place of MODEL: an entry point with this name for this file; may be repeated
@@ -51,6 +31,19 @@ pub struct ModelFiles {
 impl ModelFiles {
     pub fn resolve(&self, path: &std::path::Path) -> PathBuf {
         self.model_base_dir.clone().unwrap_or_default().join(path)
+    }
+
+    /// The file that test data and a tolerance lie beside.
+    pub fn first_path(&self) -> PathBuf {
+        let first_entry = self.entry.first().map(|(_, path)| path);
+        self.resolve(self.model.as_ref().or(first_entry).expect("the command line has one of the two"))
+    }
+
+    /// For a command that calls the entries.
+    pub fn load_to_run(&self, options: &mut Options) -> Result<Models> {
+        let models = self.load(options)?;
+        models.spell_out_state(options);
+        Ok(models)
     }
 
     pub fn load(&self, options: &Options) -> Result<Models> {
@@ -93,6 +86,9 @@ pub struct ModelFlags {
     /// Leave a dimension open up to a size, which fixes the size of the arena
     #[arg(long, value_name = "DIM=SIZE", value_parser = dim)]
     max_dim: Vec<(String, u32)>,
+    /// Give this open axis a size of its own, though other axes have its name
+    #[arg(long, value_name = "INPUT:AXIS")]
+    separate_dim: Vec<String>,
     /// The capacity of every size that depends on data and has no other bound
     #[arg(long, value_name = "SIZE", value_parser = size)]
     max_extent: Option<u32>,
@@ -209,6 +205,7 @@ impl ModelFlags {
             |flag: &[(String, u32)]| flag.iter().map(|(dim, size)| (dim.clone(), u64::from(*size))).collect();
         options.front.input_dims = sizes(&self.input_dim);
         options.front.max_dims = sizes(&self.max_dim);
+        options.front.separate_dims = self.separate_dim.iter().cloned().collect();
         options.front.max_extent = self.max_extent.map(u64::from);
         if let Some(length) = self.max_sequence_length {
             options.front.max_sequence_length = length.into();

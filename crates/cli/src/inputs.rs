@@ -10,14 +10,15 @@ use kilnc_nn::Interface;
 use kilnc_nn::data::Data;
 use kilnc_nn::types::{Dim, ValueInfo};
 use kilnc_pipeline::Options;
-use std::collections::BTreeSet;
+use kilnc_pipeline::entries::Models;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 #[derive(Args)]
 #[command(next_help_heading = "Inputs")]
 pub struct FileFlags {
     /// An input, from a .npy or .pb file. A model with one input needs only the file. With state, a file may
-    /// hold consecutive calls: along a new first axis, or along a streamed one
+    /// hold consecutive calls: along a new first axis, or along a streamed one. ENTRY:NAME is one entry's input
     #[arg(long, value_name = "NAME=FILE")]
     pub input: Vec<String>,
 }
@@ -115,25 +116,55 @@ impl RandomFlags {
         self.seed.is_some() || !self.input_range.is_empty()
     }
 
+    pub fn title(&self) -> String {
+        format!("random inputs (seed {})", self.seed.unwrap_or(0))
+    }
+
+    /// Each range must be for an input of some entry.
+    pub fn check_ranges(&self, models: &Models) -> Result<()> {
+        let is_known =
+            |name: &str| models.all().flat_map(|model| &model.inputs).any(|input| input.name == name);
+        match self.input_range.iter().find(|(name, _)| !is_known(name)) {
+            Some((name, _)) => Err(Error::new(format!("--input-range: no entry has an input '{name}'"))),
+            None => Ok(()),
+        }
+    }
+
+    /// Without the ranges that are for other entries.
+    pub fn of_inputs_in(&self, model: &Interface) -> RandomFlags {
+        let mut input_range = self.input_range.clone();
+        input_range.retain(|(name, _)| model.inputs.iter().any(|input| input.name == *name));
+        RandomFlags { seed: self.seed, input_range }
+    }
+
     /// The inputs of consecutive calls.
     pub fn samples(&self, model: &Interface, options: &Options, count: usize) -> Result<Vec<Sample>> {
-        let name = format!("random inputs (seed {})", self.seed.unwrap_or(0));
-        (0..count).map(|call| Ok(Sample::new(name.clone(), self.generate(model, options, call)?))).collect()
+        (0..count).map(|call| Ok(Sample::new(self.title(), self.generate(model, options, call)?))).collect()
     }
 
     /// For the call of this number. An open dimension gets its pinned size, else its greatest, else 1.
     pub fn generate(&self, model: &Interface, options: &Options, call: usize) -> Result<Vec<Data>> {
+        self.generate_with(model, options, call, &calls::sizes_of_call(model, options, call))
+    }
+
+    /// The same, where a state settles some sizes.
+    pub fn generate_with(
+        &self,
+        model: &Interface,
+        options: &Options,
+        call: usize,
+        settled: &BTreeMap<String, usize>,
+    ) -> Result<Vec<Data>> {
         if let Some((name, _)) = self.input_range.iter().find(|(name, _)| model.is_frozen(name)) {
             return Err(files::frozen(name));
         }
         let mut guessed = BTreeSet::new();
-        let growing = calls::sizes_of_call(model, options, call);
         let called = calls::as_called(model, options);
         let seed = self.seed.unwrap_or(0).wrapping_add(call as u64);
         let inputs = random::inputs(&called, seed, &self.input_range, |input, axis, dim| {
             let name = if let Dim::Named(name) = dim { name.clone() } else { format!("{input}:{axis}") };
             let size = fit::given_size(model, options, &name).map(|size| size as usize);
-            growing.get(&name).copied().or(size).unwrap_or_else(|| {
+            settled.get(&name).copied().or(size).unwrap_or_else(|| {
                 guessed.insert(name);
                 1
             })

@@ -5,10 +5,12 @@ mod bench;
 mod comparison;
 mod compatibility;
 mod compile;
+mod entry_calls;
 mod flags;
 mod inner_values;
 mod inputs;
 mod inspect;
+mod measured_calls;
 mod op;
 mod op_files;
 mod page;
@@ -23,6 +25,7 @@ mod terminal;
 mod testbench;
 mod tune;
 mod verify;
+mod verify_entries;
 
 pub use flags::ModelFlags;
 
@@ -31,7 +34,6 @@ use kilnc_host::fit;
 use kilnc_ir::{ErrorKind, Program, Result};
 use kilnc_nn::data::Data;
 use kilnc_pipeline::entries::{self, Entry, Models};
-use kilnc_pipeline::model::Model;
 use kilnc_pipeline::{Options, cleanup, stages};
 use std::process::ExitCode;
 
@@ -123,14 +125,7 @@ fn execute(command: Command) -> Result<()> {
     }
 }
 
-/// Lowers a model, and shows the warnings.
-fn lower(model: &Model, options: &Options) -> Result<Program> {
-    let (program, warnings) = terminal::progress("lowering", || stages::lower(model, options))?;
-    warnings.iter().for_each(terminal::warn);
-    Ok(program)
-}
-
-/// The same for all entries.
+/// Lowers all entries, and shows the warnings.
 fn lower_entries(models: &Models, options: &Options) -> Result<Vec<Entry<Program>>> {
     let lowered = terminal::progress("lowering", || models.lower(options))?;
     lowered.warnings.iter().for_each(terminal::warn);
@@ -144,10 +139,19 @@ fn optimize_entries(
     terminal::progress("optimising", || entries::optimize(programs, options))
 }
 
-/// Lowers a model as `compile` does, to be run on these samples. Only where `compile` would refuse it for want of
-/// sizes are those taken from the samples, and a note then names the flags.
-fn lower_to_run(model: &Model, options: &Options, samples: &[&[Data]]) -> Result<Program> {
-    let refusal = match lower(model, options) {
+/// Lowers as `compile` does, for the main entry to be run on these samples. Only where `compile` would refuse the model
+/// for want of sizes are those taken from the samples, and a note then names the flags.
+fn lower_to_run(models: &Models, options: &Options, samples: &[&[Data]]) -> Result<Vec<Entry<Program>>> {
+    let Some(model) = models.main() else { return lower_entries(models, options) };
+    let separated = fit::with_separate_dims(model, options, samples);
+    if separated.front != options.front {
+        let flags = fit::added_flags(options, &separated).join(" ");
+        terminal::note(format!(
+            "axes of one name have different sizes in the data, so this is the C of {flags}"
+        ));
+    }
+    let options = &separated;
+    let refusal = match lower_entries(models, options) {
         Err(error) if error.kind() == ErrorKind::Refused => error,
         outcome => return outcome,
     };
@@ -156,20 +160,20 @@ fn lower_to_run(model: &Model, options: &Options, samples: &[&[Data]]) -> Result
     candidates.dedup_by(|one, other| one.front == other.front);
     candidates.retain(|fitted| fitted.front != options.front);
     for fitted in candidates {
-        if let Ok(program) = lower(model, &fitted) {
+        if let Ok(programs) = lower_entries(models, &fitted) {
             let flags = fit::added_flags(options, &fitted).join(" ");
             terminal::note(format!(
                 "`compile` needs more flags, because {}\n  this is the C of these, which fit the data: {flags}",
                 kilnc_ir::escape(refusal.cause())
             ));
-            return Ok(program);
+            return Ok(programs);
         }
     }
     Err(refusal)
 }
 
-fn optimize(program: Program, options: &Options) -> Result<kilnc_opt::Optimized> {
-    terminal::progress("optimising", || stages::optimize(program, options))
+fn programs_of(entries: &[Entry<kilnc_opt::Optimized>]) -> Vec<Entry<&Program>> {
+    entries.iter().map(|entry| entry.with(&entry.item.program)).collect()
 }
 
 #[cfg(test)]

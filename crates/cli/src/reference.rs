@@ -6,11 +6,11 @@ use kilnc_host::calls::Carrier;
 use kilnc_host::execute::Interpreter;
 use kilnc_host::onnxruntime::{Loaded, Runtime};
 use kilnc_host::{execute, onnx_reference, tflite_reference};
-use kilnc_ir::Program;
-use kilnc_ir::{Error, Result};
+use kilnc_ir::{Error, Program, Result, Tensor};
 use kilnc_nn::data::Data;
 use kilnc_pipeline::Options;
 use kilnc_pipeline::model::{Format, Model};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -29,6 +29,17 @@ pub enum Oracle {
 
 /// What a comparison is with when nothing outside kilnc answers.
 pub const INTERPRETER: &str = "kilnc's own interpreter";
+
+/// The state between the calls of several entries.
+#[derive(Default)]
+pub struct Kept {
+    /// As a runtime takes it.
+    values: BTreeMap<String, Data>,
+    /// As the interpreter does.
+    tensors: BTreeMap<String, Tensor>,
+    /// What has answered so far. No other has the state.
+    oracle: Option<Oracle>,
+}
 
 /// Answers consecutive calls.
 pub struct Reference<'a> {
@@ -65,6 +76,29 @@ impl<'a> Reference<'a> {
         let carrier = Carrier::new(model, lowered, options)?;
         let interpreter = Interpreter::new(lowered, None);
         Ok(Reference { choice, model, options, timeout, carrier, interpreter, session: None, tflite: None })
+    }
+
+    pub fn take_up(&mut self, kept: &Kept) {
+        self.carrier.take_up(&kept.values);
+        self.interpreter.take_up(&kept.tensors);
+        if self.carrier.has_state()
+            && (self.model.format == Format::Onnx || kept.oracle == Some(Oracle::Interpreter))
+        {
+            self.choice = self.choice.or(kept.oracle);
+        }
+    }
+
+    pub fn hand_on(&self, kept: &mut Kept) {
+        if !self.carrier.has_state() {
+            return;
+        }
+        self.carrier.hand_on(&mut kept.values);
+        self.interpreter.hand_on(&mut kept.tensors);
+        if self.choice == Some(Oracle::Interpreter) {
+            kept.oracle = self.choice;
+        } else if self.session.is_some() {
+            kept.oracle = Some(Oracle::Onnxruntime);
+        }
     }
 
     /// Where the fault may be the reference's.

@@ -1,6 +1,7 @@
 //! `kilnc run`.
 
-use crate::flags::{BuildFlags, ModelFlags};
+use crate::entry_calls::{self, CallFlags};
+use crate::flags::{BuildFlags, ModelFiles, ModelFlags};
 use crate::inputs::FileFlags;
 use crate::samples::{self, DataFlags};
 use crate::terminal::{self, progress};
@@ -9,21 +10,22 @@ use kilnc_codegen::Target;
 use kilnc_host::data_set::DataSet;
 use kilnc_host::execute::{self, Executable};
 use kilnc_host::{calls, compare, maps, marshal, npy};
-use kilnc_ir::{Error, Result, escape};
+use kilnc_ir::{Error, Program, Result, escape};
 use kilnc_nn::data::Data;
 use kilnc_opt::Optimized;
-use kilnc_pipeline::model::{Model, encode_pb};
+use kilnc_pipeline::Options;
+use kilnc_pipeline::entries::{self, Entry, Models};
+use kilnc_pipeline::model::encode_pb;
 use kilnc_pipeline::output::{self, Outputs};
-use kilnc_pipeline::{Options, stages};
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The ONNX or TFLite file
-    model: PathBuf,
+    #[command(flatten)]
+    model: ModelFiles,
     /// Write each output to a file in this folder, instead of printing its first values
     #[arg(long, value_name = "DIR")]
     output_dir: Option<PathBuf>,
@@ -34,6 +36,8 @@ pub struct Arguments {
     flags: ModelFlags,
     #[command(flatten)]
     files: FileFlags,
+    #[command(flatten)]
+    entry_calls: CallFlags,
     #[command(flatten)]
     data: DataFlags,
     #[command(flatten)]
@@ -49,31 +53,86 @@ enum Format {
 }
 
 pub fn execute(arguments: Arguments) -> Result<()> {
-    let options = arguments.flags.options(Target::native())?;
-    let model = Model::load(&arguments.model, &options.part)?;
-    let mut outputs = Outputs::sparing(output::sources(Some(&model), &options));
+    let mut options = arguments.flags.options(Target::native())?;
+    let models = arguments.model.load_to_run(&mut options)?;
+    let mut outputs = Outputs::sparing(output::sources(models.all(), &options));
     outputs.spare(&arguments.build.link)?;
-    match arguments.data.open(&arguments.files, &model, &options)? {
-        Some(data) => run_data_set(&arguments, &model, &options, data, outputs),
-        None => run_files(&arguments, &model, &options, outputs),
+    if !arguments.entry_calls.means_main(&models) {
+        return run_entries(&arguments, &models, &options, outputs);
+    }
+    match arguments.data.open(&arguments.files, &models.entries[0].item, &options)? {
+        Some(data) => run_data_set(&arguments, &models, &options, data, outputs),
+        None => run_files(&arguments, &models, &options, outputs),
     }
 }
 
-fn run_files(arguments: &Arguments, model: &Model, options: &Options, mut outputs: Outputs) -> Result<()> {
-    let (calls, input_files) = arguments.files.read(model, options)?;
+fn run_files(arguments: &Arguments, models: &Models, options: &Options, mut outputs: Outputs) -> Result<()> {
+    let (calls, input_files) = arguments.files.read(&models.entries[0].item, options)?;
     outputs.spare(&input_files)?;
     let samples = Vec::from_iter(calls.iter().map(Vec::as_slice));
-    let optimized = crate::optimize(crate::lower_to_run(model, options, &samples)?, options)?;
-    let executable = build(arguments, &optimized, options)?;
-    let run = |inputs: &Vec<Data>| execute::outputs(executable.run(inputs)?);
-    let by_call: Vec<Vec<Data>> = progress("running", || calls.iter().map(run).collect::<Result<_>>())?;
+    let optimized = crate::optimize_entries(crate::lower_to_run(models, options, &samples)?, options)?;
+    let executable = build(arguments, &optimized, options)?.remove(0);
+    let by_call = run_calls(&executable, &calls)?;
+    let rows =
+        deliver(arguments, executable.program, &by_call, arguments.output_dir.as_deref(), &mut outputs)?;
+    outputs.commit()?;
+    terminal::print(&terminal::table("<<<", &rows))
+}
 
+/// Each entry's outputs go to a folder of its own.
+fn run_entries(
+    arguments: &Arguments,
+    models: &Models,
+    options: &Options,
+    mut outputs: Outputs,
+) -> Result<()> {
+    if arguments.data.is_set() {
+        return Err(Error::new("a data set is for one model, and cannot go with --entry or --call")
+            .remedy("give inputs with --input"));
+    }
+    let lowered = crate::lower_entries(models, options)?;
+    let order = arguments.entry_calls.order(&lowered)?;
+    let given = entry_calls::given_calls(&arguments.files, models, &lowered, &order, options)?;
+    outputs.spare(&given.files)?;
+    let optimized = crate::optimize_entries(lowered, options)?;
+    let executables = build(arguments, &optimized, options)?;
+
+    let mut results = vec![Vec::new(); executables.len()];
+    for number in order {
+        let by_call = run_calls(&executables[number], &given.of_entries[number]);
+        results[number].extend(by_call.map_err(|error| optimized[number].name.blamed_for(error))?);
+    }
     let mut taken = BTreeSet::new();
     let mut rows = Vec::new();
-    for (position, port) in optimized.program.outputs.iter().enumerate() {
+    for (entry, by_call) in optimized.iter().zip(&results).filter(|(_, by_call)| !by_call.is_empty()) {
+        let name = entry_calls::title(&entry.name);
+        let folder = arguments.output_dir.as_ref().map(|folder| folder.join(file_stem(&name, &mut taken)));
+        for row in deliver(arguments, &entry.item.program, by_call, folder.as_deref(), &mut outputs)? {
+            rows.push([vec![name.clone()], row].concat());
+        }
+    }
+    outputs.commit()?;
+    terminal::print(&terminal::table("<<<<", &rows))
+}
+
+fn run_calls(executable: &Executable, calls: &[Vec<Data>]) -> Result<Vec<Vec<Data>>> {
+    progress("running", || calls.iter().map(|inputs| execute::outputs(executable.run(inputs)?)).collect())
+}
+
+/// Gives a row for each output of the calls: with its first values, or with the file in `folder` that is to hold it.
+fn deliver(
+    arguments: &Arguments,
+    program: &Program,
+    by_call: &[Vec<Data>],
+    folder: Option<&Path>,
+    outputs: &mut Outputs,
+) -> Result<Vec<Vec<String>>> {
+    let mut taken = BTreeSet::new();
+    let mut rows = Vec::new();
+    for (position, port) in program.outputs.iter().enumerate() {
         let result = calls::stacked(by_call.iter().map(|results| results[position].clone()).collect());
         let plain = without_maps(result.clone());
-        let detail = match &arguments.output_dir {
+        let detail = match folder {
             None => preview(&plain),
             Some(folder) => {
                 let (name, bytes) = match (arguments.output_format, npy::encode(&plain)) {
@@ -90,8 +149,7 @@ fn run_files(arguments: &Arguments, model: &Model, options: &Options, mut output
         };
         rows.push(vec![escape(&port.name), compare::describe(&plain), detail]);
     }
-    outputs.commit()?;
-    terminal::print(&terminal::table("<<<", &rows))
+    Ok(rows)
 }
 
 /// A sequence of maps becomes a tensor with a row for each.
@@ -99,17 +157,22 @@ fn without_maps(data: Data) -> Data {
     maps::as_rows(&data).map_or(data, Data::Tensor)
 }
 
-fn build<'a>(arguments: &Arguments, optimized: &'a Optimized, options: &Options) -> Result<Executable<'a>> {
+fn build<'a>(
+    arguments: &Arguments,
+    optimized: &'a [Entry<Optimized>],
+    options: &Options,
+) -> Result<Vec<Executable<'a>>> {
     progress("building the C", || {
-        let code = stages::generate(optimized, options)?;
-        Executable::build(&optimized.program, &code, &options.back, &arguments.build.toolchain(false)?)
+        let code = entries::generate(optimized, options)?;
+        let toolchain = arguments.build.toolchain(false)?;
+        Executable::build_all(&crate::programs_of(optimized), &code, &options.back, &toolchain)
     })
 }
 
 /// Each output becomes one array, which is written as the samples pass.
 fn run_data_set(
     arguments: &Arguments,
-    model: &Model,
+    models: &Models,
     options: &Options,
     mut data: DataSet,
     mut outputs: Outputs,
@@ -121,9 +184,10 @@ fn run_data_set(
     }
     outputs.spare(&data.files)?;
     let first = data.first()?;
-    let optimized = crate::optimize(crate::lower_to_run(model, options, &[&first.inputs])?, options)?;
-    let program = &optimized.program;
-    let executable = build(arguments, &optimized, options)?;
+    let optimized =
+        crate::optimize_entries(crate::lower_to_run(models, options, &[&first.inputs])?, options)?;
+    let executable = build(arguments, &optimized, options)?.remove(0);
+    let program = executable.program;
     let mut accuracy = arguments.data.accuracy(program)?;
     let DataSet { count, batch, .. } = data;
 

@@ -38,6 +38,10 @@ pub struct DataFlags {
 }
 
 impl DataFlags {
+    pub fn is_set(&self) -> bool {
+        self.data.is_some() || self.labels.is_some()
+    }
+
     /// The data set, if these flags name one or an input's file holds more than one call can take.
     pub fn open(&self, files: &FileFlags, model: &Interface, options: &Options) -> Result<Option<DataSet>> {
         let called = calls::as_called(model, options);
@@ -51,7 +55,7 @@ impl DataFlags {
         };
         let is_implied =
             !calls::has_state(model, options) && given.iter().zip(&called.inputs).any(is_several);
-        if self.data.is_none() && self.labels.is_none() && !is_implied {
+        if !self.is_set() && !is_implied {
             return Ok(None);
         }
         let pinned_batch = |input: &ValueInfo| {

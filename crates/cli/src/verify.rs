@@ -1,29 +1,33 @@
 //! `kilnc verify`.
 
-use crate::comparison::Comparison;
+use crate::comparison::{Comparison, judge_names};
 use crate::compatibility::InertFlags;
-use crate::flags::{BuildFlags, ModelFlags, ModelPath, nonnegative};
+use crate::entry_calls::{self, CallFlags};
+use crate::flags::{BuildFlags, ModelFiles, ModelFlags, nonnegative};
 use crate::inputs::{FileFlags, RandomFlags};
 use crate::reference::{INTERPRETER, Oracle, Reference};
 use crate::samples::DataFlags;
 use crate::terminal::{self, progress};
+use crate::verify_entries;
 use clap::Args;
 use kilnc_codegen::Target;
 use kilnc_host::data_set::Sample;
 use kilnc_host::execute::{self, Executable};
 use kilnc_host::tolerance::Tolerance;
 use kilnc_host::{calls, files};
-use kilnc_ir::{Error, Result};
+use kilnc_ir::{Error, Program, Result};
 use kilnc_opt::{IdleWeights, Optimized, Removed};
+use kilnc_pipeline::Options;
+use kilnc_pipeline::entries::{self, Entry, Models};
 use kilnc_pipeline::model::{Format, Model};
-use kilnc_pipeline::{Options, stages};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 #[derive(Args)]
 pub struct Arguments {
     #[command(flatten)]
-    model: ModelPath,
+    model: ModelFiles,
     /// Build with the address and undefined-behaviour sanitizers
     #[arg(long)]
     sanitize: bool,
@@ -41,6 +45,8 @@ pub struct Arguments {
     reference: ReferenceFlags,
     #[command(flatten)]
     files: FileFlags,
+    #[command(flatten)]
+    entry_calls: CallFlags,
     #[command(flatten)]
     random: RandomFlags,
     #[command(flatten)]
@@ -94,19 +100,75 @@ impl ReferenceFlags {
     }
 }
 
+/// With several entries, how many random calls are made of one that takes up its own state.
+const REPEATED_CALLS: usize = 3;
+
 pub fn execute(arguments: Arguments) -> Result<()> {
     arguments.inert.explain();
     let mut options = arguments.flags.options(Target::portable())?;
     options.back.truncate_weights_after = arguments.truncate_weights_after;
-    let path = arguments.model.get();
-    let mut model = Model::load(&path, &options.part)?;
-    let tolerance = arguments.reference.tolerance(&path, &model, &options)?;
+    let models = arguments.model.load_to_run(&mut options)?;
+    let has_data_for_main = || {
+        let beside = files::data_sets(arguments.model.first_path().parent().unwrap_or(Path::new("")));
+        !arguments.files.input.is_empty() || !beside.is_empty() || arguments.flag_for_one_model().is_some()
+    };
+    if arguments.entry_calls.means_main(&models) && (models.entries.len() == 1 || has_data_for_main()) {
+        verify_main(&arguments, models, &options)
+    } else {
+        verify_entries(&arguments, &models, &options)
+    }
+}
 
-    let mut data_set = arguments.data.open(&arguments.files, &model, &options)?;
+impl Arguments {
+    fn flag_for_one_model(&self) -> Option<&'static str> {
+        let flags = [
+            ("--test-data-dir", self.reference.test_data_dir.is_some()),
+            ("--per-node-accuracy", self.reference.per_node_accuracy),
+            ("a data set", self.data.is_set()),
+        ];
+        flags.into_iter().find(|(_, is_given)| *is_given).map(|(flag, _)| flag)
+    }
+}
+
+/// The C of all entries, ready to run.
+struct Built<'a> {
+    optimized: Vec<Entry<Optimized>>,
+    executables: Vec<Executable<'a>>,
+    timeout: Duration,
+}
+
+/// `None` if the C has the checksum that was expected.
+fn build<'a>(
+    arguments: &Arguments,
+    lowered: &'a [Entry<Program>],
+    options: &Options,
+) -> Result<Option<Built<'a>>> {
+    let optimized = crate::optimize_entries(lowered.to_vec(), options)?;
+    let code = progress("generating C", || entries::generate(&optimized, options))?;
+    if let Some(expected) = &arguments.expected_checksum {
+        let checksum = execute::checksum(&code);
+        if checksum.eq_ignore_ascii_case(expected) {
+            terminal::say("CHECKSUM: the C is the one expected, and was not run");
+            return Ok(None);
+        }
+        terminal::note(format!("the C has another checksum, {checksum}"));
+    }
+    let toolchain = arguments.build.toolchain(arguments.sanitize)?;
+    let programs = Vec::from_iter(lowered.iter().map(|entry| entry.with(&entry.item)));
+    let executables =
+        progress("building the C", || Executable::build_all(&programs, &code, &options.back, &toolchain))?;
+    Ok(Some(Built { optimized, executables, timeout: toolchain.timeout }))
+}
+
+fn verify_main(arguments: &Arguments, mut models: Models, options: &Options) -> Result<()> {
+    let model = &mut models.entries[0].item;
+    let tolerance = arguments.reference.tolerance(&arguments.model.first_path(), model, options)?;
+
+    let mut data_set = arguments.data.open(&arguments.files, model, options)?;
     // Of a data set only the first sample is read now, and each other when its turn comes.
     let mut samples = match &mut data_set {
         Some(data_set) => vec![data_set.first()?],
-        None => samples(&arguments, &model, &options)?,
+        None => samples(arguments, model, options)?,
     };
     let mut producers = BTreeMap::new();
     if arguments.reference.per_node_accuracy {
@@ -118,31 +180,19 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     }
 
     let inputs = Vec::from_iter(samples.iter().map(|sample| sample.inputs.as_slice()));
-    let lowered = crate::lower_to_run(&model, &options, &inputs)?;
-    let optimized = crate::optimize(lowered.clone(), &options)?;
-    let code = progress("generating C", || stages::generate(&optimized, &options))?;
-    if let Some(expected) = &arguments.expected_checksum {
-        let checksum = execute::checksum(&code);
-        if checksum.eq_ignore_ascii_case(expected) {
-            terminal::say("CHECKSUM: the C is the one expected, and was not run");
-            return Ok(());
-        }
-        terminal::note(format!("the C has another checksum, {checksum}"));
+    let all_lowered = crate::lower_to_run(&models, options, &inputs)?;
+    let Some(built) = build(arguments, &all_lowered, options)? else { return Ok(()) };
+    let model = &models.entries[0].item;
+    let lowered = &all_lowered[0].item;
+    let executable = &built.executables[0];
+    if all_lowered.len() > 1 {
+        terminal::note("only the first signature is called; --call names others");
     }
-    let toolchain = arguments.build.toolchain(arguments.sanitize)?;
-    let executable =
-        progress("building the C", || Executable::build(&lowered, &code, &options.back, &toolchain))?;
 
     let mut comparison = Comparison {
-        executable: &executable,
-        target: options.back.target,
-        reference: Reference::new(
-            arguments.reference.runtime,
-            &model,
-            &lowered,
-            &options,
-            toolchain.timeout,
-        )?,
+        executable,
+        options,
+        reference: Reference::new(arguments.reference.runtime, model, lowered, options, built.timeout)?,
         takes_stored_outputs: arguments.reference.takes_stored_outputs(),
         tolerance,
         producers,
@@ -150,7 +200,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     };
     let first_inputs = samples[0].inputs.clone();
     let faults = match data_set {
-        Some(rest) => comparison.of_data_set(samples.remove(0), rest, arguments.data.accuracy(&lowered)?)?,
+        Some(rest) => comparison.of_data_set(samples.remove(0), rest, arguments.data.accuracy(lowered)?)?,
         None if lowered.states.is_empty() => comparison.of_separate_calls(&samples)?,
         None => comparison.of_consecutive_calls(&samples)?,
     };
@@ -159,37 +209,76 @@ pub fn execute(arguments: Arguments) -> Result<()> {
         let footprint = progress("counting", || executable.footprint())?;
         terminal::say(crate::bench::footprint(&footprint, options.back.target));
     }
-    if faults.is_empty() {
-        terminal::say(success(&comparison));
-        return Ok(());
-    }
-    let hints = hints(&arguments.reference, &comparison.reference, &optimized, &options);
-    Err(mismatch(&arguments.reference, &comparison, faults, hints))
+    let hints = hints(&arguments.reference, &comparison.reference, &built.optimized[0].item, options);
+    conclude(&arguments.reference, &comparison.judges, faults, hints)
 }
 
-fn success(comparison: &Comparison) -> String {
-    let judges = comparison.judge_names();
-    if comparison.judges.contains(INTERPRETER) {
-        format!(
-            "self-check only: the C matches {judges}; no outside reference confirmed how kilnc reads the model"
-        )
-    } else {
-        format!("verified: the C matches {judges}")
+fn verify_entries(arguments: &Arguments, models: &Models, options: &Options) -> Result<()> {
+    if let Some(flag) = arguments.flag_for_one_model() {
+        return Err(Error::new(format!("{flag} is for one model, and cannot go with --entry or --call"))
+            .remedy("verify that model alone, or give inputs with --input"));
     }
+    let flags = &arguments.reference;
+    let lowered = crate::lower_entries(models, options)?;
+    let order = arguments.entry_calls.order(&lowered)?;
+    let mut given = None;
+    if !arguments.files.input.is_empty() {
+        given = Some(entry_calls::given_calls(&arguments.files, models, &lowered, &order, options)?);
+    }
+    let Some(built) = build(arguments, &lowered, options)? else { return Ok(()) };
+
+    let oracle = verify_entries::oracle_for(&lowered, flags.runtime);
+    let mut comparisons = Vec::new();
+    for (entry, executable) in lowered.iter().zip(&built.executables) {
+        let model = models.named(&entry.name);
+        comparisons.push(entry.with(Comparison {
+            executable,
+            options,
+            reference: Reference::new(oracle, model, &entry.item, options, built.timeout)?,
+            takes_stored_outputs: false,
+            tolerance: flags.tolerance(&arguments.model.first_path(), model, options)?,
+            producers: BTreeMap::new(),
+            judges: BTreeSet::new(),
+        }));
+    }
+    let usual_repeats = if arguments.entry_calls.is_set() { 1 } else { REPEATED_CALLS };
+    let repeats = flags.calls.map_or(usual_repeats, usize::from);
+    let calls = verify_entries::Calls { models, options, order, repeats, given, random: &arguments.random };
+    let faults = calls.compare(&mut comparisons)?;
+
+    let mut judges = BTreeSet::new();
+    let mut all_hints = BTreeSet::new();
+    for (comparison, optimized) in comparisons.iter().zip(&built.optimized) {
+        judges.extend(comparison.item.judges.iter().cloned());
+        all_hints.extend(hints(flags, &comparison.item.reference, &optimized.item, options));
+    }
+    conclude(flags, &judges, faults, Vec::from_iter(all_hints))
 }
 
-fn mismatch(
+/// Says that all is well, or else gives the faults as an error.
+fn conclude(
     flags: &ReferenceFlags,
-    comparison: &Comparison,
+    judges: &BTreeSet<String>,
     mut faults: Vec<String>,
     hints: Vec<String>,
-) -> Error {
+) -> Result<()> {
+    let names = judge_names(judges);
+    if faults.is_empty() && judges.contains(INTERPRETER) {
+        terminal::say(format!(
+            "self-check only: the C matches {names}; no outside reference confirmed how kilnc reads the model"
+        ));
+        return Ok(());
+    }
+    if faults.is_empty() {
+        terminal::say(format!("verified: the C matches {names}"));
+        return Ok(());
+    }
     if flags.per_node_accuracy {
         // The later nodes only inherit the error.
         faults.truncate(1);
     }
-    let error = Error::mismatch(format!("the C does not match its reference, {}", comparison.judge_names()));
-    faults.into_iter().chain(hints).fold(error, Error::note)
+    let error = Error::mismatch(format!("the C does not match its reference, {names}"));
+    Err(faults.into_iter().chain(hints).fold(error, Error::note))
 }
 
 /// The known causes of a mismatch that is no fault of the C.
@@ -227,7 +316,7 @@ fn samples(arguments: &Arguments, model: &Model, options: &Options) -> Result<Ve
     let folders = match &flags.test_data_dir {
         Some(folder) => files::data_sets_or_itself(&arguments.model.resolve(folder)),
         None if asks_for_random => Vec::new(),
-        None => files::data_sets(arguments.model.get().parent().unwrap_or(Path::new(""))),
+        None => files::data_sets(arguments.model.first_path().parent().unwrap_or(Path::new(""))),
     };
     if folders.is_empty() {
         let count = flags.calls.map_or_else(|| calls::usual_count(model, options), usize::from);

@@ -104,7 +104,7 @@ impl<'a> Pack<'a> {
         let mut functions = String::new();
         let mut rows = String::new();
         for member in &self.members {
-            let calls = execute::encode_calls(&member.case.program, &member.calls)?;
+            let calls = execute::encode_calls(&member.case.program, 0, &member.calls)?;
             for model in &member.models {
                 let number = model.number;
                 let weights = model.code.weights.as_ref().map_or(&[][..], |file| file.whole());

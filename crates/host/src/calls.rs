@@ -19,10 +19,25 @@ fn declared_dims<'a>(values: &'a [ValueInfo], name: &str) -> &'a [Dim] {
     declared.and_then(|declared| declared.innermost().1).unwrap_or_default()
 }
 
+/// The model, with the names that `--separate-dim` gives to axes.
+fn with_separate_names(model: &Interface, options: &Options) -> Interface {
+    let mut model = model.clone();
+    for input in &mut model.inputs {
+        let Some(Type::Tensor { shape: Some(dims), .. }) = &mut input.declared else { continue };
+        for (axis, dim) in dims.iter_mut().enumerate() {
+            let place = format!("{}:{axis}", input.name);
+            if options.front.separate_dims.contains(&place) {
+                *dim = Dim::Named(place);
+            }
+        }
+    }
+    model
+}
+
 /// The model with only the inputs and outputs that are parameters, as the caller passes them.
 pub fn as_called(model: &Interface, options: &Options) -> Interface {
     let pairs = carried(model, options);
-    let mut called = model.clone();
+    let mut called = with_separate_names(model, options);
     let is_fixed = |name: &String| options.front.input_values.contains_key(name);
     called.inputs.retain(|input| !is_fixed(&input.name) && pairs.iter().all(|pair| pair.0 != input.name));
     called.outputs.retain(|output| pairs.iter().all(|pair| pair.1 != output.name));
@@ -43,17 +58,29 @@ pub fn as_called(model: &Interface, options: &Options) -> Interface {
 /// Sizes of named dimensions that suit the call of this number, where a state grows. Each call adds one position, or
 /// as many as a dimension is pinned to that the state does not have.
 pub fn sizes_of_call(model: &Interface, options: &Options, call: usize) -> BTreeMap<String, usize> {
+    sizes_beside_state(model, options, &BTreeMap::new(), |step| call * step)
+}
+
+/// The same for the dimensions that are not `known`. `grown` gives the state's length from what one call adds.
+pub fn sizes_beside_state(
+    model: &Interface,
+    options: &Options,
+    known: &BTreeMap<String, usize>,
+    grown: impl Fn(usize) -> usize,
+) -> BTreeMap<String, usize> {
+    let model = &with_separate_names(model, options);
     let pinned = |name: &str| crate::fit::pinned_size(model, options, name).map(|size| size as usize);
     let name = |dim: &Dim| if let Dim::Named(name) = dim { Some(name.clone()) } else { None };
     let mut of_states = Vec::new();
+    // For each length, how many calls it is ahead of the state: 0 or 1.
     let mut lengths = BTreeMap::new();
     for (input, output) in carried(model, options) {
         let after = declared_dims(&model.outputs, &output);
         for (axis, dim) in declared_dims(&model.inputs, &input).iter().enumerate() {
             let Some(before) = name(dim) else { continue };
-            if pinned(&before).is_none() {
-                lengths.extend(after.get(axis).and_then(name).map(|after| (after, call + 1)));
-                lengths.insert(before.clone(), call);
+            if pinned(&before).is_none() && !known.contains_key(&before) {
+                lengths.extend(after.get(axis).and_then(name).map(|after| (after, 1)));
+                lengths.insert(before.clone(), 0);
             }
             of_states.push(before);
         }
@@ -63,10 +90,11 @@ pub fn sizes_of_call(model: &Interface, options: &Options, call: usize) -> BTree
     }
     let all =
         model.inputs.iter().flat_map(|input| declared_dims(&model.inputs, &input.name)).filter_map(name);
-    let others = all.filter(|dim| !of_states.contains(dim) && !lengths.contains_key(dim));
+    let others =
+        all.filter(|dim| !of_states.contains(dim) && !lengths.contains_key(dim) && !known.contains_key(dim));
     let others = BTreeMap::from_iter(others.map(|dim| (dim.clone(), pinned(&dim).unwrap_or(1))));
     let step = others.values().copied().max().unwrap_or(1);
-    lengths.into_iter().map(|(dim, calls)| (dim, calls * step)).chain(others).collect()
+    lengths.into_iter().map(|(dim, ahead)| (dim, grown(step) + ahead * step)).chain(others).collect()
 }
 
 /// Enough calls to replace each window whole and to go round its rings, or to show that a state is carried.
@@ -156,6 +184,18 @@ pub fn stacked(mut results: Vec<Data>) -> Data {
     if results.len() == 1 { results.remove(0) } else { stack().unwrap_or(Data::Sequence(results)) }
 }
 
+/// Cuts the outputs of the model as it was exported down to what `--last` leaves of them.
+pub fn keep_last_positions(program: &Program, options: &Options, outputs: &mut [Data]) {
+    for (name, axis) in &options.state.last {
+        let position = program.outputs.iter().position(|port| port.name == *name);
+        if let Some(Data::Tensor(tensor)) = position.and_then(|position| outputs.get_mut(position))
+            && let Some(&extent @ 1..) = tensor.shape().get(*axis)
+        {
+            *tensor = tensor.taken(*axis, &[extent - 1]);
+        }
+    }
+}
+
 /// Keeps the state for the model as it was exported.
 pub struct Carrier<'a> {
     model: &'a Interface,
@@ -184,6 +224,34 @@ impl<'a> Carrier<'a> {
             values.insert(state.name.clone(), Data::Tensor(initial));
         }
         Ok(Carrier { model, lowered, values })
+    }
+
+    /// Fills the states with zeros as [`crate::lengths::assumed`] has them.
+    pub fn assume_grown(&mut self, grown: usize) {
+        for state in &self.lowered.states {
+            let StateKind::Carried { output, growing_axis: Some(axis) } = &state.kind else { continue };
+            let mut tensor = state.initial_tensor();
+            if self.model.outputs.iter().any(|own| own.name == *output) {
+                tensor = tensor.taken(*axis, &Vec::from_iter(0..grown.min(tensor.shape()[*axis])));
+            }
+            self.values.insert(state.name.clone(), Data::Tensor(tensor));
+        }
+    }
+
+    fn carried_names(&self) -> impl Iterator<Item = &'a String> + use<'a> {
+        let is_carried = |state: &&State| matches!(state.kind, StateKind::Carried { .. });
+        self.lowered.states.iter().filter(is_carried).map(|state| &state.name)
+    }
+
+    /// Goes on from the states that other entries have left.
+    pub fn take_up(&mut self, kept: &BTreeMap<String, Data>) {
+        for name in self.carried_names() {
+            self.values.extend(kept.get(name).map(|value| (name.clone(), value.clone())));
+        }
+    }
+
+    pub fn hand_on(&self, kept: &mut BTreeMap<String, Data>) {
+        kept.extend(self.carried_names().map(|name| (name.clone(), self.values[name].clone())));
     }
 
     pub fn has_state(&self) -> bool {

@@ -1,7 +1,8 @@
 /* The program that kilnc builds around generated C, to run it or to time it.
  *
- * call.bin holds, for each call, one byte and then 64-bit words: the open dimensions, then each buffer's size and element size; the
- * input bytes follow. glue.h, written for each model, includes its header and defines the KC_ macros. Every name at
+ * call.bin holds, for each call, the entry's number in one byte and then 64-bit words: the open dimensions, then each
+ * buffer's size and element size. The input bytes follow.
+ * glue.h, written for each model, includes its header and defines the KC_ macros. Every name at
  * file scope starts with kc_, as no model's can.
  *
  *   driver                  makes each call twice, on different garbage; writes each status and all buffers to result.bin
@@ -11,6 +12,7 @@
  *   driver memory           prints the bytes of the arena; on a board, those of flash, static RAM, arena and stack
  *
  * A run takes its state from state.bin, if there is one, and leaves it there. Measurements start from a reset.
+ * lengths.bin, if there is one, has an offset and a value for each length that the state is to have after a reset.
  * Cost is seconds, or instructions on a board.
  */
 #define _POSIX_C_SOURCE 200809L
@@ -22,9 +24,9 @@
 
 #include "glue.h"
 
-static int kc_dims[KC_DIMS + 1];
-static void *kc_buffers[KC_BUFFERS + 1], *kc_arena;
-static size_t kc_sizes[KC_BUFFERS + 1], kc_arena_size;
+static int kc_entry, kc_dims[KC_MOST_DIMS + 1];
+static void *kc_buffers[KC_MOST_BUFFERS + 1], *kc_arena;
+static size_t kc_sizes[KC_MOST_BUFFERS + 1], kc_arena_size;
 
 static void kc_need(int holds, const char *complaint) {
     if (holds) return;
@@ -40,8 +42,10 @@ static size_t kc_word(FILE *file) {
 
 /* Reads the next call, if there is one. */
 static int kc_prepare(FILE *file) {
-    static void *volatile blocks[KC_BUFFERS + 1]; /* keeps them reachable, for leak checkers */
-    if (fgetc(file) == EOF) return 0;
+    static void *volatile blocks[KC_MOST_BUFFERS + 1]; /* keeps them reachable, for leak checkers */
+    int entry = fgetc(file);
+    if (entry == EOF) return 0;
+    kc_entry = entry; /* all the calls of a file are of one entry */
     free(kc_arena);
     for (int n = 0; n < KC_BUFFERS; n++) free(blocks[n]);
     for (int n = 0; n < KC_DIMS; n++) kc_dims[n] = (int)kc_word(file);
@@ -63,6 +67,28 @@ static int kc_prepare(FILE *file) {
     return 1;
 }
 
+static struct { uint64_t offset, value; } kc_lengths[KC_MOST_STATES + 1];
+static size_t kc_length_count;
+
+static void kc_read_lengths(void) {
+    FILE *file = fopen("lengths.bin", "rb");
+    if (!file) return;
+    kc_length_count = fread(kc_lengths, sizeof *kc_lengths, KC_MOST_STATES + 1, file);
+    fclose(file);
+}
+
+static void kc_set_lengths(void) {
+    for (size_t n = 0; n < kc_length_count; n++)
+        *(int32_t *)((char *)kc_arena + kc_lengths[n].offset) = (int32_t)kc_lengths[n].value;
+}
+
+static void kc_start(void) {
+    /* A reset leaves the positions of a growing state as they are, and these lengths make them count. */
+    for (size_t n = 0; kc_length_count && n != KC_STATE_BYTES; n++) ((char *)kc_arena)[n] = 0;
+    KC_RESET;
+    kc_set_lengths();
+}
+
 #if KC_STATE_BYTES
 /* Reads the arena's state, writes it, or says whether the file holds it. */
 static int kc_state_file(const char *path, char action) {
@@ -77,7 +103,7 @@ static int kc_state_file(const char *path, char action) {
 
 static int kc_next_call(int is_kept) {
     if (!kc_state_file("state.bin", 'r')) {
-        KC_RESET;
+        kc_start();
         kc_need(kc_state_file("state.bin", 'w'), "cannot write the state; is the disk full?");
     }
     int status = KC_RUN;
@@ -139,7 +165,9 @@ static double kc_batch(long runs) {
     uint64_t start = kc_ticks(), reading = kc_ticks() - start;
     start = kc_ticks();
     for (long run = 0; run < runs; run++) {
-        if (KC_GROWS) KC_RESET; /* the inputs suit only the first call */
+        /* The inputs suit only the first call. */
+        if (KC_GROWS && kc_length_count) kc_set_lengths();
+        else if (KC_GROWS) KC_RESET;
         kc_need(KC_RUN == 0, "the model returned a status");
     }
     uint64_t ticks = kc_ticks() - start;
@@ -243,7 +271,8 @@ int main(int count, char **arguments) {
     FILE *calls = fopen("call.bin", "rb");
     kc_need(calls != NULL && kc_prepare(calls), "cannot read call.bin");
     kc_need(KC_LOAD("weights.bin"), "the model did not accept its weight file");
-    if (count > 1) kc_tick = kc_tick_size(), KC_RESET;
+    kc_read_lengths();
+    if (count > 1) kc_tick = kc_tick_size(), kc_start();
     if (count == 1) kc_run_all(calls);
     else if (strcmp(arguments[1], "peak") == 0) kc_peak();
     else if (strcmp(arguments[1], "memory") == 0) kc_memory();

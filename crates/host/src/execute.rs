@@ -1,19 +1,24 @@
 //! The two ways to run a program on this machine: the interpreter, and its C built around `driver.c`.
 
 use crate::cc::{Place, Toolchain};
+use crate::glue::glue;
+use crate::lengths;
 use crate::machine::{BOARD_SOURCE, Machine, Tool, linker_script};
 use crate::marshal::Call;
 use crate::process;
 use bytes::Bytes;
 use kilnc_codegen::{Generated, MemoryPlan, Options};
 use kilnc_ir::{Error, Result};
-use kilnc_ir::{Node, Port, Program, RunError, State, Status, Tensor};
+use kilnc_ir::{Node, Port, Program, RunError, State, StateKind, Status, Tensor};
 use kilnc_nn::data::Data;
 use kilnc_pipeline::cleanup::Temporary;
+use kilnc_pipeline::entries::Entry;
 use kilnc_pipeline::report;
 use sha2::{Digest, Sha256};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::rc::Rc;
 use std::time::Duration;
 use std::{fs, io};
 
@@ -47,6 +52,23 @@ pub struct Interpreter<'a> {
 impl<'a> Interpreter<'a> {
     pub fn new(program: &'a Program, loops: Option<&'a MemoryPlan>) -> Interpreter<'a> {
         Interpreter { program, loops, state: program.states.iter().map(State::initial_tensor).collect() }
+    }
+
+    /// Goes on from the states that other entries have left.
+    pub fn take_up(&mut self, kept: &BTreeMap<String, Tensor>) {
+        for (state, value) in self.program.states.iter().zip(&mut self.state) {
+            if let Some(left) = kept.get(&state.name).filter(|_| state.is_known_to_other_entries()) {
+                *value = left.clone();
+            }
+        }
+    }
+
+    pub fn hand_on(&self, kept: &mut BTreeMap<String, Tensor>) {
+        for (state, value) in self.program.states.iter().zip(&self.state) {
+            if state.is_known_to_other_entries() {
+                kept.insert(state.name.clone(), value.clone());
+            }
+        }
     }
 
     pub fn run(&mut self, inputs: &[Data]) -> Result<Outcome> {
@@ -85,12 +107,16 @@ pub struct Footprint {
     pub stack: u64,
 }
 
-/// Generated C, built and ready to run.
+/// One entry of generated C, built and ready to run. The entries of a file share their state.
+#[derive(Clone)]
 pub struct Executable<'a> {
     pub program: &'a Program,
     pub machine: Machine,
+    /// Its position among the entries.
+    entry: usize,
+    state_offsets: Vec<u64>,
     folder: PathBuf,
-    _temporary: Option<Temporary>,
+    _temporary: Option<Rc<Temporary>>,
     timeout: Duration,
 }
 
@@ -101,28 +127,61 @@ impl<'a> Executable<'a> {
         options: &Options,
         toolchain: &Toolchain,
     ) -> Result<Self> {
+        Executable::build_first(&[Entry::main(program)], code, options, toolchain)
+    }
+
+    /// One for each entry.
+    pub fn build_all(
+        entries: &[Entry<&'a Program>],
+        code: &Generated,
+        options: &Options,
+        toolchain: &Toolchain,
+    ) -> Result<Vec<Self>> {
+        let first = Executable::build_first(entries, code, options, toolchain)?;
+        let mut all = Vec::new();
+        for (number, (entry, report)) in entries.iter().zip(code.reports()).enumerate() {
+            let state_offsets = report.state_offsets.clone();
+            all.push(Executable { program: entry.item, entry: number, state_offsets, ..first.clone() });
+        }
+        Ok(all)
+    }
+
+    fn build_first(
+        entries: &[Entry<&'a Program>],
+        code: &Generated,
+        options: &Options,
+        toolchain: &Toolchain,
+    ) -> Result<Self> {
         let machine = Machine::for_target(options.target)?;
         if toolchain.sanitize && !machine.is_host() {
             return Err(Error::new("--sanitize needs a target that this machine runs")
                 .remedy("leave one of the two out"));
         }
-        if let Some(function) =
-            report::external_functions(program).first().filter(|_| toolchain.link.is_empty())
+        let mut external_functions = entries.iter().flat_map(|entry| report::external_functions(entry.item));
+        if toolchain.link.is_empty()
+            && let Some(function) = external_functions.next()
         {
             return Err(Error::new(format!("the model calls your C function {function}"))
                 .remedy("give the file that defines it with --link"));
         }
         let (folder, _temporary) = match &toolchain.place {
             Place::Kept(folder) => (folder.clone(), None),
-            Place::Temporary(root) => {
-                Temporary::folder(root.as_deref()).map(|made| (made.path().to_owned(), Some(made)))?
-            }
+            Place::Temporary(root) => Temporary::folder(root.as_deref())
+                .map(|made| (made.path().to_owned(), Some(Rc::new(made))))?,
         };
-        let executable = Executable { program, machine, folder, _temporary, timeout: toolchain.timeout };
+        let executable = Executable {
+            program: entries[0].item,
+            machine,
+            entry: 0,
+            state_offsets: code.report.state_offsets.clone(),
+            folder,
+            _temporary,
+            timeout: toolchain.timeout,
+        };
         executable.write("model.c", code.source.as_bytes())?;
         executable.write("model.h", code.header.as_bytes())?;
         executable.write("weights.bin", code.weights.as_ref().map_or(&[], |file| file.whole()))?;
-        executable.write("glue.h", glue(program, code, options).as_bytes())?;
+        executable.write("glue.h", glue(entries, code, options).as_bytes())?;
         executable.write("driver.c", include_bytes!("driver.c"))?;
 
         let driver = executable.folder.join("driver");
@@ -185,7 +244,35 @@ impl<'a> Executable<'a> {
     }
 
     fn write_calls(&self, calls: &[Call]) -> Result<()> {
-        self.write("call.bin", &encode_calls(self.program, calls)?)
+        self.write("call.bin", &encode_calls(self.program, self.entry, calls)?)
+    }
+
+    /// Starts later runs and measurements from a state of zeros, whose lengths [`lengths::assumed`] gives.
+    pub fn assume_grown(&self, inputs: &[Data], grown: usize) -> Result<()> {
+        let dims = Call::new(self.program, inputs)?.dims.values();
+        let mut words = Vec::new();
+        for (length, &offset) in lengths::assumed(self.program, &dims, grown).iter().zip(&self.state_offsets)
+        {
+            if let Some(length) = *length {
+                words.extend([offset, length as u64]);
+            }
+        }
+        self.write("lengths.bin", &Vec::from_iter(words.iter().flat_map(|word| word.to_ne_bytes())))?;
+        // The driver takes an empty file for none.
+        self.write("state.bin", &[])
+    }
+
+    /// How many positions the calls so far have left in the states that this entry extends.
+    pub fn grown_length(&self) -> Result<usize> {
+        let is_length = |state: &State| matches!(state.kind, StateKind::Length { .. });
+        let path = self.folder.join("state.bin");
+        let Some(position) = self.program.states.iter().position(is_length) else { return Ok(0) };
+        if !path.exists() {
+            return Ok(0);
+        }
+        let state = fs::read(&path).map_err(|cause| Error::io("read", &path, cause))?;
+        let bytes = state.get(self.state_offsets[position] as usize..).and_then(<[u8]>::first_chunk);
+        Ok(bytes.map_or(0, |bytes| i32::from_le_bytes(*bytes) as usize))
     }
 
     /// The numbers that `driver.c` prints for these arguments.
@@ -222,8 +309,8 @@ impl<'a> Executable<'a> {
     }
 }
 
-/// The calls as `driver.c` reads them.
-pub fn encode_calls(program: &Program, calls: &[Call]) -> Result<Vec<u8>> {
+/// The calls of the entry at this position, as `driver.c` reads them.
+pub fn encode_calls(program: &Program, entry: usize, calls: &[Call]) -> Result<Vec<u8>> {
     let buffers = [&program.inputs, &program.outputs].map(|ports| Port::buffers_of(ports)).concat();
     let mut file = Vec::new();
     for call in calls {
@@ -231,8 +318,9 @@ pub fn encode_calls(program: &Program, calls: &[Call]) -> Result<Vec<u8>> {
         for buffer in &buffers {
             words.extend([call.dims.bytes(buffer)? as u64, buffer.elem().bytes() as u64]);
         }
-        // A call with no parameters has this byte at least.
-        file.push(1);
+        file.push(
+            u8::try_from(entry).map_err(|_| Error::new("kilnc itself calls only the first 256 entries"))?,
+        );
         file.extend(words.iter().flat_map(|word| word.to_ne_bytes()));
         for buffer in &call.buffers {
             file.extend_from_slice(buffer.bytes());
@@ -305,36 +393,4 @@ pub fn launch(machine: Machine, folder: &Path, arguments: &[&str], timeout: Dura
 /// The SHA-256 of the C file.
 pub fn checksum(code: &Generated) -> String {
     Sha256::digest(&code.source).iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-fn glue(program: &Program, code: &Generated, options: &Options) -> String {
-    let name = &options.model_name;
-    let upper = options.model_name.to_uppercase();
-    let inputs = Port::buffers_of(&program.inputs).len();
-    let buffers = inputs + Port::buffers_of(&program.outputs).len();
-    let dims: Vec<String> = (0..program.dims.len()).map(|n| format!("kc_dims[{n}]")).collect();
-    let pointers = (0..buffers).map(|n| format!("kc_buffers[{n}]"));
-    let arguments: Vec<String> =
-        ["kc_arena".into()].into_iter().chain(dims.clone()).chain(pointers).collect();
-    let macros = [
-        ("DIMS", dims.len().to_string()),
-        ("INPUTS", inputs.to_string()),
-        ("BUFFERS", buffers.to_string()),
-        ("KERNELS", code.report.kernels.len().to_string()),
-        ("LANES", if options.profile { options.target.level_here().lanes } else { 1 }.to_string()),
-        ("HAS_FMA", u8::from(options.target.level_here().has_fma).to_string()),
-        ("ARENA_ALIGN", format!("{upper}_ARENA_ALIGN")),
-        ("ARENA_BYTES", format!("{name}_arena_bytes({})", dims.join(", "))),
-        ("STATE_BYTES", code.report.state_bytes.to_string()),
-        (
-            "RESET",
-            if program.states.is_empty() { "(void)0".into() } else { format!("{name}_reset(kc_arena)") },
-        ),
-        ("GROWS", u8::from(program.has_growing_state()).to_string()),
-        ("LOAD", format!("{name}_load")),
-        ("PROFILE", format!("{name}_profile")),
-        ("RUN", format!("{name}_run({})", arguments.join(", "))),
-    ];
-    let lines = macros.map(|(name, text)| format!("#define KC_{name} {text}\n"));
-    format!("#include \"model.h\"\n{}", lines.concat())
 }

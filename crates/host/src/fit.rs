@@ -9,6 +9,27 @@ use kilnc_nn::types::{Dim, Type};
 use kilnc_pipeline::Options;
 use std::collections::BTreeMap;
 
+/// Gives a size of its own to each axis that a sample makes differ from an earlier one of its name.
+pub fn with_separate_dims(model: &Interface, options: &Options, samples: &[&[Data]]) -> Options {
+    let mut separated = options.clone();
+    let called = crate::calls::as_called(model, options);
+    for sample in samples {
+        let mut sizes = BTreeMap::new();
+        for (input, data) in called.inputs.iter().zip(*sample) {
+            let Some(Type::Tensor { shape: Some(dims), .. }) = &input.declared else { continue };
+            for (axis, (dim, &size)) in dims.iter().zip(data.shape().unwrap_or_default()).enumerate() {
+                if let Dim::Named(name) = dim
+                    && *sizes.entry(name).or_insert(size) != size
+                    && pinned_size(model, options, name).is_none()
+                {
+                    separated.front.separate_dims.insert(format!("{}:{axis}", input.name));
+                }
+            }
+        }
+    }
+    separated
+}
+
 /// Adds the shapes of inputs that declare no rank, and of the tensors in sequences.
 pub fn with_capacities(model: &Interface, options: &Options, samples: &[&[Data]]) -> Options {
     fitted(model, options, samples, false)
@@ -80,6 +101,9 @@ pub fn added_flags(given: &Options, fitted: &Options) -> Vec<String> {
         for (dim, size) in new.iter().filter(|(dim, _)| !old.contains_key(*dim)) {
             add(flag, format!("{dim}={size}"));
         }
+    }
+    for place in fitted.front.separate_dims.difference(&given.front.separate_dims) {
+        add("--separate-dim", place.clone());
     }
     for (input, shape) in &fitted.front.sequence_element_shapes {
         if !given.front.sequence_element_shapes.contains_key(input) {

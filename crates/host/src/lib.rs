@@ -9,6 +9,8 @@ pub mod data_set;
 pub mod execute;
 pub mod files;
 pub mod fit;
+mod glue;
+pub mod lengths;
 pub mod machine;
 pub mod maps;
 pub mod marshal;

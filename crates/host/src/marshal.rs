@@ -142,7 +142,8 @@ impl Solver<'_> {
         let name = self.program.dims[position].name();
         let (known, is_fixed) = self.sizes[position];
         if is_fixed && (size > known || (exact && size != known)) {
-            return Err(Error::new(format!("the dimension '{name}' is {size} here, but {known} before")));
+            return Err(Error::new(format!("the dimension '{name}' is {size} here, but {known} before"))
+                .remedy("if the two may differ, give --separate-dim INPUT:AXIS"));
         }
         if !is_fixed {
             self.sizes[position] = (if exact { size } else { size.max(known) }, exact);

@@ -34,6 +34,8 @@ pub enum Reason {
     VaryingRank,
     /// The formula for a shape has grown past its limit.
     LongFormula,
+    /// A size that depends on data has no capacity.
+    UnboundedSize,
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]

@@ -23,7 +23,7 @@ pub enum StateKind {
     /// The value of `symbol`, along which other states grow. A call makes it `next`.
     Length { symbol: Symbol, next: Index },
     /// The same for states that this program only reads or only replaces, and another entry extends or reads.
-    Count,
+    Count { most: i64 },
     /// The latest positions of an input: a call drops the first `hop` along the axis, and adds its own.
     Window { axis: usize, hop: usize },
     /// One that the model itself declares.
@@ -41,6 +41,12 @@ impl State {
     pub fn counter(name: &str, kind: StateKind) -> State {
         let before = Value::new(Elem::I32, &[]);
         State { name: name.to_owned(), kind, after: before.clone(), before, initial: Some(Tensor::scalar(0)) }
+    }
+
+    /// Whether a state of this name in another entry is the same one.
+    pub fn is_known_to_other_entries(&self) -> bool {
+        use StateKind::{Carried, Count, Length, Resource};
+        matches!(self.kind, Carried { .. } | Length { .. } | Count { .. } | Resource)
     }
 
     /// What a reset leaves, with zeros for what is never read.

@@ -76,6 +76,12 @@ impl Options {
         self
     }
 
+    /// Gives an input's open axis a size of its own, though other axes have its name.
+    pub fn separate_dim(mut self, input: &str, axis: usize) -> Options {
+        self.0.front.separate_dims.insert(format!("{input}:{axis}"));
+        self
+    }
+
     /// The capacity of every size that depends on data and has no other bound.
     pub fn max_extent(mut self, size: u32) -> Options {
         self.0.front.max_extent = Some(size.into());

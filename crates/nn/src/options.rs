@@ -1,6 +1,6 @@
 //! What the user says about sizes and precision that the model leaves open.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Options {
@@ -8,6 +8,8 @@ pub struct Options {
     pub input_dims: BTreeMap<String, u64>,
     /// `--max-dim`. Keys as above; `VALUE:AXIS` for any node's output bounds a size that depends on data.
     pub max_dims: BTreeMap<String, u64>,
+    /// `--separate-dim`: the axes, as `INPUT:AXIS`, whose size need not be that of others with their name.
+    pub separate_dims: BTreeSet<String>,
     /// `--input-value`: the text of each element, by input.
     pub input_values: BTreeMap<String, Vec<String>>,
     /// `--max-extent`: the capacity of every size that depends on data and has no other.
@@ -31,6 +33,7 @@ impl Default for Options {
         Options {
             input_dims: BTreeMap::new(),
             max_dims: BTreeMap::new(),
+            separate_dims: BTreeSet::new(),
             input_values: BTreeMap::new(),
             max_extent: None,
             max_sequence_length: 32,

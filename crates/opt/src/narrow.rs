@@ -70,9 +70,7 @@ fn narrow_node(node: &Node, positions: &Positions) -> Option<Node> {
     let mut shape = Var::extents(&compute.axes);
     for (axis, position) in positions.iter().enumerate() {
         if let Some(position) = position {
-            // A position that is out of bounds is never loaded, and must not be computed either.
-            let count = (position + 1).least(&shape[axis] - position).clamped(0, 1);
-            shape = with_row(&shape, axis, count);
+            shape = with_row(&shape, axis, rows_at(position, &shape[axis]));
         }
     }
     let axes = Var::over(&shape);
@@ -81,4 +79,13 @@ fn narrow_node(node: &Node, positions: &Positions) -> Option<Node> {
     let results = vec![compute.result_at(0, &Vec::from_iter(axes.iter().zip(positions).map(subscript)))];
     let outputs = vec![Value::new(node.outputs[0].elem(), &shape)];
     Some(Node { kind: NodeKind::Compute(Compute { axes, results }), outputs, ..node.clone() })
+}
+
+/// One, or none where the position is out of bounds: it is then never loaded, and must not be computed either.
+fn rows_at(position: &Index, extent: &Index) -> Index {
+    let is_last = *position == (extent - 1).greatest(0) || *position == extent - 1;
+    if is_last || position.is(0) {
+        return extent.least(1);
+    }
+    (position + 1).least(extent - position).clamped(0, 1)
 }

@@ -11,6 +11,7 @@ pub mod output;
 pub mod report;
 pub mod stages;
 pub mod state;
+mod unbounded;
 
 pub use compiled::Compiled;
 pub use kilnc_opt::IdleWeights;

@@ -59,6 +59,23 @@ fn declaring_header(source: &Path, array: &CArray) -> Option<PathBuf> {
 }
 
 impl Model {
+    /// Refuses a `--separate-dim` that would be silently ignored.
+    pub(crate) fn check_separate_dims(&self, flags: &kilnc_nn::Options) -> Result<()> {
+        let is_open = |place: &str| {
+            let (name, axis) = place.rsplit_once(':')?;
+            let input = self.inputs.iter().find(|input| input.name == name)?;
+            let dim = input.declared.as_ref()?.innermost().1?.get(axis.parse::<usize>().ok()?)?;
+            Some(!matches!(dim, kilnc_nn::types::Dim::Fixed(_)))
+        };
+        match flags.separate_dims.iter().find(|place| is_open(place) != Some(true)) {
+            Some(place) => {
+                Err(Error::new(format!("--separate-dim names '{place}', which is no open axis of an input"))
+                    .remedy("write INPUT:AXIS, with axes counted from 0"))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Maps the file and any external data; weights are not copied.
     pub fn load(path: &Path, part: &Part) -> Result<Model> {
         let read = || Model::new(kilnc_nn::file::map_file(path)?, Some(path), part);

@@ -4,7 +4,7 @@ use crate::entries::{self, Entry};
 use crate::model::Model;
 use crate::options::Options;
 use kilnc_codegen::{Generated, MemoryPlan};
-use kilnc_ir::{Error, Result};
+use kilnc_ir::{Error, Reason, Result};
 use kilnc_ir::{Program, VerifyError};
 use kilnc_nn::Lowered;
 use kilnc_opt::Optimized;
@@ -38,7 +38,12 @@ pub fn lower(model: &Model, options: &Options) -> Result<(Program, Vec<Error>)> 
 
 /// The program with all its ports, under the flags that concern it.
 pub(crate) fn lower_alone(model: &Model, flags: &kilnc_nn::Options, options: &Options) -> Result<Lowered> {
-    let lowered = model.check_names(flags).and_then(|()| model.front_end.lower(flags, &options.custom));
+    let lowered = model.check_names(flags).and_then(|()| model.check_separate_dims(flags));
+    let lowered = lowered.and_then(|()| model.front_end.lower(flags, &options.custom));
+    let lowered = lowered.map_err(|error| match error.reason() {
+        Some(Reason::UnboundedSize) => crate::unbounded::explained(error, model, flags, options),
+        _ => error,
+    });
     let mut lowered =
         lowered.map_err(|error| model.path.iter().fold(error, |error, path| error.in_file(path)))?;
     if flags.rounds_every_half {

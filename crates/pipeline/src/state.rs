@@ -68,10 +68,13 @@ impl StateOptions {
     }
 }
 
-/// Each name once, in the order of first use.
 fn input_names(entries: &[Entry<Program>]) -> Vec<String> {
+    distinct(entries.iter().flat_map(|entry| &entry.item.inputs).map(|port| &port.name))
+}
+
+/// Each name once, in the order of first use.
+pub(crate) fn distinct<'a>(names: impl Iterator<Item = &'a String>) -> Vec<String> {
     let mut seen = std::collections::HashSet::new();
-    let names = entries.iter().flat_map(|entry| &entry.item.inputs).map(|port| &port.name);
     names.filter(|name| seen.insert(*name)).cloned().collect()
 }
 

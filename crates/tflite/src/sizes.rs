@@ -8,7 +8,7 @@ use crate::model::Declaration;
 use kilnc_ir::{BinaryOp, Elem, Error, Expr, Index, Result, Status, Value, ensure};
 use kilnc_nn::Checks;
 use kilnc_nn::limits::LIST_ELEMENTS;
-use kilnc_nn::sizes::{Sizes, Sizing, flag_extent};
+use kilnc_nn::sizes::{Sizes, Sizing, flag_extent, unbounded_size};
 
 /// An offset up to this is taken not to overflow the `I32` that it is added to.
 const SMALL_OFFSET: u64 = 1 << 20;
@@ -62,14 +62,7 @@ impl Sizing for Context<'_> {
             return Ok(stated);
         }
         let declared = self.output(output)?;
-        let unbounded = Error::new(format!(
-            "the extent of axis {axis} of '{}' depends on data, and has no bound",
-            declared.name
-        ))
-        .remedy(format!(
-            "give its capacity with --max-dim {}=N, or that of all such with --max-extent N",
-            declared.dimension(axis)
-        ));
+        let unbounded = unbounded_size(&declared.name, axis, &declared.dimension(axis));
         let Some(stored) = declared.fixed_extent(axis) else { return Err(unbounded) };
         self.warn(
             unbounded.note(format!("it gets the capacity {stored}, which the file stores as its extent")),

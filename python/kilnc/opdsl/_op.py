@@ -89,7 +89,8 @@ class DefinedOpCallable:
         starts = {f"{output.name}_initial": arrays[output.name] for output in outputs if outs}
         ports = [port["name"] for port in library.report["inputs"]]
         results = library.run(
-            [arrays[name] if n < len(inputs) else starts[name] for n, name in enumerate(ports)]
+            library.report,
+            [arrays[name] if n < len(inputs) else starts[name] for n, name in enumerate(ports)],
         )
         return results[0] if len(results) == 1 else tuple(results)
 

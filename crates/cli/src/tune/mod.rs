@@ -15,6 +15,7 @@ use kilnc_codegen::{Change, Schedules, Target};
 use kilnc_host::machine::Machine;
 use kilnc_host::tolerance::Tolerance;
 use kilnc_ir::{Error, Result};
+use kilnc_pipeline::entries::Models;
 use kilnc_pipeline::model::Model;
 use kilnc_pipeline::output::{self, Outputs};
 use serde_json::json;
@@ -64,8 +65,8 @@ pub fn execute(arguments: Arguments) -> Result<()> {
 
     let inputs =
         inputs::for_measuring(&arguments.model, &arguments.files, &arguments.random, &model, &options)?;
-    let lowered = crate::lower_to_run(&model, &options, &[&inputs])?;
-    let optimized = crate::optimize(lowered, &options)?;
+    let lowered = crate::lower_to_run(&Models::only(model), &options, &[&inputs])?;
+    let optimized = crate::optimize_entries(lowered, &options)?.remove(0).item;
     let workbench = Workbench {
         optimized: &optimized,
         options: &options,

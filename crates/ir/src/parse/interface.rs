@@ -133,7 +133,6 @@ impl Parser {
         let kind = match (&*word, has_details) {
             ("variable", false) => return Ok(StateKind::Variable),
             ("resource", false) => return Ok(StateKind::Resource),
-            ("count", false) => return Ok(StateKind::Count),
             ("ring", false) => return Ok(StateKind::Ring),
             ("position", false) => return Ok(StateKind::Position),
             ("carried", true) => {
@@ -146,6 +145,7 @@ impl Parser {
                 self.tokens.expect(",")?;
                 StateKind::Length { symbol, next: self.next_index()? }
             }
+            ("count", true) => StateKind::Count { most: self.tokens.number()? },
             ("window", true) => {
                 let axis = self.tokens.number()?;
                 self.tokens.expect(",")?;

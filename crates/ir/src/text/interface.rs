@@ -74,7 +74,7 @@ impl Printer {
             StateKind::Window { axis, hop } => format!("window({axis}, {hop})"),
             StateKind::Variable => "variable".into(),
             StateKind::Resource => "resource".into(),
-            StateKind::Count => "count".into(),
+            StateKind::Count { most } => format!("count({most})"),
             StateKind::Ring => "ring".into(),
             StateKind::Position => "position".into(),
         };

@@ -46,6 +46,23 @@ fn a_cxx_project_builds_models_and_tracks_their_files() {
 }
 
 #[test]
+fn entries_make_one_library() {
+    let sandbox = Sandbox::with_digits();
+    fs::copy(sandbox.path("model.onnx"), sandbox.path("other.onnx")).unwrap();
+    let configure = project(
+        &sandbox,
+        "project(p C)
+        find_package(kilnc REQUIRED)
+        kilnc_add_model(net ENTRIES one=model.onnx other=other.onnx FLAGS --target portable)",
+    );
+    sandbox.ok(&configure);
+    sandbox.ok("cmake --build build");
+    assert_holds(&sandbox.read("build/kilnc/net/net.h"), "int net_other_run(");
+    fs::copy(sandbox.path("model.onnx"), sandbox.path("other.onnx")).unwrap();
+    assert_holds(&sandbox.ok("cmake --build build").stdout, "Compiling net with kilnc");
+}
+
+#[test]
 fn the_c_is_optimised_unless_the_project_names_a_level() {
     let sandbox = Sandbox::with_digits();
     let configure = project(

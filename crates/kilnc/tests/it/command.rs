@@ -51,6 +51,17 @@ impl Sandbox {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
+    /// Builds and runs these statements, with `m.c`.
+    #[track_caller]
+    pub fn assert_runs(&self, body: &str) {
+        let includes = "#include \"m.h\"\n#include <assert.h>\n#include <stdio.h>\n#include <string.h>\n";
+        let program = format!("{includes}int main(void) {{\n{body}\nreturn 0;\n}}\n");
+        std::fs::write(self.path("main.c"), program).unwrap();
+        self.ok("cc -std=c99 -pedantic -Wall -Wextra -Werror main.c m.c -lm -o main");
+        let finished = self.finish(Command::new(self.path("main")).current_dir(self.path("")));
+        assert_eq!(finished.status, Some(0), "{}", finished.stderr);
+    }
+
     pub fn files(&self) -> Vec<String> {
         names_in(self.folder.path())
     }

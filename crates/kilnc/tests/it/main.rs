@@ -17,6 +17,7 @@ mod commands;
 mod compatibility;
 mod custom_ops;
 mod data_sets;
+mod entries;
 mod failures;
 mod firmware_flags;
 mod images;

@@ -15,10 +15,9 @@ fn report(sandbox: &Sandbox, model: &str, options: Options) -> Json {
 }
 
 #[test]
-fn one_signature_is_compiled_and_the_others_are_named() {
+fn one_signature_can_be_compiled_alone() {
     let sandbox = tflite_files();
     let model = "signatures/model.tflite";
-    assert_holds(&sandbox.ok(&format!("kilnc compile {model}")).stderr, "the signatures 'second', 'broken'");
     assert_eq!(report(&sandbox, model, Options::new())["outputs"][0]["shape"], json!([3]));
     assert_eq!(
         report(&sandbox, model, Options::new().signature("second"))["outputs"][0]["shape"],
@@ -33,6 +32,34 @@ fn one_signature_is_compiled_and_the_others_are_named() {
         "it has 'first', 'second', 'broken'",
     );
     sandbox.fails("kilnc inspect $DIGITS/model.onnx --signature first", 1, "an ONNX model has no signatures");
+}
+
+#[test]
+fn each_signature_is_an_entry_unless_it_is_refused() {
+    let sandbox = tflite_files();
+    let summary = sandbox.ok("kilnc compile signatures/model.tflite m.c").stderr;
+    assert_holds(&summary, "m_first_run, which is also m_run");
+    assert_holds(&summary, "the signature 'broken' is left out");
+    let verdict =
+        sandbox.ok("kilnc verify signatures/model.tflite --call second,first --runtime litert").stderr;
+    assert_holds(&verdict, "call 1, of second");
+    assert_holds(&verdict, "verified: the C matches LiteRT");
+}
+
+#[test]
+fn signatures_share_their_variables() {
+    let sandbox = tflite_files();
+    sandbox.ok("kilnc compile tally/model.tflite m.c");
+    sandbox.assert_runs(
+        "static m_arena_t arena;
+        float x[2] = {1, 2}, y[2];
+        m_reset(&arena);
+        assert(m_add_run(&arena, x, y) == 0 && m_add_run(&arena, x, y) == 0 && y[1] == 24);
+        assert(m_scale_run(&arena, x, y) == 0 && y[0] == 12 && y[1] == 48);
+        m_reset(&arena);
+        assert(m_scale_run(&arena, x, y) == 0 && y[1] == 40);",
+    );
+    assert_holds(&sandbox.ok("kilnc verify tally/model.tflite --call add,scale").stderr, "share variables");
 }
 
 #[test]

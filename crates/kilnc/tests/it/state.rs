@@ -24,23 +24,11 @@ dim T = 1
 feed b = np.arange(1, 81)
 (float[1,1,6] x, float[80,1,2] w, float[80] b) => (y) { y = Conv(x, w, b) }";
 
-#[track_caller]
-fn assert_runs(sandbox: &Sandbox, body: &str) {
-    let program = format!(
-        "#include \"m.h\"\n#include <assert.h>\n#include <string.h>\nint main(void) {{\n{body}\nreturn 0;\n}}\n"
-    );
-    std::fs::write(sandbox.path("main.c"), program).unwrap();
-    sandbox.ok("cc -std=c99 -pedantic -Wall -Wextra -Werror main.c m.c -lm -o main");
-    let finished = sandbox.finish(Command::new(sandbox.path("main")).current_dir(sandbox.path("")));
-    assert_eq!(finished.status, Some(0), "{}", finished.stderr);
-}
-
 #[test]
 fn each_arena_is_a_stream_of_its_own() {
     let sandbox = Sandbox::with_cases(MODELS);
     sandbox.ok("kilnc compile counter/model.onnx m.c --state sum=next");
-    assert_runs(
-        &sandbox,
+    sandbox.assert_runs(
         "static m_arena_t one, other;
         float x[2] = {1, 2}, y[2];
         memset(&one, 0xA5, sizeof one);
@@ -59,8 +47,7 @@ fn each_arena_is_a_stream_of_its_own() {
 fn a_reset_needs_no_weight_file() {
     let sandbox = Sandbox::with_cases(MODELS);
     sandbox.ok("kilnc compile biased/model.onnx m.c --stream x:2=1 --large-weight-threshold 1");
-    assert_runs(
-        &sandbox,
+    sandbox.assert_runs(
         r#"float x[1][1][1] = {{{0}}}, y[1][80][5];
         m_reset(NULL);
         assert(m_load("m.bin") && m((const float (*)[1][1])x, y) == 0);
@@ -81,8 +68,7 @@ fn a_cache_grows_in_place_and_stops_at_its_bound() {
     assert_eq!(report["state"][1]["shape"], json!([64, 4]));
     // A copy of the cache would take as much again.
     assert!(report["arena_bytes"].as_u64().unwrap() < 64 * 4 * 4 + 100);
-    assert_runs(
-        &sandbox,
+    sandbox.assert_runs(
         "static float x[60 * 4], gate[65] = {1}, y[4];
         x[0] = 7;
         assert(m(60, 60, x, gate, y) == 0);

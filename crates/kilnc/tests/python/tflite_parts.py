@@ -34,6 +34,23 @@ for name, operator, length in [("first", "TANH", 3), ("second", "LOGISTIC", 5), 
     m.model.signatureDefs.append(signature(m, name))
 m.save(folder / "signatures")
 
+# One signature adds to a variable that starts as [10, 20], and another multiplies by it.
+m = Model(0)
+m.model.signatureDefs = []
+for name, operator, options in [("add", "ADD", "Add"), ("scale", "MUL", "Mul")]:
+    if m.model.signatureDefs:
+        m.begin_subgraph()
+    x = m.input(m.tensor("f4", [2]))
+    m.node("CALL_ONCE", [], [], "CallOnce", initSubgraphIndex=2)
+    handle = variable(m)
+    y = m.result(operator, [x, m.node("READ_VARIABLE", [handle], [m.like(x)])], [m.like(x)], options)
+    if name == "add":
+        m.node("ASSIGN_VARIABLE", [handle, y], [])
+    m.model.signatureDefs.append(signature(m, name))
+m.begin_subgraph()
+m.node("ASSIGN_VARIABLE", [variable(m), m.constant([10, 20], "f4")], [])
+m.save(folder / "tally")
+
 # The sum t:3 goes on to a variable, which it is read from in the next call, and to a node that nothing here runs.
 m = Model(0)
 x = m.input(m.tensor("f4", [4]))

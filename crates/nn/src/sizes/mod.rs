@@ -326,3 +326,10 @@ pub trait Sizing: Checks + Sized {
         Ok(())
     }
 }
+
+/// The refusal of a size that depends on data. `dimension` is how `--max-dim` names it.
+pub fn unbounded_size(value: &str, axis: usize, dimension: &str) -> kilnc_ir::Error {
+    kilnc_ir::Error::new(format!("the extent of axis {axis} of '{value}' depends on data, and has no bound"))
+        .remedy(format!("give the most that any such size may be with --max-extent N, or this one with --max-dim {dimension}=N"))
+        .because(kilnc_ir::Reason::UnboundedSize)
+}

@@ -133,6 +133,7 @@ impl Dims {
 
     fn extent(&mut self, cx: &Context, input: &str, axis: usize, dim: &Dim) -> Result<Index> {
         let pinned = flagged(cx, &cx.options.input_dims, input, axis, dim);
+        let place = format!("{input}:{axis}");
         let name = match (dim, pinned) {
             (Dim::Fixed(extent), Some(value)) if *extent as u64 != value => {
                 return Err(Error::new(format!("axis {axis} is fixed at {extent}, and cannot be {value}"))
@@ -140,8 +141,8 @@ impl Dims {
             }
             (Dim::Fixed(extent), _) => return Ok((*extent).into()),
             (_, Some(value)) => return Ok(flag_extent(value)),
-            (Dim::Named(name), _) => name.clone(),
-            (Dim::Unknown, _) => format!("{input}:{axis}"),
+            (Dim::Named(name), _) if !cx.options.separate_dims.contains(&place) => name.clone(),
+            _ => place,
         };
         let symbol = self.by_name.entry(name).or_insert_with_key(|name| {
             let most = flagged(cx, &cx.options.max_dims, input, axis, dim);
@@ -163,6 +164,10 @@ pub(super) fn flagged(
     let by_name = || {
         let Dim::Named(name) = dim else { return None };
         let has_the_name = |key: &str| {
+            let separate = &cx.options.separate_dims;
+            if separate.contains(key) || separate.contains(&format!("{input}:{axis}")) {
+                return None;
+            }
             let (other, axis) = split_key(key)?;
             let other = cx.model.inputs().iter().find(|info| info.name == other)?;
             Some(other.declared.as_ref()?.innermost().1?.get(axis)? == dim)

@@ -25,6 +25,7 @@ impl Context<'_> {
             Some(Reason::LongFormula) => {
                 error.remedy(self.pin_or("give the tensor fewer axes of varying extent"))
             }
+            Some(Reason::UnboundedSize) => error,
             None if error.fault().is_some() && !self.options.input_dims.is_empty() => {
                 error.remedy("check the sizes given with --input-dim; if they are right, correct the node")
             }

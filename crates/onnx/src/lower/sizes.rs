@@ -9,7 +9,21 @@ use crate::model::ValueInfo;
 use crate::types::{Dim, Type, list};
 use crate::{Error, Result, limits};
 use kilnc_ir::{Elem, Index, MAX_EXTENT, Value};
-use kilnc_nn::sizes::{Sizes, Sizing, flag_extent, least_capacity};
+use kilnc_nn::sizes::{Sizes, Sizing, flag_extent, least_capacity, unbounded_size};
+
+/// What the size that an operator reads from data stands for.
+fn what_is_counted(operator: &str) -> Option<&'static str> {
+    Some(match operator {
+        "Range" => "the steps from the range's start to its limit",
+        "Expand" | "ConstantOfShape" | "Reshape" => "what the node's shape input asks for along that axis",
+        "Tile" => "the positions of all the copies along that axis",
+        "Pad" => "the positions along that axis, with the padding",
+        "Resize" | "Upsample" => "the positions along that axis after resizing",
+        "OneHot" => "the classes",
+        "Loop" => "the steps of the loop, or what they append",
+        _ => return None,
+    })
+}
 
 impl Sizing for Context<'_> {
     fn sizes(&self) -> &Sizes {
@@ -53,12 +67,10 @@ impl Sizing for Context<'_> {
             return Ok(stated);
         }
         let name = self.node().outputs.get(output).map_or("", String::as_str);
-        let error = Error::new(format!(
-            "the extent of axis {axis} of '{name}' depends on data, and has no bound"
-        ))
-        .remedy(format!(
-            "give its capacity with --max-dim {name}:{axis}=N, or that of all such with --max-extent N"
-        ));
+        let mut error = unbounded_size(name, axis, &format!("{name}:{axis}"));
+        if let Some(things) = what_is_counted(&self.node().op_type) {
+            error = error.note(format!("it counts {things}"));
+        }
         let largest = |ports: &[ValueInfo]| {
             let dims = ports.iter().flat_map(|port| port.declared.as_ref()?.innermost().1).flatten();
             dims.filter_map(|dim| if let Dim::Fixed(extent) = dim { Some(*extent) } else { None }).max()

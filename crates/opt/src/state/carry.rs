@@ -24,6 +24,7 @@ pub struct OpenAxis {
     pub axis: usize,
     /// The name of the state that holds its length.
     pub length: String,
+    pub bound: i64,
 }
 
 /// Takes the ports of these states out of the program's parameters.
@@ -142,7 +143,7 @@ impl Carrier<'_> {
             let given = &new.shape()[open.axis];
             let kept = old.map_or(0.into(), |old| old.shape()[open.axis].clone());
             let length = &renewals * given + (Index::from(1) - &renewals) * kept;
-            self.write_length(open, &length, &link.shape[open.axis])
+            self.write_length(open, &length)
                 .map_err(|_| misfit("it cannot hold what one call adds; check --max-dim"))?;
             live_shape = with_row(&link.shape, open.axis, given.clone());
         } else if new.shape() == link.shape {
@@ -153,20 +154,21 @@ impl Carrier<'_> {
     }
 
     /// The position of a length among those of the carrier. Its state is made when it is first asked for.
-    fn length_named(&mut self, name: &str) -> usize {
+    fn length_of(&mut self, open: &OpenAxis) -> usize {
+        let name = &open.length;
         let states = &mut self.program.states;
-        if let Some(known) = self.lengths.iter().position(|length| states[length.state].name == name) {
+        if let Some(known) = self.lengths.iter().position(|length| states[length.state].name == *name) {
             return known;
         }
         self.lengths.push(Length { state: states.len(), dims: Vec::new(), next: None });
-        states.push(State::counter(name, StateKind::Count));
+        states.push(State::counter(name, StateKind::Count { most: open.bound }));
         self.lengths.len() - 1
     }
 
     /// Gives a dimension the value of the stored length, or checks it against that if it has a value already.
     fn read_length(&mut self, open: &OpenAxis, extent: &Index) -> Result<()> {
         let dim = extent.as_symbol().expect("an open axis of an input is a dimension");
-        let number = self.length_named(&open.length);
+        let number = self.length_of(open);
         let length = &mut self.lengths[number];
         if length.dims.contains(dim) {
             return Ok(());
@@ -190,9 +192,8 @@ impl Carrier<'_> {
         &mut self,
         open: &OpenAxis,
         next: &Index,
-        bound: &Index,
     ) -> std::result::Result<(), kilnc_ir::AlwaysFails> {
-        let number = self.length_named(&open.length);
+        let number = self.length_of(open);
         let length = &mut self.lengths[number];
         match &length.next {
             Some(first) => self.end.require(next.equals(first), Status::ShapeMismatch)?,
@@ -201,7 +202,7 @@ impl Carrier<'_> {
                 let is_early =
                     next.symbols().iter().all(|size| !size.name().is_empty()) && !next.reads_data();
                 let builder = if is_early { &mut self.limits } else { &mut self.end };
-                builder.require(next.at_most(bound), Status::CapacityExceeded)?;
+                builder.require(next.at_most(open.bound), Status::CapacityExceeded)?;
                 self.program.states[length.state].after = self.end.compute(Elem::I32, &[], |_| next.into());
                 length.next = Some(next.clone());
             }

@@ -17,7 +17,7 @@ enum SharedName<'a> {
 fn shared_name(state: &State, shares_resources: bool) -> Option<SharedName<'_>> {
     match state.kind {
         StateKind::Carried { .. } => Some(SharedName::Carried(&state.name)),
-        StateKind::Length { .. } | StateKind::Count => Some(SharedName::Length(&state.name)),
+        StateKind::Length { .. } | StateKind::Count { .. } => Some(SharedName::Length(&state.name)),
         StateKind::Resource if shares_resources => Some(SharedName::Resource(&state.name)),
         _ => None,
     }

@@ -205,10 +205,11 @@ pub fn of(entries: &[Entry<Program>], pairs: &[Pair]) -> Result<Vec<Link>> {
                 let remedy = "only one dimension can grow, so pin the others with --input-dim";
                 return Err(ends.misfit(&ends.writers[0], remedy));
             }
-            link.shape.push(bound?.into());
+            let bound = bound?;
+            link.shape.push(bound.into());
             let writers = Vec::from_iter(ends.writers.iter().map(|writer| writer.entry));
             let length = length_name(&mut lengths, dim.name(), writers, input);
-            link.open_axis = Some(OpenAxis { axis, length });
+            link.open_axis = Some(OpenAxis { axis, length, bound });
         }
         links.push(link);
     }

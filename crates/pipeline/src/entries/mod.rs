@@ -10,6 +10,7 @@ mod sizes;
 use crate::model::Model;
 use crate::options::Options;
 use crate::stages;
+use crate::state::{distinct, expanded};
 pub use kilnc_codegen::EntryName;
 use kilnc_codegen::{EntryPoint, Generated, MemoryPlan, SharedWeights};
 use kilnc_ir::{Error, ErrorKind, Program, Result};
@@ -53,13 +54,16 @@ pub struct Lowered {
 }
 
 impl Models {
+    pub fn only(model: Model) -> Models {
+        Models { entries: vec![Entry::main(model)], warnings: Vec::new() }
+    }
+
     /// The model, and every other signature of its file unless the options choose a part.
     pub fn of(model: Model, options: &Options) -> Models {
-        let mut models = Models { entries: Vec::new(), warnings: Vec::new() };
         if options.part != Part::default() || model.other_signatures.is_empty() {
-            models.entries.push(Entry::main(model));
-            return models;
+            return Models::only(model);
         }
+        let mut models = Models { entries: Vec::new(), warnings: Vec::new() };
         let mut others = Vec::new();
         for signature in &model.other_signatures {
             let name = EntryName { entry: Some(signature.clone()), is_main: false };
@@ -109,6 +113,19 @@ impl Models {
     /// The model that is `NAME_run`, if there is one.
     pub fn main(&self) -> Option<&Model> {
         self.entries.first().filter(|entry| entry.name.is_main).map(|entry| &entry.item)
+    }
+
+    /// The model of one of its entries.
+    pub fn named(&self, name: &EntryName) -> &Model {
+        &self.entries.iter().find(|entry| entry.name == *name).expect("every entry has a model").item
+    }
+
+    /// Spells the patterns of `--state` out, as an entry that only writes a state has no input that fits one.
+    pub fn spell_out_state(&self, options: &mut Options) {
+        if self.entries.len() > 1 {
+            let names = self.all().flat_map(|model| &model.inputs).map(|input| &input.name);
+            options.state.carried = expanded(&options.state.carried, &distinct(names));
+        }
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Model> {

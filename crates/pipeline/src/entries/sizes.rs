@@ -45,5 +45,9 @@ pub fn own_flags(models: &[Entry<&Model>], number: usize, options: &Options) -> 
     retain(&mut own.max_dims, models, number, has_any_dim);
     retain(&mut own.input_values, models, number, has_input);
     retain(&mut own.sequence_element_shapes, models, number, has_input);
+    own.separate_dims.retain(|key| {
+        let is_unknown = !models.iter().any(|entry| has_input_dim(entry.item, key));
+        has_input_dim(models[number].item, key) || (number == 0 && is_unknown)
+    });
     own
 }

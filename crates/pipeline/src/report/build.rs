@@ -163,7 +163,7 @@ fn state(state: &ir::State, offset_bytes: u64) -> State {
         ir::StateKind::Window { axis, hop } => {
             State { axis: Some(*axis), hop: Some(*hop), ..of_kind(StateKind::Window) }
         }
-        ir::StateKind::Length { .. } | ir::StateKind::Count => of_kind(StateKind::Length),
+        ir::StateKind::Length { .. } | ir::StateKind::Count { .. } => of_kind(StateKind::Length),
         ir::StateKind::Variable | ir::StateKind::Resource => of_kind(StateKind::Variable),
         ir::StateKind::Ring => of_kind(StateKind::Ring),
         ir::StateKind::Position => of_kind(StateKind::Position),
