@@ -38,3 +38,5 @@ expect "self-tests pass; int8 reads 1, float reads 1" emulate
 
 wait $cargo_build
 expect "a 1" "$root/target/debug/digits"
+
+KILNC=$(command -v kilnc) "$root/.venv/bin/python" -m unittest discover --start-directory "$root/examples/tests"

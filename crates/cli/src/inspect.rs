@@ -59,12 +59,11 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     }
     if let Some(path) = &arguments.html {
         let file = models.entries[0].item.path.as_deref().and_then(Path::file_name).unwrap_or_default();
-        let page = page::render(
-            &file.to_string_lossy(),
-            &optimized[0].item.plain,
-            &compiled.code.report,
-            options.back.target,
-        );
+        let mut parts = Vec::new();
+        for (entry, report) in optimized.iter().zip(compiled.code.reports()) {
+            parts.push(page::Part { entry: entry.name.entry.as_deref(), program: &entry.item.plain, report });
+        }
+        let page = page::render(&file.to_string_lossy(), &parts, options.back.target);
         let mut outputs = Outputs::sparing(output::sources(models.all(), &options));
         outputs.stage(path, page.as_bytes())?;
         outputs.commit()?;

@@ -6,32 +6,30 @@ use kilnc_ir::{Origin, Port, Program};
 use kilnc_pipeline::report::port_type;
 use std::fmt::Write;
 
-pub fn render(title: &str, program: &Program, report: &Report, target: &Target) -> String {
+/// One entry's part of the page. The first report also has the figures that all share.
+pub struct Part<'a> {
+    pub entry: Option<&'a str>,
+    pub program: &'a Program,
+    pub report: &'a Report,
+}
+
+pub fn render(title: &str, parts: &[Part], target: &Target) -> String {
+    let report = parts[0].report;
     let figure = |name: &str, value: String| format!("<div><dt>{name}</dt><dd>{value}</dd></div>");
     let open = || "open".to_owned();
-    let figures = [
+    let mut figures = vec![
         figure("Arena", report.arena_bytes.map_or_else(open, bytes)),
         figure("Constants in the C", bytes(report.embedded_weight_bytes)),
         figure("Weight file", bytes(report.external_weight_bytes)),
-        figure("MACs", report.macs().map_or_else(open, count)),
-        figure("Kernels", report.kernels.len().to_string()),
     ];
-    let port = |role: &str, port: &Port| {
-        let steps = port
-            .quantization
-            .map_or(String::new(), |q| format!(", scale {}, zero point {}", q.scale, q.zero_point));
-        format!("<tr><td>{role}<td>{}<td>{}{steps}\n", text(&port.name), text(&port_type(port)))
-    };
-    let inputs = program.inputs.iter().map(|input| port("input", input));
-    let ports: String = inputs.chain(program.outputs.iter().map(|output| port("output", output))).collect();
-    let leftovers = kilnc_pipeline::report::float_leftovers(program);
-    let leftovers = match leftovers.is_empty() {
-        true => String::new(),
-        false => format!("<h2>Left in float</h2>\n<div>{}</div>\n", nodes(&leftovers, ", ")),
-    };
-    let most = report.kernels.iter().filter_map(|kernel| kernel.macs()).fold(1, u64::max);
-    let kernels: String =
-        report.kernels.iter().enumerate().map(|(n, kernel)| kernel_row(n, kernel, most)).collect();
+    let mut sections = String::new();
+    let mut kernel_count = 0;
+    for part in parts {
+        figures.push(figure(&part.heading("MACs"), part.report.macs().map_or_else(open, count)));
+        sections += &part.sections(kernel_count);
+        kernel_count += part.report.kernels.len();
+    }
+    figures.push(figure("Kernels", kernel_count.to_string()));
     format!(
         r#"<!doctype html>
 <html lang="en">
@@ -43,23 +41,53 @@ pub fn render(title: &str, program: &Program, report: &Report, target: &Target) 
 <h1>{title}</h1>
 <p>Compiled by kilnc {version} for {target}</p>
 <dl>{figures}</dl>
-<h2>Interface</h2>
-<table>{ports}</table>
-{leftovers}<h2>Arena</h2>
-{arena}
-<h2>Kernels</h2>
-<p>The nodes in one row were fused into one loop nest.</p>
-<table><tr><th class="number">#<th>Schedule<th class="number">MACs<th style="width: 12%"><th class="number">Weights<th>Nodes
-{kernels}</table>
-</html>
+{sections}</html>
 "#,
         title = text(title),
         style = include_str!("page.css"),
         version = env!("CARGO_PKG_VERSION"),
         target = target.name,
         figures = figures.concat(),
-        arena = arena(report),
     )
+}
+
+impl Part<'_> {
+    fn heading(&self, subject: &str) -> String {
+        self.entry.map_or(subject.to_owned(), |entry| format!("{subject} of {}", text(entry)))
+    }
+
+    /// `first_anchor` keeps the links to its kernels apart from those of earlier parts.
+    fn sections(&self, first_anchor: usize) -> String {
+        let port = |role: &str, port: &Port| {
+            let steps = port
+                .quantization
+                .map_or(String::new(), |q| format!(", scale {}, zero point {}", q.scale, q.zero_point));
+            format!("<tr><td>{role}<td>{}<td>{}{steps}\n", text(&port.name), text(&port_type(port)))
+        };
+        let inputs = self.program.inputs.iter().map(|input| port("input", input));
+        let outputs = self.program.outputs.iter().map(|output| port("output", output));
+        let ports = String::from_iter(inputs.chain(outputs));
+        let mut html = format!("<h2>{}</h2>\n<table>{ports}</table>\n", self.heading("Interface"));
+
+        let leftovers = kilnc_pipeline::report::float_leftovers(self.program);
+        if !leftovers.is_empty() {
+            html += &format!("<h2>Left in float</h2>\n<div>{}</div>\n", nodes(&leftovers, ", "));
+        }
+        html += &format!("<h2>{}</h2>\n{}\n", self.heading("Arena"), arena(self.report, first_anchor));
+
+        let kernels = &self.report.kernels;
+        let most = kernels.iter().filter_map(|kernel| kernel.macs()).fold(1, u64::max);
+        let row = |(n, kernel)| kernel_row(n, first_anchor + n, kernel, most);
+        html + &format!(
+            r#"<h2>{}</h2>
+<p>The nodes in one row were fused into one loop nest.</p>
+<table><tr><th class="number">#<th>Schedule<th class="number">MACs<th style="width: 12%"><th class="number">Weights<th>Nodes
+{}</table>
+"#,
+            self.heading("Kernels"),
+            String::from_iter(kernels.iter().enumerate().map(row)),
+        )
+    }
 }
 
 /// A model's text, unable to form markup.
@@ -76,11 +104,11 @@ fn nodes(origins: &[Origin], separator: &str) -> String {
     origins.iter().map(node).collect::<Vec<_>>().join(separator)
 }
 
-fn kernel_row(n: usize, kernel: &KernelReport, most_macs: u64) -> String {
+fn kernel_row(n: usize, anchor: usize, kernel: &KernelReport, most_macs: u64) -> String {
     let unless_zero =
         |number: u64, show: fn(u64) -> String| if number == 0 { String::new() } else { show(number) };
     format!(
-        "<tr id=\"k{n}\"><td class=\"number\">{n}<td title=\"{}\">{}<td class=\"number\">{}\
+        "<tr id=\"k{anchor}\"><td class=\"number\">{n}<td title=\"{}\">{}<td class=\"number\">{}\
          <td><div class=\"bar\" style=\"width: {:.1}%\"></div><td class=\"number\">{}<td>{}\n",
         text(&kernel.function),
         text(&kernel.schedule),
@@ -92,7 +120,7 @@ fn kernel_row(n: usize, kernel: &KernelReport, most_macs: u64) -> String {
 }
 
 /// Offset against time: a box for each tensor, as wide as its life.
-fn arena(report: &Report) -> String {
+fn arena(report: &Report, first_anchor: usize) -> String {
     const LEFT: f64 = 80.0;
     const TOP: f64 = 10.0;
     const WIDTH: f64 = 910.0;
@@ -135,12 +163,13 @@ fn arena(report: &Report) -> String {
     for part in &report.allocations {
         let first = part.first_kernel;
         let last = part.last_kernel;
+        let anchor = first_anchor + first;
         let offset = part.offset_bytes;
         let left = x(first as f64);
         let top = y(offset + part.bytes);
         let _ = writeln!(
             svg,
-            "<a href=\"#k{first}\"><rect x=\"{left:.1}\" y=\"{top:.1}\" width=\"{:.1}\" height=\"{:.1}\">\
+            "<a href=\"#k{anchor}\"><rect x=\"{left:.1}\" y=\"{top:.1}\" width=\"{:.1}\" height=\"{:.1}\">\
              <title>{} at offset {offset}, kernels {first} to {last}</title></rect></a>",
             x(last as f64 + 1.0) - left,
             (y(offset) - top).max(0.5),

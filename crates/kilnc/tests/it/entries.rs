@@ -57,6 +57,17 @@ fn the_report_lists_each_entry_without_its_state() {
 }
 
 #[test]
+fn the_page_shows_each_entry() {
+    let sandbox = models();
+    sandbox.ok(&format!("kilnc inspect {ENTRIES} {FLAGS} --html page.html"));
+    let page = sandbox.read("page.html");
+    for heading in ["Interface of encode", "Arena of start", "Kernels of step"] {
+        assert_holds(&page, heading);
+    }
+    assert_eq!(page.matches("id=\"k0\"").count(), 1);
+}
+
+#[test]
 fn last_saves_the_work_of_the_other_rows() {
     let sandbox = models();
     let macs = |flags: &str| {
