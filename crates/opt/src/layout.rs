@@ -119,7 +119,9 @@ fn preferred_order(node: &Node, uses: &Uses) -> Option<Order> {
             let reductions: Vec<_> = compute.results.iter().flat_map(reductions_in).collect();
             match reductions.iter().find_map(|reduction| Contraction::of(reduction).ok()) {
                 Some(contraction) => {
-                    channels_last(&compute.axes, &contraction, uses.split_axes(&node.outputs[0]))
+                    let splits = uses.split_axes(&node.outputs[0]);
+                    channels_last(&compute.axes, &contraction, splits)
+                        .or_else(|| heads_beside_channels(compute.axes.len(), splits))
                 }
                 None => inherited(&compute.axes, &compute.results),
             }
@@ -160,6 +162,15 @@ fn channels_last(axes: &[Var], contraction: &Contraction, splits: &[SplitAxis]) 
     }
     move_phases_to_positions(axes, splits, &mut outer, &mut channels);
     outer.iter().chain(&channels).map(position).collect()
+}
+
+/// Attention's result is read with its heads and their channels as one axis. If it lies that way, the reader is a plain
+/// product, whose tiles of rows run on from one item of a batch to the next.
+fn heads_beside_channels(rank: usize, splits: &[SplitAxis]) -> Option<Order> {
+    let heads = splits.iter().find(|split| split.remainder + 1 == rank)?.quotient;
+    let mut order: Order = (0..rank).collect();
+    order[heads..rank - 1].rotate_left(1);
+    Some(order)
 }
 
 /// A strided transposed convolution has an axis for the phase within each stride, which its weights use as they do a

@@ -37,6 +37,8 @@ impl<'a> PieceChain<'a> {
                 axes.push(SharedAxis { extent: extent.clone(), positions });
             }
         }
+        // The result may lie in its reader's order, and the first node has the large tensor.
+        axes.sort_by_key(|axis| axis.positions[0]);
         PieceChain { nodes, axes }
     }
 
