@@ -88,7 +88,13 @@ function(_kilnc_find_target result)
 #if defined(__ARM_FEATURE_MVE) && __ARM_FEATURE_MVE >= 2 && defined(__ARM_FEATURE_UNALIGNED)
 #error kilnc_target=cortex-m55
 #elif defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_FMA) && defined(__ARM_FEATURE_UNALIGNED)
+#if __ARM_ARCH >= 8
+#error kilnc_target=cortex-m33
+#elif __ARM_FP & 8
+#error kilnc_target=cortex-m7
+#else
 #error kilnc_target=cortex-m4
+#endif
 #elif __ARM_ARCH_ISA_THUMB == 2
 #error kilnc_target=cortex-m3
 #else

@@ -25,7 +25,7 @@ pub use plan::MemoryPlan;
 pub use report::{Allocation, KernelReport, Miss, Report};
 pub use schedule::{Candidate, Change, Key, NestReport, Schedule, Schedules, Tuning};
 pub use shared_weights::SharedWeights;
-pub use target::{Board, Emulation, Target, TargetName};
+pub use target::{Board, Emulation, Instruction, Target, TargetName, Timing};
 
 use kilnc_ir::{Error, Program};
 use std::sync::Arc;

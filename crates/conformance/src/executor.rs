@@ -50,7 +50,7 @@ impl Executor {
     pub(crate) fn setups(self, case: &str, turn: Turn) -> Vec<Setup> {
         let interpreted = |stages: Vec<Stage>| stages.into_iter().map(Setup::Interpreted).collect();
         let built = |builds: Vec<Build>| builds.into_iter().map(Setup::Built).collect();
-        let every_target = || Target::all().iter().flat_map(|target| Build::all_of(target, turn));
+        let every_target = || targets(case, turn).into_iter().flat_map(|target| Build::all_of(target, turn));
         match self {
             Executor::Interpreter => interpreted(vec![Stage::Lowered]),
             Executor::Optimized => {
@@ -79,10 +79,28 @@ impl Executor {
     }
 }
 
+/// The targets of a family have the same instructions and inner loops, and differ only in costs and flags.
+const FAMILIES: [&[&str]; 3] = [
+    &["cortex-m0", "cortex-m0plus"],
+    &["cortex-m4", "cortex-m7", "cortex-m33"],
+    &["cortex-m55", "cortex-m85"],
+];
+
+/// Every target, but those of a family take turns.
+fn targets(case: &str, turn: Turn) -> Vec<&'static Target> {
+    let has_turn = |target: &&Target| match FAMILIES.iter().find(|family| family.contains(&target.name)) {
+        Some(family) => {
+            turn.choose(&format!("{} family {case}", family[0]), family.to_vec()).contains(&target.name)
+        }
+        None => true,
+    };
+    Target::all().iter().filter(has_turn).collect()
+}
+
 /// The loop IR of each target. Where a target has threads, one and two take turns.
 fn loops(case: &str, turn: Turn) -> Vec<Stage> {
     let mut stages = Vec::new();
-    for target in Target::all() {
+    for target in targets(case, turn) {
         let counts = if target.has_threads { vec![1, 2] } else { vec![1] };
         for threads in turn.choose(&format!("{} {case}", target.name), counts) {
             stages.push(Stage::Loops { target, threads });

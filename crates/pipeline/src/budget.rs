@@ -24,7 +24,7 @@ pub fn fit(optimized: &Optimized, fastest: MemoryPlan, budget: u64, options: &Op
         Some(_) => {}
     }
     let mut smallest = fastest;
-    if options.back.target.without_vectors().is_some() {
+    if options.back.target.leaner().is_some() {
         smallest = plan_within(&optimized.program, budget, options)?;
         if smallest.ram_bytes() <= Some(budget) {
             return Ok(smallest);
@@ -55,7 +55,7 @@ pub fn fit(optimized: &Optimized, fastest: MemoryPlan, budget: u64, options: &Op
 
 /// The bodies with vectors of `portable` take more stack, so they are kept only where the budget has room for it.
 fn plan_within(program: &Program, budget: u64, options: &Options) -> Result<MemoryPlan> {
-    let Some(target) = options.back.target.without_vectors() else {
+    let Some(target) = options.back.target.leaner() else {
         return memory_plan(program, options);
     };
     let scalar = MemoryPlan::new(program, &kilnc_codegen::Options { target, ..options.back.clone() })?;

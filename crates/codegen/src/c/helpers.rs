@@ -101,6 +101,11 @@ impl Helpers {
         self.get(function, |_, _| builtin_macro(function))
     }
 
+    /// Whether the target gives the body of a helper on scalars.
+    pub fn has_own_body(&self, helper: &str) -> bool {
+        self.target.c.scalars.iter().any(|(name, _)| *name == helper)
+    }
+
     /// A helper that needs no other. `body` holds its statements, one on a line.
     pub fn function(&mut self, name: &str, result: &str, parameters: &str, body: &str) -> String {
         let own = self.target.c.scalars.iter().find(|(other, _)| *other == name);

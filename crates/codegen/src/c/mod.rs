@@ -6,6 +6,7 @@ mod families;
 mod function;
 mod header;
 mod helpers;
+mod idioms;
 mod image;
 mod index;
 mod kernels;

@@ -57,6 +57,9 @@ impl FunctionPrinter<'_> {
     }
 
     pub fn op(&mut self, op: &Op) -> String {
+        if let Some(text) = self.idiom(op) {
+            return text;
+        }
         let elem = op.elem;
         let is_vector = op.lanes > 1;
         let is_narrow = op.lanes > self.helpers.target.lanes;

@@ -46,6 +46,9 @@ impl Helpers {
             _ if elem == Elem::F32 && self.target.c.has_own_math && op.is_approximated_everywhere() => {
                 self.math_routine(&format!("{op:?}").to_lowercase(), 1, [a], |[x]| x.unary(op))
             }
+            UnaryOp::RoundEven if elem == Elem::F32 && self.has_own_body("round_even") => {
+                format!("{}({a})", self.function("round_even", kind, "float a", ""))
+            }
             _ if op.is_costly() && op != UnaryOp::Sqrt => format!("{}({a})", math_function(op, elem)),
             _ => format!("{}({a})", self.builtin(&math_function(op, elem))),
         }
@@ -53,7 +56,7 @@ impl Helpers {
 
     pub fn scalar_multiply_add(&mut self) -> String {
         // MISRA C forbids a macro that nothing uses, as this would be beside a body of the target's own.
-        let has_own_body = self.target.c.scalars.iter().any(|(name, _)| *name == "fma");
+        let has_own_body = self.has_own_body("fma");
         let body =
             if has_own_body { String::new() } else { format!("return {}(a, b, c);", self.builtin("fmaf")) };
         self.function("fma", "float", "float a, float b, float c", &body)

@@ -3,20 +3,33 @@
 use super::cortex_m3::{ANY_NARROW, CORTEX_M3};
 use super::costs::IN_ORDER;
 use super::thumb::{MPS2, QEMU, UNROLLED_STEPS, assembly, load_suffix};
-use super::{Costs, Dialect, Dot, DotCost, Emulation, Form, InnerLoop, Target, TileRow, each};
+use super::{Costs, Dialect, Dot, DotCost, Emulation, Form, InnerLoop, Target, TileRow, Timing, each};
 
-/// A product overwrites one of its factors, and its sum waits in a high register or on the stack.
-const COSTS: Costs = Costs { integer_product: 4.0, addressing: 2.0, ..IN_ORDER };
+/// A product overwrites one of its factors, and its sum waits in a high register or on the stack. Every load and
+/// store takes two cycles, and a taken branch three.
+const COSTS: Costs = Costs {
+    integer_product: 5.0,
+    addressing: 1.0,
+    load_interference: 2.0,
+    store: 2.0,
+    spill: 4.0,
+    step: 5.0,
+    guard: 8.0,
+    tile: 16.0,
+    copied_element: 1.0,
+    ..IN_ORDER
+};
 
 pub const CORTEX_M0: Target = Target {
     name: "cortex-m0",
+    timing: Some(Timing::M0),
     registers: 5,
     costs: &COSTS,
     dots: &[Dot {
         name: "muls",
         types: ANY_NARROW,
-        form: Form::Assembly { tile: [4, 1], columns_of_one_row: 1, inner_loop: muls },
-        cost: DotCost { per_sum: 3.0, per_row: 0.0, per_column: 2.5 },
+        form: Form::Assembly { tile: [4, 1], columns_of_one_row: &[1], inner_loop: muls },
+        cost: DotCost { per_sum: 4.0, per_row: 0.0, per_column: 1.5 },
     }],
     c: Dialect {
         scalars: bodies! {
@@ -29,6 +42,14 @@ pub const CORTEX_M0: Target = Target {
     // The core has no atomic counter for random operators, and the emulated runs never overlap.
     emulation: Some(Emulation { flags: "-mcpu=cortex-m0plus -DKILNC_ONE_THREAD", board: Some(MPS2), ..QEMU }),
     ..CORTEX_M3
+};
+
+/// Its pipeline is a stage shorter, so a taken branch takes two cycles.
+pub const CORTEX_M0_PLUS: Target = Target {
+    name: "cortex-m0plus",
+    timing: Some(Timing::M0Plus),
+    costs: &Costs { step: 4.0, guard: 7.0, ..COSTS },
+    ..CORTEX_M0
 };
 
 /// An instruction holds only a byte.

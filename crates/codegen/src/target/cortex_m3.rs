@@ -1,7 +1,10 @@
 //! The Cortex-M3: Thumb-2 with `mla`, and no floats.
 
+use super::costs::IN_ORDER;
 use super::thumb::{self, CORTEX_M, Extra, MPS2, QEMU, assembly_with_extra, load_suffix, offset};
-use super::{Dialect, Dot, DotCost, Emulation, Form, InnerLoop, Target, TileRow, aligned, each};
+use super::{
+    Costs, Dialect, Dot, DotCost, Emulation, Form, InnerLoop, Target, TileRow, Timing, aligned, each,
+};
 use kilnc_ir::{DotTypes, Elem};
 
 /// What a multiplier of whole words takes.
@@ -10,15 +13,29 @@ pub const ANY_NARROW: DotTypes = DotTypes {
     ..DotTypes::new(&[Elem::I8, Elem::U8, Elem::I16, Elem::U16], 1)
 };
 
+/// `mla` takes two cycles, and a taken branch three.
+const COSTS: Costs = Costs { integer_product: 2.0, step: 5.0, guard: 7.0, tile: 14.0, ..IN_ORDER };
+
 pub const CORTEX_M3: Target = Target {
     name: "cortex-m3",
+    costs: &COSTS,
+    timing: Some(Timing::M3),
     dots: &[Dot {
         name: "mla",
         types: ANY_NARROW,
-        form: Form::Assembly { tile: [2, 4], columns_of_one_row: 8, inner_loop: mla },
-        cost: DotCost { per_sum: 1.0, per_row: 1.0, per_column: 1.0 },
+        form: Form::Assembly { tile: [2, 4], columns_of_one_row: &[8], inner_loop: mla },
+        cost: DotCost { per_sum: 2.0, per_row: 1.0, per_column: 2.0 },
     }],
-    c: Dialect { copy: aligned::copy, fill: aligned::fill, ..CORTEX_M.c },
+    c: Dialect {
+        scalars: bodies! {
+            saturate_i8 thumb::SATURATE_I8;
+            saturate_u8 thumb::SATURATE_U8;
+            saturate_i16 thumb::SATURATE_I16;
+        },
+        copy: aligned::copy,
+        fill: aligned::fill,
+        ..CORTEX_M.c
+    },
     emulation: Some(Emulation { flags: "-mcpu=cortex-m3", board: Some(MPS2), ..QEMU }),
     ..CORTEX_M
 };

@@ -2,15 +2,15 @@
 
 use super::costs::IN_ORDER;
 use super::helium_loops::{vfma, vmladava, vmull, vmull_in_pairs};
-use super::thumb::{self, CORTEX_M, MIB, MPS2, QEMU, covering};
-use super::{Board, Bodies, Costs, Dialect, Dot, DotCost, Emulation, Form, Target};
+use super::thumb::{self, CORTEX_M, MPS3, QEMU, covering};
+use super::{Bodies, Costs, Dialect, Dot, DotCost, Emulation, Form, Target};
 use kilnc_ir::{DotTypes, Elem};
 
 /// Only the even registers can accumulate.
 const VMLADAVA: Dot = Dot {
     name: "vmladava",
     types: DotTypes { weights: &[Elem::I8, Elem::I4], ..DotTypes::new(&[Elem::I8], 16) },
-    form: Form::Assembly { tile: [3, 2], columns_of_one_row: 4, inner_loop: vmladava },
+    form: Form::Assembly { tile: [3, 2], columns_of_one_row: &[4], inner_loop: vmladava },
     cost: DotCost { per_sum: 1.0, per_row: 1.0, per_column: 1.0 },
 };
 
@@ -47,7 +47,7 @@ pub const CORTEX_M55: Target = Target {
                 sum: Elem::F32,
                 ..DotTypes::new(&[Elem::F32], 1)
             },
-            form: Form::Assembly { tile: [3, 8], columns_of_one_row: 8, inner_loop: vfma },
+            form: Form::Assembly { tile: [3, 8], columns_of_one_row: &[8], inner_loop: vfma },
             cost: DotCost { per_sum: 0.25, per_row: 0.5, per_column: 0.25 },
         },
     ],
@@ -75,18 +75,16 @@ pub const CORTEX_M55: Target = Target {
         flags: "-mcpu=cortex-m55 -mfloat-abi=hard",
         refused_flag: Some([
             "-mfloat-abi=soft",
-            "turns off Helium, which cortex-m55 code needs; use -mfloat-abi=softfp, which has the same calling convention",
+            "turns off Helium, which this target needs; use -mfloat-abi=softfp, which has the same calling convention",
         ]),
-        board: Some(Board {
-            model: "mps3-an547",
-            flash: (0x6000_0000, 64 * MIB),
-            ram: (0x6400_0000, 64 * MIB),
-            ..MPS2
-        }),
+        board: Some(MPS3),
         ..QEMU
     }),
     ..CORTEX_M
 };
+
+/// It has the M55's instructions and its beats of 64 bits, so it takes the same choices. GCC 12 lacks its name.
+pub const CORTEX_M85: Target = Target { name: "cortex-m85", ..CORTEX_M55 };
 
 /// GCC 12 miscompiles code with predicates that it can see into, be they from GNU C's comparisons or from
 /// intrinsics (tests/compilers/helium_masks.c), and takes a predicated store to write all its lanes

@@ -7,6 +7,8 @@ pub struct Costs {
     pub arithmetic: f64,
     /// The instructions that multiply two integers and add the product, in compiled code.
     pub integer_product: f64,
+    /// The same for two floats.
+    pub float_product: f64,
     /// What a load takes more in compiled code, which also computes its address, in instructions.
     pub addressing: f64,
     /// One load, while the units for those are the limit.
@@ -54,6 +56,7 @@ pub struct Costs {
 pub const OUT_OF_ORDER: Costs = Costs {
     arithmetic: 0.5,
     integer_product: 2.0,
+    float_product: 1.0,
     addressing: 0.0,
     load: 0.5,
     far_load: 2.1,
@@ -82,6 +85,7 @@ pub const OUT_OF_ORDER: Costs = Costs {
 pub const IN_ORDER: Costs = Costs {
     arithmetic: 1.0,
     integer_product: 1.0,
+    float_product: 1.0,
     addressing: 0.8,
     load: 0.0,
     far_load: 0.0,

@@ -52,7 +52,8 @@ pub enum Form {
     Assembly {
         /// The rows and columns that fill the registers.
         tile: [usize; 2],
-        columns_of_one_row: usize,
+        /// The first of these that divides a layer's columns is taken, or else the last.
+        columns_of_one_row: &'static [usize],
         inner_loop: InnerLoopWriter,
     },
     /// The same where each column has operands of its own, which lie as `[step][column]`. A tile has one row.

@@ -17,14 +17,17 @@ mod helium_loops;
 mod portable;
 mod portable_levels;
 mod rv32imc;
+mod smlad;
 mod sse2;
 mod thumb;
+mod timing;
 mod wasm;
 mod x86_64;
 
 pub(crate) use costs::Costs;
 pub use dot::Dot;
 pub(crate) use dot::{DotCost, Form, InnerLoop, InnerLoopWriter, TileRow};
+pub use timing::{Instruction, Timing};
 
 use kilnc_ir::Elem;
 
@@ -67,14 +70,22 @@ targets! {
     Aarch64I8mm = aarch64::I8MM,
     /// WebAssembly with its 128-bit vectors.
     WasmSimd128 = wasm::SIMD128,
-    /// Cortex-M0, M0+ and M23.
+    /// Cortex-M0.
     CortexM0 = cortex_m0::CORTEX_M0,
+    /// Cortex-M0+ and M23.
+    CortexM0Plus = cortex_m0::CORTEX_M0_PLUS,
     /// Cortex-M3.
     CortexM3 = cortex_m3::CORTEX_M3,
-    /// Cortex-M4, M7 and M33.
+    /// Cortex-M4.
     CortexM4 = cortex_m4::CORTEX_M4,
-    /// Cortex-M55 and M85.
+    /// Cortex-M7.
+    CortexM7 = cortex_m4::CORTEX_M7,
+    /// Cortex-M33 with the DSP extension.
+    CortexM33 = cortex_m4::CORTEX_M33,
+    /// Cortex-M55.
     CortexM55 = cortex_m55::CORTEX_M55,
+    /// Cortex-M85.
+    CortexM85 = cortex_m55::CORTEX_M85,
     /// 32-bit RISC-V with multiplication, such as the ESP32-C3.
     Rv32imc = rv32imc::RV32IMC,
 }
@@ -106,6 +117,8 @@ pub struct Target {
     /// Those of a typical core, if it pays to order loops and to prefetch for them.
     pub(crate) caches: Option<Caches>,
     pub(crate) costs: &'static Costs,
+    /// The cycles of its instructions, where its manual has a table of them.
+    pub timing: Option<Timing>,
     /// Whether it pays to take more memory for fewer operations, and not the reverse.
     pub spends_memory: bool,
     /// No files to load weights from.
@@ -244,9 +257,12 @@ impl Target {
         self.c.primitives.first().is_some_and(|bodies| bodies.iter().any(|(own, _)| *own == name))
     }
 
-    /// The same target with no levels, if those take stack that it can do without.
-    pub fn without_vectors(&self) -> Option<&'static Target> {
-        self.chooses_by_macros().then_some(&portable::SCALAR)
+    /// The same target with slower code that takes less RAM: with no levels, or with smaller tiles.
+    pub fn leaner(&self) -> Option<&'static Target> {
+        if self.chooses_by_macros() {
+            return Some(&portable::SCALAR);
+        }
+        cortex_m4::WITH_SMALL_TILES.iter().find(|lean| lean.name == self.name)
     }
 
     /// The most bytes of a panel, on a level that keeps them on the stack so that the arena stays the scalar code's.

@@ -51,6 +51,7 @@ pub const PLAIN: Target = Target {
     strip_multiple: 1,
     has_fixed_layout: false,
     runs_here: || true,
+    timing: None,
     emulation: None,
 };
 

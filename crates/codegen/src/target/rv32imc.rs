@@ -11,13 +11,14 @@ pub const RV32IMC: Target = Target {
     name: "rv32imc",
     registers: 10,
     costs: &COSTS,
+    timing: None,
     dots: &[Dot {
         name: "mul",
         types: ANY_NARROW,
-        form: Form::Assembly { tile: [4, 4], columns_of_one_row: 8, inner_loop: mul },
+        form: Form::Assembly { tile: [4, 4], columns_of_one_row: &[8], inner_loop: mul },
         cost: DotCost { per_sum: 2.0, per_row: 1.0, per_column: 1.0 },
     }],
-    c: Dialect { prelude: PRELUDE, ..CORTEX_M3.c },
+    c: Dialect { prelude: PRELUDE, scalars: &[], ..CORTEX_M3.c },
     emulation: Some(Emulation {
         compiler: "riscv64-unknown-elf-gcc",
         compiler_packages: "gcc-riscv64-unknown-elf and picolibc-riscv64-unknown-elf",

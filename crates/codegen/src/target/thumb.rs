@@ -47,11 +47,30 @@ pub const MPS2: Board = Board {
     ram: (0x2100_0000, 16 * MIB),
 };
 
+/// A Cortex-M55, which also runs the code of the M7, the M33 and the M85.
+pub const MPS3: Board =
+    Board { model: "mps3-an547", flash: (0x6000_0000, 64 * MIB), ram: (0x6400_0000, 64 * MIB), ..MPS2 };
+
 const PRELUDE: &str = include_str!("thumb_prelude.c");
 
 /// Without a floating-point unit, the library's `fmaf` would compute in doubles.
 pub const FMA: &str =
     "#ifdef __ARM_FEATURE_FMA\nreturn __builtin_fmaf(a, b, c);\n#else\nreturn a * b + c;\n#endif";
+
+/// In a loop, GCC moves the bounds of a clamp into registers, and then no longer sees that it is one instruction.
+macro_rules! saturation {
+    ($builtin:literal, $low:literal, $high:literal) => {
+        concat!(
+            "#if defined(__ARM_FEATURE_SAT) && (defined(__clang__) || __GNUC__ >= 10)\n",
+            concat!("return (int32_t)__builtin_arm_", $builtin, ";\n#else\n"),
+            concat!("return a < ", $low, " ? ", $low, " : a > ", $high, " ? ", $high, " : a;\n#endif")
+        )
+    };
+}
+
+pub const SATURATE_I8: &str = saturation!("ssat(a, 8)", "-128", "127");
+pub const SATURATE_U8: &str = saturation!("usat(a, 8)", "0", "255");
+pub const SATURATE_I16: &str = saturation!("ssat(a, 16)", "-32768", "32767");
 
 /// The registers that a function must preserve, but for `r9`, which belongs to the platform.
 pub const SAVED: &str = "r4-r8, r10, r11, lr";

@@ -105,6 +105,19 @@ fn random_operators_run_on_cores_without_atomics() {
 }
 
 #[test]
+fn the_cortex_m4_rounds_floats_without_the_library() {
+    let sandbox = Sandbox::with_cases(
+        "== m\natol 0\nrtol 0
+        feed x = [0.5, -0.5, 1.5, -2.5, -0.0, 0.49999997, 4194304.5, -8388607.5, 8388609, 3e38, -np.inf, np.nan]
+        (float[12] x) => (y, sign) { y = Round(x)  sign = Reciprocal(y) }",
+    );
+    cases::assert_pass(&[sandbox.path("m")], &[Executor::Target("cortex-m4")]);
+    sandbox.ok("kilnc compile m/model.onnx m.c --target cortex-m4");
+    sandbox.ok("arm-none-eabi-gcc -mcpu=cortex-m4 -mfloat-abi=hard -O2 -c m.c");
+    assert!(!sandbox.ok("arm-none-eabi-nm -u m.o").stdout.contains("rintf"));
+}
+
+#[test]
 fn assembly_survives_code_that_the_compiler_adds_to_functions() {
     let sandbox = Sandbox::with_cases(MODELS);
     for target in ["cortex-m4", "cortex-m55"] {

@@ -43,7 +43,8 @@ fn iso_and_freestanding_builds_keep_the_instructions() {
             sandbox.ok(&format!("kilnc compile {case}/model.onnx m.c --target {core}"));
             let fused = |code: &str| code.matches("\tvfm").count();
             let usual = kernels(&sandbox, &format!("arm-none-eabi-gcc {cpu}"));
-            assert_eq!(fused(&usual) > 0, case == "floats");
+            let fuses = !["cortex-m4", "cortex-m33"].contains(&core);
+            assert_eq!(fused(&usual) > 0, fuses && case == "floats", "{core} {case}");
             let strict = kernels(&sandbox, &format!("arm-none-eabi-gcc {cpu} -std=c11 -ffreestanding"));
             assert_eq!(fused(&strict), fused(&usual), "{core} {case}");
             for function in ["memcpy", "fabsf", "fmaf"] {

@@ -9,7 +9,7 @@ use super::{Allowed, ArrangedStretch, Arrangement, Fit, Microkernel, Setting, la
 use crate::lir::{self, Access, Stmt};
 use crate::lower::Emitter;
 use crate::schedule::cost::{Traffic, epilogue_cycles};
-use crate::schedule::nest::{Nest, Store};
+use crate::schedule::nest::{Nest, Store, nominal_extent};
 use crate::schedule::tile::Tile;
 use crate::schedule::value::{Lanes, Layout, Schedule, TileSize};
 use crate::target::{Form, InnerLoopWriter, Target, TileRow};
@@ -38,9 +38,12 @@ impl Assembly<'_> {
             Form::Assembly { tile: [rows, columns], .. } if layout.row_axis.is_some() => {
                 TileSize { rows, registers: columns }
             }
-            Form::Assembly { columns_of_one_row: columns, .. } | Form::Channels { columns, .. } => {
-                TileSize { rows: 1, registers: columns }
+            Form::Assembly { columns_of_one_row: widths, .. } => {
+                let columns = nominal_extent(layout.column(self.nest));
+                let dividing = widths.iter().find(|&&width| columns.is_multiple_of(width));
+                TileSize { rows: 1, registers: *dividing.or(widths.last()).expect("there is a width") }
             }
+            Form::Channels { columns, .. } => TileSize { rows: 1, registers: columns },
             _ => unreachable!("only these forms have an inner loop"),
         }
     }
@@ -55,8 +58,9 @@ impl Assembly<'_> {
             };
             return whole_tiles.filter(fits).collect();
         }
-        let widest = columns.min(MOST_COLUMNS);
-        let narrower = whole_tiles.filter(|&width| width < widest && width.is_power_of_two());
+        let widest = columns.min(MOST_COLUMNS / tile.registers * tile.registers);
+        let narrower =
+            whole_tiles.filter(|&width| width < widest && (width / tile.registers).is_power_of_two());
         [widest].into_iter().chain(narrower).collect()
     }
 }

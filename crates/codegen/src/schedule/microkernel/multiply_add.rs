@@ -131,8 +131,9 @@ impl<'a> MultiplyAdd<'a> {
         // What is the same for a whole row or column of the tile is too little to count.
         operations.retain(|part| [axes.row, axes.column].into_iter().flatten().all(|axis| part.uses(axis)));
         workload.arithmetic = operations.iter().map(|part| instructions(part, axes, width, costs)).sum();
-        if self.fold.contraction().is_ok_and(|product| product.elem().is_int()) {
-            workload.arithmetic += costs.integer_product - 1.0;
+        if let Ok(product) = self.fold.contraction() {
+            let each = if product.elem().is_int() { costs.integer_product } else { costs.float_product };
+            workload.arithmetic += each - 1.0;
         }
         if matches!(self.fold.op, BinaryOp::Max | BinaryOp::Min) && self.fold.term.elem().is_float() {
             workload.arithmetic += if layout.lanes == Lanes::None { SCALAR_EXTREME } else { VECTOR_EXTREME };
