@@ -1,5 +1,6 @@
 //! `kilnc bench`.
 
+use crate::bench_cycles;
 use crate::entry_calls::{self, CallFlags};
 use crate::flags::{BuildFlags, ModelFiles, ModelFlags, nonnegative};
 use crate::inputs::{FileFlags, RandomFlags};
@@ -8,7 +9,7 @@ use crate::measured_calls::Request;
 use crate::peer::Peer;
 use crate::terminal::{self, progress};
 use clap::Args;
-use kilnc_codegen::{MemoryPlan, Report, Target};
+use kilnc_codegen::{MemoryPlan, Report, Target, Timing};
 use kilnc_host::calls;
 use kilnc_host::execute::{self, Executable, Footprint};
 use kilnc_host::machine::Machine;
@@ -36,6 +37,9 @@ pub struct Arguments {
     /// How many of the slowest kernels to list; 0 lists all
     #[arg(long, value_name = "N", default_value_t = 20)]
     top: usize,
+    /// The clock of a Cortex-M0, M0+, M3 or M4, such as 80MHz, to give its cycles as milliseconds
+    #[arg(long, value_name = "MHZ", value_parser = bench_cycles::clock)]
+    clock: Option<f64>,
     #[command(flatten)]
     flags: ModelFlags,
     #[command(flatten)]
@@ -50,6 +54,7 @@ pub struct Arguments {
 
 pub fn execute(arguments: Arguments) -> Result<()> {
     let mut options = arguments.flags.options(Target::native())?;
+    bench_cycles::check_clock(arguments.clock, options.back.target)?;
     let models = arguments.model.load_to_run(&mut options)?;
     let machine = Machine::for_measuring(options.back.target)?;
     let request = Request {
@@ -135,8 +140,10 @@ struct Bench<'a> {
 
 /// What the second build measures.
 struct Profile {
-    /// Seconds or instructions, for each kernel.
+    /// Seconds, instructions or cycles, for each kernel.
     costs: Vec<f64>,
+    /// The table that they are counted by, if they are cycles.
+    timing: Option<Timing>,
     /// Floating-point operations a second, on all the threads.
     peak: Option<f64>,
 }
@@ -160,15 +167,25 @@ impl Bench<'_> {
     fn profile(&self, executable: &Executable) -> Result<Profile> {
         let budget = if executable.machine.is_host() { 2.0 * self.slice() } else { 1.0 };
         self.prepare(executable)?;
-        progress("profiling", || {
+        let mut profile = progress("profiling", || -> Result<Profile> {
             execute::outputs(executable.run(self.inputs)?)?;
             let costs = executable.measure(&["profile", &budget.to_string()])?;
             let peak_of_one_thread = executable.measure(&["peak"])?.into_iter().reduce(f64::max);
             Ok(Profile {
+                timing: bench_cycles::timing(
+                    self.options.back.target,
+                    costs.iter().sum(),
+                    self.arguments.clock,
+                ),
                 costs,
                 peak: peak_of_one_thread.map(|peak| peak * self.options.back.threads as f64),
             })
-        })
+        })?;
+        if let Some(timing) = profile.timing {
+            let name = &self.options.back.model_name;
+            profile.costs = bench_cycles::of_kernels(executable, timing, name, profile.costs.len())?;
+        }
+        Ok(profile)
     }
 
     /// Each kernel's MACs on these inputs, where their sizes tell.
@@ -253,7 +270,11 @@ impl Bench<'_> {
 
     fn count_instructions(&self, executable: &Executable, report: &Report, profile: &Profile) -> Result<()> {
         let total = progress("counting", || executable.footprint())?;
+        let cycles = profile.timing.map(|timing| bench_cycles::total(executable, timing)).transpose()?;
+        let clock = self.arguments.clock;
         terminal::result(json!({
+            "cycles": cycles,
+            "seconds": cycles.zip(clock).map(|(cycles, hertz)| cycles as f64 / hertz),
             "instructions": total.instructions,
             "flash_bytes": total.flash,
             "ram_bytes": total.arena + total.stack + total.statics,
@@ -263,15 +284,21 @@ impl Bench<'_> {
             &self.macs()?,
             &profile.costs,
             self.arguments.top,
-            &["instructions", "per MAC"],
+            &[if cycles.is_some() { "cycles" } else { "instructions" }, "per MAC"],
             |count| terminal::exact(count.round() as u64),
             |macs, count| vec![format!("{:.2}", count / macs)],
         );
-        terminal::print(&format!("{}\nKernels\n{table}", footprint(&total, self.options.back.target)))
+        let cycle_rows = cycles.map(|cycles| bench_cycles::rows(cycles, clock)).unwrap_or_default();
+        let totals = footprint_after(cycle_rows, &total, self.options.back.target);
+        terminal::print(&format!("{totals}\n{}Kernels\n{table}", bench_cycles::caveat(cycles)))
     }
 }
 
 pub fn footprint(total: &Footprint, target: &Target) -> String {
+    footprint_after(Vec::new(), total, target)
+}
+
+fn footprint_after(first_rows: Vec<Vec<String>>, total: &Footprint, target: &Target) -> String {
     let [arena, stack, statics] = [total.arena, total.stack, total.statics].map(terminal::exact);
     let rows = [
         ("instructions", total.instructions, "for one run; they are not cycles".into()),
@@ -283,7 +310,7 @@ pub fn footprint(total: &Footprint, target: &Target) -> String {
         ("flash", total.flash, "bytes of code and constants, without the C library".into()),
     ];
     let rows = rows.map(|(name, count, note)| vec![name.into(), terminal::exact(count), note]);
-    format!("On an emulated {}\n{}", target.name, terminal::table("<><", &rows))
+    format!("On an emulated {}\n{}", target.name, terminal::table("<><", &[first_rows, rows.into()].concat()))
 }
 
 pub fn median(mut samples: Vec<f64>) -> f64 {

@@ -2,6 +2,7 @@
 //! what was asked for goes to standard output.
 
 mod bench;
+mod bench_cycles;
 mod comparison;
 mod compatibility;
 mod compile;

@@ -153,6 +153,14 @@ size_t kc_stack_of(void (*function)(void)) {
     return (size_t)(top - word) * sizeof *word;
 }
 
+/* A trace is counted from this function's call to its return. The timer's interrupts are off meanwhile. */
+__attribute__((no_instrument_function)) void kc_traced(void (*function)(void)) {
+    void *unused;
+    __asm__ volatile(READ_STACK_POINTER : "=r"(unused) : : "memory");
+    function();
+    __asm__ volatile(RESUME_INTERRUPTS : : : "memory");
+}
+
 /* The hooks of -finstrument-functions, which firmware defines itself. */
 #define HOOK(name) \
     __attribute__((weak, no_instrument_function)) void name(void *function, void *caller) { (void)function, (void)caller; }

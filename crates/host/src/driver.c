@@ -10,6 +10,8 @@
  *   driver profile COST     prints each kernel's typical cost per run
  *   driver peak             prints the floating-point operations per second of bare multiply-adds
  *   driver memory           prints the bytes of the arena; on a board, those of flash, static RAM, arena and stack
+ *   driver trace            on a board, makes one call for the emulator to trace
+ *   driver marks            on a board, prints the argument of each call of the profile's function in one run
  *
  * A run takes its state from state.bin, if there is one, and leaves it there. Measurements start from a reset.
  * lengths.bin, if there is one, has an offset and a value for each length that the state is to have after a reset.
@@ -139,6 +141,7 @@ static void kc_run_all(FILE *calls) {
 uint64_t kc_ticks(void);
 double kc_tick_size(void);
 size_t kc_stack_of(void (*function)(void));
+void kc_traced(void (*function)(void));
 extern char kc_flash_bytes[], kc_static_bytes[]; /* their addresses are the numbers */
 
 static void kc_run_once(void) { (void)KC_RUN; }
@@ -186,7 +189,7 @@ static void kc_time(double budget) {
 
 /* The last entry measures the measuring. */
 static struct { uint64_t ticks, calls; } kc_kernels[KC_KERNELS + 1];
-static int kc_profiling;
+static int kc_profiling, kc_prints_marks;
 
 #ifdef __GNUC__
 __attribute__((noinline))
@@ -194,6 +197,7 @@ __attribute__((noinline))
 void KC_PROFILE(int kernel) {
     static int current = -1;
     static uint64_t since;
+    if (kc_prints_marks) printf("%d\n", kernel);
     if (!kc_profiling) return;
     uint64_t now = kc_ticks();
     if (current >= 0) kc_kernels[current].ticks += now - since, kc_kernels[current].calls++;
@@ -272,9 +276,14 @@ int main(int count, char **arguments) {
     kc_need(calls != NULL && kc_prepare(calls), "cannot read call.bin");
     kc_need(KC_LOAD("weights.bin"), "the model did not accept its weight file");
     kc_read_lengths();
-    if (count > 1) kc_tick = kc_tick_size(), kc_start();
+    if (count > 2) kc_tick = kc_tick_size(); /* on a board that takes a long loop, which a trace must not hold */
+    if (count > 1) kc_start();
     if (count == 1) kc_run_all(calls);
-    else if (strcmp(arguments[1], "peak") == 0) kc_peak();
+#ifdef KC_ON_BOARD
+    else if (strcmp(arguments[1], "trace") == 0) kc_traced(kc_run_once);
+    else if (strcmp(arguments[1], "marks") == 0) kc_prints_marks = 1, kc_run_once();
+#endif
+    else if (strcmp(arguments[1], "peak") == 0) kc_tick = kc_tick_size(), kc_peak();
     else if (strcmp(arguments[1], "memory") == 0) kc_memory();
     else if (strcmp(arguments[1], "time") == 0) kc_time(atof(arguments[2]));
     else kc_profile(atof(arguments[2]));

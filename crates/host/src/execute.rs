@@ -118,6 +118,7 @@ pub struct Executable<'a> {
     folder: PathBuf,
     _temporary: Option<Rc<Temporary>>,
     timeout: Duration,
+    weight_file_bytes: u64,
 }
 
 impl<'a> Executable<'a> {
@@ -177,6 +178,7 @@ impl<'a> Executable<'a> {
             folder,
             _temporary,
             timeout: toolchain.timeout,
+            weight_file_bytes: code.weights.as_ref().map_or(0, |file| file.whole().len() as u64),
         };
         executable.write("model.c", code.source.as_bytes())?;
         executable.write("model.h", code.header.as_bytes())?;
@@ -296,7 +298,18 @@ impl<'a> Executable<'a> {
         else {
             return Err(Error::system("the board did not report its measurements"));
         };
+        // The driver loads a weight file into static memory, where firmware attaches it in flash.
+        let flash = flash + self.weight_file_bytes;
+        let statics = statics.saturating_sub(self.weight_file_bytes);
         Ok(Footprint { instructions, flash, statics, arena, stack })
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeout
     }
 
     fn write(&self, name: &str, contents: &[u8]) -> Result<()> {

@@ -5,6 +5,7 @@ pub mod calls;
 pub mod cc;
 pub mod classes;
 pub mod compare;
+pub mod cycles;
 pub mod data_set;
 pub mod execute;
 pub mod files;

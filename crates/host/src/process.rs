@@ -2,7 +2,7 @@
 
 use kilnc_ir::Error;
 use kilnc_pipeline::cleanup;
-use std::io::{self, BufRead, Read, Write};
+use std::io::{self, BufRead, Write};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
@@ -65,8 +65,20 @@ impl Drop for Dialogue {
     }
 }
 
-pub fn run(mut command: Command, limit: Duration) -> io::Result<Finished> {
-    let (mut reader, writer) = io::pipe()?;
+pub fn run(command: Command, limit: Duration) -> io::Result<Finished> {
+    let (finished, _) = run_reading(command, limit, (), |(), _| false)?;
+    Ok(finished)
+}
+
+/// Gives each line of the output to `take` as it comes, and keeps only those for which that returns false. The state
+/// is lost if the time runs out.
+pub fn run_reading<State: Send + 'static>(
+    mut command: Command,
+    limit: Duration,
+    mut state: State,
+    take: fn(&mut State, &str) -> bool,
+) -> io::Result<(Finished, Option<State>)> {
+    let (reader, writer) = io::pipe()?;
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
     let mut child = spawn(&mut command)?;
     // It holds the pipe's other end open.
@@ -74,11 +86,19 @@ pub fn run(mut command: Command, limit: Duration) -> io::Result<Finished> {
 
     let (sender, receiver) = mpsc::channel();
     std::thread::spawn(move || {
-        let mut output = Vec::new();
-        let _ = reader.read_to_end(&mut output);
-        let _ = sender.send(output);
+        let mut reader = io::BufReader::new(reader);
+        let mut output = String::new();
+        let mut line = Vec::new();
+        while reader.read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
+            let text = String::from_utf8_lossy(&line);
+            if !take(&mut state, text.trim_end()) {
+                output += &text;
+            }
+            line.clear();
+        }
+        let _ = sender.send((output, state));
     });
-    let output = receiver.recv_timeout(limit).ok();
+    let (output, state) = receiver.recv_timeout(limit).ok().unzip();
     if output.is_none() {
         cleanup::kill_group(child.id());
         let _ = child.kill();
@@ -86,7 +106,7 @@ pub fn run(mut command: Command, limit: Duration) -> io::Result<Finished> {
     let status = child.wait();
     cleanup::lock().process_groups.retain(|&id| id != child.id());
     let status = output.is_some().then_some(status?);
-    Ok(Finished { status, output: String::from_utf8_lossy(&output.unwrap_or_default()).into_owned() })
+    Ok((Finished { status, output: output.unwrap_or_default() }, state))
 }
 
 impl Finished {

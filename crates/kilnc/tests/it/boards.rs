@@ -12,7 +12,7 @@ pub fn boards() -> impl Iterator<Item = (&'static str, &'static Emulation)> {
 }
 
 /// The number that follows a label at the start of a line.
-fn figure(text: &str, label: &str) -> u64 {
+pub fn figure(text: &str, label: &str) -> u64 {
     let line = text.lines().find_map(|line| line.trim().strip_prefix(label)).unwrap();
     line.split_whitespace().next().unwrap().replace(',', "").parse().unwrap()
 }
@@ -21,7 +21,7 @@ fn figure(text: &str, label: &str) -> u64 {
 fn the_int8_example_is_right_and_small_on_each_core() {
     let sandbox = Sandbox::with_digits();
     // It has 88,064 MACs and 9,872 weights. The counts are exact for one compiler; a tenth is room for another.
-    for (core, expected) in [("cortex-m4", [130_600, 2950, 15_440]), ("cortex-m55", [36_200, 2590, 15_500])] {
+    for (core, expected) in [("cortex-m4", [136_600, 3290, 16_250]), ("cortex-m55", [36_200, 2590, 15_500])] {
         let verdict = sandbox.ok(&format!("kilnc verify {MODEL} --target {core}")).stderr;
         let counts = sandbox.ok(&format!("kilnc bench {MODEL} --target {core}")).stdout;
         assert_holds(&counts, "per MAC");
@@ -31,6 +31,25 @@ fn the_int8_example_is_right_and_small_on_each_core() {
             assert!(distance <= expected / 10, "expected {label} near {expected} in:\n{counts}");
         }
     }
+}
+
+#[test]
+fn bench_gives_cycles_where_the_core_has_a_timing_table() {
+    let sandbox = Sandbox::with_digits();
+    for core in ["cortex-m0plus", "cortex-m3", "cortex-m4"] {
+        let counts = sandbox.ok(&format!("kilnc bench {MODEL} --target {core} --clock 80MHz --top 0")).stdout;
+        assert_holds(&counts, "wait states");
+        let cycles = figure(&counts, "cycles");
+        let instructions = figure(&counts, "instructions");
+        assert!(instructions < cycles && cycles < 2 * instructions, "{counts}");
+        assert_holds(&counts, &format!("{:.3}  ms at 80 MHz", 1e3 * cycles as f64 / 80e6));
+
+        let (_, table) = counts.split_once("per MAC").unwrap();
+        let of_kernels: u64 = table.lines().filter_map(|row| Some(figure(row.split_once('%')?.1, ""))).sum();
+        assert!(of_kernels.abs_diff(cycles) < cycles / 100, "{counts}");
+    }
+    let refusal = "choose one of cortex-m0, cortex-m0plus, cortex-m3, cortex-m4\n";
+    sandbox.fails(&format!("kilnc bench {MODEL} --target rv32imc --clock 160"), 1, refusal);
 }
 
 #[test]
