@@ -119,6 +119,9 @@ pub struct ModelFlags {
     /// Fit the arena and the stack in this, running layers a few rows at a time if need be
     #[arg(long, value_name = "BYTES", value_parser = byte_count)]
     ram_budget: Option<u64>,
+    /// Fit the constants in this, keeping weights of few distinct values packed if need be; code comes on top
+    #[arg(long, value_name = "BYTES", value_parser = byte_count)]
+    flash_budget: Option<u64>,
     /// Give the inputs and outputs places in the arena, so that their bytes are reused
     #[arg(long)]
     io_in_arena: bool,
@@ -188,6 +191,7 @@ impl ModelFlags {
         options.back.image_libraries =
             self.image_decoder_libs.as_deref().map(kilnc_pipeline::image_libraries).transpose()?;
         options.ram_budget = self.ram_budget;
+        options.flash_budget = self.flash_budget;
         options.dump_after = self.dump_after.clone();
         for path in &self.ops {
             crate::op_files::add(&mut options.custom.library, path)?;

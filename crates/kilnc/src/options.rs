@@ -182,6 +182,13 @@ impl Options {
         self
     }
 
+    /// Fits the constants in this many bytes, by keeping weights of few distinct values packed if need be. The code
+    /// comes on top.
+    pub fn flash_budget(mut self, bytes: u64) -> Options {
+        self.0.flash_budget = Some(bytes);
+        self
+    }
+
     /// Gives the inputs and outputs places in the arena, so that their bytes serve other tensors too.
     pub fn io_in_arena(mut self, enabled: bool) -> Options {
         self.0.back.io_in_arena = enabled;

@@ -18,6 +18,7 @@ mod input_guard;
 mod last;
 mod layout;
 mod liveness;
+pub mod lookup_tables;
 mod magnitudes;
 mod narrow;
 mod order;

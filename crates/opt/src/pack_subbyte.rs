@@ -89,7 +89,7 @@ impl Packer {
     }
 
     /// The bits of an element as an `I32`, in which vectors have shifts. `None` if the tensor stays as it is.
-    fn unpacked(&mut self, value: &Value, mut at: Vec<Index>) -> Option<Expr> {
+    fn unpacked(&mut self, value: &Value, at: Vec<Index>) -> Option<Expr> {
         let tensor = value.data()?;
         if tensor.len() < FEWEST_ELEMENTS {
             return None;
@@ -101,14 +101,9 @@ impl Packer {
             Some(&Packing::Along(axis)) if tensor.shape()[axis] % per_byte == 0 => Some(axis),
             _ => None,
         };
-        let bytes = self.packed.entry(value.clone()).or_insert_with(|| Value::constant(pack(tensor, along)));
-        if along.is_none() {
-            at = vec![Index::flatten(&at, value.shape())];
-        }
-        let axis = along.unwrap_or(0);
-        let low_bit = &at[axis] % per_byte * bits;
-        at[axis] = &at[axis] / per_byte;
-        let byte = bytes.at(&at).cast(Elem::I32);
+        let bytes =
+            self.packed.entry(value.clone()).or_insert_with(|| Value::constant(pack(tensor, bits, along)));
+        let (byte, low_bit) = packed_byte(bytes, bits, along, value.shape(), &at);
         if value.elem().is_signed_int() {
             Some((byte << (-low_bit + (32 - bits))) >> (32 - bits as i32))
         } else {
@@ -117,16 +112,31 @@ impl Packer {
     }
 }
 
-/// Packs along an axis, or else as one vector. The first element of a byte takes its lowest bits.
-fn pack(tensor: &Tensor, axis: Option<usize>) -> Tensor {
-    let bits = tensor.elem().bits() as usize;
+/// The byte that holds an element of a tensor of this shape after [`pack`], as an `I32`, and the element's lowest bit.
+pub fn packed_byte(
+    bytes: &Value,
+    bits: usize,
+    along: Option<usize>,
+    shape: &[Index],
+    at: &[Index],
+) -> (Expr, Index) {
+    let per_byte = 8 / bits;
+    let mut at = if along.is_some() { at.to_vec() } else { vec![Index::flatten(at, shape)] };
+    let axis = along.unwrap_or(0);
+    let low_bit = &at[axis] % per_byte * bits;
+    at[axis] = &at[axis] / per_byte;
+    (bytes.at(&at).cast(Elem::I32), low_bit)
+}
+
+/// Packs the low bits of each element along an axis, or else as one vector. The first of a byte takes its lowest bits.
+pub fn pack(tensor: &Tensor, bits: usize, axis: Option<usize>) -> Tensor {
     let per_byte = 8 / bits;
     let inner = axis.map_or(1, |axis| tensor.shape()[axis + 1..].iter().product());
     let mut bytes = vec![0u8; tensor.len().div_ceil(per_byte)];
     for (packed, rows) in bytes.chunks_mut(inner).zip(tensor.bytes().chunks(inner * per_byte)) {
         for (n, row) in rows.chunks(inner).enumerate() {
             for (byte, element) in packed.iter_mut().zip(row) {
-                *byte |= (element & ((1 << bits) - 1)) << (n * bits);
+                *byte |= (element & (u8::MAX >> (8 - bits))) << (n * bits);
             }
         }
     }

@@ -5,6 +5,7 @@ pub mod cleanup;
 mod compiled;
 mod custom;
 pub mod entries;
+mod flash_budget;
 pub mod model;
 mod options;
 pub mod output;

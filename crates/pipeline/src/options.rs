@@ -29,6 +29,7 @@ pub struct Options {
     pub idle_weights: IdleWeights,
     pub avoids_winograd: bool,
     pub ram_budget: Option<u64>,
+    pub flash_budget: Option<u64>,
     /// The passes after which the IR is printed.
     pub dump_after: Vec<String>,
     pub requantize: Option<Requantization>,

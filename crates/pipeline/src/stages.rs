@@ -81,6 +81,13 @@ pub fn memory_plan(program: &Program, options: &Options) -> Result<MemoryPlan> {
 
 /// Schedules the program, within any budget.
 pub fn plan(optimized: &Optimized, options: &Options) -> Result<MemoryPlan> {
+    match options.flash_budget {
+        Some(bytes) => crate::flash_budget::fit(optimized, bytes, options),
+        None => plan_in_ram(optimized, options),
+    }
+}
+
+pub(crate) fn plan_in_ram(optimized: &Optimized, options: &Options) -> Result<MemoryPlan> {
     let fastest = memory_plan(&optimized.program, options)?;
     match options.ram_budget {
         Some(bytes) => crate::budget::fit(optimized, fastest, bytes, options),

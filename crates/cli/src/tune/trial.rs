@@ -56,7 +56,10 @@ impl<'a> Workbench<'a> {
     pub fn trial(&self, schedules: Schedules, reference: &Trial) -> Result<Option<Trial<'a>>> {
         let options = self.options_with(schedules);
         let code = match stages::generate(self.optimized, &options) {
-            Err(error) if error.kind() == ErrorKind::Refused && options.ram_budget.is_some() => {
+            Err(error)
+                if error.kind() == ErrorKind::Refused
+                    && options.ram_budget.or(options.flash_budget).is_some() =>
+            {
                 return Ok(None);
             }
             generated => generated?,

@@ -20,6 +20,7 @@ mod data_sets;
 mod entries;
 mod failures;
 mod firmware_flags;
+mod flash;
 mod images;
 mod litert;
 mod memory;

@@ -214,6 +214,10 @@ pub fn plan(entries: &[Entry<Optimized>], options: &Options) -> Result<Vec<Memor
     if let [only] = entries {
         return Ok(vec![stages::plan(&only.item, options).map_err(|error| only.name.blamed_for(error))?]);
     }
+    if options.flash_budget.is_some() {
+        return Err(Error::new("--flash-budget takes a model with one entry point")
+            .remedy("compile each entry alone, or choose one with --signature"));
+    }
     let programs = Vec::from_iter(entries.iter().map(|entry| entry.with(&entry.item.program)));
     let layouts = layout::state_layouts(&programs, entries[0].name.is_main, options.back.target)?;
     let shared_weights =
