@@ -4,6 +4,7 @@ use super::function::Call;
 use super::header::{arena_members, section_macro};
 use super::helpers::Helpers;
 use super::public::Public;
+use super::scratch;
 use super::signature::Signature;
 use super::state::{growing_lengths, reset, truncate};
 use super::weights::Weights;
@@ -106,8 +107,7 @@ impl<'a> EntryPoints<'a> {
 
     pub fn functions(&self, helpers: &mut Helpers, aligned: &str) -> Vec<String> {
         let model = &self.options.model_name;
-        let mut functions =
-            vec!["#define KC_ARENA(offset) (void *)((unsigned char *)arena + (offset))\n".into()];
+        let mut functions = vec![scratch::addressing(self)];
         let mut reset_lines = String::new();
         for (number, entry) in self.entries.iter().enumerate() {
             let report = &self.reports[number];
@@ -159,7 +159,7 @@ impl<'a> EntryPoints<'a> {
             "#ifndef {}_NO_STATIC_ARENA\n{}static {aligned}union {{\n{}}} kc_arena KC_ARENA_SECTION;\n{flag}#endif\n",
             model.to_uppercase(),
             section_macro(model, "ARENA"),
-            self.arena_members(bytes)
+            scratch::private_members(self, bytes)
         )
     }
 

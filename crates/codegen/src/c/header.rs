@@ -58,6 +58,7 @@ pub fn print(points: &EntryPoints) -> String {
     text += &statuses(model, main.is_some());
     text += &memory(points);
     text += &state(points);
+    text += &super::scratch::declarations(points);
     if let Some(main) = main {
         text += &entry_point(points, main.program, &reports[0], model);
         text += &for_main_alone(points, main.program);

@@ -16,6 +16,7 @@ mod operation;
 mod primitives;
 mod public;
 mod scalar;
+mod scratch;
 mod self_test;
 mod signature;
 mod source;

@@ -44,6 +44,42 @@ fn each_arena_is_a_stream_of_its_own() {
 }
 
 #[test]
+fn two_models_share_one_scratch() {
+    let sandbox = Sandbox::with_cases(
+        "== m
+        (float[4,4] x, float[4,4] h) => (y, next) { a = MatMul(x, x)  b = MatMul(a, h)  next = Add(b, x)  y = Neg(next) }",
+    );
+    for name in ["a", "b", "whole"] {
+        sandbox.ok(&format!("kilnc compile m/model.onnx {name}.c --model-name {name} --state h=next"));
+    }
+    let program = r#"#include "a.h"
+        #include "b.h"
+        #include "whole.h"
+        #include <assert.h>
+        #include <string.h>
+        static union { a_scratch_t a; b_scratch_t b; } both;
+        void *shared = &both;
+        int main(void) {
+            static a_state_t state;
+            float x[4][4] = {{1, 2}, {0, 1, 1}, {1}, {0, 0, 2, 1}}, y[3][4][4];
+            assert(A_SCRATCH_BYTES > 0 && sizeof state + sizeof both == A_ARENA_BYTES);
+            a_reset(&state);
+            for (int call = 0; call < 3; call++) {
+                memset(&both, 0xFF, sizeof both);
+                assert(a_run(&state, *x, *y[0]) == 0 && b((void *)x, y[1]) == 0 && whole((void *)x, y[2]) == 0);
+                assert(!memcmp(y[0], y[2], sizeof x) && !memcmp(y[1], y[2], sizeof x));
+            }
+        }"#;
+    std::fs::write(sandbox.path("main.c"), program).unwrap();
+    let cc = "cc -std=c99 -pedantic -Wall -Wextra -Werror -DA_SCRATCH=shared -DB_SCRATCH=shared";
+    sandbox.ok(&format!("{cc} -fsanitize=address,undefined main.c a.c b.c whole.c -o main"));
+    sandbox.ok(sandbox.path("main").to_str().unwrap());
+
+    sandbox.ok("kilnc compile m/model.onnx a.c --model-name a --state h=next --io-in-arena");
+    sandbox.fails(&format!("{cc} -c a.c"), 1, "--io-in-arena");
+}
+
+#[test]
 fn a_reset_needs_no_weight_file() {
     let sandbox = Sandbox::with_cases(MODELS);
     sandbox.ok("kilnc compile biased/model.onnx m.c --stream x:2=1 --large-weight-threshold 1");
