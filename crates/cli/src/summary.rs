@@ -28,7 +28,10 @@ pub fn summary(
         ["target", options.target.name].map(String::from),
         ["arena".into(), arena],
         ["stack".into(), format!("at most {}", terminal::bytes(report.stack_bytes))],
-        ["flash".into(), format!("{} of constants", terminal::bytes(report.embedded_weight_bytes))],
+        [
+            "flash".into(),
+            format!("{} of constants; the code comes on top", terminal::bytes(report.embedded_weight_bytes)),
+        ],
     ];
     if entries.iter().any(|entry| !entry.item.program.states.is_empty()) {
         let size = terminal::bytes(report.state_bytes);
@@ -52,8 +55,32 @@ pub fn summary(
     if entries.iter().all(|entry| entry.name.entry.is_none()) {
         rows.extend(model.and_then(signatures_row));
     }
+    if let [only] = entries {
+        rows.extend(smaller_row(&only.item, report, all_options));
+    }
     rows.extend(code.reports().find_map(|report| faster_row(report, options)));
     terminal::table("<<", &rows.into_iter().map(Vec::from).collect::<Vec<_>>())
+}
+
+/// What `--ram-budget` could save on a microcontroller, if that is a tenth or more.
+fn smaller_row(
+    optimized: &Optimized,
+    report: &Report,
+    options: &kilnc_pipeline::Options,
+) -> Option<[String; 2]> {
+    let has_budget = options.ram_budget.or(options.flash_budget).is_some();
+    if has_budget || !options.back.target.is_bare_metal {
+        return None;
+    }
+    let present = report.arena_bytes? + report.stack_bytes;
+    let low = kilnc_pipeline::budget::low_budget(optimized, options)?;
+    if low > present - present / 10 {
+        return None;
+    }
+    Some([
+        "smaller".into(),
+        format!("--ram-budget can go as low as {low}, for arena and stack, at some cost in time"),
+    ])
 }
 
 /// What one entry does.

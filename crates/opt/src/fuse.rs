@@ -161,7 +161,7 @@ impl Fuser {
         if !site.is_in_same_region || !site.keeps_reduction_regular() {
             return false;
         }
-        if is_narrow_padding(&site.body) {
+        if narrow_padding(&site.body).is_some_and(|border| border.is(0.0)) {
             return self.uses.is_loaded_once(site.value);
         }
         // Fusing into a guarded or gathered load would turn vector code into lane-by-lane code.
@@ -234,13 +234,15 @@ fn is_view(body: &Expr) -> bool {
     }
 }
 
-fn is_narrow_padding(body: &Expr) -> bool {
-    let ExprKind::Select(guard, inner, border) = body.kind() else { return false };
+/// The constant in the border, if the body is a view with a border that a window can handle by guards.
+pub fn narrow_padding(body: &Expr) -> Option<&Expr> {
+    let ExprKind::Select(guard, inner, border) = body.kind() else { return None };
     let is_narrow = |part: &Expr| match part.kind() {
         ExprKind::NonNegative(at) => at.range().min >= -WIDEST_GUARDED_PADDING,
         _ => false,
     };
-    is_view(inner) && border.is(0.0) && guard.conjuncts().iter().all(is_narrow)
+    let is_padding = is_view(inner) && border.as_const().is_some() && guard.conjuncts().iter().all(is_narrow);
+    is_padding.then_some(border)
 }
 
 fn reduces_data(part: &Expr) -> bool {

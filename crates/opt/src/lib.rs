@@ -13,6 +13,7 @@ mod dead;
 mod depth_first;
 mod fold;
 mod fuse;
+mod guarded_padding;
 mod halves;
 mod input_guard;
 mod last;

@@ -66,6 +66,11 @@ pub const PASSES: &[Pass] = &[
     pass("layout", |program, options, _| layout::choose_layouts(program, options)),
     pass("slide", |program, _, found| found.sliding = state::slide_windows(program)),
     pass("narrow", |program, _, _| narrow::compute_only_what_is_read(program)),
+    pass("guard-padding", |program, _, _| {
+        guarded_padding::read_padding_under_guards(program);
+        fold_constants(program);
+    })
+    .when(|options| !options.spends_memory),
     pass("match-signs", |program, options, _| staging::match_signs(program, options)),
     pass("pack-subbyte", |program, options, _| pack_subbyte::pack_constants(program, options)),
     pass("order", |program, _, _| order::order_for_low_peak(program)),

@@ -7,9 +7,9 @@ use kilnc_ir::{Error, Program, Result};
 use kilnc_opt::{Optimized, by_rows};
 use std::cmp::min_by_key;
 
-/// Estimates leave out scratch memory, so the smallest few choices are always tried.
-const ALWAYS_TRIED: usize = 4;
 const NODES_SHOWN: usize = 8;
+/// For a larger program, the search for chains takes longer than compiling does.
+const MOST_NODES_FOR_ADVICE: usize = 128;
 
 /// The name of this step among the passes.
 pub const PASS: &str = "stream";
@@ -35,13 +35,12 @@ pub fn fit(optimized: &Optimized, fastest: MemoryPlan, budget: u64, options: &Op
     if whole.ram_bytes() <= Some(budget) {
         return Ok(whole);
     }
-    let choices = by_rows::choices(&optimized.plain, options.back.io_in_arena);
-    let last_few = choices.len().saturating_sub(ALWAYS_TRIED);
-    for (position, choice) in choices.iter().enumerate() {
-        if choice.estimated_bytes > budget && position < last_few {
+    for choice in by_rows::choices(&optimized.plain, options.back.io_in_arena) {
+        // Estimates leave out scratch memory, so the smallest few choices are always tried.
+        if choice.estimated_bytes > budget && !choice.is_near_least {
             continue;
         }
-        let streamed = checked(by_rows::run_by_rows(&optimized.plain, &choice.chains), PASS)?;
+        let streamed = checked(choice.apply(&optimized.plain), PASS)?;
         let mut plan = plan_within(&streamed, budget, options)?;
         if plan.ram_bytes() <= Some(budget) {
             options.dump(PASS, &streamed);
@@ -53,17 +52,32 @@ pub fn fit(optimized: &Optimized, fastest: MemoryPlan, budget: u64, options: &Op
     Err(refusal(&min_by_key(whole, smallest, MemoryPlan::ram_bytes), budget))
 }
 
-/// The bodies with vectors of `portable` take more stack, so they are kept only where the budget has room for it.
+/// A budget that the smallest way to stream the program meets, where that is quick to find.
+pub fn low_budget(optimized: &Optimized, options: &Options) -> Option<u64> {
+    if optimized.plain.nodes.len() > MOST_NODES_FOR_ADVICE {
+        return None;
+    }
+    let smallest = by_rows::choices(&optimized.plain, options.back.io_in_arena).pop()?;
+    let streamed = checked(smallest.apply(&optimized.plain), PASS).ok()?;
+    plan_within(&streamed, 0, options).ok()?.ram_bytes()
+}
+
+/// The vectors of `portable` and the large tiles of a Cortex-M4 are kept only where the budget has room for them.
 fn plan_within(program: &Program, budget: u64, options: &Options) -> Result<MemoryPlan> {
     let Some(target) = options.back.target.leaner() else {
         return memory_plan(program, options);
     };
-    let scalar = MemoryPlan::new(program, &kilnc_codegen::Options { target, ..options.back.clone() })?;
-    if scalar.ram_bytes() > Some(budget) {
-        return Ok(scalar);
+    let mut lean_options = kilnc_codegen::Options { target, ..options.back.clone() };
+    if !options.back.target.chooses_by_macros() {
+        // Stored schedules are for the usual tiles.
+        lean_options.schedules = Default::default();
     }
-    let with_vectors = memory_plan(program, options)?;
-    Ok(if with_vectors.ram_bytes() <= Some(budget) { with_vectors } else { scalar })
+    let lean = MemoryPlan::new(program, &lean_options)?;
+    if lean.ram_bytes() > Some(budget) {
+        return Ok(lean);
+    }
+    let usual = memory_plan(program, options)?;
+    Ok(if usual.ram_bytes() <= Some(budget) { usual } else { lean })
 }
 
 fn refusal(smallest: &MemoryPlan, budget: u64) -> Error {

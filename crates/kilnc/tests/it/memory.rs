@@ -121,6 +121,64 @@ fn budgets_hold_on_cortex_m() {
 }
 
 #[test]
+fn a_pad_with_the_zero_point_takes_no_memory() {
+    let folder = cases::write(
+        "== padded\nweights w v\natol 1
+        (int8[1,8,24,24] x, int8[8,1,3,3] w, int8[4,8,3,3] v) => (y, sums)
+            <float s = {0.5}, float t = {0.002}, int8 z = {-5}, int8 other = {9}, int8 none = {0},
+             int64[8] pads = {0, 0, 0, 1, 0, 0, 1, 1}> {
+          padded = Pad(x, pads, z)
+          y = QLinearConv<group = 8, strides = [2, 2]>(padded, s, z, w, t, none, s, z)
+          again = Pad(x, pads, other)
+          sums = ConvInteger(again, v, z)
+        }",
+    );
+    let all = conformance::cases(folder.path());
+    let bytes = ram_bytes(&all[0].join("model.onnx"), &Options::new().target(Target::CortexM4));
+    assert!(bytes < 8 * 25 * 26, "{bytes}");
+    cases::assert_pass(&all, &[conformance::Executor::AllLoops, conformance::Executor::Target("cortex-m4")]);
+}
+
+/// A detector's head has its anchors last, and a softmax across the bins of each.
+#[test]
+fn a_chain_may_run_along_the_innermost_axis() {
+    let folder = cases::write(
+        "== head\nweights a b
+        (float[2,400] x, float[64,2] a, float[4,64] b) => (y) {
+          bins = MatMul(a, x)
+          shares = Softmax<axis = 0>(bins)
+          y = MatMul(b, shares)
+        }",
+    );
+    let all = conformance::cases(folder.path());
+    let least = squeeze(&all[0], Target::Portable);
+    assert!(least < 64 * 400, "{least}");
+    cases::assert_pass(&all, &[conformance::Executor::Portable]);
+}
+
+#[test]
+fn a_tight_budget_takes_smaller_tiles() {
+    let sandbox = Sandbox::with_cases(
+        "== m\nweights w\n(int8[6,600] x, int8[600,8] w) => (y) { y = MatMulInteger(x, w) }",
+    );
+    let model = sandbox.path("m/model.onnx");
+    let options = Options::new().target(Target::CortexM4);
+    let least = squeeze(&sandbox.path("m"), Target::CortexM4);
+    assert!(least + 1000 < ram_bytes(&model, &options), "{least}");
+    cases::assert_pass(&[sandbox.path("m")], &[conformance::Executor::Target("cortex-m4")]);
+}
+
+#[test]
+fn the_summary_names_a_budget_that_fits() {
+    let sandbox = Sandbox::with_cases(CHAINS);
+    let compile = "kilnc compile branches/model.onnx --target cortex-m4";
+    let summary = sandbox.ok(compile).stderr;
+    let (_, advice) = summary.split_once("--ram-budget can go as low as ").unwrap();
+    let (low, _) = advice.split_once(',').unwrap();
+    assert!(!sandbox.ok(&format!("{compile} --ram-budget {low}")).stderr.contains("as low as"));
+}
+
+#[test]
 fn a_budget_runs_an_open_number_of_rows_through_rings() {
     let folder = cases::write(OPEN_CHAIN);
     cases::assert_pass(&conformance::cases(folder.path()), &[conformance::Executor::Portable]);

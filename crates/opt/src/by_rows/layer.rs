@@ -49,6 +49,15 @@ pub struct RowNeeds {
 #[derive(Default)]
 struct RowAxes(HashMap<Value, usize>);
 
+/// How far rows are followed into a tensor's axes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RowDepth {
+    /// The innermost axis stays whole, for vectors and tiles to run along.
+    Outer,
+    /// It may hold the rows too, as in a detector's head, whose anchors come last. That is slow, and may save memory.
+    Innermost,
+}
+
 fn replayed_rows(extent: &Index) -> i64 {
     extent.as_const().unwrap_or(REPLAYED_OPEN_ROWS)
 }
@@ -68,7 +77,7 @@ impl RowAxes {
     }
 
     /// Rows stay rows where a layer moves them inwards, as one that writes channels first does.
-    fn follow(&mut self, node: &Node, made: &HashSet<Value>) -> Option<()> {
+    fn follow(&mut self, node: &Node, made: &HashSet<Value>, depth: RowDepth) -> Option<()> {
         let compute = node.as_compute()?;
         let output = &node.outputs[0];
         let parts = compute.results[0].all();
@@ -76,18 +85,19 @@ impl RowAxes {
         let (operand, at) = loads.max_by_key(|(operand, _)| operand.count().range().max)?;
         let row = &at[self.of(operand)?.0];
         let (_, outer) = compute.axes.split_last()?;
-        self.0.insert(output.clone(), outer.iter().position(|axis| row.uses(axis))?);
+        let axes = if depth == RowDepth::Outer { outer } else { &compute.axes };
+        self.0.insert(output.clone(), axes.iter().position(|axis| row.uses(axis))?);
         Some(())
     }
 }
 
 impl RowLayer {
     /// For each node, the layer that it is, if any.
-    pub fn all(nodes: &[Node]) -> Vec<Option<RowLayer>> {
+    pub fn all(nodes: &[Node], depth: RowDepth) -> Vec<Option<RowLayer>> {
         let mut axes = RowAxes::default();
         let mut made = HashSet::new();
         let layer = |node: &Node| {
-            axes.follow(node, &made);
+            axes.follow(node, &made, depth);
             made.extend(node.outputs.iter().cloned());
             RowLayer::of(node, &axes)
         };

@@ -14,7 +14,7 @@ pub use search::{Choice, choices};
 
 use crate::liveness::Liveness;
 use kilnc_ir::Program;
-use layer::RowLayer;
+use layer::{RowDepth, RowLayer};
 use std::ops::Range;
 use timetable::Timetable;
 
@@ -28,10 +28,14 @@ pub struct RowChain {
 
 /// Runs each chain by rows. The chains are in order and apart, and one that cannot run so stays as it is.
 pub fn run_by_rows(program: &Program, chains: &[RowChain]) -> Program {
+    run_at_depth(program, chains, RowDepth::Outer)
+}
+
+fn run_at_depth(program: &Program, chains: &[RowChain], depth: RowDepth) -> Program {
     let liveness = Liveness::of(program);
     let mut nodes = Vec::new();
     let mut done = 0;
-    let all = RowLayer::all(&program.nodes);
+    let all = RowLayer::all(&program.nodes, depth);
     for RowChain { nodes: range, rows_per_step } in chains {
         let layers: Vec<&RowLayer> =
             all[range.clone()].iter().map(Option::as_ref).collect::<Option<_>>().unwrap_or_default();

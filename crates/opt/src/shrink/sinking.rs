@@ -1,7 +1,7 @@
 //! Moves a Compute into the one loop that reads it, where each iteration needs one slice of it, as a recurrent
 //! layer needs one step of its input product.
 
-use crate::liveness::bytes;
+use crate::liveness::{Liveness, bytes};
 use crate::rows::with_row;
 use crate::uses::Uses;
 use kilnc_ir::{Builder, Expr, Index, Loop, Node, NodeKind, Program, Rewriter, Value};
@@ -9,6 +9,7 @@ use std::collections::{BTreeSet, HashMap};
 
 pub fn sink_into_loops(program: &mut Program) {
     let uses = Uses::of(program);
+    let liveness = Liveness::of(program);
     let mut readers: HashMap<Value, usize> = HashMap::new();
     for node in &program.nodes {
         for read in node.reads().into_iter().collect::<BTreeSet<_>>() {
@@ -19,22 +20,36 @@ pub fn sink_into_loops(program: &mut Program) {
     for node in &mut program.nodes {
         let reads: BTreeSet<Value> = node.reads().into_iter().collect();
         match (&mut node.kind, &node.outputs[..]) {
-            (NodeKind::Loop(repeat), _) => {
+            (NodeKind::Loop(repeat), results) => {
+                let mut sunk = repeat.clone();
+                let mut moved = Vec::new();
                 for producer in reads.iter().filter_map(|read| producers.get(read)) {
-                    sink(producer, repeat);
+                    if sink(producer, &mut sunk).is_some() {
+                        moved.push(producer);
+                    }
+                }
+                if saves_memory(&moved, results, &liveness) {
+                    *repeat = sunk;
                 }
             }
-            (NodeKind::Compute(_), [output]) => {
-                // The operands stay alive through the loop in place of the result.
-                let kept: u64 = reads.iter().filter(|read| read.data().is_none()).map(bytes).sum();
-                if readers.get(output) == Some(&1) && !uses.is_whole(output) && 2 * kept <= bytes(output) {
-                    producers.insert(output.clone(), node.clone());
-                }
+            (NodeKind::Compute(_), [output]) if readers.get(output) == Some(&1) && !uses.is_whole(output) => {
+                producers.insert(output.clone(), node.clone());
             }
             _ => {}
         }
     }
     crate::dead::remove_dead(program);
+}
+
+/// Whole, the producers' results are alive with their operands at first, and with the loop's results later. Made in the
+/// loop, they vanish, but those two are alive together. The gates of a recurrent layer share one operand, so the
+/// producers are judged as one.
+fn saves_memory(producers: &[&Node], loop_results: &[Value], liveness: &Liveness) -> bool {
+    let saved: u64 = producers.iter().map(|producer| bytes(&producer.outputs[0])).sum();
+    let operands = BTreeSet::from_iter(producers.iter().flat_map(|producer| producer.reads()));
+    let operand_bytes: u64 = operands.iter().map(|operand| liveness.bytes(operand)).sum();
+    let result_bytes: u64 = loop_results.iter().map(bytes).sum();
+    2 * operand_bytes.min(result_bytes) <= saved
 }
 
 /// `None` if the loop does not read the producer one slice at a time, and so stays as it is.
