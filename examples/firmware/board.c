@@ -15,6 +15,24 @@ static void ask_host(uint32_t operation, uintptr_t argument) {
 
 void print(const char *text) { ask_host(WRITE_TEXT, (uintptr_t)text); }
 
+void print_number(uint32_t number) {
+    if (number >= 10) print_number(number / 10);
+    print((char[]){(char)('0' + number % 10), 0});
+}
+
+/* SysTick counts the core's cycles down, in 24 bits. Every Cortex-M4 has it, and so has the emulator. */
+static volatile struct { uint32_t control, reload, current; } *const systick = (void *)0xE000E010;
+
+uint32_t cycles_since_last_call(void) {
+    static uint32_t before;
+    systick->reload = 0xFFFFFF;
+    systick->control = 5; /* on, with the core's clock */
+    const uint32_t now = systick->current;
+    const uint32_t passed = (before - now) & 0xFFFFFF;
+    before = now;
+    return passed;
+}
+
 void on_reset(void) {
     *(volatile uint32_t *)0xE000ED88 = 0x00F00000; /* switches the floating-point unit on */
     __asm__ volatile("dsb\n isb" : : : "memory");

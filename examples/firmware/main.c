@@ -1,8 +1,10 @@
-/* Two models take turns in one arena: each tests itself, and then reads a digit. */
+/* Two models take turns in one arena: each tests itself, and then reads a digit. The first is profiled. */
 #include "exact.h"
 #include "quick.h"
 
 void print(const char *text);
+void start_profile(void);
+void print_profile(void);
 
 static union {
     quick_arena_t quick;
@@ -22,7 +24,9 @@ int main(void) {
         image[n] = n % 8 == 3 || n % 8 == 4;
         bytes[n] = (int8_t)((int)(image[n] / QUICK_INPUT0_SCALE + 0.5f) + QUICK_INPUT0_ZERO_POINT);
     }
+    start_profile();
     if (quick_run(&arena, bytes, scores) != QUICK_OK) return 1;
+    print_profile();
     if (exact_run(&arena, image, probabilities) != EXACT_OK) return 1;
 
     int by_quick = 0, by_exact = 0;

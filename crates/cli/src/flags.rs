@@ -125,6 +125,9 @@ pub struct ModelFlags {
     /// Give the inputs and outputs places in the arena, so that their bytes are reused
     #[arg(long)]
     io_in_arena: bool,
+    /// Cut long kernels, so that the hook of -DNAME_HOOK is called at least once in so many multiply-accumulates
+    #[arg(long, value_name = "MACS", value_parser = clap::value_parser!(u32).range(1..))]
+    hook_every: Option<u32>,
     /// Keep OUTPUT in the arena as the next call's INPUT; each * stands for the same text on both sides
     #[arg(long, value_name = "INPUT=OUTPUT", value_parser = state)]
     state: Vec<(String, String)>,
@@ -192,6 +195,7 @@ impl ModelFlags {
             self.image_decoder_libs.as_deref().map(kilnc_pipeline::image_libraries).transpose()?;
         options.ram_budget = self.ram_budget;
         options.flash_budget = self.flash_budget;
+        options.back.hook_every = self.hook_every;
         options.dump_after = self.dump_after.clone();
         for path in &self.ops {
             crate::op_files::add(&mut options.custom.library, path)?;

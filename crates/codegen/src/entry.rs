@@ -11,7 +11,7 @@ use kilnc_ir::{Atom, Elem, Error, If, Index, Loop, Node, NodeKind, Program, Stat
 use std::collections::HashSet;
 
 pub fn build_module(program: &Program, state: &StateLayout, options: &Options) -> Result<Module, Error> {
-    let places = assign_places(program, options.target);
+    let places = assign_places(program, options);
     let mut writer = Writer {
         places: &places,
         options,
@@ -107,7 +107,7 @@ impl Writer<'_> {
         let scheduled = match schedule(node, self.places, self.options) {
             Ok(scheduled) => scheduled,
             Err(fault) => {
-                self.fault.get_or_insert(fault);
+                self.fault.get_or_insert(fault.in_origin(node.origins.last()));
                 return;
             }
         };

@@ -44,6 +44,8 @@ pub struct Options {
     /// Calls `void NAME_profile(int kernel)`, which the user defines, before each of [`Report::kernels`], and
     /// with -1 after it.
     pub profile: bool,
+    /// Cuts kernels, so that at most this many multiply-accumulates lie between two calls of the hook.
+    pub hook_every: Option<u32>,
     /// What decodes the image formats other than BMP and PNM. A program that decodes must say, even if none.
     pub image_libraries: Option<Vec<ImageLibrary>>,
     /// Puts the embedded constants in [`Generated::data`].
@@ -93,6 +95,7 @@ impl Default for Options {
             threads: 1,
             threads_share_all_work: false,
             profile: false,
+            hook_every: None,
             image_libraries: None,
             data_file: false,
             truncate_weights_after: None,

@@ -23,6 +23,11 @@ pub struct MemoryPlan {
 
 impl MemoryPlan {
     pub fn new(program: &Program, options: &Options) -> Result<MemoryPlan, Error> {
+        if options.hook_every.is_some() && options.threads > 1 {
+            return Err(Error::new("--hook-every cannot cut a kernel that runs on several threads").remedy(
+                "leave out --threads, or leave out --hook-every to have the hook called between kernels",
+            ));
+        }
         let target = options.target;
         let state = options.state_layout.clone().unwrap_or_else(|| StateLayout::new(&program.states, target));
         let shared = options.shared_weights.clone().unwrap_or_else(|| SharedWeights::of(&[program]).into());

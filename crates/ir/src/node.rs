@@ -150,16 +150,19 @@ pub enum Status {
     InvalidValue = 5,
     #[error("the external weights are not loaded")]
     WeightsNotLoaded = 6,
+    #[error("the hook stopped the run")]
+    Stopped = 7,
 }
 
 impl Status {
-    pub const ALL: [Status; 6] = [
+    pub const ALL: [Status; 7] = [
         Status::DimOutOfRange,
         Status::IndexOutOfRange,
         Status::ShapeMismatch,
         Status::CapacityExceeded,
         Status::InvalidValue,
         Status::WeightsNotLoaded,
+        Status::Stopped,
     ];
 }
 

@@ -189,6 +189,12 @@ impl Options {
         self
     }
 
+    /// Cuts long kernels, so that the hook is called at least once in so many multiply-accumulates.
+    pub fn hook_every(mut self, macs: u32) -> Options {
+        self.0.back.hook_every = Some(macs.max(1));
+        self
+    }
+
     /// Gives the inputs and outputs places in the arena, so that their bytes serve other tensors too.
     pub fn io_in_arena(mut self, enabled: bool) -> Options {
         self.0.back.io_in_arena = enabled;

@@ -19,6 +19,11 @@ pub struct Call {
     pub own_sizes: Vec<u64>,
     pub can_fail: bool,
     pub profile_hook: Option<String>,
+    /// Among the kernels of all entries.
+    pub number: usize,
+    /// Whether the function calls the hook itself, and so takes that number.
+    pub has_pieces: bool,
+    pub is_followed_by_hook: bool,
 }
 
 pub struct FunctionPrinter<'a> {
@@ -31,6 +36,8 @@ pub struct FunctionPrinter<'a> {
     pub defined: Option<Vec<Symbol>>,
     pub calls: &'a [Call],
     pub can_fail: bool,
+    /// The most work between two calls of the hook.
+    pub hook_every: u32,
     pub inner_loops: BTreeSet<String>,
     pub text: String,
     /// Of the arrays and registers that are in scope.
@@ -59,6 +66,7 @@ impl<'a> FunctionPrinter<'a> {
             defined: None,
             calls: &[],
             can_fail: false,
+            hook_every: u32::MAX,
             inner_loops: BTreeSet::new(),
             text,
             vars,
@@ -207,6 +215,12 @@ impl<'a> FunctionPrinter<'a> {
                 "}".into()
             }
             Stmt::Fence => "KC_HAS_EFFECT;".into(),
+            Stmt::Piece(work) => {
+                self.can_fail = true;
+                let [call, count] = super::hook::before_piece(*work, self.hook_every);
+                self.line(&call);
+                count
+            }
             Stmt::Break => "break;".into(),
             Stmt::Fail(status) => {
                 self.can_fail = true;
@@ -331,6 +345,9 @@ impl<'a> FunctionPrinter<'a> {
         let mut arguments: Vec<String> = call.arrays.iter().map(|array| self.arrays[array].clone()).collect();
         arguments.extend(call.sizes.iter().map(|symbol| self.symbol(symbol)));
         arguments.extend(call.defined.iter().map(|symbol| format!("&{}", self.symbol(symbol))));
+        if call.has_pieces {
+            arguments.push(call.number.to_string());
+        }
         arguments.extend(call.own_sizes.iter().map(u64::to_string));
         let text = format!("{}({})", call.function, arguments.join(", "));
         for line in call.comment.lines() {
@@ -346,6 +363,9 @@ impl<'a> FunctionPrinter<'a> {
         });
         for hook in call.profile_hook.iter() {
             self.line(&format!("{hook}(-1);"));
+        }
+        if call.is_followed_by_hook {
+            self.line(&format!("KC_HOOK({});", call.number));
         }
     }
 

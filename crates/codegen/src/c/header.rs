@@ -71,6 +71,7 @@ pub fn print(points: &EntryPoints) -> String {
         text += &output_shape(entry.program, &own_prefix);
     }
     text += &weights(options, &reports[0]);
+    text += &super::hook::declarations(model, reports.iter().map(|report| report.kernels.len()).sum());
     match main {
         Some(main) => {
             let arena_bytes = Signature::for_header(main.program).arena_bytes(model);

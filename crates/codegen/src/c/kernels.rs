@@ -8,7 +8,7 @@ use super::literal::stored_type;
 use super::names::{comment_text, words};
 use super::signature::{declaration, parameter_name, used_in};
 use crate::Options;
-use crate::lir::Kernel;
+use crate::lir::{Kernel, Stmt};
 use kilnc_ir::{Symbol, Tensor, Value};
 use std::collections::{BTreeSet, HashMap};
 
@@ -63,6 +63,7 @@ pub fn print_kernels(kernels: &[&Kernel], helpers: &mut Helpers, options: &Optio
             names.push(name);
         }
         call.function = names[number].clone();
+        call.number = calls.len();
         call.own_sizes = family.arguments(&sizes);
         calls.push(call);
     }
@@ -104,6 +105,8 @@ fn draft(kernel: &Kernel, helpers: &mut Helpers, options: &Options) -> Draft {
         printer.arrays.insert(array.clone(), name);
     }
     printer.defined = Some(Vec::new());
+    printer.hook_every = options.hook_every.unwrap_or(u32::MAX);
+    let mut has_pieces = false;
     let target = options.target;
     // The share of a thread is a function of its own, which takes no such parameters.
     printer.marks_sizes = target.shares_functions() && options.threads == 1;
@@ -115,6 +118,10 @@ fn draft(kernel: &Kernel, helpers: &mut Helpers, options: &Options) -> Draft {
         (printer.helpers.target, printer.helpers.level, printer.declarations) =
             (level, number, parameters.clone());
         printer.arrays = passed.clone();
+        if is_cut_into_pieces(body) {
+            has_pieces = true;
+            printer.line("uint32_t done = 0u;");
+        }
         printer.block(body);
         bodies.push((number, take_sizes(&std::mem::take(&mut printer.text), &mut marked_sizes)));
     }
@@ -122,12 +129,33 @@ fn draft(kernel: &Kernel, helpers: &mut Helpers, options: &Options) -> Draft {
     let defined: Vec<Symbol> = defined.unwrap_or_default();
     parameters.extend((0..sizes.len()).map(|n| format!("ptrdiff_t n{n}")));
     parameters.extend((0..defined.len()).map(|n| format!("ptrdiff_t *size{n}")));
+    if has_pieces {
+        parameters.push("int kernel".into());
+    }
     let profile_hook = options.profile.then(|| format!("{}_profile", options.model_name));
     let comment = origins_comment(kernel);
     let function = String::new();
     let own_sizes = Vec::new();
-    let call = Call { comment, function, arrays, sizes, defined, own_sizes, can_fail, profile_hook };
+    let call = Call {
+        comment,
+        function,
+        arrays,
+        sizes,
+        defined,
+        own_sizes,
+        can_fail,
+        profile_hook,
+        number: 0,
+        has_pieces,
+        is_followed_by_hook: false,
+    };
     Draft { text: Text { parameters, bodies }, sizes: marked_sizes, call, inner_loops }
+}
+
+fn is_cut_into_pieces(body: &[Stmt]) -> bool {
+    let mut found = false;
+    Stmt::visit_all(body, &mut |stmt| found |= matches!(stmt, Stmt::Piece(_)));
+    found
 }
 
 impl Text {

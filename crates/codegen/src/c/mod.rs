@@ -7,6 +7,7 @@ mod function;
 mod header;
 mod helpers;
 mod idioms;
+mod hook;
 mod image;
 mod index;
 mod kernels;

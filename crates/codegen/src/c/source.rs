@@ -5,7 +5,7 @@ use super::header::{self, banner};
 use super::helpers::{Helpers, builtin_macro, level_suffix};
 use super::kernels::{Printed, print_kernels};
 use super::weights::{self, checksum};
-use super::{external, self_test};
+use super::{external, hook, self_test};
 use crate::lir::arrays_in;
 use crate::target::Dialect;
 use crate::{EntryPoint, Generated, Options, Target};
@@ -15,8 +15,15 @@ pub fn print(entries: &[EntryPoint], options: &Options) -> Generated {
     let modules = || entries.iter().map(|entry| &entry.plan.module);
     let all_kernels = Vec::from_iter(modules().flat_map(|module| &module.kernels));
     let mut helpers = Helpers::new(options.target, options.image_libraries.clone().unwrap_or_default());
-    let Printed { definitions: kernels, base_bodies, calls } =
+    let Printed { definitions: kernels, base_bodies, mut calls } =
         print_kernels(&all_kernels, &mut helpers, options);
+    let mut first_kernel = 0;
+    for module in modules() {
+        for call in &mut calls[first_kernel..][..hook::hooked_kernels(module)] {
+            call.is_followed_by_hook = true;
+        }
+        first_kernel += module.kernels.len();
+    }
     let mut constants: Vec<Value> = calls.iter().flat_map(|call| call.arrays.clone()).collect();
     constants.extend(arrays_in(modules().map(|module| &module.entry)).into_iter().map(|(array, _)| array));
     let of_resets = arrays_in(modules().map(|module| &module.reset));
@@ -42,10 +49,14 @@ pub fn print(entries: &[EntryPoint], options: &Options) -> Generated {
             has_private_arena,
         ));
     }
+    functions.push(hook::names_table(&options.model_name, &all_kernels));
     let header = header::print(&points);
     let mut reports = points.reports;
 
     let mut prelude = prelude(options, &helpers, level_macros, weights.file.is_some());
+    if calls.iter().any(|call| call.is_followed_by_hook || call.has_pieces) {
+        prelude += &hook::call_macro(&options.model_name);
+    }
     let definitions = helpers.text();
     let base_definitions = helpers.text_of(None);
     // MISRA C forbids a macro that nothing uses.

@@ -135,7 +135,7 @@ impl Machine<'_> {
                     let elements = self.elements(from, false)?.to_vec();
                     self.elements(to, true)?.copy_from_slice(&elements);
                 }
-                Stmt::Prefetch(_) | Stmt::Fence => {}
+                Stmt::Prefetch(_) | Stmt::Fence | Stmt::Piece(_) => {}
                 Stmt::StackArray(array) => {
                     if let Some(races) = &mut self.races {
                         races.forget(array);

@@ -86,6 +86,8 @@ pub enum Stmt {
     Prefetch(Access),
     /// Keeps the C compiler from reusing earlier loads, for which there are no registers.
     Fence,
+    /// A piece of at most so many multiply-accumulates follows, before which the hook may be called.
+    Piece(u64),
     /// Declares an array on the stack.
     StackArray(Value),
     For(Loop),

@@ -41,7 +41,25 @@ pub struct LevelBody {
     pub body: Vec<Stmt>,
 }
 
+/// The characters of a node's name that a kernel's name keeps. Its end tells it from its neighbours.
+const LONGEST_NODE_NAME: usize = 48;
+
 impl Kernel {
+    /// The operator and the name of the node that does the most: the first product, or else the last node.
+    pub fn name(&self) -> String {
+        let is_product = |origin: &&Rc<Origin>| {
+            ["conv", "matmul", "gemm", "connected"]
+                .iter()
+                .any(|word| origin.operator.to_lowercase().contains(word))
+        };
+        let Some(main) = self.origins.iter().find(is_product).or(self.origins.last()) else {
+            return "copy".into();
+        };
+        let skipped = main.name.chars().count().saturating_sub(LONGEST_NODE_NAME);
+        let ending = String::from_iter(main.name.chars().skip(skipped));
+        format!("{} {}{ending}", main.operator, if skipped > 0 { "..." } else { "" }).trim_end().into()
+    }
+
     /// How it is scheduled, in a few words.
     pub fn description(&self) -> String {
         let distinct = BTreeSet::from_iter(self.nests.iter().map(|nest| nest.description.as_str()));

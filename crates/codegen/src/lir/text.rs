@@ -92,6 +92,7 @@ impl LoopPrinter {
             Stmt::Fill(to, value) => format!("fill {} with {}", self.access(to), self.op(value)),
             Stmt::Prefetch(access) => format!("prefetch {}", self.access(access)),
             Stmt::Fence => "fence".into(),
+            Stmt::Piece(work) => format!("piece {work}"),
             Stmt::StackArray(array) => format!("stack {}", self.names.declared(array)),
             Stmt::For(Loop { var, start, end, kind, .. }) => {
                 let kind = match kind {

@@ -26,6 +26,10 @@ pub struct Emitter {
     fuses_scalars: bool,
     /// Arrays with room after each row, so that every access may be a whole vector.
     pub padded_arrays: HashSet<kilnc_ir::Value>,
+    /// Where the hook may be called between tiles: the work of one point of the present nest.
+    pub point_work: Option<u64>,
+    /// The work of that nest's largest tile.
+    pub largest_piece: u64,
     block: Vec<Stmt>,
     /// What is already in a register, by scope. The flag marks a broadcast of the expression.
     known: Vec<HashMap<(Expr, bool), Op>>,
@@ -53,6 +57,14 @@ impl Emitter {
 
     pub fn push(&mut self, stmt: Stmt) {
         self.block.push(stmt);
+    }
+
+    /// Marks the start of a tile of so many points, if the hook may be called there.
+    pub fn begin_piece(&mut self, points: u64) {
+        let Some(point_work) = self.point_work else { return };
+        let work = points.saturating_mul(point_work);
+        self.largest_piece = self.largest_piece.max(work);
+        self.push(Stmt::Piece(work));
     }
 
     /// Collects statements into a block, whose registers are not known outside it.

@@ -4,14 +4,15 @@
 //! where its result is wanted, and the node that would have copied it finds nothing to do.
 
 use super::{Place, Places, capacity};
-use crate::Target;
+use crate::Options;
 use kilnc_ir::{Expr, Index, Loop, Node, NodeKind, Program, Region, Update, Value, Var};
 use std::collections::{HashMap, HashSet};
 
 /// The shortest contiguous run with which a part may lie inside a concatenation.
 const SHORTEST_RUN: i64 = 8;
 
-pub fn assign_places(program: &Program, target: &Target) -> Places {
+pub fn assign_places(program: &Program, options: &Options) -> Places {
+    let target = options.target;
     let states = program.updated_pairs();
     let inputs = program.input_values();
     let outputs = program.output_values();
@@ -26,7 +27,11 @@ pub fn assign_places(program: &Program, target: &Target) -> Places {
     let last_failure = program.nodes.iter().rposition(Node::may_fail);
     let occupant = |(n, &(from, _)): (usize, &(usize, usize))| {
         let is_state = n >= program.shared_buffers.len();
-        let whole_until = if is_state { last_failure } else { None };
+        let mut whole_until = if is_state { last_failure } else { None };
+        if options.hook_every.is_some() {
+            // The hook may stop the run in any node, so what lasts is replaced only after the last.
+            whole_until = Some(usize::MAX);
+        }
         (places.inputs[from].clone(), (inputs[from].clone(), whole_until))
     };
     sharer.occupants = states.iter().enumerate().map(occupant).collect();

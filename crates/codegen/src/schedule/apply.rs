@@ -1,5 +1,6 @@
 //! Turns a nest and a schedule that fits it into loop IR. It makes no choice of its own.
 
+use super::hook_pieces::greatest_points;
 use super::loop_levels::LoopLevels;
 use super::microkernel::{ArrangedStretch, Arrangement, ColumnStretch, Microkernel, PackedWeights, Setting};
 use super::nest::{Nest, nominal_points, position_in};
@@ -59,6 +60,11 @@ fn column_stretch(nest: &Nest, schedule: &Schedule, stretch: &Stretch) -> Column
     let other_axes = schedule.layout.other_axes(nest).into_iter().map(|position| nest.axes[position].clone());
     let packing_order = other_axes.chain([stretch.tile.clone()]).collect();
     ColumnStretch { stretch: stretch.clone(), column, nest: specialised, packing_order }
+}
+
+fn write_tile(emitter: &mut Emitter, arranged: &ArrangedStretch, tile: &Tile) {
+    emitter.begin_piece(greatest_points(&[tile.row.clone(), tile.column.clone()]));
+    (arranged.writer)(emitter, tile);
 }
 
 fn is_step_function(expr: &Expr) -> bool {
@@ -211,7 +217,7 @@ impl Loops<'_> {
             prefetch: if self.schedule.prefetches { self.prefetched(columns, arranged, rows) } else { None },
             ..Tile::new(&nest, &row, &columns.column, layout.lanes, layout.width)
         };
-        (arranged.writer)(emitter, &tile);
+        write_tile(emitter, arranged, &tile);
     }
 
     /// With one row, the rows of a tile are strips of columns that lie far apart.
@@ -238,7 +244,7 @@ impl Loops<'_> {
                     unrolled_rescaling: self.target.costs.unrolled_rescaling,
                     ..Tile::new(&nest, part, &columns.column, layout.lanes, layout.width)
                 };
-                emitter.repeat_part(&step, &thread, |emitter| (arranged.writer)(emitter, &tile));
+                emitter.repeat_part(&step, &thread, |emitter| write_tile(emitter, arranged, &tile));
             };
             let distance = columns.stretch.tile.extent() / INTERLEAVED_PARTS;
             let step = Var::new(&distance);

@@ -55,6 +55,8 @@ pub struct Running {
     pub threads: usize,
     /// The usual number of times in one call of the kernel.
     pub times: f64,
+    /// The most points of a tile, where the hook must be called often.
+    pub most_tile_points: Option<u64>,
 }
 
 pub fn emit_nest(
@@ -71,6 +73,7 @@ pub fn emit_nest(
     let threads = running.threads;
     let mut search = Search::new(nest, target, threads);
     search.is_cold = running.times == 0.0;
+    search.most_tile_points = running.most_tile_points;
     if matches!(source, Source::Options(options) if options.threads_share_all_work) {
         search.smallest_shared_work = 0.0;
     }

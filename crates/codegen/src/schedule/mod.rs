@@ -12,6 +12,7 @@ mod stretches;
 mod value;
 
 mod cost;
+mod hook_pieces;
 mod loop_levels;
 mod text;
 mod tile;

@@ -1,6 +1,7 @@
 //! Turns one Compute, Update or Kernel node into loop nests, and those into loop IR.
 
 use super::choose::{NestReport, Running, Source, emit_nest};
+use super::hook_pieces::{self, PointWork};
 use super::microkernel::PackedWeights;
 use super::nest::{Nest, Store, nominal_points};
 use super::sequential;
@@ -100,12 +101,15 @@ impl<'a> Scheduler<'a> {
             return Err(fault);
         }
         let mut body = emitter.finish();
+        if let Some(limit) = self.options.hook_every {
+            hook_pieces::drop_if_short(&mut body, limit);
+        }
         lir::remove_unused(&mut body);
         Ok(Scheduled { body, nests: self.nests, macs, packed: self.packed })
     }
 
     fn once(&self) -> Running {
-        Running { threads: self.options.threads, times: 1.0 }
+        Running { threads: self.options.threads, times: 1.0, most_tile_points: None }
     }
 
     /// Gives the multiply-accumulates of the usual path.
@@ -141,6 +145,7 @@ impl<'a> Scheduler<'a> {
         let running = Running {
             threads: if runs_once { self.options.threads } else { 1 },
             times: if is_exception(write) { 0.0 } else { nominal_points(&ordered).max(0.0) },
+            most_tile_points: None,
         };
         emitter.repeat_over(&ordered, &mut |emitter| {
             let assignment = Assignment { value: &value, ..Assignment::of(output, write) };
@@ -148,7 +153,13 @@ impl<'a> Scheduler<'a> {
         });
     }
 
-    fn nest(&mut self, emitter: &mut Emitter, axes: &[Var], assignments: Vec<Assignment>, running: Running) {
+    fn nest(
+        &mut self,
+        emitter: &mut Emitter,
+        axes: &[Var],
+        assignments: Vec<Assignment>,
+        mut running: Running,
+    ) {
         let stores = self.flattened(assignments);
         if stores.is_empty() || axes.iter().any(|axis| axis.extent().range().max <= 0) {
             return;
@@ -166,7 +177,23 @@ impl<'a> Scheduler<'a> {
             fold.has_fixed_layout =
                 self.target.has_fixed_layout || fold.packable_loads().iter().any(is_shared);
         }
-        match emit_nest(emitter, &nest, source, self.target, running, &self.packed) {
+        let mut promised_limit = None;
+        if let Some(limit) = self.options.hook_every {
+            let work = PointWork::of(&nest);
+            emitter.point_work = Some(work.amount);
+            emitter.largest_piece = 0;
+            if work.multiplies {
+                promised_limit = Some(limit);
+                running.most_tile_points = Some(u64::from(limit) / work.amount);
+            }
+        }
+        let emitted = emit_nest(emitter, &nest, source, self.target, running, &self.packed);
+        if let Some(limit) = promised_limit
+            && emitter.largest_piece > limit.into()
+        {
+            self.fault.get_or_insert(hook_pieces::too_long(emitter.largest_piece, limit));
+        }
+        match emitted {
             Ok(report) => self.nests.push(NestReport { cycles: report.cycles * running.times, ..report }),
             Err(fault) => {
                 self.fault.get_or_insert(fault);

@@ -21,6 +21,7 @@ mod entries;
 mod failures;
 mod firmware_flags;
 mod flash;
+mod hook;
 mod images;
 mod litert;
 mod memory;

@@ -9,7 +9,7 @@ pub use candidates::Candidate;
 
 use super::microkernel::{self, Applicable, Fit, Microkernel};
 use super::nest::{Nest, nominal_points};
-use super::value::{Interleave, Lanes, Layout, Panel, Schedule, TileSize};
+use super::value::{INTERLEAVED_PARTS, Interleave, Lanes, Layout, Panel, Schedule, TileSize};
 use crate::Target;
 use order::Reuse;
 
@@ -30,6 +30,8 @@ pub struct Search<'a> {
     pub smallest_shared_work: f64,
     /// Whether the nest hardly ever runs, so that its code should be small.
     pub is_cold: bool,
+    /// Where the hook must be called often, tiles with more points than this are a last resort.
+    pub most_tile_points: Option<u64>,
     pub applicable: Applicable<'a>,
 }
 
@@ -48,6 +50,7 @@ impl<'a> Search<'a> {
             threads,
             smallest_shared_work: SMALLEST_SHARED_WORK,
             is_cold: false,
+            most_tile_points: None,
             applicable: microkernel::applicable(nest, target),
         }
     }
@@ -56,8 +59,15 @@ impl<'a> Search<'a> {
     pub fn best(&self) -> Schedule {
         let all = self.all_placed();
         let mut best: Option<(f64, &Placed, TileSize)> = None;
+        let excess_of_all = all.iter().flat_map(|placed| {
+            self.sizes_of(placed).into_iter().map(|size| self.excess_points(&placed.layout, size))
+        });
+        let least_excess = excess_of_all.min().unwrap_or(0);
         for placed in &all {
             for size in self.sizes_of(placed) {
+                if self.excess_points(&placed.layout, size) > least_excess {
+                    continue;
+                }
                 let cycles = placed.fit.workload.cycles(size, self.target.costs);
                 if best.is_none_or(|(least, ..)| cycles < least * CLEARLY_BETTER) {
                     best = Some((cycles, placed, size));
@@ -66,6 +76,12 @@ impl<'a> Search<'a> {
         }
         let (_, placed, size) = best.expect("scalar loops fit every nest");
         self.for_one_row(placed).unwrap_or_else(|| self.completed(placed, size))
+    }
+
+    /// By how many points a tile is too large for the hook.
+    fn excess_points(&self, layout: &Layout, size: TileSize) -> u64 {
+        let points = (size.rows * size.registers * layout.columns_per_register()) as u64;
+        self.most_tile_points.map_or(0, |most| points.saturating_sub(most))
     }
 
     /// The sizes of tile that are worth comparing.
@@ -107,7 +123,8 @@ impl<'a> Search<'a> {
             .sizes_of(&placed)
             .into_iter()
             .filter(|size| size.registers == registers || !placed.fit.packs_columns);
-        let best = sizes.min_by(|a, b| cycles(a).total_cmp(&cycles(b)));
+        let excess = |size: &TileSize| self.excess_points(&layout, *size);
+        let best = sizes.min_by(|a, b| excess(a).cmp(&excess(b)).then(cycles(a).total_cmp(&cycles(b))));
         self.completed(&placed, best.unwrap_or(TileSize { rows: narrow.size.rows, registers }))
     }
 
@@ -169,6 +186,10 @@ impl<'a> Search<'a> {
             unrolls: fit.allows.unroll && layout.lanes != Lanes::None && target.costs.unrolls_full_tiles,
         };
         schedule.interleave = memory::best_interleave(nest, &schedule, &fit.allows, target);
+        let of_strips = TileSize { rows: INTERLEAVED_PARTS, ..size };
+        if schedule.interleave == Interleave::Strips && self.excess_points(layout, of_strips) > 0 {
+            schedule.interleave = Interleave::None;
+        }
         schedule.prefetches = fit.allows.prefetch && memory::prefetch_pays(nest, &schedule, target);
         if threads > 1 && nominal_points(&nest.axes) * fit.scalar_instructions >= self.smallest_shared_work {
             schedule.threads = order::most_even_level(nest, &schedule, threads);
