@@ -60,7 +60,7 @@ struct ExtraFlags {
     #[arg(long, value_name = "FORMAT", default_value = "json", value_parser = testbench::format)]
     testbench_output_format: testbench::Format,
     /// Add NAME_self_test(), which checks the outputs for stored inputs, and the weights, on the device
-    #[arg(long, conflicts_with = "emit")]
+    #[arg(long, conflicts_with_all = ["emit", "replaceable_weights"])]
     self_test: bool,
     /// Take its inputs from a folder of test data, instead of making them up
     #[arg(long, value_name = "DIR", requires = "self_test")]

@@ -116,6 +116,9 @@ pub struct ModelFlags {
     /// Weights past this size go to NAME.bin; 0 is never [default: 4M; 0 on Cortex-M]
     #[arg(long, value_name = "BYTES", value_parser = byte_count)]
     large_weight_threshold: Option<u64>,
+    /// Put all that training can change in NAME.bin, so that the C takes the file of any model of this structure
+    #[arg(long, conflicts_with_all = ["large_weight_threshold", "inexact_weights", "flash_budget"])]
+    replaceable_weights: bool,
     /// Fit the arena and the stack in this, running layers a few rows at a time if need be
     #[arg(long, value_name = "BYTES", value_parser = byte_count)]
     ram_budget: Option<u64>,
@@ -195,6 +198,7 @@ impl ModelFlags {
             self.image_decoder_libs.as_deref().map(kilnc_pipeline::image_libraries).transpose()?;
         options.ram_budget = self.ram_budget;
         options.flash_budget = self.flash_budget;
+        options.set_replaceable_weights(self.replaceable_weights);
         options.back.hook_every = self.hook_every;
         options.dump_after = self.dump_after.clone();
         for path in &self.ops {

@@ -27,6 +27,7 @@ mod testbench;
 mod tune;
 mod verify;
 mod verify_entries;
+mod weights;
 
 pub use flags::ModelFlags;
 
@@ -66,6 +67,8 @@ Examples:
 enum Command {
     /// Write a model as a C file and a header
     Compile(compile::Arguments),
+    /// Write only the weight file of a retrained model, for C that was compiled with --replaceable-weights
+    Weights(weights::Arguments),
     /// Build and run the C, and compare it with test data, ONNX Runtime or the interpreter
     Verify(verify::Arguments),
     /// Build the C and run it on inputs from files
@@ -112,6 +115,7 @@ pub fn main() -> ExitCode {
 fn execute(command: Command) -> Result<()> {
     match command {
         Command::Compile(arguments) => compile::execute(arguments),
+        Command::Weights(arguments) => weights::execute(arguments),
         Command::Verify(arguments) => verify::execute(arguments),
         Command::Run(arguments) => run::execute(arguments),
         Command::Bench(arguments) => bench::execute(arguments),

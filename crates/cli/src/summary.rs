@@ -44,6 +44,13 @@ pub fn summary(
             format!("{size} in {name}.bin, which {name}_load reads into static memory"),
         ]);
     }
+    if let Some(structure) = &code.structure {
+        let hash = structure.hash;
+        rows.push([
+            "structure".into(),
+            format!("{hash:016x}; `kilnc weights` writes other files for this code"),
+        ]);
+    }
     for (entry, report) in entries.iter().zip(code.reports()) {
         if let Some(prefix) = entry.name.prefix(name) {
             let also = if entry.name.is_main { format!(", which is also {name}_run") } else { String::new() };

@@ -18,8 +18,8 @@ mod shared_weights;
 mod target;
 mod work;
 
-pub use c::WeightFile;
 pub use c::{GoldenCall, GoldenOutput, ImageLibrary, check_model_name, model_name_from};
+pub use c::{Structure, WeightFile};
 pub use memory::StateLayout;
 pub use plan::MemoryPlan;
 pub use report::{Allocation, KernelReport, Miss, Report};
@@ -37,6 +37,8 @@ pub struct Options {
     pub model_name: String,
     /// Weights past this many bytes in all go to a file; 0 is never. `None` leaves it to the target.
     pub large_weight_threshold: Option<u64>,
+    /// Puts exactly the replaceable constants in the file, and lets the C take any file of its structure.
+    pub replaceable_weights: bool,
     /// More than 1 adds OpenMP pragmas.
     pub threads: usize,
     /// For tests: the threads also divide work that is too small to gain from them.
@@ -92,6 +94,7 @@ impl Default for Options {
             target: Target::portable(),
             model_name: "model".into(),
             large_weight_threshold: None,
+            replaceable_weights: false,
             threads: 1,
             threads_share_all_work: false,
             profile: false,
@@ -118,6 +121,8 @@ pub struct Generated {
     pub data: Option<String>,
     /// The contents of `NAME.bin`.
     pub weights: Option<WeightFile>,
+    /// With replaceable weights, what a file must have been made for.
+    pub structure: Option<Structure>,
     /// Of the first entry, but for the arena, the stack and the weights, which are those of all.
     pub report: Report,
     /// The same for each further entry.

@@ -17,6 +17,7 @@ mod interp;
 mod minifloat;
 mod node;
 mod parse;
+mod replaceable;
 mod rewrite;
 mod scalar;
 mod state;
@@ -45,6 +46,7 @@ pub use node::{
     Compute, If, Kernel, Loop, Node, NodeKind, Origin, OriginKind, Region, Status, Stmt, Update, Write,
 };
 pub use parse::{ParseError, parse};
+pub use replaceable::Numbers;
 pub use rewrite::Rewriter;
 pub use scalar::Scalar;
 pub use state::{State, StateKind};

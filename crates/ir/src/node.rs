@@ -22,6 +22,19 @@ pub struct Origin {
     pub kind: OriginKind,
 }
 
+impl Origin {
+    /// Of the nodes of one kernel, that which does the most: the first product, or else the last that is no conversion.
+    pub fn foremost<T: std::borrow::Borrow<Origin>>(origins: &[T]) -> Option<&Origin> {
+        let all = || origins.iter().map(T::borrow);
+        let is_product = |origin: &&Origin| {
+            let operator = origin.operator.to_lowercase();
+            ["conv", "matmul", "gemm", "connected"].iter().any(|word| operator.contains(word))
+        };
+        let last_of_substance = all().rfind(|origin| origin.kind != OriginKind::Conversion);
+        all().find(is_product).or(last_of_substance).or(all().next_back())
+    }
+}
+
 /// What a source node does with quantised values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum OriginKind {

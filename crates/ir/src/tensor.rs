@@ -1,5 +1,6 @@
 //! Dense tensor data: weights, and what the interpreter reads and writes.
 
+use crate::identity::next_serial;
 use crate::{Elem, Scalar};
 use bytes::Bytes;
 use std::fmt;
@@ -11,6 +12,8 @@ pub struct Tensor {
     elem: Elem,
     shape: Vec<usize>,
     bytes: Bytes,
+    /// Only in a [replaceable](crate::Numbers) constant: what tells it from others whose values happen to be equal.
+    source: Option<u64>,
 }
 
 impl Tensor {
@@ -21,7 +24,7 @@ impl Tensor {
             true => 0,
             false => shape.iter().try_fold(elem.bytes(), |size, &extent| size.checked_mul(extent))?,
         };
-        (size == bytes.len()).then_some(Tensor { elem, shape, bytes })
+        (size == bytes.len()).then_some(Tensor { elem, shape, bytes, source: None })
     }
 
     /// Casts each value to `elem`. The caller guarantees that they fill the shape.
@@ -41,6 +44,24 @@ impl Tensor {
     pub fn scalar(value: impl Into<Scalar>) -> Tensor {
         let value = value.into();
         Tensor::new(value.elem(), &[], [value])
+    }
+
+    /// Marks it as numbers that training can change, and that have nothing to do with any others.
+    pub fn into_replaceable(self) -> Tensor {
+        self.replaceable_as(next_serial())
+    }
+
+    pub(crate) fn replaceable_as(self, source: u64) -> Tensor {
+        Tensor { source: Some(source), ..self }
+    }
+
+    /// Makes it replaceable if the tensor is that it was made of.
+    pub fn derived_from(self, original: &Tensor) -> Tensor {
+        Tensor { source: original.source, ..self }
+    }
+
+    pub fn is_replaceable(&self) -> bool {
+        self.source.is_some()
     }
 
     pub fn elem(&self) -> Elem {
@@ -79,7 +100,20 @@ impl Tensor {
     }
 
     /// The least magnitude other than zero, and the greatest, which is infinite if any element is not finite.
+    /// Those of a replaceable tensor hold for any finite values of its type.
     pub fn magnitudes(&self) -> (f64, f64) {
+        if !self.is_replaceable() {
+            return self.present_magnitudes();
+        }
+        match self.elem.int_range() {
+            Some((least, most)) => (1.0, most.max(-least) as f64),
+            None if self.present_magnitudes().1.is_finite() => (f64::MIN_POSITIVE, f64::MAX),
+            None => (f64::MIN_POSITIVE, f64::INFINITY),
+        }
+    }
+
+    /// The same for the values that it has now.
+    pub fn present_magnitudes(&self) -> (f64, f64) {
         let widen = |(least, most): (f64, f64), value: f64| match value.abs() {
             0.0 => (least, most),
             size if size.is_nan() => (least, f64::INFINITY),
@@ -111,12 +145,17 @@ impl Tensor {
         let slices = blocks.flat_map(|block| positions.iter().map(move |n| &block[n * slice..][..slice]));
         let mut shape = self.shape.clone();
         shape[axis] = positions.len();
-        Tensor { elem: self.elem, shape, bytes: slices.collect::<Vec<_>>().concat().into() }
+        Tensor {
+            elem: self.elem,
+            shape,
+            bytes: slices.collect::<Vec<_>>().concat().into(),
+            source: self.source,
+        }
     }
 
     /// The same bytes under another shape; `None` if the element count differs.
     pub fn reshaped(&self, shape: Vec<usize>) -> Option<Tensor> {
-        Tensor::from_bytes(self.elem, shape, self.bytes.clone())
+        Some(Tensor::from_bytes(self.elem, shape, self.bytes.clone())?.derived_from(self))
     }
 }
 

@@ -4,6 +4,9 @@ use crate::identity::{identified_by_serial, next_serial};
 use crate::{Elem, Expr, ExprKind, Index, Tensor};
 use std::rc::Rc;
 
+/// The most elements of a replaceable constant that is stored once for each use.
+const LONGEST_COPIED: usize = 1024;
+
 /// A dense tensor that is defined once: a constant, a parameter, or the output of a node.
 /// Its rank is static, and its extents use symbols only.
 #[derive(Clone)]
@@ -34,6 +37,17 @@ impl Value {
     pub fn constant(tensor: Tensor) -> Value {
         let shape = tensor.shape().iter().map(|&extent| extent.into()).collect();
         Value::with_contents(tensor.elem(), shape, Contents::Constant(tensor))
+    }
+
+    /// A constant of the model as a replaceable one. Exporters merge small constants that happen to be equal, so each
+    /// use of those gets a copy of its own.
+    pub fn to_replaceable(&self) -> Value {
+        match self.data() {
+            Some(data) if data.is_replaceable() => self.clone(),
+            Some(data) if data.len() <= LONGEST_COPIED => Value::constant(data.clone().into_replaceable()),
+            Some(data) => Value::constant(data.clone().replaceable_as(self.0.serial)),
+            None => self.clone(),
+        }
     }
 
     pub(crate) fn tracked(elem: Elem, shape: &[Index], elements: Vec<Option<Expr>>) -> Value {
@@ -116,6 +130,7 @@ impl Value {
             (at < extent).then(|| position * extent + at)
         })?;
         match &self.0.contents {
+            Contents::Constant(tensor) if tensor.is_replaceable() => None,
             Contents::Constant(tensor) => Some(tensor.get(position).into()),
             Contents::Tracked(elements) => elements[position].clone(),
             Contents::Unknown => None,

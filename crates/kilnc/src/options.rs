@@ -238,6 +238,13 @@ impl Options {
         self
     }
 
+    /// Puts all that training can change in the weight file. Models of one structure then give the same C, which
+    /// takes the file of any of them.
+    pub fn replaceable_weights(mut self, enabled: bool) -> Options {
+        self.0.set_replaceable_weights(enabled);
+        self
+    }
+
     /// Weights past this many bytes go to a file beside the C; 0 keeps them all in it. The default is
     /// 4 MiB, and 0 on Cortex-M.
     pub fn large_weight_threshold(mut self, bytes: u64) -> Options {

@@ -22,10 +22,12 @@ impl BlockWeights {
         // Flipping the sign bit adds its value.
         let sign = 1u8 << (codes.elem().bits() - 1);
         let shifted = Vec::from_iter(codes.bytes().iter().map(|code| (code ^ sign) & (2 * sign - 1)));
-        let codes =
-            Tensor::from_bytes(Elem::U4, codes.shape().to_vec(), shifted).expect("each code has a byte");
+        let codes = Tensor::from_bytes(Elem::U4, codes.shape().to_vec(), shifted)
+            .expect("each code has a byte")
+            .derived_from(codes);
         let zeros =
-            Tensor::new(Elem::F32, zeros.shape(), zeros.iter().map(|zero| zero.to_f64() + f64::from(sign)));
+            Tensor::new(Elem::F32, zeros.shape(), zeros.iter().map(|zero| zero.to_f64() + f64::from(sign)))
+                .derived_from(zeros);
         BlockWeights { codes: Value::constant(codes), scales: self.scales, zeros: Value::constant(zeros) }
     }
 

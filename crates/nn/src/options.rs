@@ -26,6 +26,8 @@ pub struct Options {
     pub quantized_io: bool,
     /// Whether `--requantize` asks for TFLite Micro's arithmetic, if it is given.
     pub exact_requantization: Option<bool>,
+    /// `--replaceable-weights`.
+    pub numbers: kilnc_ir::Numbers,
 }
 
 impl Default for Options {
@@ -42,6 +44,7 @@ impl Default for Options {
             rounds_every_half: false,
             quantized_io: false,
             exact_requantization: None,
+            numbers: Default::default(),
         }
     }
 }

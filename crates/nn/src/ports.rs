@@ -45,7 +45,8 @@ fn only_load(node: &Node) -> Option<(&Compute, Expr)> {
     let compute = node.as_compute().filter(|compute| compute.results.len() == 1)?;
     let parts = compute.results[0].all();
     let is_elementwise = parts.iter().all(|part| !matches!(part.kind(), ExprKind::Reduce(..)));
-    match &Vec::from_iter(parts.into_iter().filter(|part| part.as_load().is_some()))[..] {
+    let is_operand = |part: &Expr| part.as_load().is_some_and(|(value, _)| !value.is_replaceable());
+    match &Vec::from_iter(parts.into_iter().filter(is_operand))[..] {
         [load] if is_elementwise => Some((compute, load.clone())),
         _ => None,
     }
@@ -53,6 +54,7 @@ fn only_load(node: &Node) -> Option<(&Compute, Expr)> {
 
 /// Whether the function turns each integer into its real value, or each such value into its integer.
 fn converts(function: &Expr, load: &Expr, Quantization { scale, zero_point }: Quantization) -> bool {
+    let function = &function.revealed();
     let is_to_real = function.elem().is_float();
     let reals = |step: i64| (step - zero_point) as f32 * scale;
     let Some((least, most)) = if is_to_real { load.elem() } else { function.elem() }.int_range() else {

@@ -28,7 +28,9 @@ fn fold_region(nodes: &mut Vec<Node>, folded: &mut Rewriter) {
             }
         }
         let Some(results) = evaluated(node) else { return true };
+        let is_replaceable = node.reads().iter().any(Value::is_replaceable);
         for (output, tensor) in node.outputs.iter().zip(results) {
+            let tensor = if is_replaceable { tensor.into_replaceable() } else { tensor };
             folded.set_value(output, Value::constant(tensor));
         }
         false

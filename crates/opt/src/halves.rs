@@ -69,7 +69,7 @@ impl Twins {
                 && is_half(value.elem())
                 && !at.iter().any(Index::reads_data)
             {
-                let floats = || Tensor::new(Elem::F32, data.shape(), data.iter());
+                let floats = || Tensor::new(Elem::F32, data.shape(), data.iter()).derived_from(data);
                 self.0.entry(value.clone()).or_insert_with(|| Value::constant(floats()));
             }
         }

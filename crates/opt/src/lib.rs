@@ -66,6 +66,7 @@ pub struct Options {
     /// Whether quantised layers rescale their sums with integers only, not with floats.
     pub fixed_point: bool,
     pub idle_weights: IdleWeights,
+    pub numbers: kilnc_ir::Numbers,
     /// Whether 3x3 convolutions may use Winograd's algorithm, which rounds differently.
     pub winograd: bool,
     pub threads: usize,
@@ -89,6 +90,7 @@ impl Default for Options {
         Options {
             fixed_point: false,
             idle_weights: IdleWeights::default(),
+            numbers: Default::default(),
             winograd: true,
             threads: 1,
             spends_memory: false,

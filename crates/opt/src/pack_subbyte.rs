@@ -101,8 +101,10 @@ impl Packer {
             Some(&Packing::Along(axis)) if tensor.shape()[axis] % per_byte == 0 => Some(axis),
             _ => None,
         };
-        let bytes =
-            self.packed.entry(value.clone()).or_insert_with(|| Value::constant(pack(tensor, bits, along)));
+        let bytes = self
+            .packed
+            .entry(value.clone())
+            .or_insert_with(|| Value::constant(pack(tensor, bits, along).derived_from(tensor)));
         let (byte, low_bit) = packed_byte(bytes, bits, along, value.shape(), &at);
         if value.elem().is_signed_int() {
             Some((byte << (-low_bit + (32 - bits))) >> (32 - bits as i32))

@@ -61,7 +61,8 @@ pub const PASSES: &[Pass] = &[
     }),
     pass("prune-channels", |program, options, found| {
         found.removed.channels = prune::remove_idle_channels(program, options.idle_weights)
-    }),
+    })
+    .when(|options| !options.numbers.are_replaceable()),
     pass("pad-wide-windows", |program, _, _| padding::materialize_wide_padding(program)),
     pass("layout", |program, options, _| layout::choose_layouts(program, options)),
     pass("slide", |program, _, found| found.sliding = state::slide_windows(program)),

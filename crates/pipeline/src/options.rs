@@ -1,7 +1,7 @@
 //! Everything that can be chosen about a compilation. The library's builder and the command's flags both fill it in.
 
 use kilnc_codegen::{ImageLibrary, Schedules, Target};
-use kilnc_ir::{Error, Result};
+use kilnc_ir::{Error, Numbers, Result};
 use kilnc_opt::IdleWeights;
 use std::path::Path;
 use std::sync::Arc;
@@ -64,6 +64,11 @@ impl Options {
     pub fn set_requantization(&mut self, requantization: Requantization) {
         self.requantize = Some(requantization);
         self.front.exact_requantization = Some(requantization == Requantization::Tflite);
+    }
+
+    pub fn set_replaceable_weights(&mut self, enabled: bool) {
+        self.front.numbers = if enabled { Numbers::Replaceable } else { Numbers::InCode };
+        self.back.replaceable_weights = enabled;
     }
 
     pub(crate) fn dump(&self, pass: &str, program: &kilnc_ir::Program) {

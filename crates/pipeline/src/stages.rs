@@ -7,7 +7,7 @@ use kilnc_codegen::{Generated, MemoryPlan};
 use kilnc_ir::{Error, Reason, Result};
 use kilnc_ir::{Program, VerifyError};
 use kilnc_nn::Lowered;
-use kilnc_opt::Optimized;
+use kilnc_opt::{IdleWeights, Optimized};
 
 /// Expressions and subgraphs are walked recursively, to a depth that the front end limits. Only the pages that
 /// are touched cost memory.
@@ -61,7 +61,8 @@ pub fn optimize(program: Program, options: &Options) -> Result<Optimized> {
         fixed_point: options
             .requantize
             .map_or(target.prefers_fixed_point, |how| how != crate::Requantization::Float),
-        idle_weights: options.idle_weights,
+        idle_weights: if options.back.replaceable_weights { IdleWeights::Keep } else { options.idle_weights },
+        numbers: options.front.numbers,
         winograd: !options.avoids_winograd,
         threads: options.back.threads,
         spends_memory: target.spends_memory,

@@ -257,6 +257,14 @@ impl<'a> Context<'a> {
             return Err(Error::new("the operator takes no complex values")
                 .remedy("take the real and imaginary parts first, with tf.math.real and tf.math.imag"));
         }
+        if self.flags.numbers.are_replaceable() {
+            if node.inputs.iter().flatten().any(|&n| graph.tensors[n].blocks.is_some()) {
+                return Err(ops::scales_are_fixed());
+            }
+            if kind != OriginKind::Plain {
+                ops::check_is_replaceable(self)?;
+            }
+        }
         let outer = self.set_origin(&node.operator, graph.label(node), kind);
         let first_new = self.nodes().len();
         let results = match ops::find(node) {
@@ -343,6 +351,14 @@ impl<'a> Context<'a> {
             }
             _ => bail!("'{}' is read before any node gives it", declared.name),
         };
+        // The float constants of these are settings, as options would be.
+        let node = self.graph().nodes.get(self.frame().node);
+        let takes_settings = node.is_some_and(|node| matches!(&*node.operator, "POW" | "RANGE" | "PADV2"));
+        let has_scales = declared.scales.scales.iter().any(|&scale| scale != 0.0);
+        let is_trained = has_scales || (declared.elem.is_float() && !takes_settings);
+        if self.flags.numbers.are_replaceable() && is_trained && declared.data.is_some() {
+            return Ok(Operand { value: value.to_replaceable(), declared });
+        }
         Ok(Operand { value, declared })
     }
 }

@@ -1,7 +1,7 @@
 //! A tensor with what the file says of its quantisation.
 
 use crate::model::Declaration;
-use kilnc_ir::{Elem, Expr, Index, Quantization, Result, Value, bail, ensure};
+use kilnc_ir::{Elem, Expr, Index, Numbers, Quantization, Result, Value, bail, ensure};
 
 #[derive(Clone)]
 pub struct Operand<'a> {
@@ -57,6 +57,11 @@ impl Affine {
     /// As an `I32`, less the zero point.
     pub fn centred(&self, stored: Expr) -> Expr {
         stored.cast(Elem::I32) - self.zero
+    }
+
+    /// The same with a zero point that training changes.
+    pub fn centred_by(&self, stored: Expr, numbers: Numbers) -> Expr {
+        stored.cast(Elem::I32) - numbers.scalar(self.zero)
     }
 
     /// The limits of a centred value.

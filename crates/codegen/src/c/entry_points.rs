@@ -80,7 +80,7 @@ impl<'a> EntryPoints<'a> {
     }
 
     /// What the names of an entry's functions start with. The main entry may have a name of its own as well.
-    fn prefixes(&self, entry: &EntryPoint) -> Vec<String> {
+    pub fn prefixes(&self, entry: &EntryPoint) -> Vec<String> {
         let model = &self.options.model_name;
         let mut prefixes = Vec::from_iter(entry.name.prefix(model));
         if entry.name.is_main {
@@ -148,8 +148,32 @@ impl<'a> EntryPoints<'a> {
         if self.has_private_arena() {
             functions.push(self.public(0, helpers).on_static_arena(self.has_state()));
         }
-        functions.push(self.weights.loader.clone());
         functions
+    }
+
+    /// All that the entries do, without the names that the model and the user gave to anything.
+    pub fn nameless_text(&self, helpers: &mut Helpers) -> String {
+        let mut text = String::new();
+        for (number, EntryPoint { program, .. }) in self.entries.iter().enumerate() {
+            let mut public = self.public(number, helpers);
+            public.prefix = String::new();
+            public.signature = Signature::nameless(program);
+            let mut arrays = self.weights.names.clone();
+            for name in arrays.values_mut() {
+                *name = name.rsplit('w').next().unwrap_or_default().to_owned();
+            }
+            arrays.extend(public.state_arrays());
+            text += &public.dims_fit();
+            text +=
+                &public.run(self.calls[number], arrays.clone(), true, &self.reports[number].buffer_offsets);
+            text += &public.output_shape();
+            text += &public.reset_lines(arrays);
+            for port in program.inputs.iter().chain(&program.outputs) {
+                let extents = Vec::from_iter(port.shape.iter().map(|extent| extent.range().max));
+                text += &format!("{extents:?} {:?} {}\n", port.labels, port.quantization.is_some());
+            }
+        }
+        text
     }
 
     fn private_arena(&self, bytes: u64, aligned: &str) -> String {

@@ -24,6 +24,8 @@ pub struct Call {
     /// Whether the function calls the hook itself, and so takes that number.
     pub has_pieces: bool,
     pub is_followed_by_hook: bool,
+    /// Of the kernel's code, with its own sizes.
+    pub text_hash: u64,
 }
 
 pub struct FunctionPrinter<'a> {

@@ -52,7 +52,7 @@ pub fn print(points: &EntryPoints) -> String {
     text += &format!("#ifndef {prefix}_KILNC_H\n#define {prefix}_KILNC_H\n\n");
     text += "#include <stdbool.h>\n#include <stddef.h>\n#include <stdint.h>\n\n#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n";
     if let Some(main) = main {
-        text += &ports(main.program, &prefix);
+        text += &ports(main.program, model, options);
     }
     text += &super::external::prototypes(entries);
     text += &statuses(model, main.is_some());
@@ -66,7 +66,7 @@ pub fn print(points: &EntryPoints) -> String {
     for (entry, report) in entries.iter().zip(reports) {
         let (Some(name), Some(own_prefix)) = (&entry.name.entry, entry.name.prefix(model)) else { continue };
         text += &format!("/* The entry \"{}\". */\n\n", comment_text(name));
-        text += &ports(entry.program, &own_prefix.to_uppercase());
+        text += &ports(entry.program, &own_prefix, options);
         text += &entry_point(points, entry.program, report, &own_prefix);
         text += &output_shape(entry.program, &own_prefix);
     }
@@ -86,7 +86,8 @@ pub fn print(points: &EntryPoints) -> String {
 }
 
 /// The macros of a program's open dimensions, inputs and outputs.
-fn ports(program: &Program, prefix: &str) -> String {
+fn ports(program: &Program, own_prefix: &str, options: &Options) -> String {
+    let prefix = own_prefix.to_uppercase();
     let signature = Signature::for_header(program);
     let mut text = String::new();
     for (n, (dim, name)) in signature.dims.iter().enumerate() {
@@ -101,12 +102,16 @@ fn ports(program: &Program, prefix: &str) -> String {
         for (n, port) in ports.iter().enumerate() {
             let buffers: Vec<&Parameter> =
                 signature.buffers.iter().filter(|b| (b.is_input, b.port) == (is_input, n)).collect();
+            let fixed_quantization = if options.replaceable_weights { None } else { port.quantization };
             text += &describe_port(
-                port,
+                &Port { quantization: fixed_quantization, ..port.clone() },
                 &buffers,
                 &format!("{prefix}_{}{n}", if is_input { "INPUT" } else { "OUTPUT" }),
             );
         }
+    }
+    if options.replaceable_weights {
+        text += &super::port_scales::declarations(program, own_prefix);
     }
     text
 }
@@ -234,6 +239,11 @@ fn weights(options: &Options, report: &Report) -> String {
     let mut text = String::new();
     let [load, attach, attach_trusted] = match report.external_weight_bytes {
         0 => ["This model has no external weights: ignores its arguments and returns true."; 3],
+        _ if options.replaceable_weights => [
+            "Reads the weight file of any model of this structure. False for any other, and the earlier weights stay.",
+            "Likewise, but uses the file's bytes where they lie. They must be so aligned, and stay until the last run.",
+            "The same, but checks only the size and the structure. Damaged weights then give wrong results.",
+        ],
         _ => [
             "Reads the weight file; call it before the first run. False for any file but this compilation's.",
             "Likewise, but uses the file's bytes where they lie. They must be so aligned, and stay until the last run.",

@@ -1,6 +1,7 @@
 //! Prints what the user's hook needs: the macro that calls it, and the names of the kernels that it is told of.
 
 use super::names::string_literal;
+use crate::Options;
 use crate::lir::{Kernel, Module, Stmt, arrays_in};
 use kilnc_ir::{Status, Value};
 
@@ -55,11 +56,12 @@ pub fn declarations(model: &str, kernel_count: usize) -> String {
     )
 }
 
-pub fn names_table(model: &str, kernels: &[&Kernel]) -> String {
+pub fn names_table(kernels: &[&Kernel], options: &Options) -> String {
+    let model = &options.model_name;
     let array = format!("const char *const {model}_kernel_names[{}]", kernels.len().max(1));
     let mut text = format!("#ifdef {}_KERNEL_NAMES\nextern {array};\n{array} = {{\n", model.to_uppercase());
     for kernel in kernels {
-        text += &format!("    {},\n", string_literal(kernel.name().as_bytes()));
+        text += &format!("    {},\n", string_literal(kernel.name(!options.replaceable_weights).as_bytes()));
     }
     if kernels.is_empty() {
         text += "    \"\",\n";

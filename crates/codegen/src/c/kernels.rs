@@ -7,6 +7,7 @@ use super::helpers::{Helpers, level_suffix};
 use super::literal::stored_type;
 use super::names::{comment_text, words};
 use super::signature::{declaration, parameter_name, used_in};
+use super::structure::hashed;
 use crate::Options;
 use crate::lir::{Kernel, Stmt};
 use kilnc_ir::{Symbol, Tensor, Value};
@@ -133,7 +134,9 @@ fn draft(kernel: &Kernel, helpers: &mut Helpers, options: &Options) -> Draft {
         parameters.push("int kernel".into());
     }
     let profile_hook = options.profile.then(|| format!("{}_profile", options.model_name));
-    let comment = origins_comment(kernel);
+    // A retrained model's nodes may have other names.
+    let comment = origins_comment(kernel, !options.replaceable_weights);
+    let text_hash = hashed(0, format!("{parameters:?} {bodies:?} {marked_sizes:?}").as_bytes());
     let function = String::new();
     let own_sizes = Vec::new();
     let call = Call {
@@ -148,6 +151,7 @@ fn draft(kernel: &Kernel, helpers: &mut Helpers, options: &Options) -> Draft {
         number: 0,
         has_pieces,
         is_followed_by_hook: false,
+        text_hash,
     };
     Draft { text: Text { parameters, bodies }, sizes: marked_sizes, call, inner_loops }
 }
@@ -232,9 +236,9 @@ fn naming_rank(operator: &str) -> u8 {
     u8::from(!is_product) + u8::from(views.contains(&operator))
 }
 
-fn origins_comment(kernel: &Kernel) -> String {
+fn origins_comment(kernel: &Kernel, names_nodes: bool) -> String {
     let describe = |origin: &std::rc::Rc<kilnc_ir::Origin>| match origin.name.as_str() {
-        "" => comment_text(&origin.operator),
+        name if name.is_empty() || !names_nodes => comment_text(&origin.operator),
         name => format!("{} \"{}\"", comment_text(&origin.operator), comment_text(name)),
     };
     let lines: Vec<String> = kernel.origins.iter().map(describe).collect();

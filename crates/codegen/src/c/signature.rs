@@ -43,6 +43,10 @@ impl Signature {
         Signature { qualifier, ..Signature::new(program, "_Bool", name) }
     }
 
+    pub fn nameless(program: &Program) -> Signature {
+        Signature::new(program, "_Bool", |_, kind, n| format!("{kind}{n}"))
+    }
+
     fn new(
         program: &Program,
         bool_type: &'static str,

@@ -4,8 +4,9 @@ use super::entry_points::EntryPoints;
 use super::header::{self, banner};
 use super::helpers::{Helpers, builtin_macro, level_suffix};
 use super::kernels::{Printed, print_kernels};
-use super::weights::{self, checksum};
-use super::{external, hook, self_test};
+use super::structure::{Structure, hashed, kernel_hash};
+use super::weight_file::{self, checksum};
+use super::{external, hook, port_scales, self_test, weights};
 use crate::lir::arrays_in;
 use crate::target::Dialect;
 use crate::{EntryPoint, Generated, Options, Target};
@@ -31,12 +32,36 @@ pub fn print(entries: &[EntryPoint], options: &Options) -> Generated {
     let has_levels = all_kernels.iter().any(|kernel| !kernel.levels.is_empty());
     let level_macros = if has_levels { options.target.c.level_macros } else { None };
     let aligned = if options.target.c.is_gnu || level_macros.is_some() { "KC_ALIGNED " } else { "" };
-    let seed = checksum(0, kernels.as_bytes());
-    let weights = weights::lay_out(&constants, &resident, options, seed, aligned);
+    let mut scale_readers = Vec::new();
+    if options.replaceable_weights {
+        scale_readers.extend(entries.iter().map(|entry| port_scales::readers(entry.program)));
+    }
+    constants.extend(scale_readers.iter().flatten().map(|reader| reader.table.clone()));
+    let weights = weights::lay_out(&constants, &resident, options, aligned);
 
     let points = EntryPoints::new(entries, &calls, &weights, options);
     let mut functions = points.functions(&mut helpers, aligned);
     let mut prototypes = points.prototypes();
+    for (entry, readers) in entries.iter().zip(&scale_readers) {
+        for prefix in points.prefixes(entry) {
+            prototypes.extend(readers.iter().map(|reader| reader.head(&prefix) + ";\n"));
+            functions.extend(readers.iter().map(|reader| reader.definition(&prefix, &weights.names)));
+        }
+    }
+    let structure = options.replaceable_weights.then(|| {
+        let texts = [&points.nameless_text(&mut helpers), &helpers.text(), &kernels, &weights.members];
+        let embedded = weights.embedded.iter().map(|(_, tensor)| &tensor.bytes()[..]);
+        Structure {
+            target: options.target.name.into(),
+            hash: texts.iter().map(|text| text.as_bytes()).chain(embedded).fold(0, hashed),
+            kernels: calls.iter().map(kernel_hash).collect(),
+        }
+    });
+    let seed = structure.as_ref().map_or_else(|| checksum(0, kernels.as_bytes()), |structure| structure.hash);
+    let sealed = weights.file.as_ref().map(|arrays| weight_file::seal(arrays, options, seed, aligned));
+    let (file, loader) = sealed.unzip();
+    functions.push(loader.unwrap_or_else(|| weight_file::no_loader(&options.model_name)));
+    functions.extend(structure.as_ref().map(Structure::comment));
     if !options.self_test.is_empty() {
         let model = &options.model_name;
         let has_private_arena = points.has_private_arena();
@@ -49,7 +74,7 @@ pub fn print(entries: &[EntryPoint], options: &Options) -> Generated {
             has_private_arena,
         ));
     }
-    functions.push(hook::names_table(&options.model_name, &all_kernels));
+    functions.push(hook::names_table(&all_kernels, options));
     let header = header::print(&points);
     let mut reports = points.reports;
 
@@ -85,7 +110,8 @@ pub fn print(entries: &[EntryPoint], options: &Options) -> Generated {
                 weights.data
             )
         }),
-        weights: weights.file,
+        weights: file,
+        structure,
         report: reports.remove(0),
         further_reports: reports,
     }

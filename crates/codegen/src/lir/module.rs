@@ -45,16 +45,12 @@ pub struct LevelBody {
 const LONGEST_NODE_NAME: usize = 48;
 
 impl Kernel {
-    /// The operator and the name of the node that does the most: the first product, or else the last node.
-    pub fn name(&self) -> String {
-        let is_product = |origin: &&Rc<Origin>| {
-            ["conv", "matmul", "gemm", "connected"]
-                .iter()
-                .any(|word| origin.operator.to_lowercase().contains(word))
-        };
-        let Some(main) = self.origins.iter().find(is_product).or(self.origins.last()) else {
-            return "copy".into();
-        };
+    /// The operator of its foremost node, and perhaps that node's name.
+    pub fn name(&self, names_node: bool) -> String {
+        let Some(main) = Origin::foremost(&self.origins) else { return "copy".into() };
+        if !names_node {
+            return main.operator.clone();
+        }
         let skipped = main.name.chars().count().saturating_sub(LONGEST_NODE_NAME);
         let ending = String::from_iter(main.name.chars().skip(skipped));
         format!("{} {}{ending}", main.operator, if skipped > 0 { "..." } else { "" }).trim_end().into()

@@ -53,7 +53,9 @@ fn flat_and_padded(data: &Tensor, padding: usize) -> Tensor {
         padded.resize(length * data.elem().bytes(), 0);
         bytes = padded.into();
     }
-    Tensor::from_bytes(data.elem(), vec![length], bytes).expect("the bytes are whole elements")
+    Tensor::from_bytes(data.elem(), vec![length], bytes)
+        .expect("the bytes are whole elements")
+        .derived_from(data)
 }
 
 /// The most elements that a tensor can have, in terms of the open dimensions.

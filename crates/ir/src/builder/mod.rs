@@ -139,8 +139,10 @@ impl Builder {
         needed.sort_by_key(|node| node.outputs.iter().max());
         needed.dedup_by_key(|node| Rc::as_ptr(node));
         let mut machine = Machine::default();
-        needed.into_iter().try_for_each(|node| machine.run_node(node)).ok()?;
-        machine.tensor(value).ok()
+        needed.iter().try_for_each(|node| machine.run_node(node)).ok()?;
+        let tensor = machine.tensor(value).ok()?;
+        let is_replaceable = needed.iter().any(|node| node.reads().iter().any(Value::is_replaceable));
+        Some(if is_replaceable { tensor.into_replaceable() } else { tensor })
     }
 
     /// A tensor given element by element. The result of each is cast to `elem`.

@@ -66,6 +66,7 @@ fn resnet8_calls_the_hook_often_and_stops_inside_a_kernel() {
     let sandbox = Sandbox::with_cases(&resnet8());
     sandbox.copy_from("firmware", &["board.c", "board.ld"]);
     fs::write(sandbox.path("main.c"), COUNTS_CALLS).unwrap();
+    fs::write(sandbox.path("board.ld"), sandbox.read("board.ld").replace("= 16K", "= 64K")).unwrap();
     sandbox.ok("kilnc compile resnet/model.onnx m.c --target cortex-m4 --hook-every 200000");
     sandbox.ok(&format!("{BOARD_CC} -DM_NO_STATIC_ARENA -DM_HOOK=hook -DM_KERNEL_NAMES main.c board.c m.c"));
     let printed = sandbox.ok(EMULATOR).stderr;

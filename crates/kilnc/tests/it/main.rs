@@ -32,6 +32,7 @@ mod overwriting;
 mod parts;
 mod platforms;
 mod quantized;
+mod replaceable;
 mod self_test;
 mod state;
 mod streams;

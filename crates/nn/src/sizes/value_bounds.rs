@@ -43,8 +43,8 @@ impl ValueBounds {
     }
 
     fn of_value(&self, value: &Value) -> NumberRange {
-        let numbers =
-            value.data().filter(|data| data.len() <= MOST_ELEMENTS).into_iter().flat_map(|d| d.iter());
+        let known = value.data().filter(|data| data.len() <= MOST_ELEMENTS && !data.is_replaceable());
+        let numbers = known.into_iter().flat_map(|data| data.iter());
         let constant = numbers.map(|x| NumberRange::of_number(x.to_f64())).reduce(|a, b| a.union(&b));
         constant.or_else(|| self.0.get(value).cloned()).unwrap_or_else(|| unknown(value.elem()))
     }

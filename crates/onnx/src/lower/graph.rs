@@ -55,6 +55,9 @@ impl Context<'_> {
         let mut inputs: Vec<Option<Operand>> =
             node.inputs.iter().map(|name| self.lookup(name).cloned()).collect();
         inputs.truncate(inputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1));
+        if self.options.numbers.are_replaceable() {
+            self.mark_replaceable(node, &mut inputs).map_err(|error| self.located(error, node))?;
+        }
         let current = Current { node: with_bindings(node, &self.bindings), inputs, ..Current::default() };
         let outer = replace(&mut self.current, current);
         let origin = self.set_origin(&node.operator(), node.label(), super::quantization::kind(node));

@@ -21,6 +21,7 @@ mod positions;
 mod quantization;
 mod reads;
 mod remedies;
+mod replaceable;
 mod sequence;
 mod sequence_ports;
 mod sizes;

@@ -65,7 +65,7 @@ impl IntegerPass {
         let dot_for = |data: &Tensor| self.block_dots.iter().find(|dot| dot.is_exact_for(data)).copied();
         if data.elem() == Elem::U8 && dot_for(&data).is_none() {
             let flipped = Vec::from_iter(data.bytes().iter().map(|byte| byte ^ 0x80));
-            data = Tensor::from_bytes(Elem::I8, data.shape().to_vec(), flipped)?;
+            data = Tensor::from_bytes(Elem::I8, data.shape().to_vec(), flipped)?.derived_from(&data);
             zero = zero - 128;
         }
         let block_axes = [axes, std::slice::from_ref(&block)].concat();

@@ -115,14 +115,15 @@ impl Centred {
             return None;
         }
         let signed = Tensor::new(Elem::I4, data.shape(), data.iter().map(|weight| weight.to_i64() - offset));
-        let bytes = Value::constant(signed).at(at).cast(Elem::I8);
+        let bytes = Value::constant(signed.derived_from(data)).at(at).cast(Elem::I8);
         Some(self.recoded(bytes, (self.zero() - offset).cast(Elem::I8)))
     }
 
     /// Signed nibbles, stored as one byte each.
     pub fn in_bytes(&self) -> Centred {
         let (data, at) = weights_in(&self.bytes).expect("nibbles are constant");
-        let bytes = Value::constant(Tensor::new(Elem::I8, data.shape(), data.iter())).at(at);
+        let bytes =
+            Value::constant(Tensor::new(Elem::I8, data.shape(), data.iter()).derived_from(data)).at(at);
         self.recoded(bytes, self.zero_point.clone())
     }
 
@@ -134,7 +135,7 @@ impl Centred {
             return None;
         }
         let flipped: Vec<u8> = data.bytes().iter().map(|byte| byte ^ 0x80).collect();
-        let signed = Tensor::from_bytes(Elem::I8, data.shape().to_vec(), flipped)?;
+        let signed = Tensor::from_bytes(Elem::I8, data.shape().to_vec(), flipped)?.derived_from(data);
         Some(self.recoded(Value::constant(signed).at(at), (self.zero() - 128).cast(Elem::I8)))
     }
 
@@ -147,7 +148,7 @@ impl Centred {
             return None;
         }
         let centred = Tensor::new(Elem::I16, data.shape(), data.iter().map(|byte| byte.to_i64() - zero));
-        Some(self.recoded(Value::constant(centred).at(at), Expr::zero(Elem::I16)))
+        Some(self.recoded(Value::constant(centred.derived_from(data)).at(at), Expr::zero(Elem::I16)))
     }
 }
 
@@ -161,7 +162,7 @@ pub(super) fn weights_in(expr: &Expr) -> Option<(&Tensor, &[Index])> {
 fn uniform(load: &Expr) -> Option<Expr> {
     let (data, _) = weights_in(load)?;
     let first = data.iter().next()?;
-    if data.iter().any(|element| element != first) {
+    if data.is_replaceable() || data.iter().any(|element| element != first) {
         return None;
     }
     Some(first.cast(load.elem()).into())

@@ -2,7 +2,7 @@
 
 use super::IntegerPass;
 use crate::uses::{has_reduction, reads_only_constants};
-use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Value};
+use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Numbers, Value};
 
 /// The most integers in a linear function. An Add has two, and a sum with asymmetric weights as many.
 const MOST_TERMS: usize = 4;
@@ -32,15 +32,15 @@ impl Linear {
     }
 
     /// A product is linear if one factor is constant, or if both are centred bytes, whose product is one integer.
-    fn product(left: Linear, right: Linear) -> Option<Linear> {
+    fn product(left: Linear, right: Linear, numbers: Numbers) -> Option<Linear> {
         if left.terms.is_empty() {
             return Some(right.times(&left.offset));
         }
         if right.terms.is_empty() {
             return Some(left.times(&right.offset));
         }
-        let (left_integer, left_scale) = left.as_centred()?;
-        let (right_integer, right_scale) = right.as_centred()?;
+        let (left_integer, left_scale) = left.as_centred(numbers)?;
+        let (right_integer, right_scale) = right.as_centred(numbers)?;
         Some(Linear {
             terms: vec![(left_integer * right_integer, left_scale * right_scale)],
             offset: number(0.0),
@@ -48,16 +48,17 @@ impl Linear {
     }
 
     /// The integer and the scale of a function that is a multiple of a byte less its zero point.
-    fn as_centred(&self) -> Option<(Expr, Expr)> {
+    fn as_centred(&self, numbers: Numbers) -> Option<(Expr, Expr)> {
         let [(integer, scale)] = &self.terms[..] else { return None };
-        let shift = self.offset.as_const()?.to_f64() / scale.as_const()?.to_f64();
+        let shift = self.offset.revealed().as_const()?.to_f64() / scale.revealed().as_const()?.to_f64();
         let (low, high) = integer.int_range()?;
         let is_small = high - low < 256 && shift.abs() <= 255.0;
         let is_whole = (shift - shift.round()).abs() < 1e-9;
         if !is_small || !is_whole {
             return None;
         }
-        Some((integer + shift.round() as i64, scale.clone()))
+        let shift = numbers.int(Elem::I32, shift.round() as i64).clamped(-255, 255);
+        Some((integer + shift, scale.clone()))
     }
 }
 
@@ -91,7 +92,7 @@ impl IntegerPass {
                 self.linear(dividend)?.times(&(1.0 / divisor.cast(Elem::F64)))
             }
             ExprKind::Binary(BinaryOp::Mul, left, right) => {
-                Linear::product(self.linear(left)?, self.linear(right)?)?
+                Linear::product(self.linear(left)?, self.linear(right)?, self.numbers)?
             }
             _ => return None,
         };

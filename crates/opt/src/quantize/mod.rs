@@ -14,7 +14,7 @@ mod softmax;
 mod sums;
 
 use crate::uses::{has_reduction, point_count, reads_only_constants};
-use kilnc_ir::{Builder, Compute, Elem, Expr, Index, Node, NodeKind, Program, Rewriter, Value, Var};
+use kilnc_ir::{Builder, Compute, Elem, Expr, Index, Node, NodeKind, Numbers, Program, Rewriter, Value, Var};
 use std::collections::HashMap;
 
 /// The most definitions that are followed from one node. Longer chains are no quantised layer.
@@ -27,6 +27,7 @@ const LARGEST_TABLE: usize = 1 << 18;
 pub fn compute_in_integers(program: &mut Program, options: &crate::Options) {
     IntegerPass {
         fixed_point: options.fixed_point,
+        numbers: options.numbers,
         spends_memory: options.spends_memory,
         multiplies_words: options.multiplies_words(),
         block_dots: options.block_dots.clone(),
@@ -38,6 +39,8 @@ pub fn compute_in_integers(program: &mut Program, options: &crate::Options) {
 #[derive(Default)]
 struct IntegerPass {
     fixed_point: bool,
+    /// With replaceable numbers, the values choose only other numbers, and never the form of the arithmetic.
+    numbers: Numbers,
     spends_memory: bool,
     multiplies_words: bool,
     block_dots: Vec<kilnc_ir::DotTypes>,
@@ -55,6 +58,17 @@ struct IntegerPass {
 
 fn is_byte(elem: Elem) -> bool {
     matches!(elem, Elem::I8 | Elem::U8)
+}
+
+/// Writes out the replaceable scalars of the float arithmetic, which the pass turns into new ones.
+fn with_known_scales(expr: &Expr) -> Expr {
+    let mut rewriter = Rewriter::default();
+    for part in expr.all().iter().filter(|part| part.elem().is_float()) {
+        if part.before_widening().as_load().is_some_and(|(value, _)| value.is_replaceable()) {
+            rewriter.set_expr(part, part.revealed());
+        }
+    }
+    rewriter.expr(expr)
 }
 
 impl IntegerPass {
@@ -109,7 +123,7 @@ impl IntegerPass {
             };
             let next = Rewriter::default().on_load(definition).expr(&expr);
             if next == expr {
-                return Some(expr);
+                return Some(with_known_scales(&expr));
             }
             if next.all().len() > LARGEST_EXPANSION {
                 return None;
@@ -165,12 +179,12 @@ impl Table {
     }
 
     /// A function of the numbers, as a constant if it does not vary.
-    fn read(&self, elem: Elem, function: impl Fn(f64) -> f64) -> Expr {
+    fn read(&self, numbers: Numbers, elem: Elem, function: impl Fn(f64) -> f64) -> Expr {
         let values: Vec<f64> = self.values.iter().map(|&value| function(value)).collect();
-        if values.iter().all(|&value| value == values[0]) {
+        if !numbers.are_replaceable() && values.iter().all(|&value| value == values[0]) {
             return Expr::float(elem, values[0]);
         }
         let shape: Vec<usize> = self.axes.iter().filter_map(|axis| axis.extent().as_usize()).collect();
-        Value::constant(kilnc_ir::Tensor::new(elem, &shape, values)).at(&Var::indices(&self.axes))
+        numbers.table(kilnc_ir::Tensor::new(elem, &shape, values)).at(&Var::indices(&self.axes))
     }
 }

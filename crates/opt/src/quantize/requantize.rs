@@ -3,7 +3,9 @@
 
 use super::{IntegerPass, Table, fixed_point, is_byte};
 use crate::uses::replaced;
-use kilnc_ir::{BinaryOp, Compute, Elem, Expr, ExprKind, Local, Scalar, Tensor, UnaryOp, Update, Value, Var};
+use kilnc_ir::{
+    BinaryOp, Compute, Elem, Expr, ExprKind, Local, Numbers, Scalar, Tensor, UnaryOp, Update, Var,
+};
 
 /// `clamp(round(real * factor) + zero_point, low, high)`.
 pub(super) struct Quantized {
@@ -12,6 +14,10 @@ pub(super) struct Quantized {
     pub zero_point: f64,
     pub low: f64,
     pub high: f64,
+    /// Whether a clamp of the real value has been taken into `low`, or into `high`.
+    has_floor: bool,
+    has_ceiling: bool,
+    numbers: Numbers,
 }
 
 /// The two sides of `operand op constant`, unless the constant is NaN.
@@ -23,7 +29,7 @@ fn constant_operand(expr: &Expr, op: BinaryOp) -> Option<(&Expr, f64)> {
 
 impl Quantized {
     /// Matches a quantisation, and also takes in the clamps of what is quantised, such as a Relu's.
-    fn of(expr: &Expr) -> Option<Quantized> {
+    fn of(expr: &Expr, numbers: Numbers) -> Option<Quantized> {
         let ExprKind::Cast(clamped) = expr.kind() else { return None };
         if clamped.elem() != Elem::F32 {
             return None;
@@ -38,7 +44,16 @@ impl Quantized {
         if ![low, high, zero_point].into_iter().all(is_byte_value) || low > high {
             return None;
         }
-        let mut quantized = Quantized { real: real.clone(), factor: 1.0, zero_point, low, high };
+        let mut quantized = Quantized {
+            real: real.clone(),
+            factor: 1.0,
+            zero_point,
+            low,
+            high,
+            has_floor: false,
+            has_ceiling: false,
+            numbers,
+        };
         while let Some(inner) = quantized.absorb_last_step() {
             quantized.real = inner;
         }
@@ -56,10 +71,12 @@ impl Quantized {
         }
         if let Some((inner, bound)) = constant_operand(&self.real, BinaryOp::Max) {
             self.low = self.of_number(bound);
+            self.has_floor = true;
             return Some(inner.clone());
         }
         let (inner, bound) = constant_operand(&self.real, BinaryOp::Min)?;
         self.high = self.of_number(bound);
+        self.has_ceiling = true;
         Some(inner.clone())
     }
 
@@ -69,7 +86,12 @@ impl Quantized {
 
     /// Limits an integer, and converts it.
     pub fn saturated(&self, steps: Expr, elem: Elem) -> Expr {
-        steps.clamped(self.low, self.high).cast(elem)
+        // The limits of the type are no numbers that training changes.
+        let limit = |value: f64, is_own: bool| {
+            let numbers = if is_own { self.numbers } else { Numbers::InCode };
+            numbers.int(steps.elem(), value as i64)
+        };
+        steps.clamped(limit(self.low, self.has_floor), limit(self.high, self.has_ceiling)).cast(elem)
     }
 
     /// The quantised value of a float number of steps that is not NaN, as an `I32`. Adding 1.5 * 2^23 rounds to even
@@ -77,7 +99,9 @@ impl Quantized {
     fn rounded(&self, steps: Expr) -> Expr {
         const ROUNDER: f32 = 12582912.0;
         let zero = f64::from(ROUNDER.to_bits()) - self.zero_point;
-        (steps + ROUNDER).bitcast(Elem::I32).clamped(zero + self.low, zero + self.high) - zero
+        let [low, high, zero] =
+            [zero + self.low, zero + self.high, zero].map(|bits| self.numbers.int(Elem::I32, bits as i64));
+        (steps + ROUNDER).bitcast(Elem::I32).clamped(low, high) - zero
     }
 }
 
@@ -88,20 +112,22 @@ impl IntegerPass {
             return None;
         }
         let expanded = self.expanded(result)?;
-        let quantized = Quantized::of(&expanded)?;
+        let quantized = Quantized::of(&expanded, self.numbers)?;
         // Under padding or any other choice that reads no float, each arm is quantised by itself.
         if let ExprKind::Select(condition, then, otherwise) = quantized.real.kind()
             && condition.all().iter().all(|part| !part.elem().is_float())
         {
             let [then, otherwise] = [then, otherwise].map(|arm| replaced(&expanded, &quantized.real, arm));
-            let mut arm =
-                |arm: Expr| if arm.as_const().is_some() { Some(arm) } else { self.requantized(axes, &arm) };
+            let mut arm = |arm: Expr| match arm.as_const() {
+                Some(number) => Some(self.numbers.scalar(number)),
+                None => self.requantized(axes, &arm),
+            };
             return Some(condition.select(arm(then)?, arm(otherwise)?));
         }
         if let Some(integer) = self.by_linear_function(axes, &quantized, elem) {
             return Some(integer);
         }
-        if let Some(lookup) = by_table(&expanded) {
+        if let Some(lookup) = by_table(&expanded.revealed(), self.numbers) {
             return Some(lookup);
         }
         if self.fixed_point && is_byte(elem) {
@@ -117,7 +143,7 @@ impl IntegerPass {
             return None;
         }
         let expanded = self.expanded(result)?;
-        let whole = Quantized::of(&expanded)?.real;
+        let whole = Quantized::of(&expanded, self.numbers)?.real;
         let (value, _) = whole.as_load()?;
         let is_as_it_lies =
             value.shape() == Var::extents(&compute.axes) && whole == value.at(&Var::indices(&compute.axes));
@@ -148,7 +174,9 @@ impl IntegerPass {
             && self.is_round_trip(integer, scale, &offset, quantized.zero_point)
         {
             let (least, most) = integer.int_range()?;
-            let is_clamped = quantized.low > least as f64 || quantized.high < most as f64;
+            let may_be_clamped =
+                self.numbers.are_replaceable() && (quantized.has_floor || quantized.has_ceiling);
+            let is_clamped = may_be_clamped || quantized.low > least as f64 || quantized.high < most as f64;
             return Some(if is_clamped {
                 quantized.saturated(integer.clone(), elem)
             } else {
@@ -167,7 +195,7 @@ impl IntegerPass {
                     scale,
                 })
                 .collect();
-            if let Some(steps) = fixed_point::rounded(&terms, &offset, quantized.zero_point) {
+            if let Some(steps) = fixed_point::rounded(&terms, &offset, quantized.zero_point, self.numbers) {
                 return Some(quantized.saturated(steps, elem));
             }
         }
@@ -176,11 +204,11 @@ impl IntegerPass {
         if offset.largest() > 65536.0 || terms.iter().map(largest).sum::<f64>() > 1e30 {
             return None;
         }
-        let products = terms
-            .iter()
-            .map(|(integer, scale)| integer.cast(Elem::F32) * scale.read(Elem::F32, |scale| scale));
+        let products = terms.iter().map(|(integer, scale)| {
+            integer.cast(Elem::F32) * scale.read(self.numbers, Elem::F32, |scale| scale)
+        });
         let real = products.reduce(|sum, product| sum + product)?;
-        let offset = offset.read(Elem::F32, |offset| offset);
+        let offset = offset.read(self.numbers, Elem::F32, |offset| offset);
         let real = if offset.is(0.0) { real } else { real + offset };
         Some(quantized.rounded(real).cast(elem))
     }
@@ -198,7 +226,7 @@ impl IntegerPass {
 }
 
 /// The expression at each value of the one byte that it reads.
-fn by_table(expr: &Expr) -> Option<Expr> {
+fn by_table(expr: &Expr, numbers: Numbers) -> Option<Expr> {
     let parts = expr.all();
     let [byte] = parts.iter().filter(|part| part.as_load().is_some()).collect::<Vec<_>>()[..] else {
         return None;
@@ -209,5 +237,5 @@ fn by_table(expr: &Expr) -> Option<Expr> {
     }
     let entry = |bits: u64| replaced(expr, byte, &Scalar::from_bits(byte.elem(), bits).into()).as_const();
     let table = Tensor::vector(expr.elem(), (0..256).map(entry).collect::<Option<Vec<_>>>()?);
-    Some(Value::constant(table).at(&[byte.cast(Elem::U8).to_index()]))
+    Some(numbers.table(table).at(&[byte.cast(Elem::U8).to_index()]))
 }

@@ -3,7 +3,7 @@
 use super::IntegerPass;
 use super::requantize::Quantized;
 use crate::uses::{point_count, replaced};
-use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Rewriter, Tensor, UnaryOp, Value};
+use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Rewriter, Tensor, UnaryOp};
 
 /// Bits below the point in the table, so that its rounding over this many terms stays far below a step.
 const FRACTION_BITS: i32 = 30;
@@ -28,12 +28,16 @@ impl IntegerPass {
         let total = self
             .builder
             .compute(Elem::I64, totals.shape(), |own| Rewriter::binding(&compute.axes, own).expr(&sum));
-        let steps = (power * factor.round() as i64 / total.at(at).greatest(1) + 32768) >> 16;
-        Some(quantized.saturated(steps.least(1 << 16).cast(Elem::I32) + quantized.zero_point, elem))
+        let steps = (power * self.numbers.int(Elem::I64, factor.round() as i64) / total.at(at).greatest(1)
+            + 32768)
+            >> 16;
+        let zero_point = self.numbers.int(Elem::I32, quantized.zero_point as i64);
+        Some(quantized.saturated(steps.least(1 << 16).cast(Elem::I32) + zero_point, elem))
     }
 
     /// `exp(x - max(x))` in fixed point, as an `I64`.
     fn integer_power(&self, power: &Expr) -> Option<Expr> {
+        let power = power.revealed();
         let ExprKind::Unary(UnaryOp::Exp, difference) = power.kind() else { return None };
         let (own, most) = difference.as_binary(BinaryOp::Sub)?;
 
@@ -63,7 +67,7 @@ impl IntegerPass {
         let entry = |n: i32| {
             UnaryOp::Exp.apply((-step * f64::from(n)).into()).to_f64() * 2f64.powi(FRACTION_BITS) + 0.5
         };
-        let table = Value::constant(Tensor::vector(Elem::I32, (0..256).map(entry)));
+        let table = self.numbers.table(Tensor::vector(Elem::I32, (0..256).map(entry)));
         let distance = (most_byte.cast(Elem::I32) - own_byte.cast(Elem::I32)).to_index().clamped(0, 255);
         Some(table.at(&[distance]).cast(Elem::I64))
     }

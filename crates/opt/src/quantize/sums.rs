@@ -8,7 +8,8 @@ use super::factors::{Centred, Scaled, weights_in};
 use crate::magnitudes::magnitudes;
 use crate::uses::{point_count, reads_only_constants};
 use kilnc_ir::{
-    BinaryOp, Contraction, Elem, Expr, ExprKind, Index, Reduction, Rewriter, Scalar, Tensor, Value, Var,
+    BinaryOp, Contraction, Elem, Expr, ExprKind, Index, Numbers, Reduction, Rewriter, Scalar, Tensor, Value,
+    Var,
 };
 
 /// With fewer rows, reading weights of twice the size costs more than the sums of the rows that it saves.
@@ -60,12 +61,18 @@ impl IntegerPass {
             return None;
         }
         // A product of scales may overflow where no term of the sum does.
-        if magnitudes(&scale).is_some_and(|(_, most)| most > f32::MAX.into()) {
+        let largest_scale = match self.numbers {
+            Numbers::InCode => magnitudes(&scale).map(|(_, most)| most),
+            Numbers::Replaceable => IntegerPass::constant_table(axes, &scale).map(|table| table.largest()),
+        };
+        if largest_scale.is_some_and(|most| most > f32::MAX.into()) {
             return None;
         }
         let count = point_count(&reduction.axes);
         let integer = match (op, &factors[..]) {
-            (BinaryOp::Max, [only]) if count.range().min > 0 && scale.as_const()?.to_f64() > 0.0 => {
+            (BinaryOp::Max, [only])
+                if count.range().min > 0 && scale.revealed().as_const()?.to_f64() > 0.0 =>
+            {
                 // A window with nothing but padding gives the least byte, where floats give minus infinity.
                 let term = only.guard.select(&only.bytes, Scalar::lowest(only.bytes.elem()));
                 let most = self.stored(axes, term.reduced_over(op, reduction.axes.clone()));
@@ -155,7 +162,7 @@ impl IntegerPass {
             && let Some(table) =
                 constant_sums(axes, reduced, &term).or_else(|| IntegerPass::tabulate(axes, &sum))
         {
-            return table.read(Elem::I32, |total| total);
+            return table.read(self.numbers, Elem::I32, |total| total);
         }
         let load = self.stored(axes, sum);
         if let Some((sums, _)) = load.as_load() {
@@ -180,7 +187,7 @@ impl IntegerPass {
         let by_type = expr.int_range().map_or(f64::MAX, |(low, high)| high.max(-low) as f64);
         let by_parts = match expr.kind() {
             ExprKind::Load(value, _) => match value.data() {
-                Some(data) if data.elem().bytes() > 1 => data.magnitudes().1,
+                Some(data) if data.elem().bytes() > 1 => data.present_magnitudes().1,
                 _ => self.magnitudes.get(value).copied().unwrap_or(f64::MAX),
             },
             ExprKind::Cast(inner) if inner.elem() == Elem::I16 => self.magnitude(inner),

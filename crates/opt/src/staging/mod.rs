@@ -230,7 +230,9 @@ impl Stager {
         }
         let operand = storage.read_centred(staged, &product.operand)?;
         let (_, at) = product.weights.as_load()?;
-        let weights = Value::constant(Tensor::new(Elem::F32, product.data.shape(), product.data.iter()));
+        let weights = Value::constant(
+            Tensor::new(Elem::F32, product.data.shape(), product.data.iter()).derived_from(product.data),
+        );
         Some((operand * weights.at(at)).reduced_over(BinaryOp::Add, product.reduced.to_vec()))
     }
 }

@@ -64,11 +64,14 @@ pub fn transformed(conv: &Convolution, transform: Transform) -> Option<Transform
     let shape =
         [responses[0].len()].into_iter().chain(axes.iter().filter_map(|axis| axis.extent().as_usize()));
     let tensor = Tensor::from_bytes(conv.factor_elem(), shape.collect(), bytes)?;
-    Some(TransformedWeights { value: Value::constant(tensor), axes })
+    Some(TransformedWeights { value: Value::constant(tensor.derived_from(data)), axes })
 }
 
 /// Whether, for any input, its transform fits 16 bits and each result can be recovered.
 fn sums_fit(conv: &Convolution, data: &Tensor, taps: &[Var]) -> Option<bool> {
+    if data.is_replaceable() {
+        return Some(false);
+    }
     let (least, most) = conv.data.elem().int_range()?;
     let offset = i128::from(conv.offset);
     let largest_input = (most + offset).max(-(least + offset)) as f64;

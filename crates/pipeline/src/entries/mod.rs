@@ -158,6 +158,14 @@ fn check_distinct(earlier: &[Entry<Model>], name: &EntryName) -> Result<()> {
 }
 
 pub(crate) fn lower(models: &[Entry<&Model>], options: &Options) -> Result<Lowered> {
+    if options.back.replaceable_weights && !options.state.streams.is_empty() {
+        return Err(Error::new(
+            "--stream computes its first state from the weights, so they cannot be replaceable",
+        )
+        .remedy(
+            "leave out one of the two flags; a model that takes its state as an input works with --state",
+        ));
+    }
     let mut kept = Vec::new();
     let mut entries = Vec::new();
     let mut warnings = Vec::new();

@@ -7,8 +7,8 @@ mod requantize;
 pub mod tables;
 
 use crate::operand::Affine;
-use kilnc_ir::{BinaryOp, Elem, Expr, Index, IntoExpr, Result, Scalar, Tensor, Value, ensure};
-pub use requantize::{Channel, requantized, rescaled};
+use kilnc_ir::{BinaryOp, Elem, Expr, Index, IntoExpr, Numbers, Result, Scalar, Tensor, Value, ensure};
+pub use requantize::{Channel, Rescaling, requantized, rescaled, steps_by_tables};
 
 pub fn int(value: i32) -> Expr {
     Scalar::from(value).into()
@@ -63,6 +63,19 @@ pub fn by_channel<T: Into<Scalar>>(elem: Elem, values: impl IntoIterator<Item = 
     }
 }
 
+/// The same for numbers that training changes. Replaceable ones get a table even if they are all the same.
+pub fn trained_by_channel<T: Into<Scalar>>(
+    numbers: Numbers,
+    elem: Elem,
+    values: impl IntoIterator<Item = T>,
+    channel: &Index,
+) -> Expr {
+    match numbers {
+        Numbers::InCode => by_channel(elem, values, channel),
+        Numbers::Replaceable => numbers.table(Tensor::vector(elem, values)).at(std::slice::from_ref(channel)),
+    }
+}
+
 /// `fraction * 2^(exponent - 31)`.
 #[derive(Clone, Copy, Default)]
 pub struct Multiplier {
@@ -102,6 +115,11 @@ impl Multiplier {
 
     pub fn apply(self, x: &Expr) -> Expr {
         scaled(x, &int(self.fraction), &int(self.exponent))
+    }
+
+    /// The same for a multiplier that training changes.
+    pub fn apply_trained(self, x: &Expr, numbers: Numbers) -> Expr {
+        scaled(x, &numbers.scalar(self.fraction), &numbers.scalar(self.exponent))
     }
 
     /// [`Multiplier::apply`] on a number, where shifting it left does not overflow.

@@ -4,9 +4,9 @@
 //! half, less one if that is negative, and shifts. Floors nest, so the two are one:
 //! `(t + 1 + 2^r - 2 * (x < 0)) >> (r + 1)`. And `t` is the high half of `4 * x * fraction`.
 
-use super::{Multiplier, by_channel, scaled};
+use super::{Multiplier, by_channel, scaled, trained_by_channel};
 use crate::operand::Limits;
-use kilnc_ir::{BinaryOp, Elem, Expr, Index};
+use kilnc_ir::{BinaryOp, Elem, Expr, Index, Numbers, Tensor};
 
 #[derive(Clone, Copy)]
 pub struct Channel {
@@ -114,6 +114,62 @@ fn in_steps(sum: &Expr, channel: &Index, steps: &[Steps]) -> Expr {
     (product + table(Elem::I32, |own| own.offset) + sign) >> count(|own| own.right)
 }
 
+/// What the structure of a node says about its rescaling.
+#[derive(Clone, Copy)]
+pub struct Rescaling {
+    /// Whether what is below zero is clamped away.
+    pub drops_negatives: bool,
+    /// Whether it follows a sum of products with weights, whose multipliers are below 1 in any useful model.
+    pub follows_weights: bool,
+}
+
+/// `(sum + bias) * multiplier` by replaceable numbers, in one form for all but extreme values. It is right where adding
+/// `zero` brings it within the limits, and beyond the same limit elsewhere.
+pub fn steps_by_tables(
+    sum: &Expr,
+    channel: &Index,
+    channels: &[Channel],
+    zero: i32,
+    limits: Limits,
+    rescaling: Rescaling,
+) -> Expr {
+    const LEAST_LEFT: i64 = 2;
+    let steps_of = |own: &Channel| {
+        // A channel that has died has a tiny multiplier and a huge bias, and gives one result.
+        let of_constant = |result: i64| {
+            let offset = ((result - i64::from(zero)) << 2) + 2;
+            Steps { left: LEAST_LEFT, bias: 0, fraction: 0, offset, sign_mask: 0, right: 2 }
+        };
+        let constant = own.constant(zero.into(), limits).map(of_constant);
+        constant.or_else(|| own.steps(0, rescaling.drops_negatives))
+    };
+    let Some(steps) = channels.iter().map(steps_of).collect::<Option<Vec<_>>>() else {
+        let of_channel =
+            |own: &Channel| [own.bias, own.multiplier.fraction.into(), own.multiplier.exponent.into()];
+        let [bias, fraction, exponent] = from_one_table(channels.iter().map(of_channel).collect(), channel);
+        return scaled(&(sum + bias), &fraction, &exponent);
+    };
+    let numbers = |own: &Steps| [own.bias, own.fraction, own.offset, own.right];
+    let [bias, fraction, offset, right] = from_one_table(steps.iter().map(numbers).collect(), channel);
+    let table = |part: fn(&Steps) -> i64| {
+        trained_by_channel(Numbers::Replaceable, Elem::I8, steps.iter().map(part), channel).cast(Elem::I32)
+    };
+    let has_usual_left = rescaling.follows_weights && steps.iter().all(|own| own.left == LEAST_LEFT);
+    let x = if has_usual_left { sum << LEAST_LEFT } else { sum << (table(|own| own.left) & 31) } + bias;
+    let mut rounded = x.binary(BinaryOp::MulHigh, &fraction) + offset;
+    if !rescaling.drops_negatives {
+        rounded = rounded + ((&x >> 31) & table(|own| own.sign_mask));
+    }
+    rounded >> (right & 31)
+}
+
+/// The numbers of the present channel. They lie in one array, as each array takes a register.
+fn from_one_table<const N: usize>(channels: Vec<[i64; N]>, channel: &Index) -> [Expr; N] {
+    let by_kind = (0..N).flat_map(|kind| channels.iter().map(move |numbers| numbers[kind]));
+    let table = Numbers::Replaceable.table(Tensor::new(Elem::I32, &[N, channels.len()], by_kind));
+    std::array::from_fn(|kind| table.at(&[kind.into(), channel.clone()]))
+}
+
 /// [`requantized`] with one multiplier and no bias.
 pub fn rescaled(x: &Expr, range: (i64, i64), multiplier: Multiplier, zero: i32, limits: Limits) -> Expr {
     requantized(x, &0.into(), &[Channel { multiplier, bias: 0, range }], zero, limits)
@@ -151,6 +207,10 @@ mod tests {
                     assert_eq!(own.multiplier.apply(&int(x as i32)), int(exact as i32));
                     let got = requantized(&int((x - own.bias) as i32), &n.into(), &channels, zero, limits);
                     assert_eq!(got, int((exact as i32 + zero).clamp(limits.0, limits.1)));
+                    let sum = int((x - own.bias) as i32);
+                    let rescaling = Rescaling { drops_negatives: limits.0 == zero, follows_weights: true };
+                    let steps = steps_by_tables(&sum, &n.into(), &channels, zero, limits, rescaling);
+                    assert_eq!((steps.revealed() + zero).clamped(limits.0, limits.1), got);
                 }
             }
         }

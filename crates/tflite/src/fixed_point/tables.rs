@@ -2,15 +2,14 @@
 
 use super::int;
 use crate::operand::Affine;
-use kilnc_ir::{Elem, Expr, Scalar, Tensor, Value};
+use kilnc_ir::{Elem, Expr, Numbers, Scalar, Tensor, Value};
 use std::sync::LazyLock;
 
 /// `function` of the byte, which is computed when compiling for each of the 256.
-pub fn looked_up(byte: &Expr, function: impl Fn(Expr) -> Expr) -> Expr {
+pub fn looked_up(byte: &Expr, numbers: Numbers, function: impl Fn(Expr) -> Expr) -> Expr {
     let entry =
         |bits| function(Scalar::from_bits(byte.elem(), bits).into()).as_const().expect("constants fold");
-    Value::constant(Tensor::vector(entry(0).elem(), (0..256).map(entry)))
-        .at(&[byte.cast(Elem::U8).to_index()])
+    numbers.table(Tensor::vector(entry(0).elem(), (0..256).map(entry))).at(&[byte.cast(Elem::U8).to_index()])
 }
 
 /// Two neighbours in a table, as `I32`.

@@ -71,6 +71,22 @@ impl Activation {
         Activation(self.0.max(f32::MIN), self.1.min(f32::MAX)).apply(x)
     }
 
+    pub fn has_floor(self) -> bool {
+        self.0.is_finite()
+    }
+
+    pub fn has_ceiling(self) -> bool {
+        self.1.is_finite()
+    }
+
+    pub fn drops_negatives(self) -> bool {
+        self.0 == 0.0
+    }
+
+    pub fn without_floor(self) -> Activation {
+        Activation(f32::NEG_INFINITY, self.1)
+    }
+
     pub fn limits(self, output: Affine) -> Limits {
         (output.nearest(self.0), output.nearest(self.1))
     }
@@ -111,7 +127,10 @@ fn is_float(cx: &mut Context) -> Result<bool> {
 /// A function of the centred input that gives the stored output. For bytes it is a table.
 fn on_steps(cx: &mut Context, from: Affine, function: impl Fn(Expr) -> Expr) -> Results {
     let of_stored = |stored: Expr| function(from.centred(stored));
-    plain(cx, &QUANTIZED, |x| if from.elem.bits() == 8 { looked_up(&x, of_stored) } else { of_stored(x) })
+    let numbers = cx.flags.numbers;
+    plain(cx, &QUANTIZED, |x| {
+        if from.elem.bits() == 8 { looked_up(&x, numbers, of_stored) } else { of_stored(x) }
+    })
 }
 
 /// A function of real values. TFLite Micro has it for floats only; on bytes it is the table that LiteRT makes.
@@ -231,7 +250,9 @@ fn quantize(cx: &mut Context) -> Results {
     let to = cx.output(0)?.affine()?;
     if x.elem() == Elem::F32 {
         ensure!(to.elem.bits() <= 16, "floats cannot be quantised to {}", to.elem);
-        return Ok(vec![cx.map(&x, |x| to.saturated(nearest_step(x / to.scale)))]);
+        let destination = Destination::new(cx, to, Activation::NONE);
+        let scale = cx.flags.numbers.scalar(to.scale);
+        return Ok(vec![cx.map(&x, |x| destination.stored(nearest_step(x / scale)).cast(to.elem))]);
     }
     let from = x.affine()?;
     Ok(vec![converted(
@@ -240,7 +261,7 @@ fn quantize(cx: &mut Context) -> Results {
         from,
         to,
         Multiplier::of(from.wide_scale() / to.wide_scale())?,
-        limits_of(to.elem),
+        Activation::NONE,
     )])
 }
 
@@ -251,13 +272,17 @@ pub fn converted(
     from: Affine,
     to: Affine,
     multiplier: Multiplier,
-    limits: Limits,
+    activation: Activation,
 ) -> Value {
-    cx.map(x, |x| match multiplier.real() == 1.0 {
-        true => {
-            (x.cast(Elem::I32) + to.zero.wrapping_sub(from.zero)).clamped(limits.0, limits.1).cast(to.elem)
-        }
-        false => rescaled(&from.centred(x), from.range(), multiplier, to.zero, limits).cast(to.elem),
+    let destination = Destination::new(cx, to, activation);
+    let numbers = destination.numbers;
+    cx.map(x, |x| {
+        let stored = if multiplier.real() == 1.0 && !numbers.are_replaceable() {
+            destination.clamped(x.cast(Elem::I32) + to.zero.wrapping_sub(from.zero))
+        } else {
+            destination.rescaled(&from.centred_by(x, numbers), from.range(), multiplier)
+        };
+        stored.cast(to.elem)
     })
 }
 
@@ -281,12 +306,13 @@ pub fn dequantized(cx: &mut Context, x: &Operand) -> Result<Value> {
         None => 1,
     };
     let affines = x.declared.along(scales.axis, channels)?;
+    let numbers = cx.flags.numbers;
     Ok(cx.compute(Elem::F32, x.shape(), |at| {
         let channel = axis.map_or(0.into(), |axis| at[axis].clone());
-        let zero = by_channel(x.elem(), affines.iter().map(|own| own.zero), &channel);
+        let zero = trained_by_channel(numbers, x.elem(), affines.iter().map(|own| own.zero), &channel);
         kilnc_nn::dequantized(
             x.at(at),
-            by_channel(Elem::F32, affines.iter().map(|own| own.scale), &channel),
+            trained_by_channel(numbers, Elem::F32, affines.iter().map(|own| own.scale), &channel),
             Some(zero),
         )
     }))
@@ -298,7 +324,7 @@ fn rectifier(cx: &mut Context, activation: Activation) -> Results {
     }
     let x = cx.input(0)?;
     let (from, to) = affines(cx)?;
-    Ok(vec![converted(cx, &x, from, to, Multiplier::onto(to, &[from.scale])?, activation.limits(to))])
+    Ok(vec![converted(cx, &x, from, to, Multiplier::onto(to, &[from.scale])?, activation)])
 }
 
 fn abs(cx: &mut Context) -> Results {

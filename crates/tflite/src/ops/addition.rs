@@ -1,6 +1,7 @@
 //! Quantised values of two scales, brought to one.
 
 use super::prelude::*;
+use crate::fixed_point::tables::looked_up;
 
 const UNLIMITED: Limits = (i32::MIN, i32::MAX);
 
@@ -65,6 +66,28 @@ impl Aligned {
             }
         };
         Ok(steps.cast(output.elem))
+    }
+
+    /// The same in one form for any scales. A byte is aligned by a table.
+    pub fn replaceable_sum(&self, [a, b]: [Expr; 2], op: BinaryOp, destination: Destination) -> Result<Expr> {
+        let numbers = destination.numbers;
+        let output = destination.affine;
+        let aligned = |n: usize, stored: Expr| {
+            let (affine, multiplier) = self.operands[n];
+            if affine.elem.bits() == 8 {
+                return looked_up(&stored, numbers, |byte| self.operand(n, byte));
+            }
+            multiplier.apply_trained(&(affine.centred_by(stored, numbers) << self.bits), numbers)
+        };
+        let total = aligned(0, a).binary(op, &aligned(1, b));
+        let multiplier = self.to_output(output)?;
+        let reach = 1i64 << (output.elem.bits() as i32 + self.bits);
+        let stored = if output.elem.bits() == 8 {
+            destination.rescaled(&total, (-reach, reach), multiplier)
+        } else {
+            destination.stored(multiplier.apply_trained(&total, numbers))
+        };
+        Ok(stored.cast(output.elem))
     }
 
     /// Factors, an offset and a shift that give the same result for each of the 65,536 pairs of bytes, if there are any.

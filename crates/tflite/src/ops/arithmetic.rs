@@ -97,6 +97,10 @@ fn add(cx: &mut Context, op: BinaryOp) -> Results {
     let sign = if op == BinaryOp::Add { 1 } else { -1 };
     match affines(cx)? {
         None => plain(cx, &NUMBERS, |a, b| activation.apply_fused(a.binary(op, &b))),
+        Some([p, q, output]) if cx.flags.numbers.are_replaceable() => {
+            let destination = Destination::new(cx, output, activation);
+            binary(cx, &QUANTIZED, |a, b| Aligned::for_sums(p, q)?.replaceable_sum([a, b], op, destination))
+        }
         Some(all) if !cx.is_exact => through_reals(cx, all, activation, op),
         Some([p, q, output]) => binary(cx, &QUANTIZED, |a, b| {
             Aligned::for_sums(p, q)?.sum([a, b], sign, output, activation.limits(output))
@@ -123,18 +127,15 @@ fn multiply(cx: &mut Context) -> Results {
     }
     match affines(cx)? {
         None => plain(cx, &NUMBERS, |a, b| activation.apply_fused(a * b)),
-        Some(all) if !cx.is_exact => through_reals(cx, all, activation, BinaryOp::Mul),
+        Some(all) if !cx.is_exact && !cx.flags.numbers.are_replaceable() => {
+            through_reals(cx, all, activation, BinaryOp::Mul)
+        }
         Some([p, q, output]) => {
             let multiplier = Multiplier::onto(output, &[p.scale, q.scale])?;
+            let destination = Destination::new(cx, output, activation);
             plain(cx, &QUANTIZED, |a, b| {
-                rescaled(
-                    &(p.centred(a) * q.centred(b)),
-                    product_range(p, q),
-                    multiplier,
-                    output.zero,
-                    activation.limits(output),
-                )
-                .cast(output.elem)
+                let product = p.centred_by(a, destination.numbers) * q.centred_by(b, destination.numbers);
+                destination.rescaled(&product, product_range(p, q), multiplier).cast(output.elem)
             })
         }
     }

@@ -18,9 +18,10 @@ pub fn signed_weights<'a>(cx: &mut Context, weights: &Operand<'a>) -> Result<Ope
         weights.declared.name
     );
     let value = match weights.data() {
-        Some(data) => {
-            Value::constant(Tensor::new(Elem::I8, data.shape(), data.iter().map(|byte| byte.cast(Elem::I8))))
-        }
+        Some(data) => Value::constant(
+            Tensor::new(Elem::I8, data.shape(), data.iter().map(|byte| byte.cast(Elem::I8)))
+                .derived_from(data),
+        ),
         None => cx.map(weights, |byte| byte.cast(Elem::I8)),
     };
     Ok(Operand { value, declared: weights.declared })

@@ -24,6 +24,7 @@ mod ranking;
 mod rearrange;
 mod recurrent;
 mod reduce;
+mod replaceable;
 mod replaced_rows;
 mod resize;
 mod scatter;
@@ -45,6 +46,7 @@ pub use complex::takes_complex_values;
 pub use custom::{apply_custom, attribute_names, correct_custom_output};
 use kilnc_ir::{Error, Result, Value};
 use kilnc_nn::CustomOps;
+pub use replaceable::{check_is_replaceable, scales_are_fixed};
 pub use replaced_rows::Excerpt;
 
 const FAMILIES: &[&[Operator]] = &[
@@ -86,11 +88,15 @@ const FAMILIES: &[&[Operator]] = &[
 /// What most families use.
 mod prelude {
     pub(super) use super::activation::Activation;
+    pub(super) use super::replaceable::Destination;
     pub(super) use super::{Operator, Results, any_size, op};
     pub(super) use crate::context::Context;
-    pub(super) use crate::fixed_point::{Multiplier, by_channel, int, rescaled, shifted_right, times};
+    pub(super) use crate::fixed_point::{
+        Multiplier, by_channel, int, rescaled, shifted_right, times, trained_by_channel,
+    };
     pub(super) use crate::operand::{Affine, Limits, Operand, limits_of};
     pub(super) use crate::options::NodeOptions;
+    pub(super) use kilnc_ir::Numbers;
     pub(super) use kilnc_ir::{
         BinaryOp, Elem, Error, Expr, Index, Result, Scalar, Status, Tensor, UnaryOp, Value, Write,
     };

@@ -21,12 +21,17 @@ fn pool(cx: &mut Context, element: fn(&Window, &Value, &[Index]) -> Expr) -> Res
     let window = super::convolution::window(cx, &options, &x.shape()[1..], &kernel, [1, 1])?;
     let activation = Activation::of(&options)?;
     expect_same_scale(cx)?;
-    let limits = if x.is_quantized() { Some(activation.limits(affines(cx)?.1)) } else { None };
+    let output = if x.is_quantized() { Some(affines(cx)?.1) } else { None };
+    let destination = output.map(|output| Destination::new(cx, output, activation));
+    let changes_nothing = |to: &Destination| match to.numbers {
+        Numbers::InCode => to.limits() == limits_of(x.elem()),
+        Numbers::Replaceable => activation == Activation::NONE,
+    };
     let shape = Channels::Last.join(&x.shape()[0], &x.shape()[3], &window.output_shape(&[]));
-    Ok(vec![cx.compute(x.elem(), &shape, |at| match (element(&window, &x, at), limits) {
+    Ok(vec![cx.compute(x.elem(), &shape, |at| match (element(&window, &x, at), destination) {
         (result, None) => activation.apply_fused(result),
-        (result, Some(limits)) if limits == limits_of(x.elem()) => result,
-        (result, Some((low, high))) => result.clamped(low, high),
+        (result, Some(to)) if changes_nothing(&to) => result,
+        (result, Some(to)) => to.clamped(result),
     })])
 }
 

@@ -43,7 +43,7 @@ fn concatenate(cx: &mut Context) -> Results {
                 let from = cx.typed(parts.len(), &[output.elem])?.affine()?;
                 let to = output.affine()?;
                 let multiplier = Multiplier::of(from.wide_scale() / to.wide_scale())?;
-                super::activation::converted(cx, &part, from, to, multiplier, limits_of(to.elem))
+                super::activation::converted(cx, &part, from, to, multiplier, Activation::NONE)
             }
             _ => part.value,
         });
@@ -86,7 +86,8 @@ impl Margins {
 }
 
 fn real_zero(cx: &Context, elem: Elem) -> Result<Expr> {
-    Ok(Expr::int(elem, cx.output(0)?.quantization().map_or(0, |known| known.zero_point)))
+    let zero_point = |known: kilnc_ir::Quantization| cx.flags.numbers.int(elem, known.zero_point);
+    Ok(cx.output(0)?.quantization().map_or(Expr::zero(elem), zero_point))
 }
 
 fn pad(cx: &mut Context) -> Results {

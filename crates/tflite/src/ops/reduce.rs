@@ -112,16 +112,21 @@ fn total(cx: &mut Context, is_mean: bool) -> Results {
     let fraction = (Expr::int(Elem::I64, fraction.into()) << bits.cast(Elem::I64)) / count;
     let fraction = fraction.cast(Elem::I32);
     let exponent = int(exponent) - bits;
+    let destination = Destination::new(cx, to, Activation::NONE);
+    let numbers = destination.numbers;
+    if numbers.are_replaceable() && fraction.as_const().is_none() {
+        return Err(super::scales_are_fixed().remedy("give the reduced axes fixed sizes with --input-dim"));
+    }
     let y = cx.compute(to.elem, &groups.kept, |at| {
         let total = groups.reduce(BinaryOp::Add, at, |at| x.at(at).cast(Elem::I32))
-            - Expr::from(terms).cast(Elem::I32) * from.zero;
+            - Expr::from(terms).cast(Elem::I32) * numbers.scalar(from.zero);
         let Some((fraction, exponent)) = fraction.as_const().zip(exponent.as_const()) else {
             return to.saturated(scaled(&total, &fraction, &exponent));
         };
         let multiplier =
             Multiplier { fraction: fraction.to_i64() as i32, exponent: exponent.to_i64() as i32 };
         let range = (from.range().0 * most_terms, from.range().1 * most_terms);
-        rescaled(&total, range, multiplier, to.zero, limits_of(to.elem))
+        destination.rescaled(&total, range, multiplier)
     });
     axes.finish(cx, y)
 }

@@ -36,8 +36,10 @@ impl Rows {
                 .at_most(radius(5, multiplier))
                 .select(functions::exp_of_negative(Width::Long, &exponent, 5), 0)
         };
-        let powers =
-            cx.compute(Elem::I32, self.x.shape(), |at| looked_up(&self.distance(at).cast(Elem::U8), power));
+        let numbers = cx.flags.numbers;
+        let powers = cx.compute(Elem::I32, self.x.shape(), |at| {
+            looked_up(&self.distance(at).cast(Elem::U8), numbers, power)
+        });
         let totals = self.groups.each(cx, BinaryOp::Add, |at| ((powers.at(at) >> 11) + 1) >> 1);
         (powers, totals)
     }
@@ -100,8 +102,10 @@ fn softmax16(cx: &mut Context, rows: &Rows, multiplier: Multiplier) -> Results {
     let exp = Interpolated::new(of_words(10.0 / 65535.0, 32767), 2.0 / 65535.0, |x| x.exp());
     let one_over_one_plus =
         Interpolated::new(of_words(1.0 / 65535.0, -32768), 2.0 / 65535.0, |x| 1.0 / (x + 1));
-    let powers =
-        cx.compute(Elem::I16, rows.x.shape(), |at| exp.at(&(multiplier.apply(&-rows.distance(at)) + 32767)));
+    let numbers = cx.flags.numbers;
+    let powers = cx.compute(Elem::I16, rows.x.shape(), |at| {
+        exp.at(&(multiplier.apply_trained(&-rows.distance(at), numbers) + 32767))
+    });
     let totals = rows.groups.each(cx, BinaryOp::Add, |at| powers.at(at).cast(Elem::I32));
     let inverse = cx.compute_many(totals.shape(), |at| {
         let length = bit_length(&totals.at(at));

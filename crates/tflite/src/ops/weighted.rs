@@ -4,7 +4,7 @@ use super::activation::{QUANTIZED, dequantized};
 use super::hybrid;
 use super::prelude::*;
 use crate::blocks::Blocks;
-use crate::fixed_point::{Channel, requantized};
+use crate::fixed_point::Channel;
 use kilnc_nn::Tap;
 
 pub struct Layer<'a> {
@@ -51,6 +51,7 @@ pub struct Arithmetic {
     zero: Option<Value>,
     centres_input: bool,
     weight_zeros: Vec<i32>,
+    numbers: Numbers,
     pub finish: Finish,
 }
 
@@ -65,7 +66,15 @@ impl Arithmetic {
     }
 
     pub fn weight(&self, at: &[Index]) -> Expr {
-        let zero = by_channel(self.weights.elem(), self.weight_zeros.iter().copied(), &at[self.filter_axis]);
+        // Symmetric weights need less arithmetic, so that they are symmetric is part of the structure.
+        let is_symmetric = self.weight_zeros.iter().all(|&zero| zero == 0);
+        let numbers = if is_symmetric { Numbers::InCode } else { self.numbers };
+        let zero = trained_by_channel(
+            numbers,
+            self.weights.elem(),
+            self.weight_zeros.iter().copied(),
+            &at[self.filter_axis],
+        );
         self.weights.at(at).cast(self.elem) - zero.cast(self.elem)
     }
 
@@ -88,6 +97,11 @@ impl Layer<'_> {
         self.room()[self.filter_axis]
     }
 
+    /// Of one filter, at most.
+    fn terms(&self) -> i64 {
+        (self.room().iter().product::<usize>() / self.filters()).min(1 << 28) as i64
+    }
+
     /// `output` is `None` for floats.
     pub fn arithmetic(&self, cx: &mut Context, output: Option<Affine>) -> Result<Arithmetic> {
         let x = &self.x;
@@ -104,6 +118,7 @@ impl Layer<'_> {
             zero: None,
             centres_input: true,
             weight_zeros: Vec::new(),
+            numbers: cx.flags.numbers,
             finish: Box::new(|sum, _, _| sum),
         };
         let is_narrow = matches!(self.weights.elem(), Elem::I2 | Elem::I4 | Elem::I8 | Elem::U8 | Elem::I16);
@@ -135,8 +150,9 @@ impl Layer<'_> {
         let hybrid::Bytes { bytes: x, scale, zero } =
             hybrid::Bytes::new(cx, &self.x, 1, self.habits.is_asymmetric);
         let weight_zeros = affines.iter().map(|own| own.zero).collect();
+        let numbers = all.numbers;
         let finish = move |sum: Expr, batch: &Index, channel: &Index| {
-            let own = by_channel(Elem::F32, affines.iter().map(|own| own.scale), channel);
+            let own = trained_by_channel(numbers, Elem::F32, affines.iter().map(|own| own.scale), channel);
             finish(sum.cast(Elem::F32) * (scale.at_flat(batch) * own), channel)
         };
         Ok(Arithmetic { x, elem: Elem::I32, zero: Some(zero), weight_zeros, finish: Box::new(finish), ..all })
@@ -176,7 +192,8 @@ impl Layer<'_> {
         let affines = self.weights.declared.along(self.filter_axis, self.filters())?;
         let data = cx.evaluate(&self.weights);
         all.weight_zeros = affines.iter().map(|own| own.zero).collect();
-        all.zero = Some(Value::constant(Tensor::scalar(Scalar::from(input.zero).cast(input.elem))));
+        let numbers = all.numbers;
+        all.zero = Some(numbers.table(Tensor::scalar(Scalar::from(input.zero).cast(input.elem))));
         let is_symmetric = all.weight_zeros.iter().all(|&zero| zero == 0);
         all.centres_input = self.habits.centres_input || data.is_none() || !is_symmetric || !cx.is_exact;
 
@@ -210,11 +227,18 @@ impl Layer<'_> {
             });
         }
 
+        if numbers.are_replaceable() {
+            // Other weights may have greater sums.
+            let (low, high) = input.range();
+            let by_type = self.totals(None, &affines).into_iter().map(|[above, below]| (above - below) / 2);
+            reach = by_type.max().unwrap_or(0).saturating_mul(high - low) + (high - low) * self.terms();
+        }
+
         let is_long = input.elem == Elem::I16 && self.habits.has_long_sums;
         // The range of 16 bits is twice their greatest size.
         all.elem =
             if is_long && reach / 2 + reach / 65535 >= i32::MAX.into() { Elem::I64 } else { Elem::I32 };
-        let limits = self.activation.limits(output);
+        let destination = Destination::new(cx, output, self.activation);
         let is_exact = cx.is_exact;
         let in_doubles = self.habits.rescales_in_doubles;
         let ratio = |weights: &Affine| input.wide_scale() * weights.wide_scale() / output.wide_scale();
@@ -225,23 +249,28 @@ impl Layer<'_> {
                 .iter()
                 .fold(sum.clone(), |total, bias| total + bias.at_flat(channel).cast(sum.elem()));
             let table = |elem, part: fn(&Channel) -> i64| {
-                by_channel(elem, channels.iter().map(part), channel).cast(sum.elem())
+                trained_by_channel(numbers, elem, channels.iter().map(part), channel).cast(sum.elem())
             };
             let steps = if is_long {
                 let product = (&sum + table(Elem::I64, |own| own.bias))
                     * table(Elem::I16, |own| own.multiplier.shortened().0);
                 let halves = product >> table(Elem::I8, |own| own.multiplier.shortened().1.max(1) - 1);
-                (((halves + 1) >> 1).cast(Elem::I32) + output.zero).clamped(limits.0, limits.1)
+                destination.stored(((halves + 1) >> 1).cast(Elem::I32))
             } else if is_exact && in_doubles {
-                let scale = by_channel(Elem::F64, ratios.iter().copied(), channel);
+                let scale = trained_by_channel(numbers, Elem::F64, ratios.iter().copied(), channel);
                 let steps = (&sum + table(Elem::I32, |own| own.bias)).cast(Elem::F64) * scale;
-                (steps.unary(UnaryOp::RoundAway) + output.zero).clamped(limits.0, limits.1)
+                destination.stored(steps.unary(UnaryOp::RoundAway))
             } else if is_exact {
-                requantized(&sum, channel, &channels, output.zero, limits)
+                destination.requantized(&sum, channel, &channels)
             } else {
-                let scale = by_channel(Elem::F32, channels.iter().map(|own| own.multiplier.real()), channel);
+                let scale = trained_by_channel(
+                    numbers,
+                    Elem::F32,
+                    channels.iter().map(|own| own.multiplier.real()),
+                    channel,
+                );
                 let steps = (&sum + table(Elem::I32, |own| own.bias)).cast(Elem::F32) * scale;
-                (steps.round_even() + output.zero).clamped(limits.0, limits.1)
+                destination.stored(steps.round_even())
             };
             steps.cast(output.elem)
         };
@@ -254,7 +283,7 @@ impl Layer<'_> {
         let filters = self.filters();
         let run = shape[self.filter_axis + 1..].iter().product::<usize>();
         let Some(data) = data else {
-            let terms = (shape.iter().product::<usize>() / filters).min(1 << 28) as i64;
+            let terms = self.terms();
             return affines.iter().map(|own| [own.range().1 * terms, own.range().0 * terms]).collect();
         };
         let mut totals = vec![[0; 2]; filters];

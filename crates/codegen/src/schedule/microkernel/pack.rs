@@ -30,7 +30,7 @@ impl Packing<'_> {
             _ => self.packed::<8>(data, slack),
         };
         let tensor = Tensor::from_bytes(data.elem(), vec![bytes.len() / data.elem().bytes()], bytes);
-        Value::constant(tensor.expect("the bytes are whole elements"))
+        Value::constant(tensor.expect("the bytes are whole elements").derived_from(data))
     }
 
     fn packed<const BYTES: usize>(&self, data: &Tensor, slack: usize) -> Vec<u8> {
@@ -89,7 +89,11 @@ pub fn in_pairs_of_steps(nibbles: &Tensor, steps: usize, run: usize, elem: Elem)
         let (low, high) = pair.split_at(run);
         bytes.extend((0..run).map(|n| low[n] & 15 | high.get(n).map_or(0, |nibble| nibble << 4)));
     }
-    Value::constant(Tensor::from_bytes(elem, vec![bytes.len()], bytes).expect("each byte is one element"))
+    Value::constant(
+        Tensor::from_bytes(elem, vec![bytes.len()], bytes)
+            .expect("each byte is one element")
+            .derived_from(nibbles),
+    )
 }
 
 /// Those of the axes that the expression varies along.

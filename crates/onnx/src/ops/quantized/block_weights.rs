@@ -43,7 +43,9 @@ fn numbers(cx: &mut Context, packed: &Value, bits: i64) -> Value {
     let shape = shape![rows, bytes * (8 / bits)];
     let elem = [Elem::U2, Elem::U4, Elem::U8][bits.ilog2() as usize - 1];
     let fixed = Vec::from_iter(shape.iter().filter_map(Index::as_usize));
-    match packed.data().and_then(|data| crate::data::unpack(elem, fixed, data.bytes().clone())) {
+    let unpack =
+        |data: &Tensor| Some(crate::data::unpack(elem, fixed, data.bytes().clone())?.derived_from(data));
+    match packed.data().and_then(unpack) {
         Some(tensor) => Value::constant(tensor),
         None => cx.compute(Elem::U8, &shape, |at| unpacked(bits, &at[1], |n| at!(packed[&at[0], n]))),
     }

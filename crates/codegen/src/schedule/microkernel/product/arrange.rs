@@ -101,9 +101,14 @@ impl Product {
 
         let fold = tiles.nest.fold.as_ref().expect("a product has a fold");
         let mut corrected = Rewriter::default();
+        let mut result = fold.result.get();
         if self.shift != 0 {
-            corrected.set_local(&fold.result, fold.result.get() + weights.totals_times(-self.shift));
+            result = result + weights.totals_times(-self.shift);
         }
+        if let Some(zero_point) = &self.zero_point {
+            result = result + zero_point * weights.totals_times(-1);
+        }
+        corrected.set_local(&fold.result, result);
         let mut axes = [steps.outer, vec![steps.in_run, steps.own]].concat();
         axes.retain(|axis| !axis.extent().is(1));
         let term = operand.cast(self.dot.types.sum) * weight.cast(self.dot.types.sum);
@@ -192,7 +197,8 @@ impl Weights<'_> {
                 totals.push(total.wrapping_mul(factor));
             }
         }
-        Value::constant(Tensor::vector(Elem::I32, totals)).at(&[&self.start * columns.len() + &self.column])
+        Value::constant(Tensor::vector(Elem::I32, totals).derived_from(self.data))
+            .at(&[&self.start * columns.len() + &self.column])
     }
 }
 

@@ -40,6 +40,8 @@ pub struct Product {
     operand: Padded,
     /// What was added to the operand to fit that type.
     shift: i64,
+    /// A zero point from the weight file, which was added to it as well.
+    zero_point: Option<Expr>,
     /// The load of the constant.
     weights: Expr,
     reduced: Vec<Var>,
@@ -81,9 +83,14 @@ impl Product {
             Some(terms) if (2..=longest).contains(&terms) => terms,
             _ => return Err(NotAProduct::Length),
         };
+        let mut zero_point = None;
         let (operand, shift) = if dot.types.sum.is_float() {
             let padding = Expr::zero(dot.types.sum);
             (Padded { guard: fold.guard.clone(), element: weighted.operand.clone(), padding }, 0)
+        } else if let Some((stored, zero)) = less_replaceable_zero(weighted.operand) {
+            zero_point = Some(zero.clone());
+            let padded = fold.guard.select(stored, zero);
+            narrowed(&padded, &true.into(), dot).ok_or(NotAProduct::Operand)?
         } else {
             narrowed(weighted.operand, &fold.guard, dot).ok_or(NotAProduct::Operand)?
         };
@@ -91,6 +98,7 @@ impl Product {
             dot,
             operand,
             shift,
+            zero_point,
             weights: weighted.weights.clone(),
             reduced: fold.axes.clone(),
             terms,
@@ -200,6 +208,13 @@ impl Product {
     pub fn scalar_instructions(&self) -> f64 {
         self.terms as f64 / self.dot.types.depth.min(4) as f64
     }
+}
+
+/// The two sides of `stored - zero_point`, where the zero point is one replaceable number.
+fn less_replaceable_zero(factor: &Expr) -> Option<(&Expr, &Expr)> {
+    let (stored, zero) = factor.as_binary(kilnc_ir::BinaryOp::Sub)?;
+    let (array, at) = zero.before_widening().as_load()?;
+    (array.is_replaceable() && at[0].as_const().is_some()).then_some((stored, zero))
 }
 
 /// Brings an integer factor into a type that the instruction takes, and gives what that added to it.
