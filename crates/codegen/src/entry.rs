@@ -117,7 +117,12 @@ impl Writer<'_> {
         self.lifetimes.step += 1;
         let calls = self.repeats.nominal();
         let base = Base { node, places: self.places, options: self.options, scheduled: &scheduled, calls };
+        let written = lir::arrays_in([&scheduled.body]);
+        let mut results =
+            Vec::from_iter(node.outputs.iter().map(|output| (output.clone(), self.places.of(output))));
+        results.retain(|(_, place)| written.contains(&(place.array.clone(), true)));
         let kernel = Kernel {
+            results,
             levels: base.level_bodies(),
             body: scheduled.body,
             nests: scheduled.nests,

@@ -11,6 +11,8 @@ use std::collections::HashMap;
 const ARENA_LIMIT_BYTES: u64 = 64 << 30;
 
 pub struct MemoryPlan {
+    /// What the module was made of.
+    pub(crate) program: Program,
     pub(crate) module: Module,
     pub(crate) state: StateLayout,
     /// Its offsets and size count the state.
@@ -57,6 +59,7 @@ impl MemoryPlan {
         Ok(MemoryPlan {
             stack_bytes: stack_bytes(&module, target, true) + offsets_bytes,
             base_stack_bytes: stack_bytes(&module, target, false) + offsets_bytes,
+            program,
             module,
             state,
             arena,
@@ -103,6 +106,27 @@ impl MemoryPlan {
     /// Runs the loop IR, as [`kilnc_ir::interpret`] runs the program.
     pub fn interpret(&self, dims: HashMap<Symbol, i64>, inputs: &[Tensor]) -> Result<Vec<Tensor>, RunError> {
         lir::interpret(&self.module, dims, inputs)
+    }
+
+    /// Interprets the program as [`kilnc_ir::interpret`] does, and shows each result that a kernel stores. `observe`
+    /// takes the kernel's number, and the result's position among that kernel's.
+    pub fn interpret_kernels(
+        &self,
+        dims: &[i64],
+        inputs: &[Tensor],
+        observe: &mut dyn FnMut(usize, usize, &Tensor),
+    ) -> Result<Vec<Tensor>, RunError> {
+        let mut writers = HashMap::new();
+        for (number, kernel) in self.module.kernels.iter().enumerate() {
+            for (position, (value, _)) in kernel.results.iter().enumerate() {
+                writers.insert(value, (number, position));
+            }
+        }
+        kilnc_ir::interpret_observed(&self.program, dims, inputs, &mut |value, tensor| {
+            if let Some(&(kernel, position)) = writers.get(value) {
+                observe(kernel, position, tensor);
+            }
+        })
     }
 
     /// Where one of the caller's buffers lies, if that is in the arena.

@@ -91,7 +91,7 @@ pub struct Allocation {
 
 impl Report {
     pub(crate) fn new(plan: &MemoryPlan, functions: impl Iterator<Item = String>, target: &Target) -> Report {
-        let MemoryPlan { module, state, arena, stack_bytes, base_stack_bytes } = plan;
+        let MemoryPlan { module, state, arena, stack_bytes, base_stack_bytes, .. } = plan;
         let has_levels = module.kernels.iter().any(|kernel| !kernel.levels.is_empty());
         let kernel = |(kernel, function): (&Kernel, String)| KernelReport {
             function,

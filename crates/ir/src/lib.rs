@@ -40,7 +40,7 @@ pub use expr::{
 pub use external::{ExternalArgument, ExternalCall, ExternalOperand, Passing};
 pub use index::{Atom, Index, Interval, MAX_EXTENT, Symbol, Term, Var};
 pub use interface::{Buffer, Labels, Port, PortElem, Program, Quantization, Role};
-pub use interp::{Machine, RunError, interpret};
+pub use interp::{Machine, RunError, interpret, interpret_observed};
 pub use minifloat::{Minifloat, Specials};
 pub use node::{
     Compute, If, Kernel, Loop, Node, NodeKind, Origin, OriginKind, Region, Status, Stmt, Update, Write,

@@ -151,6 +151,15 @@ impl<'a> EntryPoints<'a> {
         functions
     }
 
+    /// The main entry's function once more, as `PREFIX_run` and with these calls.
+    pub fn copy_of_main_run(&self, prefix: &str, calls: &[Call], helpers: &mut Helpers) -> String {
+        let mut public = self.public(0, helpers);
+        public.prefix = prefix.into();
+        let mut arrays = self.weights.names.clone();
+        arrays.extend(public.state_arrays());
+        public.run(calls, arrays, self.weights.file.is_some(), &self.reports[0].buffer_offsets)
+    }
+
     /// All that the entries do, without the names that the model and the user gave to anything.
     pub fn nameless_text(&self, helpers: &mut Helpers) -> String {
         let mut text = String::new();

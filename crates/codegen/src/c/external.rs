@@ -57,6 +57,8 @@ pub fn check_external_functions(entries: &[EntryPoint], model: &str) -> Result<(
                 "_output_shape",
                 "_self_test",
                 "_self_test_on",
+                "_self_test_kernel",
+                "_self_test_kernel_on",
             ];
             let mut prefixes = entries.iter().filter_map(|entry| entry.name.prefix(model));
             let is_entrys =

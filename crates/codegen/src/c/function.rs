@@ -9,6 +9,7 @@ use kilnc_ir::{Elem, Local, Symbol, Value, Var};
 use std::collections::{BTreeSet, HashMap};
 
 /// A call in the entry point, less the sizes, whose names only the entry point knows.
+#[derive(Clone)]
 pub struct Call {
     pub comment: String,
     pub function: String,
@@ -26,6 +27,7 @@ pub struct Call {
     pub is_followed_by_hook: bool,
     /// Of the kernel's code, with its own sizes.
     pub text_hash: u64,
+    pub probes: Vec<super::probe::Probe>,
 }
 
 pub struct FunctionPrinter<'a> {
@@ -365,6 +367,9 @@ impl<'a> FunctionPrinter<'a> {
         });
         for hook in call.profile_hook.iter() {
             self.line(&format!("{hook}(-1);"));
+        }
+        for probe in &call.probes {
+            self.probe(probe);
         }
         if call.is_followed_by_hook {
             self.line(&format!("KC_HOOK({});", call.number));

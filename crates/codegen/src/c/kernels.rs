@@ -152,6 +152,7 @@ fn draft(kernel: &Kernel, helpers: &mut Helpers, options: &Options) -> Draft {
         has_pieces,
         is_followed_by_hook: false,
         text_hash,
+        probes: Vec::new(),
     };
     Draft { text: Text { parameters, bodies }, sizes: marked_sizes, call, inner_loops }
 }

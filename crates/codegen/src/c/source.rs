@@ -6,7 +6,7 @@ use super::helpers::{Helpers, builtin_macro, level_suffix};
 use super::kernels::{Printed, print_kernels};
 use super::structure::{Structure, hashed, kernel_hash};
 use super::weight_file::{self, checksum};
-use super::{external, hook, port_scales, self_test, weights};
+use super::{external, hook, port_scales, self_test, self_test_kernels, weights};
 use crate::lir::arrays_in;
 use crate::target::Dialect;
 use crate::{EntryPoint, Generated, Options, Target};
@@ -73,6 +73,7 @@ pub fn print(entries: &[EntryPoint], options: &Options) -> Generated {
             &weights.embedded,
             has_private_arena,
         ));
+        functions.push(self_test_kernels::definitions(&points, &calls, &weights, &mut helpers));
     }
     functions.push(hook::names_table(&all_kernels, options));
     let header = header::print(&points);

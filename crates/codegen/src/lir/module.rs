@@ -1,6 +1,7 @@
 //! A whole program as loop IR.
 
 use super::Stmt;
+use crate::memory::Place;
 use crate::work::Work;
 use crate::{NestReport, Target};
 use kilnc_ir::{Index, Origin, Value};
@@ -28,6 +29,8 @@ pub struct Kernel {
     pub levels: Vec<LevelBody>,
     pub nests: Vec<NestReport>,
     pub origins: Vec<Rc<Origin>>,
+    /// The outputs of its node, and where it leaves them.
+    pub results: Vec<(Value, Place)>,
     pub work: Work,
     /// How often it is called in one run, at typical sizes.
     pub nominal_calls: f64,

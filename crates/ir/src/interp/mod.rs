@@ -20,6 +20,19 @@ pub enum RunError {
 
 /// Runs one call: from the open dimensions and [`Program::input_values`] to [`Program::output_values`].
 pub fn interpret(program: &Program, dims: &[i64], inputs: &[Tensor]) -> Result<Vec<Tensor>, RunError> {
+    interpret_observed(program, dims, inputs, &mut |_, _| {})
+}
+
+/// Sees each result of a node that has no regions, whenever it has been computed.
+type Observer<'a> = &'a mut dyn FnMut(&Value, &Tensor);
+
+/// [`interpret`], with a view of the values in between.
+pub fn interpret_observed(
+    program: &Program,
+    dims: &[i64],
+    inputs: &[Tensor],
+    observe: Observer,
+) -> Result<Vec<Tensor>, RunError> {
     let parameters = program.input_values();
     if dims.len() != program.dims.len() || inputs.len() != parameters.len() {
         return Err(RunError::Invalid("the number of dimensions or input buffers is wrong".into()));
@@ -30,7 +43,7 @@ pub fn interpret(program: &Program, dims: &[i64], inputs: &[Tensor]) -> Result<V
     for (parameter, tensor) in parameters.iter().zip(inputs) {
         machine.bind(parameter, tensor.clone())?;
     }
-    program.nodes.iter().try_for_each(|node| machine.run_node(node))?;
+    program.nodes.iter().try_for_each(|node| machine.run_observed(node, observe))?;
     program.output_values().iter().map(|value| machine.tensor(value)).collect()
 }
 
@@ -49,10 +62,14 @@ impl Machine {
     }
 
     pub fn run_node(&mut self, node: &Node) -> Result<(), RunError> {
+        self.run_observed(node, &mut |_, _| {})
+    }
+
+    fn run_observed(&mut self, node: &Node, observe: Observer) -> Result<(), RunError> {
         let outcome = match &node.kind {
-            NodeKind::If(branch) => self.run_if(node, branch),
-            NodeKind::Loop(repeat) => self.run_loop(node, repeat),
-            _ => self.run_leaf(node),
+            NodeKind::If(branch) => self.run_if(node, branch, observe),
+            NodeKind::Loop(repeat) => self.run_loop(node, repeat, observe),
+            _ => self.run_leaf(node, observe),
         };
         outcome.map_err(|error| match (error, node.origins.last()) {
             (RunError::Invalid(why), Some(origin)) => {
@@ -114,18 +131,18 @@ impl Machine {
         values.iter().map(|value| self.tensor(value)).collect()
     }
 
-    fn run_region(&mut self, region: &Region) -> Result<Vec<Tensor>, RunError> {
-        region.nodes.iter().try_for_each(|node| self.run_node(node))?;
+    fn run_region(&mut self, region: &Region, observe: Observer) -> Result<Vec<Tensor>, RunError> {
+        region.nodes.iter().try_for_each(|node| self.run_observed(node, observe))?;
         self.tensors(&region.results)
     }
 
-    fn run_if(&mut self, node: &Node, branch: &If) -> Result<(), RunError> {
+    fn run_if(&mut self, node: &Node, branch: &If, observe: Observer) -> Result<(), RunError> {
         let taken = Evaluator::new(self, node, &[])?.scalar(&branch.condition)?.is_true();
-        let results = self.run_region(if taken { &branch.then } else { &branch.otherwise })?;
+        let results = self.run_region(if taken { &branch.then } else { &branch.otherwise }, observe)?;
         self.receive(node, &node.outputs, results)
     }
 
-    fn run_loop(&mut self, node: &Node, repeat: &Loop) -> Result<(), RunError> {
+    fn run_loop(&mut self, node: &Node, repeat: &Loop, observe: Observer) -> Result<(), RunError> {
         let carried = repeat.parameters.len();
         self.receive(node, &repeat.parameters, self.tensors(&repeat.initial)?)?;
         let mut stacks: Vec<Vec<Tensor>> = vec![Vec::new(); node.outputs.len() - carried];
@@ -139,7 +156,7 @@ impl Machine {
             self.sizes.insert(repeat.counter.clone(), iterations);
             iterations += 1;
             repeat.count.iter().try_for_each(|count| self.define(count, iterations))?;
-            let mut results = self.run_region(&repeat.body)?;
+            let mut results = self.run_region(&repeat.body, observe)?;
             for (stack, item) in stacks.iter_mut().zip(results.split_off(carried)) {
                 if stack.first().is_some_and(|first| first.shape() != item.shape()) {
                     return Err(Status::ShapeMismatch.into());
@@ -166,13 +183,17 @@ impl Machine {
         self.receive(node, &node.outputs, results)
     }
 
-    fn run_leaf(&mut self, node: &Node) -> Result<(), RunError> {
+    fn run_leaf(&mut self, node: &Node, observe: Observer) -> Result<(), RunError> {
         let scratch = if let NodeKind::Kernel(kernel) = &node.kind { &kernel.scratch[..] } else { &[] };
         let mut evaluator = Evaluator::new(self, node, &[&node.outputs, scratch].concat())?;
         let effects = evaluator.run(&node.as_statements())?;
         self.ticks = effects.ticks;
         effects.sizes.iter().try_for_each(|(symbol, size)| self.define(symbol, *size))?;
-        node.outputs.iter().zip(effects.written).try_for_each(|(output, tensor)| self.bind(output, tensor))
+        for (output, tensor) in node.outputs.iter().zip(effects.written) {
+            observe(output, &tensor);
+            self.bind(output, tensor)?;
+        }
+        Ok(())
     }
 }
 
