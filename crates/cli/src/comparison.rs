@@ -6,9 +6,10 @@ use crate::survey::Survey;
 use crate::terminal::{self, progress};
 use kilnc_host::data_set::{DataSet, Sample};
 use kilnc_host::execute::{self, Executable};
+use kilnc_host::node_values::NodeValues;
 use kilnc_host::tolerance::{Distance, Tolerance};
 use kilnc_host::{calls, compare};
-use kilnc_ir::{Result, escape};
+use kilnc_ir::{Program, Result, escape};
 use kilnc_nn::data::Data;
 use kilnc_pipeline::Options;
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,6 +26,8 @@ pub struct Comparison<'a> {
     pub tolerance: Tolerance,
     /// The node that gives each output, under `--per-node-accuracy`.
     pub producers: BTreeMap<String, String>,
+    /// Where that flag's values come from.
+    pub node_values: Option<NodeValues<'a>>,
     /// The names of whatever has given expected outputs so far.
     pub judges: BTreeSet<String>,
 }
@@ -33,6 +36,8 @@ pub struct Comparison<'a> {
 struct Verdict {
     judge: String,
     outputs: Vec<Data>,
+    /// Whether each is the C's, and not the interpreter's.
+    are_stored: Vec<bool>,
     distances: Vec<Distance>,
 }
 
@@ -99,10 +104,30 @@ impl Comparison<'_> {
 
     fn call(&mut self, sample: &Sample, title: &str) -> Result<Verdict> {
         let outcome = progress("running", || self.executable.run(&sample.inputs));
-        let outputs = outcome.and_then(execute::outputs).map_err(|error| error.at(title))?;
+        let mut outputs = outcome.and_then(execute::outputs).map_err(|error| error.at(title))?;
+        let mut are_stored = vec![true; outputs.len()];
+        if let Some(nodes) = &mut self.node_values {
+            let values =
+                progress("interpreting", || nodes.of_call(self.executable, &sample.inputs, &outputs))?;
+            (outputs, are_stored) = values.into_iter().map(|value| (value.data, value.is_stored)).unzip();
+        }
         let (judge, expected) = self.expected(sample)?;
-        let distances = compare::outputs(self.executable.program, &outputs, &expected, &self.tolerance);
-        Ok(Verdict { judge, outputs, distances })
+        let mut distances = compare::outputs(self.program(), &outputs, &expected, &self.tolerance);
+        // The interpreter's values only help to place a fault of the C, so they count if the C's next one is wrong.
+        let mut is_next_wrong = false;
+        for (distance, &is_stored) in distances.iter_mut().zip(&are_stored).rev() {
+            if is_stored {
+                is_next_wrong = distance.fault.is_some();
+            } else if !is_next_wrong {
+                distance.fault = None;
+            }
+        }
+        Ok(Verdict { judge, outputs, are_stored, distances })
+    }
+
+    /// The program whose outputs are compared.
+    fn program(&self) -> &Program {
+        self.node_values.as_ref().map_or(self.executable.program, |nodes| nodes.exposed)
     }
 
     /// The name of the judge, and its outputs.
@@ -111,7 +136,7 @@ impl Comparison<'_> {
             Some(stored) if self.takes_stored_outputs => (TEST_DATA.to_owned(), stored.clone()),
             _ => self.reference.consult(&sample.inputs)?,
         };
-        calls::keep_last_positions(self.executable.program, self.options, &mut expected);
+        calls::keep_last_positions(self.program(), self.options, &mut expected);
         self.judges.insert(judge.clone());
         Ok((judge, expected))
     }
@@ -120,18 +145,19 @@ impl Comparison<'_> {
     fn show(&self, verdict: &Verdict, title: &str) -> Vec<String> {
         let mut rows = Vec::new();
         let mut faults = Vec::new();
-        for (position, port) in self.executable.program.outputs.iter().enumerate() {
+        for (position, port) in self.program().outputs.iter().enumerate() {
             let name = escape(&port.name);
             let node = self.producers.get(&port.name).map(|node| escape(node));
             let distance = &verdict.distances[position];
+            let source = if verdict.are_stored[position] { "" } else { ", by the interpreter" };
             if let Some(fault) = &distance.fault {
                 faults.push(match &node {
-                    Some(node) => format!("the first to leave tolerance is {node}: {fault}"),
+                    Some(node) => format!("the first to leave tolerance is {node}{source}: {fault}"),
                     None => format!("output '{name}': {fault}"),
                 });
             }
             let description = compare::describe(&verdict.outputs[position]);
-            rows.push(vec![name, description, summary(distance), node.unwrap_or_default()]);
+            rows.push(vec![name, description, summary(distance), node.unwrap_or_default() + source]);
         }
 
         let preposition = if verdict.judge == TEST_DATA { " in" } else { ", on" };
@@ -140,8 +166,12 @@ impl Comparison<'_> {
             self.options.back.target.name, verdict.judge
         ));
         let ok = if verdict.is_right() { "  ok" } else { "  ok   " };
-        for (row, distance) in terminal::table("<<<<", &rows).lines().zip(&verdict.distances) {
-            match distance.fault {
+        let unjudged = format!("{:1$}", "  -", ok.len());
+        for (position, row) in terminal::table("<<<<", &rows).lines().enumerate() {
+            match verdict.distances[position].fault {
+                None if !verdict.are_stored[position] => {
+                    terminal::say_labelled(&unjudged, terminal::GREEN, row)
+                }
                 None => terminal::say_labelled(ok, terminal::GREEN, row),
                 Some(_) => terminal::say_labelled("  WRONG", terminal::RED, row),
             }

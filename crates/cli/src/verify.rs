@@ -10,9 +10,10 @@ use crate::samples::DataFlags;
 use crate::terminal::{self, progress};
 use crate::verify_entries;
 use clap::Args;
-use kilnc_codegen::Target;
+use kilnc_codegen::{KernelReport, Target};
 use kilnc_host::data_set::Sample;
 use kilnc_host::execute::{self, Executable};
+use kilnc_host::node_values::NodeValues;
 use kilnc_host::tolerance::Tolerance;
 use kilnc_host::{calls, files};
 use kilnc_ir::{Error, Program, Result};
@@ -107,6 +108,7 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     arguments.inert.explain();
     let mut options = arguments.flags.options(Target::portable())?;
     options.back.truncate_weights_after = arguments.truncate_weights_after;
+    options.back.trace = arguments.reference.per_node_accuracy;
     let models = arguments.model.load_to_run(&mut options)?;
     let has_data_for_main = || {
         let beside = files::data_sets(arguments.model.first_path().parent().unwrap_or(Path::new("")));
@@ -134,7 +136,16 @@ impl Arguments {
 struct Built<'a> {
     optimized: Vec<Entry<Optimized>>,
     executables: Vec<Executable<'a>>,
+    /// Of the first entry.
+    kernels: Vec<KernelReport>,
     timeout: Duration,
+}
+
+impl Built<'_> {
+    fn node_values<'a>(&self, exposed: &'a Program, options: &Options) -> Result<NodeValues<'a>> {
+        let plan = entries::plan(&self.optimized, options)?.remove(0);
+        Ok(NodeValues::new(exposed, &self.optimized[0].item.program, plan, self.kernels.clone()))
+    }
 }
 
 /// `None` if the C has the checksum that was expected.
@@ -157,7 +168,7 @@ fn build<'a>(
     let programs = Vec::from_iter(lowered.iter().map(|entry| entry.with(&entry.item)));
     let executables =
         progress("building the C", || Executable::build_all(&programs, &code, &options.back, &toolchain))?;
-    Ok(Some(Built { optimized, executables, timeout: toolchain.timeout }))
+    Ok(Some(Built { optimized, executables, kernels: code.report.kernels, timeout: toolchain.timeout }))
 }
 
 fn verify_main(arguments: &Arguments, mut models: Models, options: &Options) -> Result<()> {
@@ -170,20 +181,24 @@ fn verify_main(arguments: &Arguments, mut models: Models, options: &Options) -> 
         Some(data_set) => vec![data_set.first()?],
         None => samples(arguments, model, options)?,
     };
-    let mut producers = BTreeMap::new();
-    if arguments.reference.per_node_accuracy {
-        if data_set.is_some() {
-            return Err(Error::new("--per-node-accuracy takes one sample, not a data set")
-                .remedy("give the worst sample with --input"));
-        }
-        producers = model.expose_inner_values();
+    if arguments.reference.per_node_accuracy && data_set.is_some() {
+        return Err(Error::new("--per-node-accuracy takes one sample, not a data set")
+            .remedy("give the worst sample with --input"));
     }
 
     let inputs = Vec::from_iter(samples.iter().map(|sample| sample.inputs.as_slice()));
     let all_lowered = crate::lower_to_run(&models, options, &inputs)?;
     let Some(built) = build(arguments, &all_lowered, options)? else { return Ok(()) };
+    // The C is built by now, so the further outputs reach only the references.
+    let mut producers = BTreeMap::new();
+    let mut exposed = None;
+    if arguments.reference.per_node_accuracy {
+        producers = models.entries[0].item.expose_inner_values();
+        exposed = Some(crate::lower_to_run(&models, options, &inputs)?.remove(0).item);
+    }
+    let node_values = exposed.as_ref().map(|exposed| built.node_values(exposed, options)).transpose()?;
     let model = &models.entries[0].item;
-    let lowered = &all_lowered[0].item;
+    let lowered = exposed.as_ref().unwrap_or(&all_lowered[0].item);
     let executable = &built.executables[0];
     if all_lowered.len() > 1 {
         terminal::note("only the first signature is called; --call names others");
@@ -196,6 +211,7 @@ fn verify_main(arguments: &Arguments, mut models: Models, options: &Options) -> 
         takes_stored_outputs: arguments.reference.takes_stored_outputs(),
         tolerance,
         producers,
+        node_values,
         judges: Default::default(),
     };
     let first_inputs = samples[0].inputs.clone();
@@ -238,6 +254,7 @@ fn verify_entries(arguments: &Arguments, models: &Models, options: &Options) -> 
             takes_stored_outputs: false,
             tolerance: flags.tolerance(&arguments.model.first_path(), model, options)?,
             producers: BTreeMap::new(),
+            node_values: None,
             judges: BTreeSet::new(),
         }));
     }

@@ -46,6 +46,9 @@ pub struct Options {
     /// Calls `void NAME_profile(int kernel)`, which the user defines, before each of [`Report::kernels`], and
     /// with -1 after it.
     pub profile: bool,
+    /// Calls `void NAME_trace(int kernel, int result, const void *bytes, size_t size)`, which the user defines, with
+    /// each run of what a kernel of the first entry has stored. It changes no kernel, and no place in the arena.
+    pub trace: bool,
     /// Cuts kernels, so that at most this many multiply-accumulates lie between two calls of the hook.
     pub hook_every: Option<u32>,
     /// What decodes the image formats other than BMP and PNM. A program that decodes must say, even if none.
@@ -98,6 +101,7 @@ impl Default for Options {
             threads: 1,
             threads_share_all_work: false,
             profile: false,
+            trace: false,
             hook_every: None,
             image_libraries: None,
             data_file: false,

@@ -15,6 +15,7 @@
  *
  * A run takes its state from state.bin, if there is one, and leaves it there. Measurements start from a reset.
  * lengths.bin, if there is one, has an offset and a value for each length that the state is to have after a reset.
+ * Code with a trace leaves trace.bin: for each run of a kernel's result, three 32-bit words and then its bytes.
  * Cost is seconds, or instructions on a board.
  */
 #define _POSIX_C_SOURCE 200809L
@@ -117,13 +118,34 @@ static int kc_next_call(int is_kept) {
 #define kc_next_call(is_kept) KC_RUN
 #endif
 
+#if KC_TRACES
+static FILE *kc_trace_file;
+
+void KC_TRACE(int kernel, int result, const void *bytes, size_t size) {
+    const uint32_t words[3] = {(uint32_t)kernel, (uint32_t)result, (uint32_t)size};
+    if (!kc_trace_file || size == 0) return;
+    int written = fwrite(words, sizeof words, 1, kc_trace_file) == 1 && fwrite(bytes, size, 1, kc_trace_file) == 1;
+    kc_need(written, "cannot write the trace; is the disk full?");
+}
+
+static int kc_traced_call(int is_kept) {
+    if (is_kept) kc_need((kc_trace_file = fopen("trace.bin", "wb")) != NULL, "cannot write the trace");
+    int status = kc_next_call(is_kept);
+    if (is_kept) kc_need(fclose(kc_trace_file) == 0, "cannot write the trace; is the disk full?");
+    kc_trace_file = NULL;
+    return status;
+}
+#else
+#define kc_traced_call(is_kept) kc_next_call(is_kept)
+#endif
+
 static int kc_run_twice(FILE *file) {
     int written = 1;
     for (int pass = 0; written && pass < 2; pass++) {
         int garbage = pass ? 0xA5 : 0xFF; /* 0xFF is a NaN in every float type */
         if (kc_arena_size) memset(kc_arena, garbage, kc_arena_size);
         for (int n = KC_INPUTS; n < KC_BUFFERS; n++) memset(kc_buffers[n], garbage, kc_sizes[n]);
-        written = fputc(kc_next_call(pass), file) != EOF;
+        written = fputc(kc_traced_call(pass), file) != EOF;
         for (int n = 0; n < KC_BUFFERS; n++)
             written = written && fwrite(kc_buffers[n], 1, kc_sizes[n], file) == kc_sizes[n];
     }

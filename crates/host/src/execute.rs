@@ -240,6 +240,23 @@ impl<'a> Executable<'a> {
         read_outcomes(self.program, calls, &self.folder.join("result.bin"))
     }
 
+    /// The bytes that the last call stored, by the kernel and the position of its result. The code must have a trace.
+    pub(crate) fn trace(&self) -> Result<BTreeMap<(usize, usize), Vec<u8>>> {
+        let path = self.folder.join("trace.bin");
+        let file = fs::read(&path).map_err(|cause| Error::io("read", &path, cause))?;
+        let mut results = BTreeMap::<_, Vec<u8>>::new();
+        let mut rest = &file[..];
+        while let Some((header, later)) = rest.split_first_chunk::<12>() {
+            let word = |n: usize| u32::from_le_bytes(header.as_chunks().0[n]) as usize;
+            let Some((bytes, later)) = later.split_at_checked(word(2)) else {
+                return Err(Error::system("the built model's trace is cut short"));
+            };
+            results.entry((word(0), word(1))).or_default().extend_from_slice(bytes);
+            rest = later;
+        }
+        Ok(results)
+    }
+
     /// Makes these the inputs of later measurements.
     pub fn prepare(&self, inputs: &[Data]) -> Result<()> {
         self.write_calls(&[Call::new(self.program, inputs)?])

@@ -58,6 +58,8 @@ pub fn glue(entries: &[Entry<&Program>], code: &Generated, options: &Options) ->
         ("GROWS", by_entry(entries, |entry| u8::from(entry.item.has_growing_state()).to_string())),
         ("LOAD", format!("{name}_load")),
         ("PROFILE", format!("{name}_profile")),
+        ("TRACES", u8::from(options.trace).to_string()),
+        ("TRACE", format!("{name}_trace")),
         ("RUN", by_entry(entries, run)),
     ];
     let lines = macros.map(|(name, text)| format!("#define KC_{name} {text}\n"));

@@ -4,6 +4,7 @@ use super::entry_points::EntryPoints;
 use super::header::{self, banner};
 use super::helpers::{Helpers, builtin_macro, level_suffix};
 use super::kernels::{Printed, print_kernels};
+use super::probe::Probe;
 use super::structure::{Structure, hashed, kernel_hash};
 use super::weight_file::{self, checksum};
 use super::{external, hook, port_scales, self_test, self_test_kernels, weights};
@@ -24,6 +25,14 @@ pub fn print(entries: &[EntryPoint], options: &Options) -> Generated {
             call.is_followed_by_hook = true;
         }
         first_kernel += module.kernels.len();
+    }
+    if options.trace {
+        for (call, kernel) in calls.iter_mut().zip(&entries[0].plan.module.kernels) {
+            for (position, (result, place)) in kernel.results.iter().cloned().enumerate() {
+                let opening = format!("{}_trace({}, {position}", options.model_name, call.number);
+                call.probes.push(Probe { result, place, opening });
+            }
+        }
     }
     let mut constants: Vec<Value> = calls.iter().flat_map(|call| call.arrays.clone()).collect();
     constants.extend(arrays_in(modules().map(|module| &module.entry)).into_iter().map(|(array, _)| array));
@@ -156,6 +165,10 @@ fn prelude(
     text += prelude;
     if let Some(macros) = level_macros {
         text += &format!("\n{macros}#if KC_LANES > 1\n{intrinsics}{for_vectors}#endif\n");
+    }
+    if options.trace {
+        let parameters = "int kernel, int result, const void *bytes, size_t size";
+        text += &format!("\nvoid {}_trace({parameters});\n", options.model_name);
     }
     if options.profile {
         text += &format!("\nvoid {}_profile(int kernel);\n", options.model_name);

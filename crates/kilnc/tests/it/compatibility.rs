@@ -137,6 +137,29 @@ fn drift_is_traced_to_its_first_node() {
 }
 
 #[test]
+fn per_node_values_are_those_of_the_c_that_compile_writes() {
+    let sandbox = Sandbox::with_digits();
+    for model in ["model.onnx", "$DIGITS/../digits_int8/model.onnx"] {
+        sandbox.ok(&format!("kilnc compile {model} m.c --model-name model --target cortex-m4"));
+        let flags = "--model-name model --target cortex-m4 --per-node-accuracy --temp-dir kept";
+        let table = sandbox.ok(&format!("kilnc verify {model} {flags}")).stderr;
+        let code = |file: &str| {
+            let source = sandbox.read(file);
+            let lines = source.lines().filter(|line| !line.is_empty() && !line.contains("model_trace("));
+            Vec::from_iter(lines.map(String::from))
+        };
+        let folder = std::fs::read_dir(sandbox.path("kept")).unwrap().next().unwrap().unwrap().path();
+        assert!(code(&folder.join("model.c").to_string_lossy()) == code("m.c"));
+        std::fs::remove_dir_all(folder).unwrap();
+        // The convolutions' results lie with their channels last.
+        let is_stored_image =
+            |row: &&str| row.starts_with("  ok") && row.matches(", ").count() >= 3 && row.contains("[1, ");
+        assert!(table.lines().filter(is_stored_image).count() >= 2, "{table}");
+        assert_holds(&table, "(Conv), by the interpreter");
+    }
+}
+
+#[test]
 fn tolerance_in_epsilons_and_checksums() {
     let sandbox = Sandbox::with_cases(
         "== m\nfeed x = [0]\nexpect y = [1e-6]\n(float[1] x) => (float[1] y) { y = Abs(x) }",
