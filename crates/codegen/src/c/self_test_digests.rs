@@ -4,7 +4,7 @@
 
 use super::self_test::{GoldenCall, HASH_FACTOR, HASH_START};
 use crate::MemoryPlan;
-use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Node, State, Tensor, UnaryOp, Value};
+use kilnc_ir::{BinaryOp, Elem, Expr, ExprKind, Node, NodeKind, State, Tensor, UnaryOp, Value};
 use std::collections::HashSet;
 
 /// Each call takes 12 bytes of flash for each kernel.
@@ -103,13 +103,17 @@ impl Digest {
 fn methods(plan: &MemoryPlan, nodes: &[&Node]) -> Vec<Vec<Option<Method>>> {
     let before_rounding = nodes.iter().take_while(|node| !parts(node).iter().any(may_round_otherwise));
     let exact = HashSet::<&Value>::from_iter(before_rounding.flat_map(|node| &node.outputs));
+    // A node that writes a part of a tensor may leave the rest unset, as in a ring of rows.
+    let writes_part = |node: &&&Node| matches!(&node.kind, NodeKind::Update(update) if update.base.is_some());
+    let partial =
+        HashSet::<&Value>::from_iter(nodes.iter().filter(writes_part).flat_map(|node| &node.outputs));
     let mut all = Vec::new();
     for kernel in &plan.module.kernels {
         let mut own = Vec::new();
         for (value, place) in &kernel.results {
             // A reset leaves the positions of a growing state as they are.
             let may_be_unset = plan.program.has_growing_state() && plan.module.states.contains(&place.array);
-            own.push(if may_be_unset || value.elem().is_storage() {
+            own.push(if may_be_unset || partial.contains(value) || value.elem().is_storage() {
                 None
             } else if exact.contains(value) && !value.elem().is_float() {
                 Some(Method::Exact)
