@@ -71,8 +71,8 @@ def save(path, inputs, outputs, body, weights):
     onnx.save(model, path)
 
 
-def caches(prefix, length):
-    return [f'float[batch_size, {HEADS}, "{length}", {HEAD}] "{prefix}.{part}"' for part in ("key", "value")]
+def caches(prefix, length, width=HEAD):
+    return [f'float[batch_size, {HEADS}, "{length}", {width}] "{prefix}.{part}"' for part in ("key", "value")]
 
 
 def heads(result, source, weight):
@@ -208,7 +208,7 @@ TEMPLATE = """\
 {{ bos_token }}assistant {% endif %}"""
 
 
-def write_language_model(folder, total_length, extra_inputs, body):
+def write_language_model(folder, total_length, extra_inputs, body, cache_width=HEAD):
     folder.mkdir()
     save(
         folder / "model.onnx",
@@ -216,9 +216,12 @@ def write_language_model(folder, total_length, extra_inputs, body):
             "int64[batch_size, sequence_length] input_ids",
             f'int64[batch_size, "{total_length}"] attention_mask',
             *extra_inputs,
-            *caches("past_key_values.0", "past_sequence_length"),
+            *caches("past_key_values.0", "past_sequence_length", cache_width),
         ],
-        [f"float[batch_size, sequence_length, {len(TOKENS)}] logits", *caches("present.0", total_length)],
+        [
+            f"float[batch_size, sequence_length, {len(TOKENS)}] logits",
+            *caches("present.0", total_length, cache_width),
+        ],
         body + tied_logits("own"),
         decoder_weights(3),
     )
@@ -262,7 +265,7 @@ def write_genai_chat(folder):
                 queries, keys, values, "past_key_values.0.key", "past_key_values.0.value", last_32, total_32,
                 cosines, sines)
         own = Add(x, read)"""
-    write_language_model(folder, "total_sequence_length", [], body)
+    write_language_model(folder, "total_sequence_length", [], body, cache_width="kv_cache_dim")
     tokens = {"bos_token": {"content": "<|start|>"}, "eos_token": "<|end|>"}
     write_json(folder / "tokenizer_config.json", chat_template=TEMPLATE, **tokens)
     write_json(folder / "genai_config.json", model={"eos_token_id": [END]})
