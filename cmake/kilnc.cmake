@@ -39,8 +39,8 @@ function(kilnc_add_model name)
     endif()
     if(NOT arg_FLAGS MATCHES "(^|;)--target[=;]")
         _kilnc_find_target(target)
-        # These two spend memory for speed, which a budget asks not to.
-        if(NOT (arg_FLAGS MATCHES "--ram-budget" AND target MATCHES "^(x86-64|aarch64)$"))
+        # These spend memory for speed, which a budget asks not to.
+        if(NOT (arg_FLAGS MATCHES "--ram-budget" AND target MATCHES "^(x86-64|aarch64|armv7-neon)$"))
             list(APPEND arg_FLAGS --target ${target})
         endif()
     endif()
@@ -82,6 +82,8 @@ function(_kilnc_find_target result)
 #error kilnc_target=x86-64
 #elif defined(__aarch64__) && defined(__ARM_NEON) && __SIZEOF_POINTER__ == 8
 #error kilnc_target=aarch64
+#elif defined(__arm__) && defined(__ARM_NEON)
+#error kilnc_target=armv7-neon
 #elif defined(__wasm_simd128__) && __SIZEOF_POINTER__ == 4
 #error kilnc_target=wasm-simd128
 #elif defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M'

@@ -32,6 +32,9 @@ rebuild() { cmake --build build; }
 touch examples/digits/model.onnx
 expect "Compiling native_digits with kilnc" rebuild
 
+kilnc compile examples/digits/model.onnx digits --package cargo --quiet
+cargo build --quiet --manifest-path digits/Cargo.toml --target-dir "$root/target/examples"
+
 cmake -S examples/firmware -B firmware >/dev/null
 emulate() { cmake --build firmware --target emulate </dev/null; }
 expect "self-tests pass; int8 reads 1, float reads 1" emulate

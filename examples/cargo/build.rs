@@ -9,7 +9,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!("cargo::warning={line}");
     }
     let source = std::path::Path::new(&std::env::var("OUT_DIR")?).join("digits.c");
-    compiled.write(&source)?;
+    compiled.write_with_bindings(&source)?;
     cc::Build::new().file(source).opt_level(2).compile("digits");
     Ok(())
 }

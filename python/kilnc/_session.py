@@ -82,6 +82,8 @@ class Session(Entry):
             arguments = _command.model_arguments(model, folder)
             self.report = _compile.write(arguments, folder / "model.c", folder, options)
             """The interface, sizes, kernels and arena plan, as `--report` writes them."""
+            if self.report["targets"]:
+                raise RefusedError("a session runs one target, and this is a list", remedy="name one")
             entries = [self.report | entry for entry in self.report["entries"]]
             unusual = [name for each in entries or [self.report] for name in _library.unsupported_ports(each)]
             if unusual and (self.report["state"] or not has_main):

@@ -53,7 +53,7 @@ pub struct Arguments {
 }
 
 pub fn execute(arguments: Arguments) -> Result<()> {
-    let mut options = arguments.flags.options(Target::native())?;
+    let mut options = arguments.flags.options_for_one_target()?;
     bench_cycles::check_clock(arguments.clock, options.back.target)?;
     let models = arguments.model.load_to_run(&mut options)?;
     let machine = Machine::for_measuring(options.back.target)?;

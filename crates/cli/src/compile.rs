@@ -2,6 +2,7 @@
 
 use crate::compatibility::InertFlags;
 use crate::flags::{ModelFiles, ModelFlags};
+use crate::package::Package;
 use crate::summary::summary;
 use crate::terminal::{self, progress};
 use crate::{inner_values, self_test, testbench};
@@ -9,10 +10,11 @@ use clap::{Args, ValueEnum};
 use kilnc_codegen::Target;
 use kilnc_ir::Program;
 use kilnc_ir::{Error, Result};
+use kilnc_opt::Optimized;
 use kilnc_pipeline::entries::{self, Entry, Models};
 use kilnc_pipeline::model::Model;
 use kilnc_pipeline::output::{self, Outputs};
-use kilnc_pipeline::{Compiled, Options};
+use kilnc_pipeline::{Compiled, Options, with_each_target};
 use std::path::{Path, PathBuf};
 
 #[derive(Args)]
@@ -27,6 +29,9 @@ pub struct Arguments {
     /// What to write to the output path
     #[arg(long, value_enum, default_value_t = Emit::C)]
     emit: Emit,
+    /// Write a folder that this tool takes as a library. The output path is that folder
+    #[arg(long, value_enum, value_name = "TOOL", conflicts_with_all = ["emit", "emit_data_file", "emit_testbench"])]
+    package: Option<Package>,
     /// Also write the interface, sizes, kernels and arena plan as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -96,6 +101,8 @@ impl Emit {
 /// What is written of a program, and where.
 pub struct Destination {
     pub emit: Emit,
+    /// With one, `output` is its folder.
+    pub package: Option<Package>,
     pub output: PathBuf,
     pub model_name: Option<String>,
     pub report: Option<PathBuf>,
@@ -109,12 +116,19 @@ pub struct Destination {
 }
 
 pub fn execute(arguments: Arguments) -> Result<()> {
-    let Arguments { files, output, output_flag, emit, report, quiet, flags, inert, extras } = arguments;
+    let Arguments { files, output, output_flag, emit, package, report, quiet, flags, inert, extras } =
+        arguments;
     inert.explain();
     let mut options = flags.options(Target::portable())?;
+    if let Some(package) = package {
+        choose_defaults(package, &flags, &mut options)?;
+    }
     let models = files.load(&options)?;
     let output = match output.or(output_flag) {
         Some(path) => path,
+        None if package.is_some() => {
+            return Err(Error::new("--package needs the name of a folder").remedy("give it after the model"));
+        }
         None => default_output(&models)?.with_extension(emit.extension()),
     };
     options.back.data_file = extras.emit_data_file;
@@ -130,13 +144,35 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let has_testbench = extras.emit_testbench || extras.testbench_file.is_some();
     let testbench = has_testbench.then_some((extras.testbench_output_format, extras.testbench_file));
     let model_name = flags.model_name;
-    let self_test = extras.self_test.then_some(extras.self_test_data);
+    let has_example = package.is_some_and(Package::is_for_firmware) && suits_example(&programs[0], &options);
+    let self_test = (extras.self_test || has_example).then_some(extras.self_test_data);
     write_programs(
         programs,
         Some(&models),
         options,
-        Destination { emit, output, model_name, report, quiet, testbench, self_test, attachments },
+        Destination { emit, package, output, model_name, report, quiet, testbench, self_test, attachments },
     )
+}
+
+fn choose_defaults(package: Package, flags: &ModelFlags, options: &mut Options) -> Result<()> {
+    if flags.target.is_empty() {
+        options.set_target(package.default_targets())?;
+    }
+    // A board has no files, even where its target is `portable`.
+    if package.is_for_firmware() {
+        options.back.large_weight_threshold.get_or_insert(0);
+    }
+    Ok(())
+}
+
+/// The example of a package runs the self-test on a static arena.
+fn suits_example(entry: &Entry<Program>, options: &Options) -> bool {
+    let is_bounded = entry.item.dims.iter().all(|dim| !dim.is_unbounded());
+    let has_weights_inside = options.back.large_weight_threshold == Some(0);
+    entry.name.is_main
+        && is_bounded
+        && has_weights_inside
+        && self_test::can_make_up_calls(&entry.item, options)
 }
 
 fn needs_one_model(flag: &str) -> Error {
@@ -170,82 +206,69 @@ pub fn write_programs(
     programs: Vec<Entry<Program>>,
     models: Option<&Models>,
     mut options: Options,
-    destination: Destination,
+    mut destination: Destination,
 ) -> Result<()> {
-    let Destination { emit, output, model_name, report, quiet, testbench, self_test, mut attachments } =
-        destination;
-    let for_main_alone = [
-        ("--emit mlir", emit == Emit::Mlir),
-        ("a testbench", testbench.is_some()),
-        ("--self-test", self_test.is_some()),
-    ];
-    if let Some((flag, _)) =
-        for_main_alone.iter().find(|(_, is_given)| *is_given && !programs[0].name.is_main)
-    {
-        return Err(needs_one_model(flag));
-    }
-    let model = models.and_then(Models::main);
-    // MLIR has optimisations of its own, and gets the program before ours.
-    let function = model_name.as_deref().unwrap_or("model");
-    let mlir = (emit == Emit::Mlir)
-        .then(|| kilnc_linalg::to_mlir(&programs[0].item, function, &options.custom.registry));
-    let mlir = mlir.transpose()?;
+    destination.check(&programs[0], &options)?;
+    let Destination { emit, package, quiet, .. } = destination;
+    let output = destination.output.clone();
     let stem = output.file_stem().unwrap_or_default().to_string_lossy();
-    let is_renamed = model_name.is_none() && kilnc_codegen::check_model_name(&stem).is_err();
-    options.back.model_name = model_name.unwrap_or_else(|| kilnc_codegen::model_name_from(&stem));
+    let given_name = destination.model_name.clone();
+    let is_renamed = given_name.is_none() && kilnc_codegen::check_model_name(&stem).is_err();
+    options.back.model_name = given_name.clone().unwrap_or_else(|| kilnc_codegen::model_name_from(&stem));
     if emit == Emit::Loops {
         // Keys are only worked out for a file of schedules, and the text shows them.
         options.back.schedules.get_or_insert_default();
     }
-    let needs_c = emit == Emit::C || report.is_some();
-    // The lowered program is given away, so that weights which are rewritten do not stay in memory twice.
-    let optimized =
-        (needs_c || emit != Emit::Mlir).then(|| crate::optimize_entries(programs, &options)).transpose()?;
-    let program = optimized.as_ref().map(|optimized| &optimized[0].item.program);
     let mut outputs = Outputs::sparing(output::sources(models.into_iter().flat_map(Models::all), &options));
-    if let (Some(data), Some(program), Some(model)) = (self_test, program, model) {
-        let samples = self_test::samples(program, model, &options, data.as_deref())?;
-        for sample in &samples {
-            outputs.spare(&sample.files)?;
-        }
-        options.back.self_test = progress("interpreting", || self_test::golden_calls(program, samples))?;
-    }
-    let generated = |optimized| progress("generating C", || Compiled::new(optimized, models, &options));
-    let mut compiled = optimized.as_deref().filter(|_| needs_c).map(generated).transpose()?;
-    if let (Some((format, file)), Some(Compiled { code, .. }), Some(program)) =
-        (testbench, compiled.as_mut(), program)
-    {
-        let main = testbench::generate(program, &code.report, &options.back.model_name, &format)?;
-        match file {
-            Some(file) => attachments.push((file, main)),
-            None => code.source += &format!("\n{main}"),
-        }
-    }
-    if let (Some(path), Some(compiled)) = (report, &compiled) {
-        attachments.push((path, kilnc_pipeline::report::json(&compiled.report)));
+    let mut text = String::new();
+    if emit == Emit::Mlir {
+        // MLIR has optimisations of its own, and gets the program before ours.
+        let function = given_name.as_deref().unwrap_or("model");
+        text = kilnc_linalg::to_mlir(&programs[0].item, function, &options.custom.registry)?;
     }
 
-    let mut paths = vec![output.clone()];
-    match (emit, &compiled, &optimized) {
-        (Emit::C, Some(compiled), _) => paths = compiled.stage(&output, &mut outputs)?,
-        (Emit::Loops, _, Some(optimized)) => {
-            let plans = entries::plan(optimized, &options)?;
-            outputs.stage(&output, texts_of(optimized, plans.iter().map(ToString::to_string)).as_bytes())?
+    let needs_c = emit == Emit::C || destination.report.is_some();
+    let mut of_targets = Vec::new();
+    let mut first_summary = String::new();
+    for (mut own, programs) in with_each_target(programs, &options).filter(|_| needs_c || emit != Emit::Mlir)
+    {
+        let target = own.back.target;
+        let blamed = |error| options.blamed_on(target, error);
+        let optimized = crate::optimize_entries(programs, &own).map_err(blamed)?;
+        if emit == Emit::Ir {
+            text = texts_of(&optimized, optimized.iter().map(|entry| entry.item.program.to_string()));
+        } else if emit == Emit::Loops {
+            text = texts_of(&optimized, entries::plan(&optimized, &own)?.iter().map(ToString::to_string));
         }
-        (Emit::Ir, _, Some(optimized)) => {
-            let texts = optimized.iter().map(|entry| entry.item.program.to_string());
-            outputs.stage(&output, texts_of(optimized, texts).as_bytes())?
+        if needs_c {
+            let compiled =
+                destination.generate(&optimized, models, &mut own, &mut outputs).map_err(blamed)?;
+            if of_targets.is_empty() && !quiet {
+                first_summary = summary(models.and_then(Models::main), &optimized, &compiled.code, &own);
+            }
+            of_targets.push(compiled);
         }
-        _ => outputs.stage(&output, mlir.unwrap_or_default().as_bytes())?,
     }
-    for (path, text) in attachments {
+    let compiled = needs_c.then(|| Compiled::joined(of_targets));
+
+    let mut paths = match (&compiled, package) {
+        (Some(compiled), Some(package)) => {
+            package.stage(compiled, destination.self_test.is_some(), &output, &mut outputs)?
+        }
+        (Some(compiled), None) if emit == Emit::C => compiled.stage(&output, &mut outputs)?,
+        _ => outputs.stage(&output, text.as_bytes()).map(|()| vec![output.clone()])?,
+    };
+    if let (Some(path), Some(compiled)) = (destination.report, &compiled) {
+        destination.attachments.push((path, kilnc_pipeline::report::json(&compiled.report)));
+    }
+    for (path, text) in destination.attachments {
         outputs.stage(&path, text.as_bytes())?;
         paths.push(path);
     }
     outputs.commit()?;
 
     if emit == Emit::C {
-        warn_of_a_hidden_header(&output);
+        warn_of_a_hidden_header(&paths[0]);
     }
     if !quiet {
         let names: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
@@ -254,11 +277,64 @@ pub fn write_programs(
             let name = &options.back.model_name;
             terminal::note(format!("C cannot use the name '{stem}', so the symbols start with {name}"));
         }
-        if let Some((compiled, optimized)) = compiled.zip(optimized) {
-            terminal::say(summary(model, &optimized, &compiled.code, &options).trim_end());
+        if let Some(compiled) = &compiled {
+            terminal::say(crate::summary::with_list(first_summary, &compiled.report).trim_end());
         }
     }
     Ok(())
+}
+
+impl Destination {
+    fn check(&self, first: &Entry<Program>, options: &Options) -> Result<()> {
+        let for_main_alone = [
+            ("--emit mlir", self.emit == Emit::Mlir),
+            ("a testbench", self.testbench.is_some()),
+            ("--self-test", self.self_test.is_some()),
+        ];
+        if let Some((flag, _)) = for_main_alone.iter().find(|(_, is_given)| *is_given && !first.name.is_main)
+        {
+            return Err(needs_one_model(flag));
+        }
+        let for_one_target = [
+            ("--emit ir", self.emit == Emit::Ir),
+            ("--emit loops", self.emit == Emit::Loops),
+            ("--testbench-file", matches!(self.testbench, Some((_, Some(_))))),
+        ];
+        match for_one_target.iter().find(|(_, is_given)| *is_given && !options.further_targets.is_empty()) {
+            Some((flag, _)) => {
+                Err(Error::new(format!("{flag} describes one target, and --target has a list"))
+                    .remedy("name one target for it"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The C of one target, with any self-test and testbench.
+    fn generate(
+        &mut self,
+        optimized: &[Entry<Optimized>],
+        models: Option<&Models>,
+        options: &mut Options,
+        outputs: &mut Outputs,
+    ) -> Result<Compiled> {
+        let program = &optimized[0].item.program;
+        if let (Some(data), Some(model)) = (&self.self_test, models.and_then(Models::main)) {
+            let samples = self_test::samples(program, model, options, data.as_deref())?;
+            for sample in &samples {
+                outputs.spare(&sample.files)?;
+            }
+            options.back.self_test = progress("interpreting", || self_test::golden_calls(program, samples))?;
+        }
+        let mut compiled = progress("generating C", || Compiled::new(optimized, models, options))?;
+        if let Some((format, file)) = &self.testbench {
+            let main = testbench::generate(program, &compiled.code.report, &options.back.model_name, format)?;
+            match file {
+                Some(file) => self.attachments.push((file.clone(), main)),
+                None => compiled.code.source += &format!("\n{main}"),
+            }
+        }
+        Ok(compiled)
+    }
 }
 
 /// `-I` puts a folder before the system's, and glibc's headers all include `<features.h>`.

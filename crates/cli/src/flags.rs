@@ -68,9 +68,9 @@ impl ModelFiles {
 /// How the model is compiled.
 #[derive(Args)]
 pub struct ModelFlags {
-    /// The processor to write for [default: portable; native for run, bench and tune]
-    #[arg(long, value_parser = target())]
-    target: Option<&'static Target>,
+    /// The processor to write for, or a list for the C compiler's macros to choose from [default: portable; native for run, bench and tune]
+    #[arg(long, value_parser = target(), value_delimiter = ',', num_args = 1, action = clap::ArgAction::Set)]
+    pub target: Vec<&'static Target>,
     /// The prefix of every symbol [default: the stem of the C file]
     #[arg(long, value_name = "NAME", value_parser = model_name)]
     pub model_name: Option<String>,
@@ -187,11 +187,28 @@ impl ModelFlags {
         Ok(options)
     }
 
+    /// For a command that builds one program. Of a list, it takes the first target that this machine runs.
+    pub fn options_for_one_target(&self) -> Result<Options> {
+        let mut all = self.options(Target::native())?.for_each_target();
+        let position = all.iter().position(|own| (own.back.target.runs_here)()).unwrap_or(0);
+        if all.len() > 1 {
+            crate::terminal::note(format!(
+                "of the list of targets, this is {}",
+                all[position].back.target.name
+            ));
+        }
+        Ok(all.remove(position))
+    }
+
     pub fn options_without_schedules(&self, default_target: &'static Target) -> Result<Options> {
         let mut options = Options::default();
         self.choose_interface(&mut options)?;
         self.choose_arithmetic(&mut options);
-        options.back.target = self.target.unwrap_or(default_target);
+        options.set_targets(if self.target.is_empty() {
+            std::slice::from_ref(&default_target)
+        } else {
+            &self.target
+        })?;
         options.back.threads = self.threads.into();
         options.back.large_weight_threshold = self.large_weight_threshold;
         options.back.image_libraries =

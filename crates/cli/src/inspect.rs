@@ -32,7 +32,11 @@ pub struct Arguments {
 }
 
 pub fn execute(arguments: Arguments) -> Result<()> {
-    let options = arguments.flags.options(Target::portable())?;
+    let mut all = arguments.flags.options(Target::portable())?.for_each_target();
+    if all.len() > 1 {
+        terminal::note("this is the first target of the list; `compile` sums up all");
+    }
+    let options = all.remove(0);
     let models = arguments.files.load(&options)?;
     for entry in &models.entries {
         terminal::print(&(heading(entry) + &contents(&entry.item)))?;

@@ -14,6 +14,7 @@ mod inspect;
 mod measured_calls;
 mod op;
 mod op_files;
+mod package;
 mod page;
 mod peer;
 mod reference;

@@ -133,6 +133,7 @@ fn compile(arguments: Compile) -> Result<()> {
     options.back.target = arguments.target.unwrap_or(Target::portable());
     let program = stages::checked(program(&op, &arguments, &options)?, "instantiation")?;
     let destination = crate::compile::Destination {
+        package: None,
         testbench: None,
         self_test: None,
         attachments: Vec::new(),

@@ -6,7 +6,6 @@ use crate::inputs::FileFlags;
 use crate::samples::{self, DataFlags};
 use crate::terminal::{self, progress};
 use clap::{Args, ValueEnum};
-use kilnc_codegen::Target;
 use kilnc_host::data_set::DataSet;
 use kilnc_host::execute::{self, Executable};
 use kilnc_host::{calls, compare, maps, marshal, npy};
@@ -53,7 +52,7 @@ enum Format {
 }
 
 pub fn execute(arguments: Arguments) -> Result<()> {
-    let mut options = arguments.flags.options(Target::native())?;
+    let mut options = arguments.flags.options_for_one_target()?;
     let models = arguments.model.load_to_run(&mut options)?;
     let mut outputs = Outputs::sparing(output::sources(models.all(), &options));
     outputs.spare(&arguments.build.link)?;

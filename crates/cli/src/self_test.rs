@@ -27,8 +27,7 @@ pub fn samples(
     data: Option<&Path>,
 ) -> Result<Vec<Sample>> {
     check_is_foreseeable(program)?;
-    let calls_other_c = program.nodes.iter().flat_map(Node::external_calls).next().is_some()
-        || options.back.image_libraries.is_some();
+    let calls_other_c = calls_other_c(program, options);
     if let Some(folder) = data {
         let called = calls::as_called(model, options);
         let sets = files::data_sets_or_itself(folder);
@@ -38,6 +37,15 @@ pub fn samples(
         return Err(Error::new("a self-test cannot foresee what other C computes").remedy(REMEDY));
     }
     RandomFlags::default().samples(model, options, calls::usual_count(model, options).min(RANDOM_CALLS))
+}
+
+pub fn can_make_up_calls(program: &Program, options: &Options) -> bool {
+    check_is_foreseeable(program).is_ok() && !calls_other_c(program, options)
+}
+
+fn calls_other_c(program: &Program, options: &Options) -> bool {
+    program.nodes.iter().flat_map(Node::external_calls).next().is_some()
+        || options.back.image_libraries.is_some()
 }
 
 fn check_is_foreseeable(program: &Program) -> Result<()> {

@@ -90,6 +90,24 @@ fn smaller_row(
     ])
 }
 
+/// Adds a row for each target of a list to the summary of the first.
+pub fn with_list(first: String, report: &kilnc_pipeline::report::types::Report) -> String {
+    if report.targets.is_empty() {
+        return first;
+    }
+    let mut rows = vec![["target", "arena", "stack", "constants", "weight file"].map(String::from).to_vec()];
+    for listed in &report.targets {
+        rows.push(vec![
+            listed.target.clone(),
+            listed.arena_bytes.map_or("open".into(), terminal::bytes),
+            terminal::bytes(listed.stack_bytes),
+            terminal::bytes(listed.embedded_weight_bytes),
+            listed.weight_file.clone().unwrap_or_default(),
+        ]);
+    }
+    format!("{first}The C compiler takes the first of these that fits:\n{}", terminal::table("<>>><", &rows))
+}
+
 /// What one entry does.
 fn work_rows(optimized: &Optimized, report: &Report, options: &Options) -> Vec<[String; 2]> {
     let mut rows = Vec::new();

@@ -106,7 +106,15 @@ const REPEATED_CALLS: usize = 3;
 
 pub fn execute(arguments: Arguments) -> Result<()> {
     arguments.inert.explain();
-    let mut options = arguments.flags.options(Target::portable())?;
+    let options = arguments.flags.options(Target::portable())?;
+    for own in options.for_each_target() {
+        let target = own.back.target;
+        verify_target(&arguments, own).map_err(|error| options.blamed_on(target, error))?;
+    }
+    Ok(())
+}
+
+fn verify_target(arguments: &Arguments, mut options: Options) -> Result<()> {
     options.back.truncate_weights_after = arguments.truncate_weights_after;
     options.back.trace = arguments.reference.per_node_accuracy;
     let models = arguments.model.load_to_run(&mut options)?;
@@ -115,9 +123,9 @@ pub fn execute(arguments: Arguments) -> Result<()> {
         !arguments.files.input.is_empty() || !beside.is_empty() || arguments.flag_for_one_model().is_some()
     };
     if arguments.entry_calls.means_main(&models) && (models.entries.len() == 1 || has_data_for_main()) {
-        verify_main(&arguments, models, &options)
+        verify_main(arguments, models, &options)
     } else {
-        verify_entries(&arguments, &models, &options)
+        verify_entries(arguments, &models, &options)
     }
 }
 

@@ -18,6 +18,7 @@ mod shared_weights;
 mod target;
 mod work;
 
+pub use c::{BufferParameter, Formula, ListedFile, RunFunction};
 pub use c::{GoldenCall, GoldenOutput, ImageLibrary, check_model_name, model_name_from};
 pub use c::{Structure, WeightFile};
 pub use memory::StateLayout;

@@ -14,8 +14,8 @@ const CLANG: &str = "clang-19";
 const FIRMWARE_FLAGS: [&str; 5] = ["-O2", "-Os", "-O3", "-fstack-protector-all", "-finstrument-functions"];
 
 /// Flags under which a target's C takes other branches of its `#if` lines.
-const FEATURE_FLAGS: [(&str, &str); 2] =
-    [("aarch64", "-march=armv8.2-a+dotprod"), ("aarch64", "-march=armv8.6-a")];
+const FEATURE_FLAGS: [(&str, &str); 3] =
+    [("aarch64", "-march=armv8.2-a+dotprod"), ("aarch64", "-march=armv8.6-a"), ("armv7-neon", "-mfpu=neon")];
 
 #[derive(Clone)]
 pub enum Setup {

@@ -60,7 +60,7 @@ impl Compiled {
         &self.inner.code.header
     }
 
-    /// The file that `NAME_load` reads, if the weights are too large to embed.
+    /// The file that `NAME_load` reads, if the weights are too large to embed. In a list of targets, the first such.
     pub fn weights(&self) -> Option<&[u8]> {
         self.inner.code.weights.as_ref().map(|file| file.whole())
     }
@@ -89,6 +89,12 @@ impl Compiled {
     /// If one cannot be written, none is. None may replace the model, its external data or a file of ops.
     pub fn write(&self, source: impl AsRef<Path>) -> Result<Vec<PathBuf>, Error> {
         self.inner.write(source)
+    }
+
+    /// The same, and a safe `no_std` Rust interface in a file with the ending `rs`, for `include!` in a module.
+    /// It includes any weight file in the program.
+    pub fn write_with_bindings(&self, source: impl AsRef<Path>) -> Result<Vec<PathBuf>, Error> {
+        self.inner.write_with_bindings(source.as_ref())
     }
 }
 

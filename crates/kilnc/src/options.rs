@@ -20,10 +20,11 @@ impl Options {
     /// The processor to write for.
     pub fn target(mut self, target: Target) -> Options {
         self.0.back.target = kilnc_codegen::Target::of(target);
+        self.0.further_targets.clear();
         self
     }
 
-    /// The processor to write for, by any name that `--target` takes, such as `x86-64-v4+vnni`.
+    /// The processor to write for, by any name that `--target` takes, such as `x86-64-v4+vnni`, or a list of them.
     pub fn target_named(mut self, name: &str) -> Result<Options, Error> {
         self.0.set_target(name)?;
         Ok(self)
@@ -38,6 +39,7 @@ impl Options {
         self.target(match processor {
             "x86_64" if !is_plain => Target::X86_64,
             "aarch64" if !is_plain => Target::Aarch64,
+            "thumbv7neon" if !is_plain => Target::Armv7Neon,
             "thumbv6m" | "thumbv8m.base" => Target::CortexM0,
             "thumbv7em" if system.ends_with("eabihf") => Target::CortexM4,
             "thumbv7m" | "thumbv7em" | "thumbv8m.main" => Target::CortexM3,

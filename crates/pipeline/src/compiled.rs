@@ -5,7 +5,8 @@ use crate::options::Options;
 use crate::output::{self, Outputs};
 use crate::report;
 use crate::report::types::Report;
-use kilnc_codegen::Generated;
+use crate::target_list::with_each_target;
+use kilnc_codegen::{Generated, RunFunction, Target, WeightFile};
 use kilnc_ir::{Error, Result};
 use kilnc_opt::Optimized;
 use std::path::{Path, PathBuf};
@@ -16,14 +17,29 @@ pub struct Compiled {
     pub name: String,
     pub report: Report,
     pub warnings: Vec<Error>,
+    /// The first, in a list.
+    pub(crate) target: &'static Target,
+    /// The weight files of a list after the one in `code`, with their names.
+    pub further_weights: Vec<(String, WeightFile)>,
+    pub(crate) functions: Vec<RunFunction>,
     sources: Vec<PathBuf>,
 }
 
 impl Compiled {
     pub fn from_models(models: &Models, options: &Options) -> Result<Compiled> {
         let lowered = models.lower(options)?;
-        let compiled = Compiled::new(&entries::optimize(lowered.entries, options)?, Some(models), options)?;
-        Ok(Compiled { warnings: lowered.warnings, ..compiled })
+        let mut all = Vec::new();
+        for (own, programs) in with_each_target(lowered.entries, options) {
+            let optimized = entries::optimize(programs, &own);
+            let compiled = optimized.and_then(|optimized| Compiled::new(&optimized, Some(models), &own));
+            all.push(compiled.map_err(|error| options.blamed_on(own.back.target, error))?);
+        }
+        Ok(Compiled { warnings: lowered.warnings, ..Compiled::joined(all) })
+    }
+
+    pub(crate) fn targets(&self) -> Vec<&'static Target> {
+        let listed = self.report.targets.iter().filter_map(|listed| Target::from_name(&listed.target));
+        listed.chain([self.target]).collect()
     }
 
     pub fn new(
@@ -39,6 +55,12 @@ impl Compiled {
             code,
             name: options.back.model_name.clone(),
             warnings: Vec::new(),
+            target: options.back.target,
+            further_weights: Vec::new(),
+            functions: programs
+                .iter()
+                .map(|entry| RunFunction::new(&entry.name, &entry.item.program))
+                .collect(),
             sources: output::sources(all_models(), options),
         })
     }
@@ -48,6 +70,16 @@ impl Compiled {
     pub fn write(&self, source: impl AsRef<Path>) -> Result<Vec<PathBuf>, Error> {
         let mut outputs = Outputs::sparing(self.sources.clone());
         let paths = self.stage(source.as_ref(), &mut outputs)?;
+        outputs.commit().map(|()| paths)
+    }
+
+    /// Also writes the Rust bindings, to the path of `source` with the ending `rs`.
+    pub fn write_with_bindings(&self, source: &Path) -> Result<Vec<PathBuf>> {
+        let mut outputs = Outputs::sparing(self.sources.clone());
+        let mut paths = self.stage(source, &mut outputs)?;
+        let path = source.with_extension("rs");
+        outputs.stage(&path, crate::bindings::rust(self)?.as_bytes())?;
+        paths.push(path);
         outputs.commit().map(|()| paths)
     }
 
@@ -62,6 +94,9 @@ impl Compiled {
             }
             if let Some(weights) = &self.code.weights {
                 files.push((source.with_file_name(format!("{}.bin", self.name)), weights.parts()));
+            }
+            for (name, weights) in &self.further_weights {
+                files.push((source.with_file_name(name), weights.parts()));
             }
         }
         files.into_iter().map(|(path, parts)| outputs.stage_parts(&path, &parts).map(|()| path)).collect()

@@ -1,5 +1,6 @@
 //! Takes a model and [`Options`] to C, and writes the files. The `kilnc` library and the command both stand on it.
 
+pub mod bindings;
 pub mod budget;
 pub mod cleanup;
 mod compiled;
@@ -12,8 +13,10 @@ pub mod output;
 pub mod report;
 pub mod stages;
 pub mod state;
+mod target_list;
 mod unbounded;
 
 pub use compiled::Compiled;
 pub use kilnc_opt::IdleWeights;
 pub use options::{Options, Requantization, image_libraries};
+pub use target_list::with_each_target;

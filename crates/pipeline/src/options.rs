@@ -23,6 +23,8 @@ pub struct Options {
     pub part: kilnc_nn::Part,
     pub front: kilnc_nn::Options,
     pub back: kilnc_codegen::Options,
+    /// Those of a list that follow the one in `back`.
+    pub further_targets: Vec<&'static Target>,
     pub state: crate::state::StateOptions,
     /// Whether sums of `F32` are taken in `F64`.
     pub wide_sums: bool,
@@ -37,17 +39,6 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn set_target(&mut self, name: &str) -> Result<()> {
-        let Some(target) = Target::from_name(name) else {
-            let known = Vec::from_iter(Target::all().iter().map(|target| target.name)).join(", ");
-            return Err(
-                Error::new(format!("'{name}' is no target")).remedy(format!("there are native, {known}"))
-            );
-        };
-        self.back.target = target;
-        Ok(())
-    }
-
     pub fn set_sequence_element_shape(&mut self, input: String, shape: &str) -> Result<()> {
         let Some(extents) = kilnc_nn::ElementExtent::parse_shape(shape) else {
             return Err(Error::new(format!("'{shape}' is not a shape such as [<=100,4]")));

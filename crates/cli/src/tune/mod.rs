@@ -51,6 +51,9 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let start = Instant::now();
     let path = arguments.flags.schedules.as_deref().expect("the flag is required");
     let options = arguments.flags.options_without_schedules(Target::native())?;
+    if !options.further_targets.is_empty() {
+        return Err(Error::new("tune takes one target").remedy("tune each with the same --schedules file"));
+    }
     let machine = Machine::for_measuring(options.back.target)?;
     if options.back.target.chooses_by_macros() {
         terminal::note(

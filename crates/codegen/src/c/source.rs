@@ -110,7 +110,7 @@ pub fn print(entries: &[EntryPoint], options: &Options) -> Generated {
     let source =
         parts.into_iter().chain(functions).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n");
     Generated {
-        source,
+        source: super::variants::guarded(source, options.target),
         header,
         data: options.data_file.then(|| {
             let alignment = level_macros.map_or_else(|| alignment_macro(options), String::from);

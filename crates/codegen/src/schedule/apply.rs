@@ -211,6 +211,7 @@ impl Loops<'_> {
                 shares_window: self.schedule.shares_window,
                 interleaves: *interleave == Interleave::Steps,
                 unrolls: self.schedule.unrolls,
+                is_unrolled_by_hand: self.target.costs.unrolls_by_hand,
             },
             unrolled_rescaling: self.target.costs.unrolled_rescaling,
             is_pinned: has_fixed_rows && rows.first().as_const().is_some(),

@@ -1,8 +1,9 @@
 //! 64-bit Arm with NEON. The base uses the dot instructions that the C compiler's flags allow, and its levels those
 //! that it finds at run time. A feature uses its own with no flag.
 
+use super::costs::OUT_OF_ORDER;
 use super::portable::HOST;
-use super::{Bodies, Dialect, Dot, DotCost, Emulation, Form, Target};
+use super::{Bodies, Costs, Dialect, Dot, DotCost, Emulation, Form, Target};
 use kilnc_ir::{DotTypes, Elem};
 
 macro_rules! detected {
@@ -37,30 +38,46 @@ const SDOT_ON_BLOCKS: Dot = Dot {
     ..SDOT
 };
 
+pub const QEMU: Emulation = Emulation {
+    compiler: "aarch64-linux-gnu-gcc",
+    compiler_packages: "gcc-aarch64-linux-gnu",
+    flags: "-static",
+    refused_flag: None,
+    emulator: "qemu-aarch64",
+    emulator_package: "qemu-user",
+    emulator_flags: &[],
+    board: None,
+};
+
+pub const PRELUDE: &str = concat!(include_str!("host_prelude.c"), include_str!("arm_prelude.c"));
+
 const PLAIN: Target = Target {
     name: "aarch64",
+    condition: super::condition::AARCH64,
     lanes: 4,
     registers: 32,
+    costs: &Costs { unrolls_full_tiles: true, unrolls_by_hand: true, ..OUT_OF_ORDER },
     dots: &[SDOT, SMMLA, SDOT_ON_BLOCKS],
-    c: Dialect { intrinsics: "#include <arm_neon.h>\n", primitives: &[BASE], ..HOST.c },
+    c: Dialect { intrinsics: "#include <arm_neon.h>\n", prelude: PRELUDE, primitives: &[BASE], ..HOST.c },
     runs_here: detected!("neon"),
-    emulation: Some(Emulation {
-        compiler: "aarch64-linux-gnu-gcc",
-        compiler_packages: "gcc-aarch64-linux-gnu",
-        flags: "-static",
-        refused_flag: None,
-        emulator: "qemu-aarch64",
-        emulator_package: "qemu-user",
-        emulator_flags: &[],
-        board: None,
-    }),
+    emulation: Some(QEMU),
     ..HOST
 };
 
 pub const NEON: Target = Target {
     levels: &[(3, &LEVEL_3), (2, &LEVEL_2)],
+    // Without the instructions, the factors are first sorted into pairs, in registers of their own.
+    dots: &[
+        Dot { form: Form::Vector { rows: 1, spare_registers: 6 }, ..SDOT },
+        Dot { form: Form::Vector { rows: 2, spare_registers: 10 }, ..SMMLA },
+        SDOT_ON_BLOCKS,
+    ],
     c: Dialect {
-        prelude: concat!(include_str!("host_prelude.c"), include_str!("aarch64_level.c")),
+        prelude: concat!(
+            include_str!("host_prelude.c"),
+            include_str!("arm_prelude.c"),
+            include_str!("aarch64_level.c")
+        ),
         ..PLAIN.c
     },
     ..PLAIN
@@ -99,6 +116,7 @@ macro_rules! with_feature {
 
 pub const DOTPROD: Target = Target {
     name: "aarch64+dotprod",
+    condition: super::condition::aarch64_with("defined(__ARM_FEATURE_DOTPROD)"),
     dots: &[SDOT, SDOT_ON_BLOCKS],
     c: with_feature!("DOTPROD", "+dotprod"),
     runs_here: detected!("dotprod"),
@@ -107,6 +125,9 @@ pub const DOTPROD: Target = Target {
 
 pub const I8MM: Target = Target {
     name: "aarch64+i8mm",
+    condition: super::condition::aarch64_with(
+        "defined(__ARM_FEATURE_DOTPROD) && defined(__ARM_FEATURE_MATMUL_INT8)",
+    ),
     c: with_feature!("MATMUL_INT8", "+dotprod+i8mm"),
     runs_here: detected!("i8mm"),
     ..PLAIN
@@ -146,7 +167,8 @@ pub const BASE: Bodies = bodies! {
     load_i8 "uint32_t word;\nkc_memcpy(&word, p, 4);\nreturn vmovl_s16(vget_low_s16(vmovl_s8(vcreate_s8(word))));";
     store_u8
         "int16x4_t words = vmovn_s32(a);\nint8x8_t bytes = vmovn_s16(vcombine_s16(words, words));\nkc_memcpy(p, &bytes, 4);";
-    fma "return vfmaq_f32(c, a, b);";
+    // The hold keeps GCC from moving sums between registers in an unrolled loop.
+    fma "c = vfmaq_f32(c, a, b);\n#ifndef __clang__\n__asm__(\"\" : \"+w\"(c));\n#endif\nreturn c;";
     at_least "return vmaxq_f32(a, bound);";
     at_most "return vminq_f32(a, bound);";
     max_f32 "return vmaxq_f32(a, b);";
@@ -168,8 +190,10 @@ pub const BASE: Bodies = bodies! {
         #ifdef __ARM_FEATURE_DOTPROD\n\
         return vdotq_s32(sum, x, w);\n\
         #else\n\
-        int16x8_t first = vmull_s8(vget_low_s8(x), vget_low_s8(w));\n\
-        return vaddq_s32(sum, vpaddq_s32(vpaddlq_s16(first), vpaddlq_s16(vmull_high_s8(x, w))));\n\
+        int16x4_t pairs = vget_low_s16((int16x8_t)x);\n\
+        int8x16_t first = (int8x16_t)vuzp1q_s16((int16x8_t)w, (int16x8_t)w), last = (int8x16_t)vuzp2q_s16((int16x8_t)w, (int16x8_t)w);\n\
+        sum = vpadalq_s16(sum, vmull_s8(vget_low_s8(first), (int8x8_t)vdup_lane_s16(pairs, 0)));\n\
+        return vpadalq_s16(sum, vmull_s8(vget_low_s8(last), (int8x8_t)vdup_lane_s16(pairs, 1)));\n\
         #endif";
     smmla "#ifdef __ARM_FEATURE_MATMUL_INT8\n\
         return vmmlaq_s32(sum, (int8x16_t)a, (int8x16_t)(row ? high : low));\n\
@@ -180,9 +204,13 @@ pub const BASE: Bodies = bodies! {
         return row ? vdotq_laneq_s32(vdotq_laneq_s32(sum, first, x, 2), second, x, 3)\n\
         \x20   : vdotq_laneq_s32(vdotq_laneq_s32(sum, first, x, 0), second, x, 1);\n\
         #else\n\
-        int8x16_t x = (int8x16_t)vdupq_n_s32(a[2 * row]), y = (int8x16_t)vdupq_n_s32(a[2 * row + 1]);\n\
-        I left = vpadalq_s16(vpaddlq_s16(vmull_s8(vget_low_s8(x), vget_low_s8(first))), vmull_s8(vget_low_s8(y), vget_low_s8(second)));\n\
-        return vaddq_s32(sum, vpaddq_s32(left, vpadalq_s16(vpaddlq_s16(vmull_high_s8(x, first)), vmull_high_s8(y, second))));\n\
+        int16x8_t x = (int16x8_t)a;\n\
+        int8x16_t even = (int8x16_t)vuzp1q_s16((int16x8_t)first, (int16x8_t)second);\n\
+        int8x16_t odd = (int8x16_t)vuzp2q_s16((int16x8_t)first, (int16x8_t)second);\n\
+        sum = vpadalq_s16(sum, vmull_s8(vget_low_s8(even), (int8x8_t)vdup_n_s16(x[4 * row])));\n\
+        sum = vpadalq_s16(sum, vmull_s8(vget_low_s8(odd), (int8x8_t)vdup_n_s16(x[4 * row + 1])));\n\
+        sum = vpadalq_s16(sum, vmull_high_s8(even, (int8x16_t)vdupq_n_s16(x[4 * row + 2])));\n\
+        return vpadalq_s16(sum, vmull_high_s8(odd, (int8x16_t)vdupq_n_s16(x[4 * row + 3])));\n\
         #endif\n\
         #endif";
     smmla_result "#ifdef __ARM_FEATURE_MATMUL_INT8\n\

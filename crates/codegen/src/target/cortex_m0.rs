@@ -22,6 +22,7 @@ const COSTS: Costs = Costs {
 
 pub const CORTEX_M0: Target = Target {
     name: "cortex-m0",
+    condition: super::condition::THUMB,
     timing: Some(Timing::M0),
     registers: 5,
     costs: &COSTS,

@@ -18,6 +18,7 @@ const COSTS: Costs = Costs { integer_product: 2.0, step: 5.0, guard: 7.0, tile: 
 
 pub const CORTEX_M3: Target = Target {
     name: "cortex-m3",
+    condition: super::condition::THUMB_2,
     costs: &COSTS,
     timing: Some(Timing::M3),
     dots: &[Dot {

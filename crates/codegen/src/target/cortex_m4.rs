@@ -19,6 +19,7 @@ return __builtin_rintf(a);
 
 pub const CORTEX_M4: Target = Target {
     name: "cortex-m4",
+    condition: super::condition::THUMB_DSP,
     float_registers: Some(27),
     costs: &COSTS,
     c: Dialect {

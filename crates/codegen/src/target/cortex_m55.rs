@@ -20,6 +20,7 @@ const COSTS: Costs = Costs { integer_product: 4.0, copied_element: 0.15, step: 2
 
 pub const CORTEX_M55: Target = Target {
     name: "cortex-m55",
+    condition: super::condition::HELIUM,
     lanes: 4,
     costs: &COSTS,
     has_fma: true,

@@ -50,6 +50,8 @@ pub struct Costs {
     pub unrolled_rescaling: usize,
     /// Whether the loop's own instructions compete with those of a full tile, so that unrolling it pays.
     pub unrolls_full_tiles: bool,
+    /// Whether those tiles are too large for GCC to unroll, even on request.
+    pub unrolls_by_hand: bool,
 }
 
 /// A core that runs several instructions at once and out of order, with two units each for arithmetic and loads.
@@ -79,6 +81,7 @@ pub const OUT_OF_ORDER: Costs = Costs {
     copied_row: 8.0,
     unrolled_rescaling: 18,
     unrolls_full_tiles: false,
+    unrolls_by_hand: false,
 };
 
 /// A core that runs one instruction at a time, from memory with no cache. Every instruction counts as one cycle.
@@ -108,4 +111,5 @@ pub const IN_ORDER: Costs = Costs {
     copied_row: 15.0,
     unrolled_rescaling: 0,
     unrolls_full_tiles: false,
+    unrolls_by_hand: false,
 };

@@ -6,7 +6,9 @@ macro_rules! bodies {
 
 mod aarch64;
 mod aligned;
+mod armv7;
 mod avx;
+mod condition;
 mod cortex_m0;
 mod cortex_m3;
 mod cortex_m4;
@@ -68,6 +70,8 @@ targets! {
     Aarch64Dotprod = aarch64::DOTPROD,
     /// 64-bit Arm with its matrix products of bytes.
     Aarch64I8mm = aarch64::I8MM,
+    /// 32-bit Arm application cores with NEON.
+    Armv7Neon = armv7::NEON,
     /// WebAssembly with its 128-bit vectors.
     WasmSimd128 = wasm::SIMD128,
     /// Cortex-M0.
@@ -104,6 +108,7 @@ const STACK_PANEL_BYTES: usize = 16 << 10;
 
 pub struct Target {
     pub name: &'static str,
+    pub(crate) condition: condition::Condition,
     /// 32-bit elements in a vector register; 1 for scalar code.
     pub lanes: usize,
     /// Those that a tile may fill.

@@ -23,6 +23,7 @@ pub const C99: Dialect = Dialect {
 
 pub const PLAIN: Target = Target {
     name: "portable",
+    condition: super::condition::ANYWHERE,
     lanes: 1,
     // Of 32 scalar ones, or for a compiler that vectorises.
     registers: 22,

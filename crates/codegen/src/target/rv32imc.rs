@@ -9,6 +9,7 @@ const COSTS: Costs = Costs { integer_product: 2.0, ..IN_ORDER };
 
 pub const RV32IMC: Target = Target {
     name: "rv32imc",
+    condition: super::condition::RV32,
     registers: 10,
     costs: &COSTS,
     timing: None,

@@ -20,6 +20,7 @@ WebAssembly.instantiate(require("node:fs").readFileSync(process.argv[1]), { wasi
 
 pub const SIMD128: Target = Target {
     name: "wasm-simd128",
+    condition: super::condition::WASM,
     lanes: 4,
     // What an engine on x86-64 leaves, less one for a product.
     registers: 13,

@@ -69,6 +69,7 @@ macro_rules! prelude {
 
 pub const V3: Target = Target {
     name: "x86-64-v3",
+    condition: super::condition::x86_64_with("defined(__AVX2__) && defined(__FMA__)"),
     lanes: 8,
     registers: 16,
     costs: &COSTS,
@@ -88,6 +89,7 @@ pub const V3: Target = Target {
 
 pub const V3_VNNI: Target = Target {
     name: "x86-64-v3+vnni",
+    condition: super::condition::x86_64_with("defined(__AVXVNNI__) && defined(__FMA__)"),
     dots: &[VPDPBUSD, UNSIGNED_WEIGHTS],
     c: Dialect { features: "avx2,fma,avxvnni", ..V3.c },
     runs_here: detected!("avx2", "fma", "avxvnni"),
@@ -96,6 +98,9 @@ pub const V3_VNNI: Target = Target {
 
 pub const V4: Target = Target {
     name: "x86-64-v4",
+    condition: super::condition::x86_64_with(
+        "defined(__AVX512BW__) && defined(__AVX512DQ__) && defined(__AVX512VL__)",
+    ),
     lanes: 16,
     registers: 32,
     caches: Some(Caches { second_bytes: 1 << 20, ..TYPICAL_CACHES }),
@@ -112,6 +117,9 @@ pub const V4: Target = Target {
 
 pub const V4_VNNI: Target = Target {
     name: "x86-64-v4+vnni",
+    condition: super::condition::x86_64_with(
+        "defined(__AVX512BW__) && defined(__AVX512DQ__) && defined(__AVX512VL__) && defined(__AVX512VNNI__)",
+    ),
     dots: &[VPDPBUSD, UNSIGNED_WEIGHTS],
     c: Dialect { features: "avx2,fma,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni", ..V4.c },
     runs_here: detected!("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni"),
@@ -162,6 +170,7 @@ const LEVEL_6: Target = Target {
 
 pub const ANY: Target = Target {
     name: "x86-64",
+    condition: super::condition::X86_64,
     has_fma: false,
     byte_dot_test: Some("kc_has_vnni()"),
     levels: &[(6, &LEVEL_6), (4, &LEVEL_4), (5, &LEVEL_5), (3, &LEVEL_3)],

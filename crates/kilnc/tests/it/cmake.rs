@@ -97,6 +97,7 @@ fn the_target_is_the_compilers_unless_the_project_names_one() {
         ("x86_64-linux-gnu-gcc", "", "", "x86-64"),
         ("x86_64-linux-gnu-gcc", "", "--target=portable", "portable"),
         ("aarch64-linux-gnu-gcc", "", "", "aarch64"),
+        ("arm-linux-gnueabihf-gcc", "-mfpu=neon", "", "armv7-neon"),
         ("arm-none-eabi-gcc", "-mcpu=cortex-m0plus", "", "cortex-m0"),
         ("arm-none-eabi-gcc", "-mcpu=cortex-m7 -mfloat-abi=hard", "", "cortex-m7"),
         ("arm-none-eabi-gcc", "-mcpu=cortex-m4 -mfloat-abi=hard", "", "cortex-m4"),

@@ -33,6 +33,7 @@ pub fn build(
         compiler: concat!("kilnc ", env!("CARGO_PKG_VERSION")).into(),
         model_name: options.model_name.clone(),
         target: options.target.name.into(),
+        targets: Vec::new(),
         compile_flags: compile_flags(options).into_iter().map(String::from).collect(),
         link_flags: link_flags(options).into_iter().map(String::from).collect(),
         external_functions: functions.into_iter().map(String::from).collect(),

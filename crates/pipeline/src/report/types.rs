@@ -15,6 +15,8 @@ pub struct Report {
     pub model_name: String,
     /// As `--target` names it.
     pub target: String,
+    /// Each target of a list, or none. The fields that each has too, the state and the kernels are those of the first.
+    pub targets: Vec<ListedTarget>,
     /// What gcc or clang needs beyond `-O2`, when compiling and when linking.
     pub compile_flags: Vec<String>,
     /// What it also needs when linking.
@@ -59,6 +61,46 @@ pub struct Report {
     pub kernels: Vec<Kernel>,
     /// The plan of the arena, if its size is fixed.
     pub allocations: Vec<Allocation>,
+}
+
+/// The sizes for one target of a list.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ListedTarget {
+    /// As `--target` names it.
+    pub target: String,
+    /// `None` if a dimension has no bound.
+    pub arena_bytes: Option<u64>,
+    /// The alignment that the arena needs, in bytes.
+    pub arena_align: u64,
+    /// A bound on the stack of one run.
+    pub stack_bytes: u64,
+    /// The part of the arena that must last from one call to the next.
+    pub state_bytes: u64,
+    /// With `--io-in-arena`, the offset of each input and output buffer.
+    pub buffer_offsets: Vec<u64>,
+    /// The constants in the C.
+    pub embedded_weight_bytes: u64,
+    /// The constants in the weight file.
+    pub external_weight_bytes: u64,
+    /// The name of that file, if there is one.
+    pub weight_file: Option<String>,
+}
+
+impl ListedTarget {
+    pub(crate) fn of(report: &Report, weight_file: Option<String>) -> ListedTarget {
+        ListedTarget {
+            target: report.target.clone(),
+            arena_bytes: report.arena_bytes,
+            arena_align: report.arena_align,
+            stack_bytes: report.stack_bytes,
+            state_bytes: report.state_bytes,
+            buffer_offsets: report.buffer_offsets.clone(),
+            embedded_weight_bytes: report.embedded_weight_bytes,
+            external_weight_bytes: report.external_weight_bytes,
+            weight_file,
+        }
+    }
 }
 
 /// One of several entry points, which share the arena, the state and the weights.

@@ -173,6 +173,14 @@ impl Accumulation<'_> {
         if is_innermost && self.own_step.is_some() && 2 * all.len() <= MOST_WRITTEN_UPDATES {
             return self.emit_in_pairs(emitter, axis, &all);
         }
+        let has_whole_turns = axis.extent().as_const().is_some_and(|extent| extent % MOST_WRITTEN_STEPS == 0);
+        if is_innermost && self.steps.is_unrolled_by_hand && self.unrolls(&all) && has_whole_turns {
+            let turn = Var::new(axis.extent() / MOST_WRITTEN_STEPS);
+            let step = Var::new(MOST_WRITTEN_STEPS);
+            let part = at_step(&all, axis, turn.index() * MOST_WRITTEN_STEPS + &step);
+            return emitter
+                .repeat(&turn, |emitter| self.write_out(emitter, &step, MOST_WRITTEN_STEPS, &part));
+        }
         let is_long = axis.extent().nominal() >= SHORTEST_UNROLLED_LOOP;
         if is_innermost && is_long && self.unrolls(&all) {
             emitter.repeat_unrolled(axis, |emitter| self.emit(emitter, inner, all));

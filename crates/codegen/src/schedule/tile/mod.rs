@@ -40,6 +40,8 @@ pub struct Stepping {
     /// Each turn of the loop takes a step from each of several parts of the axis.
     pub interleaves: bool,
     pub unrolls: bool,
+    /// Whether the steps are then written out, and not left to the C compiler.
+    pub is_unrolled_by_hand: bool,
 }
 
 /// The columns that one register of each row holds.

@@ -1,0 +1,2 @@
+idf_component_register(SRC_DIRS "src" INCLUDE_DIRS "src")
+target_compile_options(${COMPONENT_LIB} PRIVATE -O2)

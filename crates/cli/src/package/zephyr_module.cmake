@@ -1,0 +1,7 @@
+if(CONFIG_@MODEL)
+  file(GLOB sources "${CMAKE_CURRENT_LIST_DIR}/../src/*.c")
+  zephyr_include_directories(../src)
+  zephyr_library()
+  zephyr_library_sources(${sources})
+  zephyr_library_compile_options(-O2)
+endif()

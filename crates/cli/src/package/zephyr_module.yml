@@ -1,0 +1,6 @@
+name: @model
+build:
+  cmake: zephyr
+  kconfig: zephyr/Kconfig
+samples:
+  - samples

@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.20.0)
+list(APPEND EXTRA_ZEPHYR_MODULES "${CMAKE_CURRENT_LIST_DIR}/../..")
+find_package(Zephyr REQUIRED HINTS $ENV{ZEPHYR_BASE})
+project(check)
+target_sources(app PRIVATE src/main.c)
