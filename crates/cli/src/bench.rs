@@ -56,7 +56,10 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     let mut options = arguments.flags.options_for_one_target()?;
     bench_cycles::check_clock(arguments.clock, options.back.target)?;
     let models = arguments.model.load_to_run(&mut options)?;
-    let machine = Machine::for_measuring(options.back.target)?;
+    let mut machine = Machine::for_target(options.back.target)?;
+    if !machine.is_traced() {
+        machine = Machine::for_measuring(options.back.target)?;
+    }
     let request = Request {
         path: arguments.model.first_path(),
         files: &arguments.files,
@@ -90,10 +93,10 @@ pub fn execute(arguments: Arguments) -> Result<()> {
     }));
 
     // These come first, so that a folder that is kept ends with the other build.
-    let (executables, _) = build(true)?;
+    let (executables, reports) = build(true)?;
     let mut profiles = Vec::new();
     for bench in &benches {
-        let profile = bench.profile(&executables[bench.entry]);
+        let profile = bench.profile(&executables[bench.entry], &reports[bench.entry]);
         profiles.push(profile.map_err(|error| optimized[bench.entry].name.blamed_for(error))?);
     }
     let (executables, reports) = build(false)?;
@@ -108,6 +111,8 @@ pub fn execute(arguments: Arguments) -> Result<()> {
         bench.prepare(executable)?;
         if machine.is_host() {
             bench.time(executable, report, profile, models.named(name), &interfaces[bench.entry])?;
+        } else if machine.is_traced() {
+            bench.trace_instructions(executable, report, profile)?;
         } else {
             bench.count_instructions(executable, report, profile)?;
         }
@@ -164,9 +169,15 @@ impl Bench<'_> {
     }
 
     /// Also reports any status.
-    fn profile(&self, executable: &Executable) -> Result<Profile> {
+    fn profile(&self, executable: &Executable, report: &Report) -> Result<Profile> {
         let budget = if executable.machine.is_host() { 2.0 * self.slice() } else { 1.0 };
         self.prepare(executable)?;
+        let name = &self.options.back.model_name;
+        if executable.machine.is_traced() {
+            execute::outputs(executable.run(self.inputs)?)?;
+            let costs = bench_cycles::of_kernels(executable, None, name, report.kernels.len())?;
+            return Ok(Profile { costs, timing: None, peak: None });
+        }
         let mut profile = progress("profiling", || -> Result<Profile> {
             execute::outputs(executable.run(self.inputs)?)?;
             let costs = executable.measure(&["profile", &budget.to_string()])?;
@@ -181,9 +192,8 @@ impl Bench<'_> {
                 peak: peak_of_one_thread.map(|peak| peak * self.options.back.threads as f64),
             })
         })?;
-        if let Some(timing) = profile.timing {
-            let name = &self.options.back.model_name;
-            profile.costs = bench_cycles::of_kernels(executable, timing, name, profile.costs.len())?;
+        if profile.timing.is_some() {
+            profile.costs = bench_cycles::of_kernels(executable, profile.timing, name, profile.costs.len())?;
         }
         Ok(profile)
     }
@@ -268,9 +278,37 @@ impl Bench<'_> {
         }
     }
 
+    fn table_of_counts(&self, report: &Report, profile: &Profile) -> Result<String> {
+        Ok(kernel_table(
+            report,
+            &self.macs()?,
+            &profile.costs,
+            self.arguments.top,
+            &[if profile.timing.is_some() { "cycles" } else { "instructions" }, "per MAC"],
+            |count| terminal::exact(count.round() as u64),
+            |macs, count| vec![format!("{:.2}", count / macs)],
+        ))
+    }
+
+    fn trace_instructions(&self, executable: &Executable, report: &Report, profile: &Profile) -> Result<()> {
+        let instructions = bench_cycles::total(executable, None)?;
+        terminal::result(json!({
+            "instructions": instructions,
+            "flash_bytes": report.embedded_weight_bytes + report.external_weight_bytes,
+            "ram_bytes": executable.arena_bytes()? + report.stack_bytes,
+        }));
+        terminal::print(&format!(
+            "On an emulated {}\n  instructions  {}  for one run; they are not cycles\n\nKernels\n{}",
+            self.options.back.target.name,
+            terminal::exact(instructions),
+            self.table_of_counts(report, profile)?
+        ))
+    }
+
     fn count_instructions(&self, executable: &Executable, report: &Report, profile: &Profile) -> Result<()> {
         let total = progress("counting", || executable.footprint())?;
-        let cycles = profile.timing.map(|timing| bench_cycles::total(executable, timing)).transpose()?;
+        let cycles =
+            profile.timing.map(|timing| bench_cycles::total(executable, Some(timing))).transpose()?;
         let clock = self.arguments.clock;
         terminal::result(json!({
             "cycles": cycles,
@@ -279,15 +317,7 @@ impl Bench<'_> {
             "flash_bytes": total.flash,
             "ram_bytes": total.arena + total.stack + total.statics,
         }));
-        let table = kernel_table(
-            report,
-            &self.macs()?,
-            &profile.costs,
-            self.arguments.top,
-            &[if cycles.is_some() { "cycles" } else { "instructions" }, "per MAC"],
-            |count| terminal::exact(count.round() as u64),
-            |macs, count| vec![format!("{:.2}", count / macs)],
-        );
+        let table = self.table_of_counts(report, profile)?;
         let cycle_rows = cycles.map(|cycles| bench_cycles::rows(cycles, clock)).unwrap_or_default();
         let totals = footprint_after(cycle_rows, &total, self.options.back.target);
         terminal::print(&format!("{totals}\n{}Kernels\n{table}", bench_cycles::caveat(cycles)))

@@ -47,8 +47,13 @@ pub fn timing(target: &Target, instructions: f64, hertz: Option<f64>) -> Option<
     target.timing
 }
 
-/// The cycles of each kernel, from the build that marks them.
-pub fn of_kernels(marked: &Executable, timing: Timing, model_name: &str, kernels: usize) -> Result<Vec<f64>> {
+/// The cycles of each kernel, or its instructions, from the build that marks them.
+pub fn of_kernels(
+    marked: &Executable,
+    timing: Option<Timing>,
+    model_name: &str,
+    kernels: usize,
+) -> Result<Vec<f64>> {
     let marker = format!("{model_name}_profile");
     let mut cycles =
         progress("tracing the kernels", || cycles::count(marked, timing, Some(&marker)))?.kernels;
@@ -56,7 +61,7 @@ pub fn of_kernels(marked: &Executable, timing: Timing, model_name: &str, kernels
     Ok(cycles.into_iter().map(|count| count as f64).collect())
 }
 
-pub fn total(executable: &Executable, timing: Timing) -> Result<u64> {
+pub fn total(executable: &Executable, timing: Option<Timing>) -> Result<u64> {
     Ok(progress("tracing", || cycles::count(executable, timing, None))?.total)
 }
 

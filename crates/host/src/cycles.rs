@@ -1,4 +1,5 @@
-//! Counts the cycles of one run on an emulated Cortex-M: the core's timing table, applied to QEMU's trace.
+//! Counts the cycles of one run on an emulated Cortex-M: the core's timing table, applied to QEMU's trace. Without a
+//! table it counts instructions, for the processors whose emulator has no clock that does.
 //!
 //! QEMU prints the instructions of each block when it translates it, and a line whenever it runs one. The trace is read
 //! as it is written, since it can take gigabytes.
@@ -10,7 +11,7 @@ use kilnc_ir::{Error, Result};
 use std::collections::HashMap;
 use std::process::Command;
 
-/// The function of `board.c` that makes the one call that counts.
+/// The function of the driver that makes the one call that counts.
 const CALLER: &str = "kc_traced";
 
 pub struct Cycles {
@@ -20,16 +21,16 @@ pub struct Cycles {
 }
 
 /// Runs the prepared inputs. `marker` is the function that the build calls around each kernel, if it does.
-pub fn count(executable: &Executable, timing: Timing, marker: Option<&str>) -> Result<Cycles> {
+pub fn count(executable: &Executable, timing: Option<Timing>, marker: Option<&str>) -> Result<Cycles> {
     let machine = executable.machine;
-    let emulator = machine.emulator().expect("a core with a timing table is emulated");
+    let emulator = machine.emulator().expect("only an emulated processor is traced");
     let mut command = Command::new(emulator.program);
     let mut arguments = machine.emulator_arguments(&["trace"]);
     // To keep a count of instructions, QEMU would cut blocks short.
     if let Some(position) = arguments.iter().position(|argument| argument == "-icount") {
         arguments.drain(position..position + 2);
     }
-    command.args(arguments).args(["-d", "in_asm,exec,nochain"]).current_dir(executable.folder());
+    command.args(["-d", "in_asm,exec,nochain"]).args(arguments).current_dir(executable.folder());
 
     let trace = Trace::new(timing, marker);
     let (finished, trace) = process::run_reading(command, executable.timeout(), trace, Trace::read)
@@ -60,7 +61,7 @@ pub fn count(executable: &Executable, timing: Timing, marker: Option<&str>) -> R
 
 #[derive(Clone, Copy)]
 struct Block {
-    end: u32,
+    end: u64,
     cycles: u64,
 }
 
@@ -74,23 +75,23 @@ enum Place {
 }
 
 struct Trace {
-    timing: Timing,
+    timing: Option<Timing>,
     marker: Option<String>,
-    marker_start: Option<u32>,
+    marker_start: Option<u64>,
     /// By their first address.
-    blocks: HashMap<u32, Block>,
+    blocks: HashMap<u64, Block>,
     /// The block that is being printed, and the address after it.
     listing: Vec<Instruction>,
-    listing_end: u32,
+    listing_end: u64,
     place: Place,
     /// Where the run goes on unless a branch is taken.
-    next_address: u32,
+    next_address: u64,
     /// The cycles before the first call of the marker, and after each.
     stretches: Vec<u64>,
 }
 
 impl Trace {
-    fn new(timing: Timing, marker: Option<&str>) -> Trace {
+    fn new(timing: Option<Timing>, marker: Option<&str>) -> Trace {
         Trace {
             timing,
             marker: marker.map(String::from),
@@ -120,19 +121,20 @@ impl Trace {
         let (address, rest) = line.split_once(':')?;
         let (encoding, text) = rest.trim_start().split_once("  ")?;
         let (mnemonic, operands) = text.trim().split_once(' ').unwrap_or((text.trim(), ""));
-        let bytes = encoding.bytes().filter(u8::is_ascii_hexdigit).count() as u32 / 2;
-        self.listing_end = u32::from_str_radix(address, 16).ok()?.wrapping_add(bytes);
+        let bytes = encoding.bytes().filter(u8::is_ascii_hexdigit).count() as u64 / 2;
+        self.listing_end = u64::from_str_radix(address, 16).ok()?.wrapping_add(bytes);
         self.listing.push(Instruction { mnemonic: mnemonic.into(), operands: operands.trim().into() });
         Some(())
     }
 
     /// The line reads `0: 0x7f00 [00800400/00000400/00000110/ff000200] function`, with the address in second place.
     fn run_block(&mut self, line: &str) -> Option<()> {
-        let start = u32::from_str_radix(line.split('/').nth(1)?, 16).ok()?;
+        let start = u64::from_str_radix(line.split('/').nth(1)?, 16).ok()?;
         let function = line.rsplit_once(']')?.1.trim();
         // A block runs right after it is printed.
         if !self.listing.is_empty() {
-            let cycles = self.timing.cycles(&std::mem::take(&mut self.listing));
+            let listing = std::mem::take(&mut self.listing);
+            let cycles = self.timing.map_or(listing.len() as u64, |timing| timing.cycles(&listing));
             self.blocks.insert(start, Block { end: self.listing_end, cycles });
         }
         let block = *self.blocks.get(&start)?;
@@ -144,7 +146,11 @@ impl Trace {
         };
         if self.place == Place::InModel {
             if self.marker.as_deref() != Some(function) {
-                let refill = if start == self.next_address { 0 } else { self.timing.refill_cycles() };
+                let refill = if start == self.next_address {
+                    0
+                } else {
+                    self.timing.map_or(0, |timing| timing.refill_cycles())
+                };
                 *self.stretches.last_mut()? += block.cycles + refill;
             } else if *self.marker_start.get_or_insert(start) == start {
                 self.stretches.push(0);
@@ -175,7 +181,7 @@ mod tests {
             runs(0x102, CALLER),
             runs(0x200, "model"),
         ];
-        let mut trace = Trace::new(Timing::M4, None);
+        let mut trace = Trace::new(Some(Timing::M4), None);
         assert!(lines.concat().lines().all(|line| trace.read(line)));
         assert_eq!(trace.stretches, [3 * (2 + 2 + 1) + 1]);
     }

@@ -10,8 +10,8 @@
  *   driver profile COST     prints each kernel's typical cost per run
  *   driver peak             prints the floating-point operations per second of bare multiply-adds
  *   driver memory           prints the bytes of the arena; on a board, those of flash, static RAM, arena and stack
- *   driver trace            on a board, makes one call for the emulator to trace
- *   driver marks            on a board, prints the argument of each call of the profile's function in one run
+ *   driver trace            makes one call for the emulator to trace
+ *   driver marks            prints the argument of each call of the profile's function in one run
  *
  * A run takes its state from state.bin, if there is one, and leaves it there. Measurements start from a reset.
  * lengths.bin, if there is one, has an offset and a value for each length that the state is to have after a reset.
@@ -159,14 +159,14 @@ static void kc_run_all(FILE *calls) {
     kc_need(written && fclose(file) == 0, "cannot write the results; is the disk full?");
 }
 
+static void kc_run_once(void) { (void)KC_RUN; }
+
 #ifdef KC_ON_BOARD
 uint64_t kc_ticks(void);
 double kc_tick_size(void);
 size_t kc_stack_of(void (*function)(void));
 void kc_traced(void (*function)(void));
 extern char kc_flash_bytes[], kc_static_bytes[]; /* their addresses are the numbers */
-
-static void kc_run_once(void) { (void)KC_RUN; }
 
 static void kc_memory(void) {
     double flash = (uintptr_t)kc_flash_bytes, statics = (uintptr_t)kc_static_bytes;
@@ -180,6 +180,16 @@ static uint64_t kc_ticks(void) {
 }
 
 static double kc_tick_size(void) { return 1e-9; }
+
+/* A trace shows the call between two stretches of this function, so it keeps its name and its frame. */
+#ifdef __GNUC__
+__attribute__((noinline))
+#endif
+void kc_traced(void (*function)(void)) {
+    void (*volatile held)(void) = function;
+    held();
+    held = NULL;
+}
 
 static void kc_memory(void) { printf("%f\n", (double)kc_arena_size); }
 #endif
@@ -301,10 +311,8 @@ int main(int count, char **arguments) {
     if (count > 2) kc_tick = kc_tick_size(); /* on a board that takes a long loop, which a trace must not hold */
     if (count > 1) kc_start();
     if (count == 1) kc_run_all(calls);
-#ifdef KC_ON_BOARD
     else if (strcmp(arguments[1], "trace") == 0) kc_traced(kc_run_once);
     else if (strcmp(arguments[1], "marks") == 0) kc_prints_marks = 1, kc_run_once();
-#endif
     else if (strcmp(arguments[1], "peak") == 0) kc_tick = kc_tick_size(), kc_peak();
     else if (strcmp(arguments[1], "memory") == 0) kc_memory();
     else if (strcmp(arguments[1], "time") == 0) kc_time(atof(arguments[2]));

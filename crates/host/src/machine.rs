@@ -38,6 +38,12 @@ impl Machine {
         Ok(machine)
     }
 
+    /// Whether QEMU runs the program alone, so that only its trace can count instructions.
+    pub fn is_traced(self) -> bool {
+        self.emulation()
+            .is_some_and(|emulation| emulation.board.is_none() && emulation.emulator.starts_with("qemu"))
+    }
+
     pub fn emulation(self) -> Option<&'static Emulation> {
         if let Machine::Emulated(emulation) = self { Some(emulation) } else { None }
     }

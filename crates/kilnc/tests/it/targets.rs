@@ -148,3 +148,13 @@ fn the_ir_is_dumped_after_any_pass() {
     assert_eq!(dumped("--dump-after all").matches("# The IR after").count(), kilnc_opt::PASSES.len());
     sandbox.fails("kilnc compile bytes/model.onnx --dump-after nothing", 2, "prune-channels");
 }
+
+#[test]
+fn bench_counts_the_instructions_of_an_emulated_application_core() {
+    let sandbox = Sandbox::with_digits();
+    let finished = sandbox.ok("kilnc bench model.onnx --target armv7-neon --json");
+    let result: serde_json::Value = serde_json::from_str(finished.stderr.lines().last().unwrap()).unwrap();
+    // The model has 88,000 products, and an instruction takes four at most.
+    assert!((22_000..200_000).contains(&result["instructions"].as_u64().unwrap()), "{result}");
+    assert_holds(&finished.stdout, "per MAC");
+}
