@@ -168,7 +168,8 @@ fn choose_defaults(package: Package, flags: &ModelFlags, options: &mut Options) 
 /// The example of a package runs the self-test on a static arena.
 fn suits_example(entry: &Entry<Program>, options: &Options) -> bool {
     let is_bounded = entry.item.dims.iter().all(|dim| !dim.is_unbounded());
-    let has_weights_inside = options.back.large_weight_threshold == Some(0);
+    let has_weights_inside =
+        options.back.large_weight_threshold == Some(0) && !options.back.replaceable_weights;
     entry.name.is_main
         && is_bounded
         && has_weights_inside

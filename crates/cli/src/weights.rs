@@ -5,8 +5,8 @@ use crate::terminal::{self, progress};
 use clap::Args;
 use kilnc_codegen::{Generated, Structure, Target};
 use kilnc_ir::{Error, Origin, Result};
-use kilnc_pipeline::entries;
 use kilnc_pipeline::output::{self, Outputs};
+use kilnc_pipeline::{entries, with_each_target};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -25,34 +25,44 @@ pub struct Arguments {
 }
 
 pub fn execute(Arguments { files, code, output, flags }: Arguments) -> Result<()> {
-    let deployed = read_structure(&code)?;
+    let all_deployed = read_structures(&code)?;
     let mut options = flags.options(Target::portable())?;
     options.set_replaceable_weights(true);
-    if options.back.target.name != deployed.target {
-        let cause = format!("the code is for the target {}", kilnc_ir::escape(&deployed.target));
+    let names = Vec::from_iter(all_deployed.iter().map(|deployed| deployed.target.as_str()));
+    if !options.targets().iter().map(|target| target.name).eq(names.iter().copied()) {
+        let cause = format!("the code is for the target {}", kilnc_ir::escape(&names.join(",")));
         return Err(Error::new(cause).in_file(&code).remedy("give the flags that it was compiled with"));
     }
     let models = files.load(&options)?;
-    let optimized = crate::optimize_entries(crate::lower_entries(&models, &options)?, &options)?;
-    let generated = progress("generating C", || entries::generate(&optimized, &options))?;
-    let (Some(structure), Some(weights)) = (&generated.structure, &generated.weights) else {
-        return Err(Error::internal("replaceable weights gave no file"));
-    };
-    if structure.hash != deployed.hash {
-        return Err(misfit(&generated, structure, &deployed, &code));
-    }
     let mut sources = output::sources(models.all(), &options);
-    sources.extend([code.with_extension("h"), code]);
+    sources.extend([code.with_extension("h"), code.clone()]);
     let mut outputs = Outputs::sparing(sources);
-    outputs.stage_parts(&output, &weights.parts())?;
+    let mut written = Vec::new();
+    let lowered = crate::lower_entries(&models, &options)?;
+    for ((own, programs), deployed) in with_each_target(lowered, &options).zip(&all_deployed) {
+        let optimized = crate::optimize_entries(programs, &own)?;
+        let generated = progress("generating C", || entries::generate(&optimized, &own))?;
+        let (Some(structure), Some(weights)) = (&generated.structure, &generated.weights) else {
+            return Err(Error::internal("replaceable weights gave no file"));
+        };
+        if structure.hash != deployed.hash {
+            return Err(options.blamed_on(own.back.target, misfit(&generated, structure, deployed, &code)));
+        }
+        let path = match written.is_empty() {
+            true => output.clone(),
+            false => output.with_extension(format!("{}.bin", own.back.target.name)),
+        };
+        outputs.stage_parts(&path, &weights.parts())?;
+        written.push(path.display().to_string());
+    }
     outputs.commit()?;
-    terminal::say(format!("wrote {}", output.display()));
+    terminal::say(format!("wrote {}", written.join(", ")));
     Ok(())
 }
 
-fn read_structure(code: &Path) -> Result<Structure> {
+fn read_structures(code: &Path) -> Result<Vec<Structure>> {
     let source = std::fs::read(code).map_err(|cause| Error::io("read", code, cause))?;
-    Structure::read(&String::from_utf8_lossy(&source)).ok_or_else(|| {
+    Structure::read_all(&String::from_utf8_lossy(&source)).filter(|all| !all.is_empty()).ok_or_else(|| {
         Error::new("this is no C source that was compiled with --replaceable-weights")
             .in_file(code)
             .remedy("give --code the .c file that `kilnc compile --replaceable-weights` wrote")

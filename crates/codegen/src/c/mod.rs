@@ -40,5 +40,5 @@ pub use names::{check_model_name, model_name_from};
 pub use self_test::{GoldenCall, GoldenOutput};
 pub use source::print;
 pub use structure::Structure;
-pub use weight_file::WeightFile;
 pub use variants::ListedFile;
+pub use weight_file::WeightFile;

@@ -5,6 +5,7 @@ use super::header::{self, banner};
 use super::helpers::{Helpers, builtin_macro, level_suffix};
 use super::kernels::{Printed, print_kernels};
 use super::probe::Probe;
+use super::signature::identifiers;
 use super::structure::{Structure, hashed, kernel_hash};
 use super::weight_file::{self, checksum};
 use super::{external, hook, port_scales, self_test, self_test_kernels, weights};
@@ -104,6 +105,10 @@ pub fn print(entries: &[EntryPoint], options: &Options) -> Generated {
         } else if is_used {
             prelude += &(builtin_macro(function) + "\n");
         }
+    }
+    if identifiers(&kernels).contains("double") {
+        prelude += "#if defined(__SIZEOF_DOUBLE__) && __SIZEOF_DOUBLE__ != 8\n\
+                    #error \"This model computes with doubles of 64 bits, and this compiler has none.\"\n#endif\n";
     }
     let parts =
         [prelude, prototypes, external::prototypes(entries), definitions, weights.definitions, kernels];

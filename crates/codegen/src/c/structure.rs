@@ -19,9 +19,12 @@ pub struct Structure {
 }
 
 impl Structure {
-    /// Finds it in the source that it was printed in.
-    pub fn read(source: &str) -> Option<Structure> {
-        let (_, rest) = source.split_once(HEADING)?;
+    /// Finds that of each target in the source that they were printed in.
+    pub fn read_all(source: &str) -> Option<Vec<Structure>> {
+        source.split(HEADING).skip(1).map(Structure::read).collect()
+    }
+
+    fn read(rest: &str) -> Option<Structure> {
         let (comment, _) = rest.split_once("*/")?;
         let mut words = comment.split_whitespace().filter(|word| *word != "*");
         let target = words.next()?.to_owned();

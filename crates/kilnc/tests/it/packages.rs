@@ -121,3 +121,10 @@ fn the_bindings_have_entries_state_and_the_weight_file() {
         assert_eq!(model.truncate(1), Err(Error::DimOutOfRange));",
     );
 }
+
+#[test]
+fn doubles_stop_the_build_where_they_are_floats() {
+    let sandbox = Sandbox::with_cases("== wide\n(double[3] x) => (y) { y = Mul(x, x) }");
+    sandbox.ok("kilnc compile wide/model.onnx m.c");
+    sandbox.fails("avr-gcc -mmcu=atmega328p -std=c99 -c m.c", 1, "doubles of 64 bits");
+}

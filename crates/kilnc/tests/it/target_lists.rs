@@ -115,3 +115,16 @@ fn the_commands_take_a_list() {
     let options = kilnc::Options::new().target_named("cortex-m4, portable").unwrap();
     assert_eq!(kilnc::compile(sandbox.path("model.onnx"), &options).unwrap().typed_report().targets.len(), 2);
 }
+
+#[test]
+fn new_weights_are_written_for_each_target() {
+    let sandbox = Sandbox::with_digits();
+    sandbox.ok("kilnc compile model.onnx m.c --target cortex-m4,portable --replaceable-weights");
+    sandbox.ok("kilnc weights model.onnx --target cortex-m4,portable --code m.c --output new.bin");
+    sandbox.assert_runs(r#"assert(!m_load("new.bin") && m_load("new.portable.bin"));"#);
+    sandbox.fails(
+        "kilnc weights model.onnx --target cortex-m4 --code m.c --output new.bin",
+        1,
+        "cortex-m4,portable",
+    );
+}
