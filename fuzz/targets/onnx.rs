@@ -24,9 +24,7 @@ fuzz_target!(|bytes: &[u8]| {
         kilnc_opt::Options { spends_memory: target.spends_memory, lanes: target.lanes, dots, ..Default::default() };
     let optimized = kilnc_opt::optimize(lowered.program, &passes, &mut |_, _| {}).unwrap();
     let streams = bytes.len().is_multiple_of(5).then(|| kilnc_opt::by_rows::choices(&optimized.plain, false).pop());
-    let program = streams
-        .flatten()
-        .map_or(optimized.program, |choice| kilnc_opt::by_rows::run_by_rows(&optimized.plain, &choice.chains));
+    let program = streams.flatten().map_or(optimized.program, |choice| choice.apply(&optimized.plain));
     let options = kilnc_codegen::Options { target, ..Default::default() };
     let plan = kilnc_codegen::MemoryPlan::new(&program, &options);
     let _ = plan.and_then(|plan| kilnc_codegen::generate(&program, &plan, &options));
