@@ -198,8 +198,9 @@ fn the_manual_lists_every_misra_rule_that_cppcheck_reports() {
     let listed = Vec::from_iter(listed.flat_map(|rules| rules.split(", ")));
     for target in ["portable", "cortex-m4"] {
         sandbox.ok(&format!("kilnc compile m/model.onnx net.c --target {target} --self-test"));
+        let macros = "-D__GNUC__=12 -D__ARMEL__ -D__ARM_ARCH=7 -D__ARM_FEATURE_DSP";
         let found = sandbox
-            .ok("cppcheck -q --addon=misra --platform=unix32 -D__GNUC__=12 --template={id} net.c")
+            .ok(&format!("cppcheck -q --addon=misra --platform=unix32 {macros} --template={{id}} net.c"))
             .stderr;
         let is_listed =
             |id: &&str| id.strip_prefix("misra-c2012-").is_some_and(|rule| listed.contains(&rule));

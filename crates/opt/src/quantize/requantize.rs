@@ -91,7 +91,13 @@ impl Quantized {
             let numbers = if is_own { self.numbers } else { Numbers::InCode };
             numbers.int(steps.elem(), value as i64)
         };
-        steps.clamped(limit(self.low, self.has_floor), limit(self.high, self.has_ceiling)).cast(elem)
+        let low = limit(self.low, self.has_floor);
+        let high = limit(self.high, self.has_ceiling);
+        if let (None, Some(_), Some((least, _))) = (low.as_const(), high.as_const(), elem.int_range()) {
+            // A Cortex-M saturates in one instruction, but only between limits that are in the code.
+            return steps.clamped(limit(least as f64, false), high).binary(BinaryOp::Max, &low).cast(elem);
+        }
+        steps.clamped(low, high).cast(elem)
     }
 
     /// The quantised value of a float number of steps that is not NaN, as an `I32`. Adding 1.5 * 2^23 rounds to even

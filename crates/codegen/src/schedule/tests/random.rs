@@ -259,12 +259,16 @@ fn check_seed(seed: u64) -> Vec<String> {
 
 #[test]
 fn a_schedule_that_is_accepted_gives_the_interpreters_result() {
-    let usual = 0..2 * (FAMILIES.len() * Target::all().len()) as u64;
+    let families = FAMILIES.len() as u64;
+    let round = families * Target::all().len() as u64;
+    // Only the first target has the microkernel `loop`, so it gets more rounds.
+    let of_first_target = (2..10).flat_map(|number| number * round..number * round + families);
+    let usual = Vec::from_iter((0..2 * round).chain(of_first_target));
     let seeds = std::env::var("KILNC_SEEDS").map_or(usual, |text| {
         let (first, end) = text.split_once("..").unwrap();
-        first.parse().unwrap()..end.parse().unwrap()
+        Vec::from_iter(first.parse::<u64>().unwrap()..end.parse().unwrap())
     });
-    let seen = BTreeSet::from_iter(seeds.flat_map(check_seed));
+    let seen = BTreeSet::from_iter(seeds.into_iter().flat_map(check_seed));
     let lanes = [Lanes::None, Lanes::Columns, Lanes::Reduction].map(|lanes| format!("lanes {lanes:?}"));
     let words = "multiply_add, loop, vpdpbusd, smmla, smlad, vmladava, vpmaddwd, panel Rows, panel Columns, \
         interleave Strips, interleave Rows, interleave Steps, bands true, threads true, window true, prefetch true";
