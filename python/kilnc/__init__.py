@@ -14,7 +14,7 @@ from ._errors import (
     StatusError,
     ToolError,
 )
-from ._quantize import Figures, Quantized, quantize
+from ._quantize import Figures, Layer, Quantized, quantize
 from ._session import Entry, Port, Session
 
 __all__ = [
@@ -24,6 +24,7 @@ __all__ = [
     "Error",
     "Figures",
     "InternalError",
+    "Layer",
     "MismatchError",
     "Port",
     "Quantized",

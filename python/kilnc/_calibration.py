@@ -42,7 +42,7 @@ def feeds(
     windows = {
         name: int(axis) for name, _, axis in (place.rpartition(":") for place in settings(flags, "--stream"))
     }
-    carried = {state["name"]: state["output"] for state in report["state"] if state["kind"] == "carried"}
+    carried = carried_states(report)
 
     feed = {state["name"]: initial(state) for state in report["state"] if state["name"] in carried}
     for name, text in settings(flags, "--input-value").items():
@@ -59,6 +59,11 @@ def feeds(
         yield dict(feed)
         if carried:
             feed.update(zip(carried, session.run(list(carried.values()), feed), strict=True))
+
+
+def carried_states(report: dict[str, Any]) -> dict[str, str]:
+    """The output that becomes each input of the next call."""
+    return {state["name"]: state["output"] for state in report["state"] if state["kind"] == "carried"}
 
 
 def settings(flags: list[str], flag: str) -> dict[str, str]:

@@ -1,27 +1,25 @@
-"""`kilnc.quantize`: ONNX Runtime's quantiser, and what its result changes in the C."""
+"""`kilnc.quantize`: what quantising a model changes in its C."""
 
 from __future__ import annotations
 
+import argparse
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from . import _buffers, _calibration, _command, _compile
+from . import _calibration, _command, _compile, _samples
 from ._errors import RefusedError, ToolError
+from ._samples import Calls, Samples
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-Samples = ArrayLike | Mapping[str, ArrayLike] | Iterable[ArrayLike] | Iterable[Mapping[str, ArrayLike]]
-Arrays = dict[str, NDArray[Any]]
-# The first with a scale for each channel.
-LEAST_OPSET = 13
+LEAST_PRINTED, MOST_PRINTED = 5, 10
 
 
 @dataclass(frozen=True)
@@ -41,8 +39,19 @@ class Figures:
 
 
 @dataclass(frozen=True)
+class Layer:
+    """What quantising one layer costs."""
+
+    name: str
+    """Of its node in the float model, or of the node's first output if it has none."""
+    operator: str
+    error: float
+    """The root mean square of the change in the outputs when only this layer is quantised, over that of the outputs."""
+
+
+@dataclass(frozen=True)
 class Quantized:
-    """It prints as a table."""
+    """It prints as a table, followed by the worst layers."""
 
     model: bytes = field(repr=False)
     before: Figures
@@ -51,6 +60,14 @@ class Quantized:
     """The share of the first output's classes that stay. None if it is one number, and no class or probability."""
     largest_error: float
     """The greatest change in the first output."""
+    layers: tuple[Layer, ...] = field(default=(), repr=False)
+    """Worst first."""
+    ranking_samples: int = 0
+    """How many samples their errors were measured on."""
+    keep_float: tuple[str, ...] = ()
+    """As it was given."""
+    float_layers: tuple[str, ...] = ()
+    """The layers of `keep_float`, and those that compute in float because they read their results."""
 
     def __str__(self) -> str:
         rows = [("", "float", "int8")]
@@ -67,7 +84,26 @@ class Quantized:
                 )
         table = "".join(f"{label:14}{before:>12}{after:>12}\n" for label, before, after in rows)
         stays = "" if self.agreement is None else f"the best class stays in {self.agreement:.2%}; "
-        return f"{table}{stays}the largest change is {self.largest_error:.2g}"
+        parts = [f"{table}{stays}the largest change is {self.largest_error:.2g}"]
+        if self.float_layers:
+            parts.append(f"left in float: {', '.join(self.float_layers)}")
+        if self.layers:
+            parts.append(self._worst_layers())
+        return "\n\n".join(parts)
+
+    def _worst_layers(self) -> str:
+        culprits = [
+            layer.name for layer in self.layers[:MOST_PRINTED] if layer.error >= self.layers[0].error / 2
+        ]
+        worst = self.layers[: max(len(culprits), LEAST_PRINTED)]
+        width = max(len(layer.operator) for layer in worst)
+        lines = [
+            f"the change in the outputs when one layer alone is quantised "
+            f"(the worst {len(worst)} of {len(self.layers)}, on {self.ranking_samples} samples):",
+            *(f"{layer.error:9.2%}  {layer.operator:{width}}  {layer.name}" for layer in worst),
+            f"to leave the worst in float, pass keep_float={list(dict.fromkeys([*self.keep_float, *culprits]))}",
+        ]
+        return "\n".join(lines)
 
 
 def quantize(
@@ -77,6 +113,8 @@ def quantize(
     *,
     data: Samples | None = None,
     labels: ArrayLike | None = None,
+    keep_float: Sequence[str] = (),
+    ranking_samples: int | None = None,
     **options: Unpack[_command.Options],
 ) -> Quantized:
     """Quantises a float ONNX model to int8, and measures both. With `output`, also writes the new model there.
@@ -84,55 +122,74 @@ def quantize(
     `calibration` is some hundred typical samples: an array with a leading sample axis, one for each input's
     name, or an iterable of single samples. Both models are tried on `data`, by default the same, and `labels`.
     With `state` or `stream`, the samples are consecutive calls.
+
+    `keep_float` names the layers to leave in float. The others are ranked by their error on `ranking_samples` of the
+    data: by default as many as the model's size allows, and with 0 not at all.
     """
+    with _calibration.needing_packages():
+        from ._quantizer import Quantizer
+
     options.setdefault("target", "native")
-    with tempfile.TemporaryDirectory(prefix="kilnc-") as name:
+    kept = (keep_float,) if isinstance(keep_float, str) else tuple(keep_float)
+    if ranking_samples is not None and ranking_samples < 0:
+        raise RefusedError(
+            f"ranking_samples is {ranking_samples}", remedy="give a count, or 0 for no ranking"
+        )
+    # Windows keeps a file that is mapped.
+    with tempfile.TemporaryDirectory(prefix="kilnc-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         original, quantized = _command.model_file(model, folder), folder / "int8.onnx"
-        report = _compile.write([str(original)], folder / "model.c", folder, options)
+        int8_flags = _command.flags(options, folder)
+        flags = for_both_models(int8_flags)
+        report = _compile.write([str(original)], folder / "model.c", folder, {"flags": flags})
         if output is not None:
             refuse_overwriting(Path(output), original)
-        flags, ports = _command.flags(options, folder), report["inputs"]
-        typical = calls(calibration, ports)
-        run_quantizer(original, typical, report, flags, quantized)
+        typical = _samples.calls(calibration, report["inputs"], folder / "calibration")
+        trial = typical if data is None else _samples.calls(data, report["inputs"], folder / "data")
 
-        trial = typical if data is None else calls(data, ports)
-        batch = next(iter(trial.values())).shape[1:2] or (1,)
-        if labels is not None:
-            # Each call has the labels of its batch.
-            known = np.asarray(labels)
-            is_batched = len(known) == len(next(iter(trial.values()))) * batch[0]
-            np.save(
-                folder / "labels.npy",
-                known.reshape(-1, *batch, *known.shape[1:]) if is_batched and batch[0] > 1 else known,
-            )
-        inputs = [saved(folder / f"{n}.npy", name, array) for n, (name, array) in enumerate(trial.items())]
-        first = [
-            saved(folder / f"first{n}.npy", name, array[0]) for n, (name, array) in enumerate(trial.items())
-        ]
-        # This makes the files a data set even for a model with state.
-        inputs.append(f"--data={folder / '0.npy'}")
-        if labels is not None:
-            inputs.append(f"--labels={folder / 'labels.npy'}")
-        (before, old), (after, new) = (
-            measured(path, flags, inputs, first, folder) for path in (original, quantized)
-        )
+        quantizer = Quantizer(original, report, flags, quantized)
+        float_layers = quantizer.quantize(typical, kept)
+        data_set = data_flags(trial, labels, folder)
+        before, old = measured(original, flags, flags, trial, data_set, folder / "before")
+        after, new = measured(quantized, flags, int8_flags, trial, data_set, folder / "after")
+        errors, ranked_on = ({}, 0) if ranking_samples == 0 else quantizer.errors(trial, ranking_samples)
+        layers = [Layer(name, quantizer.operators[name], error) for name, error in errors.items()]
 
         contents = quantized.read_bytes()
         if output is not None:
             write_whole(Path(output), contents)
-        largest_error = np.abs(old.astype(float) - new.astype(float)).max(initial=0)
-        sample_shape = next(iter(trial.values())).shape[1:]
-        return Quantized(contents, before, after, agreement(old, new, sample_shape), float(largest_error))
+        changes = (
+            np.abs(a.astype(float) - b.astype(float)).max(initial=0) for a, b in zip(old, new, strict=True)
+        )
+        return Quantized(
+            contents,
+            before,
+            after,
+            agreement(old, new, sample_shape(trial)),
+            largest_error=float(np.fromiter(changes, float).max()),
+            layers=tuple(sorted(layers, key=lambda layer: -layer.error)),
+            ranking_samples=ranked_on,
+            keep_float=kept,
+            float_layers=tuple(float_layers),
+        )
+
+
+def for_both_models(flags: list[str]) -> list[str]:
+    """Without those that the float model may be refused for. They change the C's size, and not its results."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--quantized-io", action="store_true")
+    parser.add_argument("--ram-budget", nargs="?")
+    parser.add_argument("--flash-budget", nargs="?")
+    return parser.parse_known_args(flags)[1]
 
 
 def refuse_overwriting(output: Path, model: Path) -> None:
     if not output.exists():
         return
-    with _calibration.needing_packages():
-        import onnx
+    import onnx
 
-        from ._files import external_files
+    from ._files import external_files
+
     try:
         locations = set(external_files(onnx.load(model, format="protobuf", load_external_data=False)))
     except Exception as cause:
@@ -160,101 +217,54 @@ def agreement(old: NDArray[Any], new: NDArray[Any], input_shape: tuple[int, ...]
     return float(np.mean(stays))
 
 
-def calls(samples: Samples, ports: list[_buffers.Port]) -> Arrays:
-    """For each input, its values in all the calls, along a new first axis."""
-    names = [port["name"] for port in ports]
-    given: Any = samples
-    if not isinstance(given, Mapping) and not hasattr(given, "__array__"):
-        each = list(given)
-        given = (
-            {name: [feed[name] for feed in each] for name in each[0]}
-            if each and isinstance(each[0], Mapping)
-            else each
-        )
-    if not isinstance(given, Mapping):
-        given = {names[0] if names else "": given}
-    if not names or not set(names) <= set(given):
-        raise RefusedError(f"the samples are for {list(given)}, but the model takes {names}")
-    arrays = {}
-    for port in ports:
-        if not _buffers.is_supported(port) or port["sequence"] or port["optional"]:
-            raise RefusedError(f"the input '{port['name']}' is no plain tensor, which calibration needs")
-        array, rank = np.asarray(given[port["name"]]), len(port["shape"])
-        if array.ndim == rank and rank:
-            # The model's own first axis is the samples'.
-            batch = port["shape"][0] if isinstance(port["shape"][0], int) else 1
-            array = array.reshape(-1, batch, *array.shape[1:]) if len(array) % batch == 0 else array
-        if (
-            array.ndim != rank + 1
-            or not len(array)
-            or any(isinstance(e, int) and e != n for e, n in zip(port["shape"], array.shape[1:], strict=True))
-        ):
-            raise RefusedError(
-                f"the samples of '{port['name']}' are {list(np.shape(given[port['name']]))}, but the model takes {port['shape']}"
-            )
-        dtype = np.dtype(_buffers.DTYPES[port["type"]])
-        if (array.dtype.kind == "f") != (dtype.kind == "f"):
-            raise RefusedError(
-                f"the samples of '{port['name']}' are {array.dtype}, but the model takes {dtype}",
-                remedy="scale and convert them as in training",
-            )
-        arrays[port["name"]] = np.ascontiguousarray(array, dtype)
-    if len({len(array) for array in arrays.values()}) > 1:
-        raise RefusedError("the inputs have different numbers of samples")
-    return arrays
+def sample_shape(calls: Calls) -> tuple[int, ...]:
+    return tuple(next(iter(calls.values())).shape[1:])
 
 
-def run_quantizer(
-    original: Path, typical: Arrays, report: dict[str, Any], flags: list[str], quantized: Path
-) -> None:
-    with _calibration.needing_packages():
-        import onnx.version_converter
-        from onnxruntime import quantization
-    try:
-        model = onnx.load(original)
-        if any(
-            entry.domain in ("", "ai.onnx") and entry.version < LEAST_OPSET for entry in model.opset_import
-        ):
-            model = onnx.version_converter.convert_version(model, LEAST_OPSET)
-            # Before this version, every weight is an input too.
-            model.ir_version = max(model.ir_version, 4)
-        weights = {weight.name for weight in model.graph.initializer}
-        for value in [value for value in model.graph.input if value.name in weights]:
-            model.graph.input.remove(value)
-        feeds = _calibration.feeds(model, typical, report, flags)
-        onnx.save(model, quantized)
-        # This folds batch normalisation into the weights, where it would else stay in float.
-        quantization.quant_pre_process(quantized, quantized, skip_symbolic_shape=True)
-        quantization.quantize_static(
-            quantized,
-            quantized,
-            SimpleNamespace(get_next=lambda: next(feeds, None)),
-            quant_format=quantization.QuantFormat.QDQ,
-            per_channel=True,
-            activation_type=quantization.QuantType.QInt8,
-            weight_type=quantization.QuantType.QInt8,
-        )
-    except Exception as cause:
-        raise ToolError(f"ONNX Runtime's quantiser failed: {cause}") from cause
+def data_flags(trial: Calls, labels: ArrayLike | None, folder: Path) -> list[str]:
+    first = next(iter(trial.values()))
+    flags = [f"--input={name}={array.filename}" for name, array in trial.items()]
+    # This makes the files a data set even for a model with state.
+    flags.append(f"--data={first.filename}")
+    if labels is not None:
+        known = np.asarray(labels)
+        (batch,) = sample_shape(trial)[:1] or (1,)
+        if batch > 1 and len(known) == len(first) * batch:
+            # Each call has the labels of its batch.
+            known = known.reshape(-1, batch, *known.shape[1:])
+        np.save(folder / "labels.npy", known)
+        flags.append(f"--labels={folder / 'labels.npy'}")
+    return flags
 
 
-def saved(path: Path, name: str, array: NDArray[Any]) -> str:
-    np.save(path, array)
-    return f"--input={name}={path}"
+def first_call(model: Path, flags: list[str], trial: Calls, folder: Path) -> list[str]:
+    """The flags that give the C its first sample, in the types that it takes."""
+    values = {name: np.asarray(array[0]) for name, array in trial.items()}
+    if "--quantized-io" in flags:
+        for port in _compile.write([str(model)], folder / "model.c", folder, {"flags": flags})["inputs"]:
+            if (steps := port["quantization"]) and port["type"] == "i8":
+                rounded = np.rint(values[port["name"]] / steps["scale"]) + steps["zero_point"]
+                values[port["name"]] = rounded.clip(-128, 127).astype(np.int8)
+    for n, value in enumerate(values.values()):
+        np.save(folder / f"{n}.npy", value)
+    return [f"--input={name}={folder / f'{n}.npy'}" for n, name in enumerate(values)]
 
 
 def measured(
-    model: Path, flags: list[str], inputs: list[str], first: list[str], folder: Path
+    model: Path, run_flags: list[str], flags: list[str], trial: Calls, data_set: list[str], folder: Path
 ) -> tuple[Figures, NDArray[Any]]:
-    """Also gives the first output of every call."""
+    """Also gives the first output of every call. `run_flags` give the C the float model's interface."""
+    folder.mkdir()
+    costs: dict[str, Any] = {}
+    _command.call(["bench", model, "--seconds=0.25", *flags, *first_call(model, flags, trial, folder)], costs)
     found: dict[str, Any] = {}
-    _command.call(["run", model, f"--output-dir={folder / 'outputs'}", *flags, *inputs], found)
-    _command.call(["bench", model, "--seconds=0.25", *flags, *first], found)
+    _command.call(["run", model, f"--output-dir={folder / 'outputs'}", *run_flags, *data_set], found)
     accuracy = found["correct"] / found["labels"] if found["labels"] else None
     figures = Figures(
-        accuracy, found["flash_bytes"], found["ram_bytes"], found.get("seconds"), found.get("instructions")
+        accuracy, costs["flash_bytes"], costs["ram_bytes"], costs.get("seconds"), costs.get("instructions")
     )
-    return figures, np.load(found["files"][0])
+    # NumPy's argmax would copy a mapping that is read-only.
+    return figures, np.load(found["files"][0], mmap_mode="c")
 
 
 def write_whole(path: Path, contents: bytes) -> None:
