@@ -6,6 +6,7 @@ cd "$(dirname "$0")/.."
 root=$PWD
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
+export KILNC_CACHE_DIR="$work/cache"
 
 expect() { "$2" | grep -F "$1" || { echo "$2 did not print '$1'" >&2; exit 1; }; }
 

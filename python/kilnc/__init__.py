@@ -1,4 +1,4 @@
-"""Compiles ONNX models to plain C, and runs that C on NumPy arrays.
+"""Compiles ONNX and TFLite models to plain C, and runs that C on NumPy arrays.
 
 kilnc.compile("model.onnx", "net.c", target="native", input_dims={"batch": 1})
 (probabilities,) = kilnc.Session("model.onnx").run(None, {"image": image})
@@ -15,7 +15,7 @@ from ._errors import (
     ToolError,
 )
 from ._quantize import Figures, Layer, Quantized, quantize
-from ._session import Entry, Port, Session
+from ._session import Entry, Port, Session, load
 
 __all__ = [
     "Compiled",
@@ -33,5 +33,6 @@ __all__ = [
     "StatusError",
     "ToolError",
     "compile",
+    "load",
     "quantize",
 ]

@@ -18,6 +18,11 @@ DTYPES = {"bool": "?", "string": "O"} | {
 }
 
 
+def aligned_bytes(size: int, alignment: int) -> NDArray[np.uint8]:
+    block = np.empty(size + alignment, np.uint8)
+    return block[-block.ctypes.data % alignment :][:size]
+
+
 def is_supported(port: Port) -> bool:
     has_fixed_width = port["type"] != "string" or isinstance(string_width(port), int)
     return port["type"] in DTYPES and has_fixed_width

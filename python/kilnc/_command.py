@@ -12,13 +12,16 @@ import warnings
 import weakref
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol, TypedDict
+from typing import Any, Literal, Protocol, TypedDict
 
 import numpy as np
 
 from ._errors import RefusedError, ToolError, from_message
 
 USAGE_STATUS = 2
+PLAIN_OPTIONS = ("target", "model_name", "signature", "ram_budget", "flash_budget", "threads", "requantize")
+"""Those whose value is written as it is."""
+SWITCHES = ("quantized_io", "inexact_weights")
 
 
 class Message(Protocol):
@@ -62,10 +65,23 @@ class Options(TypedDict, total=False):
     """Ops of `kilnc.opdsl`, and files of ops."""
     link: Sequence[File]
     """The C files, objects and libraries that define the ops' `extern` functions."""
+    ram_budget: int | str
+    """Bytes, or a text such as `64K`."""
+    flash_budget: int | str
+    threads: int
+    requantize: Literal["float", "fixed", "tflite"]
+    quantized_io: bool
     inexact_weights: bool
     schedules: File
     """What `kilnc tune` wrote."""
     flags: Sequence[str]
+
+
+class SessionOptions(Options, total=False):
+    cache: bool
+    """Whether the built library is taken from the user's cache, and kept there. The default is true."""
+    progress: bool
+    """Whether a long build says so on standard error. The default is true."""
 
 
 @functools.cache
@@ -84,8 +100,10 @@ def executable() -> str:
     return found
 
 
-def call(arguments: Sequence[File], results: dict[str, Any] | None = None) -> str:
-    """Gives what the command prints, and adds its figures to `results`."""
+def call(
+    arguments: Sequence[File], results: dict[str, Any] | None = None, warned: list[str] | None = None
+) -> str:
+    """Gives what the command prints. Adds its figures to `results`, and its warnings to `warned`."""
     command = [executable(), "--json", *arguments]
     # The command runs files of ops with this Python.
     environment = os.environ | {"KILNC_PYTHON": sys.executable}
@@ -97,6 +115,8 @@ def call(arguments: Sequence[File], results: dict[str, Any] | None = None) -> st
     for message in (json.loads(line) for line in done.stderr.split("\n") if line.startswith('{"')):
         if message["level"] == "warning":
             warnings.warn(message["message"], stacklevel=3)
+            if warned is not None:
+                warned.append(message["message"])
         elif message["level"] == "result" and results is not None:
             results.update(message)
         elif message["level"] == "error":
@@ -163,13 +183,17 @@ def model_arguments(models: Models, folder: Path) -> list[str]:
     ]
 
 
+def flag_of(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
 def flags(options: Options, folder: Path) -> list[str]:
     """For compiling. They may name new files in the folder."""
     if unknown := set(options) - set(Options.__annotations__):
         raise TypeError(f"unknown options: {', '.join(sorted(unknown))}")
-    words = [f"--target={options['target']}"] if "target" in options else []
-    words += [f"--model-name={options['model_name']}"] if "model_name" in options else []
-    words += [f"--signature={options['signature']}"] if "signature" in options else []
+    given: Mapping[str, Any] = options
+    words = [f"{flag_of(name)}={given[name]}" for name in PLAIN_OPTIONS if given.get(name) is not None]
+    words += [flag_of(name) for name in SWITCHES if given.get(name)]
     cuts = options.get("cut_at", ())
     words += [f"--cut-at={value}" for value in ([cuts] if isinstance(cuts, str) else cuts)]
     words += [f"--input-dim={name}={size}" for name, size in options.get("input_dims", {}).items()]
@@ -180,8 +204,6 @@ def flags(options: Options, folder: Path) -> list[str]:
     for name, value in options.get("input_values", {}).items():
         words.append(f"--input-value={name}={','.join(map(str, np.ravel(value)))}")
     words += [f"--ops={file}" for file in op_files(options.get("ops", ()), folder)]
-    if options.get("inexact_weights"):
-        words.append("--inexact-weights")
     if "schedules" in options:
         words.append(f"--schedules={Path(options['schedules']).absolute()}")
     return [*words, *options.get("flags", ())]

@@ -45,17 +45,11 @@ def compile(
         )
 
 
-def write(models: list[str], source: Path, scratch: Path, options: _command.Options) -> dict[str, Any]:
+def write(
+    models: list[str], source: Path, scratch: Path, options: _command.Options, warned: list[str] | None = None
+) -> dict[str, Any]:
     """Writes the C, and gives the report."""
-    _command.call(
-        [
-            "compile",
-            *models,
-            f"--output={source}",
-            "--quiet",
-            "--report",
-            scratch / "report.json",
-            *_command.flags(options, scratch),
-        ]
-    )
-    return _command.read_report(scratch / "report.json")
+    report = scratch / "report.json"
+    outputs = [f"--output={source}", f"--report={report}", "--quiet"]
+    _command.call(["compile", *models, *outputs, *_command.flags(options, scratch)], warned=warned)
+    return _command.read_report(report)

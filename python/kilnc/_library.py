@@ -1,47 +1,19 @@
 """Generated C as a shared library, called on NumPy arrays."""
 
 import ctypes
-import os
-import shlex
-import subprocess
 import threading
-import weakref
 from collections.abc import Sequence
 from contextlib import nullcontext
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from . import _buffers, _containers
-from ._errors import RefusedError, StatusError, ToolError
+from . import _buffers, _containers, _loader
+from ._built import Built, DamagedError
+from ._errors import RefusedError, StatusError
 
 MOST_AXES = 64
-
-
-def build(source: Path, report: dict[str, Any], link: Sequence[Path]) -> Path:
-    if report["external_functions"] and not link:
-        raise RefusedError(
-            f"the model calls your C function {report['external_functions'][0]}",
-            remedy="name the file that defines it in link=[...]",
-        )
-    compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
-    path = source.with_suffix(".so")
-    # Nothing goes among the words of CC, which may start with a launcher. Its own choices stand.
-    level = [] if any(word.startswith("-O") for word in compiler) else ["-O2"]
-    flags = [*level, *report["compile_flags"], "-shared", "-fPIC", f"-I{source.parent}"]
-    command = [*compiler, *flags, str(source), *map(str, link), "-o", str(path), *report["link_flags"]]
-    try:
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    except FileNotFoundError:
-        raise ToolError(
-            f"the C compiler `{compiler[0]}` was not found", remedy="install one, or name it in CC"
-        ) from None
-    if done.returncode != 0:
-        raise ToolError(f"the C compiler failed:\n{done.stderr[:2000]}")
-    return path
 
 
 def unsupported_ports(report: dict[str, Any]) -> list[str]:
@@ -59,35 +31,21 @@ def unsupported_ports(report: dict[str, Any]) -> list[str]:
     ]
 
 
-class DlInfo(ctypes.Structure):
-    _fields_ = [("file", ctypes.c_char_p), ("base_and_symbol", ctypes.c_void_p * 3)]
-
-
-def open_for(owner: object, path: Path) -> ctypes.CDLL:
-    """Loads a library until its owner goes. The weights are its static memory, and ctypes never unloads one."""
-    try:
-        library, loader = ctypes.CDLL(str(path)), ctypes.CDLL(None)
-    except OSError as cause:
-        raise ToolError(f"the built model cannot be loaded: {cause}") from None
-    if hasattr(library, "omp_get_thread_num"):
-        # OpenMP's threads outlive the model and idle in the runtime's code, so that is loaded for good.
-        runtime = DlInfo()
-        loader.dladdr(library.omp_get_thread_num, ctypes.byref(runtime))
-        ctypes.CDLL(os.fsdecode(runtime.file))
-    # At exit, a daemon thread may still be running the model.
-    weakref.finalize(owner, loader.dlclose, ctypes.c_void_p(library._handle)).atexit = False
-    return library
-
-
 class Library:
-    """Needs its files only while it is constructed."""
+    """Each has its own copy of the code, so two of one model share no state."""
 
-    def __init__(self, source: Path, report: dict[str, Any], link: Sequence[Path]) -> None:
-        library, name = open_for(self, build(source, report, link)), report["model_name"]
-        load, self._arena_bytes = library[f"{name}_load"], library[f"{name}_arena_bytes"]
-        load.restype, self._arena_bytes.restype = ctypes.c_bool, ctypes.c_size_t
-        if not load(os.fsencode(source.with_name(f"{name}.bin"))):
-            raise RefusedError("the model did not accept its weight file")
+    def __init__(self, built: Built) -> None:
+        report = built.report
+        name = report["model_name"]
+        library = _loader.open_for(self, built.library, has_threads="-fopenmp" in report["compile_flags"])
+        attach = library[f"{name}_attach"]
+        attach.restype = ctypes.c_bool
+        if not attach(ctypes.c_void_p(built.weights.ctypes.data), ctypes.c_size_t(built.weights.size)):
+            raise DamagedError("the model did not accept its weight file")
+        self.built = built
+        """The code reads the weights where they lie in this."""
+        self._arena_bytes = library[f"{name}_arena_bytes"]
+        self._arena_bytes.restype = ctypes.c_size_t
         self._functions = library
         self.report = report
         # A model with state is one stream, which has one arena and takes one call at a time.
@@ -166,9 +124,8 @@ class Library:
     def _arena(self, size: int) -> ctypes.c_void_p:
         old = getattr(self._memory, "arena", None)
         if old is None or len(old) < size:
-            align, kept = self.report["arena_align"], self.report["state_bytes"]
-            block = np.empty(size + align, np.uint8)
-            self._memory.arena = block[-block.ctypes.data % align :][:size]
+            kept = self.report["state_bytes"]
+            self._memory.arena = _buffers.aligned_bytes(size, self.report["arena_align"])
             if old is not None:
                 self._memory.arena[:kept] = old[:kept]
         return ctypes.c_void_p(self._memory.arena.ctypes.data)

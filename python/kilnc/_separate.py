@@ -40,6 +40,10 @@ def differing_axes(report: dict[str, Any], feed: Mapping[str, Any]) -> tuple[str
     return tuple(places)
 
 
+def _flags(places: tuple[str, ...]) -> list[str]:
+    return [f"--separate-dim={place}" for place in places]
+
+
 def _stamp(model: Path | bytes) -> tuple[int, int] | None:
     if isinstance(model, bytes) or not model.exists():
         return None
@@ -51,7 +55,7 @@ class Variants:
     """Builds each session when a feed first needs it, as C with fewer open sizes is faster."""
 
     def __init__(
-        self, model: _command.Model, options: _command.Options, build: Callable[..., Session]
+        self, model: _command.Model, options: _command.SessionOptions, build: Callable[..., Session]
     ) -> None:
         self._model: Path | bytes
         if isinstance(model, str | os.PathLike):
@@ -67,7 +71,7 @@ class Variants:
     def session(self, places: tuple[str, ...]) -> Session:
         with self._turn:
             if places not in self._sessions:
-                flags = [f"--separate-dim={place}" for place in places]
+                flags = _flags(places)
                 if _stamp(self._model) != self._stamp:
                     raise RefusedError(
                         "axes of one name have different sizes, and the model's file has changed or gone",
@@ -76,3 +80,20 @@ class Variants:
                 options = {**self._options, "flags": [*self._options.get("flags", ()), *flags]}
                 self._sessions[places] = self._build(self._model, **options)
             return self._sessions[places]
+
+    def flags_in_use(self) -> list[list[str]]:
+        with self._turn:
+            return [_flags(places) for places in self._sessions]
+
+
+class NoVariants:
+    """Stands in for `Variants` in a saved session, which has no model to build from."""
+
+    def session(self, places: tuple[str, ...]) -> Session:
+        raise RefusedError(
+            "axes of one name have different sizes, and the session was saved with one size for them",
+            remedy=f"if they are meant to differ, save a session that was made with flags={_flags(places)}",
+        )
+
+    def flags_in_use(self) -> list[list[str]]:
+        return []

@@ -1,14 +1,15 @@
-"""`kilnc.Session`."""
+"""`kilnc.Session` and `kilnc.load`."""
 
 from __future__ import annotations
 
 import tempfile
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import _command, _compile, _containers, _library, _separate
+from . import _building, _command, _containers, _library, _saved, _separate
 from ._errors import RefusedError
 
 if TYPE_CHECKING:
@@ -26,6 +27,20 @@ class Port:
     """The element type, such as `f32`, `i64` or `string`."""
     shape: list[int | str]
     """An open extent is its name or formula; one that depends on data is `<=` and its capacity."""
+    scale: float | None = field(default=None, compare=False)
+    """For a quantised port, whose integer `q` stands for `(q - zero_point) * scale`."""
+    zero_point: int | None = field(default=None, compare=False)
+
+
+def _port(described: dict[str, Any]) -> Port:
+    quantization = described["quantization"] or {}
+    return Port(
+        described["name"],
+        described["type"],
+        described["shape"],
+        quantization.get("scale"),
+        quantization.get("zero_point"),
+    )
 
 
 class Entry:
@@ -36,10 +51,10 @@ class Entry:
         self._run = run
 
     def get_inputs(self) -> list[Port]:
-        return [Port(port["name"], port["type"], port["shape"]) for port in self._ports["inputs"]]
+        return [_port(port) for port in self._ports["inputs"]]
 
     def get_outputs(self) -> list[Port]:
-        return [Port(port["name"], port["type"], port["shape"]) for port in self._ports["outputs"]]
+        return [_port(port) for port in self._ports["outputs"]]
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         """Gives the named outputs, or all of them for `None`."""
@@ -68,47 +83,69 @@ def _runner(
 
 
 class Session(Entry):
-    """A model, compiled for this machine and built with `$CC`. Threads may share one.
+    """A model, compiled for this machine and built with `$CC`, or found in the cache. Threads may share one.
 
-    Its methods are those of `onnxruntime.InferenceSession`, and `entry`, `reset` and `truncate`.
+    Its methods are those of `onnxruntime.InferenceSession`, and `entry`, `reset`, `truncate` and `save`.
     """
 
-    def __init__(self, model: _command.Models, **options: Unpack[_command.Options]) -> None:
+    _variants: _separate.Variants | _separate.NoVariants | None = None
+
+    def __init__(self, model: _command.Models, **options: Unpack[_command.SessionOptions]) -> None:
         options.setdefault("target", "native")
+        variant_options = options.copy()
+        uses_cache = options.pop("cache", True)
+        shows_progress = options.pop("progress", True)
         has_main = not isinstance(model, Mapping)
-        # NFS keeps the file of a loaded library.
-        with tempfile.TemporaryDirectory(prefix="kilnc-", ignore_cleanup_errors=True) as name:
+        with tempfile.TemporaryDirectory(prefix="kilnc-") as name:
             folder = Path(name)
             arguments = _command.model_arguments(model, folder)
-            self.report = _compile.write(arguments, folder / "model.c", folder, options)
-            """The interface, sizes, kernels and arena plan, as `--report` writes them."""
-            if self.report["targets"]:
-                raise RefusedError("a session runs one target, and this is a list", remedy="name one")
-            entries = [self.report | entry for entry in self.report["entries"]]
-            unusual = [name for each in entries or [self.report] for name in _library.unsupported_ports(each)]
-            if unusual and (self.report["state"] or not has_main):
-                raise RefusedError(
-                    "a session with state or entries takes and gives only NumPy's types, "
-                    f"and '{unusual[0]}' has another",
-                    remedy="pass the state as inputs and outputs, or call the C",
-                )
-            link = _command.paths(options.get("link", ()))
-            self._library = None if unusual else _library.Library(folder / "model.c", self.report, link)
+            job = _building.Job(arguments, has_main, options, folder)
+            report, library = job.finish(uses_cache=uses_cache, shows_progress=shows_progress)
             files = None
             # The runner also makes room for a sequence that is longer than the library's capacity.
-            has_sequence = any(port["sequence"] for port in self.report["inputs"])
-            if has_main and (unusual or (has_sequence and not self.report["state"])):
+            has_sequence = any(port["sequence"] for port in report["inputs"])
+            if has_main and (library is None or (has_sequence and not report["state"])):
                 from ._files import FileRunner
 
-                files = FileRunner(Path(arguments[0]), options, self.report)
+                files = FileRunner(Path(arguments[0]), options, report)
 
-        self._entries = {each["name"]: Entry(each, _runner(each, self._library, None)) for each in entries}
-        self._has_main = has_main
-        self._variants = None
-        if has_main and not self.report["state"] and _separate.has_shared_names(self.report):
+        self._start(report, library, files, has_main)
+        if has_main and not report["state"] and _separate.has_shared_names(report):
             assert not isinstance(model, Mapping)
-            self._variants = _separate.Variants(model, options, Session)
-        super().__init__(self.report, _runner(self.report, self._library, files))
+            self._variants = _separate.Variants(model, variant_options, Session)
+
+    def _start(
+        self,
+        report: dict[str, Any],
+        library: _library.Library | None,
+        files: FileRunner | None,
+        has_main: bool,
+    ) -> None:
+        self.report = report
+        """The interface, sizes, kernels and arena plan, as `--report` writes them."""
+        self._library = library
+        entries = [report | entry for entry in report["entries"]]
+        self._entries = {each["name"]: Entry(each, _runner(each, library, None)) for each in entries}
+        self._has_main = has_main
+        super().__init__(report, _runner(report, library, files))
+
+    def save(self, folder: _command.File) -> None:
+        """Writes the built library, its weights and its interface, for `kilnc.load`.
+
+        It replaces an earlier session in the folder, and leaves other files alone.
+        """
+        if self._library is None:
+            raise RefusedError(
+                f"the session cannot be saved, as NumPy has no type for '{_building.unusual_ports(self.report)[0]}'",
+                remedy="cast that port in the model, or ship the C of kilnc.compile",
+            )
+        for flags in self._variants.flags_in_use() if self._variants else []:
+            warnings.warn(
+                "this session has run inputs whose axes of one name differ in size, which the saved one will "
+                f"refuse; make it with flags={flags}",
+                stacklevel=2,
+            )
+        _saved.write(self._library.built, Path(folder))
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         """Gives the named outputs, or all of them for `None`."""
@@ -136,3 +173,17 @@ class Session(Entry):
         if not self._library:
             raise RefusedError("the session has no state that grows")
         self._library.truncate(length)
+
+
+def load(folder: _command.File) -> Session:
+    """Opens what `Session.save` wrote. It needs neither the model nor a C compiler.
+
+    A damaged folder, or one for another processor, is refused before any of its code runs. The folder holds machine
+    code: load only what you would also run as a program.
+    """
+    built = _saved.read(Path(folder))
+    session = Session.__new__(Session)
+    session._start(built.report, _library.Library(built), None, built.has_main)
+    if built.has_main and _separate.has_shared_names(built.report):
+        session._variants = _separate.NoVariants()
+    return session

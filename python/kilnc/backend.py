@@ -17,7 +17,7 @@ __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "ru
 
 
 class BackendRep(base.BackendRep):
-    def __init__(self, model: onnx.ModelProto, options: _command.Options) -> None:
+    def __init__(self, model: onnx.ModelProto, options: _command.SessionOptions) -> None:
         inputs, outputs = interface(model.graph)
         self._names = [value.name for value in inputs]
         self._results = base.namedtupledict("Outputs", [value.name for value in outputs])
@@ -29,6 +29,8 @@ class BackendRep(base.BackendRep):
             self._runner = Session(model, **options)
         else:
             # A rank, or the room for a sequence, is known only with the data.
+            options.pop("cache", None)
+            options.pop("progress", None)
             self._runner = FileRunner(model, options)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -66,7 +68,7 @@ class Backend(base.Backend):
         if not cls.supports_device(device):
             raise RefusedError(f"the device {device} is not supported; use CPU")
         options: Any = {
-            key: value for key, value in kwargs.items() if key in _command.Options.__annotations__
+            key: value for key, value in kwargs.items() if key in _command.SessionOptions.__annotations__
         }
         return BackendRep(model, options)
 

@@ -13,16 +13,9 @@ import kilnc
 import kilnc.backend
 import numpy as np
 import onnx
-import onnx.parser
-from onnx import numpy_helper
+from sessions import model
 
 OPS = "op Scale(X: T[...], out Y: T[...]) {{ Y[...] = {} * X[...] }}"
-
-
-def model(graph, **weights):
-    proto = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21, "my": 1]> g {graph}')
-    proto.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
-    return proto
 
 
 def product():
@@ -93,7 +86,7 @@ class Memory(unittest.TestCase):
 import os, kilnc, numpy as np, test_lifetime
 before = len(os.listdir("/proc/self/task"))
 for _ in range(2):
-    session = kilnc.Session(test_lifetime.product(), flags=["--threads=2"])
+    session = kilnc.Session(test_lifetime.product(), threads=2)
     (y,) = session.run(None, {"x": np.ones((256, 256), "f")})
     del session
     print(len(os.listdir("/proc/self/task")) > before, len(test_lifetime.loaded_models()), np.unique(y))

@@ -41,6 +41,16 @@ class Compile(unittest.TestCase):
         self.assertTrue(kilnc.compile(DIGITS / "model.onnx", flags=["--large-weight-threshold=1K"]).weights)
         self.assertRaises(TypeError, kilnc.compile, GATHER, input_dim={"N": 3})
 
+    def test_keywords_are_their_flags(self):
+        path = DIGITS.with_name("digits_int8") / "model.onnx"
+        plain = kilnc.compile(path, threads=None, quantized_io=False).source
+        for keyword, flag in ({"requantize": "fixed"}, "--requantize=fixed"), ({"threads": 2}, "--threads=2"):
+            compiled = kilnc.compile(path, **keyword)
+            self.assertEqual(compiled, kilnc.compile(path, flags=[flag]))
+            self.assertTrue(compiled.source != plain or compiled.report["compile_flags"])
+        for budget in {"ram_budget": 16}, {"flash_budget": "1K"}:
+            self.assertRaisesRegex(kilnc.RefusedError, "budget", kilnc.compile, path, **budget)
+
     def test_a_part_is_chosen(self):
         outputs = kilnc.compile(GATHER, cut_at=["y"], input_dims={"N": 3, "M": 2}).report["outputs"]
         self.assertEqual([output["name"] for output in outputs], ["y"])
@@ -87,6 +97,12 @@ class Session(unittest.TestCase):
         with ThreadPoolExecutor(4) as pool:
             for (result,) in pool.map(lambda _: session.run(None, {"image": image}), range(200)):
                 np.testing.assert_allclose(result, expected, rtol=1e-3, atol=1e-7)
+
+    def test_a_quantised_port_gives_its_scale(self):
+        graph = """(float[2] x) => (float[2] y) <float s = {0.5}, int8 z = {3}> {
+            q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z) }"""
+        (port,) = kilnc.Session(model(graph), quantized_io=True).get_inputs()
+        self.assertEqual((port.type, port.scale, port.zero_point), ("i8", 0.5, 3))
 
     def test_open_shapes_and_statuses(self):
         session = kilnc.Session(GATHER)

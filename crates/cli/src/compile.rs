@@ -38,6 +38,9 @@ pub struct Arguments {
     /// Print no summary
     #[arg(long, short)]
     quiet: bool,
+    /// Write nothing, and print a hash of kilnc and of all that it would read
+    #[arg(long, hide = true)]
+    fingerprint: bool,
     #[command(flatten)]
     flags: ModelFlags,
     #[command(flatten)]
@@ -116,14 +119,28 @@ pub struct Destination {
 }
 
 pub fn execute(arguments: Arguments) -> Result<()> {
-    let Arguments { files, output, output_flag, emit, package, report, quiet, flags, inert, extras } =
-        arguments;
+    let Arguments {
+        files,
+        output,
+        output_flag,
+        emit,
+        package,
+        report,
+        quiet,
+        fingerprint,
+        flags,
+        inert,
+        extras,
+    } = arguments;
     inert.explain();
     let mut options = flags.options(Target::portable())?;
     if let Some(package) = package {
         choose_defaults(package, &flags, &mut options)?;
     }
     let models = files.load(&options)?;
+    if fingerprint {
+        return terminal::print(&format!("{}\n", crate::fingerprint::of(&models, &options)?));
+    }
     let output = match output.or(output_flag) {
         Some(path) => path,
         None if package.is_some() => {
@@ -231,8 +248,10 @@ pub fn write_programs(
     let needs_c = emit == Emit::C || destination.report.is_some();
     let mut of_targets = Vec::new();
     let mut first_summary = String::new();
-    for (mut own, programs) in with_each_target(programs, &options).filter(|_| needs_c || emit != Emit::Mlir)
-    {
+    for (mut own, programs) in with_each_target(programs, &options) {
+        if emit == Emit::Mlir && !needs_c {
+            break;
+        }
         let target = own.back.target;
         let blamed = |error| options.blamed_on(target, error);
         let optimized = crate::optimize_entries(programs, &own).map_err(blamed)?;

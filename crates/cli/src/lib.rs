@@ -7,6 +7,7 @@ mod comparison;
 mod compatibility;
 mod compile;
 mod entry_calls;
+mod fingerprint;
 mod flags;
 mod inner_values;
 mod inputs;
@@ -17,6 +18,7 @@ mod op_files;
 mod package;
 mod page;
 mod peer;
+mod processor;
 mod reference;
 mod run;
 mod samples;
@@ -85,6 +87,9 @@ enum Command {
     Op(op::Command),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// Print the targets and the extensions that this processor runs, as JSON
+    #[command(hide = true)]
+    Processor,
 }
 
 pub fn main() -> ExitCode {
@@ -123,6 +128,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Tune(arguments) => tune::execute(arguments),
         Command::Inspect(arguments) => inspect::execute(arguments),
         Command::Op(command) => op::execute(command),
+        Command::Processor => terminal::print(&format!("{}\n", processor::description())),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "kilnc", &mut script);

@@ -13,8 +13,9 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _buffers, _command, _library
+from .. import _buffers, _building, _command, _library
 from .._errors import RefusedError
+from .._toolchain import Compiler
 from ._definition import CURRENT, Definition, directive
 from ._operands import Operand, ScalarDef, TensorDef
 from ._text import HEADER, Place, checked_name, refusal
@@ -97,7 +98,7 @@ class DefinedOpCallable:
     def _build(self, flags: list[str], link: list[Path]) -> _library.Library:
         key = (*flags, *map(os.fspath, link))
         if key not in self._built:
-            with tempfile.TemporaryDirectory(prefix="kilnc-", ignore_cleanup_errors=True) as name:
+            with tempfile.TemporaryDirectory(prefix="kilnc-") as name:
                 source, report = Path(name, "model.c"), Path(name, "report.json")
                 command: list[_command.File] = [
                     "op",
@@ -107,7 +108,8 @@ class DefinedOpCallable:
                     source,
                 ]
                 _command.call([*command, "--quiet", "--target=native", f"--report={report}", *flags])
-                self._built[key] = _library.Library(source, _command.read_report(report), link)
+                built = _building.build(source, _command.read_report(report), Compiler(), link)
+                self._built[key] = _library.Library(built)
         return self._built[key]
 
 
