@@ -27,7 +27,7 @@ pub fn summary(
     let mut rows = vec![
         ["target", options.target.name].map(String::from),
         ["arena".into(), arena],
-        ["stack".into(), format!("at most {}", terminal::bytes(report.stack_bytes))],
+        ["stack".into(), format!("{}, by a cautious estimate", terminal::bytes(report.stack_bytes))],
         [
             "flash".into(),
             format!("{} of constants; the code comes on top", terminal::bytes(report.embedded_weight_bytes)),

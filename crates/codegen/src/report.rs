@@ -20,7 +20,7 @@ pub struct Report {
     pub state_bytes: u64,
     /// Of each of the program's states.
     pub state_offsets: Vec<u64>,
-    /// A bound on the stack that one run takes, on one thread.
+    /// A cautious estimate of the stack that one run takes, on one thread.
     pub stack_bytes: u64,
     /// The same where the C compiler's macros show no vectors, if any kernel has a body for them.
     pub scalar_stack_bytes: Option<u64>,

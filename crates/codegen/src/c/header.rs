@@ -135,7 +135,9 @@ fn memory(points: &EntryPoints) -> String {
     let prefix = model.to_uppercase();
     let report = &points.reports[0];
     let mut text = format!("\n#define {prefix}_ARENA_ALIGN {}\n", report.arena_align);
-    let stack = |bytes: u64| format!("#define {prefix}_STACK_BYTES {bytes} /* at most, when optimised */\n");
+    let stack = |bytes: u64| {
+        format!("#define {prefix}_STACK_BYTES {bytes} /* a cautious estimate, when optimised */\n")
+    };
     text += &match report.scalar_stack_bytes {
         Some(scalar) => {
             format!("#if {MAY_HAVE_VECTORS}\n{}#else\n{}#endif\n", stack(report.stack_bytes), stack(scalar))
@@ -238,7 +240,10 @@ fn weights(options: &Options, report: &Report) -> String {
     let prefix = model.to_uppercase();
     let mut text = String::new();
     let [load, attach, attach_trusted] = match report.external_weight_bytes {
-        0 => ["This model has no external weights: ignores its arguments and returns true."; 3],
+        0 => {
+            ["All weights of this model are in its C, so this need not be called: it does nothing, and returns true.";
+                3]
+        }
         _ if options.replaceable_weights => [
             "Reads the weight file of any model of this structure. False for any other, and the earlier weights stay.",
             "Likewise, but uses the file's bytes where they lie. They must be so aligned, and stay until the last run.",

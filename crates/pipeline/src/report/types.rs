@@ -45,7 +45,7 @@ pub struct Report {
     pub arena_bytes: Option<u64>,
     /// The alignment that the arena needs, in bytes.
     pub arena_align: u64,
-    /// A bound on the stack of one run.
+    /// A cautious estimate of the stack of one run.
     pub stack_bytes: u64,
     /// With `--io-in-arena`, the offset of each input and output buffer.
     pub buffer_offsets: Vec<u64>,
@@ -73,7 +73,7 @@ pub struct ListedTarget {
     pub arena_bytes: Option<u64>,
     /// The alignment that the arena needs, in bytes.
     pub arena_align: u64,
-    /// A bound on the stack of one run.
+    /// A cautious estimate of the stack of one run.
     pub stack_bytes: u64,
     /// The part of the arena that must last from one call to the next.
     pub state_bytes: u64,
