@@ -90,6 +90,9 @@ impl Comparison<'_> {
         let count = terminal::exact(rest.samples() as u64);
         let mut survey = Survey::new(program, accuracy);
         samples::each(self.executable, first, rest, |sample, outputs| {
+            if sample.starts_anew {
+                self.reference.reset(program)?;
+            }
             let (_, expected) = self.expected(sample)?;
             let distances = compare::outputs(program, &outputs, &expected, &self.tolerance);
             survey.add(sample, &outputs, &expected, distances)

@@ -86,7 +86,7 @@ pub fn given_calls<T>(
             unused.retain(|other| *other != argument);
         }
         // Of two files for one input, the later counts.
-        own_flags.push((number, FileFlags { input: [for_all, for_this].concat() }));
+        own_flags.push((number, FileFlags { input: [for_all, for_this].concat(), ..flags.clone() }));
     }
     if let Some(argument) = unused.first() {
         return Err(Error::new(format!("--input {argument} names no input of an entry that is called"))

@@ -1,26 +1,31 @@
 //! Where the inputs of `verify`, `run`, `bench` and `tune` come from: files, or a seeded generator.
 
+use crate::reading_flags::ReadingFlags;
 use crate::terminal;
 use clap::Args;
-use kilnc_host::data_set::Sample;
+use kilnc_host::data_set::{DataSet, Request, Sample};
+use kilnc_host::file_kind::FileKind;
 use kilnc_host::random::{self, Range};
+use kilnc_host::reading::Parameter;
 use kilnc_host::{calls, files, fit};
 use kilnc_ir::{Error, Result};
 use kilnc_nn::Interface;
 use kilnc_nn::data::Data;
-use kilnc_nn::types::{Dim, ValueInfo};
+use kilnc_nn::types::Dim;
 use kilnc_pipeline::Options;
 use kilnc_pipeline::entries::Models;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Inputs")]
 pub struct FileFlags {
-    /// An input, from a .npy or .pb file. A model with one input needs only the file. With state, a file may
-    /// hold consecutive calls: along a new first axis, or along a streamed one. ENTRY:NAME is one entry's input
+    /// An input, from a .npy, .pb, .csv or .wav file. A model with one input needs only the file. With state, a file
+    /// may hold consecutive calls: along a new first axis, or along a streamed one. ENTRY:NAME is one entry's input
     #[arg(long, value_name = "NAME=FILE")]
     pub input: Vec<String>,
+    #[command(flatten)]
+    pub reading: ReadingFlags,
 }
 
 #[derive(Args, Default)]
@@ -53,6 +58,9 @@ pub fn for_measuring(
     options: &Options,
 ) -> Result<Vec<Data>> {
     if !given.input.is_empty() {
+        if let Some(mut data) = given.untyped(model, options)? {
+            return Ok(data.first()?.inputs);
+        }
         let (mut calls, _) = given.read(model, options)?;
         return Ok(calls.remove(0));
     }
@@ -68,20 +76,37 @@ pub fn for_measuring(
 impl FileFlags {
     /// The inputs of each call. All must be given, unless they are optional. Also gives the files that were read.
     pub fn read(&self, model: &Interface, options: &Options) -> Result<(Vec<Vec<Data>>, Vec<PathBuf>)> {
-        let model = &calls::as_called(model, options);
-        let inputs = &model.inputs;
+        if let Some(data) = self.untyped(model, options)? {
+            let files = data.files.clone();
+            return Ok((data.map(|sample| Ok(sample?.inputs)).collect::<Result<_>>()?, files));
+        }
+        let called = &calls::as_called(model, options);
         let mut sources = Vec::new();
-        let mut value = |(input, file): (&ValueInfo, Option<&Path>)| match (file, &input.declared) {
-            (Some(file), declared) => files::read_value(file, declared.as_ref()).map(|(value, files)| {
-                sources.extend(files);
-                value
-            }),
-            (None, Some(kilnc_nn::types::Type::Optional(_))) => Ok(Data::Optional(None)),
-            _ => Err(Error::new(format!("the input '{0}' is not given", input.name))
-                .remedy(format!("add --input {0}=FILE", input.name))),
-        };
-        let given = inputs.iter().zip(self.files(model)?).map(&mut value).collect::<Result<_>>()?;
-        Ok((calls::split(model, options, given)?, sources))
+        let mut given = Vec::new();
+        for (input, file) in Parameter::all_of(model, options).iter().zip(self.files(called)?) {
+            match file {
+                Some(file) => {
+                    let (value, files) = files::read_value(file, input.info.declared.as_ref())?;
+                    sources.extend(files);
+                    given.push(input.converted(value));
+                }
+                None if input.is_optional() => given.push(Data::Optional(None)),
+                None => return Err(files::not_given(input.name())),
+            }
+        }
+        Ok((calls::split(called, options, given)?, sources))
+    }
+
+    /// The calls in the files, if one of them is a table or a recording.
+    fn untyped(&self, model: &Interface, options: &Options) -> Result<Option<DataSet>> {
+        let given = self.files(&calls::as_called(model, options))?;
+        if !given.iter().flatten().any(|file| FileKind::of(file).is_untyped()) {
+            return Ok(None);
+        }
+        let request = Request { path: None, given, labels: None, reading: self.reading.reading() };
+        let data = DataSet::open(model, options, request)?;
+        data.notes.iter().for_each(terminal::note);
+        Ok(Some(data))
     }
 
     /// The file of each input.

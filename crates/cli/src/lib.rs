@@ -19,6 +19,7 @@ mod package;
 mod page;
 mod peer;
 mod processor;
+mod reading_flags;
 mod reference;
 mod run;
 mod samples;

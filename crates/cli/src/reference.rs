@@ -78,6 +78,16 @@ impl<'a> Reference<'a> {
         Ok(Reference { choice, model, options, timeout, carrier, interpreter, session: None, tflite: None })
     }
 
+    /// Makes the next call the first of a stream.
+    pub fn reset(&mut self, lowered: &'a Program) -> Result<()> {
+        self.carrier = Carrier::new(self.model, lowered, self.options)?;
+        self.interpreter = Interpreter::new(lowered, None);
+        if self.model.has_variables {
+            self.tflite = None;
+        }
+        Ok(())
+    }
+
     pub fn take_up(&mut self, kept: &Kept) {
         self.carrier.take_up(&kept.values);
         self.interpreter.take_up(&kept.tensors);

@@ -225,6 +225,7 @@ fn run_data_set(
     terminal::result(
         serde_json::json!({ "calls": count, "labels": accuracy.total, "correct": accuracy.right, "files": paths }),
     );
+    accuracy.note_unpredicted();
     let mut text = terminal::table("<<<", &rows);
     if accuracy.total > 0 {
         text += &format!("  accuracy  {}\n", samples::share(accuracy.right, accuracy.total));

@@ -3,35 +3,45 @@
 use crate::inputs::FileFlags;
 use crate::terminal::{self, Counter};
 use clap::Args;
-use kilnc_host::arrays::{Array, has_extension};
+use kilnc_host::arrays::Array;
+use kilnc_host::class_names::ClassNames;
 use kilnc_host::classes::{self, Class};
-use kilnc_host::data_set::{DataSet, Request, Sample, holds_several};
+use kilnc_host::data_set::{DataSet, Request, Sample};
 use kilnc_host::execute::{self, Executable};
+use kilnc_host::file_kind::FileKind;
 use kilnc_host::marshal::Call;
-use kilnc_host::{calls, fit};
+use kilnc_host::reading::Parameter;
+use kilnc_host::{calls, long_array, stack};
 use kilnc_ir::{Error, Port, Program, Result};
 use kilnc_nn::Interface;
 use kilnc_nn::data::Data;
-use kilnc_nn::types::{Dim, ValueInfo};
 use kilnc_pipeline::Options;
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 /// Calls share a process, which takes longer to start than a small model to run. Their number doubles up to these.
 const GROUP_CALLS: usize = 512;
 const GROUP_BYTES: usize = 4 << 20;
 const GROUP_TIME: Duration = Duration::from_millis(500);
+/// How many labels are named that the model never predicts.
+const NOTED_LABELS: usize = 5;
 
 #[derive(Args)]
 #[command(next_help_heading = "A data set")]
 pub struct DataFlags {
-    /// Samples: a .npy or .npz file of arrays with a leading sample axis, or a folder of such arrays, of single
-    /// samples, or of a subfolder for each class
+    /// Samples: a table (.csv, .tsv, .txt), a recording (.wav), a .npy or .npz file of arrays with a leading sample
+    /// axis, or a folder of such arrays, of single samples, or of a subfolder for each class
     #[arg(long, value_name = "PATH")]
     data: Option<PathBuf>,
-    /// The class of each sample: a .npy file, or an array of --data [default: the array labels, label or y]
+    /// The class of each sample: a table or a .npy file, a column or an array of --data, or none [default: the one
+    /// named labels, label or y, or the column class or target]
     #[arg(long, value_name = "FILE")]
     labels: Option<String>,
+    /// The names of the classes in the model's order, for labels that are names: a list with commas, or a file with
+    /// one on each line
+    #[arg(long, value_name = "NAMES")]
+    classes: Option<String>,
     /// The output that predicts the labels [default: the first]
     #[arg(long, value_name = "NAME")]
     label_output: Option<String>,
@@ -44,29 +54,29 @@ impl DataFlags {
 
     /// The data set, if these flags name one or an input's file holds more than one call can take.
     pub fn open(&self, files: &FileFlags, model: &Interface, options: &Options) -> Result<Option<DataSet>> {
-        let called = calls::as_called(model, options);
-        let given = Vec::from_iter(files.files(&called)?.into_iter().map(|file| file.map(Array::in_file)));
-        let is_several = |(array, input): (&Option<Array>, &ValueInfo)| {
-            let reader = array
-                .as_ref()
-                .filter(|array| has_extension(&array.file, "npy"))
-                .and_then(|array| array.open().ok());
-            reader.is_some_and(|reader| holds_several(&reader.shape, input))
+        let given = files.files(&calls::as_called(model, options))?;
+        let reading = files.reading.reading();
+        let has_untyped = given.iter().flatten().any(|file| FileKind::of(file).is_untyped());
+        let is_several = |(file, input): (&Option<&Path>, Parameter)| {
+            let array = file.filter(|file| file.is_file() && FileKind::of(file) == FileKind::Npy);
+            let Some(Ok(reader)) = array.map(|file| Array::in_file(file).open()) else { return false };
+            if !long_array::is_recording(&reader.shape, &input, &reading) {
+                return !input.has_state && stack::holds_several(&reader.shape, &input.info);
+            }
+            // Whole hops along a streamed axis are consecutive calls, which `verify` follows one by one.
+            reading.hop.is_some() || !input.takes_whole_hops_of(&reader.shape)
         };
-        let is_implied =
-            !calls::has_state(model, options) && given.iter().zip(&called.inputs).any(is_several);
-        if !self.is_set() && !is_implied {
+        let has_several = given.iter().zip(Parameter::all_of(model, options)).any(is_several);
+        if !self.is_set() && !has_untyped && !has_several {
             return Ok(None);
         }
-        let pinned_batch = |input: &ValueInfo| {
-            let first = input.declared.as_ref()?.innermost().1?.first()?;
-            let name = if let Dim::Named(name) = first { name.clone() } else { format!("{}:0", input.name) };
-            fit::pinned_size(model, options, &name).map(|size| size as usize)
-        };
-        let pinned_batches = called.inputs.iter().map(pinned_batch).collect();
-        let request =
-            Request { path: self.data.as_deref(), given, labels: self.labels.as_deref(), pinned_batches };
-        DataSet::open(called, request).map(Some)
+        let request = Request { path: self.data.as_deref(), given, labels: self.labels.as_deref(), reading };
+        let data = DataSet::open(model, options, request)?;
+        if !self.is_set() && has_untyped && data.samples() == 1 {
+            return Ok(None);
+        }
+        data.notes.iter().for_each(terminal::note);
+        Ok(Some(data))
     }
 
     pub fn accuracy<'a>(&self, program: &'a Program) -> Result<Accuracy<'a>> {
@@ -76,7 +86,10 @@ impl DataFlags {
             Error::new("--label-output names no output of the model")
                 .remedy(format!("its outputs are {}", names.join(", ")))
         })?;
-        Ok(Accuracy { port: &program.outputs[position], position, right: 0, total: 0 })
+        let port = &program.outputs[position];
+        let names = ClassNames::new(program, port, self.classes.as_deref())?;
+        let (stated, predicted) = Default::default();
+        Ok(Accuracy { port, position, names, stated, predicted, right: 0, total: 0 })
     }
 }
 
@@ -84,6 +97,10 @@ impl DataFlags {
 pub struct Accuracy<'a> {
     port: &'a Port,
     position: usize,
+    names: ClassNames,
+    /// The names among the labels and among the predictions, if nothing lists the classes.
+    stated: BTreeSet<Vec<u8>>,
+    predicted: BTreeSet<Vec<u8>>,
     pub right: u64,
     pub total: u64,
 }
@@ -91,11 +108,26 @@ pub struct Accuracy<'a> {
 impl Accuracy<'_> {
     /// Gives the predictions; none for a sample without labels.
     pub fn count(&mut self, sample: &Sample, outputs: &[Data]) -> Result<Vec<Class>> {
-        let Some(labels) = &sample.labels else { return Ok(Vec::new()) };
-        let pairs = classes::pairs(self.port, &outputs[self.position], labels)?;
+        let Some(labels) = sample.labels.as_ref().filter(|_| sample.is_judged) else { return Ok(Vec::new()) };
+        let labels = self.names.resolve(labels, sample.class_name.as_deref())?;
+        let pairs = classes::pairs(self.port, &outputs[self.position], &labels)?;
+        for pair in pairs.iter().filter(|_| !self.names.are_known()) {
+            if let (Class::Name(predicted), Class::Name(label)) = pair {
+                self.predicted.insert(predicted.clone());
+                self.stated.insert(label.clone());
+            }
+        }
         self.right += pairs.iter().filter(|(predicted, label)| predicted == label).count() as u64;
         self.total += pairs.len() as u64;
         Ok(pairs.into_iter().map(|pair| pair.0).collect())
+    }
+
+    /// A label that the model spells in another way would only lower the accuracy.
+    pub fn note_unpredicted(&self) {
+        for label in self.stated.difference(&self.predicted).take(NOTED_LABELS) {
+            let label = kilnc_ir::escape(&String::from_utf8_lossy(label));
+            terminal::note(format!("the model never predicts the label '{label}'; check its spelling"));
+        }
     }
 }
 
@@ -122,7 +154,9 @@ pub fn each(
     let batch = data.batch.unwrap_or(1);
     let mut counter = Counter::new(data.samples());
     let buffers = [Port::buffers_of(&program.inputs), Port::buffers_of(&program.outputs)].concat();
-    let mut rest = std::iter::once(Ok(first)).chain(data);
+    let mut rest = std::iter::once(Ok(first)).chain(data).peekable();
+    // The state is reset between processes, so a recording starts a group.
+    let starts_anew = |next: &Result<Sample>| next.as_ref().is_ok_and(|sample| sample.starts_anew);
     let mut most = 1;
     let mut done = 0;
     loop {
@@ -132,8 +166,11 @@ pub fn each(
         let start = Instant::now();
         while samples.len() < most
             && bytes < GROUP_BYTES
-            && let Some(sample) = rest.next().transpose()?
+            && let Some(sample) = rest.next_if(|next| samples.is_empty() || !starts_anew(next)).transpose()?
         {
+            if sample.starts_anew {
+                executable.reset()?;
+            }
             let call = Call::new(program, &sample.inputs).map_err(|error| error.at(&sample.name))?;
             bytes = buffers.iter().try_fold(bytes, |sum, buffer| {
                 call.dims.bytes(buffer).map(|size| sum.saturating_add(size))

@@ -77,6 +77,7 @@ impl<'a> Survey<'a> {
             );
         }
         rows.push(vec!["within tolerance".into(), share(within_tolerance, calls)]);
+        ours.note_unpredicted();
         if ours.total > 0 {
             rows.push(vec!["same class".into(), share(same_class, ours.total)]);
             rows.push(vec!["accuracy".into(), share(ours.right, ours.total)]);

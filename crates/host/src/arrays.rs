@@ -1,5 +1,6 @@
 //! Opens NumPy's arrays to be read a part at a time: `.npy` files, and those in a folder or an `.npz` archive.
 
+use crate::file_kind::FileKind;
 use crate::npy::Reader;
 use flate2::read::DeflateDecoder;
 use kilnc_ir::{Error, Result};
@@ -54,13 +55,15 @@ impl Array {
         Array { name, file: file.to_owned(), member: None }
     }
 
+    /// Of a folder, also the tables.
     pub fn all_in(path: &Path) -> Result<Vec<Array>> {
         if path.is_dir() {
-            return Ok(entries(path)?
-                .iter()
-                .filter(|file| has_extension(file, "npy"))
-                .map(|file| Array::in_file(file))
-                .collect());
+            let files = entries(path)?;
+            let of_kind =
+                |kind| files.iter().filter(move |file| FileKind::by_name(file) == kind && file.is_file());
+            // An array comes before a table of its name. Recordings are samples, even one that has an input's name.
+            let named = of_kind(FileKind::Npy).chain(of_kind(FileKind::Table));
+            return Ok(named.map(|file| Array::in_file(file)).collect());
         } else if !has_extension(path, "npz") {
             return Ok(vec![Array::in_file(path)]);
         }
@@ -76,6 +79,10 @@ impl Array {
             }));
         }
         Ok(arrays)
+    }
+
+    pub fn kind(&self) -> FileKind {
+        if self.member.is_some() { FileKind::Npy } else { FileKind::of(&self.file) }
     }
 
     /// For messages.

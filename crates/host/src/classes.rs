@@ -1,5 +1,6 @@
 //! Reads the classes that a model's output predicts, and those that labels state.
 
+use crate::class_names::normalized;
 use crate::compare::describe;
 use crate::maps;
 use kilnc_ir::{Error, Labels, Port, Result, Scalar, Tensor};
@@ -21,7 +22,7 @@ fn best(scores: &[Scalar]) -> usize {
 fn best_of_rows(scores: &Tensor, width: usize, keys: Option<&Labels>) -> Vec<Class> {
     let class = |column: usize| match keys {
         Some(Labels::Ints(keys)) => Class::Number(keys[column].into()),
-        Some(Labels::Strings(keys)) => Class::Name(keys[column].clone()),
+        Some(Labels::Strings(keys)) => Class::Name(normalized(&keys[column])),
         None => Class::Number(column as i128),
     };
     Vec::from_iter(scores.iter()).chunks(width).map(best).map(class).collect()
@@ -44,7 +45,7 @@ pub fn pairs(port: &Port, output: &Data, labels: &Data) -> Result<Vec<(Class, Cl
         .remedy("give one class for each row of scores, or name another output with --label-output")
     };
     let names = |names: &kilnc_nn::data::Strings| {
-        Vec::from_iter(names.values.iter().map(|name| Class::Name(name.to_vec())))
+        Vec::from_iter(names.values.iter().map(|name| Class::Name(normalized(name))))
     };
     let output = &maps::as_rows(output).map_or(output.clone(), Data::Tensor);
     let holds_scores = |tensor: &Tensor| {
@@ -120,7 +121,7 @@ fn decided(port: &Port, value: Scalar) -> Result<Class> {
             "the output '{}' is {probability}, which is no class and no probability",
             port.name
         ))
-        .remedy("name another output with --label-output, or leave the labels out"));
+        .remedy("name another output with --label-output, or give --labels none"));
     }
     Ok(Class::Number((probability > 0.5).into()))
 }

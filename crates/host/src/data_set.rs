@@ -1,15 +1,23 @@
 //! A data set as a series of calls, each read when its turn comes.
 
-use crate::arrays::{Array, entries, has_extension};
-use crate::{files, npy};
-use kilnc_ir::{Elem, Error, Result, Tensor};
+use crate::arrays::{Array, has_extension};
+use crate::feeds::{Context, Feeds};
+use crate::file_kind::{self, FileKind};
+use crate::reading::{Parameter, Reading};
+use crate::sample_folder::{self, SampleFolder};
+use crate::stack::{self, Stack};
+use crate::table::inputs::LabelColumn;
+use crate::{calls, files, table};
+use kilnc_ir::{Error, Result};
 use kilnc_nn::Interface;
-use kilnc_nn::data::Data;
-use kilnc_nn::types::{DataType, Dim, Type, ValueInfo};
+use kilnc_nn::data::{Data, Strings};
+use kilnc_pipeline::Options;
 use std::path::{Path, PathBuf};
 
 /// The names of the array that holds the labels, unless the user names another.
 const LABEL_NAMES: [&str; 3] = ["labels", "label", "y"];
+/// What the user gives in place of labels, to do without those that the data has.
+const NO_LABELS: &str = "none";
 
 pub struct Sample {
     /// For messages.
@@ -17,14 +25,39 @@ pub struct Sample {
     pub inputs: Vec<Data>,
     pub expected: Option<Vec<Data>>,
     pub labels: Option<Data>,
+    /// The name of the folder whose number is the label.
+    pub class_name: Option<String>,
+    /// Whether its labels count towards the accuracy.
+    pub is_judged: bool,
+    /// Whether another recording starts here, so that the model's state is to be reset.
+    pub starts_anew: bool,
     /// The files that hold this sample alone.
     pub files: Vec<PathBuf>,
 }
 
 impl Sample {
     pub fn new(name: String, inputs: Vec<Data>) -> Sample {
-        Sample { name, inputs, expected: None, labels: None, files: Vec::new() }
+        Sample {
+            name,
+            inputs,
+            expected: None,
+            labels: None,
+            class_name: None,
+            is_judged: true,
+            starts_anew: false,
+            files: Vec::new(),
+        }
     }
+}
+
+/// What the user names.
+pub struct Request<'a> {
+    pub path: Option<&'a Path>,
+    /// The file of each input that has its own flag.
+    pub given: Vec<Option<&'a Path>>,
+    /// A file, or an array or a column of `path`.
+    pub labels: Option<&'a str>,
+    pub reading: Reading,
 }
 
 pub struct DataSet {
@@ -34,193 +67,169 @@ pub struct DataSet {
     pub batch: Option<usize>,
     /// The files that hold several samples.
     pub files: Vec<PathBuf>,
+    /// How the files are read, for the user to check.
+    pub notes: Vec<String>,
     model: Interface,
+    inputs: Vec<Parameter>,
+    reading: Reading,
+    label_source: LabelSource,
     source: Source,
-    labels: Option<Column>,
+    labels: Option<LabelFile>,
     done: usize,
 }
 
 enum Source {
-    /// One for each input.
-    Columns(Vec<Column>),
-    /// A file for each call of a model with one input, and the class of its folder.
-    Files(Vec<(PathBuf, Option<i64>)>),
+    Feeds(Feeds),
+    /// With the labels of the file that is being read.
+    Folder(Box<SampleFolder>, Option<Data>),
     /// Folders in ONNX's test-data layout.
     TestData(Vec<PathBuf>),
 }
 
-/// An array that is cut along its first axis.
-struct Column {
-    title: String,
-    reader: npy::Reader,
-    /// The shape of one part.
-    part: Vec<usize>,
-    count: usize,
-    batch: Option<usize>,
-    /// The only part, which every call gets.
-    constant: Option<Data>,
+enum LabelSource {
+    /// Whatever the data has.
+    Usual,
+    Nowhere,
+    Column(String),
+    File(Array),
 }
 
-fn declared_dims(input: &ValueInfo) -> Option<&[Dim]> {
-    input.declared.as_ref()?.innermost().1
-}
-
-fn fixed(dim: &Dim) -> Option<usize> {
-    if let Dim::Fixed(size) = dim { Some(*size as usize) } else { None }
-}
-
-/// The shape with axes of one element added or dropped, so that it is the input's. An open first axis counts as one.
-fn as_declared(shape: &[usize], dims: &[Dim]) -> Option<Vec<usize>> {
-    let sizes = dims.iter().enumerate().map(|(axis, dim)| fixed(dim).or((axis == 0).then_some(1)));
-    let sizes: Vec<usize> = sizes.collect::<Option<_>>()?;
-    sizes.iter().filter(|&&size| size != 1).eq(shape.iter().filter(|&&size| size != 1)).then_some(sizes)
-}
-
-/// Whether an array of this shape cannot be one value of the input, but can be several.
-pub fn holds_several(shape: &[usize], input: &ValueInfo) -> bool {
-    let Some(Type::Tensor { shape: Some(dims), .. }) = &input.declared else { return false };
-    let is_longer = |(dim, &size): (&Dim, &usize)| fixed(dim).is_some_and(|batch| size > batch);
-    shape.len() == dims.len() + 1
-        || (shape.len() == dims.len() && dims.first().zip(shape.first()).is_some_and(is_longer))
-}
-
-impl Column {
-    fn of_input(array: &Array, input: &ValueInfo, pinned_batch: Option<usize>) -> Result<Column> {
-        let reader = array.open()?;
-        let dims = declared_dims(input);
-        let shape = reader.shape.clone();
-        let own_batch =
-            dims.and_then(|dims| dims.first()).map(|dim| fixed(dim).or(pinned_batch).unwrap_or(1));
-        let (count, batch, part) = match (shape.split_first(), own_batch) {
-            (None, _) => (1, None, dims.and_then(|dims| as_declared(&[], dims)).unwrap_or_default()),
-            (Some((&rows, rest)), Some(batch)) if dims.is_some_and(|dims| dims.len() == shape.len()) => {
-                if batch == 0 || rows % batch != 0 {
-                    let cause = format!(
-                        "its {rows} samples do not fill batches of {batch}, which '{}' takes",
-                        input.name
-                    );
-                    return Err(Error::new(cause)
-                        .remedy("drop the last samples, or export the model with an open batch")
-                        .at(array.title()));
-                }
-                (rows / batch, Some(batch), [&[batch], rest].concat())
-            }
-            (Some((&rows, rest)), _) => {
-                match dims.filter(|dims| dims.len() != rest.len()).and_then(|dims| as_declared(rest, dims)) {
-                    Some(part) => (rows, (own_batch == Some(1)).then_some(1), part),
-                    None => (rows, None, rest.to_vec()),
-                }
-            }
+impl LabelSource {
+    /// Takes the labels out of the arrays, if they are among them.
+    fn find(wanted: Option<&str>, arrays: &mut Vec<Array>) -> LabelSource {
+        let Some(name) = wanted else {
+            let usual = LABEL_NAMES.into_iter().find_map(|name| take(arrays, name));
+            return usual.map_or(LabelSource::Usual, LabelSource::File);
         };
-        Ok(Column { title: array.title(), reader, part, count, batch, constant: None })
+        let path = Path::new(name);
+        if let Some(array) = take(arrays, name) {
+            LabelSource::File(array)
+        } else if name == NO_LABELS {
+            arrays.retain(|array| !LABEL_NAMES.contains(&array.name.as_str()));
+            LabelSource::Nowhere
+        } else if (path.exists() && !path.is_dir()) || FileKind::by_name(path) != FileKind::Other {
+            let source = LabelSource::File(Array::in_file(path));
+            arrays.retain(|array| !source.is_file(&array.file));
+            source
+        } else {
+            LabelSource::Column(name.into())
+        }
     }
 
-    fn of_labels(array: &Array, calls: usize, batch: Option<usize>) -> Result<Column> {
-        let reader = array.open()?;
-        let rows = reader.shape.first().copied().unwrap_or(0);
-        let mut part = reader.shape.clone();
-        if rows != calls * batch.unwrap_or(1) {
-            return Err(Error::new(format!(
-                "it has {rows} labels for {} samples",
-                calls * batch.unwrap_or(1)
-            ))
-            .at(array.title()));
-        }
-        part[0] = rows / calls;
-        Ok(Column { title: array.title(), reader, part, count: calls, batch, constant: None })
+    fn is_file(&self, file: &Path) -> bool {
+        let LabelSource::File(labels) = self else { return false };
+        !has_extension(file, "npz") && same_file::is_same_file(file, &labels.file).unwrap_or(false)
     }
 
-    fn next(&mut self) -> Result<Data> {
-        if let Some(value) = &self.constant {
-            return Ok(value.clone());
+    fn column(&self) -> LabelColumn<'_> {
+        match self {
+            LabelSource::Usual => LabelColumn::Usual,
+            LabelSource::Column(name) => LabelColumn::Named(name),
+            LabelSource::Nowhere | LabelSource::File(_) => LabelColumn::Unwanted,
         }
-        let value = self.reader.read(&self.part).map_err(|error| error.at(&self.title))?;
-        self.constant = (self.count == 1).then(|| value.clone());
-        Ok(value)
     }
 }
 
-/// What the user names.
-pub struct Request<'a> {
-    pub path: Option<&'a Path>,
-    /// The array of each input that has its own flag.
-    pub given: Vec<Option<Array>>,
-    /// A file, or an array of `path`.
-    pub labels: Option<&'a str>,
-    /// What each input's first dimension is pinned to.
-    pub pinned_batches: Vec<Option<usize>>,
+enum LabelFile {
+    Array(Stack),
+    /// With its title, and the labels in a call.
+    Table(table::labels::Labels, String, usize),
+}
+
+impl LabelFile {
+    /// The labels are for `files`, if there are any, and else for the samples of the calls.
+    fn open(array: &Array, calls: usize, batch: Option<usize>, files: &[&Path]) -> Result<LabelFile> {
+        let calls = if files.is_empty() { calls } else { files.len() };
+        let in_call = batch.unwrap_or(1);
+        match array.kind() {
+            FileKind::Table => {
+                let labels = table::labels::open(&array.file, calls * in_call, files);
+                Ok(LabelFile::Table(labels.map_err(|error| error.at(array.title()))?, array.title(), in_call))
+            }
+            FileKind::Wav | FileKind::Other if array.file.is_file() => {
+                Err(Error::new("this is no kind of file for labels")
+                    .remedy("give a table (.csv, .tsv or .txt) or a NumPy array (.npy)")
+                    .at(array.title()))
+            }
+            _ => Stack::of_labels(array, calls, batch).map(LabelFile::Array),
+        }
+    }
+
+    fn read(&mut self) -> Result<Data> {
+        match self {
+            LabelFile::Array(stack) => stack.read(),
+            LabelFile::Table(labels, title, in_call) => {
+                let values =
+                    labels.take(*in_call).collect::<Result<Vec<_>>>().map_err(|error| error.at(title))?;
+                Ok(Data::Strings(Strings { shape: vec![values.len()], values }))
+            }
+        }
+    }
+}
+
+fn take(arrays: &mut Vec<Array>, name: &str) -> Option<Array> {
+    arrays.iter().position(|array| array.name == name).map(|found| arrays.remove(found))
 }
 
 impl DataSet {
-    pub fn open(model: Interface, request: Request) -> Result<DataSet> {
-        let mut arrays = request.path.map(Array::all_in).transpose()?.unwrap_or_default();
+    pub fn open(model: &Interface, options: &Options, request: Request) -> Result<DataSet> {
+        let Request { path, given, labels, reading } = request;
+        let inputs = Parameter::all_of(model, options);
+        let mut arrays = path.map(Array::all_in).transpose()?.unwrap_or_default();
         let all_names =
             Vec::from_iter(arrays.iter().take(8).map(|array| format!("'{}'", array.name))).join(", ");
-        let mut take =
-            |name: &str| arrays.iter().position(|array| array.name == name).map(|found| arrays.remove(found));
-        let inputs = model.inputs.iter().zip(request.given);
-        let mut named: Vec<Option<Array>> =
-            inputs.map(|(input, given)| given.or_else(|| take(&input.name))).collect();
-        let labels = match request.labels {
-            Some(name) => take(name).or_else(|| Some(Array::in_file(Path::new(name)))),
-            None => LABEL_NAMES.into_iter().find_map(take),
+        // A table that is named on its own has the columns of all inputs, whatever its name.
+        let table = arrays.pop_if(|array| Some(&*array.file) == path && array.kind() == FileKind::Table);
+        let array_of = |(input, given): (&Parameter, Option<&Path>)| {
+            given.map(Array::in_file).or_else(|| take(&mut arrays, input.name()))
         };
-        let is_labels = |file: &Path| {
-            labels.as_ref().is_some_and(|labels| {
-                has_extension(file, "npy") && same_file::is_same_file(file, &labels.file).unwrap_or(false)
-            })
-        };
-        arrays.retain(|array| !is_labels(&array.file));
+        let named = Vec::from_iter(inputs.iter().zip(given).map(array_of));
+        let label_source = LabelSource::find(labels, &mut arrays);
+        let context = Context { reading: &reading, labels: label_source.column() };
 
-        let folder = request.path.filter(|path| path.is_dir() && named.iter().all(Option::is_none));
-        if let ([only @ None], [array]) = (&mut named[..], &arrays[..]) {
-            *only = Some(array.clone());
-        }
-        let mut files = Vec::from_iter(named.iter().flatten().chain(&labels).map(|array| array.file.clone()));
-        let source = match (folder.map(files::data_sets).filter(|sets| !sets.is_empty()), folder) {
-            (Some(sets), _) => Source::TestData(sets),
-            (None, Some(folder)) if matches!(named[..], [None]) => {
-                let mut samples = sample_files(folder)?;
-                samples.retain(|(file, _)| !is_labels(file));
-                Source::Files(samples)
-            }
-            _ => {
-                let column = |((input, array), batch): ((&ValueInfo, &Option<Array>), &Option<usize>)| {
-                    let missing = || {
-                        let error =
-                            Error::new(format!("the data has no array for the input '{}'", input.name));
-                        let error = if all_names.is_empty() {
-                            error
-                        } else {
-                            error.note(format!("it has {all_names}"))
-                        };
-                        error.remedy(format!("give the array that name, or add --input {}=FILE", input.name))
-                    };
-                    Column::of_input(array.as_ref().ok_or_else(missing)?, input, *batch)
-                };
-                Source::Columns(
-                    model
-                        .inputs
-                        .iter()
-                        .zip(&named)
-                        .zip(&request.pinned_batches)
-                        .map(column)
-                        .collect::<Result<_>>()?,
-                )
+        let folder = path.filter(|path| path.is_dir() && named.iter().all(Option::is_none));
+        let in_folder =
+            folder.map(|folder| Source::in_folder(folder, &inputs, &arrays, &label_source, context));
+        let mut source = match in_folder.transpose()?.flatten() {
+            Some(source) => source,
+            None => {
+                arrays.retain(|array| !path.is_some_and(Path::is_dir) || array.kind() == FileKind::Npy);
+                Source::Feeds(feeds(&inputs, &named, table.or_else(|| only(arrays)), &all_names, context)?)
             }
         };
-        let (count, batch) = match &source {
-            Source::Columns(columns) => common_count(columns)?,
-            Source::Files(samples) => (samples.len(), None),
-            Source::TestData(sets) => (sets.len(), None),
-        };
+        let (count, batch) = source.count()?;
         if count == 0 {
             return Err(Error::new("the data holds no sample")
-                .remedy("give .npy files, an .npz file or a folder of them"));
+                .remedy("give .npy, .pb, .wav or .csv files, a folder of them, or an .npz file"));
         }
+        let (mut files, notes) = source.take_files_and_notes();
+        let labels = match &label_source {
+            LabelSource::File(array) => {
+                files.push(array.file.clone());
+                Some(LabelFile::open(array, count, batch, &source.sample_files())?)
+            }
+            LabelSource::Column(name) if !source.may_have_label_column() => {
+                return Err(Error::new(format!(
+                    "--labels names '{name}', which is no file and no array of the data"
+                )));
+            }
+            _ => None,
+        };
         files.retain(|file| file.is_file());
-        let labels = labels.map(|array| Column::of_labels(&array, count, batch)).transpose()?;
-        Ok(DataSet { count, batch, files, model, source, labels, done: 0 })
+        let model = calls::as_called(model, options);
+        Ok(DataSet {
+            count,
+            batch,
+            files,
+            notes,
+            model,
+            inputs,
+            reading,
+            label_source,
+            source,
+            labels,
+            done: 0,
+        })
     }
 
     pub fn samples(&self) -> usize {
@@ -235,46 +244,38 @@ impl DataSet {
     }
 
     fn read(&mut self, call: usize) -> Result<Sample> {
-        let mut sample = match &mut self.source {
-            Source::Columns(columns) => {
-                let name = match self.batch.unwrap_or(1) {
-                    1 => format!("sample {call}"),
-                    batch => format!("samples {} to {}", call * batch, (call + 1) * batch - 1),
-                };
-                Sample::new(name, columns.iter_mut().map(Column::next).collect::<Result<_>>()?)
+        let name = match self.batch.unwrap_or(1) {
+            1 => format!("sample {call}"),
+            batch => format!("samples {} to {}", call * batch, (call + 1) * batch - 1),
+        };
+        let mut sample = Sample::new(name, vec![Data::Optional(None); self.inputs.len()]);
+        let mut next_labels = || self.labels.as_mut().map(LabelFile::read).transpose();
+        let given_labels = match &mut self.source {
+            Source::Feeds(feeds) => {
+                sample.labels = feeds.fill(&mut sample.inputs)?;
+                next_labels()?
             }
-            Source::Files(samples) => {
-                let (file, class) = &samples[call];
-                let labels = class.map(|class| Data::Tensor(Tensor::scalar(class)));
-                Sample { labels, ..sample_in_file(file, &self.model.inputs[0])? }
+            Source::Folder(folder, labels) => {
+                let context = Context { reading: &self.reading, labels: self.label_source.column() };
+                if folder.fill(&mut sample, context)? {
+                    *labels = next_labels()?;
+                }
+                labels.clone()
             }
             Source::TestData(sets) => {
                 let folder = &sets[call];
-                let has_outputs =
-                    ["output_0.pb", "output_0.npy"].iter().any(|file| folder.join(file).exists());
-                files::read_sample(folder, &self.model, has_outputs)?
+                sample = files::read_sample(folder, &self.model, files::has_numbered(folder, "output"))?;
+                next_labels()?
             }
         };
-        if let Some(labels) = &mut self.labels {
-            sample.labels = Some(labels.next()?);
+        if matches!(self.label_source, LabelSource::File(_) | LabelSource::Nowhere) {
+            sample.labels = given_labels;
+            sample.class_name = None;
         }
-        sample.inputs = sample.inputs.into_iter().zip(&self.model.inputs).map(narrowed).collect();
+        sample.inputs =
+            sample.inputs.into_iter().zip(&self.inputs).map(|(data, input)| input.converted(data)).collect();
         Ok(sample)
     }
-}
-
-fn sample_in_file(file: &Path, input: &ValueInfo) -> Result<Sample> {
-    let (mut value, files) = files::read_value(file, input.declared.as_ref())?;
-    // A single sample is often saved without the batch axis.
-    if let Data::Tensor(tensor) = &value
-        && let Some(dims) = declared_dims(input)
-        && dims.len() != tensor.shape().len()
-        && let Some(shape) = as_declared(tensor.shape(), dims)
-        && let Some(reshaped) = tensor.reshaped(shape)
-    {
-        value = Data::Tensor(reshaped);
-    }
-    Ok(Sample { files, ..Sample::new(file.display().to_string(), vec![value]) })
 }
 
 impl Iterator for DataSet {
@@ -286,53 +287,119 @@ impl Iterator for DataSet {
     }
 }
 
-/// NumPy computes in doubles unless it is told otherwise, and that is how data sets get saved.
-fn narrowed((data, input): (Data, &ValueInfo)) -> Data {
-    match (&data, &input.declared) {
-        (Data::Tensor(doubles), Some(Type::Tensor { elem: DataType::Elem(Elem::F32), .. }))
-            if doubles.elem() == Elem::F64 =>
-        {
-            Data::Tensor(Tensor::new(
-                Elem::F32,
-                doubles.shape(),
-                doubles.iter().map(|value| value.cast(Elem::F32)),
-            ))
-        }
-        _ => data,
-    }
+fn only(mut arrays: Vec<Array>) -> Option<Array> {
+    if arrays.len() == 1 { arrays.pop() } else { None }
 }
 
-fn common_count(columns: &[Column]) -> Result<(usize, Option<usize>)> {
-    let Some(first) = columns.iter().find(|column| column.count != 1).or(columns.first()) else {
-        return Ok((0, None));
-    };
-    match columns.iter().find(|column| ![1, first.count].contains(&column.count)) {
-        Some(other) => Err(Error::new(format!(
-            "{} holds {} calls, and {} holds {}",
-            first.title, first.count, other.title, other.count
-        ))
-        .remedy("give each input as many samples, or one value for all")),
-        None => Ok((first.count, first.batch)),
-    }
-}
-
-/// The files of a folder, or else those of its subfolders. Each of those is a class: the number that is its name, or
-/// else its place in the order of the names.
-fn sample_files(folder: &Path) -> Result<Vec<(PathBuf, Option<i64>)>> {
-    let is_sample = |file: &PathBuf| has_extension(file, "npy") || has_extension(file, "pb");
-    let (mut classes, files): (Vec<PathBuf>, Vec<PathBuf>) =
-        entries(folder)?.into_iter().partition(|path| path.is_dir());
-    let mut samples = Vec::from_iter(files.into_iter().filter(is_sample).map(|file| (file, None)));
-    if samples.is_empty() {
-        // Training frameworks number their classes in the order of the bytes.
-        classes.sort();
-        let numbers: Option<Vec<i64>> =
-            classes.iter().map(|class| class.file_name()?.to_str()?.parse().ok()).collect();
-        for (class, number) in
-            classes.iter().zip(numbers.unwrap_or_else(|| (0..classes.len() as i64).collect()))
-        {
-            samples.extend(entries(class)?.into_iter().filter(is_sample).map(|file| (file, Some(number))));
+/// `unnamed` is for the inputs that have no array of their own: for any number if it is a table, and else for a
+/// model's only one.
+fn feeds(
+    inputs: &[Parameter],
+    named: &[Option<Array>],
+    unnamed: Option<Array>,
+    all_names: &str,
+    context: Context,
+) -> Result<Feeds> {
+    let mut feeds = Feeds::default();
+    let mut unfed = Vec::from_iter(inputs.iter().filter(|input| named[input.position].is_none()).cloned());
+    unfed.retain(|input| !input.is_optional() || inputs.len() == 1);
+    match (&unfed[..], unnamed) {
+        ([], _) => {}
+        ([_, ..], Some(array)) if array.kind() == FileKind::Table => feeds.add(&array, &unfed, context)?,
+        ([_], Some(array)) if inputs.len() == 1 || array.kind() == FileKind::Wav => {
+            feeds.add(&array, &unfed, context)?
+        }
+        (_, Some(array)) if array.kind() == FileKind::Other && !has_extension(&array.file, "pb") => {
+            return Err(file_kind::unknown(&array.file));
+        }
+        ([input, ..], _) => {
+            let name = input.name();
+            if all_names.is_empty() {
+                return Err(files::not_given(name));
+            }
+            return Err(Error::new(format!("the data has no array for the input '{name}'"))
+                .note(format!("it has {all_names}"))
+                .remedy(format!("give the array that name, or add --input {name}=FILE")));
         }
     }
-    Ok(samples)
+    for (input, array) in inputs.iter().zip(named) {
+        if let Some(array) = array {
+            feeds.add(array, std::slice::from_ref(input), context)?;
+        }
+    }
+    Ok(feeds)
+}
+
+impl Source {
+    /// `None` for a folder of arrays that each hold many samples.
+    fn in_folder(
+        folder: &Path,
+        inputs: &[Parameter],
+        arrays: &[Array],
+        labels: &LabelSource,
+        context: Context,
+    ) -> Result<Option<Source>> {
+        let sets = files::data_sets(folder);
+        if !sets.is_empty() {
+            return Ok(Some(Source::TestData(sets)));
+        } else if files::has_numbered(folder, "input")
+            && (inputs.len() > 1 || files::has_numbered(folder, "output"))
+        {
+            return Ok(Some(Source::TestData(vec![folder.to_owned()])));
+        }
+        let stacks = Vec::from_iter(arrays.iter().filter(|array| has_extension(&array.file, "npy")));
+        if let ([input], [array]) = (inputs, &stacks[..])
+            && stack::with_batch_axis(&array.open()?.shape, &input.info).is_none()
+        {
+            return Ok(None);
+        }
+        let is_labels = |file: &Path| {
+            let is_usual = LABEL_NAMES.contains(&Array::in_file(file).name.as_str());
+            labels.is_file(file) || (is_usual && matches!(labels, LabelSource::Nowhere))
+        };
+        let files = sample_folder::list(folder, is_labels)?;
+        let kind = files.first().map(|file| FileKind::by_name(&file.path));
+        if inputs.is_empty() || (inputs.len() > 1 && kind != Some(FileKind::Table)) {
+            return Ok(None);
+        }
+        if let [file] = &files[..]
+            && file.class.is_none()
+            && kind == Some(FileKind::Table)
+        {
+            let mut feeds = Feeds::default();
+            feeds.add(&Array::in_file(&file.path), inputs, context)?;
+            return Ok(Some(Source::Feeds(feeds)));
+        }
+        Ok(Some(Source::Folder(Box::new(SampleFolder::new(files, inputs.to_vec(), context)?), None)))
+    }
+
+    /// The calls, and the samples in each.
+    fn count(&self) -> Result<(usize, Option<usize>)> {
+        match self {
+            Source::Feeds(feeds) => feeds.count(),
+            Source::Folder(folder, _) => Ok((folder.calls(), None)),
+            Source::TestData(sets) => Ok((sets.len(), None)),
+        }
+    }
+
+    fn take_files_and_notes(&mut self) -> (Vec<PathBuf>, Vec<String>) {
+        use std::mem::take;
+        match self {
+            Source::Feeds(feeds) => {
+                (take(&mut feeds.files), [take(&mut feeds.notes), take(&mut feeds.misfits)].concat())
+            }
+            Source::Folder(folder, _) => (Vec::new(), take(&mut folder.notes)),
+            Source::TestData(_) => Default::default(),
+        }
+    }
+
+    fn sample_files(&self) -> Vec<&Path> {
+        let Source::Folder(folder, _) = self else { return Vec::new() };
+        folder.files.iter().map(|file| file.path.as_path()).collect()
+    }
+
+    fn may_have_label_column(&self) -> bool {
+        let is_table = |file: &&Path| FileKind::by_name(file) == FileKind::Table;
+        matches!(self, Source::Feeds(feeds) if feeds.has_labels()) || self.sample_files().iter().any(is_table)
+    }
 }

@@ -95,8 +95,10 @@ static void kc_start(void) {
 #if KC_STATE_BYTES
 /* Reads the arena's state, writes it, or says whether the file holds it. */
 static int kc_state_file(const char *path, char action) {
-    FILE *file = fopen(path, action == 'w' ? "wb" : "rb");
+    /* Written in place, as a file system waits for the disk when a file is emptied and filled again. */
+    FILE *file = fopen(path, action == 'w' ? "r+b" : "rb");
     size_t done = 0;
+    if (!file && action == 'w') file = fopen(path, "wb");
     if (!file) return 0;
     if (action == 'r') done = fread(kc_arena, 1, KC_STATE_BYTES, file);
     if (action == 'w') done = fwrite(kc_arena, 1, KC_STATE_BYTES, file);

@@ -281,6 +281,11 @@ impl<'a> Executable<'a> {
         self.write("state.bin", &[])
     }
 
+    /// Makes the next call the first of a stream.
+    pub fn reset(&self) -> Result<()> {
+        self.write("state.bin", &[])
+    }
+
     /// How many positions the calls so far have left in the states that this entry extends.
     pub fn grown_length(&self) -> Result<usize> {
         let is_length = |state: &State| matches!(state.kind, StateKind::Length { .. });

@@ -1,7 +1,8 @@
 //! Finds and reads data files: single `.npy` and `.pb` values, and folders in ONNX's test-data layout.
 
+use crate::arrays::has_extension;
 use crate::data_set::Sample;
-use crate::npy;
+use crate::{file_kind, npy};
 use kilnc_ir::{Error, Result};
 use kilnc_nn::Interface;
 use kilnc_nn::data::Data;
@@ -19,7 +20,7 @@ pub fn read_value(path: &Path, declared: Option<&Type>) -> Result<(Data, Vec<Pat
         let data = npy::decode(bytes.into()).map_err(|error| error.at(path.display()))?;
         return Ok(with_path((data, Vec::new())));
     }
-    if bytes.starts_with(b"PK\x03\x04") {
+    if bytes.starts_with(b"PK\x03\x04") && has_extension(path, "npz") {
         return Err(Error::new("this is an archive")
             .remedy("give a data set with --data, or save each array with numpy.save")
             .at(path.display()));
@@ -31,7 +32,14 @@ pub fn read_value(path: &Path, declared: Option<&Type>) -> Result<(Data, Vec<Pat
     {
         return Ok(with_path(tensor));
     }
-    Ok(with_path(read_pb(path, declared)?))
+    let is_named_pb = has_extension(path, "pb");
+    let value = read_pb(path, declared)
+        .map_err(|error| if is_named_pb { error } else { file_kind::unknown(path) })?;
+    Ok(with_path(value))
+}
+
+pub fn not_given(input: &str) -> Error {
+    Error::new(format!("the input '{input}' is not given")).remedy(format!("add --input {input}=FILE"))
 }
 
 /// The refusal of a value for an input that has an initializer.
@@ -104,6 +112,11 @@ fn frozen_input_in<'a>(file: &Path, model: &'a Interface) -> Option<&'a (String,
     model.frozen_inputs.first()?;
     let name = name_in_pb(file)?;
     model.frozen_inputs.iter().find(|entry| entry.0 == name)
+}
+
+/// Whether the folder has a first `input` or `output`, as test data does.
+pub fn has_numbered(folder: &Path, kind: &str) -> bool {
+    numbered(folder, kind).is_ok_and(|files| !files.is_empty())
 }
 
 /// `KIND_0`, `KIND_1` and so on, up to the first that is missing.

@@ -4,7 +4,7 @@ use crate::data::Data;
 use crate::types::{Type, ValueInfo};
 use crate::{Options, Result};
 use kilnc_ir::attr::Plain;
-use kilnc_ir::{Builder, Error, Program, Value};
+use kilnc_ir::{Builder, Error, Program, Quantization, Value};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -36,6 +36,8 @@ pub struct Interface {
     pub frozen_inputs: Vec<(String, Data)>,
     /// The least and greatest value that suit the use of an input, such as an index into a table.
     pub input_ranges: BTreeMap<String, (f64, f64)>,
+    /// What the integers of an input stand for, where the file states it.
+    pub input_quantizations: BTreeMap<String, Quantization>,
     /// Whether the model itself keeps values from one call to the next.
     pub has_variables: bool,
     /// The files beside the model's own that were read. Any may be a link.

@@ -21,6 +21,7 @@ impl FrontEnd for Model {
                 .cloned()
                 .collect(),
             input_ranges: crate::input_ranges::ranges_from_use(graph),
+            input_quantizations: Default::default(),
             has_variables: false,
             external_files: self.external_files.clone(),
             stored_sizes: Vec::new(),

@@ -98,7 +98,12 @@ impl FrontEnd for Model {
         let infos = |tensors: &[usize]| tensors.iter().map(|&n| main.tensors[n].info()).collect();
         let has_variable_tensor =
             self.subgraphs.iter().flat_map(|graph| &graph.tensors).any(|tensor| tensor.is_variable);
+        let quantization = |&n: &usize| {
+            let tensor = &main.tensors[n];
+            Some((tensor.name.clone(), tensor.quantization()?))
+        };
         Interface {
+            input_quantizations: main.inputs.iter().filter_map(quantization).collect(),
             inputs: infos(&main.inputs),
             outputs: infos(&main.outputs),
             has_variables: has_variable_tensor

@@ -2,9 +2,46 @@
 
 use crate::cases;
 use crate::command::{Sandbox, assert_holds};
+use kilnc_host::data_set::{DataSet, Request};
+use kilnc_host::reading::Reading;
+use kilnc_nn::data::Data;
+use kilnc_pipeline::model::Model;
 use serde_json::Value;
 
-fn result(sandbox: &Sandbox, line: &str) -> Value {
+/// What each call of the model would get from the data, with any labels, or else the refusal and its remedy.
+pub fn calls_in(sandbox: &Sandbox, model: &str, data: &str, reading: Reading) -> String {
+    let model = Model::load(&sandbox.path(model), &Default::default()).unwrap();
+    let path = sandbox.path(data);
+    let request = Request { path: Some(&path), given: vec![None; model.inputs.len()], labels: None, reading };
+    let samples = DataSet::open(&model, &Default::default(), request).and_then(Iterator::collect);
+    let samples: Vec<_> = match samples {
+        Ok(samples) => samples,
+        Err(error) => return format!("{error} {:?} {:?}", error.notes(), error.help()),
+    };
+    let mut calls = Vec::new();
+    for sample in samples {
+        let inputs =
+            sample.inputs.iter().map(|input| format!("{:?} {}", input.shape().unwrap(), values(input)));
+        let labels = sample.labels.map(|labels| format!(" = {}", values(&labels)));
+        calls.push(Vec::from_iter(inputs).join(", ") + &labels.unwrap_or_default());
+    }
+    calls.join(" | ")
+}
+
+fn values(data: &Data) -> String {
+    let texts: Vec<String> = match data {
+        Data::Tensor(tensor) => {
+            tensor.iter().map(|value| value.to_string().trim_end_matches(".0").into()).collect()
+        }
+        Data::Strings(strings) => {
+            strings.values.iter().map(|text| String::from_utf8_lossy(text).into()).collect()
+        }
+        _ => panic!("{data:?}"),
+    };
+    texts.join(" ")
+}
+
+pub fn result(sandbox: &Sandbox, line: &str) -> Value {
     let messages = sandbox.ok(&format!("{line} --json")).stderr;
     let mut parsed = messages.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     parsed.find(|message| message["level"] == "result").unwrap()
