@@ -57,13 +57,15 @@ impl DataFlags {
         let given = files.files(&calls::as_called(model, options))?;
         let reading = files.reading.reading();
         let has_untyped = given.iter().flatten().any(|file| FileKind::of(file).is_untyped());
+        // With state, a new first axis or whole hops are consecutive calls, which `verify` follows one by one.
         let is_several = |(file, input): (&Option<&Path>, Parameter)| {
             let array = file.filter(|file| file.is_file() && FileKind::of(file) == FileKind::Npy);
             let Some(Ok(reader)) = array.map(|file| Array::in_file(file).open()) else { return false };
             if !long_array::is_recording(&reader.shape, &input, &reading) {
-                return !input.has_state && stack::holds_several(&reader.shape, &input.info);
+                let rank = input.extents.as_ref().map_or(0, Vec::len);
+                let is_calls = reader.shape.len() > rank || input.takes_whole_hops_of(&reader.shape);
+                return stack::holds_several(&reader.shape, &input.info) && !(input.has_state && is_calls);
             }
-            // Whole hops along a streamed axis are consecutive calls, which `verify` follows one by one.
             reading.hop.is_some() || !input.takes_whole_hops_of(&reader.shape)
         };
         let has_several = given.iter().zip(Parameter::all_of(model, options)).any(is_several);
@@ -109,7 +111,7 @@ impl Accuracy<'_> {
     /// Gives the predictions; none for a sample without labels.
     pub fn count(&mut self, sample: &Sample, outputs: &[Data]) -> Result<Vec<Class>> {
         let Some(labels) = sample.labels.as_ref().filter(|_| sample.is_judged) else { return Ok(Vec::new()) };
-        let labels = self.names.resolve(labels, sample.class_name.as_deref())?;
+        let labels = self.names.resolve(sample, labels)?;
         let pairs = classes::pairs(self.port, &outputs[self.position], &labels)?;
         for pair in pairs.iter().filter(|_| !self.names.are_known()) {
             if let (Class::Name(predicted), Class::Name(label)) = pair {

@@ -59,10 +59,9 @@ impl Array {
     pub fn all_in(path: &Path) -> Result<Vec<Array>> {
         if path.is_dir() {
             let files = entries(path)?;
-            let of_kind =
-                |kind| files.iter().filter(move |file| FileKind::by_name(file) == kind && file.is_file());
-            // An array comes before a table of its name. Recordings are samples, even one that has an input's name.
-            let named = of_kind(FileKind::Npy).chain(of_kind(FileKind::Table));
+            let ending_in = |extension| files.iter().filter(move |file| has_extension(file, extension));
+            // An array comes before a table of its name. A labels.txt beside data is mostly a list of the classes.
+            let named = ["npy", "csv", "tsv"].into_iter().flat_map(ending_in);
             return Ok(named.map(|file| Array::in_file(file)).collect());
         } else if !has_extension(path, "npz") {
             return Ok(vec![Array::in_file(path)]);

@@ -1,6 +1,8 @@
 //! Reads labels that are text, as a table's cells and the names of folders are, in the terms of a model's output.
 
+use crate::data_set::Sample;
 use crate::table::{labels, numbers};
+use bytes::Bytes;
 use kilnc_ir::{Elem, Error, Labels, Port, PortElem, Program, Result, Tensor, escape};
 use kilnc_nn::data::{Data, Strings};
 use std::collections::BTreeMap;
@@ -56,28 +58,49 @@ impl ClassNames {
 
     /// The labels as names if the output gives names, and else as numbers. A folder's name counts for more than its
     /// number wherever names mean something.
-    pub fn resolve(&self, labels: &Data, folder: Option<&str>) -> Result<Data> {
-        let (shape, texts) = match (labels, folder) {
+    pub fn resolve(&self, sample: &Sample, labels: &Data) -> Result<Data> {
+        let Strings { shape, values } = match (labels, &sample.class_name) {
             (_, Some(name)) if self.predicts_names || self.are_given => {
-                (vec![1], vec![normalized(name.as_bytes())])
+                Strings { shape: vec![1], values: vec![name.clone().into()] }
             }
-            (Data::Strings(texts), _) => {
-                (texts.shape.clone(), texts.values.iter().map(|text| normalized(text)).collect())
-            }
+            (Data::Strings(texts), _) => texts.clone(),
             _ => return Ok(labels.clone()),
         };
-        if !self.predicts_names {
-            let numbers: Vec<i64> = texts.iter().map(|text| self.number(text)).collect::<Result<_>>()?;
-            return Ok(Data::Tensor(Tensor::new(Elem::I64, &shape, numbers)));
+        let located = |label: &[u8], error: Error| {
+            let place = sample.label_cells.as_ref().and_then(|cells| cells.place_of(label));
+            place.into_iter().fold(error, Error::at)
+        };
+        if self.predicts_names {
+            let name = |label: &Bytes| self.name(label).map_err(|error| located(label, error));
+            return Ok(Data::Strings(Strings {
+                shape,
+                values: values.iter().map(name).collect::<Result<_>>()?,
+            }));
         }
-        if let Some(text) = texts.iter().find(|text| self.are_known() && !self.numbers.contains_key(*text)) {
-            return Err(self.unknown(text));
+        let number = |label: &Bytes| self.number(label).map_err(|error| located(label, error));
+        let numbers: Vec<i64> = values.iter().map(number).collect::<Result<_>>()?;
+        Ok(Data::Tensor(Tensor::new(Elem::I64, &shape, numbers)))
+    }
+
+    /// The class of this name, or else the only one that differs from it in case alone.
+    fn find(&self, label: &[u8]) -> Option<(&Vec<u8>, &i64)> {
+        let label = normalized(label);
+        self.numbers.get_key_value(&label).or_else(|| {
+            let mut alike = self.numbers.iter().filter(|(name, _)| name.eq_ignore_ascii_case(&label));
+            alike.next().filter(|_| alike.next().is_none())
+        })
+    }
+
+    fn name(&self, label: &Bytes) -> Result<Bytes> {
+        match self.find(label) {
+            Some((name, _)) => Ok(name.clone().into()),
+            None if self.are_known() => Err(self.unknown(label)),
+            None => Ok(label.clone()),
         }
-        Ok(Data::Strings(Strings { shape, values: texts.into_iter().map(Into::into).collect() }))
     }
 
     fn number(&self, label: &[u8]) -> Result<i64> {
-        if let Some(&number) = self.numbers.get(label) {
+        if let Some((_, &number)) = self.find(label) {
             return Ok(number);
         }
         let text = String::from_utf8_lossy(label);

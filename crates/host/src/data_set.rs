@@ -25,6 +25,8 @@ pub struct Sample {
     pub inputs: Vec<Data>,
     pub expected: Option<Vec<Data>>,
     pub labels: Option<Data>,
+    /// Where they stand, if in a table.
+    pub label_cells: Option<table::LabelCells>,
     /// The name of the folder whose number is the label.
     pub class_name: Option<String>,
     /// Whether its labels count towards the accuracy.
@@ -42,6 +44,7 @@ impl Sample {
             inputs,
             expected: None,
             labels: None,
+            label_cells: None,
             class_name: None,
             is_judged: true,
             starts_anew: false,
@@ -159,8 +162,12 @@ impl LabelFile {
         match self {
             LabelFile::Array(stack) => stack.read(),
             LabelFile::Table(labels, title, in_call) => {
-                let values =
-                    labels.take(*in_call).collect::<Result<Vec<_>>>().map_err(|error| error.at(title))?;
+                let values = labels
+                    .values
+                    .by_ref()
+                    .take(*in_call)
+                    .collect::<Result<Vec<_>>>()
+                    .map_err(|error| error.at(title))?;
                 Ok(Data::Strings(Strings { shape: vec![values.len()], values }))
             }
         }
@@ -252,7 +259,7 @@ impl DataSet {
         let mut next_labels = || self.labels.as_mut().map(LabelFile::read).transpose();
         let given_labels = match &mut self.source {
             Source::Feeds(feeds) => {
-                sample.labels = feeds.fill(&mut sample.inputs)?;
+                feeds.fill(&mut sample)?;
                 next_labels()?
             }
             Source::Folder(folder, labels) => {
@@ -271,6 +278,9 @@ impl DataSet {
         if matches!(self.label_source, LabelSource::File(_) | LabelSource::Nowhere) {
             sample.labels = given_labels;
             sample.class_name = None;
+        }
+        if let Some(LabelFile::Table(labels, ..)) = &self.labels {
+            sample.label_cells = Some(labels.cells.clone());
         }
         sample.inputs =
             sample.inputs.into_iter().zip(&self.inputs).map(|(data, input)| input.converted(data)).collect();

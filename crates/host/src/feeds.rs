@@ -1,6 +1,7 @@
 //! The inputs of consecutive calls, from files that each feed some of the inputs.
 
 use crate::arrays::{Array, has_extension};
+use crate::data_set::Sample;
 use crate::file_kind::FileKind;
 use crate::reading::{Parameter, Reading};
 use crate::stack::{self, Stack};
@@ -111,16 +112,19 @@ impl Feeds {
         }
     }
 
-    /// Puts the next call's values in their places, and gives the labels that a table has for them.
-    pub fn fill(&mut self, inputs: &mut [Data]) -> Result<Option<Data>> {
-        let mut labels = None;
+    /// Puts in the next call's values, and the labels that a table has for them.
+    pub fn fill(&mut self, sample: &mut Sample) -> Result<()> {
+        let inputs = &mut sample.inputs;
         let mut constants = Vec::new();
         for feed in &mut self.feeds {
             match feed {
                 Feed::Stack(position, stack) => inputs[*position] = stack.read()?,
                 Feed::Constant(position, value) => inputs[*position] = value.clone(),
                 Feed::Windows(title, windows) => {
-                    labels = windows.fill(inputs).map_err(|error| error.at(title))?.or(labels);
+                    if let Some(labels) = windows.fill(inputs).map_err(|error| error.at(title))? {
+                        sample.labels = Some(labels);
+                        sample.label_cells = windows.label_cells().cloned();
+                    }
                     if windows.calls == 1 {
                         constants.extend(windows.positions().map(|n| Feed::Constant(n, inputs[n].clone())));
                     }
@@ -130,6 +134,6 @@ impl Feeds {
         // The only call of a file is repeated beside those of the others.
         self.feeds.retain(|feed| !matches!(feed, Feed::Windows(_, windows) if windows.calls == 1));
         self.feeds.extend(constants);
-        Ok(labels)
+        Ok(())
     }
 }

@@ -70,7 +70,9 @@ pub(crate) fn placement(shape: &[usize], input: &Parameter, reading: &Reading) -
     let matches = |(&size, extent): (&usize, &Option<usize>)| extent.is_none_or(|extent| extent == size);
     let ends_like_input =
         shape.iter().rev().zip(extents.iter().rev()).take(shape.len().max(1) - 1).all(matches);
-    let is_stack = shape.len() >= extents.len() && ends_like_input && reading.hop.is_none();
+    let batch = extents.first().copied().flatten().unwrap_or(1);
+    let fills_batches = shape.len() == extents.len() && shape.first()?.is_multiple_of(batch);
+    let is_stack = (shape.len() > extents.len() || fills_batches) && ends_like_input && reading.hop.is_none();
     if !is_series || is_stack || element_count(shape).is_none() {
         return None;
     }

@@ -106,7 +106,7 @@ impl SampleFolder {
         if file.calls > 1 {
             sample.name += &format!(", call {}", self.done);
         }
-        sample.labels = self.feeds.fill(&mut sample.inputs)?;
+        self.feeds.fill(sample)?;
         if let (None, Some((number, name))) = (&sample.labels, &file.class) {
             sample.labels = Some(Data::Tensor(Tensor::scalar(*number)));
             sample.class_name = Some(name.clone());

@@ -2,6 +2,7 @@
 //! instant, or one position of an array. No more than one window is held at a time.
 
 use crate::reading::{Parameter, counted};
+use crate::table::LabelCells;
 use bytes::Bytes;
 use kilnc_ir::{Elem, Error, Result, Scalar, Tensor};
 use kilnc_nn::data::{Data, Strings, element_count};
@@ -141,15 +142,14 @@ impl Target {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
 pub enum Origin {
-    Table { has_labels: bool },
+    Table { labels: Option<LabelCells> },
     Sound,
     Array,
 }
 
 impl Origin {
-    fn frames(self, count: usize) -> String {
+    fn frames(&self, count: usize) -> String {
         let noun = match self {
             Origin::Table { .. } => "row",
             Origin::Sound => "frame",
@@ -167,7 +167,7 @@ pub struct Windows {
     pub notes: Vec<String>,
     /// What is left out at the end, or added there.
     pub misfit: Option<String>,
-    pub origin: Origin,
+    origin: Origin,
     frames: Box<dyn Frames>,
     targets: Vec<Target>,
     frames_left: usize,
@@ -226,7 +226,9 @@ impl Windows {
                 let misfit = format!("the end is left out, as it fills no hop: {}", origin.frames(rest));
                 (later / hop + 1, (rest > 0).then_some(misfit))
             }
-            None if origin == Origin::Sound => (1, Some(format!("{has}, so silence is added at the end"))),
+            None if matches!(origin, Origin::Sound) => {
+                (1, Some(format!("{has}, so silence is added at the end")))
+            }
             None => return Err(Error::new(has).remedy("check the columns, or give more rows")),
         };
         if window > 1 && !is_batch {
@@ -251,8 +253,12 @@ impl Windows {
         Ok(windows)
     }
 
+    pub fn label_cells(&self) -> Option<&LabelCells> {
+        if let Origin::Table { labels } = &self.origin { labels.as_ref() } else { None }
+    }
+
     pub fn has_labels(&self) -> bool {
-        self.origin == Origin::Table { has_labels: true }
+        self.label_cells().is_some()
     }
 
     /// The positions of the inputs that it fills.

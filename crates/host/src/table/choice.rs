@@ -177,6 +177,9 @@ impl Table {
             let Some((place, cell)) = &self.columns[column].first_text else { continue };
             error = error.note(format!("{}: {} is no number", self.cell_title(*place, column), quoted(cell)));
         }
+        if let Some(empty) = self.columns.iter().position(|column| !column.is_filled) {
+            error = error.note(format!("column {} is empty", empty + 1));
+        }
         if input.data_type() == Ok(DataType::String) {
             error = error.note("if each line is one text, give --delimiter none");
         } else if self.layout.delimiter == b',' && self.layout.width == 2 {

@@ -6,12 +6,13 @@ use super::choice::Choice;
 use super::layout::Expected;
 use super::numbers::{self, Number};
 use super::rows::Row;
-use super::{Table, quoted};
+use super::{LabelCells, Table, quoted};
 use crate::reading::{self, Parameter, Reading, counted};
 use crate::windows::{Frames, Item, Origin, Target, Windows};
 use kilnc_ir::{Elem, Error, Quantization, Result, Scalar};
 use kilnc_nn::types::DataType;
 use std::path::Path;
+use std::rc::Rc;
 
 #[derive(Clone, Copy)]
 enum Conversion {
@@ -21,7 +22,7 @@ enum Conversion {
 }
 
 struct Cells {
-    table: Table,
+    table: Rc<Table>,
     rows: Box<dyn Iterator<Item = Result<Row>>>,
     columns: Vec<(usize, Conversion)>,
     labels: Option<usize>,
@@ -134,9 +135,12 @@ impl Table {
     fn notes(&self, choice: &Choice) -> Vec<String> {
         let mut notes = Vec::from_iter(self.start_note());
         let used = Vec::from_iter(choice.inputs.iter().flat_map(|(_, columns, _)| columns).copied());
-        let header = if self.layout.header.is_empty() { "" } else { " below a header" };
+        let is_by_position = matches!(&choice.inputs[..], [(_, columns, _)] if columns.len() > 1);
+        let has_names = !self.layout.header.is_empty();
+        let order = if is_by_position && has_names { ", which the model takes in this order" } else { "" };
+        let header = if has_names { " below a header" } else { "" };
         notes.push(format!(
-            "{}{header}, with values in the {}",
+            "{}{header}, with values in the {}{order}",
             counted(self.length, "row"),
             self.titles(&used)
         ));
@@ -196,7 +200,8 @@ pub fn open(path: &Path, inputs: &[Parameter], reading: &Reading, labels: LabelC
         targets.push(Target::new(input, placement)?);
     }
     let length = table.length;
-    let origin = Origin::Table { has_labels: choice.labels.is_some() };
+    let table = Rc::new(table);
+    let labels = choice.labels.map(|column| LabelCells { table: table.clone(), column });
     let rows = Box::new(table.rows()?);
     let cells = Cells {
         table,
@@ -206,7 +211,7 @@ pub fn open(path: &Path, inputs: &[Parameter], reading: &Reading, labels: LabelC
         decimal_mark,
         missing: reading.missing,
     };
-    let mut windows = Windows::new(Box::new(cells), length, origin, targets, reading.hop)
+    let mut windows = Windows::new(Box::new(cells), length, Origin::Table { labels }, targets, reading.hop)
         .map_err(|error| notes.iter().fold(error, Error::note))?;
     windows.notes.splice(..0, notes);
     Ok(windows)

@@ -10,8 +10,28 @@ use bytes::Bytes;
 use kilnc_ir::{Error, Result};
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::rc::Rc;
 
-pub type Labels = Box<dyn Iterator<Item = Result<Bytes>>>;
+pub struct Labels {
+    pub values: Box<dyn Iterator<Item = Result<Bytes>>>,
+    pub cells: LabelCells,
+}
+
+/// Where labels stand in a table, so that one which the model does not know can be found again.
+#[derive(Clone)]
+pub struct LabelCells {
+    pub(super) table: Rc<Table>,
+    pub(super) column: usize,
+}
+
+impl LabelCells {
+    /// The file, and the first line that has the label.
+    pub fn place_of(&self, label: &[u8]) -> Option<String> {
+        let LabelCells { table, column } = self;
+        let row = table.rows().ok()?.flatten().find(|row| row.cell(*column).as_bytes() == label)?;
+        Some(format!("{}: {}", table.text.0.display(), table.cell_title(row.place, *column)))
+    }
+}
 
 impl Table {
     pub(super) fn label(&self, row: &Row, column: usize) -> Result<Bytes> {
@@ -66,12 +86,11 @@ impl Table {
         Ok(self.present().filter(names_file).find(is_possible))
     }
 
-    fn by_file(&self, files: &[&Path], file_column: usize) -> Result<Labels> {
-        let columns = self.label_columns(Some(file_column));
+    fn by_file(&self, files: &[&Path], file_column: usize, columns: &[usize]) -> Result<Vec<Bytes>> {
         let mut by_key = BTreeMap::new();
         for row in self.rows()? {
             let row = row?;
-            let label = self.label_in(&row, &columns)?;
+            let label = self.label_in(&row, columns)?;
             if by_key
                 .insert(file_key(row.cell(file_column)), label.clone())
                 .is_some_and(|other| other != label)
@@ -84,8 +103,7 @@ impl Table {
             let label = by_key.get(&file_key(&file.to_string_lossy())).cloned();
             label.ok_or_else(|| Error::new(format!("it has no label for {}", file.display())))
         };
-        let labels: Vec<Bytes> = files.iter().map(label).collect::<Result<_>>()?;
-        Ok(Box::new(labels.into_iter().map(Ok)))
+        files.iter().map(label).collect()
     }
 
     /// Whether the first row is one too many, and has words that no other row has.
@@ -116,15 +134,16 @@ pub fn open(path: &Path, samples: usize, files: &[&Path]) -> Result<Labels> {
 }
 
 fn read(path: &Path, samples: usize, files: &[&Path], expected: Expected) -> Result<Labels> {
-    let table = Table::survey(path, &Reading::default(), expected)?;
-    if !files.is_empty()
-        && let Some(file_column) = table.file_column(files)?
-    {
-        return table.by_file(files, file_column);
-    }
-    let columns = table.label_columns(None);
-    if columns.is_empty() {
+    let table = Rc::new(Table::survey(path, &Reading::default(), expected)?);
+    let file_column = if files.is_empty() { None } else { table.file_column(files)? };
+    let columns = table.label_columns(file_column);
+    let Some(&column) = columns.first() else {
         return Err(Error::new("the table has no column of labels").remedy("name one label"));
+    };
+    let cells = LabelCells { table: table.clone(), column };
+    if let Some(file_column) = file_column {
+        let labels = table.by_file(files, file_column, &columns)?;
+        return Ok(Labels { values: Box::new(labels.into_iter().map(Ok)), cells });
     }
     let mut rows = table.rows()?;
     let is_row_of_labels = table.length == 1 && columns.len() == samples;
@@ -134,7 +153,7 @@ fn read(path: &Path, samples: usize, files: &[&Path], expected: Expected) -> Res
     if is_row_of_labels {
         let row = rows.next().transpose()?;
         let labels = row.iter().flat_map(|row| columns.iter().map(|&column| table.label(row, column)));
-        return Ok(Box::new(Vec::from_iter(labels).into_iter()));
+        return Ok(Labels { values: Box::new(Vec::from_iter(labels).into_iter()), cells });
     }
     if table.starts_with_header(samples, &columns)? {
         rows.next();
@@ -144,9 +163,9 @@ fn read(path: &Path, samples: usize, files: &[&Path], expected: Expected) -> Res
             return Err(error
                 .remedy("if the first line is a header, such as the 0 that pandas writes, make it label"));
         }
-        return Err(error);
+        return Err(error.remedy("give a label for each sample, with at most a header above them"));
     }
-    Ok(Box::new(rows.map(move |row| table.label_in(&row?, &columns))))
+    Ok(Labels { values: Box::new(rows.map(move |row| table.label_in(&row?, &columns))), cells })
 }
 
 /// The lines of a file that lists the names of classes.

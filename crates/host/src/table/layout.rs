@@ -180,7 +180,10 @@ fn above_numbers(
     let is_heading = |row: &Row| row.is_comment() || is_words_above(row, &rows[full]);
     let above = rows[..full].iter().rposition(is_heading).map_or(0, |last| last + 1);
     if rows[..above].iter().any(|row| is_wide(row, width) && !row.is_comment()) {
-        return Ok(above);
+        // In a row of units, a dash stands for none.
+        let dashes = rows[above].cells.iter().filter(|cell| *cell == "-").count();
+        let has_no_units = width > 1 && dashes > 0 && dashes == rows[above].filled();
+        return Ok(above + usize::from(has_no_units));
     }
     let header = (above..full).find(|&row| is_wide(&rows[row], width)).unwrap_or(full);
     let first = &rows[header];

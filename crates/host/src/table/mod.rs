@@ -8,6 +8,7 @@ mod layout;
 pub(crate) mod numbers;
 mod rows;
 
+pub use labels::LabelCells;
 pub use layout::NO_DELIMITER;
 
 use crate::reading::{Reading, counted};

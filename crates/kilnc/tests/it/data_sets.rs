@@ -78,6 +78,7 @@ fn accuracy_equals_numpys_count_in_every_form() {
     assert_holds(&sandbox.ok(&format!("{run} one.onnx --input x.npy")).stdout, "60 x f32[1, 3]");
     assert_eq!(result(&sandbox, "kilnc verify one.onnx --data arrays --target cortex-m4")["correct"], first);
 
+    assert_eq!(result(&sandbox, "kilnc verify one.onnx --data sets/test_data_set_3")["within_tolerance"], 1);
     sandbox.fails("kilnc verify one.onnx --data sets --sanitize", 1, "worst is sets/test_data_set_17");
     let before = std::fs::read(sandbox.path("out/p.npy")).unwrap();
     for (arguments, message) in [

@@ -79,6 +79,7 @@ fn a_long_recording_feeds_a_stream_hop_by_hop() {
         ("clip.onnx --stream x:1=2 --input long.wav", "wav"),
         ("clip.onnx --stream x:1=2 --input long.npy", "npy"),
         ("clip.onnx --stream x:1=2 --data ramp.csv", "csv"),
+        ("flat.onnx --stream x:0=2 --input ramp.npy", "flat"),
         ("total.onnx --state kept=next --input ramp.wav", "chunks"),
         ("total.onnx --state kept=next --input ramp.npy --hop 3", "context"),
     ] {
@@ -90,6 +91,7 @@ out = lambda folder: np.load(folder + '/out.npy')
 windows = lambda x: np.lib.stride_tricks.sliding_window_view(np.r_[0, 0, x], 4)[::2, None].astype('f')
 for folder, x in ('wav', np.load('long.npy')), ('npy', np.load('long.npy')), ('csv', np.load('ramp.npy')):
     np.testing.assert_array_equal(out(folder), windows(x), strict=True)
+assert out('flat')[-1].tolist() == [5, 6, 7, 8]
 assert out('chunks')[:, 0, 1].tolist() == [10, 36]
 assert out('context')[:, 0, 1].tolist() == [6, 24, 54]";
     sandbox.ok(&format!("python -c \"{check}\""));

@@ -31,6 +31,7 @@ fn every_way_to_save_a_table_gives_the_same_values() {
         "# a b c\n  1.5  -2 1234.5\n# a remark\n  4.0 0.25    6\n",
         "Readings\n\n1.5,-2,1234.5\n4,0.25,6\n",
         "Readings,,\nRows:,2,\n,,\na,b,c\ncm,cm,g\n1.5,-2,1234.5\n4,0.25,6\n",
+        "a,b,c\n-,-,-\n1.5,-2,1234.5\n4,0.25,6\n",
         "```csv\na|b|c\n1.5|-2|1234.5\n4|0.25|6\n```\n",
         ",a,b,c\n0,1.5,-2,1234.5\n1,4,0.25,6\n",
         ",0,1,2\n0,1.5,-2,1234.5\n1,4,0.25,6\n",
@@ -81,6 +82,9 @@ fn rows_take_the_shape_and_the_type_of_the_input() {
     }
     let real_values = calls_in(&sandbox, "int8/model.tflite", "reals.npy", Reading::default());
     assert_eq!(real_values, "[1, 2] -26 -32 | [1, 2] 127 -27");
+    fs::create_dir(sandbox.path("table")).unwrap();
+    fs::write(sandbox.path("table/test.csv"), "1,2,3\n4,5,6").unwrap();
+    assert_eq!(calls_in(&sandbox, "pairs.onnx", "table", Reading::default()), "[2, 3] 1 2 3 4 5 6");
     assert_eq!(calls_in(&sandbox, "three.onnx", "single", Reading::default()), "[1, 3] 1 2 3");
 }
 
@@ -113,6 +117,26 @@ fn a_fault_is_named_with_its_line_and_its_value() {
         assert_holds(&read(&sandbox, model, table, Reading::default()), message);
     }
     assert_holds(&read(&sandbox, "words.onnx", b"x\nK\xf6ln", Reading::default()), "is not UTF-8");
+}
+
+#[test]
+fn a_damaged_table_is_read_or_refused() {
+    let sandbox = sandbox();
+    let whole = b"# title\n,sepal_length,city,count_0,count_1,y\n0,1.5,\"a\",2,3,u\n1,2,b,4,5,v\n";
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut accepted = 0;
+    for _ in 0..600 {
+        let mut table = whole[random.usize(..40)..random.usize(40..=whole.len())].to_vec();
+        for _ in 0..random.usize(..4) {
+            let place = random.usize(..table.len());
+            table[place] = *random.choice(b",;\t \"\n\r#.-01\0\xff").unwrap();
+        }
+        let model = random.choice(["three", "mixed", "words", "series", "pairs", "ids"]).unwrap();
+        let outcome = read(&sandbox, &format!("{model}.onnx"), table, Reading::default());
+        accepted += usize::from(outcome.starts_with('['));
+        assert!(outcome.starts_with('[') || outcome.contains("t.csv"), "{outcome}");
+    }
+    assert!(accepted > 0);
 }
 
 #[test]
@@ -153,8 +177,8 @@ fn labels_are_numbers_or_names_in_a_column_or_a_file() {
         ("row.csv", "0,1,2,1\n"),
         ("pandas.csv", ",0\n0,0\n1,1\n2,2\n3,1\n"),
         ("one_hot.csv", "1,0,0\n0,1,0\n0,0,1\n0,1,0\n"),
-        ("names.csv", "pet\ncat\ndog\némeu\ndog\n"),
-        ("typo.csv", "cat\nDog\némeu\ndog\n"),
+        ("names.csv", "pet\nCat\ndog\némeu\ndog\n"),
+        ("typo.csv", "cat\ndgo\némeu\ndog\n"),
         ("series.csv", "0\n0\n1\n2\n1\n"),
         ("classes.txt", "cat\r\ndog\r\némeu\r\n"),
         ("each/a.csv", "9,1,1"),
@@ -190,10 +214,14 @@ fn labels_are_numbers_or_names_in_a_column_or_a_file() {
         "out  f32[1, 3]  1.0 9.0 1.0",
     );
     let notes = sandbox.ok(&format!("{run} named.onnx --data x.csv --labels typo.csv")).stderr;
-    assert_holds(&notes, "never predicts the label 'Dog'");
+    assert_holds(&notes, "never predicts the label 'dgo'");
     for (arguments, message) in [
-        ("zipped.onnx --data x.csv --labels typo.csv", "the label 'Dog' is not among the classes"),
+        (
+            "zipped.onnx --data x.csv --labels typo.csv",
+            "typo.csv: line 2, column 1: the label 'dgo' is not among",
+        ),
         ("three.onnx --data x.csv --labels names.csv", "--classes"),
+        ("three.onnx --data pets.csv --labels pet --classes cat,dog", "pets.csv: line 4, column 'Pet'"),
         ("three.onnx --data x.csv --labels series.csv", "5 labels for 4 samples"),
         ("three.onnx --data pets.csv --labels kind", "'kind', which is no file and no column"),
         ("three.onnx --data x.csv --labels photo.png", "give a table"),

@@ -33,6 +33,7 @@ for name, array in files.items():
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     np.save(name, array)
 Path("single/._0.npy").write_text("what macOS leaves on other file systems")
+Path("classes/labels.txt").write_text("a\nb\nc\n")
 Path("cut.npy").write_bytes(Path("x.npy").read_bytes()[:-5])
 damaged = bytearray(Path("odd.npz").read_bytes())
 damaged[1000] ^= 1

@@ -69,6 +69,7 @@ def recordings():
     shapes = {"clip": "float[1,4]", "any": "float[N,T]", "pcm": "int16[4]", "planar": "float[1,2,4]"}
     for name, declared in (shapes | {"interleaved": "float[1,4,2]", "features": "float[1,5,3]"}).items():
         identity(name, declared)
+    identity("flat", "float[4]")
     total = "sum = ReduceSum(x) next = Add(kept, sum) minus = Neg(next) out = Concat<axis=1>(minus, next)"
     save("total", f"(float[1,4] x, float[1,1] kept) => (float[1,2] out, float[1,1] next) {{ {total} }}")
     quantized("int8", "i1", [1, 4], 1 / 64, 10)
