@@ -1,177 +1,124 @@
-"""Race kilnc against ONNX Runtime, OpenVINO and emx-onnx-cgen on one thread. Run it through benchmark.sh.
-
-Each side's result is checked against ONNX Runtime's unoptimised run before it is timed. The sides take turns,
-and each has the cost of calling it from Python, measured on a model of one node, taken off.
-"""
+"""Measures kilnc against its peers, and rewrites docs/performance.md and the README's figures. Run it through benchmark.sh."""
 
 import argparse
-import ctypes
 import os
 import platform
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
+import benchmark_firmware
+import benchmark_language
+import benchmark_models
 import benchmark_page
-import numpy as np
-import onnx
-import onnx.parser
-import onnxruntime
-from benchmark_models import MODELS
-from numpy.typing import NDArray
+import benchmark_sides
+import benchmark_start
+from benchmark_page import EMX, NATIVE, ONNX_RUNTIME, OPENVINO, PORTABLE, SHIPPING, XNNPACK, Section
 
-Array = NDArray[Any]
-Feed = dict[str, Array]
-# Given a model, its inputs and an array like its output: a function that runs it, and the array that this fills.
-Side = Callable[[Path, Feed, Array], tuple[Callable[[], object], Array]]
-
-CC = os.environ.get("CC", "cc")
-ONE_NODE = '<ir_version: 8, opset_import: ["": 17]> g (float[1] x) => (float[1] y) { y = Abs(x) }'
-
-
-def generated(command: list[str], cflags: str) -> Side:
-    def prepare(model: Path, feed: Feed, like: Array) -> tuple[Callable[[], object], Array]:
-        folder = Path(tempfile.mkdtemp(dir=model.parent))
-        build = [CC, *cflags.split(), "-shared", "-fPIC", "model.c", "-o", "model.so", "-lm"]
-        for step in [*command, str(model), "model.c"], build:
-            subprocess.run(step, cwd=folder, check=True, capture_output=True, timeout=120)
-        library = ctypes.CDLL(str(folder / "model.so"))
-        if not library.model_load(bytes(folder / "model.bin")) & 0xFF:
-            raise RuntimeError("the weights did not load")
-        output = np.empty_like(like)
-        pointers = [array.ctypes.data_as(ctypes.c_void_p) for array in (*feed.values(), output)]
-        return lambda: library.model(*pointers), output
-
-    return prepare
-
-
-def session(model: Path, optimised: bool) -> Any:
-    options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
-    options.graph_optimization_level = levels.ORT_ENABLE_ALL if optimised else levels.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-
-
-def with_onnxruntime(model: Path, feed: Feed, like: Array) -> tuple[Callable[[], object], Array]:
-    runner, output = session(model, True), np.empty_like(like)
-    binding = runner.io_binding()
-    for name, array in feed.items():
-        binding.bind_cpu_input(name, array)
-    value = onnxruntime.OrtValue.ortvalue_from_numpy(output)
-    binding.bind_ortvalue_output(runner.get_outputs()[0].name, value)
-    # The binding does not keep the output alive, so the function must.
-    return lambda: (runner.run_with_iobinding(binding), output), output
-
-
-def with_openvino(model: Path, feed: Feed, like: Array) -> tuple[Callable[[], object], Array]:
-    import openvino
-
-    settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
-    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
-    request.infer(feed)
-    return lambda: request.infer(share_outputs=True), request.get_output_tensor().data
-
-
-SIDES: dict[str, Side] = {
-    "kilnc": generated([os.environ.get("KILNC", "kilnc"), "compile", "--target=native"], "-O2 -march=native"),
-    "ONNX Runtime": with_onnxruntime,
-    "OpenVINO": with_openvino,
-    "emx-onnx-cgen": generated(["emx-onnx-cgen", "compile"], "-O3 -march=native -ffast-math"),
+PACKAGES = {
+    ONNX_RUNTIME: "onnxruntime",
+    OPENVINO: "openvino",
+    XNNPACK: "ai-edge-litert",
+    EMX: "emx-onnx-cgen",
 }
+PEERS = {
+    "float": [ONNX_RUNTIME, OPENVINO, EMX],
+    "int8": [ONNX_RUNTIME, OPENVINO],
+    "open": [ONNX_RUNTIME, OPENVINO],
+    "tflite": [XNNPACK, OPENVINO],
+    "language": [ONNX_RUNTIME],
+    "start": [ONNX_RUNTIME],
+}
+NEED_TINY = ["tflite", "cortex-m"]
 
 
-def inputs_for(model: onnx.ModelProto) -> Feed:
-    """Normal floats; of integers, token ids for the first input and ones for the masks and segments after it."""
-    random, feed = np.random.default_rng(0), Feed()
-    for port in model.graph.input:
-        shape = [dim.dim_value for dim in port.type.tensor_type.shape.dim]
-        if port.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
-            feed[port.name] = random.standard_normal(shape, np.float32)
-        else:
-            feed[port.name] = np.ones(shape, np.int64) if feed else random.integers(1000, 20000, shape)
-    return feed
+def first_line(*command: str) -> str:
+    return subprocess.check_output([*command, "--version"], text=True).splitlines()[0]
 
 
-def seconds_each(call: Callable[[], object], runs: int) -> float:
-    start = time.perf_counter()
-    for _ in range(runs):
-        call()
-    return (time.perf_counter() - start) / runs
-
-
-def race(model: onnx.ModelProto, sides: list[str], rounds: int) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as folder:
-        path, feed = Path(folder, "model.onnx"), inputs_for(model)
-        onnx.save(model, path)
-        (expected,) = session(path, False).run(None, feed)
-        calls, firsts = {}, {}
-        for side in sides:
-            try:
-                call, output = SIDES[side](path, feed, expected)
-                firsts[side] = seconds_each(call, 1)
-                if not np.abs(output - expected).max() <= 1e-3 * np.abs(expected).max():
-                    raise RuntimeError("the result is wrong")
-                calls[side] = call
-            except (RuntimeError, subprocess.SubprocessError) as error:
-                if side == "kilnc":
-                    raise
-                print(f"{side} failed: {error}", file=sys.stderr)
-
-        samples: dict[str, list[float]] = {side: [] for side in calls}
-        for turn in range(rounds):
-            # A side that takes seconds for one run varies little, and gets three turns.
-            for side, call in (
-                (side, call) for side, call in calls.items() if turn < 3 or firsts[side] < 0.5
-            ):
-                warm = seconds_each(call, 1) if firsts[side] < 0.5 else firsts[side]
-                samples[side].append(seconds_each(call, max(1, int(0.04 / warm))))
-        return {side: statistics.median(times) for side, times in samples.items()}
-
-
-def setting(sides: list[str]) -> str:
+def setting(part: str) -> str:
+    ours = first_line("kilnc")
+    if part == "cortex-m":
+        return (
+            f"Counted with {ours}, `{first_line('arm-none-eabi-gcc')}` and `{first_line('qemu-system-arm')}`."
+        )
     cpuinfo = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    compiler = subprocess.run([CC, "--version"], capture_output=True, text=True).stdout.splitlines()[0]
-    peers = ", ".join(f"{side} {version(side.lower().replace(' ', ''))}" for side in sides[1:])
-    emx = ", and that of emx-onnx-cgen with `-O3 -march=native -ffast-math`" * ("emx-onnx-cgen" in sides)
-    return (
-        f"Median latency on one core of {named[1] if named else platform.machine()}, from `scripts/benchmark.sh`.\n"
-        f"Versions: {peers}; `{compiler}`.\n"
-        f"kilnc's C is for `--target native` and is built with `-O2 -march=native`{emx}.\n"
-        "Only MiniLM has trained weights; the others have seeded ones."
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    named = re.search(r"model name\s*: (.*)", text)
+    features = [
+        name for name in ("avx2", "avx_vnni", "avx512f", "avx512_vnni", "asimddp") if name in text.split()
+    ]
+    peers = ", ".join(
+        f"{'LiteRT' if peer == XNNPACK else peer} {version(PACKAGES[peer])}" for peer in PEERS[part]
     )
+    machine = (named[1] if named else platform.machine()) + (f" ({', '.join(features)})" if features else "")
+    return f"Measured on {machine} with {ours}, {peers} and `{first_line(*benchmark_sides.CC)}`."
+
+
+def latency(part: str, cases: Iterable[benchmark_models.Case], rounds: int) -> Section:
+    is_x86 = platform.machine() in ("x86_64", "AMD64")
+    targets: Sequence[str] = [NATIVE, SHIPPING, PORTABLE] if is_x86 else [NATIVE, PORTABLE]
+    sides = [*targets, *PEERS[part]]
+    results = {}
+    for case in cases:
+        print(f"{part}: {case.name}", file=sys.stderr)
+        results[case.name] = benchmark_sides.race(case, sides, rounds)
+    return benchmark_page.latency(part, results, sides)
+
+
+def measure(part: str, folder: Path, tiny: dict[str, Path], rounds: int) -> Section:
+    if part == "language":
+        return benchmark_page.language(benchmark_language.measure(folder, rounds))
+    if part == "start":
+        return benchmark_page.start(benchmark_start.measure(rounds))
+    if part == "cortex-m":
+        return benchmark_page.firmware(benchmark_firmware.measure(folder, tiny))
+    cases = {
+        "float": benchmark_models.float_cases(folder),
+        "int8": benchmark_models.int8_cases(folder),
+        "open": benchmark_models.open_cases(folder),
+        "tflite": benchmark_models.tflite_cases(folder, tiny),
+    }
+    return latency(part, cases[part], rounds)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="scripts/benchmark.sh", description=__doc__)
     parser.add_argument(
-        "--no-emx", action="store_true", help="leave out emx-onnx-cgen, which takes most of the time"
+        "--only", action="append", choices=benchmark_page.HEADINGS, help="this part; may be repeated"
     )
-    parser.add_argument("--only", action="append", choices=MODELS, help="race this model, and write no file")
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument(
+        "--mlperf-tiny",
+        type=Path,
+        metavar="FOLDER",
+        help=f"a clone of github.com/mlcommons/tiny, or a folder with its models, for {' and '.join(NEED_TINY)}",
+    )
+    parser.add_argument("--rounds", type=int, default=11, help="how many turns each side gets (11)")
+    parser.add_argument("--no-write", action="store_true", help="only print the tables")
     arguments = parser.parse_args()
+    parts = arguments.only or list(benchmark_page.HEADINGS)
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if not arguments.mlperf_tiny and set(parts) & set(NEED_TINY):
+        parser.error(f"{' and '.join(NEED_TINY)} need --mlperf-tiny FOLDER; --only chooses other parts")
+    tiny = benchmark_models.tiny_files(arguments.mlperf_tiny) if arguments.mlperf_tiny else {}
+    # A missing tool shows before anything is measured.
+    settings = {part: setting(part) for part in parts}
 
-    sides = list(SIDES)[: -1 if arguments.no_emx else None]
-    calling = race(onnx.parser.parse_model(ONE_NODE), sides, arguments.rounds)
-    results: benchmark_page.Results = {}
-    for name in arguments.only or MODELS:
-        times = race(MODELS[name](), sides, arguments.rounds)
-        results[name] = {side: max(seconds - calling.get(side, 0), 1e-7) for side, seconds in times.items()}
-        print(
-            name,
-            {side: benchmark_page.duration(seconds) for side, seconds in results[name].items()},
-            file=sys.stderr,
-        )
-    print(benchmark_page.table(results, sides))
-    if not arguments.only:
-        benchmark_page.write(results, sides, setting(sides))
+    for part in parts:
+        start = time.monotonic()
+        with tempfile.TemporaryDirectory(prefix="kilnc-benchmark-") as folder:
+            # Sessions find an empty cache, and leave the user's own alone.
+            os.environ["KILNC_CACHE_DIR"] = str(Path(folder, "cache"))
+            section = measure(part, Path(folder), tiny, arguments.rounds)
+        print(f"{section.tables}\n\n{part} took {time.monotonic() - start:.0f} s\n", flush=True)
+        if not arguments.no_write:
+            benchmark_page.write(Path(__file__).resolve().parent.parent, section, settings[part])
 
 
 if __name__ == "__main__":

@@ -1,12 +1,43 @@
 """The models of the benchmark. Weights are seeded where only the architecture is public here; times do not depend on them."""
 
-from collections.abc import Callable
+import functools
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
+import flatbuffers
 import numpy as np
 import onnx
+import onnx.parser
+from ai_edge_litert import schema_py_generated as tflite
+from ai_edge_litert.interpreter import Interpreter
+from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
 from onnx import helper, numpy_helper
+from onnxruntime import quantization
+
+Array = NDArray[Any]
+Feed = dict[str, Array]
+
+# Of the root mean square. Runtimes round a quantised layer differently, and each later layer passes that on.
+FLOAT_TOLERANCE, INT8_TOLERANCE = 2e-4, 0.15
+# As the repository mlcommons/tiny names them.
+TINY_INT8 = {
+    "anomaly detection": "ad01_int8.tflite",
+    "keyword spotting": "kws_ref_model.tflite",
+    "ResNet-8": "pretrainedResnet_quant.tflite",
+    "visual wake words": "vww_96_int8.tflite",
+}
+TINY_FLOAT = {"ResNet-8": "pretrainedResnet.tflite"}
+
+
+class Case(NamedTuple):
+    name: str
+    model: Path
+    feed: Feed
+    tolerance: float
 
 
 class Network:
@@ -98,22 +129,112 @@ def from_onnx_package(name: str) -> onnx.ModelProto:
     return helper.make_model(rebuilt, ir_version=8, opset_imports=model.opset_import)
 
 
-def minilm() -> onnx.ModelProto:
-    """A sentence encoder from the Hugging Face hub, pinned to 128 tokens."""
-    from huggingface_hub import hf_hub_download
+def minilm(file: str = "model.onnx") -> Path:
+    """A sentence encoder, whose batch and length are open."""
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}"))
 
-    model = onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+
+def sentences(batch: int, length: int) -> Feed:
+    tokens = np.random.default_rng(0).integers(1000, 20000, (batch, length))
+    return {
+        "input_ids": tokens,
+        "attention_mask": np.ones_like(tokens),
+        "token_type_ids": np.zeros_like(tokens),
+    }
+
+
+def pinned_minilm(file: str, path: Path, tolerance: float, name: str) -> Case:
+    model = onnx.load(minilm(file))
     for port in *model.graph.input, *model.graph.output:
         for dim, size in zip(port.type.tensor_type.shape.dim, (1, 128), strict=False):
             dim.dim_value = size
-    return model
+    onnx.save(model, path)
+    return Case(name, path, sentences(1, 128), tolerance)
 
 
-MODELS: dict[str, Callable[[], onnx.ModelProto]] = {
-    "keyword spotter": keyword_spotter,
-    "SqueezeNet": lambda: from_onnx_package("squeezenet"),
-    "ShuffleNet": lambda: from_onnx_package("shufflenet"),
-    "MobileNetV2": mobilenet_v2,
-    "ResNet-50": lambda: from_onnx_package("resnet50"),
-    "MiniLM, 128 tokens": minilm,
-}
+def on_noise(name: str, model: onnx.ModelProto, path: Path) -> Case:
+    onnx.save(model, path)
+    (port,) = model.graph.input
+    shape = [dim.dim_value for dim in port.type.tensor_type.shape.dim]
+    return Case(
+        name, path, {port.name: np.random.default_rng(0).standard_normal(shape, "f")}, FLOAT_TOLERANCE
+    )
+
+
+def float_cases(folder: Path) -> Iterator[Case]:
+    yield on_noise("small audio network", keyword_spotter(), folder / "audio.onnx")
+    yield on_noise("SqueezeNet", from_onnx_package("squeezenet"), folder / "squeezenet.onnx")
+    yield on_noise("ShuffleNet", from_onnx_package("shufflenet"), folder / "shufflenet.onnx")
+    yield on_noise("MobileNetV2", mobilenet_v2(), folder / "mobilenet.onnx")
+    yield on_noise("ResNet-50", from_onnx_package("resnet50"), folder / "resnet.onnx")
+    yield pinned_minilm("model.onnx", folder / "minilm.onnx", FLOAT_TOLERANCE, "MiniLM, 128 tokens")
+
+
+def quantized(case: Case) -> Case:
+    """With the settings of `kilnc.quantize`, calibrated on the case's own input."""
+    feeds = iter([case.feed])
+    reader = SimpleNamespace(get_next=lambda: next(feeds, None))
+    quantization.quant_pre_process(case.model, case.model, skip_symbolic_shape=True)
+    quantization.quantize_static(case.model, case.model, reader, per_channel=True)
+    return case._replace(tolerance=INT8_TOLERANCE)
+
+
+def int8_cases(folder: Path) -> Iterator[Case]:
+    yield quantized(on_noise("small audio network", keyword_spotter(), folder / "audio_int8.onnx"))
+    yield quantized(on_noise("MobileNetV2", mobilenet_v2(), folder / "mobilenet_int8.onnx"))
+    yield pinned_minilm(
+        "model_quantized.onnx", folder / "minilm_int8.onnx", INT8_TOLERANCE, "MiniLM, 128 tokens"
+    )
+
+
+def open_cases(folder: Path) -> Iterator[Case]:
+    for kind, file, tolerance in [
+        ("float", "model.onnx", FLOAT_TOLERANCE),
+        ("int8", "model_quantized.onnx", INT8_TOLERANCE),
+    ]:
+        path = shutil.copyfile(minilm(file), folder / f"open_{kind}.onnx")
+        for batch, length in (1, 12), (1, 128), (16, 32):
+            yield Case(
+                f"MiniLM, {kind}, {batch} × {length} tokens", path, sentences(batch, length), tolerance
+            )
+
+
+def tiny_files(folder: Path) -> dict[str, Path]:
+    """MLPerf Tiny's models by their file names, from anywhere below the folder. The first in order of paths counts."""
+    found = {file: sorted(folder.rglob(file)) for file in [*TINY_INT8.values(), *TINY_FLOAT.values()]}
+    if missing := [file for file, paths in found.items() if not paths]:
+        raise SystemExit(
+            f"{folder} lacks {', '.join(missing)}; clone https://github.com/mlcommons/tiny there"
+        )
+    return {file: paths[0] for file, paths in found.items()}
+
+
+def tflite_cases(folder: Path, tiny: dict[str, Path]) -> Iterator[Case]:
+    for kind, files, tolerance in ("int8", TINY_INT8, INT8_TOLERANCE), ("float", TINY_FLOAT, FLOAT_TOLERANCE):
+        for name, file in files.items():
+            path = shutil.copyfile(tiny[file], folder / file)
+            (port,) = Interpreter(str(path)).get_input_details()
+            values = np.random.default_rng(0).integers(0, 128, port["shape"]).astype(port["dtype"])
+            yield Case(f"{name}, {kind}", path, {port["name"]: values}, tolerance)
+
+
+@functools.cache
+def one_node(folder: Path, suffix: str) -> Path:
+    """`y = abs(x)` of one float, in either format."""
+    path = folder / f"one_node{suffix}"
+    if suffix == ".onnx":
+        text = '<ir_version: 8, opset_import: ["": 17]> g (float[1] x) => (float[1] y) { y = Abs(x) }'
+        onnx.save(onnx.parser.parse_model(text), path)
+        return path
+    graph = tflite.SubGraphT(
+        tensors=[tflite.TensorT(shape=[1], name=name) for name in "xy"],
+        inputs=[0],
+        outputs=[1],
+        operators=[tflite.OperatorT(inputs=[0], outputs=[1])],
+    )
+    code = tflite.OperatorCodeT(tflite.BuiltinOperator.ABS, builtinCode=tflite.BuiltinOperator.ABS)
+    model = tflite.ModelT(version=3, operatorCodes=[code], subgraphs=[graph], buffers=[tflite.BufferT()])
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    path.write_bytes(builder.Output())
+    return path

@@ -105,8 +105,8 @@ class Quantize(unittest.TestCase):
         graph = "(float[64,8] x) => (float[64,8] y) { h = MatMul(x, w)  y = MatMul(h, v) }"
         original, calls = model(graph, w=(8, 256), v=(256, 8)), samples(64, 8)[:8]
         plain = kilnc.quantize(original, calls, target="cortex-m4")
-        flags = ["--quantized-io", "--ram-budget", str(plain.after.ram_bytes + 4096), "--requantize=fixed"]
-        result = kilnc.quantize(original, calls, target="cortex-m4", flags=flags)
+        options = {"quantized_io": True, "ram_budget": plain.after.ram_bytes + 4096, "requantize": "fixed"}
+        result = kilnc.quantize(original, calls, target="cortex-m4", **options)
         self.assertEqual((result.before, result.largest_error), (plain.before, plain.largest_error))
         self.assertLess(result.after.instructions, plain.after.instructions)
 
