@@ -61,7 +61,7 @@ class Pages(unittest.TestCase):
         ]:
             self.assertIn(row, tables)
         self.assertRegex(
-            readme, r"float ONNX models \| 2.00× .*\(1.00× to 4.00×\), 1.00× .* 0.35× with no flag"
+            readme, r"float ONNX models \| 2.00× .* of 1.00× to 4.00×\), 1.00× .* 0.35× with no flag"
         )
         self.assertRegex(readme, r"(?s)float ONNX.*3.00× in decoding.*50 ms against .* 200 ms.*2.50× fewer")
         for heading in page.HEADINGS.values():
