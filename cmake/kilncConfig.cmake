@@ -1,8 +1,2 @@
-# What find_package(kilnc) reads. The wheel installs it in share/cmake/kilnc, and the command in bin.
-find_program(KILNC_EXECUTABLE kilnc HINTS "${CMAKE_CURRENT_LIST_DIR}/../../.." PATH_SUFFIXES bin Scripts NO_CMAKE_FIND_ROOT_PATH)
-if(KILNC_EXECUTABLE)
-    include("${CMAKE_CURRENT_LIST_DIR}/kilnc.cmake")
-else()
-    set(kilnc_FOUND FALSE)
-    set(kilnc_NOT_FOUND_MESSAGE "The kilnc command is not on the PATH. Set KILNC_EXECUTABLE to it.")
-endif()
+# The file itself lies where the wheel takes it from. A link to it would not survive a checkout on Windows.
+include("${CMAKE_CURRENT_LIST_DIR}/../python/wheel/data/share/cmake/kilnc/kilncConfig.cmake")

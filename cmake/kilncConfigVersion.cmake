@@ -1,16 +1,2 @@
-# The version is the command's own. Any that is not older than the one asked for will do, up to the end of a range.
-find_program(KILNC_EXECUTABLE kilnc HINTS "${CMAKE_CURRENT_LIST_DIR}/../../.." PATH_SUFFIXES bin Scripts NO_CMAKE_FIND_ROOT_PATH)
-execute_process(COMMAND "${KILNC_EXECUTABLE}" --version OUTPUT_VARIABLE printed ERROR_QUIET)
-string(REGEX MATCH "[0-9]+[.][0-9]+[.][0-9]+" PACKAGE_VERSION "${printed}")
-if(NOT PACKAGE_FIND_VERSION OR PACKAGE_VERSION VERSION_GREATER_EQUAL PACKAGE_FIND_VERSION)
-    set(PACKAGE_VERSION_COMPATIBLE TRUE)
-endif()
-if(PACKAGE_FIND_VERSION_RANGE)
-    if(PACKAGE_VERSION VERSION_GREATER PACKAGE_FIND_VERSION_MAX)
-        set(PACKAGE_VERSION_COMPATIBLE FALSE)
-    elseif(PACKAGE_VERSION VERSION_EQUAL PACKAGE_FIND_VERSION_MAX AND PACKAGE_FIND_VERSION_RANGE_MAX MATCHES "EXCLUDE")
-        set(PACKAGE_VERSION_COMPATIBLE FALSE)
-    endif()
-elseif(PACKAGE_VERSION VERSION_EQUAL PACKAGE_FIND_VERSION)
-    set(PACKAGE_VERSION_EXACT TRUE)
-endif()
+# The file itself lies where the wheel takes it from. A link to it would not survive a checkout on Windows.
+include("${CMAKE_CURRENT_LIST_DIR}/../python/wheel/data/share/cmake/kilnc/kilncConfigVersion.cmake")

@@ -12,4 +12,6 @@ python scripts/generate_schemas.py --check
 python scripts/generate_codebooks.py --check
 ruff check .
 ruff format --check .
-mypy $(git ls-files '*.py' | grep -Ev '(^|/)tests/')
+# Some scripts are only for Linux, and the package is for Windows too.
+mypy --platform linux $(git ls-files '*.py' | grep -Ev '(^|/)tests/')
+mypy --platform win32 --cache-dir .mypy_cache/windows python/kilnc

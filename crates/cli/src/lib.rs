@@ -94,8 +94,6 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    terminal::configure(cli.color, cli.verbose, cli.json);
     // ONNX Runtime otherwise starts its telemetry client, which leaves a file behind, before it can be told not to.
     // SAFETY: no other thread exists yet.
     unsafe { std::env::set_var("ORT_DISABLE_TELEMETRY", "1") };
@@ -110,7 +108,8 @@ pub fn main() -> ExitCode {
             panic.location().inspect(|place| terminal::note(format!("kilnc stopped at {place}")));
         }));
     }
-    match stages::guarded(|| execute(cli.command)) {
+    // Even parsing leaves the main thread, whose stack has only 1 MB on Windows.
+    match stages::guarded(|| execute(Cli::parse())) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             terminal::fail(&error);
@@ -119,8 +118,9 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn execute(command: Command) -> Result<()> {
-    match command {
+fn execute(cli: Cli) -> Result<()> {
+    terminal::configure(cli.color, cli.verbose, cli.json);
+    match cli.command {
         Command::Compile(arguments) => compile::execute(arguments),
         Command::Weights(arguments) => weights::execute(arguments),
         Command::Verify(arguments) => verify::execute(arguments),

@@ -35,6 +35,15 @@ static size_t kc_stack_of(void (*function)(void)) {
 }
 #endif
 
+/* Windows has no posix_memalign, and its aligned blocks have a function of their own to free them. */
+#ifdef _WIN32
+#define kc_new_arena(align, bytes) ((kc_arena = _aligned_malloc((bytes) > 0 ? (bytes) : 1, align)) != NULL)
+#define kc_free_arena() _aligned_free(kc_arena)
+#else
+#define kc_new_arena(align, bytes) (posix_memalign(&kc_arena, align, bytes) == 0)
+#define kc_free_arena() free(kc_arena)
+#endif
+
 static void kc_need(int holds, const char *complaint) {
     if (holds) return;
     fprintf(stderr, "%s\n", complaint);
@@ -72,7 +81,7 @@ static size_t kc_call(const kc_model *model, int number, void *state, FILE *call
     size_t align = model->arena_align < sizeof(void *) ? sizeof(void *) : model->arena_align;
     size_t arena_bytes = model->arena_bytes(), state_bytes = model->state_bytes, stack = 0;
     if (arena_bytes == SIZE_MAX) arena_bytes = state_bytes; /* a dimension is out of range, and the run says so */
-    kc_need(!posix_memalign(&kc_arena, align, arena_bytes), "not enough memory for the arena");
+    kc_need(kc_new_arena(align, arena_bytes), "not enough memory for the arena");
 
     for (int pass = 0; pass < 2; pass++) {
         int garbage = pass ? 0xA5 : 0xFF; /* 0xFF is a NaN in every float type */
@@ -98,7 +107,7 @@ static size_t kc_call(const kc_model *model, int number, void *state, FILE *call
     for (int n = 0; n < model->buffers; n++) free(blocks[n]);
     free(blocks);
     free(sizes);
-    free(kc_arena);
+    kc_free_arena();
     return stack;
 }
 

@@ -136,7 +136,7 @@ impl<'a> Pack<'a> {
         libraries.dedup();
 
         let compiler = toolchain.compiler(machine)?;
-        let mut files = vec!["pack.c", "-o", "driver"];
+        let mut files = vec!["pack.c", "-o", machine.driver()];
         if let Some(board) = machine.board() {
             write(folder, "board.c", machine::BOARD_SOURCE.as_bytes())?;
             write(folder, "board.ld", linker_script(board).as_bytes())?;

@@ -47,7 +47,7 @@ pub struct Build {
 }
 
 fn host_compiler() -> String {
-    std::env::var("CC").unwrap_or("cc".into())
+    std::env::var("CC").unwrap_or(Machine::Host.compiler().program.into())
 }
 
 impl Build {

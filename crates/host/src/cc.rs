@@ -55,6 +55,18 @@ const RIVALS: [&[&str]; 5] = [
     &["-fopenmp", "-fno-openmp"],
 ];
 
+/// How a compiler says that it lacks what a flag of kilnc needs, and what to do then.
+const LACKS: [(&str, &str); 2] = [
+    (
+        "cannot find -lasan",
+        "this compiler has no sanitizers: leave --sanitize out, or name a clang with --cc",
+    ),
+    (
+        "unsupported option '-fopenmp'",
+        "this compiler has no OpenMP: leave --threads out, or name gcc or LLVM's own clang with --cc",
+    ),
+];
+
 /// The user's command, in words. Launchers such as `nice -n 5` may stand before the compiler, so nothing is ever
 /// put among the words.
 pub struct Compiler<'a> {
@@ -68,10 +80,17 @@ impl Toolchain {
     pub fn compiler(&self, machine: Machine) -> Result<Compiler<'_>> {
         let of_host = || std::env::var("CC").ok().filter(|cc| machine.is_host() && !cc.trim().is_empty());
         let line = self.cc.clone().or_else(of_host).unwrap_or(machine.compiler().program.into());
-        let words = if Path::new(&line).is_file() { Some(vec![line.clone()]) } else { shlex::split(&line) };
+        let words = if Path::new(&line).is_file() { Some(vec![line.clone()]) } else { split(&line) };
         let Some(words) = words.filter(|words| !words.is_empty()) else {
             return Err(Error::new(format!("`{line}` is not a command")).remedy("check --cc and CC"));
         };
+        let name = Path::new(&words[0]).file_stem().unwrap_or_default();
+        if name.eq_ignore_ascii_case("cl") || name.eq_ignore_ascii_case("clang-cl") {
+            return Err(Error::new(format!(
+                "kilnc builds with the flags of gcc, which `{line}` does not take"
+            ))
+            .remedy("name MinGW's gcc or clang with --cc or CC"));
+        }
         Ok(Compiler { toolchain: self, machine, line, words })
     }
 }
@@ -98,13 +117,20 @@ impl Compiler<'_> {
         };
 
         let mut command = Command::new(anchored(&words[0]));
-        command.current_dir(folder).env("TMPDIR", folder).args(words[1..].iter().map(|word| anchored(word)));
+        command.current_dir(folder).env(if cfg!(windows) { "TMP" } else { "TMPDIR" }, folder);
+        command.args(words[1..].iter().map(|word| anchored(word)));
         command.args(flags.filter(|flag| !is_overruled(flag)));
         // An exception counts only after the sanitizers that it applies to.
         command.args(words.iter().filter(|word| word.starts_with("-fno-sanitize="))).args(files);
         match process::run(command, timeout) {
             Ok(finished) if finished.succeeded() => Ok(()),
-            Ok(finished) => Err(finished.failure(&format!("the C compiler `{line}`"), timeout)),
+            Ok(finished) => {
+                let error = finished.failure(&format!("the C compiler `{line}`"), timeout);
+                match LACKS.iter().find(|(complaint, _)| finished.output.contains(complaint)) {
+                    Some(&(_, remedy)) => Err(error.remedy(remedy)),
+                    None => Err(error),
+                }
+            }
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
                 Err(Error::system(format!("the C compiler `{}` was not found", words[0]))
                     .remedy(machine.compiler().remedy))
@@ -112,6 +138,11 @@ impl Compiler<'_> {
             Err(cause) => Err(Error::io("start the C compiler", Path::new(&words[0]), cause)),
         }
     }
+}
+
+/// Splits as a shell would, but on Windows a backslash is part of a path and escapes nothing.
+fn split(line: &str) -> Option<Vec<String>> {
+    if cfg!(windows) { shlex::split(&line.replace('\\', r"\\")) } else { shlex::split(line) }
 }
 
 /// The compiler runs in the build's folder, so a word that is a relative path is made absolute.

@@ -19,6 +19,7 @@
  * Cost is seconds, or instructions on a board.
  */
 #define _POSIX_C_SOURCE 200809L
+#define _DARWIN_C_SOURCE
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,6 +31,15 @@
 static int kc_entry, kc_dims[KC_MOST_DIMS + 1];
 static void *kc_buffers[KC_MOST_BUFFERS + 1], *kc_arena;
 static size_t kc_sizes[KC_MOST_BUFFERS + 1], kc_arena_size;
+
+/* Windows has no posix_memalign, and its aligned blocks have a function of their own to free them. */
+#ifdef _WIN32
+#define kc_new_arena(align, bytes) ((kc_arena = _aligned_malloc((bytes) > 0 ? (bytes) : 1, align)) != NULL)
+#define kc_free_arena() _aligned_free(kc_arena)
+#else
+#define kc_new_arena(align, bytes) (posix_memalign(&kc_arena, align, bytes) == 0)
+#define kc_free_arena() free(kc_arena)
+#endif
 
 static void kc_need(int holds, const char *complaint) {
     if (holds) return;
@@ -49,7 +59,7 @@ static int kc_prepare(FILE *file) {
     int entry = fgetc(file);
     if (entry == EOF) return 0;
     kc_entry = entry; /* all the calls of a file are of one entry */
-    free(kc_arena);
+    kc_free_arena();
     for (int n = 0; n < KC_BUFFERS; n++) free(blocks[n]);
     for (int n = 0; n < KC_DIMS; n++) kc_dims[n] = (int)kc_word(file);
     for (int n = 0; n < KC_BUFFERS; n++) {
@@ -66,7 +76,7 @@ static int kc_prepare(FILE *file) {
     size_t align = KC_ARENA_ALIGN < sizeof(void *) ? sizeof(void *) : KC_ARENA_ALIGN;
     kc_arena_size = KC_ARENA_BYTES;
     if (kc_arena_size == SIZE_MAX) kc_arena_size = KC_STATE_BYTES; /* a dimension is out of range, and the run says so */
-    kc_need(!posix_memalign(&kc_arena, align, kc_arena_size), "not enough memory for the arena");
+    kc_need(kc_new_arena(align, kc_arena_size), "not enough memory for the arena");
     return 1;
 }
 
@@ -175,13 +185,37 @@ static void kc_memory(void) {
     printf("%f\n%f\n%f\n%f\n", flash, statics, (double)kc_arena_size, (double)kc_stack_of(kc_run_once));
 }
 #else
+#ifdef _WIN32
+/* windows.h would bring thousands of names, and the model may have one of them. */
+__declspec(dllimport) int __stdcall QueryPerformanceCounter(uint64_t *ticks);
+__declspec(dllimport) int __stdcall QueryPerformanceFrequency(uint64_t *ticks_per_second);
+
+static uint64_t kc_ticks(void) {
+    uint64_t ticks;
+    QueryPerformanceCounter(&ticks);
+    return ticks;
+}
+
+static double kc_tick_size(void) {
+    uint64_t ticks_per_second;
+    QueryPerformanceFrequency(&ticks_per_second);
+    return 1 / (double)ticks_per_second;
+}
+#else
+#ifdef __APPLE__
+#define KC_CLOCK CLOCK_UPTIME_RAW /* CLOCK_MONOTONIC counts whole microseconds there, and a kernel may take less */
+#else
+#define KC_CLOCK CLOCK_MONOTONIC
+#endif
+
 static uint64_t kc_ticks(void) {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(KC_CLOCK, &now);
     return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
 }
 
 static double kc_tick_size(void) { return 1e-9; }
+#endif
 
 /* A trace shows the call between two stretches of this function, so it keeps its name and its frame. */
 #ifdef __GNUC__

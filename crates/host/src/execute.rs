@@ -186,7 +186,7 @@ impl<'a> Executable<'a> {
         executable.write("glue.h", glue(entries, code, options).as_bytes())?;
         executable.write("driver.c", include_bytes!("driver.c"))?;
 
-        let driver = executable.folder.join("driver");
+        let driver = executable.folder.join(machine.driver());
         let cached = toolchain.cache.as_ref().map(|cache| cache.join(checksum(code)));
         if cached.as_ref().is_some_and(|cached| fs::hard_link(cached, &driver).is_ok()) {
             return Ok(executable);
@@ -199,7 +199,7 @@ impl<'a> Executable<'a> {
         flags.extend(report::compile_flags(options).into_iter().map(String::from));
         let compiler = toolchain.compiler(machine)?;
         let build = |files: &[&str]| compiler.build(&executable.folder, &flags, files);
-        let mut files = vec!["driver.c", "model.c", "-o", "driver"];
+        let mut files = vec!["driver.c", "model.c", "-o", machine.driver()];
         let refused = machine.emulation().and_then(|emulation| emulation.refused_flag);
         if let Some([flag, cause]) = refused.filter(|[flag, _]| compiler.has_word(flag)) {
             return Err(Error::new(format!("{flag} {cause}")));
@@ -406,7 +406,7 @@ fn outcome(program: &Program, call: &Call, file: &mut Bytes) -> Result<Outcome> 
 /// Runs the program `driver` of the folder, and gives what it printed.
 pub fn launch(machine: Machine, folder: &Path, arguments: &[&str], timeout: Duration) -> Result<String> {
     let emulator = machine.emulator();
-    let path = emulator.as_ref().map_or(folder.join("driver"), |tool| tool.program.into());
+    let path = emulator.as_ref().map_or(folder.join(machine.driver()), |tool| tool.program.into());
     let mut command = Command::new(&path);
     match emulator {
         Some(_) => command.args(machine.emulator_arguments(arguments)),

@@ -22,6 +22,13 @@ impl Machine {
     pub fn for_target(target: &'static Target) -> Result<Machine> {
         match &target.emulation {
             _ if (target.runs_here)() => Ok(Machine::Host),
+            Some(emulation) if Machine::Emulated(emulation).is_traced() && !cfg!(target_os = "linux") => {
+                Err(Error::new(format!(
+                    "{} code needs `{}`, which exists only for Linux",
+                    target.name, emulation.emulator
+                ))
+                .remedy("use --target native, or run this on Linux"))
+            }
             Some(emulation) => Ok(Machine::Emulated(emulation)),
             None => Err(Error::new(format!("this machine cannot run {} code", target.name))
                 .remedy("use --target native")),
@@ -58,6 +65,10 @@ impl Machine {
 
     pub fn compiler(self) -> Tool {
         match self {
+            Machine::Host if cfg!(windows) => Tool {
+                program: "gcc",
+                remedy: "put MinGW's gcc on the PATH, or name it or its clang with --cc or CC".into(),
+            },
             Machine::Host => {
                 Tool { program: "cc", remedy: "install gcc or clang, or name one with --cc or CC".into() }
             }
@@ -66,6 +77,11 @@ impl Machine {
                 remedy: format!("install Debian's {compiler_packages}, or name one with --cc"),
             },
         }
+    }
+
+    /// The file name of the program that is built for it.
+    pub fn driver(self) -> &'static str {
+        if cfg!(windows) && self.is_host() { "driver.exe" } else { "driver" }
     }
 
     pub fn emulator(self) -> Option<Tool> {

@@ -1,6 +1,6 @@
 //! The reference evaluator of Python's onnx package, as an oracle for models whose ports are tensors.
 
-use crate::process;
+use crate::process::{self, PYTHON};
 use kilnc_ir::{Error, Result};
 use kilnc_nn::data::Data;
 use kilnc_pipeline::cleanup::Temporary;
@@ -26,15 +26,15 @@ pub fn run(model: &Model, inputs: &[Data], timeout: Duration) -> Result<Vec<Data
     if let Some(file) = model.cut_onnx_file()? {
         write("cut.onnx", &file)?;
     }
-    let python = if cfg!(windows) { "python" } else { "python3" };
-    let mut command = Command::new(python);
+    let mut command = Command::new(PYTHON);
     command
+        .args(["-X", "utf8"])
         .arg(write("evaluate.py", include_bytes!("onnx_reference.py"))?)
         .args(&model.path)
         .arg(folder.path());
     command.args(model.outputs.iter().map(|output| &output.name));
     let finished =
-        process::run(command, timeout).map_err(|cause| Error::io("start", Path::new(python), cause))?;
+        process::run(command, timeout).map_err(|cause| Error::io("start", Path::new(PYTHON), cause))?;
     if !finished.succeeded() {
         let cause = finished.output.lines().last().unwrap_or("it gave no answer");
         return Err(Error::system(format!("the reference evaluator (`pip install onnx`) failed: {cause}")));

@@ -114,7 +114,7 @@ fn library_in_python() -> Option<PathBuf> {
     // Asks for the package's place without importing it, and ignores packages in the current folder.
     const SCRIPT: &str = "import sys; del sys.path[0]; import importlib.util as u; \
                           print(u.find_spec('onnxruntime').submodule_search_locations[0])";
-    ["python3", "python"].into_iter().find_map(|python| {
+    [process::PYTHON, "python"].into_iter().find_map(|python| {
         let mut command = Command::new(python);
         command.args(["-X", "utf8", "-c", SCRIPT]);
         let finished = process::run(command, Duration::from_secs(30)).ok().filter(|run| run.succeeded())?;

@@ -7,6 +7,9 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
+/// A virtual environment on Windows has no `python3`.
+pub const PYTHON: &str = if cfg!(windows) { "python" } else { "python3" };
+
 pub struct Finished {
     /// `None` if it was killed at the time limit.
     pub status: Option<ExitStatus>,
@@ -122,8 +125,9 @@ impl Finished {
                 Error::system(format!("{subject} did not finish in {} s and was stopped", limit.as_secs()))
                     .remedy("--timeout allows more")
             }
-            Some((_, Some(code))) => Error::system(format!("{subject} failed with exit status {code}")),
-            Some((status, None)) => Error::system(format!("{subject} crashed ({status})")),
+            // On Windows, a crash ends a program with a negative code.
+            Some((_, Some(code @ 0..))) => Error::system(format!("{subject} failed with exit status {code}")),
+            Some((status, _)) => Error::system(format!("{subject} crashed ({status})")),
         };
         self.output.lines().take(LINES_SHOWN).fold(error, Error::note)
     }

@@ -1,7 +1,7 @@
 //! The Python packages of TFLite Micro and LiteRT, as oracles, and LiteRT as a yardstick. One process answers consecutive calls.
 
 use crate::npy;
-use crate::process::Dialogue;
+use crate::process::{Dialogue, PYTHON};
 use kilnc_ir::{Error, Result};
 use kilnc_nn::data::Data;
 use kilnc_pipeline::Options;
@@ -60,11 +60,11 @@ impl Session {
         write(&folder, "request.json", request.to_string().as_bytes())?;
         write(&folder, "model.tflite", &model.bytes)?;
         write(&folder, "tflite_faults.py", include_bytes!("tflite_faults.py"))?;
-        let python = if cfg!(windows) { "python" } else { "python3" };
-        let mut command = Command::new(python);
+        let mut command = Command::new(PYTHON);
+        command.args(["-X", "utf8"]);
         command.arg(write(&folder, "evaluate.py", include_bytes!("tflite_reference.py"))?).arg(folder.path());
         let python =
-            Dialogue::start(command).map_err(|cause| Error::io("start", Path::new(python), cause))?;
+            Dialogue::start(command).map_err(|cause| Error::io("start", Path::new(PYTHON), cause))?;
         Ok(Session { package, python, folder, outputs: model.outputs.len() })
     }
 

@@ -34,9 +34,11 @@ pub fn kill_group(leader: u32) {
     unsafe { libc::kill(-(leader as libc::pid_t), libc::SIGKILL) };
 }
 
-/// Elsewhere the console delivers an interrupt to the children too.
+/// Windows cannot signal a group, but has a command that ends a process with all that it started.
 #[cfg(not(unix))]
-pub fn kill_group(_leader: u32) {}
+pub fn kill_group(leader: u32) {
+    let _ = std::process::Command::new("taskkill").args(["/F", "/T", "/PID", &leader.to_string()]).output();
+}
 
 fn remove(path: &Path) {
     // A child that is being killed may add a file while the folder is emptied.

@@ -1,8 +1,11 @@
 //! Writes a set of files whole or not at all, and never over a file that was read: each goes to a temporary
 //! beside its place, and none is moved there until all are complete.
 
+#[cfg(not(windows))]
 mod lock;
 mod place;
+#[cfg(windows)]
+mod windows;
 
 pub use place::is_stream;
 
@@ -10,11 +13,19 @@ use crate::cleanup::{self, Temporary};
 use crate::model::Model;
 use crate::options::Options;
 use kilnc_ir::{Error, Result};
+#[cfg(not(windows))]
 use lock::FolderLock;
 use std::collections::BTreeSet;
 use std::fs;
+#[cfg(not(windows))]
+use std::fs::rename;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+#[cfg(windows)]
+use windows::{FolderLock, rename};
+
+/// A folder's lock is on a file of its own, as a script that runs kilnc may hold one on the folder.
+const LOCK_NAME: &str = ".kilnc-lock";
 
 /// The files that a compilation read. Their paths are real, so they hold after a change of the current folder.
 pub fn sources<'a>(models: impl IntoIterator<Item = &'a Model>, options: &Options) -> Vec<PathBuf> {
@@ -112,13 +123,14 @@ impl Outputs {
     }
 
     fn check_is_replaceable(&self, path: &Path, place: &Path) -> Result<()> {
-        let is_named_as_model = path.extension().is_some_and(|ending| ending == "onnx" || ending == "tflite");
+        let ending = path.extension().unwrap_or_default().to_ascii_lowercase();
+        let is_named_as_model = ending == "onnx" || ending == "tflite";
         if is_named_as_model && place.is_file() {
             return Err(refusal(path, "it is a model and would be overwritten"));
         }
         for other in self.places() {
             let is_nested = other.starts_with(place) || place.starts_with(other);
-            if is_nested || place::is_same(other, place) {
+            if is_nested || place::is_same(other, place) || place::differ_only_in_case(other, place) {
                 return Err(refusal(path, SAME_NAME));
             }
         }
@@ -130,15 +142,17 @@ impl Outputs {
         // Everyone locks in the order of the names, so that no two wait for each other.
         let folders = BTreeSet::from_iter(self.staged.iter().filter_map(|staged| staged.place.parent()));
         let _locks: Vec<FolderLock> = folders.into_iter().map(FolderLock::wait_for).collect::<Result<_>>()?;
+        #[cfg(windows)]
+        self.staged.iter().try_for_each(|staged| windows::check_is_not_held(&staged.place))?;
         let earlier = Vec::from_iter(self.staged.iter().map(|staged| Earlier::at(&staged.place)));
 
         let _no_interrupt = cleanup::lock();
         for (done, Staged { temporary, place }) in self.staged.iter().enumerate() {
-            if let Err(cause) = fs::rename(temporary.path(), place) {
+            if let Err(cause) = rename(temporary.path(), place) {
                 for (staged, earlier) in self.staged.iter().zip(&earlier).take(done) {
                     earlier.put_back(&staged.place);
                 }
-                return Err(Error::io("write", place, cause));
+                return Err(Error::io("write", dunce::simplified(place), cause));
             }
         }
         Ok(())
@@ -157,7 +171,7 @@ impl Earlier {
     fn put_back(&self, place: &Path) {
         let _ = match self {
             Earlier::Nothing => fs::remove_file(place),
-            Earlier::Kept(link) => fs::rename(link.path(), place),
+            Earlier::Kept(link) => rename(link.path(), place),
             Earlier::NotKept => Ok(()),
         };
     }
@@ -166,7 +180,7 @@ impl Earlier {
 const SAME_NAME: &str = "two outputs have this name";
 
 fn overwrites(source: &Path) -> String {
-    format!("it is read as {} and would be overwritten", source.display())
+    format!("it is read as {} and would be overwritten", dunce::simplified(source).display())
 }
 
 fn refusal(path: &Path, cause: &str) -> Error {

@@ -73,6 +73,10 @@ fn all() -> Vec<Suite> {
         // Random inputs seldom meet a rounding tie, so these sweep every input, or aim at the ties.
         suite("tflite::rounding", "tflite_rounding.py", seeds("0..1"), &[Portable]),
     ]);
+    // The TFLite cases are written with the package `tflite-micro`, which exists for no other system.
+    if !cfg!(all(target_os = "linux", target_arch = "x86_64")) {
+        suites.retain(|suite| !suite.name.starts_with("tflite::"));
+    }
     suites
 }
 

@@ -1,10 +1,15 @@
 //! Runs the `kilnc` command, and other programs, in a folder of a test's own.
 
-use crate::cases;
+use crate::{cases, python};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
+
+/// The C compiler that kilnc takes by default.
+pub const CC: &str = if cfg!(windows) { "gcc" } else { "cc" };
+/// MinGW's gcc has no sanitizers.
+pub const HAS_SANITIZERS: bool = !cfg!(windows);
 
 pub struct Sandbox {
     folder: TempDir,
@@ -67,12 +72,21 @@ impl Sandbox {
     }
 
     /// The line is split as a shell would. `kilnc` is the command under test, and `$DIGITS` the example's folder.
+    /// `python3` and `cc` get the names that they have on this system.
     pub fn command(&self, line: &str) -> Command {
         let words = shlex::split(line).unwrap();
-        let program = if words[0] == "kilnc" { env!("CARGO_BIN_EXE_kilnc") } else { &words[0] };
+        let program: PathBuf = match words[0].as_str() {
+            "kilnc" => env!("CARGO_BIN_EXE_kilnc").into(),
+            "python3" => python::PYTHON.into(),
+            "cc" => CC.into(),
+            // Windows would look for it in the current folder of the tests.
+            own if own.starts_with("./") => self.path(own),
+            other => other.into(),
+        };
         let mut command = Command::new(program);
         command.args(words[1..].iter().map(|word| word.replace("$DIGITS", digits("").to_str().unwrap())));
-        command.current_dir(self.folder.path()).env("TMPDIR", self.temporaries.path());
+        command.current_dir(self.folder.path());
+        command.env(if cfg!(windows) { "TMP" } else { "TMPDIR" }, self.temporaries.path());
         command.env("PYTHONPATH", cases::repository().join("python"));
         command
     }
@@ -81,8 +95,11 @@ impl Sandbox {
     pub fn finish(&self, command: &mut Command) -> Finished {
         let output = command.output().unwrap_or_else(|cause| panic!("cannot run {command:?}: {cause}"));
         assert_eq!(names_in(self.temporaries.path()), [""; 0]);
-        let [stdout, stderr] =
-            [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());
+        let text = |bytes: Vec<u8>| {
+            let text = String::from_utf8_lossy(&bytes);
+            if cfg!(windows) { text.replace("\r\n", "\n") } else { text.into() }
+        };
+        let [stdout, stderr] = [output.stdout, output.stderr].map(text);
         Finished { status: output.status.code(), stdout, stderr }
     }
 

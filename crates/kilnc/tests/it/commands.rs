@@ -1,6 +1,6 @@
 //! Each command and flag, used as intended.
 
-use crate::command::{Sandbox, assert_holds, names_in};
+use crate::command::{HAS_SANITIZERS, Sandbox, assert_holds, names_in};
 use std::fs;
 
 const OPEN: &str = "
@@ -60,7 +60,12 @@ fn report_and_ir() {
 #[test]
 fn verify_says_which_reference_it_used() {
     let sandbox = Sandbox::with_digits();
-    assert_holds(&sandbox.ok("kilnc verify $DIGITS/model.onnx --sanitize").stderr, "against the test data");
+    let sanitized = "kilnc verify $DIGITS/model.onnx --sanitize";
+    if HAS_SANITIZERS {
+        assert_holds(&sandbox.ok(sanitized).stderr, "against the test data");
+    } else {
+        sandbox.fails(sanitized, 1, "has no sanitizers");
+    }
     assert_holds(&sandbox.ok("kilnc verify model.onnx --target native").stderr, "against ONNX Runtime");
     assert_holds(
         &sandbox.ok("kilnc verify model.onnx --runtime interpreter --seed 3").stderr,

@@ -1,7 +1,7 @@
 //! When something outside the model goes wrong, the message is clear and nothing is left behind.
 
 use crate::cases;
-use crate::command::{Sandbox, assert_holds, names_in};
+use crate::command::{CC, Sandbox, assert_holds, names_in};
 use std::fs;
 
 #[test]
@@ -92,9 +92,10 @@ fn a_missing_or_failing_tool_is_named() {
     sandbox.fails(
         "kilnc verify model.onnx --cc no-such-cc",
         1,
-        "`no-such-cc` was not found\n  help: install",
+        &format!("`no-such-cc` was not found\n  help: {}", if cfg!(windows) { "put" } else { "install" }),
     );
-    sandbox.fails("kilnc verify model.onnx --cc 'cc --no-such-flag'", 1, "no-such-flag");
+    sandbox.fails(&format!("kilnc verify model.onnx --cc '{CC} --no-such-flag'"), 1, "no-such-flag");
+    sandbox.fails("kilnc verify model.onnx --cc 'CL.exe /nologo'", 1, "help: name MinGW's gcc or clang");
     assert_holds(
         &sandbox.finish(sandbox.command("kilnc verify model.onnx").env("CC", "other-cc")).stderr,
         "`other-cc`",
@@ -119,6 +120,19 @@ fn a_crash_or_a_hang_is_reported() {
     let sandbox = Sandbox::with_digits();
     sandbox.fails(&fake_compiler(&sandbox, "kill -SEGV $$"), 1, "the built model crashed (signal: 11");
     sandbox.fails(&(fake_compiler(&sandbox, "sleep 600") + " --timeout 2"), 1, "did not finish in 2 s");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_compiler_without_openmp_gets_a_remedy() {
+    let sandbox = Sandbox::with_digits();
+    // These are the words of Apple's clang.
+    fs::write(sandbox.path("cc.sh"), "echo \"clang: error: unsupported option '-fopenmp'\"; exit 1").unwrap();
+    sandbox.fails(
+        "kilnc verify model.onnx --target native --threads 2 --cc 'sh ./cc.sh'",
+        1,
+        "leave --threads out",
+    );
 }
 
 #[cfg(unix)]

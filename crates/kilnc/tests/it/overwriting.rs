@@ -3,6 +3,7 @@
 use crate::command::{Sandbox, assert_holds, names_in};
 use kilnc::ops::OpLibrary;
 use kilnc::{ErrorKind, Options};
+use std::env::consts::EXE_SUFFIX;
 use std::fs;
 
 const OPS: &str = "op Twice(X: T[...], out Y: T[...]) { Y[...] = 2 * X[...] }";
@@ -141,6 +142,48 @@ fn two_outputs_are_never_one_file() {
     assert_refused(&sandbox, "two outputs have this name", &lines.each_ref().map(String::as_str));
 }
 
+#[cfg(any(windows, target_os = "macos"))]
+#[test]
+fn case_makes_no_other_file() {
+    let sandbox = with_external_data();
+    assert_refused(&sandbox, "would be overwritten", &["kilnc compile model.onnx a.c --report MODEL.BIN"]);
+    assert_refused(&sandbox, "two outputs have this name", &["kilnc compile model.onnx a.c --report A.H"]);
+}
+
+#[cfg(windows)]
+#[test]
+fn windows_paths_and_devices_are_understood() {
+    let sandbox = with_external_data();
+    let lines = [
+        r"kilnc compile model.onnx a.c --report 'new\..\model.bin'",
+        "kilnc compile model.onnx a.c --report model.bin.",
+        &format!("kilnc compile model.onnx a.c --report '{}'", sandbox.path("model.bin").display()),
+    ];
+    assert_refused(&sandbox, "would be overwritten", &lines);
+    sandbox.ok(r"kilnc compile '.\model.onnx' 'new folder\a.c' --report NUL");
+    assert_eq!(names_in(&sandbox.path("new folder")), ["a.c", "a.h"]);
+    assert_eq!(sandbox.files(), ["model.bin", "model.onnx", "new folder"]);
+
+    fs::write(sandbox.path("new folder/empty.h"), "").unwrap();
+    sandbox.ok(r#"kilnc verify model.onnx --cc 'gcc -include ".\new folder\empty.h" -I .\none'"#);
+}
+
+#[cfg(windows)]
+#[test]
+fn an_output_that_another_program_holds_leaves_all_whole() {
+    use std::os::windows::fs::OpenOptionsExt;
+    const FILE_SHARE_READ: u32 = 1;
+    let sandbox = Sandbox::with_digits();
+    for name in ["a.c", "a.h", "a.json"] {
+        fs::write(sandbox.path(name), "earlier").unwrap();
+    }
+    for name in ["a.c", "a.h", "a.json"] {
+        let _held =
+            fs::File::options().read(true).share_mode(FILE_SHARE_READ).open(sandbox.path(name)).unwrap();
+        assert_refused(&sandbox, name, &["kilnc compile model.onnx a.c --report a.json"]);
+    }
+}
+
 #[test]
 fn the_library_spares_them_too() {
     let sandbox = with_external_data();
@@ -166,7 +209,7 @@ fn a_build_stays_below_the_folder_given() {
         let message = sandbox.ok(&format!("kilnc {command} m/model.onnx --temp-dir .")).stderr;
         let folder =
             message.lines().find_map(|line| line.strip_prefix("note: the build is kept in ")).unwrap();
-        assert!(names_in(folder.as_ref()).contains(&"driver".into()));
+        assert!(names_in(folder.as_ref()).contains(&format!("driver{EXE_SUFFIX}")));
         assert_eq!(own.map(|name| sandbox.read(name)), ["mine"; 3]);
     }
     assert_eq!(sandbox.files().iter().filter(|name| name.starts_with("kilnc-")).count(), 3);

@@ -64,19 +64,32 @@ fn all_levels_share_one_copy_of_the_weights() {
 }
 
 #[test]
-fn a_windows_program_loads_weights_and_runs_on_threads() {
+fn windows_programs_load_weights_run_on_threads_and_are_timed() {
     let sandbox = Sandbox::with_cases(LAYERS);
     testbench(&sandbox, "--target x86-64 --threads 2 --large-weight-threshold 1K");
     sandbox.ok(&format!("{MINGW}-gcc -O2 -fopenmp -static -Wall -Wextra -Werror main.c m.c -o program.exe"));
+
+    // The program that `run`, `verify` and `bench` build around the C.
+    let verify = "kilnc verify floats/model.onnx";
+    let messages = sandbox.ok(&format!("{verify} --temp-dir .")).stderr;
+    let kept = messages.lines().find_map(|line| line.strip_prefix("note: the build is kept in ")).unwrap();
+    sandbox.ok(&format!("{MINGW}-gcc -O2 -Wall -Werror '{kept}/driver.c' '{kept}/model.c' -o driver.exe"));
+    sandbox.ok(&format!("cp '{kept}/call.bin' ."));
+    sandbox.fails(&format!("{verify} --sanitize --cc {MINGW}-gcc"), 1, "leave --sanitize out");
+
     // Debian's Wine loses its server under TMPDIR, and the server would hold a pipe open.
     let wine = |line: &str| {
         let mut command = sandbox.command(&format!("timeout 120 {line}"));
         command.env_remove("TMPDIR").env("WINEPREFIX", sandbox.path("windows")).env("WINEDEBUG", "-all");
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status().unwrap()
+        let log = fs::File::options().append(true).create(true).open(sandbox.path("log")).unwrap();
+        command.stdin(Stdio::null()).stdout(log).stderr(Stdio::null()).status().unwrap().code()
     };
-    let status = wine("wine program.exe");
+    let statuses = ["wine program.exe", "wine driver.exe", "wine driver.exe time 0.01"].map(wine);
     wine("wineserver -k");
-    assert_eq!(status.code(), Some(0));
+    assert_eq!(statuses, [Some(0); 3]);
+    assert!(fs::read(sandbox.path("result.bin")).unwrap() == fs::read(format!("{kept}/result.bin")).unwrap());
+    let seconds: f64 = sandbox.read("log").lines().last().unwrap().parse().unwrap();
+    assert!(seconds > 0.0 && seconds.is_finite());
 }
 
 /// Debian's MinGW is patched, so Linux's GCC stands in for one that is not.

@@ -4,21 +4,24 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+/// A virtual environment on Windows has no `python3`.
+pub const PYTHON: &str = if cfg!(windows) { "python" } else { "python3" };
+
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
 /// The script reads `input` and fills the folder.
 pub fn run(script: &str, input: &str, folder: &Path) {
-    let mut child = Command::new("python3")
+    let mut child = Command::new(PYTHON)
         .env("ORT_DISABLE_TELEMETRY", "1")
-        .arg("-B")
+        .args(["-B", "-X", "utf8"])
         .arg(repository().join("crates/kilnc/tests/python").join(script))
         .arg(folder)
         .stdin(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()
-        .expect("python3 is on the PATH");
+        .expect("Python is on the PATH");
     // A script that fails early closes the pipe, and its own message is the useful one.
     let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
     let output = child.wait_with_output().unwrap();

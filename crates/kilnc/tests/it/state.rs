@@ -1,6 +1,6 @@
 //! State, as the C interface and the commands show it. `tests/models/state.txt` has what it computes.
 
-use crate::command::{Sandbox, assert_holds};
+use crate::command::{HAS_SANITIZERS, Sandbox, assert_holds};
 use serde_json::{Value as Json, json};
 use std::process::Command;
 
@@ -72,8 +72,9 @@ fn two_models_share_one_scratch() {
         }"#;
     std::fs::write(sandbox.path("main.c"), program).unwrap();
     let cc = "cc -std=c99 -pedantic -Wall -Wextra -Werror -DA_SCRATCH=shared -DB_SCRATCH=shared";
-    sandbox.ok(&format!("{cc} -fsanitize=address,undefined main.c a.c b.c whole.c -o main"));
-    sandbox.ok(sandbox.path("main").to_str().unwrap());
+    let sanitizers = if HAS_SANITIZERS { "-fsanitize=address,undefined" } else { "" };
+    sandbox.ok(&format!("{cc} {sanitizers} main.c a.c b.c whole.c -o main"));
+    sandbox.ok("./main");
 
     sandbox.ok("kilnc compile m/model.onnx a.c --model-name a --state h=next --io-in-arena");
     sandbox.fails(&format!("{cc} -c a.c"), 1, "--io-in-arena");

@@ -1,14 +1,12 @@
 //! Lets one process at a time move its outputs into a folder.
 
+use super::LOCK_NAME;
 use crate::cleanup::Temporary;
 use kilnc_ir::{Error, Result};
 use same_file::Handle;
 use std::fs::File;
 use std::io;
 use std::path::Path;
-
-/// The lock is on a file of its own, as a script that runs kilnc may hold one on the folder.
-const LOCK_NAME: &str = ".kilnc-lock";
 
 pub struct FolderLock {
     // Fields are dropped in order: the name must go while the file is still locked.

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path, PathBuf, Prefix};
 
 /// Linux's limit on the links that one path may pass through.
 const MOST_LINKS: usize = 40;
@@ -10,7 +10,14 @@ const MOST_LINKS: usize = 40;
 /// Whether the path names a device, a pipe, or what a process has open, as `/dev/stdout` does even for a file.
 pub fn is_stream(path: &Path) -> bool {
     let is_special = fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir());
-    is_special || resolved(path).is_ok_and(|place| is_descriptor(&place))
+    is_special || is_windows_device(path) || resolved(path).is_ok_and(|place| is_descriptor(&place))
+}
+
+/// Whether it is such as `NUL`, whose whole path is `\\.\NUL`, or a named pipe. `\\.\C:` starts a file's path.
+fn is_windows_device(path: &Path) -> bool {
+    let Ok(path) = std::path::absolute(path) else { return false };
+    let Some(Component::Prefix(prefix)) = path.components().next() else { return false };
+    matches!(prefix.kind(), Prefix::DeviceNS(name) if !name.as_encoded_bytes().ends_with(b":"))
 }
 
 /// Opens a stream without losing what it holds.
@@ -60,13 +67,23 @@ pub fn resolved(path: &Path) -> io::Result<PathBuf> {
 fn in_real_folder(path: &Path) -> PathBuf {
     let mut place = PathBuf::new();
     for component in path.components() {
-        place = place.canonicalize().unwrap_or(place);
+        // A drive alone would stand for its current folder.
+        if place.has_root() {
+            place = place.canonicalize().unwrap_or(place);
+        }
         match component {
             Component::ParentDir => drop(place.pop()),
             _ => place.push(component),
         }
     }
     place
+}
+
+/// Whether two files that need not exist yet would be one where case counts for nothing, as it usually does on Windows
+/// and macOS.
+pub fn differ_only_in_case(one: &Path, other: &Path) -> bool {
+    let lower = |path: &Path| path.to_string_lossy().to_lowercase();
+    cfg!(any(windows, target_os = "macos")) && lower(one) == lower(other)
 }
 
 pub fn is_same(one: &Path, other: &Path) -> bool {
