@@ -15,6 +15,12 @@ trap 'rm -rf "$work"' EXIT
 installed=$work/venv/$programs
 "$installed/python" -m pip install --quiet --disable-pip-version-check "$wheel"
 "$installed/python" -c 'import kilnc, sys; kilnc.compile(*sys.argv[1:])' examples/digits/model.onnx "$work/wheel/digits.c"
+# A session loads what the C compiler builds, and the gcc on GitHub's Windows for Arm builds for x86-64.
+[ "$system" = windows-aarch64 ] || KILNC_CACHE_DIR=$work/cache "$installed/python" -c '
+import kilnc, numpy
+session = kilnc.Session("examples/digits/model.onnx")
+[scores] = session.run(None, {session.get_inputs()[0].name: numpy.zeros((1, 1, 8, 8), "f")})
+assert abs(scores.sum() - 1) < 1e-5, scores'
 cmake_package=share/cmake/kilnc/kilnc.cmake
 cmp "python/wheel/data/$cmake_package" "$work/venv/$cmake_package"
 

@@ -3,6 +3,7 @@
 # A C compiler and a Python from any source will do, so that a machine which has both needs no root.
 if [ "${OS-}" = Windows_NT ]; then
     system_python=python venv_programs=.venv/Scripts
+    export PYTHONUTF8=1
 else
     system_python=python3 venv_programs=.venv/bin
 fi
@@ -17,4 +18,4 @@ if ! cmp -s scripts/requirements.txt .venv/requirements.txt; then
 fi
 # shellcheck source=/dev/null
 . "$venv_programs/activate"
-export PYTHONDONTWRITEBYTECODE=1 PYTHONUTF8=1 ORT_DISABLE_TELEMETRY=1
+export PYTHONDONTWRITEBYTECODE=1 ORT_DISABLE_TELEMETRY=1

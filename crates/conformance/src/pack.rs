@@ -187,7 +187,9 @@ impl Model {
         if build.machine.board().is_some() {
             source.insert_str(0, &format!("#define MODEL{number}_NO_STATIC_ARENA\n"));
         }
-        source.replace("kc_", &format!("kc{number}_")).replace("KC_", &format!("KC{number}_"))
+        let source = source.replace("kc_", &format!("kc{number}_")).replace("KC_", &format!("KC{number}_"));
+        // On Windows this symbol guards macros of the assembler, which all the models share.
+        source.replace(&format!(".Lkc{number}_moves"), ".Lkc_moves")
     }
 
     /// The functions by which `pack.c` calls the model, and its row of `kc_models`.
