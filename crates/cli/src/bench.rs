@@ -272,9 +272,11 @@ impl Bench<'_> {
         };
         let shapes = Vec::from_iter(self.inputs.iter().map(kilnc_host::compare::describe));
         let shapes = if shapes.is_empty() { "no inputs".into() } else { shapes.join(", ") };
-        match self.arguments.state_length.filter(|_| self.program.has_growing_state()) {
-            Some(length) => format!("Median latency on {threads}, for {shapes}, after {length} positions"),
-            None => format!("Median latency on {threads}, for {shapes}"),
+        match self.arguments.state_length {
+            Some(length) if self.program.has_growing_state() => {
+                format!("Median latency on {threads}, for {shapes}, after {length} positions")
+            }
+            _ => format!("Median latency on {threads}, for {shapes}"),
         }
     }
 

@@ -34,7 +34,10 @@ struct Array {
 
 impl Array {
     fn new(port: &Port, variable: String) -> Result<Array> {
-        let shape = port.buffers[0].value.static_shape().filter(|_| port.buffers.len() == 1);
+        let shape = match &port.buffers[..] {
+            [only] => only.value.static_shape(),
+            _ => None,
+        };
         match (port.elem, shape) {
             (PortElem::Number(elem), Some(shape)) if !elem.is_storage() => {
                 Ok(Array { variable, name: port.name.clone(), elem, count: shape.iter().product(), shape })

@@ -6,7 +6,7 @@ use clap::Args;
 use kilnc_codegen::{Generated, Structure, Target};
 use kilnc_ir::{Error, Origin, Result};
 use kilnc_pipeline::output::{self, Outputs};
-use kilnc_pipeline::{entries, with_each_target};
+use kilnc_pipeline::{entries, weight_file_ending, with_each_target};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -50,7 +50,7 @@ pub fn execute(Arguments { files, code, output, flags }: Arguments) -> Result<()
         }
         let path = match written.is_empty() {
             true => output.clone(),
-            false => output.with_extension(format!("{}.bin", own.back.target.name)),
+            false => output.with_extension(weight_file_ending(own.back.target, false)),
         };
         outputs.stage_parts(&path, &weights.parts())?;
         written.push(path.display().to_string());

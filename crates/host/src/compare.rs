@@ -67,9 +67,9 @@ fn compare(got: &Data, expected: &Data, tolerance: &Tolerance, precision: Precis
             }
         }
         // Test data for a ZipMap output may hold the plain tensor that the C gives.
-        _ => match maps::as_rows(got).filter(|_| matches!(expected, Data::Tensor(_))) {
-            Some(rows) => compare(&Data::Tensor(rows), expected, tolerance, precision),
-            None => fault(format!("is {} where {} was expected", describe(got), describe(expected))),
+        _ => match (maps::as_rows(got), expected) {
+            (Some(rows), Data::Tensor(_)) => compare(&Data::Tensor(rows), expected, tolerance, precision),
+            _ => fault(format!("is {} where {} was expected", describe(got), describe(expected))),
         },
     }
 }

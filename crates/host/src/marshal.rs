@@ -102,7 +102,10 @@ impl Solver<'_> {
             Data::Optional(_) => port.is_optional(),
             _ => matches!(content, Data::Sequence(_)) == port.is_sequence(),
         };
-        let buffer = port.buffer(Role::Data).filter(|_| fits_kind).ok_or_else(misfit)?;
+        if !fits_kind {
+            return Err(misfit());
+        }
+        let buffer = port.buffer(Role::Data).ok_or_else(misfit)?;
         let items = tensors(data);
         if port.is_sequence() && !self.hold(&buffer.shape()[0], items.len(), false)? {
             return Err(Error::new(format!("{} items exceed the capacity", items.len()))
@@ -257,8 +260,9 @@ impl Results<'_> {
         }
         let capacity = self.dims.capacity(self.port.buffer(Role::Data)?.shape().last()?).ok()?;
         let lengths = sizes(&self.part(Role::Lengths, slot)?, Elem::I32, count)?;
-        let string =
-            |(n, &length): (usize, &usize)| piece(n * capacity, length).filter(|_| length <= capacity);
+        let string = |(n, &length): (usize, &usize)| {
+            if length <= capacity { piece(n * capacity, length) } else { None }
+        };
         Some(Data::Strings(Strings {
             shape,
             values: lengths.iter().enumerate().map(string).collect::<Option<_>>()?,

@@ -62,10 +62,12 @@ impl Tolerance {
 
     /// The relative and absolute bound, and the steps between floats that pass in any case.
     fn bounds(&self, elem: Elem, magnitude: f64, precision: Precision) -> (f64, f64, u64) {
-        let step = precision.step.filter(|_| !self.strict && !self.exact_steps && elem.bits() >= 8);
+        let allows_a_step = !self.strict && !self.exact_steps && elem.bits() >= 8;
+        let step = if allows_a_step { precision.step } else { None };
         if !elem.is_float() {
             let counts_steps = elem.is_int() && (precision.step.is_some() || elem.bits() == 8);
-            return (0.0, self.atol.or(step).filter(|_| counts_steps).unwrap_or(0.0), 0);
+            let atol = if counts_steps { self.atol.or(step).unwrap_or(0.0) } else { 0.0 };
+            return (0.0, atol, 0);
         }
         let given_atol = self.atol.or(self.atol_eps.map(|count| count * machine_epsilon(elem)));
         if let Some(ulps) = self.max_ulp {
@@ -76,7 +78,8 @@ impl Tolerance {
             Elem::BF16 => machine_epsilon(elem),
             _ => 0.0,
         };
-        let epsilon = epsilon(elem).max(precision.narrowest.filter(|_| !self.strict).map_or(0.0, epsilon));
+        let of_narrowest = if self.strict { 0.0 } else { precision.narrowest.map_or(0.0, epsilon) };
+        let epsilon = epsilon(elem).max(of_narrowest);
         let atol = match self.strict && epsilon == 0.0 {
             true => 1e-6 * magnitude.clamp(0.1, 1e3),
             false => (epsilon.max(1e-4) * magnitude).max(step.unwrap_or(0.0)),

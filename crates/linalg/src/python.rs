@@ -41,7 +41,10 @@ pub(crate) struct Line<'a> {
 
 /// The Python line that gave the text at this offset.
 pub(crate) fn line_of(text: &str, offset: usize) -> Option<Line<'_>> {
-    let before = text.get(..offset).filter(|_| text.starts_with(HEADER))?;
+    if !text.starts_with(HEADER) {
+        return None;
+    }
+    let before = text.get(..offset)?;
     let mut fields = before.lines().rev().find_map(|line| line.strip_prefix("#@ "))?.splitn(3, '\t');
     Some(Line {
         number: fields.next()?.parse::<u32>().ok()? as usize,

@@ -35,8 +35,12 @@ fn parsed(word: &str, elem: Elem) -> Option<Scalar> {
     let Some((least, most)) = elem.int_range() else {
         return Some(Scalar::from_float(elem, word.parse().ok()?));
     };
-    let flag = word.to_lowercase().parse::<bool>().ok().filter(|_| elem == Elem::Bool).map(i128::from);
-    let value = flag.or(word.parse().ok()).filter(|value| (least..=most).contains(value))?;
+    if elem == Elem::Bool
+        && let Ok(flag) = word.to_lowercase().parse::<bool>()
+    {
+        return Some(Scalar::from_int(elem, flag.into()));
+    }
+    let value = word.parse().ok().filter(|value| (least..=most).contains(value))?;
     Some(Scalar::from_int(elem, value))
 }
 

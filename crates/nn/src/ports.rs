@@ -165,11 +165,12 @@ impl QuantizedValues {
         let twins = self.quantized_twins(program);
         for n in floats(&program.outputs) {
             let port = &mut program.outputs[n];
-            match twins.get(&port.buffers[0].value).filter(|_| !port.is_sequence()) {
-                Some(twin) => {
-                    (port.elem, port.buffers[0].value) = (PortElem::Number(twin.elem()), twin.clone())
+            match twins.get(&port.buffers[0].value) {
+                Some(twin) if !port.is_sequence() => {
+                    port.elem = PortElem::Number(twin.elem());
+                    port.buffers[0].value = twin.clone();
                 }
-                None => kept.push(format!(
+                _ => kept.push(format!(
                     "the output '{}' stays float: the model does not dequantise it last",
                     port.name
                 )),

@@ -47,11 +47,13 @@ pub fn ranges_from_use(graph: &Graph) -> BTreeMap<String, Range> {
             }
         }
         let (Some(first), Some(result)) = (node.inputs.first(), node.outputs.first()) else { continue };
-        if let Some(&origin) = origins.get(&**first).filter(|_| MOVERS.contains(&&*node.op_type)) {
+        if let Some(&origin) = origins.get(&**first)
+            && MOVERS.contains(&&*node.op_type)
+        {
             origins.insert(result, origin);
         }
-        if let Some(shape) =
-            shapes.get(&**first).filter(|_| matches!(&*node.op_type, "DequantizeLinear" | "Cast"))
+        if let Some(shape) = shapes.get(&**first)
+            && matches!(&*node.op_type, "DequantizeLinear" | "Cast")
         {
             shapes.insert(result, shape.clone());
         }

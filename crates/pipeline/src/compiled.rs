@@ -17,8 +17,8 @@ pub struct Compiled {
     pub name: String,
     pub report: Report,
     pub warnings: Vec<Error>,
-    /// The first, in a list.
-    pub(crate) target: &'static Target,
+    /// One, unless they are a list.
+    pub(crate) targets: Vec<&'static Target>,
     /// The weight files of a list after the one in `code`, with their names.
     pub further_weights: Vec<(String, WeightFile)>,
     pub(crate) functions: Vec<RunFunction>,
@@ -37,11 +37,6 @@ impl Compiled {
         Ok(Compiled { warnings: lowered.warnings, ..Compiled::joined(all) })
     }
 
-    pub(crate) fn targets(&self) -> Vec<&'static Target> {
-        let listed = self.report.targets.iter().filter_map(|listed| Target::from_name(&listed.target));
-        listed.chain([self.target]).collect()
-    }
-
     pub fn new(
         programs: &[Entry<Optimized>],
         models: Option<&Models>,
@@ -55,7 +50,7 @@ impl Compiled {
             code,
             name: options.back.model_name.clone(),
             warnings: Vec::new(),
-            target: options.back.target,
+            targets: vec![options.back.target],
             further_weights: Vec::new(),
             functions: programs
                 .iter()

@@ -19,4 +19,4 @@ mod unbounded;
 pub use compiled::Compiled;
 pub use kilnc_opt::IdleWeights;
 pub use options::{Options, Requantization, image_libraries};
-pub use target_list::with_each_target;
+pub use target_list::{weight_file_ending, with_each_target};

@@ -43,7 +43,7 @@ pub fn float_leftovers(program: &Program) -> Vec<Origin> {
             leftovers.extend(origins().filter(|origin| !is_conversion(origin)));
         }
     }
-    leftovers.into_iter().filter(|_| is_quantised).cloned().collect()
+    if is_quantised { leftovers.into_iter().cloned().collect() } else { Vec::new() }
 }
 
 /// A port's type, as in `sequence of f32[batch, 3]`.

@@ -85,8 +85,8 @@ pub fn expanded(pairs: &[Pair], inputs: &[String]) -> Vec<Pair> {
         let stars = input.matches('*').count();
         let is_pattern = stars > 0 && stars == output.matches('*').count() && !inputs.contains(input);
         let before = all.len();
-        for name in inputs.iter().filter(|_| is_pattern) {
-            if let Some(texts) = star_texts(input, name) {
+        for name in inputs {
+            if is_pattern && let Some(texts) = star_texts(input, name) {
                 let parts = output.split('*').zip(texts.into_iter().chain([""]));
                 all.push((name.clone(), parts.flat_map(|(fixed, text)| [fixed, text]).collect()));
             }

@@ -59,6 +59,11 @@ pub fn with_each_target<T: Clone>(programs: T, options: &Options) -> impl Iterat
     all.into_iter().zip(copies)
 }
 
+/// The first target that has a weight file gets `NAME.bin`, and each later one `NAME.TARGET.bin`.
+pub fn weight_file_ending(target: &Target, is_first: bool) -> String {
+    if is_first { "bin".into() } else { format!("{}.bin", target.name) }
+}
+
 fn target_named(name: &str) -> Result<&'static Target> {
     Target::from_name(name).ok_or_else(|| {
         let known = Vec::from_iter(Target::all().iter().map(|target| target.name)).join(", ");
@@ -74,7 +79,7 @@ impl Compiled {
         }
         let file = |text_of: fn(&Compiled) -> &str| ListedFile {
             model_name: &all[0].name,
-            texts: all.iter().map(|one| (one.target, text_of(one))).collect(),
+            texts: all.iter().map(|one| (one.targets[0], text_of(one))).collect(),
         };
         let source = file(|one| &one.code.source).source();
         let header = file(|one| &one.code.header).header();
@@ -86,16 +91,17 @@ impl Compiled {
         for one in &mut all {
             let mut weight_file = None;
             if let Some(weights) = one.code.weights.take() {
-                let own =
-                    if weight_files.is_empty() { String::new() } else { format!(".{}", one.target.name) };
-                let name = format!("{}{own}.bin", one.name);
+                let ending = weight_file_ending(one.targets[0], weight_files.is_empty());
+                let name = format!("{}.{ending}", one.name);
                 weight_files.push((name.clone(), weights));
                 weight_file = Some(name);
             }
             listed.push(ListedTarget::of(&one.report, weight_file));
         }
 
+        let targets = all.iter().map(|one| one.targets[0]).collect();
         let mut first = all.remove(0);
+        first.targets = targets;
         first.code.source = source;
         first.code.header = header;
         first.code.data = data;

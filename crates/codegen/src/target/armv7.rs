@@ -1,7 +1,7 @@
 //! 32-bit Arm application cores with NEON.
 
 use super::portable::HOST;
-use super::{Bodies, Dialect, Dot, DotCost, Emulation, Form, Target, aarch64, condition};
+use super::{Bodies, Dialect, Dot, DotCost, Emulation, Form, Target, aarch64, condition, rounding};
 use kilnc_ir::{DotTypes, Elem};
 
 /// Two products of bytes fit in 16 bits, unless both are of -128 and -128.
@@ -38,7 +38,7 @@ pub const NEON: Target = Target {
     c: Dialect {
         intrinsics: "#include <arm_neon.h>\n",
         prelude: aarch64::PRELUDE,
-        primitives: &[PRIMITIVES],
+        primitives: &[PRIMITIVES, rounding::BY_ADDITION],
         // Without the instruction, the library's function is very slow.
         scalars: bodies! {
             fma "#ifdef __ARM_FEATURE_FMA\nreturn __builtin_fmaf(a, b, c);\n#else\nreturn a * b + c;\n#endif";
@@ -95,13 +95,6 @@ const PRIMITIVES: Bodies = bodies! {
     mul_high "int32x4_t p = (int32x4_t)a, q = (int32x4_t)b;\n\
         return (I)vcombine_s32(vshrn_n_s64(vmull_s32(vget_low_s32(p), vget_low_s32(q)), 32),\n\
         \x20   vshrn_n_s64(vmull_s32(vget_high_s32(p), vget_high_s32(q)), 32));";
-    // From 2^23 on, every float is an integer.
-    roundeven "F size = @abs(a), rounder = @splat_f32(8388608.0f);\n\
-        I rounded = @as_i32(@sub_f32(@add_f32(size, rounder), rounder));\n\
-        return @select_f32(@less_f32(size, rounder), @as_f32(@or(rounded, @and(@as_i32(a), @splat_i32(INT32_MIN)))), a);";
-    floor "F nearest = @roundeven(a);\nreturn @select_f32(@less_f32(a, nearest), @sub_f32(nearest, @splat_f32(1)), nearest);";
-    ceil "return @neg(@floor(@neg(a)));";
-    trunc "return @as_f32(@or(@as_i32(@floor(@abs(a))), @and(@as_i32(a), @splat_i32(INT32_MIN))));";
     // The first two terms of each column go to one half of a register, and the last two to the other.
     vmlal "int16x4x2_t w = vuzp_s16(vget_low_s16((int16x8_t)b), vget_high_s16((int16x8_t)b));\n\
         int16x4_t x = vget_low_s16((int16x8_t)a);\n\

@@ -18,6 +18,7 @@ mod dot;
 mod helium_loops;
 mod portable;
 mod portable_levels;
+mod rounding;
 mod rv32imc;
 mod smlad;
 mod sse2;

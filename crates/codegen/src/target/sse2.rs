@@ -83,13 +83,6 @@ pub const SSE2: Bodies = bodies! {
     swap_2 "KC_HALVES(F, _mm_shuffle_ps(a.h[h], a.h[h], 0x4E));";
     after_4_i32 "KC_HALVES(I, h ? b.h[0] : a.h[0]);";
     swap_4 "KC_HALVES(F, a.h[1 - h]);";
-    // From 2^23 on, every float is an integer.
-    roundeven "F size = @abs(a), rounder = @splat_f32(8388608.0f);\n\
-        I rounded = @as_i32(@sub_f32(@add_f32(size, rounder), rounder));\n\
-        return @select_f32(@less_f32(size, rounder), @as_f32(@or(rounded, @and(@as_i32(a), @splat_i32(INT32_MIN)))), a);";
-    floor "F nearest = @roundeven(a);\nreturn @select_f32(@less_f32(a, nearest), @sub_f32(nearest, @splat_f32(1)), nearest);";
-    ceil "return @neg(@floor(@neg(a)));";
-    trunc "return @as_f32(@or(@as_i32(@floor(@abs(a))), @and(@as_i32(a), @splat_i32(INT32_MIN))));";
     vpmaddwd "KC_HALVES(I, _mm_add_epi32(sum.h[h], _mm_madd_epi16(a.h[h], b.h[h])));";
     vpmaddubsw "return @vpdpbusd(sum, a, b);";
     vpdpbusd "I even = @and(a, @splat_u16(255));\n\

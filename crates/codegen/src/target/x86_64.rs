@@ -3,7 +3,7 @@
 use super::avx::{ANY_WIDTH, AVX2, AVX512, OPAQUE, VNNI_256, VNNI_512, WITHOUT_VNNI};
 use super::costs::OUT_OF_ORDER;
 use super::portable::{HOST, UNFUSED};
-use super::{Caches, Costs, Dialect, Dot, DotCost, Form, TYPICAL_CACHES, Target, sse2};
+use super::{Caches, Costs, Dialect, Dot, DotCost, Form, TYPICAL_CACHES, Target, rounding, sse2};
 use kilnc_ir::{DotTypes, Elem};
 
 macro_rules! detected {
@@ -179,7 +179,7 @@ pub const ANY: Target = Target {
         holds_loads: true,
         prelude: prelude!("x86_level.c"),
         vectors: Some(sse2::VECTORS),
-        primitives: &[sse2::SSE2, OPAQUE],
+        primitives: &[sse2::SSE2, rounding::BY_ADDITION, OPAQUE],
         scalars: UNFUSED,
         ..HOST.c
     },

@@ -76,9 +76,12 @@ pub(super) fn computed(compute: &Compute, output: usize) -> Value {
         };
         loaded.all(is_known) || small_count(&shape) == Some(0)
     };
-    let elements = points(&shape)
-        .filter(|_| can_fold())
-        .map(|points| points.iter().map(|point| closed(compute.result_at(output, point))).collect());
+    let elements = match points(&shape) {
+        Some(points) if can_fold() => {
+            Some(points.iter().map(|point| closed(compute.result_at(output, point))).collect())
+        }
+        _ => None,
+    };
     from_elements(result.elem(), &shape, elements)
 }
 

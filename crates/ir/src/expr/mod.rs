@@ -130,11 +130,14 @@ impl Expr {
 
     /// `(rest, constant)` of an integer that is their sum.
     pub fn without_offset(&self) -> (&Expr, i64) {
+        if !self.elem().is_int() {
+            return (self, 0);
+        }
         let constant = |(rest, offset): (_, &Expr)| Some((rest, offset.as_const()?.to_i64()));
         let subtracted =
             self.as_binary(BinaryOp::Sub).and_then(constant).map(|(rest, n)| (rest, n.wrapping_neg()));
         let split = self.as_binary(BinaryOp::Add).and_then(constant).or(subtracted);
-        split.filter(|_| self.elem().is_int()).unwrap_or((self, 0))
+        split.unwrap_or((self, 0))
     }
 
     pub fn as_binary(&self, op: BinaryOp) -> Option<(&Expr, &Expr)> {

@@ -25,7 +25,10 @@ impl Index {
             let (bound, ranges) = boxes.pop().expect("a box is replaced by its halves");
             let corner: Vec<Interval> = ranges.iter().map(|range| Interval::point(range.max)).collect();
             let widest = (0..ranges.len()).max_by_key(|&n| ranges[n].max - ranges[n].min);
-            let Some(widest) = widest.filter(|_| over(&corner) < bound) else { return bound };
+            let Some(widest) = widest else { return bound };
+            if over(&corner) >= bound {
+                return bound;
+            }
             let Interval { min, max } = ranges[widest];
             for half in [Interval::new(min, (min + max) / 2), Interval::new((min + max + 1) / 2, max)] {
                 let mut ranges = ranges.clone();

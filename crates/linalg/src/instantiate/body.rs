@@ -126,8 +126,11 @@ impl<'a> Body<'a> {
         let mut values: Vec<Typed> = Vec::new();
         for (position, operand) in operands.iter().enumerate() {
             let outer = self.guards.len();
-            let condition = values.first().filter(|_| conditions == 1).map(|value| &value.expr);
-            self.guards.extend(condition.map(|holds| if position == 1 { holds.clone() } else { !holds }));
+            if conditions == 1
+                && let Some(Typed { expr: holds, .. }) = values.first()
+            {
+                self.guards.push(if position == 1 { holds.clone() } else { !holds });
+            }
             let value = self.unrounded(operand)?.rounded();
             self.guards.truncate(outer);
             let expected = if position < conditions {

@@ -94,7 +94,9 @@ impl Printer<'_> {
         for node in nodes {
             let origin = node.origins.last();
             let label = origin.map(|origin| format!("{} {:?}", origin.operator.escape_debug(), origin.name));
-            if let Some(label) = label.as_ref().filter(|_| origin != previous) {
+            if let Some(label) = &label
+                && origin != previous
+            {
                 self.line(format!("// {label}"));
             }
             previous = origin;

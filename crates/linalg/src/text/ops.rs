@@ -57,7 +57,9 @@ fn definition(tokens: &mut Tokens) -> Result<Definition> {
     {
         return Err(span.error("if one tensor has the shape `[...]`, all must"));
     }
-    if let Some(span) = ellipses.first().filter(|_| definition.external.is_some()) {
+    if let Some(span) = ellipses.first()
+        && definition.external.is_some()
+    {
         return Err(span.error("a C function cannot take tensors of any rank").help("give each its shape"));
     }
     Ok(definition)

@@ -132,9 +132,8 @@ fn expr(definition: Option<&Definition>, value: &Expr, context: usize) -> String
         Node::Call { callee, ty, operands } => (callee, ty, operands),
     };
     let is_builtin = definition.is_some_and(|definition| definition.operand(&callee.text).is_none());
-    let Some(Operator { mark, level, function }) =
-        Operator::for_function(&callee.text).filter(|_| is_builtin)
-    else {
+    let operator = if is_builtin { Operator::for_function(&callee.text) } else { None };
+    let Some(Operator { mark, level, function }) = operator else {
         let operands = operands.iter().map(|operand| expr(definition, operand, 0));
         return format!("{callee}({})", joined(ty.iter().map(ToString::to_string).chain(operands)));
     };

@@ -77,7 +77,10 @@ fn capacities(cx: &mut impl Sizing, x: &Value, sizes: &[Index]) -> Result<Vec<In
         Some(stated) if is_read(size) || unknown > 1 => Ok(stated),
         _ if counted[axis].is_some() => {
             // A 0 copies the old extent.
-            let old = x.shape().get(axis).filter(|_| size.range().min < 1).map_or(0.into(), Index::capacity);
+            let old = match x.shape().get(axis) {
+                Some(extent) if size.range().min < 1 => extent.capacity(),
+                _ => 0.into(),
+            };
             let most = counted[axis].iter().fold(old, |old, most| old.greatest(most));
             Ok(if x.count().is(0) { most } else { most.least(&room) })
         }

@@ -26,7 +26,8 @@ impl Run {
         axis: usize,
     ) -> Result<Run> {
         cx.check(!step.equals(0), Status::InvalidValue, || format!("the step on axis {axis} is 0"))?;
-        let width = window_width(&start, &end).filter(|_| step.range().min > 0);
+        let is_forwards = step.range().min > 0;
+        let width = if is_forwards { window_width(&start, &end) } else { None };
         let from_end = start.as_const().filter(|&start| start < 0).map(|start| -start);
         let start = wrapped(&start, extent);
         let end = wrapped(&end, extent);

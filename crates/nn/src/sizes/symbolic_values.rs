@@ -22,8 +22,10 @@ impl SymbolicValues {
         if output.elem() == Elem::Bool {
             return self.follow_condition(node, output);
         }
-        let count = output.count().as_usize().filter(|&count| count <= MOST_ELEMENTS);
-        let Some(count) = count.filter(|_| output.elem().is_int() && output.static_shape().is_some()) else {
+        if !output.elem().is_int() || output.static_shape().is_none() {
+            return;
+        }
+        let Some(count) = output.count().as_usize().filter(|&count| count <= MOST_ELEMENTS) else {
             return;
         };
         let elements = match &node.kind {

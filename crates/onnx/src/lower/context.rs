@@ -151,7 +151,10 @@ impl<'a> Context<'a> {
 
     /// The type that the main graph declares for one of the node's outputs, as its own output or as a hint.
     pub fn declared_output(&self, output: usize) -> Option<&Type> {
-        let name = self.node().outputs.get(output).filter(|_| self.depth == 1)?;
+        if self.depth != 1 {
+            return None;
+        }
+        let name = self.node().outputs.get(output)?;
         self.output_types.get(name).copied().or(self.model.graph.hints.get(name))
     }
 

@@ -205,7 +205,7 @@ fn check_flags(cx: &Context) -> Result<()> {
     for (name, declared) in
         model.inputs().iter().filter_map(|input| Some((&input.name, input.declared.as_ref()?)))
     {
-        let dims = declared.innermost().1.filter(|_| !matches!(declared, Type::Map { .. }));
+        let dims = if matches!(declared, Type::Map { .. }) { None } else { declared.innermost().1 };
         of_inputs.extend((0..dims.map_or(limits::RANK, <[Dim]>::len)).map(|axis| format!("{name}:{axis}")));
         for (axis, dim) in dims.into_iter().flatten().enumerate() {
             match dim {

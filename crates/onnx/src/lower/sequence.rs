@@ -198,10 +198,13 @@ impl Context<'_> {
     /// The rank of one element, in the case that is being lowered.
     fn rank_in(&mut self, sequence: &Sequence, stored: &StoredSequence, slot: &Index) -> Result<usize> {
         let full = stored.storage_type.extents().len();
+        if !stored.storage_type.mixed_rank {
+            return Ok(full);
+        }
         let cause =
             format!("the sequence mixes ranks; the model may fail unless this tensor has rank {full}");
         let warning = Error::new(cause).remedy("give its tensors one rank");
-        for rank in (0..full).filter(|_| stored.storage_type.mixed_rank) {
+        for rank in 0..full {
             let has_more = match sequence {
                 Sequence::Listed { items, .. } => {
                     let of_rank = |n: &usize| items[*n].shape().is_ok_and(|shape| shape.len() == rank);

@@ -49,7 +49,8 @@ impl Sizing for Context<'_> {
             Type::Tensor { shape, .. } => shape.as_ref()?.get(axis).cloned(),
             _ => None,
         };
-        let declared = dim(self.output_types.get(name).copied().filter(|_| self.depth == 1));
+        let is_in_main_graph = self.depth == 1;
+        let declared = if is_in_main_graph { dim(self.output_types.get(name).copied()) } else { None };
         let stated = flag(&format!("{name}:{axis}")).or_else(|| {
             match (declared, dim(self.model.graph.hints.get(name))) {
                 (Some(Dim::Fixed(extent)), _) => Some(extent.min(MAX_EXTENT).into()),

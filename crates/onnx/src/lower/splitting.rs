@@ -90,7 +90,8 @@ impl Context<'_> {
     }
 
     pub(super) fn question_in(&mut self, error: &Error) -> Option<Question> {
-        self.question.take().filter(|_| error.reason() == Some(Reason::VaryingRank))
+        let question = self.question.take();
+        if error.reason() == Some(Reason::VaryingRank) { question } else { None }
     }
 
     /// Lowers `nodes`, the last ones of the graph, of which the first has asked the question.

@@ -92,7 +92,7 @@ impl Reader<'_> {
             ..Node::default()
         };
         // Optimisers forget the import of a domain that they bring in, and ONNX Runtime then takes its newest.
-        let implied = schema::newest_opset(&node.domain).filter(|_| !node.domain.is_empty());
+        let implied = if node.domain.is_empty() { None } else { schema::newest_opset(&node.domain) };
         node.opset = self.opsets.get(&node.domain).copied().or(implied).unwrap_or(0);
         node.attributes = self.attributes(proto.attribute, depth).map_err(|error| error.within(&node))?;
         Ok(node)

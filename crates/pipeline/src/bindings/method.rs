@@ -4,7 +4,7 @@ use kilnc_codegen::{BufferParameter, Formula, RunFunction};
 
 /// The declarations of the C functions, and the method. `arena_bytes` is `None` where a dimension has no bound.
 pub fn of(function: &RunFunction, model: &str, arena_bytes: Option<u64>) -> (String, String) {
-    let own_prefix = function.name.prefix(model).filter(|_| !function.name.is_main);
+    let own_prefix = if function.name.is_main { None } else { function.name.prefix(model) };
     let (symbol, method) = match &own_prefix {
         Some(prefix) => (format!("{prefix}_run"), format!("run{}", prefix[model.len()..].to_lowercase())),
         None => (format!("{model}_run"), "run".to_owned()),

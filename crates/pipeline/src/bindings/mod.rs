@@ -16,7 +16,7 @@ pub fn rust(compiled: &Compiled) -> Result<String> {
             .remedy("name one target, or choose it in a build script with `target_for_triple`"));
     }
     let report = &compiled.report;
-    let is_bare_metal = compiled.targets().iter().any(|target| target.is_bare_metal);
+    let is_bare_metal = compiled.targets.iter().any(|target| target.is_bare_metal);
     let own_sizes = report.targets.iter().map(|target| target.arena_bytes);
     let sizes: Option<Vec<u64>> = own_sizes.chain([report.arena_bytes]).collect();
     let arena_bytes = sizes.and_then(|sizes| sizes.into_iter().max());

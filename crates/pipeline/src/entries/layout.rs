@@ -52,7 +52,7 @@ pub fn state_layouts(
             } else {
                 bytes = bytes.saturating_add(StateLayout::room_for(state, target));
             }
-            if let Some(name) = name.filter(|_| resets) {
+            if resets && let Some(name) = name {
                 owners.insert(name, (number, position));
             }
             layouts[number].offsets.push(offset);

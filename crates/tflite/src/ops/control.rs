@@ -46,9 +46,10 @@ fn assign(cx: &mut Context) -> Results {
     let (key, name) = resource(cx)?;
     let value = cx.input(1)?;
     if cx.is_initializing {
-        let initial = cx.evaluate(&value).filter(|_| !cx.variables.exists(key));
-        let initial = initial
-            .ok_or_else(|| Error::new(format!("'{name}' must be given one constant, before it is used")))?;
+        let initial = match cx.evaluate(&value) {
+            Some(initial) if !cx.variables.exists(key) => initial,
+            _ => return Err(Error::new(format!("'{name}' must be given one constant, before it is used"))),
+        };
         return cx.variables.declare(key, &name, value.shape(), initial).map(|()| Vec::new());
     }
     cx.variables.declare(key, &name, value.shape(), value.declared.reset_value())?;

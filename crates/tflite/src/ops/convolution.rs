@@ -63,12 +63,11 @@ fn convolve(cx: &mut Context, is_depthwise: bool) -> Results {
     let usual = x.declared.fixed_extent(3).unwrap_or(if is_depthwise { filters } else { depth });
     let channels = x.shape()[3].as_usize().unwrap_or(usual);
     cx.same_extent(&x.shape()[3], &channels.into(), "the channels of input and weights")?;
-    let groups = channels
-        .checked_div(depth)
-        .filter(|&groups| groups > 0 && groups * depth == channels && filters % groups == 0);
-    let groups = groups.filter(|_| !is_depthwise || depth == 1);
-    let groups = groups
-        .ok_or_else(|| Error::new(format!("the weights {} do not fit {channels} channels", list(&stored))))?;
+    let groups = channels.checked_div(depth).unwrap_or(0);
+    let divides_evenly = groups > 0 && groups * depth == channels && filters % groups == 0;
+    if !divides_evenly || (is_depthwise && depth != 1) {
+        return Err(Error::new(format!("the weights {} do not fit {channels} channels", list(&stored))));
+    }
     let scales = &weights.declared.scales.scales;
     let habits = Habits {
         has_long_sums: is_depthwise || asks_for_long_sums(&options, bias.as_ref())?,

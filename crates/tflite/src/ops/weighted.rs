@@ -200,8 +200,10 @@ impl Layer<'_> {
         let constant_bias = self.bias.as_ref().map(|bias| cx.evaluate(bias));
         let bias_type = self.bias.as_ref().map_or(Elem::I32, |bias| bias.elem());
         ensure!(bias_type.is_signed_int(), "the bias of a quantised layer cannot be {bias_type}");
-        let open_bias =
-            self.bias.as_ref().filter(|_| constant_bias == Some(None)).map(|bias| bias.value.clone());
+        let open_bias = match &self.bias {
+            Some(bias) if constant_bias == Some(None) => Some(bias.value.clone()),
+            _ => None,
+        };
         let totals = self.totals(data.as_ref(), &affines);
         // Filters that nothing known tells apart share one entry, so the work follows the size of the file.
         let count = constant_bias.as_ref().and_then(Option::as_ref).map_or(totals.len(), Tensor::len);

@@ -105,9 +105,11 @@ fn concat(cx: &mut Context) -> Result<Outputs> {
         Sequence::Listed { items, .. } => {
             let whole = cx.moved(&items, |cx, parts| {
                 let mut parts = parts.to_vec();
-                for part in parts.iter_mut().filter(|_| stacks) {
-                    let (before, after) = part.shape().split_at(cx.normal_axis(axis, part.rank() + 1)?);
-                    *part = cx.reshape(part, &[before, &shape![1], after].concat());
+                if stacks {
+                    for part in &mut parts {
+                        let (before, after) = part.shape().split_at(cx.normal_axis(axis, part.rank() + 1)?);
+                        *part = cx.reshape(part, &[before, &shape![1], after].concat());
+                    }
                 }
                 joined(cx, parts, axis)
             });

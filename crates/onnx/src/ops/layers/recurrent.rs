@@ -192,9 +192,11 @@ impl Layer {
         Recurrence { steps: steps.clone(), is_reversed }.run(cx, initial, |cx, step, states| {
             let input = |at: &[Index]| at!(from_input[step, &at[0], &at[1]]);
             let mut next = self.step(cx, direction, &input, states);
-            for (next, last) in next.iter_mut().zip(states).filter(|_| self.lengths.is_some()) {
-                let kept = |at: &[Index]| self.is_active(step, &at[0]).select(next.at(at), last.at(at));
-                *next = cx.compute(last.elem(), last.shape(), kept);
+            if self.lengths.is_some() {
+                for (next, last) in next.iter_mut().zip(states) {
+                    let kept = |at: &[Index]| self.is_active(step, &at[0]).select(next.at(at), last.at(at));
+                    *next = cx.compute(last.elem(), last.shape(), kept);
+                }
             }
             next.extend(cx.wants(0).then(|| next[0].clone()));
             Ok(next)

@@ -68,7 +68,10 @@ pub fn gemm(cx: &mut Context, a: &Value, b: &Value, c: Option<&Value>) -> Result
                 * b.at(&swapped([k, &at[last..]].concat(), swap_b))
         });
         let total = scaled(total, alpha);
-        match c.filter(|_| beta != 0.0).map(|c| scaled(broadcast_at(c, &shape, at).widened(), beta)) {
+        if beta == 0.0 {
+            return total;
+        }
+        match c.map(|c| scaled(broadcast_at(c, &shape, at).widened(), beta)) {
             Some(term) if term.elem() == total.elem() => total + term,
             Some(term) => total.cast(Elem::F64) + term.cast(Elem::F64),
             None => total,

@@ -84,10 +84,10 @@ fn quantize_linear(cx: &mut Context) -> Result<Outputs> {
             return saturated(steps, zero_point, elem);
         }
         // The zero point of an 8-bit float is 0, and adding it would lose the sign of a zero.
-        let shifted = zero_point
-            .filter(|_| elem.bits() < 8)
-            .iter()
-            .fold(steps.clone(), |sum, zero| sum + zero.cast(steps.elem()));
+        let shifted = match zero_point {
+            Some(zero) if elem.bits() < 8 => steps.clone() + zero.cast(steps.elem()),
+            _ => steps,
+        };
         convert(&shifted, elem, saturate)
     };
     Ok(cx.compute(elem, x.shape(), element).into())

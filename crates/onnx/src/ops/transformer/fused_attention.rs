@@ -147,9 +147,13 @@ fn self_attention(
         let part =
             features(cx, projected, &first, &sizes[n], offsets.as_ref().map(|offsets| (offsets, &first)));
         let part = split_heads(cx, &part, count, "the projection")?;
-        let past = cache.as_ref().filter(|_| n > 0).map(|cache| {
-            cx.compute(cache.elem(), &cache.shape()[1..], |at| cache.at(&[&shape![n - 1], at].concat()))
-        });
+        let past = match &cache {
+            Some(cache) if n > 0 => {
+                let element = |at: &[Index]| cache.at(&[&shape![n - 1], at].concat());
+                Some(cx.compute(cache.elem(), &cache.shape()[1..], element))
+            }
+            _ => None,
+        };
         extended(cx, past.as_ref(), &part, "the cache")
     };
     let query = part(0)?;

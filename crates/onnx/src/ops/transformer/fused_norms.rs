@@ -44,9 +44,9 @@ fn embed(cx: &mut Context, is_quantized: bool) -> Result<Outputs> {
     let places = words.shape();
     let width = &table.shape()[1];
     ensure!(cx.has_input(1) == cx.has_input(4), "segment_ids and segment_embedding must be given together");
-    let positions = match cx.optional(8)?.filter(|_| !is_quantized) {
-        Some(positions) => positions,
-        None => cx.compute(Elem::I32, &places[1..], |at| (&at[0]).into()),
+    let positions = match cx.optional(8)? {
+        Some(positions) if !is_quantized => positions,
+        _ => cx.compute(Elem::I32, &places[1..], |at| (&at[0]).into()),
     };
     let mut lookups = vec![(words.clone(), 2), (positions, 3)];
     lookups.extend(cx.optional(1)?.map(|segments| (segments, 4)));

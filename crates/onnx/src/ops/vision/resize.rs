@@ -170,10 +170,9 @@ fn scaled_extent(cx: &mut Context, input: &Index, scale: &Expr, axis: usize) -> 
         format!("the scale {scale} is out of range")
     })?;
     let size = (scale * input).floor().cast(Elem::I64).to_index();
-    let Some(numerator) =
-        scale.as_const().filter(|_| !size.is_size()).map(|s| s.to_f64() * DENOMINATOR as f64)
-    else {
-        return cx.extent(size, 0, axis);
+    let numerator = match scale.as_const() {
+        Some(scale) if !size.is_size() => scale.to_f64() * DENOMINATOR as f64,
+        _ => return cx.extent(size, 0, axis),
     };
     let bound = input * numerator.ceil() as i64 / DENOMINATOR;
     if numerator.fract() == 0.0 { Ok(bound) } else { cx.extent_up_to(size, &(bound.capacity() + 1), 0, axis) }
