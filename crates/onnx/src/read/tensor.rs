@@ -49,7 +49,9 @@ impl Storage {
             _ => typed_field(proto, elem),
         };
         let found = packed.len();
-        if let Some(byte) = packed.iter().find(|&&byte| elem == Elem::Bool && byte > 1) {
+        if elem == Elem::Bool
+            && let Some(byte) = packed.iter().find(|&&byte| byte > 1)
+        {
             let cause = format!("tensor '{}' holds {byte} as a bool, which must be 0 or 1", proto.name);
             return Err(Error::new(cause).remedy("write the file again"));
         }
