@@ -109,7 +109,20 @@ def upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
         model = onnx.version_converter.convert_version(model, LEAST_OPSET)
         # Before this version, every weight is an input too.
         model.ir_version = max(model.ir_version, 4)
+    declare_floats(model.graph)
     weights = {weight.name for weight in model.graph.initializer}
     for value in [value for value in model.graph.input if value.name in weights]:
         model.graph.input.remove(value)
     return model
+
+
+def declare_floats(graph: onnx.GraphProto) -> None:
+    """ONNX infers no type after the steps that start a scikit-learn pipeline, and the quantiser needs each type."""
+    declared = {value.name for value in [*graph.value_info, *graph.output]}
+    for node in graph.node:
+        if node.domain != "ai.onnx.ml" or node.output[0] in declared:
+            continue
+        imputes_floats = any(attribute.name == "imputed_value_floats" for attribute in node.attribute)
+        if imputes_floats or node.op_type in ("Scaler", "Normalizer", "FeatureVectorizer"):
+            value = onnx.helper.make_tensor_value_info(node.output[0], onnx.TensorProto.FLOAT, None)
+            graph.value_info.append(value)

@@ -191,3 +191,14 @@ class Layers(unittest.TestCase):
         self.assertGreater(result.layers[0].error, 5 * result.layers[1].error)
         mended = kilnc.quantize(original, calls, keep_float=["accumulate"], **options)
         self.assertLess(mended.largest_error, result.largest_error / 10)
+
+
+class Pipelines(unittest.TestCase):
+    def test_the_layers_after_a_scaler_become_integer(self):
+        graph = """(float[1,16] x) => (float[1,16] y) {
+            a = ai.onnx.ml.Scaler<offset = [0.5], scale = [2.0]>(x)  [dense] b = MatMul(a, w)  y = Softmax(b) }"""
+        source = model(graph, w=(16, 16))
+        source.opset_import.add(domain="ai.onnx.ml", version=1)
+        result = kilnc.quantize(source, RANDOM.random((32, 1, 16), "f"))
+        self.assertEqual(integer_layers(result), {"dense"})
+        self.assertLess(result.largest_error, 0.02)
