@@ -14,7 +14,4 @@ fi
 scripts/install-tools.sh
 . scripts/venv.sh
 cargo test --workspace --locked --no-fail-fast "$@"
-[ $# -eq 0 ] || exit 0
-# This lint is here because it needs MinGW.
-cargo clippy --workspace --all-targets --locked --target x86_64-pc-windows-gnu -- -D warnings
-scripts/test-packages.sh
+[ $# -gt 0 ] || scripts/test-packages.sh

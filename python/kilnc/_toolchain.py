@@ -105,5 +105,8 @@ class Compiler:
                 remedy="install one or name it in CC; or save the session elsewhere, and open it with kilnc.load",
             ) from None
         if done.returncode != 0 or not path.is_file():
-            raise ToolError(f"the C compiler failed:\n{done.stderr[:2000]}")
+            # Apple's clang is one that has none.
+            lacks_openmp = "-fopenmp" in done.stderr
+            remedy = "name a compiler with OpenMP in CC, or leave `threads` out" if lacks_openmp else None
+            raise ToolError(f"the C compiler failed:\n{done.stderr[:2000]}", remedy=remedy)
         return path.read_bytes()
