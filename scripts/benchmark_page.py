@@ -97,12 +97,9 @@ def latency(part: str, results: Results, sides: Sequence[str]) -> Section:
     rows.append(["Geometric mean", *[""] * (1 + len(peers)), *means.values()])
     tables = table(["Model", f"kilnc, {NATIVE}", *peers, *(f"Speed, {target}" for target in targets)], rows)
     runtimes = " and ".join(peer for peer in peers if peer != EMX)
-    result = f"{means[NATIVE]} as fast as the faster of {runtimes} with `--target native` (the geometric mean of {span(leads[NATIVE])})"
-    if SHIPPING in targets:
-        result += f", {means[SHIPPING]} with {SHIPPING}"
-    result += f", and {means[PORTABLE]} with no flag"
+    result = ", ".join(f"{mean} with {target}" for target, mean in means.items())
     picture = chart(results, [NATIVE, *peers]) if part == "float" else None
-    return Section(part, tables, f"Latency on one core, {LATENCIES[part]}", result, picture)
+    return Section(part, tables, f"Speed on {LATENCIES[part]}, against {runtimes}", result, picture)
 
 
 def language(results: Results) -> Section:

@@ -60,9 +60,7 @@ class Pages(unittest.TestCase):
             "| `cortex-m4`, net | 1 | 3 | 5 | 2 | 4 |",
         ]:
             self.assertIn(row, tables)
-        self.assertRegex(
-            readme, r"float ONNX models \| 2.00× .* of 1.00× to 4.00×\), 1.00× .* 0.35× with no flag"
-        )
+        self.assertIn("OpenVINO | 2.00× with `native`, 1.00× with `x86-64`, 0.35× with `portable`", readme)
         self.assertRegex(readme, r"(?s)float ONNX.*3.00× in decoding.*50 ms against .* 200 ms.*2.50× fewer")
         for heading in page.HEADINGS.values():
             self.assertIn(f"## {heading}", tables)
@@ -79,4 +77,4 @@ class Pages(unittest.TestCase):
         )
         self.assertEqual([row.split(" | ")[0] for row in tables], ["| small", "| Geometric mean"])
         (row,) = readme
-        self.assertRegex(row, r"int8 ONNX models \| 1.00× .*performance.md#int8-models")
+        self.assertRegex(row, r"int8 ONNX models, .* \| 1.00× .*performance.md#int8-models")
