@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 import textwrap
 import unittest
@@ -38,7 +39,9 @@ class Walks(unittest.TestCase):
         if python:
             (programs / "python").write_text(f'#!/bin/sh\nexec "{python}" "$@"\n')
             (programs / "python").chmod(0o755)
-        environment = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}
+        # This Python has the packages that the walks ask for.
+        path = f"{programs}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+        environment = os.environ | {"PATH": path}
 
         linked = [page.parent / link for link in links(page.read_text()) if "examples/" in link]
         quotable = [path.read_text() for path in linked if path.is_file()]
