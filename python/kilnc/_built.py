@@ -9,15 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _buffers
-from ._errors import RefusedError
 from ._machine import Needs
 
 WEIGHTS_ALIGNMENT = 4096
 """A page, which is more than any target asks for."""
-
-
-class DamagedError(RefusedError):
-    """Stored files are not those that were written."""
 
 
 @dataclass(frozen=True)

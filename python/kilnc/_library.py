@@ -10,7 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from . import _buffers, _containers, _loader
-from ._built import Built, DamagedError
+from ._built import Built
 from ._errors import RefusedError, StatusError
 
 MOST_AXES = 64
@@ -41,7 +41,7 @@ class Library:
         attach = library[f"{name}_attach"]
         attach.restype = ctypes.c_bool
         if not attach(ctypes.c_void_p(built.weights.ctypes.data), ctypes.c_size_t(built.weights.size)):
-            raise DamagedError("the model did not accept its weight file")
+            raise RefusedError("the model did not accept its weight file")
         self.built = built
         """The code reads the weights where they lie in this."""
         self._arena_bytes = library[f"{name}_arena_bytes"]

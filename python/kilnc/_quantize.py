@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _calibration, _command, _compile, _samples
 from ._errors import RefusedError, ToolError
 from ._samples import Calls, Samples
+from ._writing import write_whole
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -157,7 +158,7 @@ def quantize(
 
         contents = quantized.read_bytes()
         if output is not None:
-            write_whole(Path(output), contents)
+            write_model(Path(output), contents)
         changes = (
             np.abs(a.astype(float) - b.astype(float)).max(initial=0) for a, b in zip(old, new, strict=True)
         )
@@ -267,12 +268,10 @@ def measured(
     return figures, np.load(found["files"][0], mmap_mode="c")
 
 
-def write_whole(path: Path, contents: bytes) -> None:
-    """A failure leaves an earlier file as it was, and a link stays a link."""
+def write_model(path: Path, contents: bytes) -> None:
     try:
+        # A link stays a link.
         path = path.resolve()
-        with tempfile.TemporaryDirectory(prefix=".kilnc-", dir=path.parent) as folder:
-            Path(folder, "new").write_bytes(contents)
-            Path(folder, "new").replace(path)
+        write_whole(path, contents)
     except OSError as cause:
         raise ToolError(f"cannot write {path}: {cause.strerror}") from None

@@ -7,16 +7,16 @@ import dataclasses
 import hashlib
 import json
 import re
-import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from . import _machine
-from ._built import Built, DamagedError, read_weights
+from ._built import Built, read_weights
 from ._errors import Error, RefusedError, ToolError
 from ._toolchain import LIBRARY_SUFFIX
+from ._writing import write_whole
 
 VERSION = 1
 MANIFEST = "kilnc-session.json"
@@ -41,7 +41,7 @@ def write(built: Built, folder: Path) -> None:
         files["library"] = _write_named(folder, "library", LIBRARY_SUFFIX, built.library)
         if built.weights.size:
             files["weights"] = _write_named(folder, "weights", ".bin", built.weights.data)
-        _replace(folder / MANIFEST, _manifest(built, files))
+        write_whole(folder / MANIFEST, _manifest(built, files))
     except OSError as cause:
         raise ToolError(f"cannot write the session to {folder}: {cause.strerror}") from None
     finally:
@@ -67,17 +67,8 @@ def _manifest(built: Built, files: dict[str, dict[str, str]]) -> bytes:
 def _write_named(folder: Path, role: str, suffix: str, content: bytes | memoryview) -> dict[str, str]:
     digest = _digest(content)
     name = f"{role}-{digest[:16]}{suffix}"
-    _replace(folder / name, content)
+    write_whole(folder / name, content)
     return {"name": name, "sha256": digest}
-
-
-def _replace(path: Path, content: bytes | memoryview) -> None:
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _file_names(folder: Path) -> set[str]:
@@ -140,7 +131,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     return session
 
 
-def _damaged(folder: Path, cause: str) -> DamagedError:
-    return DamagedError(
+def _damaged(folder: Path, cause: str) -> RefusedError:
+    return RefusedError(
         f"the session in {folder} is damaged: {cause}", remedy="copy the whole folder again, or save it anew"
     )

@@ -122,7 +122,8 @@ impl FileFlags {
             let Some((position, file)) = named.or(alone) else {
                 let is_named = |name: &&String| argument.starts_with(&format!("{name}="));
                 let frozen = || model.frozen_inputs.iter().map(|input| &input.0);
-                let sole = frozen().next().filter(|_| inputs.is_empty() && !argument.contains('='));
+                let means_sole_input = inputs.is_empty() && !argument.contains('=');
+                let sole = if means_sole_input { frozen().next() } else { None };
                 if let Some(name) = frozen().find(is_named).or(sole) {
                     return Err(files::frozen(name));
                 }
@@ -194,8 +195,12 @@ impl RandomFlags {
                 1
             })
         })?;
-        for name in guessed.into_iter().filter(|_| call == 0) {
-            terminal::note(format!("'{name}' is 1 in the random inputs; --input-dim {name}=SIZE sets it"));
+        if call == 0 {
+            for name in guessed {
+                terminal::note(format!(
+                    "'{name}' is 1 in the random inputs; --input-dim {name}=SIZE sets it"
+                ));
+            }
         }
         Ok(inputs)
     }

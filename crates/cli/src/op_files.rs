@@ -36,8 +36,11 @@ pub fn add(library: &mut OpLibrary, path: &Path) -> Result<()> {
 
 /// A wheel installs the command beside its Python, which need not be on the PATH.
 fn python() -> PathBuf {
-    let name = if cfg!(windows) { "python.exe" } else { "python3" };
+    let name = format!("{}{}", process::PYTHON, std::env::consts::EXE_SUFFIX);
     let beside =
-        || std::env::current_exe().ok().map(|own| own.with_file_name(name)).filter(|path| path.is_file());
-    std::env::var_os("KILNC_PYTHON").map(PathBuf::from).or_else(beside).unwrap_or(name.into())
+        || std::env::current_exe().ok().map(|own| own.with_file_name(&name)).filter(|path| path.is_file());
+    std::env::var_os("KILNC_PYTHON")
+        .map(PathBuf::from)
+        .or_else(beside)
+        .unwrap_or_else(|| PathBuf::from(&name))
 }

@@ -110,13 +110,18 @@ pub struct Accuracy<'a> {
 impl Accuracy<'_> {
     /// Gives the predictions; none for a sample without labels.
     pub fn count(&mut self, sample: &Sample, outputs: &[Data]) -> Result<Vec<Class>> {
-        let Some(labels) = sample.labels.as_ref().filter(|_| sample.is_judged) else { return Ok(Vec::new()) };
+        let Some(labels) = &sample.labels else { return Ok(Vec::new()) };
+        if !sample.is_judged {
+            return Ok(Vec::new());
+        }
         let labels = self.names.resolve(sample, labels)?;
         let pairs = classes::pairs(self.port, &outputs[self.position], &labels)?;
-        for pair in pairs.iter().filter(|_| !self.names.are_known()) {
-            if let (Class::Name(predicted), Class::Name(label)) = pair {
-                self.predicted.insert(predicted.clone());
-                self.stated.insert(label.clone());
+        if !self.names.are_known() {
+            for pair in &pairs {
+                if let (Class::Name(predicted), Class::Name(label)) = pair {
+                    self.predicted.insert(predicted.clone());
+                    self.stated.insert(label.clone());
+                }
             }
         }
         self.right += pairs.iter().filter(|(predicted, label)| predicted == label).count() as u64;

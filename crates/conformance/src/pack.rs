@@ -120,6 +120,7 @@ impl<'a> Pack<'a> {
         let table = format!("{functions}static const kc_model kc_models[] = {{\n{rows}}};\n");
         write(folder, "models.h", table.as_bytes())?;
         write(folder, "model.c", source.as_bytes())?;
+        write(folder, "arena.h", machine::ARENA_HEADER.as_bytes())?;
         write(folder, "pack.c", include_bytes!("pack.c"))
     }
 

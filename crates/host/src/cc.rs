@@ -109,8 +109,10 @@ impl Compiler<'_> {
     pub fn build(&self, folder: &Path, flags: &[String], files: &[&str]) -> Result<()> {
         let Compiler { machine, line, words, .. } = self;
         let Toolchain { sanitize, timeout, .. } = *self.toolchain;
-        let sanitizers = ["-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"];
-        let flags = flags.iter().map(String::as_str).chain(sanitizers.into_iter().filter(|_| sanitize));
+        let mut flags = Vec::from_iter(flags.iter().map(String::as_str));
+        if sanitize {
+            flags.extend(["-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]);
+        }
         let is_overruled = |flag: &str| {
             let mut groups = RIVALS.iter().filter(|group| flag.starts_with(group[0]));
             groups.any(|group| group.iter().any(|start| self.has(start)))
@@ -119,7 +121,7 @@ impl Compiler<'_> {
         let mut command = Command::new(anchored(&words[0]));
         command.current_dir(folder).env(if cfg!(windows) { "TMP" } else { "TMPDIR" }, folder);
         command.args(words[1..].iter().map(|word| anchored(word)));
-        command.args(flags.filter(|flag| !is_overruled(flag)));
+        command.args(flags.into_iter().filter(|flag| !is_overruled(flag)));
         // An exception counts only after the sanitizers that it applies to.
         command.args(words.iter().filter(|word| word.starts_with("-fno-sanitize="))).args(files);
         match process::run(command, timeout) {
@@ -149,5 +151,8 @@ fn split(line: &str) -> Option<Vec<String>> {
 fn anchored(word: &str) -> PathBuf {
     let path = Path::new(word);
     let is_path = path.components().count() > 1 && path.exists();
-    std::path::absolute(path).ok().filter(|_| is_path).unwrap_or(path.to_owned())
+    match std::path::absolute(path) {
+        Ok(absolute) if is_path => absolute,
+        _ => path.to_owned(),
+    }
 }

@@ -87,7 +87,10 @@ impl ClassNames {
         let label = normalized(label);
         self.numbers.get_key_value(&label).or_else(|| {
             let mut alike = self.numbers.iter().filter(|(name, _)| name.eq_ignore_ascii_case(&label));
-            alike.next().filter(|_| alike.next().is_none())
+            match (alike.next(), alike.next()) {
+                (Some(only), None) => Some(only),
+                _ => None,
+            }
         })
     }
 
@@ -104,7 +107,7 @@ impl ClassNames {
             return Ok(number);
         }
         let text = String::from_utf8_lossy(label);
-        match numbers::parse(&text, '.').or_else(|| numbers::parse(&text, ',')) {
+        match numbers::parse_either(&text) {
             Some(number) => number.whole().and_then(|whole| whole.try_into().ok()).ok_or_else(|| {
                 Error::new(format!("the label {text} is no class")).remedy("accuracy needs whole numbers")
             }),

@@ -3,7 +3,7 @@
 use crate::cc::{Place, Toolchain};
 use crate::glue::glue;
 use crate::lengths;
-use crate::machine::{BOARD_SOURCE, Machine, Tool, linker_script};
+use crate::machine::{ARENA_HEADER, BOARD_SOURCE, Machine, Tool, linker_script};
 use crate::marshal::Call;
 use crate::process;
 use bytes::Bytes;
@@ -57,7 +57,9 @@ impl<'a> Interpreter<'a> {
     /// Goes on from the states that other entries have left.
     pub fn take_up(&mut self, kept: &BTreeMap<String, Tensor>) {
         for (state, value) in self.program.states.iter().zip(&mut self.state) {
-            if let Some(left) = kept.get(&state.name).filter(|_| state.is_known_to_other_entries()) {
+            if let Some(left) = kept.get(&state.name)
+                && state.is_known_to_other_entries()
+            {
                 *value = left.clone();
             }
         }
@@ -184,6 +186,7 @@ impl<'a> Executable<'a> {
         executable.write("model.h", code.header.as_bytes())?;
         executable.write("weights.bin", code.weights.as_ref().map_or(&[], |file| file.whole()))?;
         executable.write("glue.h", glue(entries, code, options).as_bytes())?;
+        executable.write("arena.h", ARENA_HEADER.as_bytes())?;
         executable.write("driver.c", include_bytes!("driver.c"))?;
 
         let driver = executable.folder.join(machine.driver());
@@ -277,12 +280,12 @@ impl<'a> Executable<'a> {
             }
         }
         self.write("lengths.bin", &Vec::from_iter(words.iter().flat_map(|word| word.to_ne_bytes())))?;
-        // The driver takes an empty file for none.
-        self.write("state.bin", &[])
+        self.reset()
     }
 
     /// Makes the next call the first of a stream.
     pub fn reset(&self) -> Result<()> {
+        // The driver takes an empty file for no state.
         self.write("state.bin", &[])
     }
 
@@ -413,11 +416,11 @@ pub fn launch(machine: Machine, folder: &Path, arguments: &[&str], timeout: Dura
         None => command.args(arguments),
     };
     command.current_dir(folder);
-    let failure = |cause: io::Error| match emulator.filter(|_| cause.kind() == io::ErrorKind::NotFound) {
-        Some(Tool { program, remedy }) => {
+    let failure = |cause: io::Error| match emulator {
+        Some(Tool { program, remedy }) if cause.kind() == io::ErrorKind::NotFound => {
             Error::system(format!("the emulator `{program}` was not found")).remedy(remedy)
         }
-        None => Error::io("start", &path, cause),
+        _ => Error::io("start", &path, cause),
     };
     match process::run(command, timeout).map_err(failure)? {
         finished if finished.succeeded() => Ok(finished.output),

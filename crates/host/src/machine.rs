@@ -5,6 +5,8 @@ use kilnc_ir::{Error, Result};
 
 /// What starts a program on a board.
 pub const BOARD_SOURCE: &str = include_str!("board.c");
+/// `arena.h`, which allocates an aligned arena on any system.
+pub const ARENA_HEADER: &str = include_str!("arena.h");
 
 #[derive(Clone, Copy)]
 pub enum Machine {

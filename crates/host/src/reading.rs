@@ -1,6 +1,6 @@
 //! What a table or a recording is read for: the user's choices, and the inputs whose types and shapes it takes.
 
-use crate::{calls, fit};
+use crate::{calls, fit, stack};
 use kilnc_ir::{Elem, Error, Quantization, Result, Scalar, Tensor};
 use kilnc_nn::Interface;
 use kilnc_nn::data::Data;
@@ -50,7 +50,7 @@ impl Parameter {
                 Dim::Named(name) => pinned(name),
                 Dim::Unknown => pinned(&format!("{}:{axis}", info.name)),
             };
-            let dims = info.declared.as_ref().and_then(|declared| declared.innermost().1);
+            let dims = stack::declared_dims(&info);
             let stream = options.state.streams.iter().find(|stream| stream.input == info.name);
             let quantization = model.input_quantizations.get(&info.name).copied();
             Parameter {

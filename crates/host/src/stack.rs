@@ -19,7 +19,7 @@ pub struct Stack {
     constant: Option<Data>,
 }
 
-fn declared_dims(input: &ValueInfo) -> Option<&[Dim]> {
+pub(crate) fn declared_dims(input: &ValueInfo) -> Option<&[Dim]> {
     input.declared.as_ref()?.innermost().1
 }
 

@@ -44,7 +44,7 @@ impl Table {
 
     /// The place of the 1 among these columns.
     fn one_hot(&self, row: &Row, columns: &[usize]) -> Result<Bytes> {
-        let value = |cell| numbers::parse(cell, '.').or_else(|| numbers::parse(cell, ','))?.whole();
+        let value = |cell| numbers::parse_either(cell)?.whole();
         let values = Vec::from_iter(columns.iter().map(|&column| value(row.cell(column))));
         let zeros = values.iter().filter(|value| **value == Some(0)).count();
         match values.iter().position(|value| *value == Some(1)) {

@@ -102,7 +102,7 @@ impl Layout {
             delimiter.map_or_else(|| find_delimiter(text, start, reading, expected.is_words), Ok)?;
         let mut rows = top(text, start, delimiter)?;
         let width = usual_width(&rows, expected.is_words);
-        let full = first_full_row(&rows).filter(|_| !expected.is_words);
+        let full = if expected.is_words { None } else { first_full_row(&rows) };
         let above = match (reading.has_header, full) {
             (Some(false), _) => 0,
             (_, Some(full)) => above_numbers(text, &rows, full, width, reading, expected)?,

@@ -206,7 +206,9 @@ impl Table {
     fn titles(&self, columns: &[usize]) -> String {
         let mut titles =
             Vec::from_iter(columns.iter().take(LISTED_COLUMNS).map(|&column| self.title(column)));
-        if let Some(&last) = columns.last().filter(|_| columns.len() > LISTED_COLUMNS) {
+        if columns.len() > LISTED_COLUMNS
+            && let Some(&last) = columns.last()
+        {
             titles[LISTED_COLUMNS - 1] = format!("..., {}", self.title(last));
         }
         format!("column{} {}", if columns.len() == 1 { "" } else { "s" }, titles.join(", "))

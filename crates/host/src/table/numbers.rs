@@ -36,9 +36,13 @@ pub fn is_missing(cell: &str) -> bool {
     MISSING.iter().any(|word| cell.eq_ignore_ascii_case(word))
 }
 
-/// Under either decimal mark.
+/// With a decimal point, or else with a decimal comma.
+pub fn parse_either(cell: &str) -> Option<Number> {
+    parse(cell, '.').or_else(|| parse(cell, ','))
+}
+
 pub fn is_number(cell: &str) -> bool {
-    parse(cell, '.').or_else(|| parse(cell, ',')).is_some()
+    parse_either(cell).is_some()
 }
 
 /// Whether the cell is neither a number nor missing.

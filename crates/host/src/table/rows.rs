@@ -131,5 +131,8 @@ fn trimmed(cell: &[u8]) -> String {
     let inner = text.trim_matches(|c: char| c.is_whitespace() || c == '\0');
     // After a space, the CSV reader takes quotes for part of the cell.
     let unquoted = inner.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-    unquoted.filter(|_| text.starts_with(' ')).unwrap_or(inner).into()
+    match unquoted {
+        Some(content) if text.starts_with(' ') => content.into(),
+        _ => inner.into(),
+    }
 }
